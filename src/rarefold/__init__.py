@@ -1,0 +1,42 @@
+"""Calibrated models for tables with a rare class and missing values.
+
+Names are imported on first use, so that ``import rarefold`` loads no numerical library.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "AutoencoderOverSampler": "sampling.autoencoder",
+    "EMImputer": "impute.em",
+    "GMMOverSampler": "sampling.gmm",
+    "GMMUnderSampler": "sampling.under",
+    "IncrementalGMMClassifier": "classify.incremental_gmm",
+    "IncrementalGaussianMixture": "mixture.incremental",
+    "IncrementalSVC": "classify.incremental_svc",
+    "ManifoldAugmenter": "sampling.augment",
+    "ManifoldOverSampler": "sampling.manifold",
+    "PCAOverSampler": "sampling.pca",
+    "RareClassifier": "recipe.rare_classifier",
+    "RarefoldError": "errors",
+    "RegressionImputer": "impute.regression",
+    "TangentOverSampler": "sampling.tangent",
+    "TimeSeriesImputer": "impute.timeseries",
+    "load_model": "recipe.model",
+    "make_gamma_spectra": "datasets.gamma",
+    "read_table": "tables.read",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rarefold' has no attribute {name!r}")
+    return getattr(import_module(f"rarefold.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,77 @@
+"""Errors that a user can act on, and the wording they share."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+
+class RarefoldError(ValueError):
+    """A mistake in the user's file, parameters or arguments. Retrying cannot help."""
+
+    exit_code = 2
+
+
+class CheckFailed(RarefoldError):
+    """The data did not meet an expectation."""
+
+    exit_code = 3
+
+
+class Busy(RarefoldError):
+    """Another run holds the project. Retrying later can help."""
+
+    exit_code = 75
+
+
+def listing(names: Iterable[Any], most: int = 8) -> str:
+    """Quote the first few names and count the rest.
+
+    >>> listing("abc", most=2)
+    "'a', 'b' and 1 more"
+    """
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: Any, choices: Iterable[Any], most: int = 30) -> str:
+    """Offer the closest choice, then list the choices."""
+    options = [str(choice) for choice in choices]
+    close = get_close_matches(str(name), options, n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return f"{hint}The choices are {listing(options, most)}."
+
+
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        raise RarefoldError(f"{name} cannot be {value!r}. {suggestion(value, choices)}")
+
+
+def require_number(
+    name: str,
+    value: Any,
+    low: float = 0,
+    high: float = float("inf"),
+    *,
+    whole: bool = False,
+    above: bool = False,
+) -> None:
+    """Check that a value lies in [low, high], or in (low, high] with `above`."""
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high or (above and value == low):
+        kind = "a whole number" if whole else "a number"
+        start = f"above {low:g}" if above else f"of at least {low:g}"
+        end = f" and at most {high:g}" if high < float("inf") else ""
+        raise RarefoldError(f"{name} must be {kind} {start}{end}, not {value!r}.")
+
+
+def require_format(what: Any, found: Any, supported: int) -> None:
+    """Refuse a stored file that a later release wrote."""
+    if not isinstance(found, int):
+        raise RarefoldError(f"{what} has no format version, so Rarefold did not write it.")
+    if found > supported:
+        raise RarefoldError(
+            f"{what} has format {found}, and this release reads formats up to {supported}. "
+            "Upgrade Rarefold."
+        )

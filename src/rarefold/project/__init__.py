@@ -1,0 +1,1 @@
+"""A DVC project's files: stages, scaffolding, published models and batches."""

@@ -1,0 +1,1 @@
+"""Parameters, the methods they name, the pipeline and the saved model."""

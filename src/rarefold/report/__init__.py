@@ -1,0 +1,1 @@
+"""Results to HTML and plots. Nothing here computes a score."""

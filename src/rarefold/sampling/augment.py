@@ -1,0 +1,73 @@
+"""The paper's manifold augmentation."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarefold.errors import require_number
+from rarefold.tables.columns import Array, draw_seed, generator, unused_name
+from rarefold.tables.frames import feature_names
+
+
+class ManifoldAugmenter(TransformerMixin, BaseEstimator):
+    """Append round(p × d) columns of U(0, 1) noise, which makes a task harder on purpose.
+
+    A row's noise is a hash of its values and the seed. It is therefore the same whenever the
+    row is transformed, and cannot follow the row's position or its label.
+
+    Parameters
+    ----------
+    p : float, default=0.0
+        New columns as a share of the existing ones: 0.9 is the paper's 90%.
+    random_state : int, Generator or RandomState, optional
+
+    Examples
+    --------
+    >>> ManifoldAugmenter(p=0.5, random_state=0).fit_transform(np.eye(4)).shape
+    (4, 6)
+    """
+
+    def __init__(self, p: float = 0.0, *, random_state: Any = None) -> None:
+        self.p = p
+        self.random_state = random_state
+
+    def _check(self, X: Any, reset: bool) -> Any:
+        is_frame = isinstance(X, pd.DataFrame)
+        return validate_data(
+            self, X, reset=reset, skip_check_array=is_frame, ensure_all_finite="allow-nan"
+        )
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        require_number("p", self.p, 0, 100)
+        self._check(X, reset=True)
+        self.n_added_ = round(self.p * self.n_features_in_)
+        self.seed_ = draw_seed(generator(self.random_state))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = self._check(X, reset=False)
+        if self.n_added_ == 0:
+            return X
+        rows = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.astype(np.float64))
+        keys = pd.util.hash_pandas_object(rows, index=False).to_numpy()
+        salts = generator(self.seed_).integers(2**64, size=self.n_added_, dtype=np.uint64)
+        mixed = pd.util.hash_array((keys[:, None] ^ salts).ravel()).reshape(len(keys), -1)
+        noise = (mixed >> np.uint64(11)) / 2.0**53
+        if not isinstance(X, pd.DataFrame):
+            return np.hstack([X, noise])
+        names = self.get_feature_names_out()[self.n_features_in_ :]
+        return pd.concat([X, pd.DataFrame(noise, index=X.index, columns=names)], axis=1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        names = feature_names(self, input_features)
+        added = [unused_name(f"noise_{i + 1}", names) for i in range(self.n_added_)]
+        return np.array([*names, *added], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

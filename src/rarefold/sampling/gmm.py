@@ -1,0 +1,74 @@
+"""Oversampling from a Gaussian mixture of each rare class."""
+
+from typing import Any
+
+import numpy as np
+
+from rarefold.errors import require_number
+from rarefold.mixture.subspace import fit_subspace_mixture
+from rarefold.sampling.base import Learned, SyntheticOverSampler
+from rarefold.tables.columns import Array, at_most, draw_seed
+
+FIT_ROWS = 3_000
+
+
+class GMMOverSampler(SyntheticOverSampler):
+    """Fit a Gaussian mixture to each rare class and draw from it.
+
+    A synthetic row comes from the component of its seed row.
+
+    Parameters
+    ----------
+    sampling_strategy : float, str, dict or callable, default="auto"
+    n_components : int, optional
+        The size of the mixture. By default BIC chooses it for each class.
+    fill_sparse : bool, default=False
+        Give new rows first to the components with the fewest rows for their width, which
+        evens out imbalance within the class.
+    skip_noise : bool, default=False
+    random_state : int, Generator or RandomState, optional
+    """
+
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Any = "auto",
+        n_components: int | None = None,
+        fill_sparse: bool = False,
+        skip_noise: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.sampling_strategy = sampling_strategy
+        self.n_components = n_components
+        self.fill_sparse = fill_sparse
+        self.skip_noise = skip_noise
+        self.random_state = random_state
+
+    def _check_parameters(self) -> None:
+        if self.n_components is not None:
+            require_number("n_components", self.n_components, 1, whole=True)
+
+    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+        fitted_on = at_most(np.arange(len(rare)), FIT_ROWS, rng)
+        model = fit_subspace_mixture(rare[fitted_on], self.n_components, draw_seed(rng))
+        component = model.assign(rare)
+        seeds = None
+        if self.fill_sparse:
+            # A width rather than a volume, which in many dimensions would starve all but one.
+            widths = np.exp(model.log_volumes() / len(model.axes))
+            seeds = _sparse_first(component, widths, count, rng)
+        return Learned(lambda chosen: model.sample(component[chosen], rng), seeds)
+
+
+def _sparse_first(component: Array, widths: Array, count: int, rng: np.random.Generator) -> Array:
+    """Seeds such that each new row goes to the component that is sparsest at that point."""
+    present, sizes = np.unique(component, return_counts=True)
+    density = (sizes[:, None] + np.arange(count)) / widths[present, None]
+    turns = np.argpartition(density, count - 1, axis=None)[:count] // count
+    quotas = np.bincount(turns, minlength=len(present))
+    return np.concatenate(
+        [
+            np.resize(rng.permutation(np.flatnonzero(component == one)), quota)
+            for one, quota in zip(present, quotas, strict=True)
+        ]
+    )

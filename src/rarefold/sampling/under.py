@@ -1,0 +1,98 @@
+"""Down-sampling the plentiful classes."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from imblearn.under_sampling import RandomUnderSampler
+from imblearn.under_sampling.base import BaseUnderSampler
+
+from rarefold.errors import require_number
+from rarefold.mixture.subspace import fit_subspace_mixture
+from rarefold.sampling.base import Resampled, Resampling
+from rarefold.sampling.inputs import Labelled
+from rarefold.tables.columns import Array, at_most, draw_seed, generator
+
+FIT_ROWS = 10_000
+
+
+class DownSampler(Resampling, BaseUnderSampler):
+    """Base of the samplers that keep some real rows. A subclass writes `_keep`."""
+
+    adds_rows = False
+
+    @abstractmethod
+    def _keep(self, data: Labelled, wanted: dict[int, int]) -> Array:
+        """The positions of the rows that stay."""
+
+    def _fit_resample(self, data: Labelled, wanted: dict[int, int]) -> Resampled:
+        self.sample_indices_ = np.sort(self._keep(data, wanted))
+        return Resampled.blank(data, self.sample_indices_, np.empty(0))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.sampler_tags.sample_indices = True
+        return tags
+
+
+class RandomDownSampler(DownSampler):
+    """imbalanced-learn's random down-sampling, with any ratio for any number of classes."""
+
+    def __init__(self, *, sampling_strategy: Any = "auto", random_state: Any = None) -> None:
+        self.sampling_strategy = sampling_strategy
+        self.random_state = random_state
+
+    def _keep(self, data: Labelled, wanted: dict[int, int]) -> Array:
+        seed = draw_seed(generator(self.random_state))
+        sampler = RandomUnderSampler(sampling_strategy=wanted, random_state=seed)
+        return sampler.fit_resample(np.arange(len(data.codes))[:, None], data.codes)[0].ravel()
+
+
+class GMMUnderSampler(DownSampler):
+    """Keep the densest rows of each plentiful class under a Gaussian mixture.
+
+    Each component keeps a share in proportion to its size, and at least one row where the
+    count allows, so that no mode vanishes.
+
+    Parameters
+    ----------
+    sampling_strategy : float, str, dict or callable, default="auto"
+    n_components : int, optional
+        The size of the mixture. By default BIC chooses it for each class.
+    random_state : int, Generator or RandomState, optional
+    """
+
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Any = "auto",
+        n_components: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.sampling_strategy = sampling_strategy
+        self.n_components = n_components
+        self.random_state = random_state
+
+    def _check_parameters(self) -> None:
+        if self.n_components is not None:
+            require_number("n_components", self.n_components, 1, whole=True)
+
+    def _keep(self, data: Labelled, wanted: dict[int, int]) -> Array:
+        rng, kept = generator(self.random_state), []
+        rows = data.standardised() if len(data.continuous) else data.with_indicators()
+        for code in range(len(data.classes)):
+            members = np.flatnonzero(data.codes == code)
+            count = wanted.get(code, len(members))
+            if count in (0, len(members)):
+                kept.append(members[:count])
+                continue
+            fitted_on = rows[at_most(members, FIT_ROWS, rng)]
+            model = fit_subspace_mixture(fitted_on, self.n_components, draw_seed(rng))
+            order = np.argsort(-model.log_density(rows[members]), kind="stable")
+            component = model.assign(rows[members[order]])
+            # A row's place in line is its rank within its component, as a share of it.
+            place = np.empty(len(members))
+            for one, size in zip(*np.unique(component, return_counts=True), strict=True):
+                place[component == one] = np.arange(size) / size
+            kept.append(members[order[np.argsort(place, kind="stable")[:count]]])
+        return np.concatenate(kept)

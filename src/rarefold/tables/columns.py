@@ -1,0 +1,70 @@
+"""What estimators need to know about the columns of an array or a DataFrame."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api import types
+
+from rarefold.errors import RarefoldError, listing
+
+Array = NDArray[Any]
+
+
+def is_number(dtype: Any) -> bool:
+    return types.is_numeric_dtype(dtype) and not types.is_bool_dtype(dtype)
+
+
+def number_positions(frame: pd.DataFrame) -> Array:
+    return np.flatnonzero([is_number(dtype) for dtype in frame.dtypes])
+
+
+def as_floats(frame: pd.DataFrame, dtype: Any = np.float64) -> Array:
+    return frame.to_numpy(dtype=dtype, na_value=np.nan)
+
+
+def spread(values: Array) -> Array:
+    """Each column's standard deviation, or 1 where only rounding error would be left."""
+    deviation = values.std(axis=0, dtype=np.float64)
+    floor = 4 * np.finfo(values.dtype).eps * np.abs(values).max(axis=0, initial=0)
+    return np.where(deviation > floor, deviation, 1).astype(values.dtype)
+
+
+def evenly(count: int, most: int) -> Array:
+    """At most `most` positions, spread over `count` rows."""
+    return np.linspace(0, count - 1, min(count, most)).astype(np.intp)
+
+
+def at_most(positions: Array, most: int, rng: np.random.Generator) -> Array:
+    """A random choice of at most `most` of the positions, in their order."""
+    if len(positions) <= most:
+        return positions
+    return np.sort(rng.choice(positions, most, replace=False))
+
+
+def refuse_infinity(values: Array, names: Any) -> None:
+    if (infinite := np.isinf(values).any(axis=0)).any():
+        raise RarefoldError(
+            f"There is infinity (inf) in {listing(np.asarray(names)[infinite])}. "
+            "Replace it with a number or leave the cell empty."
+        )
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A fast generator from anything scikit-learn takes as `random_state`."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.Generator(np.random.SFC64(random_state))
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
+
+
+def unused_name(name: str, taken: Any) -> str:
+    while name in taken:
+        name += "_"
+    return name
