@@ -68,3 +68,17 @@ def unused_name(name: str, taken: Any) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def by_frequency(column: pd.Series) -> list[Any]:
+    """The column's values, most frequent first, in an order that row order does not change."""
+    counts = column.value_counts()
+    pairs = zip(counts.index.tolist(), counts.tolist(), strict=True)
+    return [value for value, n in sorted(pairs, key=lambda one: (-one[1], str(one[0]))) if n]
+
+
+def codes_in(column: pd.Series, categories: list[Any]) -> Array:
+    """Each cell's position among the categories, or -1 for a gap or another value."""
+    codes, distinct = pd.factorize(column)
+    slots = {value: slot for slot, value in enumerate(categories)}
+    return np.array([slots.get(value, -1) for value in distinct.tolist()] + [-1])[codes]

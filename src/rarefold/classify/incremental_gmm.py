@@ -1,0 +1,102 @@
+"""One incremental Gaussian mixture for each class."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from rarefold.classify.batches import BatchClassifier
+from rarefold.classify.scores import joint_log_odds
+from rarefold.classify.weights import class_weights
+from rarefold.errors import require_number
+from rarefold.mixture.incremental import IncrementalGaussianMixture
+from rarefold.tables.columns import Array
+
+
+class IncrementalGMMClassifier(BatchClassifier):
+    """Bayes' rule over one `IncrementalGaussianMixture` for each class.
+
+    Parameters
+    ----------
+    n_components, update, new_weight, forgetting_factor, random_state
+        As in `IncrementalGaussianMixture`. A class absent from a batch is forgotten as much as
+        the others, so that the priors stay true.
+    shrinkage : float, default=1.0
+        Each covariance leans on the pooled one as if it had `shrinkage` × d rows of it, which
+        keeps a class with fewer rows than columns sound.
+    class_weight : "balanced", dict or float, optional
+        Multiplies the priors.
+
+    Attributes
+    ----------
+    mixtures_ : list
+        The mixture of each class in `classes_`.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        update: str = "all",
+        new_weight: float = 1.0,
+        forgetting_factor: float = 1.0,
+        shrinkage: float = 1.0,
+        class_weight: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.update = update
+        self.new_weight = new_weight
+        self.forgetting_factor = forgetting_factor
+        self.shrinkage = shrinkage
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def _start(self) -> None:
+        require_number("shrinkage", self.shrinkage)
+        self.mixtures_: list[IncrementalGaussianMixture] = []
+        self.labels_: list[Any] = []
+
+    def _learn(self, X: Array, y: Array, first: bool) -> None:
+        own = ("shrinkage", "class_weight")
+        shared = {name: value for name, value in self.get_params().items() if name not in own}
+        known = dict(zip(self.labels_, self.mixtures_, strict=True))
+        self.labels_, self.mixtures_ = self.classes_.tolist(), []
+        for label in self.labels_:
+            rows = X[y == label]
+            mixture = known.get(label, IncrementalGaussianMixture()).set_params(**shared)
+            if len(rows):
+                mixture.partial_fit(rows)
+            else:
+                mixture.forget()
+            if label not in known and not first:
+                mixture.masses_ *= self.new_weight
+                mixture.scatters_ *= self.new_weight
+            self.mixtures_.append(mixture)
+
+    def predict_joint_log_proba(self, X: Any) -> Array:
+        """log p(row, class)."""
+        X = self._rows(X)
+        masses = np.array([mixture.masses_.sum() for mixture in self.mixtures_])
+        priors = masses * class_weights(self.class_weight, self.classes_, masses)
+        pooled = sum(mixture.scatters_.sum(axis=0) for mixture in self.mixtures_) / masses.sum()
+        # The pooled covariance is itself singular while there are fewer rows than columns.
+        doubt = X.shape[1] / (masses.sum() + X.shape[1])
+        diagonal = np.diag(np.where(np.diag(pooled) > 1e-20, np.diag(pooled), 1))
+        pooled, prior = (1 - doubt) * pooled + doubt * diagonal, self.shrinkage * X.shape[1]
+        columns = []
+        for mixture in self.mixtures_:
+            total = (mixture.masses_ + prior)[:, None, None]
+            covariances = (mixture.scatters_ + prior * pooled) / total + 1e-6 * diagonal
+            columns.append(logsumexp(mixture.log_joint(X, covariances), axis=1))
+        return np.column_stack(columns) + np.log(priors / priors.sum())
+
+    def decision_function(self, X: Any) -> Array:
+        return joint_log_odds(self.predict_joint_log_proba(X))
+
+    def predict_proba(self, X: Any) -> Array:
+        return softmax(self.predict_joint_log_proba(X), axis=1)
+
+    def predict(self, X: Any) -> Array:
+        best = self.predict_joint_log_proba(X).argmax(axis=1)
+        return self.classes_[best]

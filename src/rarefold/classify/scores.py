@@ -1,0 +1,79 @@
+"""One kind of score from every classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils.validation import has_fit_parameter
+
+from rarefold.classify.weights import class_weights
+from rarefold.tables.columns import Array
+
+# A vote of none in a few hundred is not certainty.
+VOTE_FLOOR = 0.005
+
+
+def log_odds(probabilities: Array, floor: float = VOTE_FLOOR) -> Array:
+    """Of the second class where there are two, else of each class against the rest."""
+    odds = np.log(probabilities + floor) - np.log(1 - probabilities + floor)
+    return odds[:, 1] if odds.shape[1] == 2 else odds
+
+
+def joint_log_odds(joint: Array) -> Array:
+    """`log_odds` from log p(row, class), exact where probabilities would round to 0 or 1."""
+    rest = [logsumexp(np.delete(joint, k, axis=1), axis=1) for k in range(joint.shape[1])]
+    odds = joint - np.column_stack(rest)
+    return odds[:, 1] if odds.shape[1] == 2 else odds
+
+
+def winners(scores: Array) -> Array:
+    return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+
+
+class Scored(ClassifierMixin, BaseEstimator):
+    """Any classifier, with class weights and a `decision_function` fit for calibration.
+
+    Weights go to its `class_weight`, or else to its rows. One that takes neither, such as
+    nearest neighbours, has its votes weighted.
+    """
+
+    def __init__(self, estimator: Any, class_weight: Any = None) -> None:
+        self.estimator = estimator
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.classes_, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        weights = class_weights(self.class_weight, self.classes_, counts)
+        self.estimator_, self.vote_weights_ = clone(self.estimator), np.ones(len(weights))
+        extra = {}
+        if self.class_weight is None:
+            pass
+        elif "class_weight" in self.estimator_.get_params():
+            balanced = self.class_weight == "balanced"
+            chosen = "balanced" if balanced else dict(enumerate(weights.tolist()))
+            self.estimator_.set_params(class_weight=chosen)
+        elif has_fit_parameter(self.estimator_, "sample_weight"):
+            extra["sample_weight"] = weights[codes]
+        else:
+            self.vote_weights_ = weights
+        self.estimator_.fit(X, codes, **extra)
+        return self
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        self.estimator_.partial_fit(X, np.searchsorted(self.classes_, y))
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        model = self.estimator_
+        if hasattr(model, "predict_joint_log_proba"):
+            # Density ratios reach the thousands, and a few would rule a calibration.
+            return np.arcsinh(joint_log_odds(model.predict_joint_log_proba(X)))
+        if hasattr(model, "decision_function"):
+            return model.decision_function(X)
+        votes = model.predict_proba(X) * self.vote_weights_
+        floor = 1e-12 if hasattr(model, "coefs_") else VOTE_FLOOR
+        return log_odds(votes / votes.sum(axis=1, keepdims=True), floor)
+
+    def predict(self, X: Any) -> Array:
+        return self.classes_[winners(self.decision_function(X))]

@@ -1,0 +1,32 @@
+"""One value for each column."""
+
+import numpy as np
+import pandas as pd
+
+from rarefold.errors import require_choice
+from rarefold.impute.base import Imputer
+from rarefold.tables.columns import Array
+
+
+class TypicalImputer(Imputer):
+    """Fill numbers with their mean, median or most frequent value, and text with its mode.
+
+    Parameters
+    ----------
+    strategy : {"median", "mean", "most_frequent"}, default="median"
+    add_indicator : bool, default=False
+        Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+    """
+
+    def __init__(self, strategy: str = "median", *, add_indicator: bool = False) -> None:
+        self.strategy = strategy
+        self.add_indicator = add_indicator
+
+    def _check_parameters(self, frame: pd.DataFrame) -> None:
+        require_choice("strategy", self.strategy, ("median", "mean", "most_frequent"))
+
+    def _typical(self, observed: Array) -> float:
+        if self.strategy == "most_frequent":
+            values, counts = np.unique(observed, return_counts=True)
+            return float(values[counts.argmax()])
+        return float(observed.mean() if self.strategy == "mean" else np.median(observed))

@@ -1,0 +1,169 @@
+"""A Gaussian mixture that learns from batches and keeps no rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.mixture import GaussianMixture
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarefold.errors import require_choice, require_number
+
+Array = NDArray[Any]
+ROUNDS = 5
+
+
+class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
+    """Incremental EM from weighted sufficient statistics.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        Lowered where the first batch has fewer distinct rows.
+    update : {"all", "best"}, default="all"
+        A row joins every component by its probability, or only the likeliest.
+    new_weight : float, default=1.0
+        What each row after the first batch weighs.
+    forgetting_factor : float, default=1.0
+        What has been learned is multiplied by this before each batch. 1 forgets nothing.
+    reg_covar : float, default=1e-6
+        Added to the diagonal of each covariance.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    weights_, means_, covariances_ : ndarray
+    masses_ : ndarray
+        The total weight of the rows in each component.
+    novelty_ : ndarray
+        `novelty` of the last batch's rows before they were learned; empty after the first.
+
+    Examples
+    --------
+    >>> mixture = IncrementalGaussianMixture().partial_fit([[0.0], [2.0]]).partial_fit([[4.0]])
+    >>> mixture.means_.tolist()
+    [[2.0]]
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        update: str = "all",
+        new_weight: float = 1.0,
+        forgetting_factor: float = 1.0,
+        reg_covar: float = 1e-6,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.update = update
+        self.new_weight = new_weight
+        self.forgetting_factor = forgetting_factor
+        self.reg_covar = reg_covar
+        self.random_state = random_state
+
+    def _check(self, X: Any, reset: bool) -> Array:
+        require_number("n_components", self.n_components, 1, whole=True)
+        require_choice("update", self.update, ("all", "best"))
+        require_number("new_weight", self.new_weight, above=True)
+        require_number("forgetting_factor", self.forgetting_factor, 0, 1, above=True)
+        require_number("reg_covar", self.reg_covar)
+        if not reset:
+            check_is_fitted(self)
+        return validate_data(self, X, reset=reset, dtype=np.float64)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Forget everything, and learn these rows as the first batch."""
+        X = self._check(X, reset=True)
+        size, width = min(self.n_components, len(np.unique(X, axis=0))), X.shape[1]
+        shares = np.ones((len(X), 1))
+        if size > 1:
+            batch = GaussianMixture(size, reg_covar=self.reg_covar, random_state=self.random_state)
+            shares = batch.fit(X).predict_proba(X)
+        self._merge(np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width)), X, shares)
+        self.novelty_ = np.empty(0)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn a batch. `sample_weight` multiplies `new_weight`."""
+        if not hasattr(self, "masses_"):
+            return self.fit(X)
+        self.novelty_ = self.novelty(X)
+        X = self._check(X, reset=False)
+        weight = self.new_weight * np.ones(len(X)) * (1 if sample_weight is None else sample_weight)
+        self.forget()
+        old = self.masses_, self.means_, self.scatters_
+        for _ in range(ROUNDS if len(self.masses_) > 1 else 1):
+            joint = self.log_joint(X)
+            shares = np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
+            if self.update == "best":
+                shares = np.eye(len(self.masses_))[joint.argmax(axis=1)]
+            self._merge(*old, X, shares * weight[:, None])
+        return self
+
+    def forget(self) -> None:
+        """Apply `forgetting_factor` once."""
+        self.masses_ = self.masses_ * self.forgetting_factor
+        self.scatters_ = self.scatters_ * self.forgetting_factor
+
+    def _merge(self, masses: Array, means: Array, scatters: Array, X: Array, shares: Array) -> None:
+        # Scatter about the mean, since raw sums of squares cancel badly far from the origin.
+        self.masses_ = np.maximum(masses + shares.sum(axis=0), 1e-300)
+        self.means_, self.scatters_ = means.copy(), scatters.copy()
+        for k, share in enumerate(shares.T):
+            shift = share @ (X - means[k]) / self.masses_[k]
+            self.means_[k] += shift
+            rows = (X - self.means_[k]) * np.sqrt(share[:, None])
+            self.scatters_[k] += rows.T @ rows + masses[k] * np.outer(shift, shift)
+        self.weights_ = self.masses_ / self.masses_.sum()
+        ridge = self.reg_covar * np.eye(X.shape[1])
+        self.covariances_ = self.scatters_ / self.masses_[:, None, None] + ridge
+
+    def _distances(self, X: Array, covariances: Array) -> tuple[Array, Array]:
+        """Squared Mahalanobis distance of each row to each component, and log-determinants."""
+        roots = np.linalg.cholesky(covariances)
+        distances = [
+            (solve_triangular(root, (X - mean).T, lower=True) ** 2).sum(axis=0)
+            for root, mean in zip(roots, self.means_, strict=True)
+        ]
+        return np.column_stack(distances), 2 * np.log(np.diagonal(roots, 0, 1, 2)).sum(axis=1)
+
+    def log_joint(self, X: Array, covariances: Array | None = None) -> Array:
+        """log p(row, component), under other covariances if they are given."""
+        chosen = self.covariances_ if covariances is None else covariances
+        distances, log_det = self._distances(X, chosen)
+        return np.log(self.weights_) - 0.5 * (distances + log_det + X.shape[1] * np.log(2 * np.pi))
+
+    def novelty(self, X: Any) -> Array:
+        """The share of a row's likelihood, after learning it, that learning it brought.
+
+        Near 0 for a familiar row and near 1 for a new kind. Learning one row is a rank-one
+        change of its likeliest component, so the gain has a closed form.
+        """
+        X = self._check(X, reset=False)
+        joint, rows = self.log_joint(X), np.arange(len(X))
+        best, before = joint.argmax(axis=1), logsumexp(joint, axis=1)
+        distance = self._distances(X, self.covariances_)[0][rows, best]
+        step = self.new_weight / (self.masses_[best] + self.new_weight)
+        step = np.minimum(step, 1 - 1e-12)
+        closer = distance - (1 - step) * distance / (1 + step * distance)
+        wider = X.shape[1] * np.log1p(-step) + np.log1p(step * distance)
+        joint[rows, best] += 0.5 * (closer - wider) - np.log1p(-step)
+        after = logsumexp(joint, axis=1) - np.log1p(self.new_weight / self.masses_.sum())
+        return -np.expm1(np.minimum(before - after, 0))
+
+    def score_samples(self, X: Any) -> Array:
+        return logsumexp(self.log_joint(self._check(X, reset=False)), axis=1)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def predict_proba(self, X: Any) -> Array:
+        joint = self.log_joint(self._check(X, reset=False))
+        return np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
+
+    def predict(self, X: Any) -> Array:
+        return self.predict_proba(X).argmax(axis=1)
