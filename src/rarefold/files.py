@@ -1,16 +1,19 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and fingerprinting them."""
 
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rarefold.errors import RarefoldError, require_format
 
 PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(r"from (rarefold[\w.]*) import (\([^)]*\)|.*)")
 
 
 @contextmanager
@@ -63,7 +66,22 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
-def code_digest(*patterns: str) -> str:
-    """Fingerprint the package's own files that match the glob patterns."""
-    paths = sorted({path for pattern in patterns for path in PACKAGE.glob(pattern)})
-    return digest([file_digest(path) for path in paths])
+@cache
+def _imported_by(module: str) -> tuple[Path, frozenset[str]]:
+    path = PACKAGE.parent / (module.replace(".", "/") + ".py")
+    named = set()
+    for package, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
+        named |= {package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))}
+    modules = (name for name in named if (PACKAGE.parent / f"{name.replace('.', '/')}.py").is_file())
+    return path, frozenset(modules)
+
+
+@cache
+def code_digest(*modules: str) -> str:
+    """Fingerprint the package's named modules and all of its modules that they import."""
+    seen, waiting = set(), list(modules)
+    while waiting:
+        if (module := waiting.pop()) not in seen:
+            seen.add(module)
+            waiting += _imported_by(module)[1]
+    return digest([file_digest(_imported_by(module)[0]) for module in sorted(seen)])

@@ -1,6 +1,7 @@
 """Denoising autoencoders, many at once, as one stacked network that Lightning trains."""
 
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from numpy.typing import NDArray
 from rarefold.errors import RarefoldError
 
 Array = NDArray[Any]
+# On smaller batches, threads cost more than they save.
+THREADED_FROM_CELLS = 20_000
 
 
 @dataclass
@@ -86,6 +89,8 @@ def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
     """Each candidate's encoder, its bias, decoder and its bias, after that candidate's steps."""
     network = StackedAutoencoders(rows, search)
     with _without_side_effects():
+        if min(len(rows), search.batch_size) * rows.shape[1] < THREADED_FROM_CELLS:
+            torch.set_num_threads(1)
         try:
             trainer = Trainer(
                 accelerator=accelerator,
@@ -117,6 +122,7 @@ def _without_side_effects() -> Iterator[None]:
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     benchmark, on_interrupt = torch.backends.cudnn.benchmark, signal.getsignal(signal.SIGINT)
+    threads, variables = torch.get_num_threads(), set(os.environ)
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
@@ -128,6 +134,9 @@ def _without_side_effects() -> Iterator[None]:
             logger.setLevel(level)
         torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
         torch.backends.cudnn.benchmark = benchmark
+        torch.set_num_threads(threads)
+        for added in set(os.environ) - variables:
+            os.environ.pop(added, None)
         if signal.getsignal(signal.SIGINT) is not on_interrupt:
             signal.signal(signal.SIGINT, on_interrupt)
 

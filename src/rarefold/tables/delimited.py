@@ -132,7 +132,7 @@ def _parse(
         table = arrow_csv.read_csv(
             pa.py_buffer(block.encode()),
             arrow_csv.ReadOptions(column_names=slots, use_threads=False, block_size=8 * BLOCK),
-            arrow_csv.ParseOptions(separator, ignore_empty_lines=False),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(slots, pa.string())),
         )
         if regular and len(table) == count:

@@ -1,0 +1,138 @@
+"""Running trials on local cores or a Dask cluster, and remembering every finished cell."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+from joblib import Parallel, cpu_count, delayed
+from tqdm import tqdm
+
+from rarefold.errors import Busy, RarefoldError, require_format
+from rarefold.evaluation.trials import Cell, Trial, run_trial
+from rarefold.files import digest
+from rarefold.lifetime import exit_with
+
+FORMAT = 1
+MEASURES = ["roc_auc", "average_precision", "balanced_accuracy"]
+_COLUMNS = [*MEASURES, "train_rows", "train_rare", "seconds", "error"]
+
+
+@dataclass
+class Workers:
+    """Where trials run: on `jobs` local processes (all cores by default), or a Dask cluster."""
+
+    jobs: int | None = None
+    scheduler: str | None = None
+
+
+def run_trials(trials: list[Trial], folder: Path, workers: Workers) -> pd.DataFrame:
+    """A row for each trial and candidate. Cells already in `folder` are not computed again.
+
+    `attrs["computed"]` counts the others.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            cells, computed = _complete(trials, folder / "cells.jsonl", workers)
+    except Timeout:
+        raise Busy(f"Another run is writing to {folder}. Wait for it to finish.") from None
+    rows = [
+        {**trial.names, **candidate.names, **cells[trial.key(candidate)]}
+        for trial in trials
+        for candidate in trial.candidates
+    ]
+    names = [*trials[0].names, *trials[0].candidates[0].names]
+    results = pd.DataFrame(rows).reindex(columns=[*names, *_COLUMNS])
+    results.attrs["computed"] = computed
+    return results
+
+
+def read_cells(path: Path) -> dict[str, Cell]:
+    cells = {}
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            cell = json.loads(line)
+        except ValueError:
+            continue  # the line that a kill cut short
+        require_format(path, cell.pop("format", None), FORMAT)
+        cells[cell["key"]] = cell
+    return cells
+
+
+def _complete(trials: list[Trial], path: Path, workers: Workers) -> tuple[dict[str, Cell], int]:
+    # A failure may have been the machine's, so it is tried again.
+    cells = {key: cell for key, cell in read_cells(path).items() if "error" not in cell}
+    wanted = [{trial.key(one): one for one in trial.candidates} for trial in trials]
+    missing = [{key: one for key, one in keyed.items() if key not in cells} for keyed in wanted]
+    # Shuffled, so that slow and quick data sets mix and the time left is believable.
+    work = sorted(zip(trials, missing, strict=True), key=lambda pair: digest(pair[0].names))
+    tasks = ((trial.names, trial.split(), keyed) for trial, keyed in work if keyed)
+    if not (total := sum(map(len, missing))):
+        return cells, 0
+    if workers.scheduler:
+        finished = _on_cluster(tasks, workers.scheduler)
+    else:
+        finished = _on_cores(tasks, min(workers.jobs or cpu_count(), sum(map(bool, missing))))
+    progress = tqdm(total=total, unit="cell", smoothing=0.02, mininterval=1)
+    with path.open("a", encoding="utf-8") as log, progress:
+        log.write("\n")
+        for batch in finished:
+            log.writelines(json.dumps({"format": FORMAT, **cell}) + "\n" for cell in batch)
+            log.flush()
+            cells.update({cell["key"]: cell for cell in batch})
+            progress.update(len(batch))
+    return cells, total
+
+
+def _on_cores(tasks: Iterable[Any], jobs: int) -> Iterator[list[Cell]]:
+    pool = Parallel(
+        jobs,
+        return_as="generator_unordered",
+        batch_size=1,
+        max_nbytes=None,
+        initializer=exit_with,
+        initargs=([os.getpid()],),
+    )
+    try:
+        yield from pool(delayed(run_trial)(*task) for task in tasks)
+    except BrokenProcessPool:
+        raise Busy(
+            "A worker was killed, perhaps for lack of memory. Finished cells are kept: "
+            "run the command again, with fewer --jobs."
+        ) from None
+
+
+def _on_cluster(tasks: Iterator[Any], address: str) -> Iterator[list[Cell]]:
+    try:
+        from distributed import Client, KilledWorker, as_completed
+    except ImportError:
+        raise RarefoldError("--scheduler needs Dask. Install Rarefold's `dask` extra.") from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RarefoldError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        pending, keys = as_completed(loop=client.loop), {}
+
+        def top_up() -> None:
+            # Rows travel inside each task, so that the death of a worker loses nothing.
+            room = 2 * max(1, sum(client.nthreads().values())) + 2 - pending.count()
+            for task in islice(tasks, max(room, 0)):
+                future = client.submit(run_trial, *task, pure=False)
+                keys[future.key] = list(task[2])
+                pending.add(future)
+
+        top_up()
+        for future in pending:
+            try:
+                yield future.result()
+            except KilledWorker:
+                yield [{"key": key, "error": "It killed its workers."} for key in keys[future.key]]
+            top_up()

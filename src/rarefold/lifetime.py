@@ -1,0 +1,24 @@
+"""Keeping a process from outliving those that started it."""
+
+import os
+import threading
+import time
+
+import psutil
+
+POLL_SECONDS = 0.2
+
+
+def exit_with(pids: list[int]) -> None:
+    """End this process as soon as any of these has ended, even by SIGKILL."""
+
+    def watch() -> None:
+        try:
+            owners = [psutil.Process(pid) for pid in pids]
+            while all(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in owners):
+                time.sleep(POLL_SECONDS)
+        except psutil.NoSuchProcess:
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
