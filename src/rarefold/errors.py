@@ -7,7 +7,7 @@ from typing import Any
 
 
 class RarefoldError(ValueError):
-    """A mistake in the user's file, parameters or arguments. Retrying cannot help."""
+    """A mistake in the user's file, parameters or arguments, with its cause and remedy."""
 
     exit_code = 2
 
@@ -22,6 +22,12 @@ class Busy(RarefoldError):
     """Another run holds the project. Retrying later can help."""
 
     exit_code = 75
+
+
+class StageFailed(RarefoldError):
+    """A stage was killed or met a fault of the machine. Retrying can help."""
+
+    exit_code = 1
 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:

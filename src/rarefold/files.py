@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +68,15 @@ def file_digest(path: Path) -> str:
 
 
 @cache
-def _imported_by(module: str) -> tuple[Path, frozenset[str]]:
+def _imported_by(module: str) -> tuple[str, frozenset[str]]:
     path = PACKAGE.parent / (module.replace(".", "/") + ".py")
     named = set()
     for package, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
         named |= {package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))}
-    modules = (name for name in named if (PACKAGE.parent / f"{name.replace('.', '/')}.py").is_file())
-    return path, frozenset(modules)
+    modules = (
+        name for name in named if (PACKAGE.parent / f"{name.replace('.', '/')}.py").is_file()
+    )
+    return file_digest(path), frozenset(modules)
 
 
 @cache
@@ -84,4 +87,15 @@ def code_digest(*modules: str) -> str:
         if (module := waiting.pop()) not in seen:
             seen.add(module)
             waiting += _imported_by(module)[1]
-    return digest([file_digest(_imported_by(module)[0]) for module in sorted(seen)])
+    return digest([_imported_by(module)[0] for module in sorted(seen)])
+
+
+def step_seed(root: int, *names: Any) -> int:
+    """A seed that follows from the root seed and a step's name alone."""
+    return int(digest(root, *names), 16) % 2**31
+
+
+def free_path(path: Path) -> Path:
+    """`path`, or where that is taken, the same with a number before its name."""
+    numbered = (path.with_name(f"{number}-{path.name}") for number in count(2))
+    return next(one for one in chain([path], numbered) if not one.exists())

@@ -1,6 +1,7 @@
 """Keeping a process from outliving those that started it."""
 
 import os
+import signal
 import threading
 import time
 
@@ -22,3 +23,14 @@ def exit_with(pids: list[int]) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def stop_on_sigterm() -> None:
+    """Make SIGTERM unwind the program, so that children are ended and scratch files removed."""
+
+    def stop(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, stop)

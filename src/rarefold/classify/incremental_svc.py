@@ -82,7 +82,8 @@ class IncrementalSVC(BatchClassifier):
         sides = list(combinations(range(len(self.labels_)), 2))
         known = [pairs.get((self.labels_[a], self.labels_[b])) for a, b in sides]
         violated = [
-            pair is None or self._extend(pair, start + np.flatnonzero((codes == a) | (codes == b)), b)
+            pair is None
+            or self._extend(pair, start + np.flatnonzero((codes == a) | (codes == b)), b)
             for pair, (a, b) in zip(known, sides, strict=True)
         ]
         self.changed_ = any(violated)
@@ -92,7 +93,9 @@ class IncrementalSVC(BatchClassifier):
                 self.kernel_: Kernel = kernel
             limits = self.C * class_weights(self.class_weight, self.classes_, self.counts_)
             self.pairs_ = [
-                self._first_solution(a, b, limits) if pair is None else self._resolve(pair, limits, stale)
+                self._first_solution(a, b, limits)
+                if pair is None
+                else self._resolve(pair, limits, stale)
                 for pair, (a, b) in zip(known, sides, strict=True)
             ]
         if self.keep_margin is not None and self.pairs_:
@@ -119,7 +122,9 @@ class IncrementalSVC(BatchClassifier):
 
     def _outputs(self, pair: Pair, rows: Array) -> Array:
         support = np.flatnonzero(pair.coefficients)
-        return self.kernel_.apply(rows, self.rows_[pair.members[support]], pair.coefficients[support])
+        return self.kernel_.apply(
+            rows, self.rows_[pair.members[support]], pair.coefficients[support]
+        )
 
     def _extend(self, pair: Pair, new: Array, positive: int) -> bool:
         """Add rows to a pair without moving it. Tell whether any violates the margin."""

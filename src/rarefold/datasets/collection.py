@@ -50,7 +50,9 @@ def catalogue(folder: Path) -> pd.DataFrame:
     """The folder's `datasets.csv`, by name."""
     listed = read_table(folder / "datasets.csv", keep_case=True)
     if absent := {"name", "path", "minority"} - set(listed):
-        raise RarefoldError(f"{folder / 'datasets.csv'} lacks the columns {listing(sorted(absent))}.")
+        raise RarefoldError(
+            f"{folder / 'datasets.csv'} lacks the columns {listing(sorted(absent))}."
+        )
     return listed.set_index("name")
 
 

@@ -41,7 +41,7 @@ def make_gamma_spectra(
     *,
     n_channels: int = 250,
     rare_fraction: float = 0.01,
-    snr: tuple[float, float] = (5.0, 11.0),
+    snr: tuple[float, float] = (7.0, 14.0),
     rain_fraction: float = 0.15,
     dropout_fraction: float = 0.05,
     labels: str = "binary",
@@ -56,7 +56,7 @@ def make_gamma_spectra(
     n_channels : int, default=250
         Equal bins from 0 to 3 MeV.
     rare_fraction : float, default=0.01
-    snr : (float, float), default=(5, 11)
+    snr : (float, float), default=(7, 14)
         The range of an isotope's strength: the norm of its counts over the channels, each in
         units of the background's Poisson noise.
     rain_fraction : float, default=0.15
@@ -81,7 +81,11 @@ def make_gamma_spectra(
     require_number("n_samples", n_samples, 1, 5_000_000, whole=True)
     require_number("n_channels", n_channels, 8, 4_096, whole=True)
     require_number("n_samples × n_channels", n_samples * n_channels, 1, 500_000_000)
-    for name, share in (("rare", rare_fraction), ("rain", rain_fraction), ("dropout", dropout_fraction)):
+    for name, share in (
+        ("rare", rare_fraction),
+        ("rain", rain_fraction),
+        ("dropout", dropout_fraction),
+    ):
         require_number(f"{name}_fraction", share, 0, 1)
     require_choice("labels", labels, ("binary", "isotope"))
     rng = generator(random_state)
@@ -128,7 +132,10 @@ def _binned(lines: Lines, edges: Array, buried: bool = False) -> Array:
         parts = (
             (in_peak, np.exp(-0.5 * ((_GRID - energy) / width) ** 2)),
             (1 - in_peak, ndtr((compton_edge - _GRID) / width)),
-            (2.5 if buried else 0.2, np.exp(-_GRID / 170) * (_GRID < energy) * expit(_GRID / 15 - 4)),
+            (
+                2.5 if buried else 0.2,
+                np.exp(-_GRID / 170) * (energy > _GRID) * expit(_GRID / 15 - 4),
+            ),
         )
         density += detected * sum(share * shape / shape.sum() for share, shape in parts)
     # The electronics ignore pulses below about 30 keV.

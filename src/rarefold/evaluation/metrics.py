@@ -20,7 +20,10 @@ def one_against_rest(y: Array, scores: Array) -> list[tuple[int, Array, Array]]:
 def ranking(y: Array, scores: Array) -> dict[str, float]:
     """ROC AUC and average precision, as means over the classes. Empty if rows are of one class."""
     sides = one_against_rest(y, scores)
-    measures = {"roc_auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
+    measures = {
+        "roc_auc": metrics.roc_auc_score,
+        "average_precision": metrics.average_precision_score,
+    }
     return {
         name: float(np.mean([measure(truth, score) for _, truth, score in sides]))
         for name, measure in measures.items()

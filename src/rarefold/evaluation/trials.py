@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from rarefold.classify.scores import winners
 from rarefold.evaluation.metrics import balanced_accuracy, ranking
-from rarefold.files import code_digest, digest
-from rarefold.recipe.pipeline import SKIP, step_seed
+from rarefold.files import code_digest, digest, step_seed
+from rarefold.recipe.pipeline import SKIP
 from rarefold.tables.columns import Array
 
 Cell = dict[str, Any]
@@ -30,13 +30,18 @@ class Split:
 
 
 class Candidate:
-    """Unfitted steps that end in a classifier, and the names they go by in the results."""
+    """Unfitted steps that end in a classifier, and the names they go by in the results.
 
-    def __init__(self, names: dict[str, str], steps: list[Any], columns: Any = None) -> None:
-        self.names, self.columns = names, columns
+    With a `refusal`, it cannot be run and that is recorded as its failure.
+    """
+
+    def __init__(
+        self, names: dict[str, str], steps: list[Any], columns: Any = None, refusal: str = ""
+    ) -> None:
+        self.names, self.columns, self.refusal = names, columns, refusal
         self.steps = [step for step in steps if step != SKIP]
         # One key for each leading run of steps, by which candidates share fitted steps.
-        self.keys = [digest(columns)]
+        self.keys = [digest(columns, refusal)]
         for step in self.steps:
             self.keys.append(digest(self.keys[-1], _describe(step)))
 
@@ -91,9 +96,16 @@ def run_trial(names: dict[str, Any], split: Split, candidates: dict[str, Candida
 
 
 def _score(names: Any, split: Split, candidate: Candidate, prepared: dict[str, Any]) -> Cell:
+    if candidate.refusal:
+        return {"error": candidate.refusal}
     if columns := candidate.columns:
-        split = Split(split.train[columns], split.train_labels, split.test[columns], split.test_labels)
-    sizes = {"train_rows": len(split.train), "train_rare": int(np.bincount(split.train_labels).min())}
+        split = Split(
+            split.train[columns], split.train_labels, split.test[columns], split.test_labels
+        )
+    sizes = {
+        "train_rows": len(split.train),
+        "train_rare": int(np.bincount(split.train_labels).min()),
+    }
     for step, key in zip(candidate.steps[:-1], candidate.keys[1:], strict=False):
         if key not in prepared:
             try:

@@ -58,7 +58,9 @@ class AutoImputer(TransformerMixin, BaseEstimator):
             )
         else:
             self.chosen_ = next(iter(self.candidates))
-            self.reason_ = "The training rows have too few gaps to judge by, so the simplest is used."
+            self.reason_ = (
+                "The training rows have too few gaps to judge by, so the simplest is used."
+            )
         imputer = clone(self.candidates[self.chosen_])
         self.imputer_ = imputer.fit(self._for(imputer, X))
         return self

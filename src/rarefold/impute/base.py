@@ -8,7 +8,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from rarefold.errors import RarefoldError
-from rarefold.tables.columns import Array, by_frequency, codes_in, is_number, refuse_infinity, unused_name
+from rarefold.tables.columns import (
+    Array,
+    by_frequency,
+    codes_in,
+    is_number,
+    refuse_infinity,
+    unused_name,
+)
 from rarefold.tables.frames import checked_frame, feature_names
 
 EMPTY_CATEGORY = "missing"

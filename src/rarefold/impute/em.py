@@ -130,7 +130,9 @@ class EMImputer(Imputer):
         sizes = [size for size in (3, 8) if count >= size * max(40, 4 * width)]
         for size in [self.n_components] if self.n_components else sizes:
             size = min(size, len(np.unique(filled.round(6), axis=0)))
-            groups = KMeans(size, n_init=1, max_iter=10, random_state=self.seed_).fit_predict(filled)
+            groups = KMeans(size, n_init=1, max_iter=10, random_state=self.seed_).fit_predict(
+                filled
+            )
             start = estimate([filled] * size, np.eye(size)[groups], best.ridge)
             larger, its_error, _ = trial.improve(start, ridges, rounds=3)
             if not self.n_components and its_error > (1 - WORTH_GROWING) * error:

@@ -97,7 +97,9 @@ class RegressionImputer(Imputer):
             model.set_params(random_state=draw_seed(rng))
         return model
 
-    def _predict(self, rows: Array, gaps: Array, column: int, predictors: Array, model: Any) -> None:
+    def _predict(
+        self, rows: Array, gaps: Array, column: int, predictors: Array, model: Any
+    ) -> None:
         """Write one column's predictions into the standardised rows."""
         if not gaps.any():
             return

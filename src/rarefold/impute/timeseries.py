@@ -1,7 +1,5 @@
 """Imputation from a cell's neighbours in time, or along a spectrum."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -79,7 +77,9 @@ class TimeSeriesImputer(Imputer):
             return np.arange(len(frame), dtype=np.float64), False
         times = frame.index.to_series() if self.time is None else frame[self.time]
         if times.isna().any() or not (is_number(times.dtype) or times.dtype.kind == "M"):
-            raise RarefoldError(f"The time column {self.time!r} must hold a date or number in every row.")
+            raise RarefoldError(
+                f"The time column {self.time!r} must hold a date or number in every row."
+            )
         if times.dtype.kind == "M":
             return (times - times.min()).dt.total_seconds().to_numpy(), True
         return times.to_numpy(np.float64), False
@@ -95,7 +95,9 @@ class TimeSeriesImputer(Imputer):
                 return float(pd.Timedelta(self.max_gap).total_seconds())
         except ValueError:
             pass
-        raise RarefoldError(f"With dates, max_gap is a duration such as '6h', not {self.max_gap!r}.")
+        raise RarefoldError(
+            f"With dates, max_gap is a duration such as '6h', not {self.max_gap!r}."
+        )
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
         is_text = np.array([bool(one) for one in self.categories_])

@@ -34,7 +34,9 @@ class Incomplete:
         counts = self.gaps.sum(axis=1)
         for count in np.unique(counts[counts > 0]):
             rows = np.flatnonzero(counts == count)
-            for part in np.array_split(rows, min(len(rows), 1 + len(rows) * count**2 // BATCH_CELLS)):
+            for part in np.array_split(
+                rows, min(len(rows), 1 + len(rows) * count**2 // BATCH_CELLS)
+            ):
                 packed = np.ascontiguousarray(np.packbits(self.gaps[part], axis=1))
                 keys = packed.view(f"V{packed.shape[1]}").ravel()
                 _, first, which = np.unique(keys, return_index=True, return_inverse=True)

@@ -83,7 +83,9 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         if size > 1:
             batch = GaussianMixture(size, reg_covar=self.reg_covar, random_state=self.random_state)
             shares = batch.fit(X).predict_proba(X)
-        self._merge(np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width)), X, shares)
+        self._merge(
+            np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width)), X, shares
+        )
         self.novelty_ = np.empty(0)
         return self
 

@@ -36,7 +36,9 @@ class Method:
         offered = {one: full for one, full in offered.items() if one not in _RESERVED}
         for option, value in (options or {}).items():
             if option not in offered:
-                raise RarefoldError(f"{key} has no option {option!r}. {suggestion(option, offered)}")
+                raise RarefoldError(
+                    f"{key} has no option {option!r}. {suggestion(option, offered)}"
+                )
             estimator.set_params(**{offered[option]: value})
         return estimator.set_params(**{one: shared[one] for one in shared.keys() & taken})
 
@@ -90,19 +92,29 @@ CLASSIFIERS = {
     "svm": Method("sklearn.svm.SVC", max_rows=100_000),
     "mlp": Method(
         "sklearn.neural_network.MLPClassifier",
-        {"hidden_layer_sizes": [50], "learning_rate_init": 0.01, "tol": 1e-3, "n_iter_no_change": 5},
+        {
+            "hidden_layer_sizes": [50],
+            "learning_rate_init": 0.01,
+            "tol": 1e-3,
+            "n_iter_no_change": 5,
+        },
     ),
     "knn": Method("sklearn.neighbors.KNeighborsClassifier", {"algorithm": "brute"}, 300_000),
     "naive_bayes": Method("sklearn.naive_bayes.GaussianNB"),
     "decision_tree": Method("sklearn.tree.DecisionTreeClassifier"),
     "logistic_regression": Method("sklearn.linear_model.LogisticRegression", {"max_iter": 1_000}),
-    "random_forest": Method("sklearn.ensemble.RandomForestClassifier", {"n_estimators": 200}, 500_000),
+    "random_forest": Method(
+        "sklearn.ensemble.RandomForestClassifier", {"n_estimators": 200}, 500_000
+    ),
     "extra_trees": Method("sklearn.ensemble.ExtraTreesClassifier", {"n_estimators": 200}, 500_000),
     "gradient_boosting": Method(
         # Early stopping would hold out rows at random, synthetic and repeated ones among them.
-        "sklearn.ensemble.HistGradientBoostingClassifier", {"early_stopping": False}
+        "rarefold.classify.boosting.Boosting",
+        {"early_stopping": False},
     ),
-    "balanced_forest": Method("imblearn.ensemble.BalancedRandomForestClassifier", {"n_estimators": 200}),
+    "balanced_forest": Method(
+        "imblearn.ensemble.BalancedRandomForestClassifier", {"n_estimators": 200}
+    ),
     "incremental_gmm": Method("rarefold.classify.incremental_gmm.IncrementalGMMClassifier"),
     "incremental_svc": Method("rarefold.classify.incremental_svc.IncrementalSVC", max_rows=100_000),
 }

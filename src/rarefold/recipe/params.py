@@ -250,3 +250,12 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "model_type":
         return f"{key} must hold keys and values, not {problem['input']!r}."
     return f"{key} cannot be {problem['input']!r}: it {problem['msg'].removeprefix('Input ')}."
+
+
+def rebalancing(name: str) -> dict[str, str]:
+    """The parameters that make a sampler, or class weights, the only rebalancing."""
+    weighted = name == "class_weights"
+    return {
+        "oversample.method": "none" if weighted else name,
+        "train.class_weight": "balanced" if weighted else "none",
+    }

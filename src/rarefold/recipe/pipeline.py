@@ -8,7 +8,7 @@ from imblearn.pipeline import Pipeline
 
 from rarefold.classify.scores import Scored
 from rarefold.errors import RarefoldError
-from rarefold.files import digest
+from rarefold.files import step_seed
 from rarefold.impute.auto import AutoImputer
 from rarefold.recipe.encode import Encoder
 from rarefold.recipe.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS
@@ -21,17 +21,12 @@ SKIP = "passthrough"
 SAMPLING_STEPS = ("downsample", "oversample")
 
 
-def step_seed(root: int, *names: Any) -> int:
-    return int(digest(root, *names), 16) % 2**31
-
-
 def build_pipeline(params: Params, schema: Schema) -> Pipeline:
     """Sampling works in the user's units, between imputation and encoding."""
-    seed = step_seed(params.seed, "augment")
     return Pipeline(
         [
             ("impute", _imputer(params, schema)),
-            ("augment", ManifoldAugmenter(params.augment.p, random_state=seed)),
+            ("augment", augmenter(params)),
             ("downsample", _downsampler(params)),
             ("oversample", oversampler(params)),
             ("encode", Encoder(params.train.scaling)),
@@ -70,6 +65,10 @@ def context_columns(params: Params, schema: Schema) -> list[str]:
 def inputs(table: pd.DataFrame, params: Params, schema: Schema) -> pd.DataFrame:
     """The pipeline's X."""
     return table[[*schema.features, *context_columns(params, schema)]]
+
+
+def augmenter(params: Params) -> ManifoldAugmenter:
+    return ManifoldAugmenter(params.augment.p, random_state=step_seed(params.seed, "augment"))
 
 
 def _downsampler(params: Params) -> Any:

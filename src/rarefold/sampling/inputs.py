@@ -135,7 +135,9 @@ class Labelled:
         if self.counted.any():
             np.maximum(out, 0, out=out, where=self.counted)
 
-    def rows_like(self, sources: Array, n_real: int, values: Array, donors: dict[int, Array]) -> Any:
+    def rows_like(
+        self, sources: Array, n_real: int, values: Array, donors: dict[int, Array]
+    ) -> Any:
         """Rows `sources` in the input's form, with new numbers in all but the first `n_real`.
 
         `values` has a row for every output row, of which only the synthetic ones are set.

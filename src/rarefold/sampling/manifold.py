@@ -83,7 +83,9 @@ class ManifoldOverSampler(SyntheticOverSampler):
         slot[used] = np.arange(len(used))
         seeds = np.sort(np.resize(rng.permutation(used), count))
 
-        if hasattr(learner, "inverse_transform") and getattr(learner, "fit_inverse_transform", True):
+        if hasattr(learner, "inverse_transform") and getattr(
+            learner, "fit_inverse_transform", True
+        ):
             deviation = np.sqrt(self.beta * embedded.var(axis=0, ddof=1))
 
             def draw(chosen: Array) -> Array:

@@ -32,13 +32,13 @@ class TangentOverSampler(SyntheticOverSampler):
     sampling_strategy : float, str, dict or callable, default="auto"
     shrink : float, default=0.6
         How much of its distance from its rare neighbours' mean a seed keeps.
-    borrowed : float, default=0.2
+    borrowed : float, default=0.15
         The variance of the borrowed step, relative to each column's.
-    isotropic : float, default=0.05
+    isotropic : float, default=0.1
         The variance of independent noise, relative to each column's.
     n_neighbors : int, default=20
         The plentiful rows that lend their directions to a seed.
-    doubt : float, default=2.0
+    doubt : float, default=3.0
         The prior odds that a column is irrelevant. 0 never replaces a cell.
     skip_noise : bool, default=False
     random_state : int, Generator or RandomState, optional
@@ -55,10 +55,10 @@ class TangentOverSampler(SyntheticOverSampler):
         *,
         sampling_strategy: Any = "auto",
         shrink: float = 0.6,
-        borrowed: float = 0.2,
-        isotropic: float = 0.05,
+        borrowed: float = 0.15,
+        isotropic: float = 0.1,
         n_neighbors: int = 20,
-        doubt: float = 2.0,
+        doubt: float = 3.0,
         skip_noise: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -83,7 +83,9 @@ class TangentOverSampler(SyntheticOverSampler):
         centres = _means(reference, nearest(reference, rare, RARE_NEIGHBOURS)[1])
         starts = centres + dtype.type(self.shrink) * (rare - centres)
         lenders = nearest(others, rare, self.n_neighbors)[1]
-        variance = (1 - BORROWED_SPREAD) * rare.var(axis=0, ddof=1) + BORROWED_SPREAD * others.var(axis=0)
+        variance = (1 - BORROWED_SPREAD) * rare.var(axis=0, ddof=1) + BORROWED_SPREAD * others.var(
+            axis=0
+        )
         local = (_means(others**2, lenders) - _means(others, lenders) ** 2).mean(axis=0)
         stretch = np.sqrt(self.borrowed * variance / np.maximum(local, 1e-4) / lenders.shape[1])
         directions = (others * stretch).astype(dtype)

@@ -37,7 +37,9 @@ class Cells:
     ) -> Self:
         """From a file's columns, with empty rows left out unless `keep_empty`."""
         labels = name_blanks(names)
-        table = pa.table([_plain(source, *one) for one in zip(labels, columns, strict=True)], labels)
+        table = pa.table(
+            [_plain(source, *one) for one in zip(labels, columns, strict=True)], labels
+        )
         if not keep_empty and all(column.null_count for column in table.columns):
             kept = reduce(pc.or_, map(pc.is_valid, table.columns))
             table, rows = table.filter(kept), rows[kept.to_numpy()]
@@ -51,7 +53,9 @@ class Cells:
             pa.chunked_array([pa.array(column.astype("str") if column.dtype == object else column)])
             for _, column in frame.items()
         ]
-        table = pa.table([_plain("the table", *one) for one in zip(names, columns, strict=True)], names)
+        table = pa.table(
+            [_plain("the table", *one) for one in zip(names, columns, strict=True)], names
+        )
         return cls("the table", table, np.arange(len(frame)) + 1)
 
     @classmethod

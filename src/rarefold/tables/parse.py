@@ -98,7 +98,9 @@ class Parser:
             return True
         return not pc.any(pc.match_substring(plain, ".")).as_py()
 
-    def _numbers(self, cells: Cells, name: str, kind: str | None, encoded: Any, codes: Array) -> Any:
+    def _numbers(
+        self, cells: Cells, name: str, kind: str | None, encoded: Any, codes: Array
+    ) -> Any:
         """Values, or values for each decimal mark where the column leaves it open, or None."""
         distinct = numbers.readings(pa.chunked_array([encoded.dictionary]))
         found = {mark: np.append(values, np.nan)[codes] for mark, values in distinct.items()}
@@ -216,4 +218,6 @@ def _refuse_second_header(cells: Cells) -> None:
             return
     if names:
         row = cells.rows[pc.index(same, True).as_py()]
-        raise RarefoldError(f"The header of {cells.source} is repeated in row {row}. Delete that row.")
+        raise RarefoldError(
+            f"The header of {cells.source} is repeated in row {row}. Delete that row."
+        )

@@ -46,5 +46,8 @@ def declared_kinds(
     """The columns to read, with a kind for those that the settings fix."""
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, cells.names)
-    fixed = {*text, *(reading.require("data.categorical", n, cells.names) for n in reading.categorical)}
+    fixed = {
+        *text,
+        *(reading.require("data.categorical", n, cells.names) for n in reading.categorical),
+    }
     return {name: TEXT if name in fixed else None for name in cells.names if name not in drop}

@@ -86,24 +86,32 @@ def is_identifier(column: pd.Series) -> bool:
     return bool(present.nunique() > 0.9 * len(present))
 
 
+def choose_features(
+    table: pd.DataFrame, keep: Sequence[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The usable columns with their kinds, and the others with the reason."""
+    features, left_out = {}, {}
+    for name, column in table.items():
+        if kind_of(column) == DATE:
+            left_out[name] = "it holds dates; name it as data.time to split by time"
+        elif name not in keep and is_identifier(column):
+            left_out[name] = "it looks like an identifier; list it under data.keep to use it"
+        else:
+            features[name] = kind_of(column)
+    if not features:
+        raise RarefoldError("No column is left to predict from, besides dates and identifiers.")
+    return features, left_out
+
+
 def infer_schema(source: Source) -> Schema:
     table, roles = source.table, source.roles
     if roles.target is None:
         raise RarefoldError("Set data.target to the column that holds the label.")
     classes, labels = _classes(table[roles.target], roles.positive, source.reading)
     time_kind, clock = _time(table, roles.time) if roles.time else (None, None)
-    features, left_out = {}, dict.fromkeys(roles.drop, "it is listed under data.drop")
-    for name, column in table.items():
-        if name in (roles.target, roles.group, roles.time, clock):
-            continue
-        if kind_of(column) == DATE:
-            left_out[name] = "it holds dates; name it as data.time to split by time"
-        elif name not in roles.keep and is_identifier(column):
-            left_out[name] = "it looks like an identifier; list it under data.keep to use it"
-        else:
-            features[name] = kind_of(column)
-    if not features:
-        raise RarefoldError(f"No column is left to predict {roles.target!r} from. Add some.")
+    special = [name for name in (roles.target, roles.group, roles.time, clock) if name]
+    features, left_out = choose_features(table.drop(columns=special), roles.keep)
+    left_out |= dict.fromkeys(roles.drop, "it is listed under data.drop")
     spectrum = _is_spectrum(table, features) if roles.spectrum is None else roles.spectrum
     return Schema(
         features, roles.target, classes, labels, roles.group, roles.time, time_kind, clock,

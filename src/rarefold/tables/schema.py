@@ -102,7 +102,9 @@ class Schema:
 
     def _folded(self, column: pd.Series) -> pd.Series:
         folded = pd.Series(column.cat.categories.map(self.reading.fold), dtype="str")
-        return pd.Series(folded.array.take(column.cat.codes, allow_fill=True), column.index)
+        return pd.Series(
+            folded.array.take(column.cat.codes.to_numpy(), allow_fill=True), column.index
+        )
 
     def _class_codes(self, labels: pd.Series) -> pd.Series:
         known = {self.reading.fold(one): self.classes.index(to) for one, to in self.labels.items()}

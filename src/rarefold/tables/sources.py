@@ -105,7 +105,9 @@ def _read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
         raise _damaged(path, error) from None
     rows = [[_as_text(cell) for cell in row] for row in cells]
     at = find_header(path, rows[:SURVEY_ROWS])
-    header = [str(cell) if isinstance(cell, float) and cell % 1 else _as_text(cell) for cell in cells[at]]
+    header = [
+        str(cell) if isinstance(cell, float) and cell % 1 else _as_text(cell) for cell in cells[at]
+    ]
     yield _from_rows(path, column_names(path, header, reading), rows[at + 1 :], at + 2)
 
 

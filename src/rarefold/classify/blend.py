@@ -1,0 +1,138 @@
+"""The default classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import ExtraTreesClassifier
+
+from rarefold.classify.boosting import Boosting
+from rarefold.classify.kernel_ridge import KernelScorer
+from rarefold.classify.scores import log_odds, winners
+from rarefold.classify.weights import class_weights
+from rarefold.errors import require_number
+from rarefold.mixture.subspace import principal_axes
+from rarefold.tables.columns import Array, at_most, draw_seed, generator
+
+AXES = 10
+# The most rows that each member is fitted on. The plentiful classes are thinned first.
+FOREST_ROWS, KERNEL_ROWS, BOOSTING_ROWS = 12_000, 2_500, 400_000
+# Boosting joins at this many rare rows, and the kernels leave at that many.
+BOOSTING_FROM, KERNELS_UNTIL = 30, 1_500
+
+
+class BlendClassifier(ClassifierMixin, BaseEstimator):
+    """A fixed blend of extra trees, two kernel regressions and gradient boosting.
+
+    The trees also see the leading principal components. One kernel weighs the columns equally,
+    and one by their importance to the trees. Boosting needs many rare rows, so its share grows
+    with their number. No rows are held out to set the shares, which a few rare rows cannot spare.
+
+    Parameters
+    ----------
+    n_estimators : int, default=200
+        The number of extra trees.
+    boosting_rounds : int, default=150
+    class_weight : "balanced", dict or float, optional
+    random_state : int, Generator or RandomState, optional
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 200,
+        boosting_rounds: int = 150,
+        class_weight: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.boosting_rounds = boosting_rounds
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(self, X: Array, y: Array) -> Self:
+        require_number("n_estimators", self.n_estimators, 1, whole=True)
+        require_number("boosting_rounds", self.boosting_rounds, 1, whole=True)
+        self.classes_, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        rng, masses = (
+            generator(self.random_state),
+            counts * class_weights(self.class_weight, self.classes_, counts),
+        )
+
+        def thinned(most: int) -> tuple[Array, Array, Array]:
+            """Rows, codes, and a weight for each class that keeps its share of the total."""
+            kept = _thin(codes, counts, most, rng)
+            return (
+                X[kept],
+                codes[kept],
+                masses / masses.sum() * len(kept) / np.bincount(codes[kept]),
+            )
+
+        self._fit_forest(*thinned(FOREST_ROWS), draw_seed(rng))
+        self.members_: list[tuple[float, Any]] = []
+        rare, scale = np.median(np.sort(counts)[:-1]), 1.7
+        if rare < KERNELS_UNTIL:
+            rows, labels, weights = thinned(KERNEL_ROWS)
+            importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
+            for share, relevance, reach, ridge in (
+                (3, np.ones(X.shape[1]), 3, 0.1),
+                (1, importance, 1, 0.3),
+            ):
+                usual = np.sqrt(2 * relevance @ rows.var(axis=0)) or 1
+                kernel = KernelScorer(reach * np.sqrt(relevance) / usual, ridge)
+                self.members_.append((share, kernel.fit(rows, labels, weights[labels])))
+            scale += 1.7
+        if rare > BOOSTING_FROM:
+            share = float(min(6, (rare - BOOSTING_FROM) / 35))
+            self.members_.append((share, self._boost(*thinned(BOOSTING_ROWS), draw_seed(rng))))
+            scale += 2.2 * share
+        # The members' usual spreads, so that folds with other shares score on one scale.
+        self.scale_ = scale / 2
+        return self
+
+    def _fit_forest(self, X: Array, codes: Array, weights: Array, seed: int) -> None:
+        self.centre_ = X.mean(axis=0)
+        self.axes_ = np.ascontiguousarray(principal_axes(X - self.centre_)[1][:AXES].T)
+        width = X.shape[1] + self.axes_.shape[1]
+        self.forest_ = ExtraTreesClassifier(
+            self.n_estimators,
+            criterion="entropy",
+            max_features=max(1, round(min(0.4 * width, 3 * width**0.5))),
+            min_samples_leaf=2 + len(X) // 4_000,
+            class_weight=dict(enumerate(weights.tolist())),
+            random_state=seed,
+        ).fit(self._widened(X), codes)
+
+    def _boost(self, X: Array, codes: Array, weights: Array, seed: int) -> Any:
+        return Boosting(
+            max_iter=self.boosting_rounds,
+            learning_rate=0.08,
+            max_leaf_nodes=16,
+            min_samples_leaf=10,
+            max_features=0.3,
+            l2_regularization=5,
+            # On a wide table, the cost of a split is bins × columns.
+            max_bins=int(np.clip(16_000 // X.shape[1], 32, 255)),
+            early_stopping=False,
+            random_state=seed,
+        ).fit(X, codes, sample_weight=weights[codes])
+
+    def _widened(self, X: Array) -> Array:
+        return np.hstack([X, (X - self.centre_) @ self.axes_], dtype=np.float32)
+
+    def decision_function(self, X: Array) -> Array:
+        total = log_odds(self.forest_.predict_proba(self._widened(X)), floor=0.02)
+        for share, member in self.members_:
+            total = total + share * member.decision_function(X)
+        return total / self.scale_
+
+    def predict(self, X: Array) -> Array:
+        return self.classes_[winners(self.decision_function(X))]
+
+
+def _thin(codes: Array, counts: Array, most: int, rng: np.random.Generator) -> Array:
+    """At most `most` rows, cutting every class to one greatest size."""
+    ordered = np.sort(counts)
+    caps = (most - (ordered.cumsum() - ordered)) / np.arange(len(counts), 0, -1)
+    cap = max(2, int(caps.max()))
+    kept = [at_most(np.flatnonzero(codes == code), cap, rng) for code in range(len(counts))]
+    return np.sort(np.concatenate(kept))

@@ -1,0 +1,202 @@
+"""The command line's grammar. It imports nothing of weight, so that --help is instant."""
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from pathlib import Path
+from typing import Any
+
+from rarefold import __version__
+from rarefold.recipe.methods import CLASSIFIERS, IMPUTER_NAMES, REBALANCING_NAMES
+
+
+def _names(text: str) -> list[str]:
+    if not (names := [name.strip().lower() for name in text.split(",") if name.strip()]):
+        raise ArgumentTypeError("give one or more names, with commas between them")
+    return names
+
+
+def _whole(text: str, least: int = 0) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return _whole(text, 1)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ArgumentTypeError("use true or false")
+    return text.lower() == "true"
+
+
+def _sentinel(text: str) -> tuple[str, float]:
+    column, _, value = text.rpartition("=")
+    try:
+        return column or "*", float(value)
+    except ValueError:
+        raise ArgumentTypeError("use COLUMN=NUMBER, or a number for every column") from None
+
+
+def _reading(command: ArgumentParser) -> Any:
+    group = command.add_argument_group("for a file that is ambiguous")
+    group.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,"
+    )
+    group.add_argument(
+        "--dayfirst",
+        type=_truth,
+        nargs="?",
+        const=True,
+        metavar="true|false",
+        help="whether 03/04 is 3 April",
+    )
+    group.add_argument("--sheet", help="the sheet of a workbook")
+    group.add_argument("--encoding", help="such as cp1250")
+    return group
+
+
+def _roles(command: ArgumentParser) -> None:
+    several: dict[str, Any] = {"action": "append", "default": []}
+    command.add_argument("--target", metavar="COL", help="the column that holds the label")
+    command.add_argument("--positive", metavar="LABEL", help="a label of the rare class", **several)
+    command.add_argument("--drop", metavar="COL", help="a column not to use", **several)
+    command.add_argument("--group", metavar="COL", help="rows that share it are never split up")
+    command.add_argument("--time", metavar="COL", help="test on the latest rows")
+    group = _reading(command)
+    group.add_argument(
+        "--sentinel",
+        type=_sentinel,
+        metavar="COL=NUMBER",
+        help="a value that means no signal",
+        **several,
+    )
+    group.add_argument("--missing", metavar="WORD", help="a word that means a gap", **several)
+    group.add_argument("--categorical", metavar="COL", help="a column of codes", **several)
+    group.add_argument(
+        "--keep-case", action="store_true", help="tell names and labels apart by letter case"
+    )
+
+
+def _trials(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--samplers", type=_names, metavar="A,B", help=", ".join(REBALANCING_NAMES)
+    )
+    command.add_argument("--classifiers", type=_names, metavar="A,B", help=", ".join(CLASSIFIERS))
+    command.add_argument(
+        "--jobs", type=_count, metavar="N", help="local processes (default: every core)"
+    )
+    command.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        "rarefold", description="Calibrated models for tables with a rare class and missing values."
+    )
+    parser.add_argument("--version", action="version", version=f"rarefold {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, job: str) -> ArgumentParser:
+        return commands.add_parser(
+            name, help=job, description=job[0].upper() + job[1:] + ".", allow_abbrev=False
+        )
+
+    command = add("init", "make a project for a table")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("--data", type=Path, metavar="FILE", help="CSV, Excel, Parquet or ARFF")
+    source.add_argument("--demo", action="store_true", help="use simulated gamma-ray spectra")
+    _roles(command)
+
+    add("run", "run the stages that are out of date; other arguments go to `dvc repro`")
+
+    command = add("predict", "write a prediction and a probability for each row of a file")
+    command.add_argument("file", type=Path, metavar="FILE")
+    command.add_argument(
+        "--model", type=Path, metavar="PATH", help="a model or a project (default: this project)"
+    )
+    command.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="OUT",
+        help=".csv, .tsv or .parquet (default: the screen)",
+    )
+    _reading(command)
+
+    command = add("inspect", "show how a file is read, and what would spoil a result")
+    command.add_argument("file", type=Path, metavar="FILE")
+    command.add_argument("--json", action="store_true", help="print everything, as JSON")
+    _roles(command)
+
+    command = add("compare", "cross-validate candidate methods on the project's training rows")
+    command.add_argument("--imputers", type=_names, metavar="A,B", help=", ".join(IMPUTER_NAMES))
+    _trials(command)
+    command.add_argument("--metric", help="average_precision or roc_auc")
+    command.add_argument("--folds", type=_count, metavar="N")
+    command.add_argument("--repeats", type=_count, metavar="N")
+    command.add_argument("--apply", action="store_true", help="write the winner into params.yaml")
+
+    command = add("benchmark", "run the paper's experiments")
+    command.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="cells already there are reused"
+    )
+    command.add_argument(
+        "--data-dir", type=Path, metavar="DIR", help="a folder with datasets.csv (default: OpenML)"
+    )
+    command.add_argument(
+        "--datasets",
+        type=lambda text: [one.strip() for one in text.split(",")],
+        metavar="A,B",
+        help="names, uci (the default) or spectra",
+    )
+    command.add_argument(
+        "--p",
+        type=lambda text: [_whole(one) for one in _names(text)],
+        metavar="0,90",
+        help="noise columns, in percent",
+    )
+    command.add_argument("--trials", type=_count, metavar="N", help="default: 30")
+    command.add_argument("--quick", action="store_true", help="2 trials at p = 0 and 90")
+    command.add_argument(
+        "--spectra-rows",
+        type=_count,
+        metavar="N",
+        help="the most majority spectra to train on (default: 1000)",
+    )
+    command.add_argument("--seed", type=_whole, metavar="N")
+    _trials(command)
+
+    command = add("update", "score a new labelled batch, then learn from it")
+    command.add_argument("file", type=Path, metavar="FILE")
+    _reading(command)
+
+    add("history", "list the published models")
+    command = add("rollback", "return to an earlier model")
+    command.add_argument(
+        "version",
+        type=_count,
+        nargs="?",
+        metavar="VERSION",
+        help="default: the one before the current",
+    )
+
+    command = add("schedule", "serve the project's Prefect deployments")
+    command.add_argument(
+        "--port", type=_whole, default=4200, help="of the local server, if it is free"
+    )
+
+    command = add("simulate", "write simulated gamma-ray spectra")
+    command.add_argument(
+        "-o", "--output", type=Path, default=Path("simulated_spectra.csv"), metavar="OUT"
+    )
+    command.add_argument("--rows", type=_count, default=4_000, metavar="N")
+    command.add_argument("--channels", type=_count, default=250, metavar="N")
+    command.add_argument("--rare-fraction", type=float, default=0.01, metavar="SHARE")
+    command.add_argument("--labels", choices=["binary", "isotope"], default="binary")
+    command.add_argument("--seed", type=_whole, metavar="N", help="default: new spectra every time")
+
+    commands.add_parser("stage", description="Run one stage, for DVC.").add_argument(
+        "name", help=SUPPRESS
+    )
+    return parser

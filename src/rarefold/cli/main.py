@@ -1,0 +1,58 @@
+"""The `rarefold` command."""
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+
+from rarefold.cli.arguments import build_parser
+from rarefold.errors import RarefoldError
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    given, rest = parser.parse_known_args(arguments)
+    if rest and given.command != "run":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    given.rest = rest
+    try:
+        from rarefold.cli import commands
+        from rarefold.lifetime import stop_on_sigterm
+
+        stop_on_sigterm()
+        getattr(commands, given.command)(given)
+        sys.stdout.flush()
+    except RarefoldError as error:
+        return _fail(str(error), error.exit_code)
+    except KeyboardInterrupt:
+        return _fail(
+            "Interrupted. The published model is whole, and the next run goes on.", INTERRUPTED
+        )
+    except SystemExit as stop:
+        if isinstance(stop.code, int) and stop.code > 128:
+            return _fail(
+                "Stopped by a signal. The published model is whole, and the next run goes on.",
+                stop.code,
+            )
+        raise
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted. This keeps the last flush quiet.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        return _fail(
+            f"{error}." + (" The disk is full: free some space and run again." if full else ""), 1
+        )
+    except MemoryError:
+        return _fail(
+            "There is not enough memory. Use fewer rows or columns, or a lower oversample.ratio.", 1
+        )
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,158 @@
+"""What the test rows say: how much is caught, and whether rebalancing helped."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from rarefold.errors import RarefoldError
+from rarefold.evaluation.metrics import one_against_rest
+from rarefold.recipe.fitting import PROGRESS_AFTER_SECONDS, fit_steps, score_rows
+from rarefold.recipe.model import Model
+from rarefold.recipe.params import Params, parse_params, rebalancing
+from rarefold.recipe.pipeline import build_pipeline, check_scale
+from rarefold.tables.columns import Array, at_most, generator
+
+Z_95 = 1.959964
+RESAMPLES = 400
+REFIT_ROWS = 50_000
+ENOUGH_RARE_ROWS = 30
+
+
+def wilson(share: Any, count: Any) -> tuple[Any, Any]:
+    """A 95% interval for a proportion, sound at 0 and 1 too."""
+    centre, scale = share + Z_95**2 / (2 * count), 1 + Z_95**2 / count
+    half = Z_95 * np.sqrt(share * (1 - share) / count + (Z_95 / (2 * count)) ** 2)
+    return np.clip((centre - half) / scale, 0, share), np.clip((centre + half) / scale, share, 1)
+
+
+def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
+    """The share of hits. Rows of one unit that agree count as less than separate rows."""
+    if not len(hits):
+        return None
+    share, unit = float(hits.mean()), pd.factorize(units)[0]
+    variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
+    worth = min(len(hits), share * (1 - share) / variance) if variance > 1e-18 else unit.max() + 1
+    low, high = wilson(share, worth)
+    return {
+        "share": share,
+        "low": float(low),
+        "high": float(high),
+        "hits": int(hits.sum()),
+        "of": len(hits),
+    }
+
+
+def verdicts(
+    codes: Array, predicted: Array, units: Array, classes: list[str], trained: Array
+) -> list[dict[str, Any]]:
+    """For each class but the usual one: how many are caught, and at how many false alarms."""
+    usual = 0 if len(classes) == 2 else np.bincount(trained).argmax()
+    found = []
+    for code, label in enumerate(classes):
+        truth, flagged = codes == code, predicted == code
+        if code != usual:
+            found.append(
+                {
+                    "label": label,
+                    "caught": proportion(flagged[truth], units[truth]),
+                    "false_alarms": proportion(flagged[~truth], units[~truth]),
+                    "alarms_right": proportion(truth[flagged], units[flagged]),
+                    "too_few": len(np.unique(units[truth])) < ENOUGH_RARE_ROWS,
+                }
+            )
+    return found
+
+
+class Ranking:
+    """ROC AUC and average precision under any row weights, with the sorting done once."""
+
+    def __init__(self, codes: Array, scores: Array) -> None:
+        self.sides = [
+            (truth, np.unique(-score, return_inverse=True)[1])
+            for _, truth, score in one_against_rest(codes, scores)
+        ]
+
+    def __call__(self, weights: Array) -> Array:
+        found = []
+        for truth, level in self.sides:
+            everyone = np.bincount(level, weights)
+            rare = np.bincount(level[truth], weights[truth], len(everyone))
+            caught, others = rare.cumsum(), everyone - rare
+            if caught[-1] > 0 and others.sum() > 0:
+                area = others @ (caught - rare / 2) / others.sum()
+                precision = rare @ (caught / np.maximum(everyone.cumsum(), 1e-12))
+                found.append(np.array([area, precision]) / caught[-1])
+        return np.mean(found, axis=0) if found else np.full(2, np.nan)
+
+
+def paired_differences(
+    codes: Array, units: Array, ours: Array, others: list[Array], seed: int
+) -> list[dict[str, Any]]:
+    """Each other model's scores, and ours less theirs, with 95% intervals from resampled units."""
+    rng, unit = generator(seed), pd.factorize(units)[0]
+    rankings, size = [Ranking(codes, scores) for scores in (ours, *others)], unit.max() + 1
+    draws = (
+        np.bincount(rng.integers(size, size=size), minlength=size)[unit].astype(float)
+        for _ in range(RESAMPLES)
+    )
+    resampled = np.array([[ranking(weights) for ranking in rankings] for weights in draws])
+    whole = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
+    low, high = np.nanquantile(resampled[:, :1] - resampled, [0.025, 0.975], axis=0)
+    return [
+        {
+            name: {
+                "value": float(whole[model, slot]),
+                "gain": float(whole[0, slot] - whole[model, slot]),
+                "low": float(low[model, slot]),
+                "high": float(high[model, slot]),
+            }
+            for slot, name in enumerate(("roc_auc", "average_precision"))
+        }
+        for model in range(len(rankings))
+    ]
+
+
+def what_helped(
+    model: Model, train: pd.DataFrame, test: pd.DataFrame, units: Array
+) -> dict[str, Any]:
+    """Refit the classifier with each other rebalancing, and compare on the same test rows."""
+    params, target = parse_params(model.about["params"]), model.schema.target
+    variants = {
+        name: params.changed({**rebalancing(name), "oversample.downsample": "none"})
+        for name in ("none", "class_weights", "smote")
+    }
+    rows, codes = _thinned(train, target, params.seed), test[target].to_numpy()
+
+    def refitted(variant: Params) -> Array:
+        check_scale(variant, np.bincount(rows[target]))
+        steps = fit_steps(
+            build_pipeline(variant, model.schema), rows[model.columns], rows[target].to_numpy()
+        )
+        return score_rows(steps, test[model.columns])
+
+    # Uncalibrated on both sides, since calibrating several classes reorders their rows.
+    whole = len(rows) == len(train) and not model.about.get("learned_later")
+    ours = score_rows(model.steps, test[model.columns]) if whole else refitted(params)
+    scores, failed = {}, {}
+    for name, variant in tqdm(variants.items(), "Baselines", delay=PROGRESS_AFTER_SECONDS):
+        try:
+            if variant != params:
+                scores[name] = refitted(variant)
+        except RarefoldError as error:
+            failed[name] = str(error)
+    own, *others = paired_differences(codes, units, ours, list(scores.values()), params.seed)
+    return {
+        "own": own,
+        "others": dict(zip(scores, others, strict=True)),
+        "failed": failed,
+        "rows": None if len(rows) == len(train) else len(rows),
+    }
+
+
+def _thinned(train: pd.DataFrame, target: str, seed: int) -> pd.DataFrame:
+    rng, codes = generator(seed), train[target].to_numpy()
+    most = REFIT_ROWS if len(train) <= REFIT_ROWS else 2 * REFIT_ROWS // (codes.max() + 2)
+    kept = [at_most(np.flatnonzero(codes == code), most, rng) for code in np.unique(codes)]
+    return train.iloc[np.sort(np.concatenate(kept))]

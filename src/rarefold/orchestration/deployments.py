@@ -1,0 +1,79 @@
+"""The project's three deployments, on the schedules in `params.yaml`."""
+
+import signal
+from typing import Any
+
+from prefect import serve
+from prefect.client.schemas.objects import ConcurrencyLimitConfig
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.deployments.runner import EntrypointType
+
+from rarefold.errors import RarefoldError
+from rarefold.files import digest
+from rarefold.orchestration.inboxes import score, update
+from rarefold.orchestration.pipeline import pipeline
+from rarefold.orchestration.server import connected
+from rarefold.project.layout import Project
+
+FLOWS = {"pipeline": pipeline, "update": update, "score": score}
+
+
+def schedules(project: Project) -> dict[str, list[Any]]:
+    wanted, found = project.params().schedule, {}
+    for name in FLOWS:
+        when = getattr(wanted, name)
+        try:
+            if isinstance(when, str):
+                found[name] = [CronSchedule(cron=when, timezone=wanted.timezone)]
+            else:
+                found[name] = (
+                    [IntervalSchedule(interval=when, timezone=wanted.timezone)] if when else []
+                )
+        except ValueError as error:
+            raise RarefoldError(
+                f"schedule.{name} cannot be {when!r} in the timezone {wanted.timezone!r}. Use a cron "
+                f"line such as '0 2 * * *', seconds or null, and a timezone such as Europe/Paris."
+            ) from error
+    return found
+
+
+def from_params() -> dict[str, Any]:
+    """The build step of `prefect.yaml`."""
+    project = Project.find()
+    plain = {
+        name: [
+            one.model_dump(include={"cron", "timezone"})
+            if isinstance(one, CronSchedule)
+            else {"interval": one.interval.total_seconds()}
+            for one in found
+        ]
+        for name, found in schedules(project).items()
+    }
+    return {"root": str(project.root), **plain}
+
+
+def serve_project(project: Project, port: int) -> None:
+    """Serve the deployments until interrupted."""
+    wanted, settings = schedules(project), project.params().schedule
+    for folder in (settings.update_inbox, settings.score_inbox):
+        (project.root / folder).mkdir(parents=True, exist_ok=True)
+    # A shell starts a background job with SIGINT ignored, and Prefect would then never stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with project.lock(name="schedule"), connected(project, port) as api:
+        deployments = [
+            flow.to_deployment(
+                # Projects that share a server must not replace each other's deployments.
+                f"{name}-{digest(str(project.root))[:6]}",
+                schedules=wanted[name],
+                parameters={"project": str(project.root)},
+                description=f"{project.root.name}: {flow.description}",
+                concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy="CANCEL_NEW"),
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+            for name, flow in FLOWS.items()
+        ]
+        print(
+            f"Prefect's UI is at {api.removesuffix('/api')}. Ctrl-C stops the schedules.",
+            flush=True,
+        )
+        serve(*deployments)

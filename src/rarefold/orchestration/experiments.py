@@ -1,0 +1,40 @@
+"""`compare` and `benchmark` as flows."""
+
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from rarefold.evaluation.engine import Workers
+from rarefold.evaluation.protocol import Protocol
+from rarefold.orchestration.tasks import show
+from rarefold.project import experiments
+from rarefold.project.layout import Project
+
+
+@flow(name="rarefold-compare")
+def compare(
+    project: str = ".",
+    overrides: dict[str, Any] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> dict[str, str]:
+    """Rank the candidates under `compare` in `params.yaml`, and return the winner."""
+    home = Project.find(project)
+    standings = experiments.compare(home, home.params(overrides), Workers(jobs, scheduler))
+    show("comparison", standings.table.to_dict("records"), [standings.verdict])
+    return standings.winner
+
+
+@flow(name="rarefold-benchmark")
+def benchmark(
+    out: str,
+    data_dir: str | None = None,
+    protocol: dict[str, Any] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> None:
+    """`protocol` takes `datasets`, `samplers`, `classifiers`, `p` and `trials`."""
+    chosen = Protocol(Path(data_dir) if data_dir else None, **(protocol or {}))
+    for name, table in experiments.benchmark(chosen, Path(out), Workers(jobs, scheduler)).items():
+        show(name.replace("_", "-"), table.reset_index().to_dict("records"))

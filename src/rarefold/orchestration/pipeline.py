@@ -1,0 +1,60 @@
+"""The flow that runs `dvc.yaml`, one task for each stage."""
+
+from typing import Any
+
+from dvc.repo import Repo
+from networkx import topological_sort
+from prefect import flow, get_run_logger
+
+from rarefold.files import read_json
+from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
+from rarefold.project.layout import Project
+from rarefold.project.overrides import run_folder
+from rarefold.project.publishing import publish_trained
+from rarefold.project.running import dvc, prepare
+
+
+def stage_names(project: Project) -> list[str]:
+    """The stages in an order that runs each after those it depends on."""
+    with Repo(str(project.root)) as repo:
+        # DVC's edges point from a stage to what it needs.
+        return [stage.name for stage in topological_sort(repo.index.graph.reverse()) if stage.cmd]
+
+
+@flow(name="rarefold-pipeline")
+def pipeline(project: str = ".", overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Run the stages that are out of date, and return the metrics.
+
+    With `overrides`, such as {"train.classifier": "svm"}, the run has a folder of its own and
+    the project's model stays as it is.
+    """
+    home = Project.find(project)
+    params = home.params(overrides)
+    with home.lock(WAIT_SECONDS):
+        here = run_folder(home, overrides) if overrides else home
+        prepare(here)
+
+        def reproduce(stage: str) -> None:
+            dvc(here, "repro", "--single-item", stage)
+
+        try:
+            for stage in stage_names(here):
+                as_task(reproduce, stage, params)(stage)
+        finally:
+            reports = [here.check_report(name) for name in ("raw", "imputed", "resampled")]
+            show_checks(
+                {"table": path.stem, **one}
+                for path in reports
+                if path.exists()
+                for one in read_json(path)["checks"]
+            )
+        publish_trained(here)
+        metrics = read_json(here.reports / "metrics.json")
+    where = f"The report is {here.reports / 'report.html'}"
+    get_run_logger().info(where)
+    show(
+        "metrics",
+        ({"metric": name, "value": one} for name, one in metrics.items() if name != "format"),
+        [where],
+    )
+    return metrics

@@ -1,0 +1,104 @@
+"""The report on one trained model."""
+
+from pathlib import Path
+from typing import Any
+
+from rarefold.recipe.model import Model
+from rarefold.report import plots
+from rarefold.report.page import write_page
+
+BASELINES = {"none": "No rebalancing", "class_weights": "Class weights", "smote": "SMOTE"}
+RULES = {
+    "balanced_accuracy": "the best balanced accuracy",
+    "fbeta": "the best F-beta, with beta {beta:g}",
+    "cost": "the least cost, where a miss costs {miss_cost:g} and a false alarm {false_alarm_cost:g}",
+    "recall": "catching at least {min_recall:.0%} of rare cases",
+    "false_alarm_rate": "false alarms on at most {max_false_alarm_rate:.2%} of other cases",
+    "fixed": "a fixed value",
+}
+
+
+def write_model_report(path: Path, model: Model, data: str, summary: dict[str, Any]) -> None:
+    params, columns = model.about["params"], summary["profile"]["columns"]
+    rule, helped = params["train"]["threshold"], summary["helped"]
+    write_page(
+        path,
+        "model.html",
+        **summary,
+        data=Path(data).name,
+        schema=model.schema,
+        about=model.about,
+        rule=RULES[rule["rule"]].format(**rule),
+        rebalancing=_rebalancing(params),
+        baselines=BASELINES,
+        conclusions=[conclusion(name, one) for name, one in helped["others"].items()]
+        if helped
+        else [],
+        figures={name: plots.embedded(image) for name, image in _figures(model, summary).items()},
+        gaps=sorted((one for one in columns if one["missing"]), key=lambda one: -one["missing"]),
+        settings=dict(_flat(params)),
+    )
+
+
+def conclusion(name: str, scores: dict[str, Any]) -> str:
+    """Better or worse only where an interval excludes zero, and the other does not disagree."""
+    rival = {"none": "no rebalancing", "class_weights": "class weights", "smote": "SMOTE"}[name]
+    better, worse = (
+        any(one["low"] > 0 for one in scores.values()),
+        any(one["high"] < 0 for one in scores.values()),
+    )
+    if better == worse:
+        return f"Against {rival}, {'the two measures disagree' if better else 'there is no clear difference'}."
+    return f"It did {'better' if better else 'worse'} than {rival}."
+
+
+def _rebalancing(params: dict[str, Any]) -> str:
+    sampling = params["oversample"]
+    used = [
+        text
+        for text, setting in (
+            (f"{sampling['downsample']} down-sampling", sampling["downsample"]),
+            (f"{sampling['method']} oversampling", sampling["method"]),
+            ("class weights", params["train"]["class_weight"]),
+        )
+        if setting != "none"
+    ]
+    return " and ".join(used) or "no rebalancing"
+
+
+def _figures(model: Model, summary: dict[str, Any]) -> dict[str, str]:
+    points, metrics, synthetic = (
+        summary["plots"]["thresholds"],
+        summary["metrics"],
+        summary["synthetic"],
+    )
+    binary = len(model.classes_) == 2
+    figures = {
+        "precision_recall": plots.svg(
+            plots.precision_recall,
+            points,
+            [(metrics["recall"], metrics["precision"])] if binary else [],
+        ),
+        "roc": plots.svg(
+            plots.roc, points, [(metrics["false_alarm_rate"], metrics["recall"])] if binary else []
+        ),
+        "calibration": plots.svg(plots.calibration, summary["plots"]["calibration"]),
+        "projection": plots.svg(plots.projection, synthetic["points"]),
+    }
+    judged = [one["label"] for one in summary["verdicts"] if one["caught"]]
+    for slot, label in enumerate(judged[:6]):
+        threshold = model.decision.thresholds[model.schema.classes.index(label)]
+        figures[f"trade_off_{slot}"] = plots.svg(
+            plots.trade_off, points[points["label"] == label], threshold
+        )
+    if synthetic["curves"]:
+        figures["spectra"] = plots.svg(plots.spectra, synthetic["curves"])
+    return figures
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> Any:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

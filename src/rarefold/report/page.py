@@ -1,0 +1,43 @@
+"""Filling a template. Every value is escaped, so names and labels stay text."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rarefold import __version__
+from rarefold.files import write_text
+
+
+def cell(value: Any) -> str:
+    if not isinstance(value, str) and pd.isna(value):
+        return "–"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def per_hundred(share: float) -> str:
+    """
+    >>> per_hundred(0.876), per_hundred(0.0123), per_hundred(0.0004), per_hundred(0.998)
+    ('88', '1.2', '0.04', '99.8')
+    """
+    if 0.995 <= share < 1:
+        return f"{min(100 * share, 99.9):.1f}"
+    return f"{100 * share:.0f}" if share >= 0.1 else f"{100 * share:.2g}"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    pages = Environment(
+        loader=PackageLoader("rarefold.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        "cell": cell,
+        "per_hundred": per_hundred,
+        "count": "{:,}".format,
+        "signed": "{:+.3f}".format,
+    }
+    write_text(path, pages.get_template(template).render(version=__version__, **values))
