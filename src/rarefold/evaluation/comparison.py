@@ -120,7 +120,11 @@ def rank(results: pd.DataFrame, metric: str, ratio: float) -> Standings:
         )
         means = {name: group[name].mean(skipna=False) for name in ("average_precision", "roc_auc")}
         about = {"baseline": group is baseline, "error": next(iter(group["error"].dropna()), "")}
-        interval = {"difference": gain, "low": gain - margin, "high": gain + margin}
+        interval = {
+            "difference": gain,
+            "low": np.maximum(gain - margin, -1),
+            "high": np.minimum(gain + margin, 1),
+        }
         rows.append({**dict(zip(NAMES, names, strict=True)), **means, **interval, **about})
     table = pd.DataFrame(rows).sort_values(
         metric, ascending=False, kind="stable", ignore_index=True

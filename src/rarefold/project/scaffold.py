@@ -29,8 +29,8 @@ DEMO = {
     "impute.method": "channels",
     "impute.indicators": False,
     "oversample.method": "autoencoder",
-    "oversample.ratio": 0.2,
-    "train.classifier": "gradient_boosting",
+    "oversample.ratio": 0.1,
+    "train.classifier": "extra_trees",
     "train.class_weight": "none",
     "train.folds": 3,
 }

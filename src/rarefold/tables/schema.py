@@ -98,7 +98,7 @@ class Schema:
             columns[self.group] = self._folded(table[self.group])
         if self.target in table:
             columns[self.target] = self._class_codes(table[self.target])
-        return pd.DataFrame(columns, index=table.index, copy=False)
+        return pd.DataFrame(columns, index=table.index)
 
     def _folded(self, column: pd.Series) -> pd.Series:
         folded = pd.Series(column.cat.categories.map(self.reading.fold), dtype="str")

@@ -1,0 +1,58 @@
+"""The other samplers, smote_variants' two best, and the tangent sampler without each part."""
+
+import logging
+from typing import Any
+
+from common import arguments, report
+from sklearn.base import BaseEstimator
+
+from rarefold import TangentOverSampler
+from rarefold.evaluation.engine import Workers, run_trials
+from rarefold.evaluation.protocol import Protocol
+from rarefold.evaluation.summary import tables
+from rarefold.evaluation.trials import Candidate
+
+OURS = [
+    "smote",
+    "tangent",
+    "kernel_pca",
+    "lle",
+    "isomap",
+    "borderline_smote",
+    "adasyn",
+    "smote_enn",
+]
+
+
+class Variant(BaseEstimator):
+    def __init__(self, name: str, random_state: int = 0) -> None:
+        self.name = name
+        self.random_state = random_state
+
+    def fit_resample(self, X: Any, y: Any) -> Any:
+        import smote_variants
+
+        logging.getLogger("smote_variants").setLevel(logging.ERROR)
+        return getattr(smote_variants, self.name)(random_state=self.random_state).sample(X, y)
+
+
+OTHERS = {
+    "ProWSyn": Variant("ProWSyn"),
+    "polynom-fit-SMOTE star": Variant("polynom_fit_SMOTE_star"),
+    "polynom-fit-SMOTE mesh": Variant("polynom_fit_SMOTE_mesh"),
+    "tangent, doubt=0": TangentOverSampler(doubt=0, random_state=0),
+    "tangent, nothing borrowed": TangentOverSampler(borrowed=0, isotropic=0.25, random_state=0),
+}
+
+if __name__ == "__main__":
+    given = arguments(__doc__, trials=10)
+    protocol = Protocol(given.data_dir, samplers=OURS, p=[0, 90], trials=given.trials)
+    candidates = protocol.candidates()
+    candidates += [
+        Candidate({**one.names, "sampler": name}, [sampler, one.steps[-1]])
+        for name, sampler in OTHERS.items()
+        for one in candidates[: len(protocol.classifiers)]
+    ]
+    found = tables(run_trials(protocol.plan(candidates), given.out / "sampler_peers", Workers()))
+    for name in found.keys() & {"overall", "failures"}:
+        report(found[name], given.out, f"sampler_peers_{name}")
