@@ -1,0 +1,36 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
+
+from helpers import QUICK, make_project, patients, run_stages
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+# The test processes share the cores, and idle OpenMP threads spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+threadpool_limits(1)
+os.environ.pop("PREFECT_API_URL", None)
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    project = make_project(tmp_path_factory.mktemp("trained"), patients(), QUICK)
+    run_stages(project)
+    return project
+
+
+@pytest.fixture
+def trained(trained_once, tmp_path):
+    """A copy of a project with a published model, for a test to change."""
+    shutil.copytree(trained_once.root, tmp_path / "project", symlinks=True)
+    return type(trained_once)(tmp_path / "project")
