@@ -28,7 +28,14 @@ OTHERS = [
 ]
 
 
-@parametrize_with_checks(SAMPLERS + OTHERS)
+def departures(estimator):
+    reason = (
+        "Calibration undoes what weights do to probabilities; the threshold rule carries costs."
+    )
+    return {"check_class_weight_classifiers": reason} if estimator is OTHERS[-1] else {}
+
+
+@parametrize_with_checks(SAMPLERS + OTHERS, expected_failed_checks=departures)
 def test_scikit_learn(estimator, check):
     check(estimator)
 

@@ -98,7 +98,7 @@ def test_the_mixture_classifier_is_sound_with_fewer_rare_rows_than_columns():
         (2, {"C": 20, "gamma": 0.3, "class_weight": {1: 5}}),
         (2, {"class_weight": "balanced"}),
         (2, {"kernel": "linear"}),
-        (2, {"kernel": "poly", "coef0": 1}),
+        (2, {"kernel": "poly", "coef0": 1, "tol": 1e-4}),
         (3, {"decision_function_shape": "ovo"}),
     ],
 )

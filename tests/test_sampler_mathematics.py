@@ -9,7 +9,7 @@ import torch
 from imblearn.over_sampling import SMOTE
 from scipy.spatial.distance import cdist
 from scipy.stats import kstest
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.manifold import Isomap, LocallyLinearEmbedding
 
 import rarefold
@@ -57,10 +57,11 @@ def arc(angles):
     "learner",
     [
         None,
+        KernelPCA(4, kernel="rbf", fit_inverse_transform=True, alpha=0.1),
         Isomap(n_components=1, n_neighbors=4),
         LocallyLinearEmbedding(n_components=1, n_neighbors=4),
     ],
-    ids=["kernel_pca", "isomap", "lle"],
+    ids=["default", "kernel_pca with an inverse", "isomap", "lle"],
 )
 def test_manifold_points_lie_closer_to_a_curve_than_smotes(learner):
     rng = np.random.default_rng(0)

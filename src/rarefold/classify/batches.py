@@ -27,7 +27,8 @@ class BatchClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, and learn these rows as the first batch."""
-        return self._take(X, y, first=True)
+        self._take(X, y, first=True)._require_classes()
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learn a batch, which may lack classes or bring new ones. `classes` is not needed."""
@@ -45,6 +46,9 @@ class BatchClassifier(ClassifierMixin, BaseEstimator):
     def _rows(self, X: Any) -> Array:
         check_is_fitted(self, "classes_")
         X = validate_data(self, X, reset=False, dtype=np.float64)
+        self._require_classes()
+        return X
+
+    def _require_classes(self) -> None:
         if len(self.classes_) < 2:
             raise RarefoldError("The model has seen only one class. Give it rows of another.")
-        return X

@@ -162,7 +162,7 @@ class IncrementalSVC(BatchClassifier):
             pair.outputs = self._outputs(pair, rows)
         elif len(moved := np.flatnonzero(np.abs(change) > 1e-10)):
             pair.outputs += self.kernel_.apply(rows, rows[moved], change[moved])
-        solve(pair, rows, limits, self.kernel_, self.tol)
+        solve(pair, rows, limits, self.kernel_, self.tol / 2)
         return pair
 
     def _forget_distant(self, reach: float) -> None:

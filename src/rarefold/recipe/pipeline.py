@@ -110,7 +110,9 @@ def check_options(params: Params) -> None:
     """Raise for an option that its method does not take, whether or not the method is in use."""
     for key, table in (("impute", IMPUTERS), ("oversample", SAMPLERS), ("train", CLASSIFIERS)):
         for name, options in getattr(params, key).options.items():
-            table[name].build(f"{key}.options.{name}", options)
+            estimator = table[name].build(f"{key}.options.{name}", options)
+            if key == "oversample":
+                estimator.check_parameters()
 
 
 def check_scale(params: Params, counts: Array) -> None:

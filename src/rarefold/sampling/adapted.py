@@ -50,7 +50,7 @@ class AdaptedOverSampler(Resampling, BaseOverSampler):
         self.k_neighbors = k_neighbors
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         require_choice("method", self.method, METHODS)
         require_number("k_neighbors", self.k_neighbors, 1, whole=True)
 

@@ -70,7 +70,7 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         self.skip_noise = skip_noise
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         require_number("sigma", self.sigma)
         require_number("n_candidates", self.n_candidates, 1, whole=True)
         require_number("learning_rate", self.learning_rate, above=True)

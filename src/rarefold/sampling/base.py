@@ -80,11 +80,11 @@ class Resampling:
     def _fit_resample(self, data: Labelled, wanted: dict[int, int]) -> Resampled:
         """Resample, given `sampling_strategy_` by class code."""
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         """Raise for a parameter that is out of range."""
 
     def _prepare(self, X: Any, y: Any) -> tuple[Labelled, dict[int, int]]:
-        self._check_parameters()
+        self.check_parameters()
         data = Labelled(self, X, y)
         wanted = {}
         for code, target in self._targets(data, y).items():

@@ -5,24 +5,27 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import SparseEfficiencyWarning
+from scipy.special import ndtr, ndtri
 from sklearn.base import clone
 from sklearn.decomposition import KernelPCA
 
 from rarefold.errors import RarefoldError, require_number
+from rarefold.mixture.subspace import components_for, principal_axes
 from rarefold.sampling.base import Learned, SyntheticOverSampler
 from rarefold.sampling.neighbourhood import nearest
-from rarefold.tables.columns import Array, at_most, draw_seed, spread
+from rarefold.tables.columns import Array, at_most, draw_seed, evenly
 
 # Kernel and graph learners cost the square or the cube of their rows.
 FIT_ROWS = 2_000
-RETURN_NEIGHBOURS = 10
+FEWEST_NEIGHBOURS = 5
 
 
 class ManifoldOverSampler(SyntheticOverSampler):
     """Embed each rare class, perturb its rows in the embedding, and map them back.
 
     The way back is the learner's `inverse_transform`. Where it has none, it is a quadratic
-    regression from the embedding to the columns, fitted round each seed row.
+    regression from the embedding to the columns, fitted round each seed row. The same
+    regression corrects an inverse that is itself only fitted, as kernel PCA's is.
 
     Parameters
     ----------
@@ -31,8 +34,7 @@ class ManifoldOverSampler(SyntheticOverSampler):
         `n_neighbors` and `perplexity` are lowered where a class is too small for them.
     sampling_strategy : float, str, dict or callable, default="auto"
     beta : float, default=0.1
-        The noise on an embedded coordinate has `beta` times its variance: over the class with
-        `inverse_transform`, and among the seed's neighbours, times ten, without.
+        The noise's variance is 10 × `beta` times that of the seed's neighbours in the embedding.
     skip_noise : bool, default=False
     random_state : int, Generator or RandomState, optional
 
@@ -61,7 +63,7 @@ class ManifoldOverSampler(SyntheticOverSampler):
         self.skip_noise = skip_noise
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         require_number("beta", self.beta)
         if self.manifold is not None and not hasattr(self.manifold, "fit_transform"):
             raise RarefoldError(f"manifold must have fit_transform, and {self.manifold!r} has not.")
@@ -83,19 +85,9 @@ class ManifoldOverSampler(SyntheticOverSampler):
         slot[used] = np.arange(len(used))
         seeds = np.sort(np.resize(rng.permutation(used), count))
 
-        if hasattr(learner, "inverse_transform") and getattr(
-            learner, "fit_inverse_transform", True
-        ):
-            deviation = np.sqrt(self.beta * embedded.var(axis=0, ddof=1))
-
-            def draw(chosen: Array) -> Array:
-                noise = rng.standard_normal((len(chosen), embedded.shape[1])) * deviation
-                return learner.inverse_transform(embedded[slot[chosen]] + noise) + mean
-
-            return Learned(draw, seeds)
-        way_back = _LocalCharts(rows, embedded)
-        reach = np.sqrt(RETURN_NEIGHBOURS * self.beta)
-        return Learned(lambda chosen: way_back.draw(slot[chosen], reach, rng) + mean, seeds)
+        charts = _Charts(rows, embedded, learner)
+        reach = np.sqrt(10 * self.beta)
+        return Learned(lambda chosen: charts.draw(slot[chosen], reach, rng) + mean, seeds)
 
     def _learner(self, n_rows: int, n_columns: int, seed: int) -> Any:
         learner = KernelPCA(8, kernel="rbf") if self.manifold is None else clone(self.manifold)
@@ -118,31 +110,54 @@ class ManifoldOverSampler(SyntheticOverSampler):
         return learner.set_params(**changes)
 
 
-class _LocalCharts:
-    """Maps embedded points back by regression on the neighbours of a seed row."""
+class _Charts:
+    """Round each row, the directions in which its neighbours spread in the embedding."""
 
-    def __init__(self, rows: Array, embedded: Array) -> None:
-        self.rows, self.embedded = rows, embedded / spread(embedded)
+    def __init__(self, rows: Array, embedded: Array, learner: Any) -> None:
+        self.rows, self.embedded, self.learner = rows, embedded, learner
         # Neighbours in the columns, since an embedding can fold distant rows together.
-        self.neighbours = nearest(rows, rows, RETURN_NEIGHBOURS)[1]
+        closest = nearest(rows, rows, FEWEST_NEIGHBOURS)[1][evenly(len(rows), 50)]
+        dimension = int(np.median([len(self._directions(near, 0.85)) for near in closest]))
+        # As few as a quadratic of that dimension needs, since more would span the bends.
+        self.neighbours = nearest(rows, rows, max(FEWEST_NEIGHBOURS, 3 * dimension + 2))[1]
+        self.share = 0.85 if dimension <= 1 else 0.95
+
+    def _directions(self, near: Array, share: float) -> Array:
+        variances, axes = principal_axes(self.embedded[near] - self.embedded[near].mean(axis=0))
+        return axes[: components_for(variances, share)]
 
     def draw(self, seeds: Array, reach: float, rng: np.random.Generator) -> Array:
-        made = np.empty((len(seeds), self.rows.shape[1]))
+        made = self.rows[seeds]
         for seed in np.unique(seeds):
             near, chosen = self.neighbours[seed], seeds == seed
-            offsets = self.embedded[near] - self.embedded[seed]
-            offsets /= spread(offsets)
-            steps = reach * rng.standard_normal((int(chosen.sum()), len(near)))
-            moved = steps @ (offsets - offsets.mean(axis=0)) / np.sqrt(len(near))
-            # A quadratic is only trusted within the neighbours it was fitted on.
-            moved = np.clip(moved, offsets.min(axis=0), offsets.max(axis=0))
-            terms = _quadratic(offsets)
-            penalty = np.repeat([0.01, 0.1 * offsets.shape[1] ** 2], offsets.shape[1])
-            slopes = np.linalg.solve(
-                terms.T @ terms + np.diag(penalty), terms.T @ (self.rows[near] - self.rows[seed])
+            if not len(directions := self._directions(near, self.share)):
+                continue
+            offsets = (self.embedded[near] - self.embedded[seed]) @ directions.T
+            unit = offsets.std(axis=0)
+            # A chart is only trusted within the neighbours that it was made from.
+            low, high = ndtr(
+                np.array([offsets.min(axis=0), offsets.max(axis=0)]) / unit / (reach or 1)
             )
-            made[chosen] = self.rows[seed] + _quadratic(moved) @ slopes
+            steps = reach * ndtri(rng.uniform(low, high, (int(chosen.sum()), len(unit))))
+            made[chosen] = self._back(seed, offsets / unit, steps, unit[:, None] * directions)
         return made
+
+    def _back(self, seed: int, offsets: Array, steps: Array, directions: Array) -> Array:
+        learned = getattr(self.learner, "fit_inverse_transform", None)
+        places = np.vstack([np.zeros(len(directions)), offsets, steps])
+        back = np.zeros((len(places), self.rows.shape[1]))
+        if hasattr(self.learner, "inverse_transform") and learned is not False:
+            back = self.learner.inverse_transform(self.embedded[seed] + places @ directions)
+        at_seed, at_neighbours, at_steps = np.split(back, [1, 1 + len(offsets)])
+        if back.any() and not learned:
+            return at_steps
+        # Regress what is left: everything, or what a learned inverse loses by shrinking.
+        missed = self.rows[seed] - at_seed
+        left = self.rows[self.neighbours[seed]] - at_neighbours - missed
+        terms, size = _quadratic(offsets), len(directions)
+        penalty = np.diag(np.repeat([0.01, 0.1 * size**2], size))
+        slopes = np.linalg.solve(terms.T @ terms + penalty, terms.T @ left)
+        return at_steps + missed + _quadratic(steps) @ slopes
 
 
 def _quadratic(offsets: Array) -> Array:

@@ -49,7 +49,7 @@ class PCAOverSampler(SyntheticOverSampler):
         self.skip_noise = skip_noise
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         require_number("beta", self.beta)
         most = np.inf if isinstance(self.n_components, Integral) else 1
         require_number("n_components", self.n_components, 0, most, above=True)

@@ -71,7 +71,7 @@ class TangentOverSampler(SyntheticOverSampler):
         self.skip_noise = skip_noise
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         require_number("shrink", self.shrink, 0, 1)
         require_number("n_neighbors", self.n_neighbors, 1, whole=True)
         for name in ("borrowed", "isotropic", "doubt"):

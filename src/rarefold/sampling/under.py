@@ -73,7 +73,7 @@ class GMMUnderSampler(DownSampler):
         self.n_components = n_components
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         if self.n_components is not None:
             require_number("n_components", self.n_components, 1, whole=True)
 

@@ -1,0 +1,108 @@
+# Each folder under .rarefold/code/ stands for the code that its stage uses.
+stages:
+  validate:
+    cmd: rarefold stage validate
+    deps:
+      - ${data.path}
+      - data/batches/learned.json
+      - expectations/raw.json
+      - .rarefold/code/validate
+    params: [data, validate]
+    outs:
+      - data/interim/validate
+      - reports/profile.json
+      - reports/checks/raw.json
+
+  split:
+    cmd: rarefold stage split
+    deps:
+      - data/interim/validate
+      - data/batches/learned.json
+      - .rarefold/code/split
+    params: [seed, split]
+    outs:
+      - data/interim/split
+
+  impute:
+    cmd: rarefold stage impute
+    deps:
+      - data/interim/split
+      - expectations/imputed.json
+      - .rarefold/code/impute
+    params: [seed, impute]
+    outs:
+      - data/interim/impute
+      - reports/imputation.json
+      - reports/checks/imputed.json
+
+  manifold-augment:
+    cmd: rarefold stage manifold-augment
+    deps:
+      - data/interim/impute
+      - .rarefold/code/manifold-augment
+    params: [seed, manifold-augment]
+    outs:
+      - data/interim/manifold-augment
+
+  oversample:
+    cmd: rarefold stage oversample
+    deps:
+      - data/interim/split
+      - data/interim/manifold-augment
+      - expectations/resampled.json
+      - .rarefold/code/oversample
+    params: [seed, oversample]
+    outs:
+      - data/interim/oversample
+      - reports/checks/resampled.json
+
+  train:
+    cmd: rarefold stage train
+    deps:
+      - data/interim/split
+      - data/interim/impute
+      - data/interim/manifold-augment
+      - data/interim/oversample
+      - .rarefold/code/train
+    # Cross-validation refits the earlier steps in every fold.
+    params: [seed, impute, manifold-augment, oversample, train]
+    outs:
+      - data/interim/train
+
+  evaluate:
+    cmd: rarefold stage evaluate
+    deps:
+      - data/interim/split
+      - data/interim/oversample
+      - data/interim/train
+      - reports/profile.json
+      - reports/imputation.json
+      - reports/checks/raw.json
+      - reports/checks/imputed.json
+      - reports/checks/resampled.json
+      - .rarefold/code/evaluate
+    params: [data.path, evaluate]
+    outs:
+      - reports/plots
+      - reports/report.html
+      # Not cached, so that the stage is never skipped for an old run's outputs: it publishes.
+      - reports/metrics.json:
+          cache: false
+
+metrics:
+  - reports/metrics.json
+
+plots:
+  - ROC:
+      x: false_alarm_rate
+      y:
+        reports/plots/thresholds.csv: recall
+  - Precision and recall:
+      x: recall
+      y:
+        reports/plots/thresholds.csv: precision
+  - Calibration:
+      template: scatter
+      x: predicted
+      y:
+        reports/plots/calibration.csv: observed

@@ -1,0 +1,35 @@
+# For `prefect deploy --all` with a process worker. `rarefold schedule` needs none of this.
+name: rarefold
+
+build:
+  # Reads the schedules from params.yaml.
+  - rarefold.orchestration.deployments.from_params:
+      id: params
+
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ params.root }}"
+
+definitions:
+  shared: &shared
+    parameters:
+      project: "{{ params.root }}"
+    concurrency_limit:
+      limit: 1
+      collision_strategy: CANCEL_NEW
+    work_pool:
+      name: rarefold
+
+deployments:
+  - <<: *shared
+    name: pipeline
+    entrypoint: flows/pipeline.py:pipeline
+    schedules: "{{ params.pipeline }}"
+  - <<: *shared
+    name: update
+    entrypoint: flows/inboxes.py:update
+    schedules: "{{ params.update }}"
+  - <<: *shared
+    name: score
+    entrypoint: flows/inboxes.py:score
+    schedules: "{{ params.score }}"
