@@ -80,6 +80,7 @@ def test_signals_in_a_stage_leave_no_orphan(project):
 
     stage = working(bare := in_foreground(project, "dvc", "repro"), "stage", "train")
     bare.kill()
+    bare.wait()
     eventually(lambda: is_gone(stage), 20)
 
     stage = working(run := in_foreground(project, "rarefold", "run"), "stage", "train")

@@ -132,7 +132,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             shell(trained.root, "prefect", "--no-prompt", "deploy", "--all", variables=variables)
             deployments = {one["name"]: one for one in listed(api, "deployments")}
             assert {
-                name: [one["schedule"]["cron"] for one in found["schedules"]]
+                name: [one["schedule"]["cron"] for one in found["schedules"] if one["active"]]
                 for name, found in deployments.items()
             } == {"pipeline": ["0 3 1 1 *"], "update": [], "score": []}
             assert (

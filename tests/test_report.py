@@ -112,15 +112,13 @@ def test_weighted_ranking_equals_scikit_learns():
 
 def test_a_real_gain_is_called_better_and_luck_is_not():
     rng, y = np.random.default_rng(0), (np.arange(600) % 6 == 0).astype(int)
-    ours, equal, weak, strong = (
-        strength * y + rng.normal(size=600) for strength in (1.5, 1.5, 0.3, 4)
-    )
-    found = evidence.paired_differences(y, np.arange(600), ours, [equal, weak, strong], 0)[1:]
-    assert [conclusion("smote", one) for one in found] == [
-        "Against SMOTE, there is no clear difference.",
-        "It did better than SMOTE.",
-        "It did worse than SMOTE.",
-    ]
+
+    def against(strength):
+        ours, theirs = (one * y + rng.normal(size=600) for one in (1.5, strength))
+        return conclusion("smote", evidence.paired_differences(y, np.arange(600), ours, [theirs], 0)[1])
+
+    assert (against(0.3), against(4)) == ("It did better than SMOTE.", "It did worse than SMOTE.")
+    assert sum("no clear difference" in against(1.5) for _ in range(30)) >= 25
 
 
 def test_copies_and_strays_are_recognised_and_the_telling_columns_come_first(trained_once):

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import ExtraTreesClassifier
 
 from rarefold.classify.boosting import Boosting
-from rarefold.classify.kernel_ridge import KernelScorer
+from rarefold.classify.members import AdditiveScorer, KernelScorer, NeighbourScorer
 from rarefold.classify.scores import log_odds, winners
 from rarefold.classify.weights import class_weights
 from rarefold.errors import require_number
@@ -16,17 +16,17 @@ from rarefold.tables.columns import Array, at_most, draw_seed, generator
 
 AXES = 10
 # The most rows that each member is fitted on. The plentiful classes are thinned first.
-FOREST_ROWS, KERNEL_ROWS, BOOSTING_ROWS = 12_000, 2_500, 400_000
-# Boosting joins at this many rare rows, and the kernels leave at that many.
-BOOSTING_FROM, KERNELS_UNTIL = 30, 1_500
+FOREST_ROWS, MEMBER_ROWS, BOOSTING_ROWS = 12_000, 1_500, 400_000
+# Boosting joins at this many rare rows, and the members made for few leave at that many.
+BOOSTING_FROM, MEMBERS_UNTIL = 30, 300
 
 
 class BlendClassifier(ClassifierMixin, BaseEstimator):
-    """A fixed blend of extra trees, two kernel regressions and gradient boosting.
+    """A fixed blend of extra trees, kernel and additive regressions, neighbours and boosting.
 
-    The trees also see the leading principal components. One kernel weighs the columns equally,
-    and one by their importance to the trees. Boosting needs many rare rows, so its share grows
-    with their number. No rows are held out to set the shares, which a few rare rows cannot spare.
+    The trees also see the leading principal components, and tell the other members which
+    columns matter. Boosting needs many rare rows, so its share grows with their number. No rows
+    are held out to set the shares, since a few rare rows would choose them badly.
 
     Parameters
     ----------
@@ -70,19 +70,14 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         self._fit_forest(*thinned(FOREST_ROWS), draw_seed(rng))
         self.members_: list[tuple[float, Any]] = []
         rare, scale = np.median(np.sort(counts)[:-1]), 1.7
-        if rare < KERNELS_UNTIL:
-            rows, labels, weights = thinned(KERNEL_ROWS)
+        if rare < MEMBERS_UNTIL:
+            rows, labels, weights = thinned(MEMBER_ROWS)
             importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
-            for share, relevance, reach, ridge in (
-                (3, np.ones(X.shape[1]), 3, 0.1),
-                (1, importance, 1, 0.3),
-            ):
-                usual = np.sqrt(2 * relevance @ rows.var(axis=0)) or 1
-                kernel = KernelScorer(reach * np.sqrt(relevance) / usual, ridge)
-                self.members_.append((share, kernel.fit(rows, labels, weights[labels])))
-            scale += 1.7
+            for share, kind in ((3, KernelScorer), (2, AdditiveScorer), (0.7, NeighbourScorer)):
+                self.members_.append((share, kind().fit(rows, labels, weights[labels], importance)))
+            scale += 3
         if rare > BOOSTING_FROM:
-            share = float(min(6, (rare - BOOSTING_FROM) / 35))
+            share = float(min(6, (rare - BOOSTING_FROM) / 25))
             self.members_.append((share, self._boost(*thinned(BOOSTING_ROWS), draw_seed(rng))))
             scale += 2.2 * share
         # The members' usual spreads, so that folds with other shares score on one scale.

@@ -40,16 +40,24 @@ def schedules(project: Project) -> dict[str, list[Any]]:
 def from_params() -> dict[str, Any]:
     """The build step of `prefect.yaml`."""
     project = Project.find()
-    plain = {
-        name: [
-            one.model_dump(include={"cron", "timezone"})
-            if isinstance(one, CronSchedule)
-            else {"interval": one.interval.total_seconds()}
-            for one in found
-        ]
-        for name, found in schedules(project).items()
-    }
-    return {"root": str(project.root), **plain}
+    wanted, found = project.params().schedule, {}
+    for name, schedule in schedules(project).items():
+        # The file's list cannot be a template, so "never" is a schedule that is paused.
+        cron = _as_cron(name, getattr(wanted, name)) if schedule else "0 0 * * *"
+        found[name] = {"cron": cron, "active": bool(schedule)}
+    return {"root": str(project.root), "timezone": wanted.timezone, **found}
+
+
+def _as_cron(name: str, when: str | float) -> str:
+    if isinstance(when, str):
+        return when
+    for unit, parts, line in ((60, 60, "*/{} * * * *"), (3_600, 24, "0 */{} * * *")):
+        if when % unit == 0 and parts % (when // unit) == 0:
+            return line.format(int(when // unit))
+    raise RarefoldError(
+        f"schedule.{name} is {when:g} seconds, which `prefect deploy` cannot say as a cron line. "
+        "Use minutes that divide an hour or hours that divide a day, or use `rarefold schedule`."
+    )
 
 
 def serve_project(project: Project, port: int) -> None:

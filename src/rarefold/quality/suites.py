@@ -6,6 +6,7 @@ from typing import Any
 import great_expectations as gx
 import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
 from rarefold.errors import CheckFailed, RarefoldError, listing, require_format, suggestion
 from rarefold.files import read_json, write_json
@@ -29,7 +30,9 @@ def run_suite(
         if table not in tables:
             raise RarefoldError(f"{path} has no table {table!r}. {suggestion(table, tables)}")
         try:
-            suite = gx.ExpectationSuite(name=table, expectations=expectations)
+            # Given plain objects, a suite would drop a mistyped expectation without a word.
+            built = [ExpectationConfiguration(**one).to_domain_obj() for one in expectations]
+            suite = gx.ExpectationSuite(name=table, expectations=built)
             outcome = source.read_dataframe(tables[table], asset_name=table).validate(
                 suite,
                 expectation_parameters=parameters,

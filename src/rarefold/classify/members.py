@@ -1,0 +1,124 @@
+"""The blend's members that need few rare rows. Each takes class codes and needs no tuning.
+
+They score the second of two classes, or else each class against the rest.
+"""
+
+from typing import Self
+
+import numpy as np
+from scipy.linalg import solve
+from sklearn.base import BaseEstimator
+
+from rarefold.tables.columns import Array, evenly, spread
+
+CHUNK_ROWS = 200
+
+
+class Distances:
+    """Distances to the training rows, in units of how far apart they usually are."""
+
+    def __init__(self, X: Array, relevance: Array) -> None:
+        self.unit = np.sqrt(relevance / (relevance @ X.var(axis=0) or 1))
+        self.rows = X * self.unit
+        self.squares = np.square(self.rows).sum(axis=1)
+
+    def __call__(self, X: Array) -> Array:
+        rows = X * self.unit
+        squared = np.square(rows).sum(axis=1)[:, None] + self.squares - 2 * rows @ self.rows.T
+        # The floor hides rounding error, which the root would magnify.
+        return np.sqrt(np.maximum(squared, 1e-8))
+
+
+def _ridge(kernel: Array, codes: Array, penalties: Array) -> Array:
+    """Weighted least squares on ±1. Adding 1 to the kernel gives it an intercept."""
+    targets = 2 * np.eye(codes.max() + 1)[codes] - 1
+    system = kernel + 1 + np.diag(penalties)
+    return solve(system, targets[:, 1] if codes.max() == 1 else targets, assume_a="pos")
+
+
+def _pieces(X: Array) -> list[Array]:
+    return np.array_split(X, 1 + len(X) // CHUNK_ROWS)
+
+
+class KernelScorer(BaseEstimator):
+    """Kernel ridge regression on exp(−distance), which unlike a Gaussian suits every scale."""
+
+    def _kernel(self, X: Array) -> Array:
+        return np.exp(-2.1 * self.distances_(X))
+
+    def fit(self, X: Array, codes: Array, weights: Array, importance: Array) -> Self:
+        self.distances_ = Distances(X, np.ones(X.shape[1]))
+        self.dual_ = _ridge(self._kernel(X), codes, 0.1 / weights)
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        return np.concatenate([(self._kernel(piece) + 1) @ self.dual_ for piece in _pieces(X)])
+
+
+class AdditiveScorer(BaseEstimator):
+    """A sum of one smooth curve for each important column, kept as a table of its values."""
+
+    COLUMNS, KNOTS = 64, 100
+
+    def fit(self, X: Array, codes: Array, weights: Array, importance: Array) -> Self:
+        self.columns_ = np.argsort(-importance, kind="stable")[: self.COLUMNS]
+        shares = importance[self.columns_] / importance[self.columns_].sum()
+        self.unit_ = 2 * spread(X)[self.columns_]
+        scaled = (X[:, self.columns_] / self.unit_).T
+        kernel = np.zeros((len(X), len(X)), np.float32)
+        for share, column in zip(shares.tolist(), scaled.astype(np.float32), strict=True):
+            kernel += share * np.exp(-np.abs(column[:, None] - column))
+        dual = _ridge(kernel, codes, 3 / weights).reshape(len(X), -1)
+        self.knots_ = np.sort(scaled, axis=1)[:, evenly(len(X), self.KNOTS)]
+        near = np.exp(-np.abs(self.knots_[:, :, None] - scaled[:, None, :]))
+        self.curves_ = shares[:, None, None] * (near + 1) @ dual
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        total = np.zeros((self.curves_.shape[2], len(X)))
+        scaled = (X[:, self.columns_] / self.unit_).T
+        for column, knots, curves in zip(scaled, self.knots_, self.curves_, strict=True):
+            total += [np.interp(column, knots, curve) for curve in curves.T]
+        return total[0] if len(total) == 1 else total.T
+
+
+class NeighbourScorer(BaseEstimator):
+    """How much nearer a row is to a class than to the rest: to their rows and their local planes.
+
+    Distance from the rest also counts by itself, since an unusual row is more often a rare one.
+    """
+
+    def fit(self, X: Array, codes: Array, weights: Array, importance: Array) -> Self:
+        self.plain_, self.codes_ = Distances(X, np.ones(X.shape[1])), codes
+        self.weighted_ = Distances(X, importance)
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        return np.concatenate([self._score(piece) for piece in _pieces(X)])
+
+    def _score(self, X: Array) -> Array:
+        plain, weighted, scores = self.plain_(X), self.weighted_(X), []
+        size = self.codes_.max() + 1
+        for code in range(size) if size > 2 else [1]:
+            own, rest = self.codes_ == code, self.codes_ != code
+            by_rows = _log_mean(weighted[:, rest], 5) - _log_mean(weighted[:, own], 2)
+            by_planes = self._off_plane(X, plain, rest, 20) - self._off_plane(X, plain, own, 10)
+            scores.append(by_rows + 0.4 * by_planes + _log_mean(plain[:, rest], 5))
+        return scores[0] if size == 2 else np.column_stack(scores)
+
+    def _off_plane(self, X: Array, distances: Array, side: Array, count: int) -> Array:
+        """The log of the ridge-regression error of making each row from its neighbours."""
+        count = min(count, int(side.sum()))
+        closest = np.argpartition(distances[:, side], count - 1, axis=1)[:, :count]
+        near = self.plain_.rows[np.flatnonzero(side)[closest]]
+        centre = near.mean(axis=1)
+        near, offset = near - centre[:, None], X * self.plain_.unit - centre
+        pull = near @ offset[..., None]
+        mix = np.linalg.solve(near @ near.transpose(0, 2, 1) + 0.15 * np.eye(count), pull)
+        error = np.square(offset).sum(axis=1) - (mix * pull).sum(axis=(1, 2))
+        return np.log(np.maximum(error, 0) + 0.01)
+
+
+def _log_mean(distances: Array, count: int) -> Array:
+    count = min(count, distances.shape[1])
+    return np.log(np.partition(distances, count - 1, axis=1)[:, :count].mean(axis=1) + 0.05)
