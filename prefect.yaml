@@ -24,12 +24,21 @@ deployments:
   - <<: *shared
     name: pipeline
     entrypoint: flows/pipeline.py:pipeline
-    schedules: "{{ params.pipeline }}"
+    schedules:
+      - cron: "{{ params.pipeline.cron }}"
+        active: "{{ params.pipeline.active }}"
+        timezone: "{{ params.timezone }}"
   - <<: *shared
     name: update
     entrypoint: flows/inboxes.py:update
-    schedules: "{{ params.update }}"
+    schedules:
+      - cron: "{{ params.update.cron }}"
+        active: "{{ params.update.active }}"
+        timezone: "{{ params.timezone }}"
   - <<: *shared
     name: score
     entrypoint: flows/inboxes.py:score
-    schedules: "{{ params.score }}"
+    schedules:
+      - cron: "{{ params.score.cron }}"
+        active: "{{ params.score.active }}"
+        timezone: "{{ params.timezone }}"

@@ -27,9 +27,14 @@ if __name__ == "__main__":
             repeats=2,
         )[0]
 
-    stacked = timed(search, widths, repeats=4)[0]
-    # The peer is the same lean Trainer, not Lightning's slower defaults.
-    separate = timed(lambda: [search(one) for one in widths[:, None]], repeats=2)[0]
+    def one_by_one() -> Any:
+        # The peer is the same lean Trainer, not Lightning's slower defaults.
+        return [search(one) for one in widths[:, None]]
+
+    # In turns, so that a slow spell of the machine falls on both.
+    stacked, separate = np.min(
+        [[timed(search, widths)[0], timed(one_by_one)[0]] for _ in range(5)], axis=0
+    )
     few, many = sample(2_000), sample(20_000)
     found = {
         "stacked search, s": stacked,

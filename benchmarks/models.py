@@ -21,6 +21,7 @@ from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.evaluation.metrics import ranking
 from rarefold.evaluation.protocol import Protocol
 from rarefold.evaluation.trials import Candidate
+from rarefold.files import code_digest
 
 
 class Ranked(BaseEstimator):
@@ -70,7 +71,10 @@ def few_rare_rows(given: Any) -> None:
         for name, steps in models.items()
     ]
     trials = Protocol(given.data_dir, p=[0], trials=given.trials).plan(candidates)
-    results = run_trials(trials, given.out / "models", Workers())
+    # RareClassifier loads the blend by name, so the engine cannot see that its code changed.
+    results = run_trials(
+        trials, given.out / f"models-{code_digest('rarefold.classify.blend')}", Workers()
+    )
     by_set = results.groupby(["dataset", "model"])[
         ["roc_auc", "average_precision", "seconds"]
     ].mean(skipna=False)

@@ -41,7 +41,7 @@ OTHERS = {
     "polynom-fit-SMOTE star": Variant("polynom_fit_SMOTE_star"),
     "polynom-fit-SMOTE mesh": Variant("polynom_fit_SMOTE_mesh"),
     "tangent, doubt=0": TangentOverSampler(doubt=0, random_state=0),
-    "tangent, nothing borrowed": TangentOverSampler(borrowed=0, isotropic=0.25, random_state=0),
+    "tangent, nothing borrowed": TangentOverSampler(borrowed=0, isotropic=0.15, random_state=0),
 }
 
 if __name__ == "__main__":

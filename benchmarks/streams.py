@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from rarefold import IncrementalGMMClassifier, IncrementalSVC
 from rarefold.classify.blend import BlendClassifier
 
-FIRST_ROWS, BATCH_ROWS = 3_000, 1_500
+FIRST_ROWS, BATCH_ROWS = 3_000, 3_000
 
 
 class Frozen:

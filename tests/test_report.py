@@ -115,7 +115,9 @@ def test_a_real_gain_is_called_better_and_luck_is_not():
 
     def against(strength):
         ours, theirs = (one * y + rng.normal(size=600) for one in (1.5, strength))
-        return conclusion("smote", evidence.paired_differences(y, np.arange(600), ours, [theirs], 0)[1])
+        return conclusion(
+            "smote", evidence.paired_differences(y, np.arange(600), ours, [theirs], 0)[1]
+        )
 
     assert (against(0.3), against(4)) == ("It did better than SMOTE.", "It did worse than SMOTE.")
     assert sum("no clear difference" in against(1.5) for _ in range(30)) >= 25

@@ -6,7 +6,6 @@ They score the second of two classes, or else each class against the rest.
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve
 from sklearn.base import BaseEstimator
 
 from rarefold.tables.columns import Array, evenly, spread
@@ -33,7 +32,7 @@ def _ridge(kernel: Array, codes: Array, penalties: Array) -> Array:
     """Weighted least squares on ±1. Adding 1 to the kernel gives it an intercept."""
     targets = 2 * np.eye(codes.max() + 1)[codes] - 1
     system = kernel + 1 + np.diag(penalties)
-    return solve(system, targets[:, 1] if codes.max() == 1 else targets, assume_a="pos")
+    return np.linalg.solve(system, targets[:, 1] if codes.max() == 1 else targets)
 
 
 def _pieces(X: Array) -> list[Array]:

@@ -40,7 +40,7 @@ class EMImputer(Imputer):
     fill : {"mean", "draw"}, default="mean"
         Conditional means have the least error. Draws keep the columns' variance.
     max_iter : int, default=100
-    tol : float, default=0.01
+    tol : float, default=0.015
         EM has converged when a round moves the fills by less than this many standard deviations.
     add_indicator : bool, default=False
         Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
@@ -69,7 +69,7 @@ class EMImputer(Imputer):
         ridge: float | None = None,
         fill: str = "mean",
         max_iter: int = 100,
-        tol: float = 0.01,
+        tol: float = 0.015,
         add_indicator: bool = False,
         random_state: Any = None,
     ) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
 from scipy.special import logsumexp
 
 Array = NDArray[Any]
@@ -64,11 +63,13 @@ class Gaussians:
     def condition(self, data: Incomplete, component: int, full: bool) -> Conditional:
         """With precision P and gaps m, the gaps are N(μₘ − Pₘₘ⁻¹ Pₘₒ (xₒ − μₒ), Pₘₘ⁻¹)."""
         mean, identity = self.means[component], np.eye(self.means.shape[1])
-        factor = cho_factor(self.covariances[component] + self.ridge * identity)
-        precision = cho_solve(factor, identity)
+        covariance = self.covariances[component] + self.ridge * identity
+        # NumPy's routines throughout: SciPy's have a second pool of threads, and the two fight.
+        precision = np.linalg.inv(covariance)
+        precision = (precision + precision.T) / 2
         centred = np.where(data.gaps, 0, data.rows - mean)
         pull = centred @ precision
-        log_det = np.full(len(centred), 2 * np.log(np.diag(factor[0])).sum())
+        log_det = np.full(len(centred), np.linalg.slogdet(covariance)[1])
         covariances = []
         for batch in data.batches:
             block = precision.take(_cells(batch.patterns, len(mean)))

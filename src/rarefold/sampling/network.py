@@ -20,7 +20,7 @@ from rarefold.errors import RarefoldError
 
 Array = NDArray[Any]
 # On smaller batches, threads cost more than they save.
-THREADED_FROM_CELLS = 20_000
+THREADED_FROM_CELLS = 60_000
 
 
 @dataclass
@@ -89,7 +89,8 @@ def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
     """Each candidate's encoder, its bias, decoder and its bias, after that candidate's steps."""
     network = StackedAutoencoders(rows, search)
     with _without_side_effects():
-        if min(len(rows), search.batch_size) * rows.shape[1] < THREADED_FROM_CELLS:
+        cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
+        if cells < THREADED_FROM_CELLS:
             torch.set_num_threads(1)
         try:
             trainer = Trainer(

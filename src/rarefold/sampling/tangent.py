@@ -31,14 +31,14 @@ class TangentOverSampler(SyntheticOverSampler):
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
     shrink : float, default=0.6
-        How much of its distance from its rare neighbours' mean a seed keeps.
-    borrowed : float, default=0.15
+        How much of its distance from its rare neighbours' mean a seed keeps, on average.
+    borrowed : float, default=0.1
         The variance of the borrowed step, relative to each column's.
-    isotropic : float, default=0.1
+    isotropic : float, default=0.05
         The variance of independent noise, relative to each column's.
     n_neighbors : int, default=20
         The plentiful rows that lend their directions to a seed.
-    doubt : float, default=3.0
+    doubt : float, default=2.0
         The prior odds that a column is irrelevant. 0 never replaces a cell.
     skip_noise : bool, default=False
     random_state : int, Generator or RandomState, optional
@@ -55,10 +55,10 @@ class TangentOverSampler(SyntheticOverSampler):
         *,
         sampling_strategy: Any = "auto",
         shrink: float = 0.6,
-        borrowed: float = 0.15,
-        isotropic: float = 0.1,
+        borrowed: float = 0.1,
+        isotropic: float = 0.05,
         n_neighbors: int = 20,
-        doubt: float = 3.0,
+        doubt: float = 2.0,
         skip_noise: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -81,7 +81,7 @@ class TangentOverSampler(SyntheticOverSampler):
         dtype = rare.dtype
         reference = rare[at_most(np.arange(len(rare)), REFERENCE_ROWS, rng)]
         centres = _means(reference, nearest(reference, rare, RARE_NEIGHBOURS)[1])
-        starts = centres + dtype.type(self.shrink) * (rare - centres)
+        offsets, leeway = rare - centres, min(self.shrink, 1 - self.shrink)
         lenders = nearest(others, rare, self.n_neighbors)[1]
         variance = (1 - BORROWED_SPREAD) * rare.var(axis=0, ddof=1) + BORROWED_SPREAD * others.var(
             axis=0
@@ -104,7 +104,9 @@ class TangentOverSampler(SyntheticOverSampler):
             rows = _mix(weights, lenders[seeds], directions)
             rows += (rng.random(rows.shape, dtype=dtype) - dtype.type(0.5)) * width
             rows *= np.sqrt(TAIL_DEGREES / rng.chisquare(TAIL_DEGREES, (size, 1))).astype(dtype)
-            rows += starts[seeds]
+            # Some rows keep all of the distance, so that the class's edge is not lost.
+            kept = self.shrink + rng.uniform(-leeway, leeway, (size, 1))
+            rows += centres[seeds] + kept.astype(dtype) * offsets[seeds]
             replaced = rng.random((size, len(doubtful)), dtype=np.float32) < irrelevance[doubtful]
             donors = others[rng.integers(len(others), size=size)][:, doubtful]
             rows[:, doubtful] = np.where(replaced, donors, rows[:, doubtful])
