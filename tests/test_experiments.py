@@ -221,6 +221,9 @@ def test_openml_sets_lose_their_identifiers_and_a_failed_fetch_names_the_remedy(
         return SimpleNamespace(data=table, target=pd.Series(["4.", "7."], dtype="category"))
 
     monkeypatch.setattr(collection, "fetch_openml", fetch)
+    with pytest.raises(RarefoldError, match="is not satlog"):
+        Protocol().load("satlog")
+    monkeypatch.setitem(collection.UCI, "satlog", (182, "4", 2))
     found = Protocol().load("satlog")
     np.testing.assert_array_equal(found.rows, [[0.5], [np.nan]])
     assert found.is_rare.tolist() == [1, 0]

@@ -1,4 +1,4 @@
-"""After each fault: a clear message, a non-zero exit, a model that loads, and a next run that works."""
+"""After each fault: a clear message, a non-zero exit, a model that loads, a next run that works."""
 
 import json
 import os

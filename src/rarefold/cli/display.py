@@ -25,7 +25,8 @@ def print_profile(found: dict[str, Any]) -> None:
         f"{count} {kind}" for kind, count in Counter(one["type"] for one in columns).items()
     )
     print(
-        f"{rows:,} rows and {len(columns):,} columns ({kinds}), with {sum(one['missing'] for one in columns):,} gaps."
+        f"{rows:,} rows and {len(columns):,} columns ({kinds}), with "
+        f"{sum(one['missing'] for one in columns):,} gaps."
     )
     shown = columns
     if len(columns) > LISTED_COLUMNS:
@@ -55,7 +56,8 @@ def print_profile(found: dict[str, Any]) -> None:
     for label, rare in found.get("rare_classes", {}).items():
         dimension = rare["intrinsic_dimension"]
         print(
-            f"By their neighbours, {rare['safe']} rows of {label!r} are safe, {rare['danger']} in danger and "
+            f"By their neighbours, {rare['safe']} rows of {label!r} are safe, {rare['danger']} in "
+            "danger and "
             f"{rare['noise']} noise."
             + (f" Its intrinsic dimension is about {dimension:.1f}." if dimension else "")
         )

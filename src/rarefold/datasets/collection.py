@@ -12,24 +12,24 @@ from rarefold.tables.columns import Array, as_floats
 from rarefold.tables.options import Reading
 from rarefold.tables.read import read_table
 
-# Each set's OpenML id and rare class.
+# Each set's OpenML id, rare class and rows.
 UCI = {
-    "letter": (6, "Z"),
-    "musk2": (1116, "1"),
-    "optdigits": (28, "8"),
-    "ozone1hr": (301, "1"),
-    "pima": (37, "tested_positive"),
-    "sonar": (40, "Rock"),
-    "vehicle": (54, "van"),
-    "waveform": (60, "0"),
-    "yeast": (181, "ME2"),
-    "satlog": (182, "4"),
-    "breast": (15, "malignant"),
-    "ecoli": (39, "imU"),
-    "heart_statlog": (53, "present"),
-    "ionosphere": (59, "b"),
-    "pendigits": (32, "5"),
-    "segment": (36, "brickface"),
+    "letter": (6, "Z", 20_000),
+    "musk2": (1116, "1", 6_598),
+    "optdigits": (28, "8", 5_620),
+    "ozone1hr": (301, "1", 2_536),
+    "pima": (37, "tested_positive", 768),
+    "sonar": (40, "Rock", 208),
+    "vehicle": (54, "van", 846),
+    "waveform": (60, "0", 5_000),
+    "yeast": (181, "ME2", 1_484),
+    "satlog": (182, "4", 6_435),
+    "breast": (15, "malignant", 699),
+    "ecoli": (39, "imU", 336),
+    "heart_statlog": (53, "present", 270),
+    "ionosphere": (59, "b", 351),
+    "pendigits": (32, "5", 10_992),
+    "segment": (36, "brickface", 2_310),
 }
 # Musk's identifiers give its label away.
 _NOT_FEATURES = ["ID", "molecule_name", "conformation_name"]
@@ -64,13 +64,18 @@ def from_folder(folder: Path, name: str) -> Dataset:
 
 
 def from_openml(name: str) -> Dataset:
-    identifier, rare = UCI[name]
+    identifier, rare, rows = UCI[name]
     try:
         found = fetch_openml(data_id=identifier, as_frame=True, n_retries=1)
     except OSError as error:
         raise RarefoldError(
             f"{name} could not be fetched from OpenML ({error}). Use --data-dir with a local copy."
         ) from None
+    if abs(len(found.data) - rows) > 0.01 * rows:
+        raise RarefoldError(
+            f"OpenML's set {identifier} is not {name}: it has {len(found.data):,} rows. Use "
+            "--data-dir."
+        )
     table = found.data.drop(columns=_NOT_FEATURES, errors="ignore")
     # Some copies store numbers as categories, and write a label as "4.".
     table = table.astype(object).apply(pd.to_numeric, errors="coerce")

@@ -75,8 +75,10 @@ def plan(
             if len(folds) < wanted.folds or counts.min() == 0:
                 scarce = counts.argmin() if counts.min() == 0 else np.bincount(codes).argmin()
                 raise RarefoldError(
-                    f"Not every one of {wanted.folds} folds would have rows of {schema.classes[scarce]!r}, "
-                    f"which has {(codes == scarce).sum()} training rows. Lower compare.folds (--folds)."
+                    f"Not every one of {wanted.folds} folds would have rows of "
+                    f"{schema.classes[scarce]!r}, "
+                    f"which has {(codes == scarce).sum()} training rows. Lower compare.folds "
+                    "(--folds)."
                 )
             names = {"repeat": repeat, "fold": number}
             trials.append(
@@ -133,7 +135,10 @@ def rank(results: pd.DataFrame, metric: str, ratio: float) -> Standings:
     best = (better if len(better) else table[table["baseline"]]).iloc[0]
     name = " + ".join(best[NAMES])
     if len(better):
-        verdict = f"{name} beats the baseline by {best.difference:+.3f} in {metric} ({best.low:+.3f} to {best.high:+.3f})."
+        verdict = (
+            f"{name} beats the baseline by {best.difference:+.3f} in {metric} ({best.low:+.3f} to "
+            f"{best.high:+.3f})."
+        )
     else:
         verdict = f"Nothing beats the baseline ({name}) by more than chance could explain."
     return Standings(table, metric, best[NAMES].to_dict(), verdict)

@@ -31,7 +31,8 @@ def schedules(project: Project) -> dict[str, list[Any]]:
                 )
         except ValueError as error:
             raise RarefoldError(
-                f"schedule.{name} cannot be {when!r} in the timezone {wanted.timezone!r}. Use a cron "
+                f"schedule.{name} cannot be {when!r} in the timezone {wanted.timezone!r}. Use a "
+                "cron "
                 f"line such as '0 2 * * *', seconds or null, and a timezone such as Europe/Paris."
             ) from error
     return found

@@ -66,7 +66,7 @@ class History:
         return self._make_current(version)
 
     def roll_back(self, number: int | None) -> int:
-        """Return to a version, by default the one before, and to the batches that it had learned."""
+        """Return to a version, by default the one before, and to its batches."""
         if self.current is None or (number is None and self.current == 1):
             raise RarefoldError("There is no earlier model to return to.")
         number = self.current - 1 if number is None else number

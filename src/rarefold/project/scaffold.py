@@ -58,8 +58,10 @@ def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Proje
     counts = np.bincount(schema.conform(source.table)[schema.target])
     if counts.min() < (least := params.checks.min_rare_rows):
         raise RarefoldError(
-            f"Class {schema.classes[counts.argmin()]!r} has too few rows: {counts.min()}, and at least "
-            f"{least} are needed. Add rows, or name the labels that make the rare class with --positive."
+            f"Class {schema.classes[counts.argmin()]!r} has too few rows: {counts.min()}, and at "
+            "least "
+            f"{least} are needed. Add rows, or name the labels that make the rare class with "
+            "--positive."
         )
     missing = source.table[list(schema.features)].isna().mean()
     if hollow := list(missing.index[missing > params.checks.max_missing_per_column]):

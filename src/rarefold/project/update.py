@@ -60,7 +60,8 @@ class Outcome:
             )
         for rows, scores in self.comparison.items():
             said.append(
-                f"On {rows} held-out rows the old model scores {scores['old']:.3f} and the new {scores['new']:.3f}."
+                f"On {rows} held-out rows the old model scores {scores['old']:.3f} and the new "
+                f"{scores['new']:.3f}."
             )
         return [*said, f"{self.file}: {self.status}. {self.reason}"]
 
@@ -76,7 +77,8 @@ def update(project: Project, params: Params, path: Path, **reading: Any) -> Outc
         model.schema.context,
     ):
         raise RarefoldError(
-            "The `data` parameters or the table changed since the model was trained. Run `rarefold run` first."
+            "The `data` parameters or the table changed since the model was trained. Run "
+            "`rarefold run` first."
         )
     learned, waiting = ledger.learned(project), ledger.waiting(project)
     known = with_batches(base, project, schema, learned)
@@ -123,7 +125,8 @@ def _check_settings(params: Params, path: Path) -> None:
         raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
     if params.update.mode == "incremental" and params.train.classifier not in INCREMENTAL:
         raise RarefoldError(
-            f"update.mode is incremental, which needs train.classifier to be one of {listing(INCREMENTAL)}. "
+            "update.mode is incremental, which needs train.classifier to be one of "
+            f"{listing(INCREMENTAL)}. "
             "Change it and run `rarefold run`, or set update.mode to retrain."
         )
 
@@ -191,7 +194,10 @@ def _learn(
             outcome.comparison[name] = pair
             if pair["old"] - pair["new"] > allowed:
                 outcome.status = "declined"
-                outcome.reason = f"The new model's {rule.metric} is worse on {name} rows by more than update.{key}, so the old one stays."
+                outcome.reason = (
+                    f"The new model's {rule.metric} is worse on {name} rows by more than "
+                    f"update.{key}, so the old one stays."
+                )
     if outcome.status == "declined":
         return
     if (

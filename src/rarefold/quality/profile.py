@@ -103,7 +103,10 @@ def _about_columns(
         if (value := _piled_value(survey[name])) is not None:
             piles.setdefault(value, []).append(name)
     for value, names in sorted(piles.items(), key=lambda pile: -len(pile[1]))[:5]:
-        text = f"{value:g} is so common that it may mean 'no signal'; if so, declare it under data.sentinels"
+        text = (
+            f"{value:g} is so common that it may mean 'no signal'; if so, declare it under "
+            "data.sentinels"
+        )
         yield from _grouped("sentinel", names, text)
 
 

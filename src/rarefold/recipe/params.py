@@ -17,6 +17,8 @@ from rarefold.errors import RarefoldError, suggestion
 from rarefold.recipe import methods
 
 FORMAT = 1
+# Mappings whose keys are the user's columns and labels.
+_BY_NAME = ("sentinels", "class_weight")
 METRICS = ("average_precision", "roc_auc")
 RULES = ("balanced_accuracy", "fbeta", "cost", "recall", "false_alarm_rate", "fixed")
 
@@ -223,15 +225,18 @@ class Params(Section):
 
 
 def assign(tree: Any, changes: dict[str, Any]) -> Any:
-    """Set dotted keys in nested mappings."""
+    """Set dotted keys in nested mappings. A section given as a mapping keeps its other keys."""
     for dotted, value in changes.items():
-        *parents, key = dotted.split(".")
+        *parents, key = str(dotted).split(".")
         branch = tree
         for parent in parents:
             if not isinstance(branch.get(parent), dict):
                 branch[parent] = {}
             branch = branch[parent]
-        branch[key] = value
+        if isinstance(value, dict) and isinstance(branch.get(key), dict) and key not in _BY_NAME:
+            assign(branch[key], value)
+        else:
+            branch[key] = value
     return tree
 
 

@@ -97,7 +97,7 @@ class Splitter:
         return np.flatnonzero(earlier), np.flatnonzero(later & unseen)
 
     def _deal(self, cuts: Array, seed: int) -> Array:
-        """For each row, the part between `cuts` that its unit falls in, evenly within each class."""
+        """The part between `cuts` that each row's unit falls in, evenly within each class."""
         rng, counts = generator(seed), np.bincount(self.codes)
         rarity = np.argsort(np.argsort(counts, kind="stable"))[self.codes]
         # A unit is dealt with the rarest class that it holds.

@@ -11,7 +11,9 @@ BASELINES = {"none": "No rebalancing", "class_weights": "Class weights", "smote"
 RULES = {
     "balanced_accuracy": "the best balanced accuracy",
     "fbeta": "the best F-beta, with beta {beta:g}",
-    "cost": "the least cost, where a miss costs {miss_cost:g} and a false alarm {false_alarm_cost:g}",
+    "cost": (
+        "the least cost, where a miss costs {miss_cost:g} and a false alarm {false_alarm_cost:g}"
+    ),
     "recall": "catching at least {min_recall:.0%} of rare cases",
     "false_alarm_rate": "false alarms on at most {max_false_alarm_rate:.2%} of other cases",
     "fixed": "a fixed value",
@@ -48,7 +50,8 @@ def conclusion(name: str, scores: dict[str, Any]) -> str:
         any(one["high"] < 0 for one in scores.values()),
     )
     if better == worse:
-        return f"Against {rival}, {'the two measures disagree' if better else 'there is no clear difference'}."
+        finding = "the two measures disagree" if better else "there is no clear difference"
+        return f"Against {rival}, {finding}."
     return f"It did {'better' if better else 'worse'} than {rival}."
 
 

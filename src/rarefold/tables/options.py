@@ -28,10 +28,12 @@ class Reading:
     dayfirst: bool | None = None
     missing: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
-    sentinels: dict[str, Any] = field(default_factory=dict)
+    sentinels: Any = field(default_factory=dict)
     keep_case: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.sentinels, dict):
+            self.sentinels = {"*": self.sentinels}
         if self.decimal is not None:
             require_choice("data.decimal", self.decimal, ".,")
         if self.separator is not None and len(self.separator) != 1:

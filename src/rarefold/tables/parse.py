@@ -132,7 +132,8 @@ class Parser:
             return found["."]
         raise RarefoldError(
             f"{cells.place(name, at)}, which is ambiguous: {found['.'][at]:g} with a decimal point "
-            f"or {found[','][at]:g} with a decimal comma. Set data.decimal (--decimal) to '.' or ','."
+            f"or {found[','][at]:g} with a decimal comma. Set data.decimal (--decimal) to '.' or "
+            "','."
         )
 
     def _dates(self, cells: Cells, name: str, values: pd.Series, codes: Array) -> Any:

@@ -149,7 +149,8 @@ def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
     times = table[name]
     if (kind := kind_of(times)) == TEXT:
         raise RarefoldError(
-            f"data.time names {name!r}, which holds neither dates nor numbers: {listing(times[:3])}."
+            f"data.time names {name!r}, which holds neither dates nor numbers: "
+            f"{listing(times[:3])}."
         )
     if times.isna().any():
         row = times.index[times.isna()][0]

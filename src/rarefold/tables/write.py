@@ -40,7 +40,7 @@ def stream_csv(pieces: Iterable[pd.DataFrame], stream: IO[str], separator: str =
 
 
 def write_table(pieces: Iterable[pd.DataFrame], path: Path) -> int:
-    """Write CSV or TSV, gzipped or not, or Parquet, as the name says. The file appears whole or not at all."""
+    """Write the format that the name says. The file appears whole or not at all."""
     packed = path.suffix.lower() == ".gz"
     suffix = (path.with_suffix("") if packed else path).suffix.lower()
     if suffix not in SEPARATORS and (packed or suffix != ".parquet"):

@@ -61,6 +61,7 @@ def run(project: Project, params: Params) -> None:
     write_model_report(reports / "report.html", model, params.data.path, summary)
     write_json(reports / "metrics.json", {"format": FORMAT, **metrics})
     print(
-        f"Test ROC AUC {metrics['roc_auc']:.3f}, average precision {metrics['average_precision']:.3f}."
+        f"Test ROC AUC {metrics['roc_auc']:.3f}, average precision "
+        f"{metrics['average_precision']:.3f}."
     )
     publish_trained(project)

@@ -38,6 +38,5 @@ def run(project: Project, params: Params) -> None:
     }
     write_json(project.reports / "imputation.json", {"method": method, "reason": reason, **details})
     save_step(project.interim("impute"), imputer, *after)
-    print(
-        f"Filled {sum(int(rows.isna().sum().sum()) for rows in before):,} gaps by {method}. {reason}".strip()
-    )
+    gaps = sum(int(rows.isna().sum().sum()) for rows in before)
+    print(f"Filled {gaps:,} gaps by {method}. {reason}".strip())

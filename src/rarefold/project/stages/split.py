@@ -18,7 +18,8 @@ def run(project: Project, params: Params) -> None:
     )
     parts.save(project.interim("split"))
     print(
-        f"Split ({parts.method}): {len(parts.train):,} training rows and {len(parts.test):,} test rows."
+        f"Split ({parts.method}): {len(parts.train):,} training rows and {len(parts.test):,} test "
+        "rows."
     )
     if parts.set_aside:
         print(f"{parts.set_aside:,} row(s) would have straddled the split, and are set aside.")

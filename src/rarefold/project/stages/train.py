@@ -27,7 +27,8 @@ def run(project: Project, params: Params) -> None:
     model.save(project.trained)
     found = model.about["cross_validation"]
     print(
-        f"Cross-validated ROC AUC {found['roc_auc']:.3f}, average precision {found['average_precision']:.3f}."
+        f"Cross-validated ROC AUC {found['roc_auc']:.3f}, average precision "
+        f"{found['average_precision']:.3f}."
     )
 
 

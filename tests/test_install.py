@@ -1,0 +1,70 @@
+"""The package as users get it, in an environment outside the checkout."""
+
+import os
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from helpers import ROOT, shell
+from rarefold.project.fingerprints import STAGES
+from rarefold.project.layout import Project
+
+pytestmark = pytest.mark.xdist_group("dvc")
+OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
+
+
+def installed(folder, requirement):
+    """A new environment with Rarefold alone. It borrows the dependencies, to need no network."""
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    shell(folder, folder / "bin/python", "-m", "pip", "install", *OFFLINE, requirement)
+    return folder / "bin", packages / "rarefold"
+
+
+def test_a_wheel_runs_the_demo_and_its_flow_and_an_upgrade_reruns_the_stages(tmp_path):
+    shell(ROOT, sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
+    programs, package = installed(tmp_path / "env", next(tmp_path.glob("*.whl")))
+    inactive = {"variables": {"PATH": os.defpath, "PREFECT_HOME": str(tmp_path / "home")}}
+    shell(tmp_path, programs / "rarefold", "init", "demo", "--demo", **inactive)
+    demo = Project(tmp_path / "demo")
+    demo.edit_params({"evaluate.baselines": False, "train.folds": 2})
+    assert "version 1" in shell(demo.root, programs / "rarefold", "run", **inactive)
+    assert (demo.state / "code/train/release").resolve() == package / "__init__.py"
+    said = shell(demo.root, programs / "python", "flows/pipeline.py", **inactive)
+    assert (said.count("Finished in state Completed"), "Running stage" in said) == (8, False)
+
+    code = "from rarefold.cli.main import main; main(['predict', sys.argv[1], '-o', 'out.csv'])"
+    said = shell(
+        demo.root,
+        programs / "python",
+        "-c",
+        f"import sys; {code}; print(*sys.modules)",
+        demo.params().data.path,
+    )
+    assert "4,000 predictions" in said
+    assert not {"torch", "lightning", "great_expectations", "prefect", "dvc"} & set(said.split())
+
+    release = package / "__init__.py"
+    release.write_text(release.read_text().replace('__version__ = "', '__version__ = "9'))
+    status = shell(demo.root, "dvc", "status")
+    assert all(f".rarefold/code/{stage}" in status for stage in STAGES)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a Git checkout")
+def test_a_git_url_installs_a_working_command(tmp_path):
+    programs, _ = installed(tmp_path / "env", f"git+{ROOT.as_uri()}")
+    shell(tmp_path, programs / "rarefold", "init", "demo", "--demo")
+    assert "analytics = false" in (tmp_path / "demo/.dvc/config").read_text()
+    assert shell(tmp_path / "demo", "dvc", "stage", "list", "--name-only").split() == list(STAGES)
+
+
+def test_the_import_and_the_help_load_nothing_heavy():
+    code = (
+        "import sys, rarefold.cli.main as cli; cli.build_parser().print_help(); print(*sys.modules)"
+    )
+    assert not {"numpy", "pandas", "pydantic", "sklearn"} & set(
+        shell(ROOT, sys.executable, "-c", code).split()
+    )
