@@ -128,10 +128,8 @@ def test_a_costlier_miss_makes_every_classifier_flag_more(name):
 def test_boosting_equals_scikit_learns_where_columns_have_few_values():
     X, y = blobs(80, 300)
     X, settings = X.round(), {"max_iter": 20, "class_weight": "balanced"}
-    ours, theirs = (
-        Boosting(**settings).fit(X, y),
-        HistGradientBoostingClassifier(**settings).fit(X, y),
-    )
+    ours = Boosting(**settings).fit(X, y)
+    theirs = HistGradientBoostingClassifier(**settings).fit(X, y)
     np.testing.assert_allclose(ours.decision_function(X + 0.2), theirs.decision_function(X + 0.2))
     np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
 
@@ -144,10 +142,8 @@ def test_a_method_that_cannot_scale_says_so_before_it_starts():
 
 def test_repeated_rows_and_groups_never_straddle_a_fold():
     rng = np.random.default_rng(0)
-    rows, groups = (
-        pd.DataFrame({"x": rng.integers(2_000, size=500)}),
-        pd.Series(rng.integers(600, size=500)),
-    )
+    rows = pd.DataFrame({"x": rng.integers(2_000, size=500)})
+    groups = pd.Series(rng.integers(600, size=500))
     codes = (rng.random(500) < 0.15).astype(int)
 
     def straddles(units, times=None):

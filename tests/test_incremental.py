@@ -50,10 +50,8 @@ def test_a_row_moves_every_component_or_only_the_likeliest():
 
 def test_novelty_is_the_gain_in_likelihood_from_learning_the_row():
     X = blobs()[0][:200]
-    mixture, rows = (
-        IncrementalGaussianMixture(reg_covar=0).fit(X),
-        np.array([X.mean(axis=0), X[0], X[0] + 9]),
-    )
+    mixture = IncrementalGaussianMixture(reg_covar=0).fit(X)
+    rows = np.array([X.mean(axis=0), X[0], X[0] + 9])
     for row, novelty in zip(rows, mixture.novelty(rows), strict=True):
         before, after = (
             multivariate_normal(one.mean(axis=0), np.cov(one.T, bias=True)).pdf(row)
@@ -112,10 +110,8 @@ def test_the_svm_equals_one_fitted_on_all_rows(classes, settings):
         random_state=0,
     )
     X[500:560], y[500:550] = X[:60], y[:50]  # repeated rows, some with the other label
-    ours, batch = (
-        in_batches(IncrementalSVC(**settings), X[:600], y[:600]),
-        SVC(**settings).fit(X[:600], y[:600]),
-    )
+    ours = in_batches(IncrementalSVC(**settings), X[:600], y[:600])
+    batch = SVC(**settings).fit(X[:600], y[:600])
     np.testing.assert_allclose(ours.decision_function(X), batch.decision_function(X), atol=0.01)
     assert (ours.predict(X) == batch.predict(X)).mean() > 0.995
     assert (

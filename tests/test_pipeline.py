@@ -85,10 +85,8 @@ def test_shuffled_labels_score_as_chance(tmp_path, trained_once):
 def test_the_metrics_are_those_of_predict_on_the_test_rows(trained):
     assert cli(trained.root, "predict", "data/raw/table.csv", "-o", "out.csv")[0] == 0
     rows = parts_of(trained).test.index
-    found, truth = (
-        pd.read_csv(trained.root / "out.csv", index_col="row").loc[rows],
-        patients()["label"][rows - 2] == "ill",
-    )
+    found = pd.read_csv(trained.root / "out.csv", index_col="row").loc[rows]
+    truth = patients()["label"][rows - 2] == "ill"
     flagged, stored = found["prediction"] == "ill", read_json(trained.reports / "metrics.json")
     assert (flagged == (found["probability"] >= stored["threshold"])).all()
     assert stored["confusion_matrix"] == metrics.confusion_matrix(truth, flagged).tolist()
@@ -168,10 +166,8 @@ def test_synthetic_rows_are_marked_with_a_seed_among_the_training_rows(trained):
         }
     )
     run_stages(trained, "oversample", "oversample")
-    rows, train = (
-        pd.read_parquet(trained.interim("oversample") / "train.parquet"),
-        parts_of(trained).train,
-    )
+    rows = pd.read_parquet(trained.interim("oversample") / "train.parquet")
+    train = parts_of(trained).train
     assert rows.groupby([SYNTHETIC, "label"]).size().to_dict() == {
         (False, 0): 216,
         (False, 1): 54,

@@ -89,10 +89,8 @@ def test_the_reports_open_offline_and_keep_names_as_text(tmp_path):
 
 def test_intervals_equal_scipys_and_widen_for_repeated_rows():
     hits = np.arange(40) < 31
-    alone, theirs = (
-        evidence.proportion(hits, np.arange(40)),
-        binomtest(31, 40).proportion_ci(method="wilson"),
-    )
+    alone = evidence.proportion(hits, np.arange(40))
+    theirs = binomtest(31, 40).proportion_ci(method="wilson")
     assert (alone["low"], alone["high"]) == pytest.approx(theirs, abs=1e-6)
     copies = evidence.proportion(np.repeat(hits, 10), np.repeat(np.arange(40), 10))
     assert copies["low"] == pytest.approx(alone["low"])
@@ -125,10 +123,8 @@ def test_a_real_gain_is_called_better_and_luck_is_not():
 
 def test_copies_and_strays_are_recognised_and_the_telling_columns_come_first(trained_once):
     model, parts = load_model(trained_once.model), Parts.load(trained_once.interim("split"))
-    rows, codes = (
-        model.steps["impute"].transform(parts.train[model.columns]),
-        parts.train["label"].to_numpy(),
-    )
+    rows = model.steps["impute"].transform(parts.train[model.columns])
+    codes = parts.train["label"].to_numpy()
     real, rare = np.arange(len(rows)), np.flatnonzero(codes)
 
     def judged(move):

@@ -135,11 +135,9 @@ def test_tangent_rows_do_not_learn_a_noise_columns_accidents():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_stacked_candidates_train_as_each_would_alone(device):
-    rows, hidden, steps = (
-        np.random.default_rng(0).uniform(-1, 1, (20, 6)),
-        np.array([3, 8]),
-        np.array([30, 50]),
-    )
+    rows = np.random.default_rng(0).uniform(-1, 1, (20, 6))
+    hidden = np.array([3, 8])
+    steps = np.array([30, 50])
     search = network.Search(hidden, steps, np.zeros(2), 0.01, 256, 0)
     start, trained = network.StackedAutoencoders(rows, search), network.train(rows, search, device)
     clean = torch.tensor(rows, dtype=torch.float32)

@@ -17,7 +17,7 @@ from rarefold.tables.columns import Array, at_most, draw_seed, generator
 AXES = 10
 # The most rows that each member is fitted on. The plentiful classes are thinned first.
 FOREST_ROWS, MEMBER_ROWS, BOOSTING_ROWS = 12_000, 1_500, 400_000
-# Boosting joins at this many rare rows, and the members made for few leave at that many.
+# Boosting joins at this many rare rows, and the members made for few have left by that many.
 BOOSTING_FROM, MEMBERS_UNTIL = 30, 300
 
 
@@ -53,32 +53,35 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         require_number("n_estimators", self.n_estimators, 1, whole=True)
         require_number("boosting_rounds", self.boosting_rounds, 1, whole=True)
         self.classes_, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        rng, masses = (
-            generator(self.random_state),
-            counts * class_weights(self.class_weight, self.classes_, counts),
-        )
+        rng = generator(self.random_state)
+        masses = counts * class_weights(self.class_weight, self.classes_, counts)
 
         def thinned(most: int) -> tuple[Array, Array, Array]:
             """Rows, codes, and a weight for each class that keeps its share of the total."""
             kept = _thin(codes, counts, most, rng)
-            return (
-                X[kept],
-                codes[kept],
-                masses / masses.sum() * len(kept) / np.bincount(codes[kept]),
-            )
+            weights = masses / masses.sum() * len(kept) / np.bincount(codes[kept])
+            return X[kept], codes[kept], weights
 
         self._fit_forest(*thinned(FOREST_ROWS), draw_seed(rng))
         self.members_: list[tuple[float, Any]] = []
+        self.offset_: Any = 0.0
         rare, scale = np.median(np.sort(counts)[:-1]), 1.7
         if rare < MEMBERS_UNTIL:
             rows, labels, weights = thinned(MEMBER_ROWS)
             importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
+            fade = float(min(1, 2 * (1 - rare / MEMBERS_UNTIL)))
             for share, kind in ((3, KernelScorer), (2, AdditiveScorer), (0.7, NeighbourScorer)):
-                self.members_.append((share, kind().fit(rows, labels, weights[labels], importance)))
-            scale += 3
+                member = kind().fit(rows, labels, weights[labels], importance)
+                self.members_.append((fade * share, member))
+            scale += 3 * fade
         if rare > BOOSTING_FROM:
             share = float(min(6, (rare - BOOSTING_FROM) / 25))
-            self.members_.append((share, self._boost(*thinned(BOOSTING_ROWS), draw_seed(rng))))
+            rows, labels, weights = thinned(BOOSTING_ROWS)
+            self.members_.append((share, self._boost(rows, labels, draw_seed(rng))))
+            # Weights shift its log-odds afterwards. Fitted with them, its scores would rise
+            # with the rare rows, and a calibration made on folds would be too high.
+            shift = share * np.log(weights)
+            self.offset_ = shift[1] - shift[0] if len(shift) == 2 else shift
             scale += 2.2 * share
         # The members' usual spreads, so that folds with other shares score on one scale.
         self.scale_ = scale / 2
@@ -97,7 +100,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             random_state=seed,
         ).fit(self._widened(X), codes)
 
-    def _boost(self, X: Array, codes: Array, weights: Array, seed: int) -> Any:
+    def _boost(self, X: Array, codes: Array, seed: int) -> Any:
         return Boosting(
             max_iter=self.boosting_rounds,
             learning_rate=0.08,
@@ -109,7 +112,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             max_bins=int(np.clip(16_000 // X.shape[1], 32, 255)),
             early_stopping=False,
             random_state=seed,
-        ).fit(X, codes, sample_weight=weights[codes])
+        ).fit(X, codes)
 
     def _widened(self, X: Array) -> Array:
         return np.hstack([X, (X - self.centre_) @ self.axes_], dtype=np.float32)
@@ -118,7 +121,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         total = log_odds(self.forest_.predict_proba(self._widened(X)), floor=0.02)
         for share, member in self.members_:
             total = total + share * member.decision_function(X)
-        return total / self.scale_
+        return (total + self.offset_) / self.scale_
 
     def predict(self, X: Array) -> Array:
         return self.classes_[winners(self.decision_function(X))]

@@ -80,10 +80,8 @@ def solve(pair: Pair, rows: Array, limits: Array, kernel: Kernel, tol: float) ->
     weights, slope = pair.coefficients, pair.signs - pair.outputs
     low, high = np.minimum(0, pair.signs * limits), np.maximum(0, pair.signs * limits)
     while True:
-        rising, falling = (
-            np.where(weights < high, slope, -np.inf),
-            np.where(weights > low, slope, np.inf),
-        )
+        rising = np.where(weights < high, slope, -np.inf)
+        falling = np.where(weights > low, slope, np.inf)
         up, down = int(rising.argmax()), int(falling.argmin())
         if rising[up] - falling[down] <= tol:
             break

@@ -93,10 +93,8 @@ def compare(given: Namespace) -> None:
     from rarefold.evaluation.engine import Workers
     from rarefold.project import experiments
 
-    project, chosen = (
-        Project.find(),
-        _given(given, "imputers", "samplers", "classifiers", "metric", "folds", "repeats"),
-    )
+    project = Project.find()
+    chosen = _given(given, "imputers", "samplers", "classifiers", "metric", "folds", "repeats")
     params = project.params({f"compare.{name}": value for name, value in chosen.items()})
     standings = experiments.compare(project, params, Workers(given.jobs, given.scheduler))
     display.print_standings(standings)

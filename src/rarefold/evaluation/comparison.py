@@ -35,10 +35,8 @@ def changes(imputer: str, sampler: str, classifier: str) -> dict[str, str]:
 def candidates(params: Params, schema: Schema, counts: Array) -> list[Candidate]:
     """The first is the baseline: the project's imputer and classifier, with no rebalancing."""
     wanted, found = params.compare, []
-    imputers, classifiers = (
-        wanted.imputers or [params.impute.method],
-        wanted.classifiers or [params.train.classifier],
-    )
+    imputers = wanted.imputers or [params.impute.method]
+    classifiers = wanted.classifiers or [params.train.classifier]
     samplers = ["none", "class_weights", params.oversample.method, *wanted.samplers]
     baseline = (params.impute.method, "none", params.train.classifier)
     for names in dict.fromkeys([baseline, *product(imputers, samplers, classifiers)]):
@@ -116,10 +114,8 @@ def rank(results: pd.DataFrame, metric: str, ratio: float) -> Standings:
     rows = []
     for names, group in groups.items():
         differences = group[metric].to_numpy() - baseline[metric].to_numpy()
-        gain, margin = (
-            differences.mean(),
-            corrected_margin(differences, ratio, max(1, len(groups) - 1)),
-        )
+        gain = differences.mean()
+        margin = corrected_margin(differences, ratio, max(1, len(groups) - 1))
         means = {name: group[name].mean(skipna=False) for name in ("average_precision", "roc_auc")}
         about = {"baseline": group is baseline, "error": next(iter(group["error"].dropna()), "")}
         interval = {

@@ -42,10 +42,8 @@ def synthetic_rows(
             for kind, at in chosen.items()
         }
     if "synthetic" in chosen:
-        real, labels = (
-            np.vstack([encoded["common"], encoded["rare"]]),
-            codes[np.concatenate([chosen["common"], chosen["rare"]])],
-        )
+        real = np.vstack([encoded["common"], encoded["rare"]])
+        labels = codes[np.concatenate([chosen["common"], chosen["rare"]])]
         rare = len(encoded["common"]) + evenly(len(encoded["rare"]), JUDGED_ROWS)
         distances, neighbours = nearest(real, encoded["synthetic"], NEIGHBOURS)
         spacing = nearest(encoded["rare"], real[rare], 2)[0][:, -1]

@@ -30,10 +30,8 @@ def column_importance(
             if len(one)
         ]
     )
-    rows, codes = (
-        test.iloc[chosen][model.columns].reset_index(drop=True),
-        test[target].to_numpy()[chosen],
-    )
+    rows = test.iloc[chosen][model.columns].reset_index(drop=True)
+    codes = test[target].to_numpy()[chosen]
     bands, tables = _bands(model, train), [rows]
     for names in bands.values():
         tables.append(rows.copy())

@@ -44,7 +44,7 @@ SAMPLERS = [
     "tangent",
 ]
 FIVE = ["svm", "mlp", "knn", "naive_bayes", "decision_tree"]
-QUICK = {"p": [0, 90], "trials": 2}
+QUICK: dict[str, Any] = {"p": [0, 90], "trials": 2}
 
 
 @dataclass

@@ -20,7 +20,8 @@ def wins(by_dataset: pd.DataFrame) -> pd.Series:
 
 def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Those tables that the results allow, by file name."""
-    found, uci, spectra = {}, *(results[results["kind"] == kind] for kind in ("uci", "spectra"))
+    found: dict[str, pd.DataFrame] = {}
+    uci, spectra = (results[results["kind"] == kind] for kind in ("uci", "spectra"))
     if len(uci):
         found |= _uci_tables(uci)
     if len(spectra):

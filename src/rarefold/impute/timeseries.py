@@ -110,7 +110,11 @@ class TimeSeriesImputer(Imputer):
             values[at] = filled.reshape(len(rows), len(channels))
             return values
         times, in_seconds = self._times(frame)
-        series = np.zeros(len(frame)) if self.group is None else pd.factorize(frame[self.group])[0]
+        series = (
+            np.zeros(len(frame), np.intp)
+            if self.group is None
+            else pd.factorize(frame[self.group])[0]
+        )
         order, reach = np.lexsort((times, series)), self._reach(in_seconds)
         for slot in np.flatnonzero(np.isnan(values).any(axis=0)):
             values[order, slot] = self._bridge(

@@ -48,6 +48,9 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
     [[2.0]]
     """
 
+    masses_: Array
+    scatters_: Array
+
     def __init__(
         self,
         n_components: int = 1,

@@ -10,10 +10,8 @@ from rarefold.project.layout import Project, edited_params
 
 def run_folder(project: Project, overrides: dict[str, Any]) -> Project:
     """A copy of the project under `.rarefold/runs/` that shares its data and DVC's cache."""
-    data, copy = (
-        Path(project.params(overrides).data.path),
-        Project(project.state / "runs" / digest(overrides)),
-    )
+    data = Path(project.params(overrides).data.path)
+    copy = Project(project.state / "runs" / digest(overrides))
     changes = dict(overrides)
     if data.is_absolute() or ".." in data.parts:
         changes["data.path"] = str((project.root / data).resolve())

@@ -175,15 +175,11 @@ def _learn(
     else:
         check_scale(params, np.bincount(after.first[after.schema.target]))
         candidate = train_model(after, params)
-    codes, recent = (
-        after.test[after.schema.target].to_numpy(),
-        (after.test[BATCH] > known).to_numpy(),
-    )
-    old, new, rule = (
-        model.probabilities(after.test),
-        candidate.probabilities(after.test),
-        params.update,
-    )
+    codes = after.test[after.schema.target].to_numpy()
+    recent = (after.test[BATCH] > known).to_numpy()
+    old = model.probabilities(after.test)
+    new = candidate.probabilities(after.test)
+    rule = params.update
     for name, rows, allowed, key in (
         ("earlier", ~recent, rule.max_forgetting, "max_forgetting"),
         ("recent", recent, rule.tolerance, "tolerance"),

@@ -146,11 +146,9 @@ def _about_classes(rows: pd.DataFrame, codes: Array, schema: Schema) -> Iterator
     gaps, uneven = rows.isna().to_numpy(), np.zeros(rows.shape[1], dtype=bool)
     tests = max(1, gaps.any(axis=0).sum()) * len(rare := _rare_codes(codes))
     for code in rare:
-        inside, everywhere, size = (
-            gaps[codes == code].sum(axis=0),
-            gaps.sum(axis=0),
-            (codes == code).sum(),
-        )
+        inside = gaps[codes == code].sum(axis=0)
+        everywhere = gaps.sum(axis=0)
+        size = (codes == code).sum()
         law = hypergeom(len(codes), everywhere, size)
         unlikely = 2 * np.minimum(law.cdf(inside), law.sf(inside - 1)) < 0.01 / tests
         uneven |= unlikely & (np.abs(inside / size - gaps[codes != code].mean(axis=0)) > 0.05)

@@ -112,12 +112,12 @@ class Validate(Section):
     max_missing_per_column: Share = 0.95
     max_missing_per_row: Share = 0.8
     max_sparse_rows: Share = 0.1
-    min_rare_rows: int = Field(5, ge=3)
+    min_rare_rows: int = Field(default=5, ge=3)
 
 
 class Split(Section):
     method: Annotated[str, _among(("auto", "stratified", "grouped", "time"))] = "auto"
-    test_size: float = Field(0.25, gt=0, lt=1)
+    test_size: float = Field(default=0.25, gt=0, lt=1)
 
 
 class Impute(Section):
@@ -127,7 +127,7 @@ class Impute(Section):
 
 
 class Augment(Section):
-    p: float = Field(0.0, ge=0, le=10)
+    p: float = Field(default=0.0, ge=0, le=10)
 
 
 class Oversample(Section):
@@ -146,7 +146,7 @@ class Threshold(Section):
     false_alarm_cost: Positive = 1.0
     min_recall: Ratio = 0.9
     max_false_alarm_rate: Share = 0.05
-    value: float = Field(0.5, gt=0, lt=1)
+    value: float = Field(default=0.5, gt=0, lt=1)
 
 
 class Train(Section):
@@ -154,7 +154,7 @@ class Train(Section):
     class_weight: Annotated[Any, BeforeValidator(_weights)] = "balanced"
     scaling: Annotated[str, _among(("standard", "minmax", "robust", "none"))] = "standard"
     calibration: Annotated[str, _among(("sigmoid", "isotonic"))] = "sigmoid"
-    folds: int = Field(5, ge=2, le=100)
+    folds: int = Field(default=5, ge=2, le=100)
     threshold: Threshold = Field(default_factory=Threshold)
     options: Annotated[Options, _options_of(methods.CLASSIFIERS)] = {}
 
@@ -171,18 +171,18 @@ class Compare(Section):
     ] = ["smote", "pca", "tangent"]
     classifiers: Annotated[list[Classifier], BeforeValidator(_as_list)] = []
     metric: Metric = "average_precision"
-    folds: int = Field(5, ge=2, le=100)
-    repeats: int = Field(2, ge=1, le=100)
+    folds: int = Field(default=5, ge=2, le=100)
+    repeats: int = Field(default=2, ge=1, le=100)
 
 
 class Update(Section):
     when: Annotated[str, _among(("needed", "always"))] = "needed"
     mode: Annotated[str, _among(("retrain", "incremental"))] = "retrain"
-    new_weight: float = Field(1.0, gt=0, le=100)
+    new_weight: float = Field(default=1.0, gt=0, le=100)
     metric: Metric = "roc_auc"
     max_drop: Share = 0.02
     max_drift: Share = 0.2
-    max_growth: float = Field(0.1, ge=0)
+    max_growth: float = Field(default=0.1, ge=0)
     max_jump: Share = 0.3
     tolerance: Share = 0.01
     max_forgetting: Share = 0.02
@@ -196,14 +196,14 @@ class Schedule(Section):
     update_inbox: str = "inbox/update"
     score_inbox: str = "inbox/score"
     outbox: str = "outbox"
-    settle_seconds: float = Field(5.0, ge=0)
-    retries: int = Field(2, ge=0)
-    retry_seconds: float = Field(30.0, ge=0)
+    settle_seconds: float = Field(default=5.0, ge=0)
+    retries: int = Field(default=2, ge=0)
+    retry_seconds: float = Field(default=30.0, ge=0)
 
 
 class Params(Section):
     format: int = FORMAT
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     data: Data = Field(default_factory=Data)
     checks: Validate = Field(default_factory=Validate, alias="validate")
     split: Split = Field(default_factory=Split)

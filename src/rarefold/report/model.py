@@ -45,10 +45,8 @@ def write_model_report(path: Path, model: Model, data: str, summary: dict[str, A
 def conclusion(name: str, scores: dict[str, Any]) -> str:
     """Better or worse only where an interval excludes zero, and the other does not disagree."""
     rival = {"none": "no rebalancing", "class_weights": "class weights", "smote": "SMOTE"}[name]
-    better, worse = (
-        any(one["low"] > 0 for one in scores.values()),
-        any(one["high"] < 0 for one in scores.values()),
-    )
+    better = any(one["low"] > 0 for one in scores.values())
+    worse = any(one["high"] < 0 for one in scores.values())
     if better == worse:
         finding = "the two measures disagree" if better else "there is no clear difference"
         return f"Against {rival}, {finding}."
@@ -70,11 +68,9 @@ def _rebalancing(params: dict[str, Any]) -> str:
 
 
 def _figures(model: Model, summary: dict[str, Any]) -> dict[str, str]:
-    points, metrics, synthetic = (
-        summary["plots"]["thresholds"],
-        summary["metrics"],
-        summary["synthetic"],
-    )
+    points = summary["plots"]["thresholds"]
+    metrics = summary["metrics"]
+    synthetic = summary["synthetic"]
     binary = len(model.classes_) == 2
     figures = {
         "precision_recall": plots.svg(

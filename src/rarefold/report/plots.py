@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import cycler, rc_context
+from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = [
@@ -29,7 +30,7 @@ KINDS = {
     "rare": ("Real, rare", "#0072b2"),
 }
 GUIDE = {"color": "#8a939c", "linestyle": "--", "linewidth": 1}
-_STYLE = {
+_STYLE: Any = {
     "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,

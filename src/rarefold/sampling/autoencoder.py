@@ -96,12 +96,13 @@ class AutoencoderOverSampler(SyntheticOverSampler):
 
         size = self.n_candidates
         least, most = _ends(self.hidden_units)
+        steps, noise = _ends(self.steps), _ends(self.training_noise)
         # One width from each stratum of the range, so that a few candidates still span it.
         strata = (np.arange(size) + rng.random(size)) / size
         search = network.Search(
             hidden=(least + strata * (most - least + 1)).astype(int),
-            steps=rng.integers(*_ends(self.steps), size=size, endpoint=True),
-            noise=rng.uniform(*_ends(self.training_noise), size=size),
+            steps=rng.integers(steps[0], steps[1], size=size, endpoint=True),
+            noise=rng.uniform(noise[0], noise[1], size=size),
             learning_rate=self.learning_rate,
             batch_size=self.batch_size,
             seed=draw_seed(rng),

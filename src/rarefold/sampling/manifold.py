@@ -75,7 +75,7 @@ class ManifoldOverSampler(SyntheticOverSampler):
         used = at_most(distinct, FIT_ROWS, rng)
         mean = rare[used].mean(axis=0)
         rows = (rare[used] - mean).astype(np.float64)
-        learner = self._learner(*rows.shape, draw_seed(rng))
+        learner = self._learner(len(rows), rows.shape[1], draw_seed(rng))
         with warnings.catch_warnings():
             # A small class often falls into islands, which Isomap joins by itself.
             warnings.filterwarnings("ignore", "The number of connected components")

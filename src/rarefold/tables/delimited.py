@@ -149,7 +149,8 @@ def _parse_ragged(
     named = max(slot for slot, name in enumerate(names) if name) + 1
     # The last line comes back whole unless a quote is still open when it is reached.
     reader, end = _reader(block + "\n\x1e", separator), 0
-    kept, numbers, row = [], [], []
+    kept: list[list[str]] = []
+    numbers: list[int] = []
     for row in _tolerant(reader):
         if row == ["\x1e"]:
             columns = zip(*kept, strict=True) if kept else [()] * width

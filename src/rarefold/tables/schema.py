@@ -62,7 +62,7 @@ class Schema:
     def parser(self, **settings: Any) -> Parser:
         """A parser for a later file, which need not be saved the way the first one was."""
         given = {key: value for key, value in settings.items() if value is not None}
-        return Parser(replace(self.reading, **{"separator": None, **given}))
+        return Parser(replace(replace(self.reading, separator=None), **given))
 
     def typed(
         self, cells: Cells, parser: Parser, labelled: bool = False, context: bool = False
@@ -90,11 +90,11 @@ class Schema:
         for name, kind in self.features.items():
             column = table[name]
             columns[name] = column.astype(np.float64) if kind == NUMBER else self._folded(column)
-        if self.time in table:
+        if self.time and self.time in table:
             columns[self.time] = table[self.time]
             if self.clock:
                 columns[self.time] += clock_times(table[self.clock]).fillna(pd.Timedelta(0))
-        if self.group in table:
+        if self.group and self.group in table:
             columns[self.group] = self._folded(table[self.group])
         if self.target in table:
             columns[self.target] = self._class_codes(table[self.target])

@@ -26,10 +26,8 @@ def run(project: Project, params: Params) -> None:
     )
     guard(checks, project.check_report("imputed"))
 
-    method, reason = (
-        getattr(imputer, "chosen_", params.impute.method),
-        getattr(imputer, "reason_", ""),
-    )
+    method = getattr(imputer, "chosen_", params.impute.method)
+    reason = getattr(imputer, "reason_", "")
     used = getattr(imputer, "imputer_", imputer)
     details = {
         name: getattr(used, f"{name}_")
