@@ -63,6 +63,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "space before a quote": CLEAN.replace(",Besançon", ', "Besançon"'),
     "label case": CLEAN.replace("5,,well", "5,, WELL "),
+    "accents as macOS stores them": CLEAN.replace("6,Zürich", "6,Zu\u0308rich"),
     "minus sign": CLEAN.replace("-0.25", "−0.25"),
     **{
         f"gap {gap}": CLEAN.replace(",,", f",{gap},")

@@ -1,6 +1,7 @@
 """The `rarefold` command."""
 
 import errno
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if rest and given.command != "run":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     given.rest = rest
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         from rarefold.cli import commands
         from rarefold.lifetime import stop_on_sigterm

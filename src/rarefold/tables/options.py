@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 from rarefold.errors import RarefoldError, require_choice, suggestion
 
@@ -45,7 +46,7 @@ class Reading:
         >>> Reading().fold(" Co  60"), Reading().fold(1.0)
         ('co 60', '1')
         """
-        plain = tidy(text)
+        plain = tidy(normalize("NFKC", str(text)))
         return plain if self.keep_case else plain.casefold()
 
     def find(self, name: Any, names: Iterable[str]) -> str | None:
