@@ -45,6 +45,10 @@ class History:
         """Make a model file the current one. An equal model keeps its version."""
         identity = _identity(model)
         if source == "run" and identity in self.withdrawn:
+            print(
+                "The pipeline's model was rolled back, so it is not published. See `rarefold "
+                "history`."
+            )
             return self._make_current(self.versions[(self.current or 1) - 1])
         version = next((one for one in self.versions if one["identity"] == identity), None)
         if version is None:

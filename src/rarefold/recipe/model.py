@@ -1,5 +1,6 @@
 """The saved model: one versioned file that scores a raw table."""
 
+import io
 import json
 import zipfile
 import zlib
@@ -103,12 +104,14 @@ def load_model(path: str | PathLike[str]) -> Model:
     """
     if not (path := Path(path)).is_file():
         raise RarefoldError(f"There is no model at {path}. Train one with `rarefold run`.")
+    # Read once, since an update may publish another model at any moment.
+    content = path.read_bytes()
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             stored = json.loads(archive.read(_ABOUT)) if _ABOUT in archive.namelist() else {}
         # The format comes first, since a newer file may hold types unknown here.
         require_format(path, stored.get("format", FORMAT), FORMAT)
-        fitted = load_object(path)
+        fitted = load_object(content, path)
         require_format(path, stored.get("format"), FORMAT)
         schema = Schema.from_dict(stored["schema"])
         return Model(schema, Pipeline(fitted["steps"]), fitted["decision"], stored["about"])

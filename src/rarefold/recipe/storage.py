@@ -50,14 +50,14 @@ def dump_object(content: Any, path: Path) -> None:
     dump(content, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def load_object(path: Path) -> Any:
-    from skops.io import get_untrusted_types, load
+def load_object(content: bytes, path: Path) -> Any:
+    from skops.io import get_untrusted_types, loads
     from skops.io.exceptions import UntrustedTypesFoundException
 
     try:
-        return load(path, trusted=TRUSTED)
+        return loads(content, trusted=TRUSTED)
     except UntrustedTypesFoundException:
-        unknown = [name for name in get_untrusted_types(file=path) if name not in TRUSTED]
+        unknown = [name for name in get_untrusted_types(data=content) if name not in TRUSTED]
         raise RarefoldError(
             f"{path} holds untrusted types, so it was not loaded: {listing(unknown)}. "
             "Use a model that Rarefold wrote."

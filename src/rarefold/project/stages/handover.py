@@ -18,4 +18,5 @@ def save_step(folder: Path, step: Any, train: pd.DataFrame, test: pd.DataFrame) 
 
 
 def load_step(folder: Path) -> Any:
-    return load_object(folder / "step.skops")
+    path = folder / "step.skops"
+    return load_object(path.read_bytes(), path)
