@@ -1,10 +1,11 @@
 """RareClassifier against its peers: on the UCI sets at 25/250, and on four whole tables."""
 
+import time
 from typing import Any
 
 import pandas as pd
 from catboost import CatBoostClassifier
-from common import arguments, labelled, report, timed
+from common import arguments, labelled, report
 from imblearn.ensemble import BalancedRandomForestClassifier
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
@@ -105,7 +106,9 @@ def whole_tables(given: Any) -> None:
         }
         for fit, held in StratifiedKFold(3, shuffle=True, random_state=0).split(X, y):
             for label, model in models.items():
-                seconds, fitted = timed(Ranked(model).fit, X.iloc[fit], y[fit])
+                start = time.process_time()
+                fitted = Ranked(model).fit(X.iloc[fit], y[fit])
+                seconds = time.process_time() - start
                 scores = fitted.decision_function(X.iloc[held])
                 rates = {"mean_probability": scores.mean() + 0.5, "rare_rate": y[held].mean()}
                 rows.append(
@@ -114,7 +117,7 @@ def whole_tables(given: Any) -> None:
                         "model": label,
                         **ranking(y[held], scores),
                         **rates,
-                        "seconds": seconds,
+                        "CPU seconds": seconds,
                     }
                 )
     report(
@@ -123,7 +126,7 @@ def whole_tables(given: Any) -> None:
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, trials=10, part="both")
+    given = arguments(__doc__, trials=30, part="both")
     if given.part != "whole":
         few_rare_rows(given)
     if given.part != "few":

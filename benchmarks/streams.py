@@ -80,11 +80,14 @@ if __name__ == "__main__":
         X = StandardScaler().fit(table[:FIRST_ROWS]).transform(table)
         first, *batches = np.split(np.arange(len(y)), range(FIRST_ROWS, len(y), BATCH_ROWS))
         for label, learner in learners().items():
-            start, areas = time.perf_counter(), []
+            start, areas = time.process_time(), []
             for known, batch in zip([first, *batches], batches, strict=False):
                 learner.learn(X[known], y[known])
                 areas.append(roc_auc_score(y[batch], learner.score(X[batch])))
             mean = np.average(areas, weights=[len(batch) for batch in batches])
-            found[name, label] = {"mean batch AUC": mean, "seconds": time.perf_counter() - start}
+            found[name, label] = {
+                "mean batch AUC": mean,
+                "CPU seconds": time.process_time() - start,
+            }
             print(name, label, found[name, label], flush=True)
     report(pd.DataFrame(found).T, given.out, "streams")

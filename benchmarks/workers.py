@@ -9,7 +9,7 @@ from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.evaluation.protocol import Protocol
 
 if __name__ == "__main__":
-    given, found = arguments(__doc__, trials=3), {}
+    given, found = arguments(__doc__, trials=2), {}
     trials = Protocol(given.data_dir, p=[0, 90], trials=given.trials).plan()
     for jobs in (2, 1):
         with TemporaryDirectory() as folder:
