@@ -19,12 +19,15 @@ from rarefold.project.fingerprints import STAGES, stage_module
 from rarefold.project.running import environment
 
 # What a stage imports only once it is running.
+SKOPS = "from rarefold.recipe.storage import import_skops; import_skops()"
+NETWORK = "import rarefold.sampling.network"
 LATE = {
-    "impute": ["skops.io"],
-    "manifold-augment": ["skops.io"],
-    "oversample": ["rarefold.sampling.network"],
+    "impute": [SKOPS],
+    "manifold-augment": [SKOPS],
+    "oversample": [NETWORK],
+    "train": [SKOPS, NETWORK],
+    "evaluate": [SKOPS],
 }
-LATE |= {"train": ["skops.io", "rarefold.sampling.network"], "evaluate": ["skops.io"]}
 
 
 def measure(folder: Path, *command: str) -> tuple[float, float]:
@@ -59,11 +62,11 @@ def simulated(path: Path, rows: int) -> None:
 
 def demo(folder: Path) -> dict[str, float]:
     measure(folder, "rarefold", "init", "demo", "--demo")
-    modules = [", ".join([stage_module(stage), *LATE.get(stage, [])]) for stage in STAGES]
-    imports = sum(
-        measure(folder, sys.executable, "-c", f"import os, {one}; os._exit(0)")[0]
-        for one in modules
-    )
+    scripts = [
+        "; ".join([f"import os, {stage_module(stage)}", *LATE.get(stage, []), "os._exit(0)"])
+        for stage in STAGES
+    ]
+    imports = sum(measure(folder, sys.executable, "-c", script)[0] for script in scripts)
     cold = measure(folder / "demo", "dvc", "repro")[0]
     return {
         "the stages' imports, s": imports,

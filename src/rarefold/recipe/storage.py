@@ -1,6 +1,9 @@
 """Storing fitted estimators with skops, which runs no code from a file."""
 
+import sys
 import zipfile
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -44,20 +47,33 @@ TRUSTED = [
 ]
 
 
-def dump_object(content: Any, path: Path) -> None:
-    from skops.io import dump
+@cache
+def import_skops() -> Any:
+    """Import skops without torch.
 
-    dump(content, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    skops walks through scikit-learn's modules, among them adapters that import torch and Dask.
+    The walk passes over a module that fails to import, which None in `sys.modules` brings about.
+    """
+    adapters = {f"sklearn.externals.array_api_compat.{name}" for name in ("torch", "dask")}
+    blocked: dict[str, Any] = dict.fromkeys(adapters - sys.modules.keys())
+    sys.modules.update(blocked)
+    try:
+        return import_module("skops.io")
+    finally:
+        for name in blocked:
+            sys.modules.pop(name, None)
+
+
+def dump_object(content: Any, path: Path) -> None:
+    import_skops().dump(content, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def load_object(content: bytes, path: Path) -> Any:
-    from skops.io import get_untrusted_types, loads
-    from skops.io.exceptions import UntrustedTypesFoundException
-
+    skops = import_skops()
     try:
-        return loads(content, trusted=TRUSTED)
-    except UntrustedTypesFoundException:
-        unknown = [name for name in get_untrusted_types(data=content) if name not in TRUSTED]
+        return skops.loads(content, trusted=TRUSTED)
+    except skops.exceptions.UntrustedTypesFoundException:
+        unknown = [name for name in skops.get_untrusted_types(data=content) if name not in TRUSTED]
         raise RarefoldError(
             f"{path} holds untrusted types, so it was not loaded: {listing(unknown)}. "
             "Use a model that Rarefold wrote."

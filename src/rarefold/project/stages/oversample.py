@@ -31,9 +31,8 @@ def run(project: Project, params: Params) -> None:
         seeds, synthetic = seeds[sampler.seed_indices_], sampler.is_synthetic_
 
     changed = changed_cells(real.iloc[seeds[~synthetic]], rows[~synthetic])
-    marked = rows.assign(
-        **{schema.target: labels, SYNTHETIC: synthetic, SEED_ROW: real.index[seeds]}
-    )
+    marks = {schema.target: labels, SYNTHETIC: synthetic, SEED_ROW: real.index[seeds]}
+    marked = pd.concat([rows, pd.DataFrame(marks, rows.index)], axis=1)
     tables = {
         "rows": marked,
         "columns": column_statistics(rows).assign(changed=changed),
