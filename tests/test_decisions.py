@@ -7,6 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from helpers import blobs, patients
 from rarefold import RareClassifier, RarefoldError, make_gamma_spectra
+from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.boosting import Boosting
 from rarefold.recipe import fitting
 from rarefold.recipe.decision import Calibration, choose_threshold
@@ -179,3 +180,16 @@ def test_simulated_spectra_have_their_lines_where_they_belong():
         assert 12 * excess.argmax() + 6 == pytest.approx(energy, abs=15)
     assert 12 * (background[110:140].argmax() + 110) + 6 == pytest.approx(1460.8, abs=15)
     assert 0.02 < X.isna().any(axis=1).mean() < 0.08
+
+
+def test_calibration_folds_blend_the_same_members_as_the_final_model(monkeypatch):
+    shares, fit = [], BlendClassifier.fit
+
+    def recorded(self, X, y):
+        shares.append([share for share, _ in fit(self, X, y).members_])
+        return self
+
+    monkeypatch.setattr(BlendClassifier, "fit", recorded)
+    small = {"train.options.blend": {"n_estimators": 5, "boosting_rounds": 2}}
+    RareClassifier(folds=2, settings=small).fit(*blobs(50, 150))
+    assert shares == [pytest.approx([3, 2, 0.7, 0.8])] * 3

@@ -34,6 +34,9 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         The number of extra trees.
     boosting_rounds : int, default=150
     class_weight : "balanced", dict or float, optional
+    row_share : float, default=1.0
+        In a calibration fold, its share of the training rows. The members' shares are then those
+        of the final model, so that a calibration made on folds holds for it.
     random_state : int, Generator or RandomState, optional
     """
 
@@ -42,11 +45,13 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         n_estimators: int = 200,
         boosting_rounds: int = 150,
         class_weight: Any = None,
+        row_share: float = 1.0,
         random_state: Any = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.boosting_rounds = boosting_rounds
         self.class_weight = class_weight
+        self.row_share = row_share
         self.random_state = random_state
 
     def fit(self, X: Array, y: Array) -> Self:
@@ -65,7 +70,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         self._fit_forest(*thinned(FOREST_ROWS), draw_seed(rng))
         self.members_: list[tuple[float, Any]] = []
         self.offset_: Any = 0.0
-        rare, scale = np.median(np.sort(counts)[:-1]), 1.7
+        rare, scale = np.median(np.sort(counts)[:-1]) / self.row_share, 1.7
         if rare < MEMBERS_UNTIL:
             rows, labels, weights = thinned(MEMBER_ROWS)
             importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
@@ -83,7 +88,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             shift = share * np.log(weights)
             self.offset_ = shift[1] - shift[0] if len(shift) == 2 else shift
             scale += 2.2 * share
-        # The members' usual spreads, so that folds with other shares score on one scale.
+        # The members' usual spreads, so that scores keep one scale whatever the shares.
         self.scale_ = scale / 2
         return self
 

@@ -1,13 +1,26 @@
 """Gradient boosting that is as quick with class weights as without."""
 
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import ThreadpoolController
 
 from rarefold.tables.columns import Array, evenly
 
 SURVEY_ROWS = 50_000
+THREADED_FROM_ROWS = 50_000
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _threads_for(X: Array) -> Any:
+    """On few rows threads gain little, and on a busy machine they wait ten times as long."""
+    return _pools().limit(limits=1 if len(X) < THREADED_FROM_ROWS else None, user_api="openmp")
 
 
 class Boosting(HistGradientBoostingClassifier):
@@ -31,17 +44,20 @@ class Boosting(HistGradientBoostingClassifier):
                 cuts = np.searchsorted(values, column[evenly(len(column), self.max_bins + 1)[1:-1]])
                 below = np.unique(np.minimum(cuts, len(values) - 2))
             edges[: len(below)] = (values[below] + values[below + 1]) / 2
-        return super().fit(self._binned(X), y, sample_weight=sample_weight)
+        with _threads_for(X):
+            return super().fit(self._binned(X), y, sample_weight=sample_weight)
 
     def _binned(self, X: Array) -> Array:
         columns = zip(self.edges_, np.ascontiguousarray(X.T), strict=True)
         return np.array([np.searchsorted(edges, one) for edges, one in columns], np.uint8).T
 
     def decision_function(self, X: Array) -> Array:
-        return super().decision_function(self._binned(X))
+        with _threads_for(X):
+            return super().decision_function(self._binned(X))
 
     def predict_proba(self, X: Array) -> Array:
-        return super().predict_proba(self._binned(X))
+        with _threads_for(X):
+            return super().predict_proba(self._binned(X))
 
     def predict(self, X: Array) -> Array:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]

@@ -66,8 +66,10 @@ def held_out_scores(
 ) -> tuple[Array, Array]:
     """Scores and class codes of real rows, each from a pipeline fitted without it."""
     folds = splitter.folds(params.train.folds, step_seed(params.seed, "folds"), classes)
-    scores = []
+    scores, pipeline, told = [], clone(pipeline), "classify__estimator__row_share"
     for fit, held in tqdm(folds, "Cross-validating", unit="fold", delay=PROGRESS_AFTER_SECONDS):
+        if told in pipeline.get_params():
+            pipeline.set_params(**{told: len(fit) / len(X)})
         with warnings.catch_warnings():
             # The final fit gives the same warning, once.
             warnings.simplefilter("ignore", ConvergenceWarning)
