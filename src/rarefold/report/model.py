@@ -8,6 +8,8 @@ from rarefold.report import plots
 from rarefold.report.page import write_page
 
 BASELINES = {"none": "No rebalancing", "class_weights": "Class weights", "smote": "SMOTE"}
+# Less than this shows as 0.000.
+NEGLIGIBLE = 0.0005
 RULES = {
     "balanced_accuracy": "the best balanced accuracy",
     "fbeta": "the best F-beta, with beta {beta:g}",
@@ -45,8 +47,8 @@ def write_model_report(path: Path, model: Model, data: str, summary: dict[str, A
 def conclusion(name: str, scores: dict[str, Any]) -> str:
     """Better or worse only where an interval excludes zero, and the other does not disagree."""
     rival = {"none": "no rebalancing", "class_weights": "class weights", "smote": "SMOTE"}[name]
-    better = any(one["low"] > 0 for one in scores.values())
-    worse = any(one["high"] < 0 for one in scores.values())
+    better = any(one["low"] > NEGLIGIBLE for one in scores.values())
+    worse = any(one["high"] < -NEGLIGIBLE for one in scores.values())
     if better == worse:
         finding = "the two measures disagree" if better else "there is no clear difference"
         return f"Against {rival}, {finding}."

@@ -36,7 +36,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "font.size": 10,
     "legend.fontsize": 9,
-    "legend.frameon": False,
+    "legend.edgecolor": "#d9dee3",
     "svg.fonttype": "none",
     "svg.hashsalt": "rarefold",
     "text.parse_math": False,  # a label with two $ is not a formula
