@@ -192,4 +192,4 @@ def test_calibration_folds_blend_the_same_members_as_the_final_model(monkeypatch
     monkeypatch.setattr(BlendClassifier, "fit", recorded)
     small = {"train.options.blend": {"n_estimators": 5, "boosting_rounds": 2}}
     RareClassifier(folds=2, settings=small).fit(*blobs(50, 150))
-    assert shares == [pytest.approx([3, 2, 0.7, 0.8])] * 3
+    assert shares == [pytest.approx([0.8, 1.6, 2, 1, 0.8])] * 3

@@ -16,7 +16,9 @@ from rarefold.project.publishing import History
 FORMAT_1 = ROOT / "tests/fixtures/format_1"
 
 
-@pytest.mark.parametrize("name", ["blend", "incremental_gmm", "incremental_svc"])
+@pytest.mark.parametrize(
+    "name", ["blend", "blend_with_ellipsoids", "incremental_gmm", "incremental_svc"]
+)
 def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
     rows = pd.read_csv(FORMAT_1 / "predictions.csv")
     np.testing.assert_allclose(

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import ExtraTreesClassifier
 
 from rarefold.classify.boosting import Boosting
-from rarefold.classify.members import AdditiveScorer, KernelScorer, NeighbourScorer
+from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
 from rarefold.classify.scores import log_odds, winners
 from rarefold.classify.weights import class_weights
 from rarefold.errors import require_number
@@ -19,10 +19,12 @@ AXES = 10
 FOREST_ROWS, MEMBER_ROWS, BOOSTING_ROWS = 12_000, 1_500, 400_000
 # Boosting joins at this many rare rows, and the members made for few have left by that many.
 BOOSTING_FROM, MEMBERS_UNTIL = 30, 300
+# Beside the forest's share of 1.
+SHARES = {KernelScorer: 0.8, AdditiveScorer: 1.6, EllipsoidScorer: 2.0, NeighbourScorer: 1.0}
 
 
 class BlendClassifier(ClassifierMixin, BaseEstimator):
-    """A fixed blend of extra trees, kernel and additive regressions, neighbours and boosting.
+    """A fixed blend of extra trees, boosting, and four scores made for few rare rows.
 
     The trees also see the leading principal components, and tell the other members which
     columns matter. Boosting needs many rare rows, so its share grows with their number. No rows
@@ -75,7 +77,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             rows, labels, weights = thinned(MEMBER_ROWS)
             importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
             fade = float(min(1, 2 * (1 - rare / MEMBERS_UNTIL)))
-            for share, kind in ((3, KernelScorer), (2, AdditiveScorer), (0.7, NeighbourScorer)):
+            for kind, share in SHARES.items():
                 member = kind().fit(rows, labels, weights[labels], importance)
                 self.members_.append((fade * share, member))
             scale += 3 * fade

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from rarefold.mixture.subspace import principal_axes
 from rarefold.tables.columns import Array, evenly, spread
 
 CHUNK_ROWS = 200
@@ -35,19 +36,27 @@ def _ridge(kernel: Array, codes: Array, penalties: Array) -> Array:
     return np.linalg.solve(system, targets[:, 1] if codes.max() == 1 else targets)
 
 
+def _scored(codes: Array) -> range:
+    return range(int(codes.max() == 1), codes.max() + 1)
+
+
 def _pieces(X: Array) -> list[Array]:
     return np.array_split(X, 1 + len(X) // CHUNK_ROWS)
 
 
 class KernelScorer(BaseEstimator):
-    """Kernel ridge regression on exp(−distance), which unlike a Gaussian suits every scale."""
+    """Kernel ridge regression on a wide Gaussian kernel. Fine detail is left to the neighbours."""
+
+    # The kernel of a stored model that does not record its own.
+    rate_, power_ = 2.1, 1
 
     def _kernel(self, X: Array) -> Array:
-        return np.exp(-2.1 * self.distances_(X))
+        return np.exp(-self.rate_ * self.distances_(X) ** self.power_)
 
     def fit(self, X: Array, codes: Array, weights: Array, importance: Array) -> Self:
         self.distances_ = Distances(X, np.ones(X.shape[1]))
-        self.dual_ = _ridge(self._kernel(X), codes, 0.1 / weights)
+        self.rate_, self.power_ = 0.5, 2
+        self.dual_ = _ridge(self._kernel(X), codes, 0.05 / weights)
         return self
 
     def decision_function(self, X: Array) -> Array:
@@ -81,6 +90,47 @@ class AdditiveScorer(BaseEstimator):
         return total[0] if len(total) == 1 else total.T
 
 
+class EllipsoidScorer(BaseEstimator):
+    """How much nearer a row is to a class than to the rest, by Mahalanobis distance.
+
+    It sees the thin directions, such as a small difference between two correlated columns, that
+    plain distances miss. A class takes half of its covariance from the rest, since a few rows
+    do not span the space.
+    """
+
+    AXES, RIDGE = 64, 0.003
+
+    def fit(self, X: Array, codes: Array, weights: Array, importance: Array) -> Self:
+        self.centre_ = X.mean(axis=0)
+        axes = principal_axes(X - self.centre_)[1][: self.AXES].T
+        self.axes_ = np.ascontiguousarray(axes / np.sqrt(X.var(axis=0).mean() or 1))
+        rows, means, covariances = (X - self.centre_) @ self.axes_, [], []
+        for code in _scored(codes):
+            own, rest = rows[codes == code], rows[codes != code]
+            usual = _covariance(rest)
+            means.append([rest.mean(axis=0), own.mean(axis=0)])
+            covariances.append([usual, (usual + _covariance(own)) / 2])
+        self.means_ = np.array(means)
+        self.precisions_ = np.linalg.inv(np.array(covariances) + self.RIDGE * np.eye(rows.shape[1]))
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        return np.concatenate([self._score(piece) for piece in _pieces(X)])
+
+    def _score(self, X: Array) -> Array:
+        offsets = (X - self.centre_) @ self.axes_ - self.means_[:, :, None]
+        squared = (offsets @ self.precisions_ * offsets).sum(axis=-1)
+        # The log gives Student's tails, so that one wild cell cannot decide a row.
+        logs = np.log1p(squared / max(1, self.axes_.shape[1]))
+        scores = logs[:, 0] - logs[:, 1]
+        return scores[0] if len(scores) == 1 else scores.T
+
+
+def _covariance(rows: Array) -> Array:
+    centred = rows - rows.mean(axis=0)
+    return centred.T @ centred / max(1, len(rows) - 1)
+
+
 class NeighbourScorer(BaseEstimator):
     """How much nearer a row is to a class than to the rest: to their rows and their local planes.
 
@@ -97,13 +147,12 @@ class NeighbourScorer(BaseEstimator):
 
     def _score(self, X: Array) -> Array:
         plain, weighted, scores = self.plain_(X), self.weighted_(X), []
-        size = self.codes_.max() + 1
-        for code in range(size) if size > 2 else [1]:
+        for code in _scored(self.codes_):
             own, rest = self.codes_ == code, self.codes_ != code
             by_rows = _log_mean(weighted[:, rest], 5) - _log_mean(weighted[:, own], 2)
             by_planes = self._off_plane(X, plain, rest, 20) - self._off_plane(X, plain, own, 10)
             scores.append(by_rows + 0.4 * by_planes + _log_mean(plain[:, rest], 5))
-        return scores[0] if size == 2 else np.column_stack(scores)
+        return scores[0] if len(scores) == 1 else np.column_stack(scores)
 
     def _off_plane(self, X: Array, distances: Array, side: Array, count: int) -> Array:
         """The log of the ridge-regression error of making each row from its neighbours."""

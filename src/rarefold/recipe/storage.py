@@ -25,6 +25,7 @@ TRUSTED = [
     "rarefold.classify.margin.Pair",
     "rarefold.classify.members.AdditiveScorer",
     "rarefold.classify.members.Distances",
+    "rarefold.classify.members.EllipsoidScorer",
     "rarefold.classify.members.KernelScorer",
     "rarefold.classify.members.NeighbourScorer",
     "rarefold.classify.scores.Scored",

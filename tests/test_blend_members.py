@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+
+from rarefold.classify.blend import SHARES
+from rarefold.classify.members import EllipsoidScorer, KernelScorer, NeighbourScorer
+
+
+def fitted(kind, X, codes):
+    weights = len(codes) / np.bincount(codes)[codes] / (codes.max() + 1)
+    return kind().fit(X, codes, weights, np.ones(X.shape[1]))
+
+
+def thinly_parted(seed):
+    """Ten columns that move together. The rare rows differ by a little in two of them."""
+    rng = np.random.default_rng(seed)
+    codes = (np.arange(275) < 25).astype(int)
+    X = rng.normal(size=(275, 5)).repeat(2, axis=1) + 0.03 * rng.normal(size=(275, 10))
+    X[:, :2] += np.outer(codes, [0.08, -0.08])
+    return X, codes
+
+
+def test_the_ellipsoids_equal_scipys_mahalanobis_distances():
+    (X, codes), (new, _) = thinly_parted(0), thinly_parted(1)
+    own, rest = X[codes == 1], X[codes == 0]
+
+    def log_distance(rows, covariance):
+        ridge = EllipsoidScorer.RIDGE * X.var(axis=0).mean() * np.eye(10)
+        inverse = np.linalg.inv(covariance + ridge)
+        return np.log(10 + cdist(new, [rows.mean(axis=0)], "mahalanobis", VI=inverse)[:, 0] ** 2)
+
+    from_rest = log_distance(rest, np.cov(rest.T))
+    found = fitted(EllipsoidScorer, X, codes).decision_function(new)
+    assert found == pytest.approx(
+        from_rest - log_distance(own, (np.cov(own.T) + np.cov(rest.T)) / 2)
+    )
+    assert found != pytest.approx(from_rest - log_distance(own, np.cov(own.T)), abs=0.01)
+
+
+def test_the_ellipsoids_see_a_thin_direction_that_neighbours_miss():
+    (X, codes), (new, truth) = thinly_parted(0), thinly_parted(1)
+    ellipsoids, neighbours = (
+        roc_auc_score(truth, fitted(kind, X, codes).decision_function(new))
+        for kind in (EllipsoidScorer, NeighbourScorer)
+    )
+    assert ellipsoids > 0.9
+    assert neighbours < 0.75
+
+
+def test_the_kernel_scorer_equals_scikit_learns_kernel_ridge():
+    (X, codes), (new, _) = thinly_parted(0), thinly_parted(1)
+    gamma, weights = 0.5 / X.var(axis=0).sum(), np.where(codes, 5.5, 0.55)
+
+    def peer(weights):
+        ridge = KernelRidge(0.05, kernel="precomputed")
+        ridge.fit(rbf_kernel(X, gamma=gamma) + 1, 2 * codes - 1, weights)
+        return ridge.predict(rbf_kernel(new, X, gamma=gamma) + 1)
+
+    found = fitted(KernelScorer, X, codes).decision_function(new)
+    assert found == pytest.approx(peer(weights), abs=1e-4)
+    assert found != pytest.approx(peer(None), abs=0.01)
+
+
+@pytest.mark.parametrize("kind", SHARES)
+@pytest.mark.parametrize("spread", [0, 1], ids=["constant", "wide"])
+@pytest.mark.parametrize(("counts", "shape"), [([9, 1], (3,)), ([8, 1, 1], (3, 3))])
+def test_members_score_with_one_rare_row(kind, spread, counts, shape):
+    X = spread * np.random.default_rng(0).normal(size=(10, 80))
+    scores = fitted(kind, X, np.repeat(range(len(counts)), counts)).decision_function(X[:3])
+    assert scores.shape == shape
+    assert np.isfinite(scores).all()
