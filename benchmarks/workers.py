@@ -13,8 +13,7 @@ if __name__ == "__main__":
     trials = Protocol(given.data_dir, p=[0, 90], trials=given.trials).plan()
     for jobs in (2, 1):
         with TemporaryDirectory() as folder:
-            found[f"{jobs} worker(s), s"] = timed(run_trials, trials, Path(folder), Workers(jobs))[
-                0
-            ]
+            seconds, _ = timed(run_trials, trials, Path(folder), Workers(jobs))
+        found[f"{jobs} worker(s), s"] = seconds
     found["times faster"] = found["1 worker(s), s"] / found["2 worker(s), s"]
     report({"local": found}, given.out, "workers")

@@ -20,7 +20,12 @@ FOREST_ROWS, MEMBER_ROWS, BOOSTING_ROWS = 12_000, 1_500, 400_000
 # Boosting joins at this many rare rows, and the members made for few have left by that many.
 BOOSTING_FROM, MEMBERS_UNTIL = 30, 300
 # Beside the forest's share of 1.
-SHARES = {KernelScorer: 0.8, AdditiveScorer: 1.6, EllipsoidScorer: 2.0, NeighbourScorer: 1.0}
+SHARES: dict[Any, float] = {
+    KernelScorer: 0.8,
+    AdditiveScorer: 1.6,
+    EllipsoidScorer: 2.0,
+    NeighbourScorer: 1.0,
+}
 
 
 class BlendClassifier(ClassifierMixin, BaseEstimator):
