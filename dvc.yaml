@@ -1,4 +1,4 @@
-# Each folder under .rarefold/code/ stands for the code that its stage uses.
+# .rarefold/versions.json stands for the libraries, and .rarefold/methods/ for your own classes.
 stages:
   validate:
     cmd: rarefold stage validate
@@ -6,7 +6,7 @@ stages:
       - ${data.path}
       - data/batches/learned.json
       - expectations/raw.json
-      - .rarefold/code/validate
+      - .rarefold/versions.json
     params: [data, validate]
     outs:
       - data/interim/validate
@@ -18,7 +18,7 @@ stages:
     deps:
       - data/interim/validate
       - data/batches/learned.json
-      - .rarefold/code/split
+      - .rarefold/versions.json
     params: [seed, split]
     outs:
       - data/interim/split
@@ -28,7 +28,8 @@ stages:
     deps:
       - data/interim/split
       - expectations/imputed.json
-      - .rarefold/code/impute
+      - .rarefold/versions.json
+      - .rarefold/methods/impute
     params: [seed, impute]
     outs:
       - data/interim/impute
@@ -39,7 +40,7 @@ stages:
     cmd: rarefold stage manifold-augment
     deps:
       - data/interim/impute
-      - .rarefold/code/manifold-augment
+      - .rarefold/versions.json
     params: [seed, manifold-augment]
     outs:
       - data/interim/manifold-augment
@@ -50,7 +51,8 @@ stages:
       - data/interim/split
       - data/interim/manifold-augment
       - expectations/resampled.json
-      - .rarefold/code/oversample
+      - .rarefold/versions.json
+      - .rarefold/methods/oversample
     params: [seed, oversample]
     outs:
       - data/interim/oversample
@@ -63,7 +65,8 @@ stages:
       - data/interim/impute
       - data/interim/manifold-augment
       - data/interim/oversample
-      - .rarefold/code/train
+      - .rarefold/versions.json
+      - .rarefold/methods/train
     # Cross-validation refits the earlier steps in every fold.
     params: [seed, impute, manifold-augment, oversample, train]
     outs:
@@ -80,7 +83,7 @@ stages:
       - reports/checks/raw.json
       - reports/checks/imputed.json
       - reports/checks/resampled.json
-      - .rarefold/code/evaluate
+      - .rarefold/versions.json
     params: [data.path, evaluate]
     outs:
       - reports/plots

@@ -1,11 +1,14 @@
 # Edit a value, then `rarefold run`: only the stages that follow from it run again.
 format: 1  # the version of this file's layout
 seed: 0  # every step's random numbers follow from it
+trusted: []  # further types that your own methods store in a model: [my_module.MyTree]
 
 data:
   path: data/raw/simulated_spectra.csv.gz # CSV or TSV (also compressed), Excel, Parquet or ARFF
   target: class  # the column that holds the label
   positive: [isotope] # the labels that make the rare class; empty: the rarer of two, or every class
+  cut: null  # for a target of numbers, the rare ones, in quotes: ">150000", "<3" or "top 5%"
+  id: null  # a column that names each row; it is copied into the predictions, and never used
   drop: []  # columns not to use
   keep: []  # columns to use although they look like identifiers
   group: null  # a column, such as a patient, whose rows stay on one side of every split
@@ -14,6 +17,7 @@ data:
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a gap, besides ?, NaN, NA, N/A, #N/A and null
   categorical: []  # columns of codes that look like numbers
+  text: []  # columns to read as language, although their values are short or repeat
   decimal: null  # "." or ",", for a file in which 1,234 could be either
   dayfirst: null  # true or false, for a file in which 03/04/2024 could be either
   sheet: null  # the sheet, for a workbook with several
@@ -29,8 +33,10 @@ validate:  # thresholds of the suites under expectations/
 
 split:
   method: auto  # stratified, grouped, time, or auto: by data.time, else by data.group, else stratified
+  repeats: auto  # equal rows: together on one side, independent, or auto: unless chance explains them
   test_size: 0.25  # the share of rows kept for the final test
 
+# A method or classifier is a name listed here, or a class: sklearn.impute.KNNImputer, my_module.MyClass
 impute:
   method: channels # mean, median, most_frequent, regression, em, time_series, channels, or auto to try them
   indicators: false # add a was-missing column for each column with gaps
@@ -88,11 +94,12 @@ evaluate:
 
 compare:  # `rarefold compare` tries every combination
   imputers: []  # empty: the project's
-  samplers: [smote, pca, tangent]  # none, class_weights and the project's are always added
+  samplers: [smote, pca, tangent]  # the project's, none and class_weights are always added
   classifiers: []  # empty: the project's
   metric: average_precision  # or roc_auc
   folds: 5  # of the training rows
   repeats: 2  # with other folds each time
+  budget_seconds: 300.0  # for `compare --tune`, which searches the options of the chosen methods
 
 update:  # `rarefold update FILE`
   when: needed  # always, or needed: when max_drop, max_drift or max_growth is passed
@@ -115,5 +122,6 @@ schedule:  # `rarefold schedule`; each of the three takes a cron line, seconds, 
   score_inbox: inbox/score  # a folder
   outbox: outbox  # where predictions go
   settle_seconds: 5  # a file that changes within this time is left for the next run
+  strict: true  # reject a file to be scored if its rows are unlike the training rows
   retries: 2  # of a passing fault; a failed data check is never retried
   retry_seconds: 30  # between tries

@@ -18,11 +18,11 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from rarefold import RareClassifier
+from rarefold.benchmark.protocol import Protocol
 from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.metrics import ranking
-from rarefold.evaluation.protocol import Protocol
 from rarefold.evaluation.trials import Candidate
 from rarefold.files import code_digest
+from rarefold.metrics import ranking
 
 
 class Ranked(BaseEstimator):

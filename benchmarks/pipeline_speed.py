@@ -15,11 +15,11 @@ import pyarrow as pa
 from common import arguments, report
 from pyarrow import csv
 
-from rarefold.project.fingerprints import STAGES, stage_module
-from rarefold.project.running import environment
+from rarefold.project.layout import STAGES, stage_module
+from rarefold.project.processes import environment
 
 # What a stage imports only once it is running.
-SKOPS = "from rarefold.recipe.storage import import_skops; import_skops()"
+SKOPS = "from rarefold.model.storage import import_skops; import_skops()"
 NETWORK = "import rarefold.sampling.network"
 LATE = {
     "impute": [SKOPS],

@@ -7,9 +7,9 @@ from common import arguments, report
 from sklearn.base import BaseEstimator
 
 from rarefold import TangentOverSampler
+from rarefold.benchmark.protocol import Protocol
+from rarefold.benchmark.summary import tables
 from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.protocol import Protocol
-from rarefold.evaluation.summary import tables
 from rarefold.evaluation.trials import Candidate
 
 OURS = [

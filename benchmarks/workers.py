@@ -5,8 +5,8 @@ from tempfile import TemporaryDirectory
 
 from common import arguments, report, timed
 
+from rarefold.benchmark.protocol import Protocol
 from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.protocol import Protocol
 
 if __name__ == "__main__":
     given, found = arguments(__doc__, trials=2), {}

@@ -13,12 +13,34 @@ import pandas as pd
 import psutil
 
 from rarefold.cli.main import main
-from rarefold.project.fingerprints import STAGES, stage_module
-from rarefold.project.running import environment
+from rarefold.project.layout import STAGES, stage_module
+from rarefold.project.processes import environment
 from rarefold.project.scaffold import init_table
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"train.classifier": "logistic_regression", "train.folds": 3}
+LINEAR = {"classifier": "logistic_regression", "folds": 3}
+OWN_MODULE = """
+from pathlib import Path
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+Path(__file__).with_name("imported").touch()
+
+
+class Centroids(ClassifierMixin, BaseEstimator):
+    def __init__(self, power=1):
+        self.power = power
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        self.centres_ = np.array([X[y == label].mean(axis=0) for label in self.classes_])
+        return self
+
+    def decision_function(self, X):
+        return (np.abs(X[:, None] - self.centres_) ** self.power).sum(axis=2) @ [1, -1]
+"""
 
 
 def patients(rows=600, seed=0, rate=0.12, shift=1.4):
@@ -40,6 +62,61 @@ def patients(rows=600, seed=0, rate=0.12, shift=1.4):
     for name in ("echo", "site"):
         table.loc[rng.random(rows) < 0.08, name] = None
     return table
+
+
+def labelled(*arguments, **settings):
+    table = patients(*arguments, **settings)
+    return table, table.pop("label")
+
+
+def claims(rows=600, seed=0):
+    """A column of every kind, each of which says a little about the rare label."""
+    rng = np.random.default_rng(seed)
+    fraud = rng.permutation(rows) < 0.15 * rows
+
+    def leaning(share):
+        return rng.random(rows) < np.where(fraud, share, 0.3)
+
+    words = np.array(
+        [
+            "the",
+            "car",
+            "was",
+            "hit",
+            "near",
+            "home",
+            "by",
+            "a",
+            "van",
+            "on",
+            "a",
+            "wet",
+            "road",
+            "late",
+            "at",
+            "night",
+        ]
+    )
+    notes = [" ".join(rng.choice(words, 8)) for _ in range(rows)]
+    trades = np.where(leaning(0.6), "dealer", rng.choice(["nurse", "clerk", "cook"], rows))
+    weeks = pd.to_timedelta(7 * rng.integers(150, size=rows), unit="D")
+    weekdays = pd.to_timedelta(np.where(leaning(0.7), 5, rng.integers(5, size=rows)), unit="D")
+    table = pd.DataFrame(
+        {
+            "amount": rng.lognormal(5 + 0.6 * fraud, 1).round(2),
+            "count": rng.poisson(2 + fraud),
+            "urgent": leaning(0.5),
+            "insured": leaning(0.5).astype(int),
+            "branch": np.where(leaning(0.5), "01", rng.choice(["02", "03"], rows)),
+            "job": [f"{trade} grade {rng.integers(9)}" for trade in trades],
+            "note": np.char.add(notes, np.where(leaning(0.8), " no witness", "")),
+            "opened": pd.Timestamp("2021-01-04") + weeks + weekdays,
+            "waited": pd.to_timedelta(rng.poisson(30 + 4 * fraud), unit="h"),
+        }
+    )
+    for name in ("amount", "job", "note", "opened"):
+        table.loc[rng.random(rows) < 0.05, name] = None
+    return table, fraud
 
 
 def blobs(rare=25, common=200, width=6, seed=0):

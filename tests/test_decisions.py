@@ -5,23 +5,23 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from helpers import blobs, patients
-from rarefold import RareClassifier, RarefoldError, make_gamma_spectra
+from helpers import LINEAR, blobs, labelled
+from rarefold import (
+    BatchWarning,
+    RareClassifier,
+    RarefoldError,
+    RarefoldWarning,
+    make_gamma_spectra,
+)
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.boosting import Boosting
-from rarefold.recipe import fitting
-from rarefold.recipe.decision import Calibration, choose_threshold
-from rarefold.recipe.methods import CLASSIFIERS
-from rarefold.recipe.params import Params, Threshold
-from rarefold.recipe.pipeline import classifier
-from rarefold.recipe.splits import Splitter, find_units, row_hashes
-
-LINEAR = {"classifier": "logistic_regression", "folds": 3}
-
-
-def labelled(*arguments, **settings):
-    table = patients(*arguments, **settings)
-    return table, table.pop("label")
+from rarefold.model.building import classifier
+from rarefold.model.decision import Calibration, choose_threshold
+from rarefold.model.steps import Steps
+from rarefold.parameters.methods import CLASSIFIERS
+from rarefold.parameters.params import Params, Threshold
+from rarefold.repeats import find_units, row_hashes
+from rarefold.splits import Splitter
 
 
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
@@ -69,14 +69,16 @@ def test_oversampling_inflates_probabilities_and_calibration_undoes_it():
     model = RareClassifier(sampler="smote", class_weight=None, **LINEAR).fit(X, y)
     probability = model.predict_proba(test)[:, list(model.classes_).index("ill")]
     assert probability.mean() == pytest.approx((truth == "ill").mean(), rel=0.2)
-    assert expit(fitting.score_rows(model.pipeline_, test)).mean() > 0.2
+    assert expit(model.scores(model.schema_.conform(test))).mean() > 0.2
     np.testing.assert_array_equal(model.predict(test) == "ill", probability >= model.threshold_)
 
 
 def test_only_real_rows_are_scored_and_each_once(monkeypatch):
-    scored, score = [], fitting.score_rows
+    scored, score = [], Steps.scores
     monkeypatch.setattr(
-        fitting, "score_rows", lambda steps, X: scored.append(X["marker"]) or score(steps, X)
+        Steps,
+        "scores",
+        lambda steps, X, *rest: scored.append(X["marker"]) or score(steps, X, *rest),
     )
     X, y = labelled()
     RareClassifier(sampler="tangent", **LINEAR).fit(X, y)
@@ -91,12 +93,14 @@ def test_the_default_takes_a_raw_table():
         "sure": True,
         "none": None,
     }
-    model = RareClassifier().fit(
-        X.assign(**extra).astype({"visits": "Int64", "site": "category"}), y
-    )
+    with pytest.warns(RarefoldWarning, match="'none', it has no values"):
+        model = RareClassifier().fit(
+            X.assign(**extra).astype({"visits": "Int64", "site": "category"}), y
+        )
     test = test.assign(**extra).replace({"East": "West"})
-    assert metrics.roc_auc_score(truth == "ill", model.predict_proba(test)[:, 0]) > 0.82
-    assert model.schema_.left_out.keys() == {"id", "seen"}
+    with pytest.warns(BatchWarning, match="'west'"):
+        assert metrics.roc_auc_score(truth == "ill", model.predict_proba(test)[:, 0]) > 0.82
+    assert model.schema_.left_out.keys() == {"id", "none"}
     assert model._params() == Params()
 
 
@@ -192,4 +196,5 @@ def test_calibration_folds_blend_the_same_members_as_the_final_model(monkeypatch
     monkeypatch.setattr(BlendClassifier, "fit", recorded)
     small = {"train.options.blend": {"n_estimators": 5, "boosting_rounds": 2}}
     RareClassifier(folds=2, settings=small).fit(*blobs(50, 150))
-    assert shares == [pytest.approx([0.8, 1.6, 2, 1, 0.8])] * 3
+    assert shares == [shares[0]] * 3
+    assert len(shares[0]) > len(fit(BlendClassifier(5, 2), *blobs(25, 75)).members_)

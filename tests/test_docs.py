@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 
 from helpers import ROOT, cli, run_stages
 from rarefold.cli.arguments import build_parser
+from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
-from rarefold.recipe.params import Params
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from helpers import QUICK, make_project, patients, shell
-from rarefold.project.fingerprints import STAGES
+from helpers import OWN_MODULE, QUICK, make_project, patients, shell
+from rarefold.project.layout import STAGES
 
 pytestmark = pytest.mark.xdist_group("dvc")
 FILE = 'it\'s a "$HOME" é.csv'
@@ -79,3 +79,18 @@ def test_a_download_without_git_runs_and_a_failed_check_has_its_own_status(proje
     assert said.count("'ill' (72)") == 1
     assert "Traceback" not in said
     assert json.loads((copy / "reports/checks/raw.json").read_text())["passed"] is False
+
+
+def test_an_edit_to_the_users_own_module_reruns_its_stages(project, tmp_path):
+    shutil.copytree(project.root, copy := tmp_path / "copy", symlinks=True)
+    (copy / "own_methods.py").write_text(f"import own_helper\n{OWN_MODULE}")
+    (copy / "own_helper.py").touch()
+    type(project)(copy).edit_params({"train.classifier": "own_methods.Centroids"})
+    assert ran(shell(copy, "dvc", "repro")) == ["train", "evaluate"]
+    assert json.loads(shell(copy, "dvc", "status", "--json")) == {}
+    (copy / "own_helper.py").write_text("EDITED = True")
+    assert list(json.loads(shell(copy, "dvc", "status", "--json"))) == ["train"]
+    (copy / "own_methods.py").write_text(OWN_MODULE.replace("[1, -1]", "[-1, 1]"))
+    said = shell(copy, "rarefold", "run")
+    assert (ran(said), "version 3" in said) == (["train", "evaluate"], True)
+    assert json.loads((copy / "reports/metrics.json").read_text())["roc_auc"] < 0.3

@@ -11,12 +11,12 @@ from scipy.stats import ttest_1samp
 
 from helpers import QUICK, blobs, cli, eventually, make_project, patients, start
 from rarefold import PCAOverSampler, RarefoldError
+from rarefold.benchmark.protocol import Protocol
+from rarefold.benchmark.summary import tables, wins
 from rarefold.datasets import collection
-from rarefold.evaluation import trials
+from rarefold.evaluation import trials, tuning
 from rarefold.evaluation.comparison import corrected_margin
 from rarefold.evaluation.engine import Workers, read_cells, run_trials
-from rarefold.evaluation.protocol import Protocol
-from rarefold.evaluation.summary import tables, wins
 from rarefold.files import read_json
 
 SMALL = {
@@ -94,13 +94,8 @@ def test_only_missing_or_changed_cells_are_computed(data, monkeypatch):
     assert_frame_equal(resumed.drop(columns="seconds"), first.drop(columns="seconds"))
     assert run(data, seed=1).attrs["computed"] == 16
     with monkeypatch.context() as patch:
-        code = trials.code_digest
-        patch.setattr(
-            trials,
-            "code_digest",
-            lambda module: "edited" if module.endswith("pca") else code(module),
-        )
-        assert run(data).attrs["computed"] == 8
+        patch.setattr(trials, "all_versions", lambda: {"rarefold": "a later release"})
+        assert run(data).attrs["computed"] == 16
     pd.read_csv(data / "uci/big.csv")[1:].to_csv(data / "uci/big.csv", index=False)
     assert run(data).attrs["computed"] == 16
 
@@ -265,3 +260,29 @@ def test_compare_finds_a_real_gain_and_applies_it(tmp_path):
         "train_rows"
     ].max() == pytest.approx(0.8 * 450, abs=2)
     assert "Lower compare.folds" in cli(project.root, "compare", "--folds", 100)[1]
+
+
+def test_compare_changes_nothing_when_nothing_beats_the_projects_own_settings(trained):
+    trained.edit_params({"train.class_weight": 3, "oversample.method": "pca"})
+    before = (trained.root / "params.yaml").read_bytes()
+    status, said = cli(trained.root, "compare", "--samplers", "none", "--jobs", 1, "--apply")
+    assert (status, (trained.root / "params.yaml").read_bytes()) == (0, before), said
+    ranking = pd.read_csv(trained.reports / "compare/ranking.csv", index_col="sampler")
+    assert ranking["baseline"].to_dict() == {
+        "as in params.yaml": True,
+        **dict.fromkeys(["none", "class_weights", "pca"], False),
+    }
+
+
+def test_tuning_mends_a_bad_option_and_keeps_to_its_budget(trained, monkeypatch):
+    trained.edit_params({"train.classifier": "knn", "train.options.knn.n_neighbors": 1})
+    tune = ("compare", "--tune", "--jobs", 1, "--apply")
+    assert cli(trained.root, *tune, "--budget", 0.001)[0] == 0
+    assert len(pd.read_csv(trained.reports / "compare/ranking.csv")) == 1
+    assert trained.params().train.options["knn"] == {"n_neighbors": 1}
+    monkeypatch.setattr(tuning, "MOST_CANDIDATES", 5)
+    assert cli(trained.root, *tune)[0] == 0
+    ranking = pd.read_csv(trained.reports / "compare/ranking.csv")
+    best = trained.params().train.options["knn"]["n_neighbors"]
+    assert (len(ranking), best > 1) == (5, True)
+    assert ranking["options"][0].startswith(f"n_neighbors={best},")

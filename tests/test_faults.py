@@ -21,7 +21,7 @@ from helpers import (
     start,
 )
 from rarefold import load_model
-from rarefold.project.publishing import History
+from rarefold.versions.publishing import History
 
 pytestmark = pytest.mark.xdist_group("faults")
 SIGNALS = {signal.SIGINT: "Interrupted", signal.SIGTERM: "Stopped by a signal", signal.SIGKILL: ""}

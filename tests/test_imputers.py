@@ -13,7 +13,7 @@ from rarefold import EMImputer, RarefoldError, RegressionImputer, TimeSeriesImpu
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.simple import TypicalImputer
 from rarefold.mixture.incomplete import Gaussians, Incomplete
-from rarefold.recipe.methods import IMPUTERS
+from rarefold.parameters.methods import IMPUTERS
 
 COVARIANCE = np.array([[4, 1.6, -1], [1.6, 1, -0.3], [-1, -0.3, 2]])
 

@@ -1,5 +1,6 @@
 """The package as users get it, in an environment outside the checkout."""
 
+import json
 import os
 import sys
 import sysconfig
@@ -8,8 +9,9 @@ import venv
 import pytest
 
 from helpers import ROOT, shell
-from rarefold.project.fingerprints import STAGES
-from rarefold.project.layout import Project
+from rarefold import __version__
+from rarefold.files import read_json
+from rarefold.project.layout import STAGES, Project
 
 pytestmark = pytest.mark.xdist_group("dvc")
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
@@ -32,7 +34,7 @@ def test_a_wheel_runs_the_demo_and_its_flow_and_an_upgrade_reruns_the_stages(tmp
     demo = Project(tmp_path / "demo")
     demo.edit_params({"evaluate.baselines": False, "train.folds": 2})
     assert "version 1" in shell(demo.root, programs / "rarefold", "run", **inactive)
-    assert (demo.state / "code/train/release").resolve() == package / "__init__.py"
+    assert read_json(demo.state / "versions.json")["rarefold"] == __version__
     said = shell(demo.root, programs / "python", "flows/pipeline.py", **inactive)
     assert (said.count("Finished in state Completed"), "Running stage" in said) == (8, False)
 
@@ -49,8 +51,9 @@ def test_a_wheel_runs_the_demo_and_its_flow_and_an_upgrade_reruns_the_stages(tmp
 
     release = package / "__init__.py"
     release.write_text(release.read_text().replace('__version__ = "', '__version__ = "9'))
-    status = shell(demo.root, "dvc", "status")
-    assert all(f".rarefold/code/{stage}" in status for stage in STAGES)
+    shell(demo.root, programs / "rarefold", "run", "--dry", **inactive)
+    status = json.loads(shell(demo.root, "dvc", "status", "--json"))
+    assert [stage for stage in status if "versions.json" in str(status[stage])] == list(STAGES)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a Git checkout")

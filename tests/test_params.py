@@ -5,10 +5,10 @@ from ruamel.yaml import YAML
 
 from helpers import ROOT, cli, run_stages
 from rarefold import RarefoldError
+from rarefold.parameters import methods
+from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.scaffold import DEMO_FILE, TEMPLATE, init_demo
-from rarefold.recipe import methods
-from rarefold.recipe.params import Params
 
 
 @pytest.mark.parametrize(
@@ -79,11 +79,7 @@ def test_the_repository_is_what_init_demo_writes(tmp_path):
     made = init_demo(tmp_path / "demo").root
     for path in made.rglob("*"):
         name = path.relative_to(made)
-        if (
-            path.is_file()
-            and name.parts[0] != ".git"
-            and name.name not in ("fingerprint", "release")
-        ):
+        if path.is_file() and name.parts[0] != ".git" and name.name != "versions.json":
             if str(name) == DEMO_FILE:
                 assert read_table(ROOT / name).equals(read_table(path))
             elif str(name) == ".gitignore":

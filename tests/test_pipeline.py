@@ -9,19 +9,16 @@ import pandas as pd
 import pytest
 import skops.io
 from sklearn import metrics
-from sklearn.base import clone
 
 from helpers import QUICK, cli, make_project, patients, run_stages
-from rarefold import RarefoldError, load_model
+from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold.errors import CheckFailed
 from rarefold.files import read_json, write_json
 from rarefold.impute.simple import TypicalImputer
-from rarefold.project.parts import Parts
-from rarefold.project.stages.handover import SEED_ROW, SYNTHETIC
+from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES
+from rarefold.project.split import TrainTestSplit
 from rarefold.project.training import train_model
-from rarefold.recipe.fitting import score_rows
-from rarefold.recipe.methods import CLASSIFIERS, IMPUTER_NAMES
-from rarefold.recipe.pipeline import build_pipeline, inputs
+from rarefold.stages.handover import SEED_ROW, SYNTHETIC
 
 EVERYTHING = {
     "impute.method": "em",
@@ -34,22 +31,32 @@ EVERYTHING = {
 
 
 def parts_of(project):
-    return Parts.load(project.interim("split"))
+    return TrainTestSplit.load(project.interim("split"))
 
 
-def test_staged_and_in_memory_predictions_are_equal(trained):
-    trained.edit_params(EVERYTHING)
-    run_stages(trained, "impute")
-    parts, params, staged = parts_of(trained), trained.params(), load_model(trained.model)
-    train, test = (inputs(rows, params, parts.schema) for rows in (parts.train, parts.test))
-    pipeline = build_pipeline(params, parts.schema).fit(train, parts.train["label"])
-    np.testing.assert_allclose(score_rows(staged.steps, test), pipeline.decision_function(test))
-    np.testing.assert_allclose(
-        staged.probabilities(test), train_model(parts, params).probabilities(test)
-    )
-    other = clone(pipeline).set_params(oversample__random_state=1).fit(train, parts.train["label"])
-    assert not np.allclose(other.decision_function(test), pipeline.decision_function(test))
-    assert "pure noise" in cli(trained.root, "predict", "data/raw/table.csv")[1]
+@pytest.mark.parametrize(
+    "changes", [EVERYTHING, {"train.classifier": "blend"}], ids=["all", "blend"]
+)
+def test_a_staged_model_equals_one_fitted_in_memory_on_the_raw_rows(trained, changes):
+    trained.edit_params(changes)
+    run_stages(trained, "impute", "train")
+    split, params, staged = parts_of(trained), trained.params(), load_model(trained.trained)
+    raw = patients().iloc[split.train.index - 2]
+
+    def in_memory(**others):
+        model = RareClassifier.from_params(params).set_params(**others)
+        return model.fit(raw.drop(columns="label"), raw["label"]).probabilities(split.test)
+
+    assert type(staged) is RareClassifier
+    np.testing.assert_allclose(staged.probabilities(split.test), in_memory())
+    assert not np.allclose(staged.probabilities(split.test), in_memory(random_state=1))
+
+
+def test_a_model_with_noise_columns_refuses_to_predict(trained):
+    trained.edit_params({"manifold-augment.p": 0.5})
+    run_stages(trained, "manifold-augment", "train")
+    status, said = cli(trained.root, "predict", "data/raw/table.csv", "--model", trained.trained)
+    assert (status, "pure noise" in said) == (2, True)
 
 
 def test_changing_test_rows_changes_nothing_fitted(trained):

@@ -14,9 +14,9 @@ from helpers import descendant, eventually, is_gone, patients, shell, start
 from rarefold.errors import Busy, CheckFailed, RarefoldError, StageFailed
 from rarefold.orchestration.server import free_port, local_server
 from rarefold.orchestration.tasks import is_passing
-from rarefold.project.fingerprints import STAGES
 from rarefold.project.inbox import settled_files
-from rarefold.project.publishing import History
+from rarefold.project.layout import STAGES
+from rarefold.versions.publishing import History
 
 pytestmark = pytest.mark.xdist_group("prefect")
 PROMPT = {

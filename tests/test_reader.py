@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from rarefold import RarefoldError, read_table
-from rarefold.tables import delimited, options
+from rarefold.reading import delimited, options
 
 CLEAN = (
     "when,dose,count,town,label\n"

@@ -11,7 +11,7 @@ from helpers import QUICK, cli, make_project, patients, run_stages
 from rarefold import load_model, make_gamma_spectra
 from rarefold.evaluation import evidence, geometry, importance
 from rarefold.files import read_json
-from rarefold.project.parts import Parts
+from rarefold.project.split import TrainTestSplit
 from rarefold.report.model import conclusion
 
 HOSTILE = '<img src="/x" onerror="document.title=1"> $a^{ $'
@@ -122,8 +122,11 @@ def test_a_real_gain_is_called_better_and_luck_is_not():
 
 
 def test_copies_and_strays_are_recognised_and_the_telling_columns_come_first(trained_once):
-    model, parts = load_model(trained_once.model), Parts.load(trained_once.interim("split"))
-    rows = model.steps["impute"].transform(parts.train[model.columns])
+    model, parts = (
+        load_model(trained_once.model),
+        TrainTestSplit.load(trained_once.interim("split")),
+    )
+    rows = model.steps_.fill(parts.train)
     codes = parts.train["label"].to_numpy()
     real, rare = np.arange(len(rows)), np.flatnonzero(codes)
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from helpers import blobs
 from rarefold import RarefoldError
-from rarefold.recipe.methods import DOWNSAMPLERS, SAMPLERS
+from rarefold.parameters.methods import DOWNSAMPLERS, SAMPLERS
 
 OURS = [name for name, method in SAMPLERS.items() if "adapted" not in method.path]
 QUICK = {"autoencoder": {"n_candidates": 2, "steps": 20}}

@@ -1,17 +1,21 @@
 """What format 1 stored must open in every later release. Never regenerate these fixtures."""
 
 import shutil
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
 import pytest
+from ruamel.yaml import YAML
 
 from helpers import ROOT, cli, patients, run_stages
-from rarefold import load_model
+from rarefold import load_model, moved
 from rarefold.evaluation.engine import read_cells
 from rarefold.project import ledger
 from rarefold.project.layout import Project
-from rarefold.project.publishing import History
+from rarefold.project.scaffold import TEMPLATE
+from rarefold.stages.running import prepare
+from rarefold.versions.publishing import History
 
 FORMAT_1 = ROOT / "tests/fixtures/format_1"
 
@@ -43,3 +47,36 @@ def test_a_project_keeps_its_history_and_batches_and_goes_on(tmp_path):
     patients(200, 7).to_csv(tmp_path / "batch.csv", index=False)
     assert "published" in cli(tmp_path, "update", "batch.csv")[1]
     assert cli(tmp_path, "rollback", 1)[0] == 0
+
+
+def test_a_project_of_format_1_comes_to_depend_on_the_file_of_versions(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project.zip", tmp_path)
+    for _ in range(2):
+        prepare(Project(tmp_path))
+    stages, wanted = (YAML(typ="safe").load(path / "dvc.yaml") for path in (tmp_path, TEMPLATE))
+    assert stages == wanted
+    assert (tmp_path / ".gitignore").read_text().count("!/.rarefold/versions.json") == 1
+
+
+def test_a_program_for_release_0_1_finds_its_imports_and_a_models_attributes():
+    from rarefold.recipe.model import Model, load_model
+    from rarefold.sampling.base import ClassManifold, Learned
+    from rarefold.tables.read import read_table
+
+    assert all(vars(import_module(f"rarefold.{old}")) for old in moved.MODULES)
+    model, rows = load_model(FORMAT_1 / "blend.skops"), read_table(FORMAT_1 / "predictions.csv")
+    assert (isinstance(model, Model), Learned) == (True, ClassManifold)
+    assert model.classes_.tolist() == model.schema.classes == ["well", "ill"]
+    assert model.columns == list(model.schema.features) == model.about["inputs"]
+    assert model.schema.features["site"] == "text"
+    assert list(model.steps.named_steps) == ["impute", "augment", "encode", "classify"]
+    flagged = model.predict_proba(rows)[:, 1] >= model.threshold
+    np.testing.assert_array_equal(model.predict(rows) == "ill", flagged)
+    assert model.threshold == model.decision.thresholds[1]
+
+
+def test_a_model_of_format_1_can_be_saved_again(tmp_path):
+    load_model(FORMAT_1 / "blend.skops").save(tmp_path / "model.skops")
+    rows = pd.read_csv(FORMAT_1 / "predictions.csv")
+    again = load_model(tmp_path / "model.skops").predict_proba(rows)[:, 1]
+    np.testing.assert_allclose(again, rows["blend"], atol=1e-6)

@@ -6,9 +6,9 @@ from rarefold import load_model
 from rarefold.classify.incremental_gmm import IncrementalGMMClassifier
 from rarefold.evaluation.drift import drift
 from rarefold.project import ledger
-from rarefold.project.parts import Parts
-from rarefold.project.publishing import History
 from rarefold.project.rows import BATCH
+from rarefold.project.split import TrainTestSplit
+from rarefold.versions.publishing import History
 
 LENIENT = {"update.tolerance": 0.2, "update.max_forgetting": 0.2}
 
@@ -36,7 +36,10 @@ def test_an_update_publishes_a_model_that_the_stages_reproduce(trained, mode, cl
         }
     )
     run_stages(trained, "oversample")
-    before, tested = probabilities(trained.model), Parts.load(trained.interim("split")).test
+    before, tested = (
+        probabilities(trained.model),
+        TrainTestSplit.load(trained.interim("split")).test,
+    )
     for seed in (1, 2):
         status, said = update(trained, patients(200, seed))
         assert (status, "published" in said, "On earlier" in said, "On recent" in said) == (
@@ -50,7 +53,7 @@ def test_an_update_publishes_a_model_that_the_stages_reproduce(trained, mode, cl
     run_stages(trained)
     np.testing.assert_allclose(probabilities(trained.trained), published, atol=1e-9)
     assert History(trained).current == 4
-    parts = Parts.load(trained.interim("split"))
+    parts = TrainTestSplit.load(trained.interim("split"))
     assert parts.train[BATCH].value_counts().to_dict() == {
         0: 450,
         1: 150 if mode == "retrain" else 300,

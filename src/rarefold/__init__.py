@@ -6,10 +6,15 @@ Names are imported on first use, so that ``import rarefold`` loads no numerical 
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+from rarefold import moved
+
+moved.keep_old_paths_working()
+
+__version__ = "0.2.0"
 
 _MODULES = {
     "AutoencoderOverSampler": "sampling.autoencoder",
+    "BatchWarning": "errors",
     "EMImputer": "impute.em",
     "GMMOverSampler": "sampling.gmm",
     "GMMUnderSampler": "sampling.under",
@@ -19,14 +24,15 @@ _MODULES = {
     "ManifoldAugmenter": "sampling.augment",
     "ManifoldOverSampler": "sampling.manifold",
     "PCAOverSampler": "sampling.pca",
-    "RareClassifier": "recipe.rare_classifier",
+    "RareClassifier": "model.rare_classifier",
     "RarefoldError": "errors",
+    "RarefoldWarning": "errors",
     "RegressionImputer": "impute.regression",
     "TangentOverSampler": "sampling.tangent",
     "TimeSeriesImputer": "impute.timeseries",
-    "load_model": "recipe.model",
+    "load_model": "model.model_file",
     "make_gamma_spectra": "datasets.gamma",
-    "read_table": "tables.read",
+    "read_table": "reading.read",
 }
 
 __all__ = list(_MODULES)

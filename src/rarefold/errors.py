@@ -1,5 +1,7 @@
 """Errors that a user can act on, and the wording they share."""
 
+import sys
+import warnings
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -28,6 +30,22 @@ class StageFailed(RarefoldError):
     """A stage was killed or met a fault of the machine. Retrying can help."""
 
     exit_code = 1
+
+
+class RarefoldWarning(UserWarning):
+    """The work goes on, but its result may not be what the user expects."""
+
+
+class BatchWarning(RarefoldWarning):
+    """The rows to be scored are unlike those that the model was trained on."""
+
+
+def warn(message: str, kind: type[Warning] = RarefoldWarning) -> None:
+    """Warn at the line of the user's code that led here."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("rarefold."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:

@@ -3,10 +3,8 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,6 @@ from typing import Any
 from rarefold.errors import RarefoldError, require_format
 
 PACKAGE = Path(__file__).parent
-_IMPORT = re.compile(r"from (rarefold[\w.]*) import (\([^)]*\)|.*)")
 
 
 @contextmanager
@@ -67,29 +64,6 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
-@cache
-def _imported_by(module: str) -> tuple[str, frozenset[str]]:
-    path = PACKAGE.parent / (module.replace(".", "/") + ".py")
-    named = set()
-    for package, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
-        named |= {package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))}
-    modules = (
-        name for name in named if (PACKAGE.parent / f"{name.replace('.', '/')}.py").is_file()
-    )
-    return file_digest(path), frozenset(modules)
-
-
-@cache
-def code_digest(*modules: str) -> str:
-    """Fingerprint the package's named modules and all of its modules that they import."""
-    seen, waiting = set(), list(modules)
-    while waiting:
-        if (module := waiting.pop()) not in seen:
-            seen.add(module)
-            waiting += _imported_by(module)[1]
-    return digest([_imported_by(module)[0] for module in sorted(seen)])
-
-
 def step_seed(root: int, *names: Any) -> int:
     """A seed that follows from the root seed and a step's name alone."""
     return int(digest(root, *names), 16) % 2**31
@@ -98,4 +72,4 @@ def step_seed(root: int, *names: Any) -> int:
 def free_path(path: Path) -> Path:
     """`path`, or where that is taken, the same with a number before its name."""
     numbered = (path.with_name(f"{number}-{path.name}") for number in count(2))
-    return next(one for one in chain([path], numbered) if not one.exists())
+    return next(name for name in chain([path], numbered) if not name.exists())

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold.errors import RarefoldError
-from rarefold.tables.columns import Array
+from rarefold.numerics import Array
 
 
 class BatchClassifier(ClassifierMixin, BaseEstimator):

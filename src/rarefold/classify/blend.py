@@ -3,20 +3,26 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold.classify.boosting import Boosting
+from rarefold.classify.extremes import fit_value_members
+from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
 from rarefold.classify.scores import log_odds, winners
-from rarefold.classify.weights import class_weights
-from rarefold.errors import require_number
+from rarefold.classify.stacking import weighted_sum
+from rarefold.classify.weights import as_copies, class_weights
+from rarefold.errors import RarefoldError, require_number
 from rarefold.mixture.subspace import principal_axes
-from rarefold.tables.columns import Array, at_most, draw_seed, generator
+from rarefold.numerics import Array, draw_seed, generator, thin_classes
 
 AXES = 10
 # The most rows that each member is fitted on. The plentiful classes are thinned first.
-FOREST_ROWS, MEMBER_ROWS, BOOSTING_ROWS = 12_000, 1_500, 400_000
+FOREST_ROWS, MEMBER_ROWS, LINEAR_ROWS, BOOSTING_ROWS = 12_000, 1_500, 30_000, 400_000
 # Boosting joins at this many rare rows, and the members made for few have left by that many.
 BOOSTING_FROM, MEMBERS_UNTIL = 30, 300
 # Beside the forest's share of 1.
@@ -26,26 +32,59 @@ SHARES: dict[Any, float] = {
     EllipsoidScorer: 2.0,
     NeighbourScorer: 1.0,
 }
+# Boosting gains a share of 1 for each so many rare rows, up to its greatest.
+ROWS_FOR_EACH_SHARE, GREATEST_BOOSTING_SHARE = 25, 6
+# The usual spreads of the scores of the forest, of those four together, and of boosting.
+FOREST_SPREAD, MEMBERS_SPREAD, BOOSTING_SPREAD = 0.85, 1.5, 1.1
+# A vote of none among the trees counts as this share.
+VOTE_FLOOR = 0.02
 
 
 class BlendClassifier(ClassifierMixin, BaseEstimator):
-    """A fixed blend of extra trees, boosting, and four scores made for few rare rows.
+    """A weighted sum of the scores of a forest, boosting, a linear model and four for few rows.
 
-    The trees also see the leading principal components, and tell the other members which
-    columns matter. Boosting needs many rare rows, so its share grows with their number. No rows
-    are held out to set the shares, since a few rare rows would choose them badly.
+    The trees also see the leading principal components, and tell the other members which columns
+    matter. Boosting and the linear model need more rare rows, so their shares grow with that number.
 
     Parameters
     ----------
     n_estimators : int, default=200
-        The number of extra trees.
+        The number of extra trees. Half as many are grown once boosting has joined.
     boosting_rounds : int, default=150
+        The trees of each of the two boosted members.
     class_weight : "balanced", dict or float, optional
+        A number is the weight of a rare row against a common one.
     row_share : float, default=1.0
-        In a calibration fold, its share of the training rows. The members' shares are then those
-        of the final model, so that a calibration made on folds holds for it.
+        The share of the training rows that it is given, by which the rare rows' count is divided.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+    rare_rows : float, optional
+        The count of real rare rows that chooses the members, in place of the count in `fit`.
+        With it, every fold and every sampler gets the same members.
+
+    Attributes
+    ----------
+    shares_ : ndarray
+        The weight of each of `member_scores`.
+
+    See Also
+    --------
+    RareClassifier : Calibrates it, and lets held-out rows move the shares.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": the blend.
+
+    Examples
+    --------
+    >>> X, y = np.arange(60.0)[:, None], np.arange(60) >= 40
+    >>> BlendClassifier(random_state=0).fit(X, y).predict([[5], [55]]).tolist()
+    [False, True]
     """
+
+    # What a model of format 1 does not record.
+    rare_rows: float | None = None
+    ranks_: Ranks | None = None
 
     def __init__(
         self,
@@ -54,95 +93,132 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         class_weight: Any = None,
         row_share: float = 1.0,
         random_state: Any = None,
+        rare_rows: float | None = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.boosting_rounds = boosting_rounds
         self.class_weight = class_weight
         self.row_share = row_share
         self.random_state = random_state
+        self.rare_rows = rare_rows
 
-    def fit(self, X: Array, y: Array) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, extremity: Any = None) -> Self:
+        """`extremity` is a number behind each label, which is highest in the rare class."""
         require_number("n_estimators", self.n_estimators, 1, whole=True)
         require_number("boosting_rounds", self.boosting_rounds, 1, whole=True)
-        self.classes_, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        rng = generator(self.random_state)
-        masses = counts * class_weights(self.class_weight, self.classes_, counts)
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        order, row_weights = as_copies(X, y, sample_weight)
+        self.classes_, codes, counts = np.unique(y[order], return_inverse=True, return_counts=True)
+        if len(counts) < 2:
+            raise RarefoldError("The labels hold one class, and a classifier needs two.")
+        rng, totals = generator(self.random_state), np.bincount(codes, row_weights)
+        masses = totals * class_weights(self.class_weight, self.classes_, totals)
 
-        def thinned(most: int) -> tuple[Array, Array, Array]:
-            """Rows, codes, and a weight for each class that keeps its share of the total."""
-            kept = _thin(codes, counts, most, rng)
-            weights = masses / masses.sum() * len(kept) / np.bincount(codes[kept])
-            return X[kept], codes[kept], weights
+        def thinned(most: int) -> tuple[Array, Array, Array, Array]:
+            """Rows, codes, row weights, and class weights that keep each class's mass."""
+            kept = thin_classes(codes, most, rng)
+            own = row_weights[kept] / row_weights[kept].mean()
+            by_class = masses / masses.sum() * len(kept) / np.bincount(codes[kept], own)
+            return X[order[kept]], codes[kept], own, by_class
 
-        self._fit_forest(*thinned(FOREST_ROWS), draw_seed(rng))
+        rare = self.rare_rows or np.median(np.sort(counts)[:-1]) / self.row_share
         self.members_: list[tuple[float, Any]] = []
-        self.offset_: Any = 0.0
-        rare, scale = np.median(np.sort(counts)[:-1]) / self.row_share, 1.7
+        self.offsets_: list[Any] = []
+        self.ranks_ = Ranks(X) if rare > BOOSTING_FROM else None
+        rows, labels, own, by_class = thinned(int(min(FOREST_ROWS, max(2_500, 6 * rare))))
+        self._fit_forest(rows, labels, own * by_class[labels], draw_seed(rng))
+        self.scale_ = FOREST_SPREAD
         if rare < MEMBERS_UNTIL:
-            rows, labels, weights = thinned(MEMBER_ROWS)
+            rows, labels, own, by_class = thinned(MEMBER_ROWS)
             importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
             fade = float(min(1, 2 * (1 - rare / MEMBERS_UNTIL)))
             for kind, share in SHARES.items():
-                member = kind().fit(rows, labels, weights[labels], importance)
-                self.members_.append((fade * share, member))
-            scale += 3 * fade
+                self._add(
+                    fade * share, kind().fit(rows, labels, own * by_class[labels], importance)
+                )
+            self.scale_ += MEMBERS_SPREAD * fade
         if rare > BOOSTING_FROM:
-            share = float(min(6, (rare - BOOSTING_FROM) / 25))
-            rows, labels, weights = thinned(BOOSTING_ROWS)
-            self.members_.append((share, self._boost(rows, labels, draw_seed(rng))))
-            # Weights shift its log-odds afterwards. Fitted with them, its scores would rise
-            # with the rare rows, and a calibration made on folds would be too high.
-            shift = share * np.log(weights)
-            self.offset_ = shift[1] - shift[0] if len(shift) == 2 else shift
-            scale += 2.2 * share
-        # The members' usual spreads, so that scores keep one scale whatever the shares.
-        self.scale_ = scale / 2
+            share = float(
+                min(GREATEST_BOOSTING_SHARE, (rare - BOOSTING_FROM) / ROWS_FOR_EACH_SHARE)
+            )
+            # Class weights shift these members' log-odds afterwards. Fitted with them, their
+            # scores would rise with the rare rows, and a calibration made on folds be too high.
+            rows, labels, own, by_class = thinned(BOOSTING_ROWS)
+            self._add(
+                share / 2, self._boost(rows, labels, own, 16, draw_seed(rng)), np.log(by_class)
+            )
+            self._add(
+                share / 2, self._boost(rows, labels, own, 5, draw_seed(rng)), np.log(by_class)
+            )
+            rows, labels, own, by_class = thinned(LINEAR_ROWS)
+            self._add(share / 2, SplineScorer().fit(rows, labels, own), np.log(by_class))
+            self.scale_ += BOOSTING_SPREAD * share * 1.5
+        if extremity is not None:
+            # Ranks, so that one huge loss does not outweigh the rest; the log stretches the top.
+            target = -np.log(1 - rankdata(np.asarray(extremity)[order]) / (len(order) + 1))
+            for share, member in fit_value_members(X[order], target, row_weights, rng):
+                self._add(share * self.scale_, member)
+        self.shares_ = np.array([1, *(share for share, _ in self.members_)]) / self.scale_
         return self
+
+    def _add(self, share: float, member: Any, shift: Any = 0.0) -> None:
+        self.members_.append((share, member))
+        self.offsets_.append(shift[1] - shift[0] if np.size(shift) == 2 else shift)
 
     def _fit_forest(self, X: Array, codes: Array, weights: Array, seed: int) -> None:
         self.centre_ = X.mean(axis=0)
         self.axes_ = np.ascontiguousarray(principal_axes(X - self.centre_)[1][:AXES].T)
         width = X.shape[1] + self.axes_.shape[1]
         self.forest_ = ExtraTreesClassifier(
-            self.n_estimators,
+            self.n_estimators if self.ranks_ is None else max(1, self.n_estimators // 2),
             criterion="entropy",
             max_features=max(1, round(min(0.4 * width, 3 * width**0.5))),
             min_samples_leaf=2 + len(X) // 4_000,
-            class_weight=dict(enumerate(weights.tolist())),
             random_state=seed,
-        ).fit(self._widened(X), codes)
+        ).fit(self._widened(X), codes, weights)
 
-    def _boost(self, X: Array, codes: Array, seed: int) -> Any:
+    def _boost(self, X: Array, codes: Array, weights: Any, leaves: int, seed: int) -> Any:
         return Boosting(
             max_iter=self.boosting_rounds,
-            learning_rate=0.08,
-            max_leaf_nodes=16,
+            learning_rate=0.06,
+            max_leaf_nodes=leaves,
             min_samples_leaf=10,
             max_features=0.3,
             l2_regularization=5,
             # On a wide table, the cost of a split is bins × columns.
-            max_bins=int(np.clip(16_000 // X.shape[1], 32, 255)),
+            max_bins=int(np.clip(16_000 // X.shape[1], 32, 255 if len(X) > 10_000 else 64)),
             early_stopping=False,
             random_state=seed,
-        ).fit(X, codes)
+        ).fit(X, codes, weights if np.ptp(weights) else None)
 
     def _widened(self, X: Array) -> Array:
-        return np.hstack([X, (X - self.centre_) @ self.axes_], dtype=np.float32)
+        columns = X if self.ranks_ is None else self.ranks_(X)
+        return np.hstack([columns, (X - self.centre_) @ self.axes_], dtype=np.float32)
 
-    def decision_function(self, X: Array) -> Array:
-        total = log_odds(self.forest_.predict_proba(self._widened(X)), floor=0.02)
-        for share, member in self.members_:
-            total = total + share * member.decision_function(X)
-        return (total + self.offset_) / self.scale_
+    def member_scores(self, X: Any) -> Array:
+        """The forest's score and then each other member's, along the last axis."""
+        check_is_fitted(self, "shares_")
+        X = validate_data(self, X, reset=False, dtype=np.float64)
+        scores = [log_odds(self.forest_.predict_proba(self._widened(X)), VOTE_FLOOR)]
+        for (_, member), offset in zip(self.members_, self.offsets_, strict=True):
+            scores.append(member.decision_function(X) + offset)
+        return np.stack(scores, axis=-1)
 
-    def predict(self, X: Array) -> Array:
-        return self.classes_[winners(self.decision_function(X))]
+    def decision_function(self, X: Any) -> Array:
+        """Higher for the second of two classes, or a column for each of several."""
+        return weighted_sum(self.member_scores(X), self.shares_)
 
+    def predict(self, X: Any) -> Array:
+        best = winners(self.decision_function(X))
+        return self.classes_[best]
 
-def _thin(codes: Array, counts: Array, most: int, rng: np.random.Generator) -> Array:
-    """At most `most` rows, cutting every class to one greatest size."""
-    ordered = np.sort(counts)
-    caps = (most - (ordered.cumsum() - ordered)) / np.arange(len(counts), 0, -1)
-    cap = max(2, int(caps.max()))
-    kept = [at_most(np.flatnonzero(codes == code), cap, rng) for code in range(len(counts))]
-    return np.sort(np.concatenate(kept))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "offset_" in state:
+            # Format 1 added one offset to the sum, for its last member.
+            shares = np.array([1, *(share for share, _ in state["members_"])])
+            offsets = [0.0] * (len(shares) - 2) + [state["offset_"] / shares[-1]]
+            state = state | {"offsets_": offsets, "shares_": shares / state["scale_"]}
+            state["n_features_in_"] = len(state["centre_"])
+            del state["offset_"]
+        super().__setstate__(state)

@@ -5,9 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils import check_array, check_X_y
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from rarefold.tables.columns import Array, evenly
+from rarefold.classify.weights import as_copies
+from rarefold.numerics import Array, evenly
 
 SURVEY_ROWS = 50_000
 THREADED_FROM_ROWS = 50_000
@@ -18,7 +22,7 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _threads_for(X: Array) -> Any:
+def threads_for(X: Array) -> Any:
     """On few rows threads gain little, and on a busy machine they wait ten times as long."""
     return _pools().limit(limits=1 if len(X) < THREADED_FROM_ROWS else None, user_api="openmp")
 
@@ -28,9 +32,46 @@ class Boosting(HistGradientBoostingClassifier):
 
     Its own search for weighted bins sorts a column once for each bin, which on a wide table
     takes ten times as long as the boosting.
+
+    Parameters
+    ----------
+    loss, learning_rate, max_iter, max_leaf_nodes, max_depth, min_samples_leaf, l2_regularization
+        As in `HistGradientBoostingClassifier`.
+    max_features, max_bins, categorical_features, monotonic_cst, interaction_cst, warm_start
+        The same.
+    early_stopping, scoring, validation_fraction, n_iter_no_change, tol, verbose, random_state
+        The same.
+    class_weight : "balanced" or dict, optional
+        The same.
+
+    Attributes
+    ----------
+    edges_ : ndarray
+        The edges of each column's bins.
+
+    See Also
+    --------
+    BlendClassifier : Has two of these among its members.
+
+    References
+    ----------
+    .. [1] scikit-learn's user guide, "Histogram-Based Gradient Boosting".
+
+    Examples
+    --------
+    >>> X, y = np.arange(60.0)[:, None], np.arange(60) >= 40
+    >>> Boosting(min_samples_leaf=5).fit(X, y).predict([[5], [55]]).tolist()
+    [False, True]
     """
 
-    def fit(self, X: Array, y: Array, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
+        X, y = check_X_y(X, y, dtype=np.float64, estimator=self)
+        self.n_features_in_ = X.shape[1]
+        check_classification_targets(y)
+        if sample_weight is not None:
+            order, sample_weight = as_copies(X, y, sample_weight)
+            X, y = X[order], y[order]
         each = [np.flatnonzero(y == label) for label in np.unique(y)]
         # Every class has its say, so that the bins are fine where the rare rows are.
         size = min(len(X), SURVEY_ROWS)
@@ -44,20 +85,29 @@ class Boosting(HistGradientBoostingClassifier):
                 cuts = np.searchsorted(values, column[evenly(len(column), self.max_bins + 1)[1:-1]])
                 below = np.unique(np.minimum(cuts, len(values) - 2))
             edges[: len(below)] = (values[below] + values[below + 1]) / 2
-        with _threads_for(X):
+        with threads_for(X):
             return super().fit(self._binned(X), y, sample_weight=sample_weight)
 
-    def _binned(self, X: Array) -> Array:
+    def _binned(self, X: Any) -> Array:
+        check_is_fitted(self, "edges_")
+        X = check_array(X, dtype=np.float64)
+        validate_data(self, X, reset=False, skip_check_array=True)
         columns = zip(self.edges_, np.ascontiguousarray(X.T), strict=True)
-        return np.array([np.searchsorted(edges, one) for edges, one in columns], np.uint8).T
+        return np.array([np.searchsorted(edges, values) for edges, values in columns], np.uint8).T
 
-    def decision_function(self, X: Array) -> Array:
-        with _threads_for(X):
-            return super().decision_function(self._binned(X))
+    def decision_function(self, X: Any) -> Array:
+        with threads_for(bins := self._binned(X)):
+            return super().decision_function(bins)
 
-    def predict_proba(self, X: Array) -> Array:
-        with _threads_for(X):
-            return super().predict_proba(self._binned(X))
+    def predict_proba(self, X: Any) -> Array:
+        with threads_for(bins := self._binned(X)):
+            return super().predict_proba(bins)
 
-    def predict(self, X: Array) -> Array:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+    def predict(self, X: Any) -> Array:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        return tags

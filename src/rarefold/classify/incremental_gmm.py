@@ -10,7 +10,7 @@ from rarefold.classify.scores import joint_log_odds
 from rarefold.classify.weights import class_weights
 from rarefold.errors import require_number
 from rarefold.mixture.incremental import IncrementalGaussianMixture
-from rarefold.tables.columns import Array
+from rarefold.numerics import Array
 
 
 class IncrementalGMMClassifier(BatchClassifier):
@@ -31,6 +31,20 @@ class IncrementalGMMClassifier(BatchClassifier):
     ----------
     mixtures_ : list
         The mixture of each class in `classes_`.
+
+    See Also
+    --------
+    IncrementalSVC : An exact SVM that learns batches.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": incremental learners.
+
+    Examples
+    --------
+    >>> X, y = np.arange(60.0)[:, None], np.arange(60) >= 40
+    >>> IncrementalGMMClassifier().fit(X[::2], y[::2]).partial_fit(X[1::2], y[1::2]).predict([[5], [55]]).tolist()
+    [False, True]
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from rarefold.classify.margin import Kernel, Pair, fit_within, solve
 from rarefold.classify.scores import winners
 from rarefold.classify.weights import class_weights
 from rarefold.errors import require_choice, require_number
-from rarefold.tables.columns import Array
+from rarefold.numerics import Array
 
 # A smaller change of gamma moves decisions by less than the solver's tolerance does.
 GAMMA_SLACK = 5e-4
@@ -37,6 +37,20 @@ class IncrementalSVC(BatchClassifier):
         The retained rows.
     changed_ : bool
         Whether the last batch moved the solution.
+
+    See Also
+    --------
+    IncrementalGMMClassifier : Keeps no rows.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": incremental learners.
+
+    Examples
+    --------
+    >>> X, y = np.arange(60.0)[:, None], np.arange(60) >= 40
+    >>> IncrementalSVC().fit(X[::2], y[::2]).partial_fit(X[1::2], y[1::2]).predict([[5], [55]]).tolist()
+    [False, True]
     """
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from rarefold.mixture.subspace import principal_axes
-from rarefold.tables.columns import Array, evenly, spread
+from rarefold.numerics import Array, evenly, spread
 
 CHUNK_ROWS = 200
 

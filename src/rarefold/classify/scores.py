@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import has_fit_parameter
 
 from rarefold.classify.weights import class_weights
-from rarefold.tables.columns import Array
+from rarefold.errors import RarefoldError
+from rarefold.numerics import Array
 
 # A vote of none in a few hundred is not certainty.
 VOTE_FLOOR = 0.005
@@ -31,7 +32,7 @@ def winners(scores: Array) -> Array:
     return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
-class Scored(ClassifierMixin, BaseEstimator):
+class WeightedScorer(ClassifierMixin, BaseEstimator):
     """Any classifier, with class weights and a `decision_function` fit for calibration.
 
     Weights go to its `class_weight`, or else to its rows. One that takes neither, such as
@@ -42,23 +43,42 @@ class Scored(ClassifierMixin, BaseEstimator):
         self.estimator = estimator
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self.classes_, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        weights = class_weights(self.class_weight, self.classes_, counts)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, extremity: Any = None) -> Self:
+        """`extremity`, the numbers behind the labels, goes to a classifier that can use it."""
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        weights = class_weights(self.class_weight, self.classes_, np.bincount(codes, sample_weight))
         self.estimator_, self.vote_weights_ = clone(self.estimator), np.ones(len(weights))
-        extra = {}
+        takes_weights = has_fit_parameter(self.estimator_, "sample_weight")
+        if sample_weight is not None and not takes_weights:
+            name = type(self.estimator).__name__
+            raise RarefoldError(f"{name} takes no sample_weight. Choose a classifier that does.")
         if self.class_weight is None:
             pass
         elif "class_weight" in self.estimator_.get_params():
-            balanced = self.class_weight == "balanced"
-            chosen = "balanced" if balanced else dict(enumerate(weights.tolist()))
+            # An incremental classifier works "balanced" out again after each batch.
+            is_open = self.class_weight == "balanced" and sample_weight is None
+            chosen = "balanced" if is_open else dict(enumerate(weights.tolist()))
             self.estimator_.set_params(class_weight=chosen)
-        elif has_fit_parameter(self.estimator_, "sample_weight"):
-            extra["sample_weight"] = weights[codes]
+        elif takes_weights:
+            sample_weight = weights[codes] * (1 if sample_weight is None else sample_weight)
         else:
             self.vote_weights_ = weights
+        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if extremity is not None and has_fit_parameter(self.estimator_, "extremity"):
+            extra["extremity"] = extremity
         self.estimator_.fit(X, codes, **extra)
         return self
+
+    @property
+    def has_members(self) -> bool:
+        """Whether it is a blend, whose shares held-out rows can choose."""
+        return hasattr(self.estimator, "member_scores")
+
+    def take_shares_of(self, other: "WeightedScorer") -> None:
+        self.estimator_.shares_ = other.estimator_.shares_
+
+    def member_scores(self, X: Any) -> Array:
+        return self.estimator_.member_scores(X)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         self.estimator_.partial_fit(X, np.searchsorted(self.classes_, y))
@@ -70,6 +90,8 @@ class Scored(ClassifierMixin, BaseEstimator):
             # Density ratios reach the thousands, and a few would rule a calibration.
             return np.arcsinh(joint_log_odds(model.predict_joint_log_proba(X)))
         if hasattr(model, "decision_function"):
+            if getattr(model, "decision_function_shape", "") == "ovo" and len(self.classes_) > 2:
+                raise RarefoldError("decision_function_shape must be ovr: a score for each class.")
             return model.decision_function(X)
         votes = model.predict_proba(X) * self.vote_weights_
         floor = 1e-12 if hasattr(model, "coefs_") else VOTE_FLOOR
@@ -77,3 +99,7 @@ class Scored(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         return self.classes_[winners(self.decision_function(X))]
+
+
+# Its name in models of format 1.
+Scored = WeightedScorer

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
-from rarefold.errors import require_choice, require_number
-from rarefold.tables.columns import Array
+from rarefold.errors import RarefoldError, require_choice, require_number
+from rarefold.numerics import Array
+
+MOST_COPIES = 4
 
 
 def class_weights(setting: Any, classes: Array, counts: Array) -> Array:
@@ -29,3 +32,29 @@ def class_weights(setting: Any, classes: Array, counts: Array) -> Array:
         return np.array([setting.get(label, 1.0) for label in classes.tolist()], dtype=float)
     require_number("class_weight", setting, above=True)
     return np.where(np.arange(len(classes)) == counts.argmax(), 1.0, setting)
+
+
+def checked_weights(sample_weight: Any, count: int) -> Array:
+    weights = check_array(np.asarray(sample_weight), ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (count,) or (weights < 0).any() or not weights.any():
+        raise RarefoldError(
+            f"sample_weight must have a number of at least 0 for each of the {count:,} rows, and "
+            "not every weight can be zero."
+        )
+    return weights.astype(np.float64)
+
+
+def as_copies(X: Array, y: Array, sample_weight: Any) -> tuple[Array, Array]:
+    """The positions of the rows to fit on, in an order of their own, and the weights left over.
+
+    Trees count rows in a leaf and draw columns at random, so a weight of 3 equals three copies
+    only if it is three copies, in the same order. Large or fractional weights stay weights.
+    """
+    weights = np.ones(len(X)) if sample_weight is None else checked_weights(sample_weight, len(X))
+    keys = (X * np.sqrt(np.arange(2, X.shape[1] + 2))).sum(axis=1)
+    order = np.lexsort((np.unique(y, return_inverse=True)[1], keys))
+    order = order[weights[order] > 0]
+    if (weights % 1).any() or weights.sum() > MOST_COPIES * len(X):
+        return order, weights[order]
+    order = np.repeat(order, weights[order].astype(np.intp))
+    return order, np.ones(len(order))

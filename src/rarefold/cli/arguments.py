@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from rarefold import __version__
-from rarefold.recipe.methods import CLASSIFIERS, IMPUTER_NAMES, REBALANCING_NAMES
+from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES, REBALANCING_NAMES
 
 
 def _names(text: str) -> list[str]:
-    if not (names := [name.strip().lower() for name in text.split(",") if name.strip()]):
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
         raise ArgumentTypeError("give one or more names, with commas between them")
-    return names
+    return [name if "." in name else name.lower() for name in names]
 
 
 def _whole(text: str, least: int = 0) -> int:
@@ -60,6 +60,11 @@ def _roles(command: ArgumentParser) -> None:
     several: dict[str, Any] = {"action": "append", "default": []}
     command.add_argument("--target", metavar="COL", help="the column that holds the label")
     command.add_argument("--positive", metavar="LABEL", help="a label of the rare class", **several)
+    command.add_argument(
+        "--cut", metavar="CUT", help="the rare values of a numeric target: '>150000' or 'top 5%%'"
+    )
+    command.add_argument("--id", metavar="COL", help="a column to copy into the predictions")
+    command.add_argument("--text", metavar="COL", help="a column to read as language", **several)
     command.add_argument("--drop", metavar="COL", help="a column not to use", **several)
     command.add_argument("--group", metavar="COL", help="rows that share it are never split up")
     command.add_argument("--time", metavar="COL", help="test on the latest rows")
@@ -122,6 +127,17 @@ def build_parser() -> ArgumentParser:
         metavar="OUT",
         help=".csv, .tsv or .parquet (default: the screen)",
     )
+    command.add_argument("--id", metavar="COL", help="a column to copy into the predictions")
+    command.add_argument(
+        "--strict", action="store_true", help="fail on rows that are unlike the training rows"
+    )
+    command.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="TYPE",
+        help="a class of your own that the model holds; its module will be imported",
+    )
     _reading(command)
 
     command = add("inspect", "show how a file is read, and what would spoil a result")
@@ -135,6 +151,12 @@ def build_parser() -> ArgumentParser:
     command.add_argument("--metric", help="average_precision or roc_auc")
     command.add_argument("--folds", type=_count, metavar="N")
     command.add_argument("--repeats", type=_count, metavar="N")
+    command.add_argument(
+        "--tune", action="store_true", help="search the options of the project's methods instead"
+    )
+    command.add_argument(
+        "--budget", dest="budget_seconds", type=float, metavar="SECONDS", help="for --tune"
+    )
     command.add_argument("--apply", action="store_true", help="write the winner into params.yaml")
 
     command = add("benchmark", "run the paper's experiments")

@@ -1,12 +1,15 @@
 """One function for each command. Each imports what it needs, so that the others start quickly."""
 
 import json
+import sys
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rarefold.cli import display
 from rarefold.errors import RarefoldError, require_choice, require_number
-from rarefold.project.layout import Project
+from rarefold.project.layout import STAGES, Project
 
 
 def _given(given: Namespace, *names: str) -> dict[str, Any]:
@@ -18,9 +21,8 @@ def _reading(given: Namespace) -> dict[str, Any]:
 
 
 def _data_keys(given: Namespace) -> dict[str, Any]:
-    keys = _reading(given) | _given(
-        given, "target", "positive", "drop", "group", "time", "missing", "categorical"
-    )
+    roles = ("target", "positive", "cut", "id", "text", "drop", "group", "time")
+    keys = _reading(given) | _given(given, *roles, "missing", "categorical")
     if given.keep_case:
         keys["keep_case"] = True
     for column, value in given.sentinel:
@@ -46,7 +48,7 @@ def init(given: Namespace) -> None:
 
 
 def run(given: Namespace) -> None:
-    from rarefold.project import running
+    from rarefold.stages import running
 
     project = Project.find()
     if version := running.run(project, *given.rest):
@@ -55,29 +57,37 @@ def run(given: Namespace) -> None:
 
 
 def stage(given: Namespace) -> None:
-    from rarefold.project import running
+    from rarefold.stages import running
 
-    require_choice("The stage", given.name, running.STAGES)
+    require_choice("The stage", given.name, STAGES)
     running.run_stage(Project.find(), given.name)
 
 
 def predict(given: Namespace) -> None:
-    from rarefold.project.predict import predict_file
-    from rarefold.project.publishing import current_model
+    from rarefold.scoring.predict import predict_file
+    from rarefold.versions.publishing import current_model
 
-    model = given.model
+    model, trusted = given.model, given.trust
     if model is None or model.is_dir():
-        model = current_model(Project.find(model or "."))
-    rows = predict_file(model, given.file, given.output, **_reading(given))
+        project = Project.find(model or ".")
+        # Only the user's own project speaks for them, and not one that --model points to.
+        if model is None:
+            with suppress(RarefoldError):  # a slip in params.yaml must not stop the scoring
+                trusted = [*trusted, *project.params().trusted_types()]
+        model = current_model(project)
+    if given.trust:
+        sys.path.append(str(Path.cwd()))
+    options = _reading(given) | _given(given, "id")
+    rows = predict_file(model, given.file, given.output, trusted, given.strict, **options)
     if given.output:
         print(f"Wrote {rows:,} predictions to {given.output}.")
 
 
 def inspect(given: Namespace) -> None:
+    from rarefold.parameters.params import Params
     from rarefold.project.rows import read_data
     from rarefold.quality.profile import profile
-    from rarefold.recipe.params import Params
-    from rarefold.tables.roles import infer_schema
+    from rarefold.schema.infer import infer_schema
 
     labelled = given.target is not None
     source = read_data(given.file, Params().changed(_data_keys(given)).data, labelled)
@@ -89,29 +99,34 @@ def inspect(given: Namespace) -> None:
 
 
 def compare(given: Namespace) -> None:
-    from rarefold.evaluation.comparison import changes
     from rarefold.evaluation.engine import Workers
     from rarefold.project import experiments
 
     project = Project.find()
-    chosen = _given(given, "imputers", "samplers", "classifiers", "metric", "folds", "repeats")
+    methods = _given(given, "imputers", "samplers", "classifiers")
+    if (given.tune and methods) or (given.budget_seconds is not None and not given.tune):
+        raise RarefoldError(
+            "--tune searches the options of the methods in params.yaml, and --budget limits it. "
+            "It takes no other methods."
+        )
+    chosen = methods | _given(given, "metric", "folds", "repeats", "budget_seconds")
     params = project.params({f"compare.{name}": value for name, value in chosen.items()})
-    standings = experiments.compare(project, params, Workers(given.jobs, given.scheduler))
+    workers = Workers(given.jobs, given.scheduler)
+    standings = experiments.compare(project, params, workers, given.tune)
     display.print_standings(standings)
     print(f"The report is {project.reports / 'compare/report.html'}.")
-    if given.apply:
+    if given.apply and not standings.changes:
+        print("params.yaml is unchanged.")
+    elif given.apply:
         with project.lock():
-            project.edit_params(applied := changes(**standings.winner))
-        print(
-            "Set",
-            ", ".join(f"{key}: {value}" for key, value in applied.items())
-            + ". Now run `rarefold run`.",
-        )
+            project.edit_params(standings.changes)
+        changes = ", ".join(f"{key}: {value}" for key, value in standings.changes.items())
+        print(f"Set {changes}. Now run `rarefold run`.")
 
 
 def benchmark(given: Namespace) -> None:
+    from rarefold.benchmark.protocol import QUICK, Protocol
     from rarefold.evaluation.engine import Workers
-    from rarefold.evaluation.protocol import QUICK, Protocol
     from rarefold.project import experiments
     from rarefold.report.experiments import title
 
@@ -137,7 +152,7 @@ def benchmark(given: Namespace) -> None:
 def update(given: Namespace) -> None:
     project = Project.find()
     with project.lock():
-        from rarefold.project import update
+        from rarefold.versions import update
 
         print(
             *update.update(project, project.params(), given.file, **_reading(given)).lines(),
@@ -146,14 +161,14 @@ def update(given: Namespace) -> None:
 
 
 def history(given: Namespace) -> None:
-    from rarefold.project.publishing import History
+    from rarefold.versions.publishing import History
 
     published = History(Project.find())
     display.print_history(published.versions, published.current)
 
 
 def rollback(given: Namespace) -> None:
-    from rarefold.project.publishing import History
+    from rarefold.versions.publishing import History
 
     project = Project.find()
     with project.lock():

@@ -9,7 +9,7 @@ LISTED_COLUMNS = 40
 def print_rows(rows: list[list[Any]]) -> None:
     # A control character in a name must not reach the terminal.
     cells = [
-        [text if (text := str(one)).isprintable() else repr(text) for one in row] for row in rows
+        [text if (text := str(cell)).isprintable() else repr(text) for cell in row] for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -19,41 +19,40 @@ def print_rows(rows: list[list[Any]]) -> None:
         )
 
 
-def print_profile(found: dict[str, Any]) -> None:
-    columns, rows = found["columns"], found["rows"]
-    kinds = ", ".join(
-        f"{count} {kind}" for kind, count in Counter(one["type"] for one in columns).items()
-    )
+def print_profile(profile: dict[str, Any]) -> None:
+    columns, rows = profile["columns"], profile["rows"]
+    types = Counter(column["type"] for column in columns)
     print(
-        f"{rows:,} rows and {len(columns):,} columns ({kinds}), with "
-        f"{sum(one['missing'] for one in columns):,} gaps."
+        f"{rows:,} rows and {len(columns):,} columns "
+        f"({', '.join(f'{count} {name}' for name, count in types.items())}), with "
+        f"{sum(column['missing'] for column in columns):,} gaps."
     )
     shown = columns
     if len(columns) > LISTED_COLUMNS:
-        shown = sorted(columns, key=lambda one: (one["type"] == "number", -one["missing"]))[:12]
-    lines = [
-        [
-            one["name"],
-            one["type"],
-            f"{one['missing']:,} ({one['missing'] / rows:.1%})" if one["missing"] else "0",
-        ]
-        for one in shown
-    ]
-    print_rows([["column", "type", "gaps"], *lines])
+        plain = [column for column in columns if column["use"] in ("number", "channel")]
+        others = [column for column in columns if column["use"] not in ("number", "channel")]
+        shown = [*others[:LISTED_COLUMNS], *sorted(plain, key=lambda c: -c["missing"])[:8]]
+    lines = [["column", "type", "gaps", "used as"]]
+    for column in shown:
+        gaps = (
+            f"{column['missing']:,} ({column['missing'] / rows:.1%})" if column["missing"] else "0"
+        )
+        lines.append([column["name"], column["type"], gaps, column["use"]])
+    print_rows(lines)
     if len(shown) < len(columns):
         print(
             f"  and {len(columns) - len(shown):,} more; `rarefold inspect --json` lists them all."
         )
-    if "classes" in found:
-        print(f"Classes of {found['target']!r}:")
-        total = sum(found["classes"].values())
+    if "classes" in profile:
+        print(f"Classes of {profile['target']!r}:")
+        total = sum(profile["classes"].values())
         print_rows(
             [
                 [label, f"{count:,}", f"{count / total:.1%}"]
-                for label, count in found["classes"].items()
+                for label, count in profile["classes"].items()
             ]
         )
-    for label, rare in found.get("rare_classes", {}).items():
+    for label, rare in profile.get("rare_classes", {}).items():
         dimension = rare["intrinsic_dimension"]
         print(
             f"By their neighbours, {rare['safe']} rows of {label!r} are safe, {rare['danger']} in "
@@ -61,7 +60,7 @@ def print_profile(found: dict[str, Any]) -> None:
             f"{rare['noise']} noise."
             + (f" Its intrinsic dimension is about {dimension:.1f}." if dimension else "")
         )
-    for warning in found["warnings"]:
+    for warning in profile["warnings"]:
         print("Warning:", warning["message"])
 
 
@@ -75,18 +74,20 @@ def print_standings(standings: Any) -> None:
             "against the baseline (95% interval)",
         ]
     ]
-    for one in standings.table.itertuples():
+    for entry in standings.table.itertuples():
         against = (
             "baseline"
-            if one.baseline
-            else f"{one.difference:+.4f} ({one.low:+.4f} to {one.high:+.4f})"
+            if entry.baseline
+            else f"{entry.difference:+.4f} ({entry.low:+.4f} to {entry.high:+.4f})"
         )
         scores = (
-            ["failed", one.error]
-            if one.error
-            else [f"{getattr(one, standings.metric):.4f}", against]
+            ["failed", entry.error]
+            if entry.error
+            else [f"{getattr(entry, standings.metric):.4f}", against]
         )
-        rows.append([one.imputer, one.sampler, one.classifier, *scores])
+        rows.append(
+            [entry.imputer, entry.sampler, f"{entry.classifier} {entry.options}".strip(), *scores]
+        )
     print_rows(rows)
     print(standings.verdict)
 
@@ -98,10 +99,17 @@ def print_history(versions: list[dict[str, Any]], current: int | None) -> None:
     rows: list[list[Any]] = [
         ["version", "published", "by", "batches", "roc_auc", "average_precision", ""]
     ]
-    for one in versions:
-        scores = [f"{score:.3f}" for score in one["metrics"].values()]
-        mark = "current" if one["version"] == current else ""
+    for version in versions:
+        scores = [f"{score:.3f}" for score in version["metrics"].values()]
+        mark = "current" if version["version"] == current else ""
         rows.append(
-            [one["version"], one["published"], one["source"], len(one["batches"]), *scores, mark]
+            [
+                version["version"],
+                version["published"],
+                version["source"],
+                len(version["batches"]),
+                *scores,
+                mark,
+            ]
         )
     print_rows(rows)

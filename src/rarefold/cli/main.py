@@ -4,10 +4,13 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from rarefold.cli.arguments import build_parser
-from rarefold.errors import RarefoldError
+from rarefold.errors import RarefoldError, RarefoldWarning
 
 INTERRUPTED = 130
 
@@ -25,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from rarefold.lifetime import stop_on_sigterm
 
         stop_on_sigterm()
-        getattr(commands, given.command)(given)
+        with _plain_warnings():
+            getattr(commands, given.command)(given)
         sys.stdout.flush()
     except RarefoldError as error:
         return _fail(str(error), error.exit_code)
@@ -54,6 +58,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "There is not enough memory. Use fewer rows or columns, or a lower oversample.ratio.", 1
         )
     return 0
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Rarefold's own warnings as one line each, without the line of code that gave them."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", RarefoldWarning)
+        usual, shown = warnings.showwarning, set()
+
+        def show(message: Any, *details: Any, **options: Any) -> None:
+            if not isinstance(message, RarefoldWarning):
+                usual(message, *details, **options)
+            elif str(message) not in shown:
+                shown.add(str(message))
+                print(f"Warning: {message}", file=sys.stderr)
+
+        warnings.showwarning = show
+        yield
 
 
 def _fail(message: str, status: int) -> int:

@@ -8,9 +8,9 @@ import pandas as pd
 from sklearn.datasets import fetch_openml
 
 from rarefold.errors import RarefoldError, listing
-from rarefold.tables.columns import Array, as_floats
-from rarefold.tables.options import Reading
-from rarefold.tables.read import read_table
+from rarefold.numerics import Array, as_floats
+from rarefold.reading.options import Reading
+from rarefold.reading.read import read_table
 
 # Each set's OpenML id, rare class and rows.
 UCI = {

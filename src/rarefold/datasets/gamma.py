@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 from rarefold.errors import require_choice, require_number
-from rarefold.tables.columns import Array, generator
+from rarefold.numerics import Array, generator
 
 # (keV, photons per decay), as in ICRP Publication 107.
 Lines = list[tuple[float, float]]

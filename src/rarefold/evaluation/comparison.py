@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import Any
 
 import joblib
 import numpy as np
@@ -10,78 +11,108 @@ import pandas as pd
 from scipy.stats import t as student
 
 from rarefold.errors import RarefoldError
-from rarefold.evaluation.trials import Candidate, Split, Trial
+from rarefold.evaluation.trials import Candidate, Split, Trial, chained_keys, shared
 from rarefold.files import digest, step_seed
-from rarefold.recipe.params import Params, rebalancing
-from rarefold.recipe.pipeline import build_pipeline, check_scale, context_columns
-from rarefold.recipe.splits import Fold, Splitter, row_hashes
-from rarefold.tables.columns import Array
-from rarefold.tables.schema import Schema
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.steps import working_on
+from rarefold.numerics import Array
+from rarefold.parameters.params import Params, rebalancing
+from rarefold.repeats import row_hashes
+from rarefold.schema.schema import Schema
+from rarefold.splits import Fold
+from rarefold.training_rows import TrainingRows
 
-NAMES = ["imputer", "sampler", "classifier"]
+NAMES = ["imputer", "sampler", "classifier", "options"]
+OWN_REBALANCING = "as in params.yaml"
+
+
+class ModelCandidate(Candidate):
+    """The project's `RareClassifier` with some keys changed. Its scores are not calibrated."""
+
+    def __init__(
+        self, names: dict[str, str], params: Params, changes: dict[str, Any], schema: Schema
+    ) -> None:
+        self.names, self.changes, self.schema = names, changes, schema
+        self.params = params.changed(changes)
+        tree = self.params.to_dict()
+        first = [tree[section] for section in ("seed", "impute", "manifold-augment")]
+        self.keys = chained_keys([[schema.to_dict(), first], tree["oversample"], tree["train"]])
+
+    def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
+        # With a seed for each trial, so that trials do not share their luck.
+        seed = step_seed(self.params.seed, trial_names)
+        model = RareClassifier.from_params(self.params).set_params(random_state=seed)
+        steps = model.unfitted_steps(self.schema, split.train_labels)
+
+        def fill() -> tuple[Any, ...]:
+            rows = steps.fit_augmenter(steps.fit_imputer(split.train))
+            return rows, steps.imputer, steps.augmenter
+
+        with working_on(split.test, n_jobs=1):
+            filled, steps.imputer, steps.augmenter = shared(prepared, self.keys[0], fill)
+            steps.fit_classifier(shared(prepared, self.keys[1], lambda: steps.resample(filled)[0]))
+            return steps.scores(split.test)
 
 
 def changes(imputer: str, sampler: str, classifier: str) -> dict[str, str]:
     """The keys of `params.yaml` that make a candidate."""
+    keys = {"impute.method": imputer, "train.classifier": classifier}
+    if sampler == OWN_REBALANCING:
+        return keys
     plain = {"oversample.downsample": "none"} if sampler in ("none", "class_weights") else {}
-    return {
-        "impute.method": imputer,
-        **rebalancing(sampler),
-        **plain,
-        "train.classifier": classifier,
-    }
+    return keys | rebalancing(sampler) | plain
 
 
-def candidates(params: Params, schema: Schema, counts: Array) -> list[Candidate]:
-    """The first is the baseline: the project's imputer and classifier, with no rebalancing."""
-    wanted, found = params.compare, []
-    imputers = wanted.imputers or [params.impute.method]
-    classifiers = wanted.classifiers or [params.train.classifier]
-    samplers = ["none", "class_weights", params.oversample.method, *wanted.samplers]
-    baseline = (params.impute.method, "none", params.train.classifier)
-    for names in dict.fromkeys([baseline, *product(imputers, samplers, classifiers)]):
-        changed, labels = params.changed(changes(*names)), dict(zip(NAMES, names, strict=True))
-        try:
-            check_scale(changed, counts)
-            steps = [step for _, step in build_pipeline(changed, schema).steps]
-            found.append(
-                Candidate(labels, steps, [*schema.features, *context_columns(changed, schema)])
-            )
-        except RarefoldError as error:
-            found.append(Candidate(labels, [], refusal=str(error)))
-    return found
+def own_names(params: Params) -> dict[str, str]:
+    """What the project's own settings are called among the candidates."""
+    imputer, classifier = params.impute.method, params.train.classifier
+    plain = [
+        sampler
+        for sampler in ("class_weights", params.oversample.method)
+        if params.changed(changes(imputer, sampler, classifier)) == params
+    ]
+    return dict(zip(NAMES, (imputer, [*plain, OWN_REBALANCING][0], classifier, ""), strict=True))
+
+
+def candidates(params: Params, schema: Schema) -> list[ModelCandidate]:
+    """The first is the baseline: the project's own settings."""
+    wanted, (imputer, sampler, classifier, _) = params.compare, own_names(params).values()
+    samplers = [sampler, "none", "class_weights", params.oversample.method, *wanted.samplers]
+    tried = product(wanted.imputers or [imputer], samplers, wanted.classifiers or [classifier])
+    return [
+        ModelCandidate(dict(zip(NAMES, [*names, ""], strict=True)), params, changes(*names), schema)
+        for names in dict.fromkeys([(imputer, sampler, classifier), *tried])
+    ]
 
 
 def plan(
-    rows: pd.DataFrame, splitter: Splitter, schema: Schema, params: Params
+    rows: TrainingRows, schema: Schema, params: Params, code: str
 ) -> tuple[list[Trial], float]:
-    """The trials, and the folds' mean ratio of scored to fitted rows."""
-    wanted, codes, trials, ratios = params.compare, splitter.codes, [], []
-    entrants = candidates(params, schema, np.bincount(codes))
-    source = joblib.hash(row_hashes(rows))
+    """Trials without candidates, and the folds' mean ratio of scored to fitted rows.
+
+    `code` fingerprints the user's own methods.
+    """
+    wanted, codes, trials, ratios = params.compare, rows.codes, [], []
+    source = digest(joblib.hash((row_hashes(rows.X), codes, rows.units, rows.extremity)), code)
 
     def split(fold: Fold) -> Split:
-        return Split(rows.iloc[fold[0]], codes[fold[0]], rows.iloc[fold[1]], codes[fold[1]])
+        return Split(rows.take(fold[0]), codes[fold[0]], rows.X.iloc[fold[1]], codes[fold[1]])
 
     # Folds in time are the same every time, so repeating them would add nothing.
-    for repeat in range(wanted.repeats if splitter.times is None else 1):
-        folds = splitter.folds(
-            wanted.folds, step_seed(params.seed, "compare", repeat), schema.classes
-        )
+    for repeat in range(wanted.repeats if rows.times is None else 1):
+        seed = step_seed(params.seed, "compare", repeat)
+        folds = rows.splitter.folds(wanted.folds, seed, schema.classes)
         for number, fold in enumerate(folds):
             counts = np.bincount(codes[fold[1]], minlength=len(schema.classes))
             if len(folds) < wanted.folds or counts.min() == 0:
                 scarce = counts.argmin() if counts.min() == 0 else np.bincount(codes).argmin()
                 raise RarefoldError(
                     f"Not every one of {wanted.folds} folds would have rows of "
-                    f"{schema.classes[scarce]!r}, "
-                    f"which has {(codes == scarce).sum()} training rows. Lower compare.folds "
-                    "(--folds)."
+                    f"{schema.classes[scarce]!r}, which has {(codes == scarce).sum()} training "
+                    "rows. Lower compare.folds (--folds)."
                 )
             names = {"repeat": repeat, "fold": number}
-            trials.append(
-                Trial(names, digest(source, joblib.hash(fold)), partial(split, fold), entrants)
-            )
+            trials.append(Trial(names, digest(source, joblib.hash(fold)), partial(split, fold), []))
             ratios.append(len(fold[1]) / len(fold[0]))
     return trials, float(np.mean(ratios))
 
@@ -98,15 +129,21 @@ def corrected_margin(differences: Array, ratio: float, rivals: int = 1) -> float
 
 @dataclass
 class Standings:
-    """`table` is best first, with failures last. `winner` is the baseline unless one beats it."""
+    """`table` is best first, with failures last. `winner` is the baseline unless one beats it.
+
+    `changes` are the keys of `params.yaml` that make the winner, and none for the baseline.
+    """
 
     table: pd.DataFrame
     metric: str
     winner: dict[str, str]
     verdict: str
+    changes: dict[str, Any]
 
 
-def rank(results: pd.DataFrame, metric: str, ratio: float) -> Standings:
+def rank(
+    results: pd.DataFrame, entrants: list[ModelCandidate], metric: str, ratio: float
+) -> Standings:
     groups = dict(list(results.groupby(NAMES, sort=False)))
     baseline = next(iter(groups.values()))
     if len(failed := baseline["error"].dropna()):
@@ -129,12 +166,14 @@ def rank(results: pd.DataFrame, metric: str, ratio: float) -> Standings:
     )
     better = table[table["low"] > 0]
     best = (better if len(better) else table[table["baseline"]]).iloc[0]
-    name = " + ".join(best[NAMES])
+    name = " + ".join(part for part in best[NAMES] if part)
     if len(better):
         verdict = (
             f"{name} beats the baseline by {best.difference:+.3f} in {metric} ({best.low:+.3f} to "
             f"{best.high:+.3f})."
         )
     else:
-        verdict = f"Nothing beats the baseline ({name}) by more than chance could explain."
-    return Standings(table, metric, best[NAMES].to_dict(), verdict)
+        verdict = f"Nothing beats the baseline, the project's own {name}, by more than chance could explain."
+    winner = next(entrant for entrant in entrants if entrant.names == best[NAMES].to_dict())
+    applied = winner.changes if len(better) else {}
+    return Standings(table, metric, best[NAMES[:3]].to_dict(), verdict, applied)

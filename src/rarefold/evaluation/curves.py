@@ -5,8 +5,8 @@ import pandas as pd
 from sklearn.metrics import confusion_matrix, confusion_matrix_at_thresholds
 
 from rarefold.evaluation.evidence import wilson
-from rarefold.evaluation.metrics import one_against_rest
-from rarefold.tables.columns import Array, evenly
+from rarefold.metrics import one_against_rest
+from rarefold.numerics import Array, evenly
 
 POINTS = 300
 CALIBRATION_BINS = 6

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from rarefold.tables.columns import evenly, is_number
+from rarefold.numerics import evenly, is_number
 
 SURVEY_ROWS = 5_000
 

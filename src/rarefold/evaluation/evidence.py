@@ -1,22 +1,15 @@
-"""What the test rows say: how much is caught, and whether rebalancing helped."""
+"""What the test rows say: how much is caught, and how sure a difference is."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from rarefold.errors import RarefoldError
-from rarefold.evaluation.metrics import one_against_rest
-from rarefold.recipe.fitting import PROGRESS_AFTER_SECONDS, fit_steps, score_rows
-from rarefold.recipe.model import Model
-from rarefold.recipe.params import Params, parse_params, rebalancing
-from rarefold.recipe.pipeline import build_pipeline, check_scale
-from rarefold.tables.columns import Array, at_most, generator
+from rarefold.metrics import one_against_rest
+from rarefold.numerics import Array, generator
 
 Z_95 = 1.959964
 RESAMPLES = 400
-REFIT_ROWS = 50_000
 ENOUGH_RARE_ROWS = 30
 
 
@@ -112,47 +105,3 @@ def paired_differences(
         }
         for model in range(len(rankings))
     ]
-
-
-def what_helped(
-    model: Model, train: pd.DataFrame, test: pd.DataFrame, units: Array
-) -> dict[str, Any]:
-    """Refit the classifier with each other rebalancing, and compare on the same test rows."""
-    params, target = parse_params(model.about["params"]), model.schema.target
-    variants = {
-        name: params.changed({**rebalancing(name), "oversample.downsample": "none"})
-        for name in ("none", "class_weights", "smote")
-    }
-    rows, codes = _thinned(train, target, params.seed), test[target].to_numpy()
-
-    def refitted(variant: Params) -> Array:
-        check_scale(variant, np.bincount(rows[target]))
-        steps = fit_steps(
-            build_pipeline(variant, model.schema), rows[model.columns], rows[target].to_numpy()
-        )
-        return score_rows(steps, test[model.columns])
-
-    # Uncalibrated on both sides, since calibrating several classes reorders their rows.
-    whole = len(rows) == len(train) and not model.about.get("learned_later")
-    ours = score_rows(model.steps, test[model.columns]) if whole else refitted(params)
-    scores, failed = {}, {}
-    for name, variant in tqdm(variants.items(), "Baselines", delay=PROGRESS_AFTER_SECONDS):
-        try:
-            if variant != params:
-                scores[name] = refitted(variant)
-        except RarefoldError as error:
-            failed[name] = str(error)
-    own, *others = paired_differences(codes, units, ours, list(scores.values()), params.seed)
-    return {
-        "own": own,
-        "others": dict(zip(scores, others, strict=True)),
-        "failed": failed,
-        "rows": None if len(rows) == len(train) else len(rows),
-    }
-
-
-def _thinned(train: pd.DataFrame, target: str, seed: int) -> pd.DataFrame:
-    rng, codes = generator(seed), train[target].to_numpy()
-    most = REFIT_ROWS if len(train) <= REFIT_ROWS else 2 * REFIT_ROWS // (codes.max() + 2)
-    kept = [at_most(np.flatnonzero(codes == code), most, rng) for code in np.unique(codes)]
-    return train.iloc[np.sort(np.concatenate(kept))]

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from rarefold.mixture.subspace import principal_axes
-from rarefold.recipe.model import Model
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.numerics import Array, at_most, evenly, generator
 from rarefold.sampling.neighbourhood import NEIGHBOURS, NOISE, difficulty, nearest
-from rarefold.tables.columns import Array, at_most, evenly, generator
+from rarefold.schema.column import CHANNEL
 
 REFERENCE_ROWS, JUDGED_ROWS, DRAWN_POINTS, DRAWN_CURVES = 20_000, 1_000, 400, 12
 # A near-copy is this much closer to a real row than real rows are to each other.
@@ -16,7 +17,7 @@ NEAR = 0.1
 
 
 def synthetic_rows(
-    model: Model, rows: pd.DataFrame, codes: Array, synthetic: Array
+    model: RareClassifier, rows: pd.DataFrame, codes: Array, synthetic: Array
 ) -> dict[str, Any]:
     """A projection, curves for spectra, and the shares of near-copies and of strays."""
     rng, counts = generator(0), np.bincount(codes[~synthetic])
@@ -28,15 +29,15 @@ def synthetic_rows(
         for kind, mask in masks.items()
         if mask.any()
     }
-    encoded = {kind: model.steps["encode"].transform(rows.iloc[at]) for kind, at in chosen.items()}
+    encoded = {kind: model.steps_.encoder.transform(rows.iloc[at]) for kind, at in chosen.items()}
     drawn = {kind: matrix[evenly(len(matrix), DRAWN_POINTS)] for kind, matrix in encoded.items()}
     found: dict[str, Any] = {
         "count": int(synthetic.sum()),
         "points": _projected(drawn),
         "curves": None,
     }
-    if model.schema.is_spectrum:
-        channels = rows[list(model.schema.features)].select_dtypes("number")
+    if model.schema_.is_spectrum:
+        channels = rows[model.schema_.of_kind(CHANNEL)]
         found["curves"] = {
             kind: channels.iloc[at[evenly(len(at), DRAWN_CURVES)]].to_numpy()
             for kind, at in chosen.items()

@@ -3,24 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from rarefold.evaluation.metrics import one_against_rest
-from rarefold.recipe.fitting import score_rows
-from rarefold.recipe.model import Model
-from rarefold.tables.columns import Array, at_most, evenly, generator
+from rarefold.metrics import one_against_rest
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.numerics import Array, at_most, evenly, generator
+from rarefold.schema.column import CHANNEL
 
 TRIED, SHOWN = 30, 12
 ROWS = 400
 
 
 def column_importance(
-    model: Model, train: pd.DataFrame, test: pd.DataFrame
+    model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
 ) -> list[tuple[str, float]]:
     """The share of the gap between the classes' mean scores that is lost by shuffling a column.
 
     Unlike a fall in AUC, that is steady with few rare rows and does not saturate. A spectrum is
     shuffled in bands, and a wide table in the columns that differ most between training classes.
     """
-    rng, target, size = generator(0), model.schema.target, len(model.classes_)
+    rng, target, size = generator(0), model.schema_.target, len(model.classes_)
     each = [np.flatnonzero(test[target] == code) for code in range(size)]
     # Few rare rows are repeated, so that each meets several shuffles.
     chosen = np.concatenate(
@@ -37,11 +37,9 @@ def column_importance(
         tables.append(rows.copy())
         tables[-1][names] = rows[names].iloc[rng.permutation(len(rows))].reset_index(drop=True)
     if model.reads_neighbours:
-        scores = [score_rows(model.steps, table) for table in tables]
+        scores = [model.scores(table) for table in tables]
     else:
-        scores = np.split(
-            score_rows(model.steps, pd.concat(tables, ignore_index=True)), len(tables)
-        )
+        scores = np.split(model.scores(pd.concat(tables, ignore_index=True)), len(tables))
     whole, *shuffled = (_gap(codes, one) for one in scores)
     lost = {name: 1 - gap / whole for name, gap in zip(bands, shuffled, strict=True) if whole > 0}
     return [one for one in sorted(lost.items(), key=lambda one: -one[1])[:SHOWN] if one[1] >= 0.005]
@@ -52,14 +50,18 @@ def _gap(codes: Array, scores: Array) -> float:
     return float(np.mean([score[truth].mean() - score[~truth].mean() for _, truth, score in sides]))
 
 
-def _bands(model: Model, train: pd.DataFrame) -> dict[str, list[str]]:
-    names = list(model.schema.features)
-    if len(names) > TRIED and model.schema.is_spectrum:
-        bands = [band.tolist() for band in np.array_split(np.array(names, dtype=object), TRIED)]
-        return {band[0] if len(band) == 1 else f"{band[0]} to {band[-1]}": band for band in bands}
+def _bands(model: RareClassifier, train: pd.DataFrame) -> dict[str, list[str]]:
+    schema = model.schema_
+    channels = schema.of_kind(CHANNEL) if len(schema.columns) > TRIED else []
+    names = [name for name in schema.columns if name not in set(channels)]
     if len(names) > TRIED:
+        # Ranks say little of text and categories, so those are always tried.
+        numbers = [name for name in names if schema.features[name] == "number"]
         rows = train.iloc[evenly(len(train), 50_000)]
-        ranks = rows[names].rank(pct=True, na_option="top")
-        differences = ranks.groupby(rows[model.schema.target].to_numpy()).mean().std()
-        names = list(differences.nlargest(TRIED).index)
-    return {name: [name] for name in names}
+        ranks = rows[numbers].rank(pct=True, na_option="top")
+        differences = ranks.groupby(rows[schema.target].to_numpy()).mean().std()
+        others = [name for name in names if schema.features[name] != "number"][: 2 * TRIED]
+        names = [*differences.nlargest(TRIED).index, *others]
+    bands = np.array_split(np.array(channels, dtype=object), TRIED) if channels else []
+    spans = {" to ".join(dict.fromkeys([b[0], b[-1]])): b.tolist() for b in bands if len(b)}
+    return spans | {name: [name] for name in names}

@@ -2,10 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,15 @@ from sklearn.base import BaseEstimator, clone
 from threadpoolctl import threadpool_limits
 
 from rarefold.classify.scores import winners
-from rarefold.evaluation.metrics import balanced_accuracy, ranking
-from rarefold.files import code_digest, digest, step_seed
-from rarefold.recipe.pipeline import SKIP
-from rarefold.tables.columns import Array
+from rarefold.environment import all_versions
+from rarefold.errors import RarefoldError
+from rarefold.files import digest, step_seed
+from rarefold.metrics import balanced_accuracy, ranking
+from rarefold.numerics import Array
+from rarefold.parameters.methods import class_path
 
 Cell = dict[str, Any]
+OUT_OF_TIME = "The time budget ran out."
 
 
 @dataclass
@@ -30,20 +33,39 @@ class Split:
 
 
 class Candidate:
-    """Unfitted steps that end in a classifier, and the names they go by in the results.
+    """Unfitted steps that end in a classifier, and the names they go by in the results."""
 
-    With a `refusal`, it cannot be run and that is recorded as its failure.
-    """
+    # The time, as `time.time` gives it, after which none of its cells is started.
+    deadline = float("inf")
 
-    def __init__(
-        self, names: dict[str, str], steps: list[Any], columns: Any = None, refusal: str = ""
-    ) -> None:
-        self.names, self.columns, self.refusal = names, columns, refusal
-        self.steps = [step for step in steps if step != SKIP]
-        # One key for each leading run of steps, by which candidates share fitted steps.
-        self.keys = [digest(columns, refusal)]
-        for step in self.steps:
-            self.keys.append(digest(self.keys[-1], _describe(step)))
+    def __init__(self, names: dict[str, str], steps: list[Any]) -> None:
+        self.names = names
+        self.steps = [step for step in steps if step is not None]
+        self.keys = chained_keys(_describe(step) for step in self.steps)
+
+    def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
+        """For the test rows. `prepared` holds the work that candidates share, by key."""
+        for step, key in zip(self.steps[:-1], self.keys, strict=False):
+            split = shared(prepared, key, partial(_apply, _seeded(step, trial_names), split))
+        model = _seeded(self.steps[-1], trial_names).fit(split.train, split.train_labels)
+        return model.decision_function(split.test)
+
+
+def chained_keys(descriptions: Iterable[Any]) -> list[str]:
+    """A key for each leading run of steps, by which candidates share what those steps made."""
+    return list(accumulate(descriptions, digest, initial=""))[1:]
+
+
+def shared(prepared: dict[str, Any], key: str, work: Callable[[], Any]) -> Any:
+    """The work's result or its error, worked out once for all the candidates with that key."""
+    if key not in prepared:
+        try:
+            prepared[key] = work()
+        except Exception as error:
+            prepared[key] = error
+    if isinstance(prepared[key], Exception):
+        raise prepared[key]
+    return prepared[key]
 
 
 @dataclass
@@ -56,68 +78,49 @@ class Trial:
     candidates: list[Candidate]
 
     def key(self, candidate: Candidate) -> str:
-        return digest(self.names, self.source, candidate.keys[-1], _environment())
-
-
-@cache
-def _environment() -> str:
-    libraries = ("numpy", "scipy", "pandas", "scikit-learn", "imbalanced-learn", "torch")
-    return digest([version(name) for name in libraries], code_digest(__name__))
+        return digest(self.names, self.source, candidate.keys[-1], all_versions())
 
 
 def _describe(value: Any) -> Any:
-    """An estimator's class, code and settings."""
+    """An estimator's class and settings."""
     if isinstance(value, dict):
-        return {str(key): _describe(one) for key, one in value.items()}
+        return {str(key): _describe(inner) for key, inner in value.items()}
     if not isinstance(value, BaseEstimator):
         return value
-    module = type(value).__module__
-    code = code_digest(module) if module.startswith("rarefold.") else module
-    return [type(value).__name__, code, _describe(value.get_params(deep=False))]
+    return [class_path(value), _describe(value.get_params(deep=False))]
 
 
 def run_trial(names: dict[str, Any], split: Split, candidates: dict[str, Candidate]) -> list[Cell]:
     """A cell for each candidate, by its key: its scores, or why it failed."""
     cells = []
     # Candidates that share steps are adjacent, so only the latest run of steps is kept.
-    prepared: dict[str, Split | Exception] = {}
+    prepared: dict[str, Any] = {}
     # One thread, so that sums round the same way on every worker.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for key, candidate in sorted(candidates.items(), key=lambda item: item[1].keys):
-            prepared = {one: prepared[one] for one in candidate.keys if one in prepared}
+            prepared = {step: prepared[step] for step in candidate.keys if step in prepared}
             start = time.perf_counter()
             try:
-                found = _score(names, split, candidate, prepared)
+                cell = _score(names, split, candidate, prepared)
+            except RarefoldError as error:
+                cell = {"error": str(error)}
             except Exception as error:
-                found = {"error": f"{type(error).__name__}: {error}"}
-            cells.append({"key": key, **found, "seconds": round(time.perf_counter() - start, 4)})
+                cell = {"error": f"{type(error).__name__}: {error}"}
+            cells.append({"key": key, **cell, "seconds": round(time.perf_counter() - start, 4)})
     return cells
 
 
 def _score(names: Any, split: Split, candidate: Candidate, prepared: dict[str, Any]) -> Cell:
-    if candidate.refusal:
-        return {"error": candidate.refusal}
-    if columns := candidate.columns:
-        split = Split(
-            split.train[columns], split.train_labels, split.test[columns], split.test_labels
-        )
-    sizes = {
+    if time.time() > candidate.deadline:
+        return {"error": OUT_OF_TIME}
+    scores, truth = candidate.scores(names, split, prepared), split.test_labels
+    return {
+        **ranking(truth, scores),
+        "balanced_accuracy": balanced_accuracy(truth, winners(scores)),
         "train_rows": len(split.train),
         "train_rare": int(np.bincount(split.train_labels).min()),
     }
-    for step, key in zip(candidate.steps[:-1], candidate.keys[1:], strict=False):
-        if key not in prepared:
-            try:
-                prepared[key] = _apply(_seeded(step, names), split)
-            except Exception as error:
-                prepared[key] = error
-        if isinstance(split := prepared[key], Exception):
-            raise split
-    model = _seeded(candidate.steps[-1], names).fit(split.train, split.train_labels)
-    scores, truth = model.decision_function(split.test), split.test_labels
-    found = {"balanced_accuracy": balanced_accuracy(truth, winners(scores))}
-    return {**ranking(truth, scores), **found, **sizes}
 
 
 def _seeded(step: Any, names: Any) -> Any:

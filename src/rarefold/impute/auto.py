@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 
 from rarefold.errors import RarefoldError
-from rarefold.tables.columns import Array, generator, is_number
+from rarefold.numerics import Array, generator, is_number
 
 TRIAL_ROWS = 4_000
 HIDDEN_SHARE = 0.1

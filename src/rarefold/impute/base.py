@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from rarefold.errors import RarefoldError
-from rarefold.tables.columns import (
+from rarefold.frames import as_pandas, checked_frame, feature_names, like_input
+from rarefold.numerics import (
     Array,
     by_frequency,
     codes_in,
@@ -16,7 +17,6 @@ from rarefold.tables.columns import (
     refuse_infinity,
     unused_name,
 )
-from rarefold.tables.frames import checked_frame, feature_names
 
 EMPTY_CATEGORY = "missing"
 
@@ -87,7 +87,8 @@ class Imputer(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self, "statistics_")
-        frame = checked_frame(self, X, reset=False)
+        given = as_pandas(X)
+        frame = checked_frame(self, given, reset=False)
         values = self._matrix(frame)
         if np.isnan(values).any():
             values = self._fill(values, frame)
@@ -107,10 +108,10 @@ class Imputer(TransformerMixin, BaseEstimator):
             )
         kept = [column for column in columns if column.name not in self._dropped()]
         filled = pd.concat([*kept, *flags], axis=1)
-        if not isinstance(X, pd.DataFrame):
-            return filled.to_numpy(np.float64)
+        if not isinstance(given, pd.DataFrame):
+            return filled.to_numpy(frame.dtypes.iloc[0])
         added = list(self.get_feature_names_out()[len(kept) :])
-        return filled.set_axis([column.name for column in kept] + added, axis=1)
+        return like_input(filled.set_axis([column.name for column in kept] + added, axis=1), X)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         names = feature_names(self, input_features)
@@ -139,6 +140,7 @@ class Imputer(TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 

@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rarefold.errors import RarefoldError, require_choice, require_number
 from rarefold.impute.base import Imputer
-from rarefold.impute.design import Design
+from rarefold.impute.standardised import StandardisedColumns
 from rarefold.mixture.incomplete import Gaussians, Incomplete, estimate
-from rarefold.tables.columns import Array, at_most, draw_seed, generator
+from rarefold.numerics import Array, at_most, draw_seed, generator, row_noise
 
 RIDGES = (1e-5, 1e-4, 1e-3, 0.004, 0.015, 0.05, 0.15, 0.4, 1.2, 4.0)
 FIT_ROWS = 20_000
@@ -40,11 +40,13 @@ class EMImputer(Imputer):
     fill : {"mean", "draw"}, default="mean"
         Conditional means have the least error. Draws keep the columns' variance.
     max_iter : int, default=100
+        The most rounds of EM.
     tol : float, default=0.015
         EM has converged when a round moves the fills by less than this many standard deviations.
     add_indicator : bool, default=False
         Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
 
     Attributes
     ----------
@@ -53,6 +55,14 @@ class EMImputer(Imputer):
     n_iter_ : int
     weights_, means_, covariances_ : ndarray
         The mixture in the columns' units, over the columns that vary, with categories one-hot.
+
+    See Also
+    --------
+    RegressionImputer : For wider tables.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": imputers.
 
     Examples
     --------
@@ -92,7 +102,7 @@ class EMImputer(Imputer):
 
     def _learn(self, values: Array) -> None:
         rng = generator(self.random_state)
-        self.design_, self.seed_ = Design(values, self.categories_), draw_seed(rng)
+        self.design_, self.seed_ = StandardisedColumns(values, self.categories_), draw_seed(rng)
         self.converged_, self.n_iter_, self.mixture_ = True, 1, None
         if (width := len(self.design_.owner)) > MAX_COLUMNS:
             raise RarefoldError(
@@ -143,13 +153,16 @@ class EMImputer(Imputer):
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
         if self.mixture_ is None:
             return values
-        rng, wanting = generator(self.seed_), np.flatnonzero(np.isnan(values).any(axis=1))
+        wanting = np.flatnonzero(np.isnan(values).any(axis=1))
         step = max(1, CHUNK_CELLS // self.mixture_.means.size)
         for start in range(0, len(wanting), step):
             chosen = wanting[start : start + step]
             data = Incomplete(self.design_.expand(values[chosen]))
             if self.fill == "draw":
-                values[chosen] = self.design_.collapse(self.mixture_.draws(data, rng))
+                # Infinity stands for the gaps, since NaNs differ in their bits.
+                keys = pd.DataFrame(np.nan_to_num(values[chosen], nan=np.inf) + 0.0)
+                uniform = row_noise(keys, self.seed_, data.rows.shape[1] + 1)
+                values[chosen] = self.design_.collapse(self.mixture_.draws(data, uniform))
             else:
                 values[chosen] = self.design_.collapse(self.mixture_.conditional_means(data))
         return values

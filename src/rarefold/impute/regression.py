@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from rarefold.errors import require_number
 from rarefold.impute.base import Imputer
-from rarefold.impute.design import MAX_LEVELS, Design
-from rarefold.tables.columns import Array, at_most, draw_seed, generator
+from rarefold.impute.standardised import MAX_LEVELS, StandardisedColumns
+from rarefold.numerics import Array, at_most, draw_seed, generator
 
 MIN_ROWS = 3
 
@@ -30,11 +30,33 @@ class RegressionImputer(Imputer):
     n_predictors : int, default=20
         The most columns that one model reads, which bounds the work on wide tables.
     n_rounds : int, default=3
+        How often each column's gaps are predicted again from the others' latest fills.
     max_rows : int, default=5000
         The most rows that the models are fitted on.
     add_indicator : bool, default=False
         Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    statistics_ : ndarray
+        For each column, what a gap gets when nothing better is known.
+
+    See Also
+    --------
+    EMImputer : Usually more accurate, up to 3,000 columns.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": imputers.
+
+    Examples
+    --------
+    >>> X = np.outer(np.arange(50.0), [1, 2])
+    >>> X[10, 1] = np.nan
+    >>> RegressionImputer().fit_transform(X)[10].round().tolist()
+    [10.0, 20.0]
     """
 
     def __init__(
@@ -62,7 +84,7 @@ class RegressionImputer(Imputer):
 
     def _learn(self, values: Array) -> None:
         rng = generator(self.random_state)
-        self.design_ = design = Design(values, self.categories_)
+        self.design_ = design = StandardisedColumns(values, self.categories_)
         values = values[at_most(np.arange(len(values)), self.max_rows, rng)]
         rows, gaps = np.nan_to_num(design.expand(values)), np.isnan(values)
         self.models_: list[tuple[int, Array, Any]] = []

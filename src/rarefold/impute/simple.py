@@ -5,7 +5,7 @@ import pandas as pd
 
 from rarefold.errors import require_choice
 from rarefold.impute.base import Imputer
-from rarefold.tables.columns import Array
+from rarefold.numerics import Array
 
 
 class TypicalImputer(Imputer):
@@ -14,8 +14,27 @@ class TypicalImputer(Imputer):
     Parameters
     ----------
     strategy : {"median", "mean", "most_frequent"}, default="median"
+        For columns of numbers.
     add_indicator : bool, default=False
         Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+
+    Attributes
+    ----------
+    statistics_ : ndarray
+        For each column, what a gap gets when nothing better is known.
+
+    See Also
+    --------
+    EMImputer : Fills a gap from the rest of its row.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": imputers.
+
+    Examples
+    --------
+    >>> TypicalImputer().fit_transform([[1], [2], [9], [np.nan]])[-1].tolist()
+    [2.0]
     """
 
     def __init__(self, strategy: str = "median", *, add_indicator: bool = False) -> None:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from rarefold.errors import RarefoldError, require_choice, require_number, suggestion
 from rarefold.impute.base import Imputer
-from rarefold.tables.columns import Array, is_number
+from rarefold.numerics import Array, is_number
 
 
 class TimeSeriesImputer(Imputer):
@@ -27,10 +27,24 @@ class TimeSeriesImputer(Imputer):
     past_only : bool, default=False
         Carry the last observation forward, and never read a later one.
     along : {"time", "channels"}, default="time"
+        Down the rows in time, or across each row's columns.
     keep_context : bool, default=True
         Whether the output keeps the `time` and `group` columns.
     add_indicator : bool, default=False
         Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+
+    Attributes
+    ----------
+    statistics_ : ndarray
+        For each column, what a gap gets when nothing better is known.
+
+    See Also
+    --------
+    EMImputer : Fills a gap from the rest of its row.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": imputers.
 
     Examples
     --------

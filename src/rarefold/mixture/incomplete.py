@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
+from scipy.special import logsumexp, ndtri
 
 Array = NDArray[Any]
 BATCH_CELLS = 1_000_000
@@ -94,13 +94,14 @@ class Gaussians:
     def conditional_means(self, data: Incomplete) -> Array:
         return _average(*self.expect(data))
 
-    def draws(self, data: Incomplete, rng: np.random.Generator) -> Array:
+    def draws(self, data: Incomplete, uniform: Array) -> Array:
+        """`uniform` has a number for each cell, and a last column that picks the component."""
         views, shares = self.expect(data, full=True)
-        chosen = (shares.cumsum(axis=1)[:, :-1] < rng.random((len(shares), 1))).sum(axis=1)
+        chosen = (shares.cumsum(axis=1)[:, :-1] < uniform[:, -1:]).sum(axis=1)
         for view in views:
             for batch, covariance in zip(data.batches, view.covariances, strict=True):
                 gaps = batch.patterns[batch.which]
-                noise = rng.standard_normal((*gaps.shape, 1))
+                noise = ndtri(np.maximum(uniform[batch.rows[:, None], gaps, None], 1e-16))
                 roots = np.linalg.cholesky(covariance)[batch.which]
                 view.filled[batch.rows[:, None], gaps] += (roots @ noise)[..., 0]
         return _average(views, np.eye(len(views))[chosen])

@@ -32,6 +32,7 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
     reg_covar : float, default=1e-6
         Added to the diagonal of each covariance.
     random_state : int or RandomState, optional
+        Makes the result repeatable.
 
     Attributes
     ----------
@@ -40,6 +41,14 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         The total weight of the rows in each component.
     novelty_ : ndarray
         `novelty` of the last batch's rows before they were learned; empty after the first.
+
+    See Also
+    --------
+    IncrementalGMMClassifier : One of these for each class.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": incremental learners.
 
     Examples
     --------

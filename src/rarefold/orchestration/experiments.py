@@ -5,8 +5,8 @@ from typing import Any
 
 from prefect import flow
 
+from rarefold.benchmark.protocol import Protocol
 from rarefold.evaluation.engine import Workers
-from rarefold.evaluation.protocol import Protocol
 from rarefold.orchestration.tasks import show
 from rarefold.project import experiments
 from rarefold.project.layout import Project
@@ -18,10 +18,11 @@ def compare(
     overrides: dict[str, Any] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
+    tune: bool = False,
 ) -> dict[str, str]:
     """Rank the candidates under `compare` in `params.yaml`, and return the winner."""
     home = Project.find(project)
-    standings = experiments.compare(home, home.params(overrides), Workers(jobs, scheduler))
+    standings = experiments.compare(home, home.params(overrides), Workers(jobs, scheduler), tune)
     show("comparison", standings.table.to_dict("records"), [standings.verdict])
     return standings.winner
 

@@ -10,7 +10,7 @@ from rarefold.files import free_path
 from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, is_passing, show, show_checks
 from rarefold.project.inbox import file_away, settled_files
 from rarefold.project.layout import Project
-from rarefold.project.publishing import current_model
+from rarefold.versions.publishing import current_model
 
 
 @flow(name="rarefold-update")
@@ -34,8 +34,8 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
             home.root / params.schedule.update_inbox, params.schedule.settle_seconds
         ):
             # Imported here, since most scheduled runs find the inbox empty.
-            from rarefold.project.intake import Rejected
-            from rarefold.project.update import update as learn
+            from rarefold.versions.intake import Rejected
+            from rarefold.versions.update import update as learn
 
             try:
                 outcome = as_task(
@@ -66,17 +66,17 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
         for path in settled_files(
             home.root / params.schedule.score_inbox, params.schedule.settle_seconds
         ):
-            from rarefold.project.predict import predictions
-            from rarefold.recipe.model import load_model
-            from rarefold.tables.write import write_table
+            from rarefold.model.model_file import load_model
+            from rarefold.reading.write import write_table
+            from rarefold.scoring.predict import predictions
 
             # Outside the `try`, since a missing model is no fault of the file.
-            model = load_model(current_model(home))
+            model = load_model(current_model(home), params.trusted_types())
             model.require_usable()
             output = free_path(home.root / params.schedule.outbox / f"{path.name}.predictions.csv")
 
             def predict(file: Path, model: Any = model, output: Path = output) -> int:
-                return write_table(predictions(model, file), output)
+                return write_table(predictions(model, file, params.schedule.strict), output)
 
             try:
                 rows = as_task(predict, f"score {path.name}", params)(path)

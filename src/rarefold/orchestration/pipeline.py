@@ -10,8 +10,9 @@ from rarefold.files import read_json
 from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
 from rarefold.project.layout import Project
 from rarefold.project.overrides import run_folder
-from rarefold.project.publishing import publish_trained
-from rarefold.project.running import dvc, prepare
+from rarefold.project.processes import dvc
+from rarefold.stages.running import prepare
+from rarefold.versions.publishing import publish_trained
 
 
 def stage_names(project: Project) -> list[str]:

@@ -16,7 +16,7 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 from rarefold.errors import Busy, RarefoldError, StageFailed
 from rarefold.lifetime import stop_on_sigterm
 from rarefold.project.layout import Project
-from rarefold.project.running import environment, process_group
+from rarefold.project.processes import environment, process_group
 
 USUAL_PORT = 4200
 START_SECONDS = 120

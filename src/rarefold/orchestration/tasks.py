@@ -9,7 +9,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from rarefold.errors import Busy, RarefoldError, StageFailed
-from rarefold.recipe.params import Params
+from rarefold.parameters.params import Params
 
 # A scheduled run waits this long for another to let go of the project.
 WAIT_SECONDS = 3_600

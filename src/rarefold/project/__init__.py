@@ -1,1 +1,1 @@
-"""A DVC project's files: stages, scaffolding, published models and batches."""
+"""A DVC project: its layout, its rows and their split, and how it is made."""

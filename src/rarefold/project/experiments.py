@@ -1,33 +1,47 @@
 """Running `compare` and `benchmark`, and writing their files."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from rarefold.benchmark import summary
+from rarefold.benchmark.protocol import Protocol
 from rarefold.errors import RarefoldError
-from rarefold.evaluation import comparison, summary
+from rarefold.evaluation import comparison, tuning
 from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.protocol import Protocol
+from rarefold.files import digest
+from rarefold.model.building import check_options
+from rarefold.parameters.params import Params
 from rarefold.project import ledger
+from rarefold.project.code_versions import code_identity
 from rarefold.project.layout import Project
-from rarefold.project.parts import divide
 from rarefold.project.rows import read_rows, with_batches
-from rarefold.recipe.params import Params
-from rarefold.recipe.pipeline import check_options
+from rarefold.project.split import divide
+from rarefold.reading.write import write_table
 from rarefold.report.experiments import write_benchmark_report, write_comparison_report
-from rarefold.tables.write import write_table
 
 
-def compare(project: Project, params: Params, workers: Workers) -> comparison.Standings:
+def compare(
+    project: Project, params: Params, workers: Workers, tune: bool = False
+) -> comparison.Standings:
     """Rank candidates on the rows that the pipeline trains on. The test rows play no part."""
     check_options(params)
     batches, (rows, schema) = ledger.learned(project), read_rows(project, params)
-    parts = divide(with_batches(rows, project, schema, batches), schema, params, batches)
-    trials, ratio = comparison.plan(parts.train, parts.splitter(parts.train), schema, params)
-    folder = project.reports / "compare"
-    results = run_trials(trials, folder, workers)
+    split = divide(with_batches(rows, project, schema, batches), schema, params, batches)
+    schema, folder = split.schema, project.reports / "compare"
+    entrants = comparison.candidates(params, schema)
+    code = digest(sorted({code_identity(entrant.params) for entrant in entrants}))
+    trials, ratio = comparison.plan(split.training_rows(split.train), schema, params, code)
+
+    def score(candidates: list[Any]) -> pd.DataFrame:
+        planned = [replace(trial, candidates=candidates) for trial in trials]
+        return run_trials(planned, folder, workers)
+
+    entrants, results = tuning.tune(params, schema, score) if tune else (entrants, score(entrants))
     write_table([results], folder / "results.csv")
-    standings = comparison.rank(results, params.compare.metric, ratio)
+    standings = comparison.rank(results, entrants, params.compare.metric, ratio)
     write_table([standings.table], folder / "ranking.csv")
     write_comparison_report(folder / "report.html", standings, len(trials))
     return standings

@@ -1,6 +1,7 @@
 """Where a project keeps things, and its parameters."""
 
 import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,13 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from rarefold.errors import Busy, RarefoldError, require_format
 from rarefold.files import write_text
-from rarefold.recipe.params import FORMAT, Params, assign, parse_params
+from rarefold.parameters.params import FORMAT, Params, assign, parse_params
+
+STAGES = ("validate", "split", "impute", "manifold-augment", "oversample", "train", "evaluate")
+
+
+def stage_module(stage: str) -> str:
+    return f"rarefold.stages.{stage.replace('-', '_')}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,14 @@ class Project:
         if isinstance(given, dict):
             require_format(path, given.get("format", FORMAT), FORMAT)
         params = parse_params(given)
-        return params.changed(overrides) if overrides else params
+        params = params.changed(overrides) if overrides else params
+        compared = [*params.compare.imputers, *params.compare.samplers, *params.compare.classifiers]
+        if (params.class_paths() or any("." in name for name in compared)) and str(
+            self.root
+        ) not in sys.path:
+            # Last, so that a folder of the project's never hides an installed package.
+            sys.path.append(str(self.root))
+        return params
 
     def edit_params(self, changes: dict[str, Any]) -> None:
         path = self.root / "params.yaml"
@@ -117,5 +131,7 @@ def _inline(value: Any) -> Any:
 def _parse_yaml(yaml: YAML, path: Path) -> Any:
     try:
         return yaml.load(path)
+    except RecursionError:
+        raise RarefoldError(f"{path.name} is nested too deeply to be read.") from None
     except YAMLError as error:
         raise RarefoldError(f"{path.name} is not valid YAML: {error}") from None

@@ -10,7 +10,8 @@ from rarefold.project.layout import Project, edited_params
 
 def run_folder(project: Project, overrides: dict[str, Any]) -> Project:
     """A copy of the project under `.rarefold/runs/` that shares its data and DVC's cache."""
-    data = Path(project.params(overrides).data.path)
+    params = project.params(overrides)
+    data = Path(params.data.path)
     copy = Project(project.state / "runs" / digest(overrides))
     changes = dict(overrides)
     if data.is_absolute() or ".." in data.parts:
@@ -25,6 +26,11 @@ def run_folder(project: Project, overrides: dict[str, Any]) -> Project:
     for batch in project.batches.iterdir():
         if batch.suffix != ".dvc" and not batch.name.startswith("."):
             _link(batch, copy.batches / batch.name)
+    for module in {path.partition(".")[0] for path in params.class_paths().values()}:
+        # The run imports the user's own methods from its folder, where it finds the project's.
+        for source in project.root.iterdir():
+            if source.suffix == ".py" or source.name == module:
+                _link(source, copy.root / source.name)
     settings = (
         "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
         "[cache]\n    dir = ../../../../.dvc/cache\n"

@@ -1,22 +1,20 @@
 """A project's labelled rows: its table, and the batches that it has learned."""
 
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from rarefold.errors import RarefoldError
 from rarefold.files import file_digest
+from rarefold.parameters.params import Data, Params
 from rarefold.project.layout import Project
 from rarefold.project.ledger import Batch
-from rarefold.recipe.params import Data, Params
-from rarefold.recipe.splits import row_hashes
-from rarefold.tables.options import Reading
-from rarefold.tables.parse import Parser
-from rarefold.tables.roles import Roles, Source, infer_schema, read_source
-from rarefold.tables.schema import Schema
-from rarefold.tables.sources import read_cells
+from rarefold.reading.parse import Parser
+from rarefold.reading.sources import read_cells
+from rarefold.repeats import row_hashes
+from rarefold.schema.infer import EMPTY, infer_schema
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Source, read_source, settings_of
 
 # 0 for the project's own table, then a batch's place in the ledger from 1.
 BATCH = "rarefold:batch"
@@ -25,12 +23,14 @@ USUAL_REPEATS = 0.1
 
 
 def read_data(path: Path, data: Data, labelled: bool = True) -> Source:
-    def part(kind: Any) -> Any:
-        return kind(**{field.name: getattr(data, field.name) for field in fields(kind)})
-
-    roles = part(Roles)
+    reading, roles = settings_of(data)
     roles.target = roles.target if labelled else None
-    return read_source(path, part(Reading), roles)
+    return read_source(path, reading, roles)
+
+
+def checked_columns(schema: Schema) -> list[str]:
+    """The features and the empty columns, since one that has emptied is a fault to report."""
+    return [*schema.columns, *(name for name, why in schema.left_out.items() if why == EMPTY)]
 
 
 def read_rows(project: Project, params: Params) -> tuple[pd.DataFrame, Schema]:

@@ -12,14 +12,15 @@ import numpy as np
 from rarefold.datasets.gamma import make_gamma_spectra
 from rarefold.errors import RarefoldError, listing
 from rarefold.files import PACKAGE, replacing, write_text
-from rarefold.project.fingerprints import STAGES, refresh
+from rarefold.parameters.params import Params
+from rarefold.project.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.layout import Project, edited_params
-from rarefold.project.rows import read_data
-from rarefold.project.running import dvc
-from rarefold.recipe.params import Params
-from rarefold.tables.roles import Source, infer_schema
-from rarefold.tables.schema import Schema
-from rarefold.tables.write import write_table
+from rarefold.project.processes import dvc
+from rarefold.project.rows import checked_columns, read_data
+from rarefold.reading.write import write_table
+from rarefold.schema.infer import infer_schema
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Source
 
 TEMPLATE = PACKAGE / "project/template"
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
@@ -63,7 +64,7 @@ def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Proje
             f"{least} are needed. Add rows, or name the labels that make the rare class with "
             "--positive."
         )
-    missing = source.table[list(schema.features)].isna().mean()
+    missing = source.table[checked_columns(schema)].isna().mean()
     if hollow := list(missing.index[missing > params.checks.max_missing_per_column]):
         print(
             f"Listed under data.drop, because they are all or nearly all gaps: {listing(hollow)}."
@@ -117,8 +118,7 @@ def _write(folder: Path, changes: dict[str, Any]) -> Project:
         write_text(
             target, target.read_text(encoding="utf-8") + "\n" + text if target.exists() else text
         )
-    for stage in STAGES:
-        refresh(project, stage)
+    refresh(project, Params())
     return project
 
 
@@ -139,7 +139,7 @@ def _start_git(project: Project, track: str | None = None) -> None:
     if track:
         dvc(project, "add", "--quiet", track)
     if own:
-        ours = [str(name) for name in _files()] + [".rarefold/code"]
+        ours = [str(name) for name in _files()] + [VERSIONS, METHODS]
         git(
             "add", "--", *ours, *([f"{track}.dvc", "data/raw/.gitignore"] if track else [DEMO_FILE])
         )

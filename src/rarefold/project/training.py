@@ -1,69 +1,54 @@
 """From a project's training rows to its model, in stages or in memory."""
 
-from copy import deepcopy
 from dataclasses import replace
-from importlib.metadata import version
-from typing import Any
 
 import joblib
-from sklearn.pipeline import Pipeline
 
-from rarefold import __version__
-from rarefold.evaluation.metrics import all_metrics
 from rarefold.files import digest
-from rarefold.project.fingerprints import stage_code
-from rarefold.project.parts import Parts
+from rarefold.model.rare_classifier import RECORDED_SECTIONS, RareClassifier
+from rarefold.model.steps import Steps
+from rarefold.parameters.methods import INCREMENTAL
+from rarefold.parameters.params import Params
+from rarefold.project.code_versions import code_identity
 from rarefold.project.rows import BATCH
-from rarefold.recipe.fitting import decide, fit_steps, held_out_scores
-from rarefold.recipe.methods import INCREMENTAL
-from rarefold.recipe.model import Model
-from rarefold.recipe.params import Params
-from rarefold.recipe.pipeline import build_pipeline, inputs
-from rarefold.recipe.splits import row_hashes
-
-SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
-LIBRARIES = ("numpy", "pandas", "scikit-learn", "imbalanced-learn", "skops")
+from rarefold.project.split import TrainTestSplit
+from rarefold.repeats import row_hashes
+from rarefold.training_rows import TrainingRows
 
 
-def _settings(params: Params) -> dict[str, Any]:
-    return {name: params.to_dict()[name] for name in SECTIONS}
-
-
-def identity(parts: Parts, params: Params) -> str:
+def identity(split: TrainTestSplit, params: Params) -> str:
     """Equal for models with the same rows, parameters and code, whose bytes would still differ."""
-    rows = joblib.hash(row_hashes(parts.train))
-    schema = parts.schema.to_dict()
-    return digest(rows, parts.method, parts.later, schema, _settings(params), stage_code("train"))
+    rows, schema = joblib.hash(row_hashes(split.train)), split.schema.to_dict()
+    settings = [params.to_dict()[name] for name in RECORDED_SECTIONS]
+    return digest(rows, split.method, split.later, schema, settings, code_identity(params))
 
 
-def train_model(parts: Parts, params: Params, steps: Pipeline | None = None) -> Model:
-    """Calibrate on held-out rows. `steps` are fitted here unless the stages have fitted them."""
-    if parts.later and params.train.classifier not in INCREMENTAL:
+def unfitted(split: TrainTestSplit, params: Params) -> tuple[Steps, TrainingRows]:
+    """The model's steps and the rows that they start from, for the stages to fit one by one."""
+    rows = split.training_rows(split.first)
+    return RareClassifier.from_params(params).unfitted_steps(split.schema, rows.codes), rows
+
+
+def train_model(
+    split: TrainTestSplit, params: Params, steps: Steps | None = None
+) -> RareClassifier:
+    """`steps` are fitted here unless the stages have fitted them."""
+    if split.later and params.train.classifier not in INCREMENTAL:
         # This classifier cannot learn batches one by one, so every step takes them at once.
-        return train_model(replace(parts, later=[]), params)
-    rows, schema = parts.first, parts.schema
-    pipeline, X = build_pipeline(params, schema), inputs(rows, params, schema)
-    scores, codes = held_out_scores(pipeline, X, parts.splitter(rows), params, schema.classes)
-    decision = decide(scores, codes, params)
-    held_out = decision.probabilities(scores)
-    about = {
-        "inputs": list(X.columns),
-        "params": _settings(params),
-        "versions": {"rarefold": __version__, **{name: version(name) for name in LIBRARIES}},
-        "cross_validation": all_metrics(codes, held_out, decision.predict(held_out), 1.0),
-    }
-    steps = steps or fit_steps(pipeline, X, rows[schema.target].to_numpy())
-    return learn_batches(Model(schema, steps, decision, about), parts, params, parts.later)
+        return train_model(replace(split, later=[]), params)
+    rows = split.training_rows(split.first)
+    model = RareClassifier.from_params(params).fit_rows(split.schema, rows, steps)
+    return learn_batches(model, split, params, split.later)
 
 
-def learn_batches(model: Model, parts: Parts, params: Params, numbers: list[int]) -> Model:
+def learn_batches(
+    model: RareClassifier, split: TrainTestSplit, params: Params, numbers: list[int]
+) -> RareClassifier:
     """A model whose classifier has also learned these batches, from their rows alone."""
-    steps = deepcopy(model.steps) if numbers else model.steps
-    for number in numbers:
-        if len(rows := parts.train[parts.train[BATCH] == number]):
-            X = rows[model.columns]
-            for _, step in steps.steps[:-1]:
-                X = step.transform(X)
-            steps["classify"].partial_fit(X, rows[parts.schema.target].to_numpy())
-    about = {**model.about, "identity": identity(parts, params), "learned_later": len(parts.later)}
-    return replace(model, steps=steps, about=about)
+    batches = [split.train[split.train[BATCH] == number] for number in numbers]
+    model = model.learned_further([split.training_rows(rows) for rows in batches if len(rows)])
+    model.about_ = model.about_ | {
+        "identity": identity(split, params),
+        "learned_later": len(split.later),
+    }
+    return model

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rarefold.tables.columns import is_number
+from rarefold.numerics import is_number
 
 Tables = dict[str, pd.DataFrame]
 MANY_VALUES = 10

@@ -28,7 +28,7 @@ def title(name: str) -> str:
 def write_comparison_report(path: Path, standings: Standings, folds: int) -> None:
     shown = standings.table.dropna(subset="difference").head(25)
     varying = [name for name in NAMES if shown[name].nunique() > 1] or ["sampler"]
-    labels = [" + ".join(names) for names in shown[varying].to_numpy()]
+    labels = [" + ".join(names) or "as in params.yaml" for names in shown[varying].to_numpy()]
     image = plots.svg(
         plots.differences, shown, labels, standings.metric, size=(6, 1 + 0.3 * len(shown))
     )

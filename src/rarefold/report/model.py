@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rarefold.recipe.model import Model
+from rarefold.model.rare_classifier import RareClassifier
 from rarefold.report import plots
 from rarefold.report.page import write_page
 
@@ -22,16 +22,18 @@ RULES = {
 }
 
 
-def write_model_report(path: Path, model: Model, data: str, summary: dict[str, Any]) -> None:
-    params, columns = model.about["params"], summary["profile"]["columns"]
+def write_model_report(
+    path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
+) -> None:
+    params, columns = model.about_["params"], summary["profile"]["columns"]
     rule, helped = params["train"]["threshold"], summary["helped"]
     write_page(
         path,
         "model.html",
         **summary,
         data=Path(data).name,
-        schema=model.schema,
-        about=model.about,
+        schema=model.schema_,
+        about=model.about_,
         rule=RULES[rule["rule"]].format(**rule),
         rebalancing=_rebalancing(params),
         baselines=BASELINES,
@@ -40,8 +42,20 @@ def write_model_report(path: Path, model: Model, data: str, summary: dict[str, A
         else [],
         figures={name: plots.embedded(image) for name, image in _figures(model, summary).items()},
         gaps=sorted((one for one in columns if one["missing"]), key=lambda one: -one["missing"]),
+        uses=_uses(model, columns),
         settings=dict(_flat(params)),
     )
+
+
+def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """The columns' names, under the way that the fitted model uses them."""
+    uses: dict[str, list[str]] = {}
+    for column in columns:
+        use = column.get("use", column["type"])
+        if column["name"] in model.steps_.encoder.following_time_:
+            use = "left out: it only rises or falls with time"
+        uses.setdefault(use, []).append(column["name"])
+    return uses
 
 
 def conclusion(name: str, scores: dict[str, Any]) -> str:
@@ -69,7 +83,7 @@ def _rebalancing(params: dict[str, Any]) -> str:
     return " and ".join(used) or "no rebalancing"
 
 
-def _figures(model: Model, summary: dict[str, Any]) -> dict[str, str]:
+def _figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
     points = summary["plots"]["thresholds"]
     metrics = summary["metrics"]
     synthetic = summary["synthetic"]
@@ -88,7 +102,7 @@ def _figures(model: Model, summary: dict[str, Any]) -> dict[str, str]:
     }
     judged = [one["label"] for one in summary["verdicts"] if one["caught"]]
     for slot, label in enumerate(judged[:6]):
-        threshold = model.decision.thresholds[model.schema.classes.index(label)]
+        threshold = model.decision_.thresholds[model.schema_.classes.index(label)]
         figures[f"trade_off_{slot}"] = plots.svg(
             plots.trade_off, points[points["label"] == label], threshold
         )

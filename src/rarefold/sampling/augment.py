@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold.errors import require_number
-from rarefold.tables.columns import Array, draw_seed, generator, unused_name
-from rarefold.tables.frames import feature_names
+from rarefold.frames import as_pandas, checked_frame, feature_names, like_input
+from rarefold.numerics import Array, draw_seed, generator, row_noise, unused_name
 
 
 class ManifoldAugmenter(TransformerMixin, BaseEstimator):
@@ -23,6 +23,21 @@ class ManifoldAugmenter(TransformerMixin, BaseEstimator):
     p : float, default=0.0
         New columns as a share of the existing ones: 0.9 is the paper's 90%.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    n_added_ : int
+        The number of new columns.
+
+    See Also
+    --------
+    PCAOverSampler : One of the samplers that the experiment tests.
+
+    References
+    ----------
+    .. [1] C. Bellinger, C. Drummond and N. Japkowicz, "Beyond the Boundaries of SMOTE: A
+       Framework for Manifold-Based Synthetically Oversampling", ECML PKDD 2016.
 
     Examples
     --------
@@ -35,10 +50,9 @@ class ManifoldAugmenter(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def _check(self, X: Any, reset: bool) -> Any:
-        is_frame = isinstance(X, pd.DataFrame)
-        return validate_data(
-            self, X, reset=reset, skip_check_array=is_frame, ensure_all_finite="allow-nan"
-        )
+        if isinstance(X := as_pandas(X), pd.DataFrame):
+            return checked_frame(self, X, reset)
+        return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
 
     def fit(self, X: Any, y: Any = None) -> Self:
         require_number("p", self.p, 0, 100)
@@ -49,14 +63,13 @@ class ManifoldAugmenter(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        X = self._check(X, reset=False)
+        return like_input(self._with_noise(self._check(X, reset=False)), X)
+
+    def _with_noise(self, X: Any) -> Any:
         if self.n_added_ == 0:
             return X
         rows = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.astype(np.float64))
-        keys = pd.util.hash_pandas_object(rows, index=False).to_numpy()
-        salts = generator(self.seed_).integers(2**64, size=self.n_added_, dtype=np.uint64)
-        mixed = pd.util.hash_array((keys[:, None] ^ salts).ravel()).reshape(len(keys), -1)
-        noise = (mixed >> np.uint64(11)) / 2.0**53
+        noise = row_noise(rows, self.seed_, self.n_added_)
         if not isinstance(X, pd.DataFrame):
             return np.hstack([X, noise])
         names = self.get_feature_names_out()[self.n_features_in_ :]

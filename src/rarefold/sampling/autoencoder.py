@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rarefold.errors import RarefoldError, require_number
-from rarefold.sampling.base import Learned, SyntheticOverSampler
-from rarefold.tables.columns import Array, draw_seed
+from rarefold.numerics import Array, draw_seed
+from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
 HELD_OUT_SHARE = 0.2
 HELD_OUT_DRAWS = 256
@@ -21,9 +21,11 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
+        As in imbalanced-learn. A ratio also works with more than two classes.
     sigma : float, default=0.6
         Standard deviation of the initiation noise, with the class scaled to [-1, 1].
     n_candidates : int, default=8
+        The networks in the random search.
     hidden_units : int or (int, int), default=(5, 30)
         A value, or the range searched. So are `steps` and `training_noise`.
     steps : int or (int, int), default=(100, 200)
@@ -31,16 +33,39 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     training_noise : float or (float, float), default=(0.05, 0.2)
         Standard deviation of the corruption in training.
     learning_rate : float, default=0.01
+        Adam's step size.
     batch_size : int, default=256
+        A larger class trains on random batches of this many rows.
     accelerator : str, default="auto"
         Lightning's accelerator: "auto" takes a GPU where there is one.
     skip_noise : bool, default=False
+        Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
 
     Attributes
     ----------
     searches_ : list of dict
         For each class sampled, the candidates' settings and held-out errors, and `best`.
+    is_synthetic_ : ndarray of bool
+        For each returned row, whether it was made up.
+    seed_indices_ : ndarray of int
+        For each returned row, the position in the input of that row, or of its seed.
+
+    See Also
+    --------
+    PCAOverSampler : The paper's linear sampler.
+
+    References
+    ----------
+    .. [1] C. Bellinger, C. Drummond and N. Japkowicz, "Beyond the Boundaries of SMOTE: A
+       Framework for Manifold-Based Synthetically Oversampling", ECML PKDD 2016.
+
+    Examples
+    --------
+    >>> X, y = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 10
+    >>> AutoencoderOverSampler(steps=5, random_state=0).fit_resample(X, y)[0].shape
+    (180, 3)
     """
 
     def __init__(
@@ -86,7 +111,9 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         self.searches_: list[dict[str, Any]] = []
         return super().fit_resample(X, y)
 
-    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+    def _learn(
+        self, rare: Array, others: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
         from rarefold.sampling import network
 
         low, high = rare.min(axis=0), rare.max(axis=0)
@@ -129,7 +156,7 @@ class AutoencoderOverSampler(SyntheticOverSampler):
             noise = rng.standard_normal((len(seeds), rare.shape[1]), dtype=rare.dtype)
             return _rebuild(candidates[best], scaled[seeds] + self.sigma * noise) * half + middle
 
-        return Learned(draw)
+        return ClassManifold(draw)
 
 
 def _ends(value: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """What every sampler shares: checking the input, counting rows, and recording their origin."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,16 +11,16 @@ import numpy as np
 from imblearn.over_sampling.base import BaseOverSampler
 
 from rarefold.errors import RarefoldError, require_choice, require_number, suggestion
+from rarefold.numerics import Array, at_most, generator
 from rarefold.sampling.inputs import Labelled
 from rarefold.sampling.neighbourhood import NOISE, difficulty
-from rarefold.tables.columns import Array, at_most, generator
 
 CHUNK_CELLS = 500_000
 OTHER_ROWS = 4_000
 
 
 @dataclass
-class Learned:
+class ClassManifold:
     """A class's manifold. Seeds are positions within the class."""
 
     draw: Callable[[Array], Array]  # seeds to new standardised rows
@@ -71,6 +72,10 @@ class Resampling:
         """Return the rebalanced rows and labels, in the types they were given in."""
         data, wanted = self._prepare(X, y)
         made = self._fit_resample(data, wanted)
+        if not np.array_equal(data.codes[made.sources], data.codes) or made.n_real < len(
+            data.codes
+        ):
+            _refuse_row_weights(type(self).__name__)
         self.seed_indices_ = made.sources
         self.is_synthetic_ = np.arange(len(made.sources)) >= made.n_real
         rows = data.rows_like(made.sources, made.n_real, made.values, made.donors)
@@ -125,6 +130,36 @@ class Resampling:
         return dict.fromkeys(sorted(chosen[strategy]), int(size + 1e-9))
 
 
+def _refuse_row_weights(sampler: str) -> None:
+    """Stop an imbalanced-learn pipeline that would give the new rows the old rows' weights.
+
+    It hands a later step its weights as they came, and nothing fails if the count of rows happens
+    to match. It tells a sampler nothing about them, so they are looked for among its variables.
+    """
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "imblearn.pipeline":
+        frame = frame.f_back
+    while frame and "step_idx" not in frame.f_locals:
+        frame = frame.f_back
+    if not frame or "routed_params" not in frame.f_locals:
+        return
+    for name, _ in frame.f_locals["self"].steps[frame.f_locals["step_idx"] + 1 :]:
+        calls = frame.f_locals["routed_params"].get(name, {}).values()
+        if any(given.get("sample_weight") is not None for given in calls):
+            raise RarefoldError(
+                f"The sample_weight for {name!r} would not match the rows that {sampler} returns. "
+                "Use RareClassifier, which carries weights through its sampler, or class_weight."
+            )
+
+
+def sound_rows(data: Labelled, code: int, minimum: int) -> Array:
+    """A class's rows, without those whose neighbours are all of other classes."""
+    members = np.flatnonzero(data.codes == code)
+    sound = members[difficulty(data.with_indicators(), data.codes, members) != NOISE]
+    # When nearly all rows look like noise, the class is only sparse.
+    return sound if len(sound) >= minimum else members
+
+
 def require_rows(sampler: str, data: Labelled, code: int, minimum: int) -> None:
     if data.counts[code] < minimum:
         raise RarefoldError(
@@ -141,7 +176,9 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
     skip_noise: bool
 
     @abstractmethod
-    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+    def _learn(
+        self, rare: Array, others: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
         """Learn to make `count` rows of one class from its rows and a sample of the others.
 
         Both are standardised over the whole table, so results do not depend on units.
@@ -160,7 +197,7 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
             if len(data.continuous):
                 learned = self._learn(rare, data.standardised(others), count, rng)
             else:
-                learned = Learned(rare.__getitem__)
+                learned = ClassManifold(rare.__getitem__)
             seeds = learned.seeds
             if seeds is None:
                 seeds = np.sort(np.resize(rng.permutation(len(members)), count))
@@ -173,9 +210,10 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
 
     def _seed_rows(self, data: Labelled, code: int) -> Array:
         require_rows(type(self).__name__, data, code, self.minimum_rows)
-        members = np.flatnonzero(data.codes == code)
         if self.skip_noise:
-            sound = members[difficulty(data.with_indicators(), data.codes, members) != NOISE]
-            # When nearly all rows look like noise, the class is only sparse.
-            return sound if len(sound) >= self.minimum_rows else members
-        return members
+            return sound_rows(data, code, self.minimum_rows)
+        return np.flatnonzero(data.codes == code)
+
+
+# The name that samplers written for release 0.1 import.
+Learned = ClassManifold

@@ -6,8 +6,8 @@ import numpy as np
 
 from rarefold.errors import require_number
 from rarefold.mixture.subspace import fit_subspace_mixture
-from rarefold.sampling.base import Learned, SyntheticOverSampler
-from rarefold.tables.columns import Array, at_most, draw_seed
+from rarefold.numerics import Array, at_most, draw_seed
+from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
 FIT_ROWS = 3_000
 
@@ -20,13 +20,37 @@ class GMMOverSampler(SyntheticOverSampler):
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
+        As in imbalanced-learn. A ratio also works with more than two classes.
     n_components : int, optional
         The size of the mixture. By default BIC chooses it for each class.
     fill_sparse : bool, default=False
         Give new rows first to the components with the fewest rows for their width, which
         evens out imbalance within the class.
     skip_noise : bool, default=False
+        Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    is_synthetic_ : ndarray of bool
+        For each returned row, whether it was made up.
+    seed_indices_ : ndarray of int
+        For each returned row, the position in the input of that row, or of its seed.
+
+    See Also
+    --------
+    GMMUnderSampler : Thins the plentiful classes by the same mixture.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": samplers.
+
+    Examples
+    --------
+    >>> X, y = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 10
+    >>> GMMOverSampler(random_state=0).fit_resample(X, y)[0].shape
+    (180, 3)
     """
 
     def __init__(
@@ -48,7 +72,9 @@ class GMMOverSampler(SyntheticOverSampler):
         if self.n_components is not None:
             require_number("n_components", self.n_components, 1, whole=True)
 
-    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+    def _learn(
+        self, rare: Array, others: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
         fitted_on = at_most(np.arange(len(rare)), FIT_ROWS, rng)
         model = fit_subspace_mixture(rare[fitted_on], self.n_components, draw_seed(rng))
         component = model.assign(rare)
@@ -57,7 +83,7 @@ class GMMOverSampler(SyntheticOverSampler):
             # A width rather than a volume, which in many dimensions would starve all but one.
             widths = np.exp(model.log_volumes() / len(model.axes))
             seeds = _sparse_first(component, widths, count, rng)
-        return Learned(lambda chosen: model.sample(component[chosen], rng), seeds)
+        return ClassManifold(lambda chosen: model.sample(component[chosen], rng), seeds)
 
 
 def _sparse_first(component: Array, widths: Array, count: int, rng: np.random.Generator) -> Array:

@@ -11,11 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from rarefold.errors import RarefoldError, listing
-from rarefold.tables.columns import (
+from rarefold.frames import as_pandas, is_polars, like_input
+from rarefold.numerics import (
     Array,
     as_floats,
     evenly,
     number_positions,
+    refuse_huge,
     refuse_infinity,
     spread,
 )
@@ -32,6 +34,8 @@ class Labelled:
     """
 
     def __init__(self, sampler: Any, X: Any, y: Any) -> None:
+        self.original_X, self.original_y = X, y
+        X, y = as_pandas(X), as_pandas(y) if is_polars(y) else y
         self.given_X, self.given_y = X, y
         self.table = self._check_rows(X)
         validate_data(sampler, X if self.is_frame else self.table, y, skip_check_array=True)
@@ -101,12 +105,18 @@ class Labelled:
         with np.errstate(all="ignore"):
             finite = np.isfinite(np.ones(len(numbers), numbers.dtype) @ numbers).all()
         if self.is_frame or not finite:
-            if (gaps := np.asarray(pd.isna(self.table).any(axis=0), dtype=bool)).any():
+            gaps = np.array(pd.isna(self.table).any(axis=0), dtype=bool)
+            if self.is_frame:
+                # Imputers pass dates through, and a synthetic row only copies them.
+                gaps &= np.array([dtype.kind not in "mM" for dtype in self.table.dtypes])
+            if gaps.any():
                 raise RarefoldError(
                     f"There are missing values (NaN) in columns {listing(names[gaps])}. "
                     "Put an imputer, such as rarefold.EMImputer, before the sampler."
                 )
             refuse_infinity(numbers, names[positions])
+        else:
+            refuse_huge(numbers, names[positions])
         return positions, numbers
 
     def standardised(self, rows: Any = slice(None)) -> Array:
@@ -116,7 +126,10 @@ class Labelled:
         """Integer codes of each column that is not perturbed, by its position."""
         others = np.setdiff1d(np.arange(self.table.shape[1]), self.continuous)
         cells = self.table.iloc if self.is_frame else self.table
-        return {int(position): pd.factorize(cells[:, position])[0] for position in others}
+        return {
+            int(position): pd.factorize(cells[:, position], use_na_sentinel=False)[0]
+            for position in others
+        }
 
     def with_indicators(self) -> Array:
         """All columns as numbers fit for distances: standardised, or one-hot."""
@@ -144,7 +157,8 @@ class Labelled:
         `donors` overrides, for a discrete column, the rows that synthetic rows copy from.
         """
         if self.is_frame:
-            return self._frame_like(sources, n_real, values[n_real:], donors)
+            frame = self._frame_like(sources, n_real, values[n_real:], donors)
+            return like_input(frame, self.original_X)
         if values.shape[1] == self.table.shape[1] and values.dtype == self.table.dtype:
             rows = values
             np.take(self.table, sources[:n_real], axis=0, out=rows[:n_real], mode="clip")
@@ -173,7 +187,8 @@ class Labelled:
     def labels_like(self, sources: Array, n_real: int) -> Any:
         y = self.given_y
         if isinstance(y, pd.Series | pd.DataFrame):
-            return y.iloc[sources].set_axis(_index_like(y.index, sources, n_real))
+            labels = y.iloc[sources].set_axis(_index_like(y.index, sources, n_real))
+            return like_input(labels, self.original_y)
         labels = np.asarray(y)[sources]
         labels = labels if self.one_hot_labels else labels.ravel()
         return labels.tolist() if isinstance(y, list) else labels
@@ -202,8 +217,22 @@ def _within(values: Array, dtype: Any) -> Array:
 
 
 def _index_like(index: pd.Index, sources: Array, n_real: int) -> pd.Index:
-    """Real rows keep their index. Synthetic rows count on from an integer one, or share it."""
-    if not pd.api.types.is_integer_dtype(index.dtype):
+    """Real rows keep their index. Synthetic rows count on from an integer one.
+
+    Under any other index, they get their seed's label and a number: "r7 synthetic 1".
+    """
+    if len(sources) == n_real:
         return index[sources]
+    if not pd.api.types.is_integer_dtype(index.dtype):
+        seeds = index[sources[n_real:]]
+        labels = seeds.get_level_values(-1)
+        numbered = [f"{label} synthetic {number}" for number, label in enumerate(labels, 1)]
+        while index.get_level_values(-1).astype(object).isin(numbered).any():
+            numbered = [f"{label}_" for label in numbered]
+        if isinstance(index, pd.MultiIndex):
+            outer = [seeds.get_level_values(level) for level in range(index.nlevels - 1)]
+            new = pd.MultiIndex.from_arrays([*outer, numbered], names=index.names)
+            return index[sources[:n_real]].append(new)
+        return index[sources[:n_real]].append(pd.Index(numbered, name=index.name))
     fresh = int(index.max()) + 1 + np.arange(len(sources) - n_real)
     return index[sources[:n_real]].append(pd.Index(fresh, name=index.name))

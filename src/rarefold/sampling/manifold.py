@@ -11,9 +11,9 @@ from sklearn.decomposition import KernelPCA
 
 from rarefold.errors import RarefoldError, require_number
 from rarefold.mixture.subspace import components_for, principal_axes
-from rarefold.sampling.base import Learned, SyntheticOverSampler
+from rarefold.numerics import Array, at_most, draw_seed, evenly
+from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.neighbourhood import nearest
-from rarefold.tables.columns import Array, at_most, draw_seed, evenly
 
 # Kernel and graph learners cost the square or the cube of their rows.
 FIT_ROWS = 2_000
@@ -33,10 +33,29 @@ class ManifoldOverSampler(SyntheticOverSampler):
         Anything with `fit_transform`; kernel PCA by default. Its `n_components`,
         `n_neighbors` and `perplexity` are lowered where a class is too small for them.
     sampling_strategy : float, str, dict or callable, default="auto"
+        As in imbalanced-learn. A ratio also works with more than two classes.
     beta : float, default=0.1
         The noise's variance is 10 × `beta` times that of the seed's neighbours in the embedding.
     skip_noise : bool, default=False
+        Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    is_synthetic_ : ndarray of bool
+        For each returned row, whether it was made up.
+    seed_indices_ : ndarray of int
+        For each returned row, the position in the input of that row, or of its seed.
+
+    See Also
+    --------
+    PCAOverSampler : The same with a linear embedding, and faster.
+
+    References
+    ----------
+    .. [1] C. Bellinger, C. Drummond and N. Japkowicz, "Beyond the Boundaries of SMOTE: A
+       Framework for Manifold-Based Synthetically Oversampling", ECML PKDD 2016.
 
     Examples
     --------
@@ -68,10 +87,12 @@ class ManifoldOverSampler(SyntheticOverSampler):
         if self.manifold is not None and not hasattr(self.manifold, "fit_transform"):
             raise RarefoldError(f"manifold must have fit_transform, and {self.manifold!r} has not.")
 
-    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+    def _learn(
+        self, rare: Array, others: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
         distinct = np.sort(np.unique(rare, axis=0, return_index=True)[1])
         if len(distinct) < self.minimum_rows:
-            return Learned(rare.__getitem__)
+            return ClassManifold(rare.__getitem__)
         used = at_most(distinct, FIT_ROWS, rng)
         mean = rare[used].mean(axis=0)
         rows = (rare[used] - mean).astype(np.float64)
@@ -87,7 +108,7 @@ class ManifoldOverSampler(SyntheticOverSampler):
 
         charts = _Charts(rows, embedded, learner)
         reach = np.sqrt(10 * self.beta)
-        return Learned(lambda chosen: charts.draw(slot[chosen], reach, rng) + mean, seeds)
+        return ClassManifold(lambda chosen: charts.draw(slot[chosen], reach, rng) + mean, seeds)
 
     def _learner(self, n_rows: int, n_columns: int, seed: int) -> Any:
         learner = KernelPCA(8, kernel="rbf") if self.manifold is None else clone(self.manifold)

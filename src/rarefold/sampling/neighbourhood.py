@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from rarefold.tables.columns import Array
+from rarefold.numerics import Array
 
 SAFE, DANGER, NOISE = "safe", "danger", "noise"
 NEIGHBOURS = 5

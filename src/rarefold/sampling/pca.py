@@ -7,8 +7,8 @@ import numpy as np
 
 from rarefold.errors import require_number
 from rarefold.mixture.subspace import components_for, principal_axes
-from rarefold.sampling.base import Learned, SyntheticOverSampler
-from rarefold.tables.columns import Array
+from rarefold.numerics import Array
+from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
 
 class PCAOverSampler(SyntheticOverSampler):
@@ -25,6 +25,23 @@ class PCAOverSampler(SyntheticOverSampler):
     skip_noise : bool, default=False
         Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    is_synthetic_ : ndarray of bool
+        For each returned row, whether it was made up.
+    seed_indices_ : ndarray of int
+        For each returned row, the position in the input of that row, or of its seed.
+
+    See Also
+    --------
+    AutoencoderOverSampler : The paper's sampler for a curved manifold.
+
+    References
+    ----------
+    .. [1] C. Bellinger, C. Drummond and N. Japkowicz, "Beyond the Boundaries of SMOTE: A
+       Framework for Manifold-Based Synthetically Oversampling", ECML PKDD 2016.
 
     Examples
     --------
@@ -54,7 +71,9 @@ class PCAOverSampler(SyntheticOverSampler):
         most = np.inf if isinstance(self.n_components, Integral) else 1
         require_number("n_components", self.n_components, 0, most, above=True)
 
-    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+    def _learn(
+        self, rare: Array, others: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
         mean = rare.mean(axis=0)
         centred = rare - mean
         variances, axes = principal_axes(centred)
@@ -71,4 +90,4 @@ class PCAOverSampler(SyntheticOverSampler):
             rows += projected[seeds]
             return rows
 
-        return Learned(draw)
+        return ClassManifold(draw)

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.special import expit
 
 from rarefold.errors import require_number
-from rarefold.sampling.base import Learned, SyntheticOverSampler
+from rarefold.numerics import Array, at_most
+from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.neighbourhood import nearest
-from rarefold.tables.columns import Array, at_most
 
 RARE_NEIGHBOURS = 10
 REFERENCE_ROWS = 2_000
@@ -30,6 +30,7 @@ class TangentOverSampler(SyntheticOverSampler):
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
+        As in imbalanced-learn. A ratio also works with more than two classes.
     shrink : float, default=0.6
         How much of its distance from its rare neighbours' mean a seed keeps, on average.
     borrowed : float, default=0.1
@@ -41,7 +42,24 @@ class TangentOverSampler(SyntheticOverSampler):
     doubt : float, default=2.0
         The prior odds that a column is irrelevant. 0 never replaces a cell.
     skip_noise : bool, default=False
+        Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    is_synthetic_ : ndarray of bool
+        For each returned row, whether it was made up.
+    seed_indices_ : ndarray of int
+        For each returned row, the position in the input of that row, or of its seed.
+
+    See Also
+    --------
+    GMMOverSampler : Draws from the rare class's own clusters.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": the formula, which is our own.
 
     Examples
     --------
@@ -77,7 +95,9 @@ class TangentOverSampler(SyntheticOverSampler):
         for name in ("borrowed", "isotropic", "doubt"):
             require_number(name, getattr(self, name))
 
-    def _learn(self, rare: Array, others: Array, count: int, rng: np.random.Generator) -> Learned:
+    def _learn(
+        self, rare: Array, others: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
         dtype = rare.dtype
         reference = rare[at_most(np.arange(len(rare)), REFERENCE_ROWS, rng)]
         centres = _means(reference, nearest(reference, rare, RARE_NEIGHBOURS)[1])
@@ -112,7 +132,7 @@ class TangentOverSampler(SyntheticOverSampler):
             rows[:, doubtful] = np.where(replaced, donors, rows[:, doubtful])
             return np.clip(rows, low, high, out=rows)
 
-        return Learned(draw)
+        return ClassManifold(draw)
 
 
 def _mix(weights: Array, positions: Array, rows: Array) -> Array:

@@ -9,9 +9,9 @@ from imblearn.under_sampling.base import BaseUnderSampler
 
 from rarefold.errors import require_number
 from rarefold.mixture.subspace import fit_subspace_mixture
+from rarefold.numerics import Array, at_most, draw_seed, generator
 from rarefold.sampling.base import Resampled, Resampling
 from rarefold.sampling.inputs import Labelled
-from rarefold.tables.columns import Array, at_most, draw_seed, generator
 
 FIT_ROWS = 10_000
 
@@ -36,7 +36,34 @@ class DownSampler(Resampling, BaseUnderSampler):
 
 
 class RandomDownSampler(DownSampler):
-    """imbalanced-learn's random down-sampling, with any ratio for any number of classes."""
+    """imbalanced-learn's random down-sampling, with any ratio for any number of classes.
+
+    Parameters
+    ----------
+    sampling_strategy : float, str, dict or callable, default="auto"
+        As in imbalanced-learn. A ratio also works with more than two classes.
+    random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    sample_indices_ : ndarray of int
+        The positions of the rows that were kept.
+
+    See Also
+    --------
+    GMMUnderSampler : Keeps the typical rows.
+
+    References
+    ----------
+    .. [1] imbalanced-learn's user guide, "Under-sampling".
+
+    Examples
+    --------
+    >>> X, y = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 10
+    >>> RandomDownSampler(random_state=0).fit_resample(X, y)[0].shape
+    (20, 3)
+    """
 
     def __init__(self, *, sampling_strategy: Any = "auto", random_state: Any = None) -> None:
         self.sampling_strategy = sampling_strategy
@@ -57,9 +84,30 @@ class GMMUnderSampler(DownSampler):
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
+        As in imbalanced-learn. A ratio also works with more than two classes.
     n_components : int, optional
         The size of the mixture. By default BIC chooses it for each class.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
+
+    Attributes
+    ----------
+    sample_indices_ : ndarray of int
+        The positions of the rows that were kept.
+
+    See Also
+    --------
+    RandomDownSampler : Keeps rows near the boundary too.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Methods": samplers.
+
+    Examples
+    --------
+    >>> X, y = np.random.default_rng(0).normal(size=(100, 3)), np.arange(100) < 10
+    >>> GMMUnderSampler(random_state=0).fit_resample(X, y)[0].shape
+    (20, 3)
     """
 
     def __init__(

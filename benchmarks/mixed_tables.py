@@ -1,0 +1,47 @@
+"""RareClassifier against its peers on tables with categories, text and dates.
+
+Finished cells are kept in --out, so that a run can be resumed.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from common import arguments, report
+from mixed_protocol import catalogue
+
+from rarefold.environment import own_version
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
+
+
+def cell(given: Any, table: str, model: str) -> dict[str, float]:
+    version = own_version() if model == "rarefold" else "peer"
+    stored = given.out / f"mixed/{table}-{model}-{given.seed}-{version}.json"
+    if not stored.exists():
+        python = given.autogluon if model == "autogluon" else sys.executable
+        script = Path(__file__).with_name("mixed_models.py")
+        command = [python, script, given.data_dir, table, model, str(given.seed)]
+        said = subprocess.check_output(command, env=os.environ | ONE_THREAD, text=True)
+        stored.parent.mkdir(exist_ok=True)
+        stored.write_text(said.splitlines()[-1])
+    return json.loads(stored.read_text())
+
+
+if __name__ == "__main__":
+    given = arguments(
+        __doc__, models="rarefold,linear,skrub,catboost,autogluon", autogluon=sys.executable, seed=0
+    )
+    cells = {
+        (table, model): cell(given, table, model)
+        for table in catalogue(given.data_dir).index
+        for model in given.models.split(",")
+    }
+    for measure, values in pd.DataFrame(cells).T.items():
+        by_table = values.unstack(sort=False)
+        by_table.loc["mean"] = by_table.mean()
+        report(by_table, given.out, f"mixed_{measure.replace(' ', '_')}")

@@ -1,0 +1,1 @@
+"""The experiments of Bellinger, Drummond and Japkowicz, and their tables."""

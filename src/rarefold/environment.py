@@ -1,0 +1,45 @@
+"""The versions of the code that results depend on."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from rarefold import __version__
+from rarefold.files import PACKAGE
+
+MODEL_LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "imbalanced-learn", "skops")
+PIPELINE_LIBRARIES = ("pyarrow", "torch", "lightning", "great-expectations")
+
+
+def is_installed(path: Path) -> bool:
+    """Installed code changes with its version. Any other may be edited at any time."""
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
+
+
+@cache
+def own_version() -> str:
+    """The release, and in an editable install also a hash of the package's files."""
+    if is_installed(PACKAGE):
+        return __version__
+    files = sorted(path for kind in ("py", "html") for path in PACKAGE.rglob(f"*.{kind}"))
+    content = hashlib.sha256(b"".join(path.read_bytes() for path in files))
+    return f"{__version__}+{content.hexdigest()[:12]}"
+
+
+@cache
+def installed_version(name: str) -> str | None:
+    """Without a build's tag, so that CPU and CUDA builds of one release agree."""
+    try:
+        return version(name).split("+")[0]
+    except PackageNotFoundError:
+        return None
+
+
+def library_versions() -> dict[str, str | None]:
+    return {"rarefold": __version__} | {name: installed_version(name) for name in MODEL_LIBRARIES}
+
+
+def all_versions() -> dict[str, str | None]:
+    others = {name: installed_version(name) for name in PIPELINE_LIBRARIES}
+    return library_versions() | others | {"rarefold": own_version()}

@@ -1,0 +1,1 @@
+"""From filled columns to the matrix that a classifier takes."""

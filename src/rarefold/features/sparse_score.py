@@ -1,0 +1,81 @@
+"""One score from many sparse columns: the words of a text, or thousands of levels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from rarefold.features.cross_fit import CrossFit
+from rarefold.features.grams import MOST_CHARACTERS, Grams
+from rarefold.numerics import Array, generator, thin_classes
+
+# What it is fitted on is bounded, with the plentiful class thinned first.
+FIT_ROWS, FIT_CHARACTERS = 200_000, 6_000_000
+CHUNK_ROWS = 5_000
+
+
+class SparseScore:
+    """For each rare class, the log-odds of a logistic regression on all the `blocks` together.
+
+    A training row gets its score from a fold that did not see it. A later row gets the mean of
+    the folds' scores, which is on the same scale.
+    """
+
+    def __init__(self, blocks: list[Any], strength: float, balanced: bool, seed: int) -> None:
+        self.blocks, self.strength, self.balanced, self.seed = blocks, strength, balanced, seed
+
+    def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+        targets, used = cross_fit.targets, self._rows_to_fit(X, cross_fit)
+        matrix = self._matrix(X.iloc[used], "fit_transform")
+        place = np.full(len(X), -1)
+        place[used] = np.arange(len(used))
+        scores, self.slopes = np.empty(targets.shape), np.zeros((matrix.shape[1], targets.shape[1]))
+        for fit, held in cross_fit.folds:
+            fit = fit[place[fit] >= 0]
+            rows = matrix[place[fit]]
+            slopes = np.column_stack([self._slopes(rows, target) for target in targets[fit].T])
+            self.slopes += slopes / len(cross_fit.folds)
+            known, others = held[place[held] >= 0], held[place[held] < 0]
+            scores[known] = matrix[place[known]] @ slopes
+            scores[others] = self._scores(X.iloc[others], slopes)
+        return scores
+
+    def transform(self, X: pd.DataFrame) -> Array:
+        return self._scores(X, self.slopes)
+
+    def owners(self) -> list[Any]:
+        return [self.blocks[0].name] * self.slopes.shape[1]
+
+    def _rows_to_fit(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+        real, texts = cross_fit.real, [b.name for b in self.blocks if isinstance(b, Grams)]
+        length = sum(X[name].str.len().clip(upper=MOST_CHARACTERS).mean() for name in texts)
+        codes = np.unique(cross_fit.targets[real], axis=0, return_inverse=True)[1].ravel()
+        most = int(min(FIT_ROWS, FIT_CHARACTERS / max(length, 1)))
+        return real[thin_classes(codes, most, generator(self.seed))]
+
+    def _matrix(self, X: pd.DataFrame, method: str = "transform") -> sparse.csr_array:
+        """With a last column for the intercept."""
+        blocks = [getattr(block, method)(X) for block in self.blocks]
+        return sparse.hstack([*blocks, sparse.csr_array(np.full((len(X), 1), 3.0))], format="csr")
+
+    def _slopes(self, matrix: sparse.csr_array, target: Array) -> Array:
+        if len(np.unique(target)) < 2:
+            return np.zeros(matrix.shape[1])
+        regression = LogisticRegression(
+            C=self.strength,
+            solver="liblinear",
+            dual=True,
+            tol=0.1,
+            max_iter=1_000,
+            fit_intercept=False,
+            class_weight="balanced" if self.balanced else None,
+            random_state=self.seed,
+        )
+        return regression.fit(matrix, target).coef_[0]
+
+    def _scores(self, X: pd.DataFrame, slopes: Array) -> Array:
+        starts = range(0, len(X), CHUNK_ROWS)
+        pieces = [self._matrix(X.iloc[start : start + CHUNK_ROWS]) @ slopes for start in starts]
+        return np.vstack([slopes[:0], *pieces])

@@ -1,0 +1,1 @@
+"""`RareClassifier`: its steps, folds, calibration and file."""

@@ -1,0 +1,46 @@
+"""Made-up rows, stored with a model's answers, by which a later environment checks the model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold.numerics import generator
+from rarefold.reading import parse
+from rarefold.schema.column import DATE, DURATION, FREE_TEXT, Column
+from rarefold.schema.schema import Schema
+
+ROWS = 8
+_WORDS = "the a not very no 1 20 is of and to it"
+
+
+def probe_rows(schema: Schema) -> dict[str, list[Any]]:
+    """Columns of values like those in training, as JSON holds them. None is a real row."""
+    rng = generator(0)
+    rows = {name: _values(column, rng) for name, column in schema.columns.items()}
+    for values in rows.values():
+        values[rng.integers(ROWS)] = None
+    if schema.time:
+        days = pd.date_range("2020-01-01", periods=ROWS).astype(str).tolist()
+        rows[schema.time] = days if schema.time_kind == parse.DATE else list(range(ROWS))
+    if schema.clock:
+        rows[schema.clock] = ["12:00"] * ROWS
+    if schema.group:
+        rows[schema.group] = ["probe"] * ROWS
+    return rows
+
+
+def _values(column: Column, rng: np.random.Generator) -> list[Any]:
+    if column.kind == FREE_TEXT:
+        return [" ".join(rng.choice(_WORDS.split(), 5)) for _ in range(ROWS)]
+    if column.levels:
+        return rng.choice(list(column.levels)[:ROWS], ROWS).tolist()
+    if column.cells == parse.TEXT:
+        return [None] * ROWS
+    low, *_, high = column.usual or [0.0, 1.0]
+    numbers = rng.uniform(low, high, ROWS)
+    if column.kind == DATE:
+        return pd.to_datetime(np.round(numbers), unit="D").astype(str).tolist()
+    if column.kind == DURATION:
+        return pd.to_timedelta(np.round(numbers * 86_400), unit="s").map(str).tolist()
+    return numbers.tolist()

@@ -1,0 +1,401 @@
+"""The model: what users, stages, updates and comparisons all fit."""
+
+from copy import copy, deepcopy
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_consistent_length
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarefold.environment import library_versions
+from rarefold.errors import BatchWarning, RarefoldError, listing, warn
+from rarefold.files import step_seed
+from rarefold.frames import as_pandas
+from rarefold.metrics import all_metrics
+from rarefold.model import building, settings
+from rarefold.model.decision import Decision
+from rarefold.model.held_out import given_folds, score_held_out
+from rarefold.model.labels import label_array, read_labels, read_weights
+from rarefold.model.steps import Steps, working_on
+from rarefold.numerics import Array
+from rarefold.parameters.params import Params
+from rarefold.repeats import find_units, number_copies
+from rarefold.schema.batch_check import BatchCheck
+from rarefold.schema.identifiers import NUMBERED, REPEATED
+from rarefold.schema.infer import EMPTY, infer_columns
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import frame_source, settings_of
+from rarefold.splits import Fold, split_methods
+from rarefold.training_rows import TrainingRows
+
+RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
+
+
+class RareClassifier(ClassifierMixin, BaseEstimator):
+    """Impute, rebalance, classify, calibrate and choose a threshold, on a raw table.
+
+    The table is a pandas or polars frame, a dict of columns, a list of records or an array. It may
+    have gaps, categories, free text, dates and durations. Identifiers are left out. The
+    parameters take the values of their keys in `params.yaml`, and have the same defaults.
+
+    Parameters
+    ----------
+    imputer : str or estimator, default="median"
+        A method's name, the path of a class, or any scikit-learn imputer.
+    sampler : str or estimator, default="none"
+        The same, for any imbalanced-learn sampler.
+    classifier : str or estimator, default="blend"
+        The same, for any scikit-learn classifier. ``classifier__C`` works with a name too.
+    class_weight : "balanced", dict, float or None, default="balanced"
+        A number is the weight of a rare row against a common one.
+    calibration : {"sigmoid", "isotonic"}, default="sigmoid"
+        The curve from scores to probabilities.
+    threshold : str, float or dict, default="balanced_accuracy"
+        A rule, a fixed probability, or a rule with its settings, such as
+        ``{"rule": "cost", "miss_cost": 20}``. On a loaded model it reads as `threshold_`.
+    folds : int, default=5
+        The calibration and the threshold come from the held-out rows of these folds.
+    cv : int, str, splitter or list of folds, optional
+        Takes the place of `folds`. The names are those of `split.method`.
+    pos_label : label, optional
+        Of two classes, the one that the threshold rule speaks of. By default the rarer.
+    cut : str, optional
+        For a target of numbers, those that make the rare class: ">150000", "<3" or "top 5%".
+        The classes are then 0 and 1.
+    settings : dict, optional
+        Other keys of `params.yaml`, such as ``{"data.drop": ["bill"]}``. One that could have no
+        effect here is refused.
+    n_jobs : int, optional
+        Threads, with -1 for every core. By default a large table gets every core.
+    random_state : int, Generator or RandomState, default=0
+        Every step's seed follows from it.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The order of `predict_proba`'s columns. In a project's model the rare one of two is second.
+    pos_label_ : label
+        With two classes, the rare one.
+    threshold_ : float or ndarray
+        With two classes, `pos_label_` is predicted from this probability of it. With more, one
+        threshold for each class.
+    schema_ : Schema
+        Each column's kind and what it held in training, the columns left out, and any cut.
+    steps_ : Steps
+        The fitted steps. `pipeline_` has them as a scikit-learn pipeline.
+    about_ : dict
+        The parameters, library versions and cross-validated scores.
+
+    See Also
+    --------
+    load_model : Open a model that `save` or a project wrote.
+
+    References
+    ----------
+    .. [1] C. Bellinger, C. Drummond and N. Japkowicz, "Beyond the Boundaries of SMOTE: A
+       Framework for Manifold-Based Synthetically Oversampling", ECML PKDD 2016.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"dose": [*range(59), None], "site": ["a", "b", None] * 20})
+    >>> label = ["ill"] * 10 + ["well"] * 50
+    >>> model = RareClassifier(classifier="logistic_regression").fit(table, label)
+    >>> model.predict(table.iloc[[0, 40]]).tolist()
+    ['ill', 'well']
+    """
+
+    def __init__(
+        self,
+        *,
+        imputer: Any = "median",
+        sampler: Any = "none",
+        classifier: Any = "blend",
+        class_weight: Any = "balanced",
+        calibration: str = "sigmoid",
+        threshold: Any = "balanced_accuracy",
+        folds: int = 5,
+        cv: Any = None,
+        pos_label: Any = None,
+        cut: str | None = None,
+        settings: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.imputer = imputer
+        self.sampler = sampler
+        self.classifier = classifier
+        self.class_weight = class_weight
+        self.calibration = calibration
+        self.threshold = threshold
+        self.folds = folds
+        self.cv = cv
+        self.pos_label = pos_label
+        self.cut = cut
+        self.settings = settings
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    @classmethod
+    def from_params(cls, params: Params) -> Self:
+        """The model that a project's parameters describe."""
+        return cls(**settings.to_arguments(params))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        threshold = getattr(self.threshold, "rule", self.threshold)
+        return {**super().get_params(deep), "threshold": threshold}
+
+    def set_params(self, **params: Any) -> Self:
+        """A slot's name becomes its estimator when one of that estimator's parameters is set."""
+        for slot in {key.split("__")[0] for key in params if "__" in key} & settings.SLOTS.keys():
+            if isinstance(name := params.get(slot, getattr(self, slot)), str):
+                section = settings.SLOTS[slot]
+                params[slot] = building.named_estimator(self._params(**{slot: name}), section)
+        return super().set_params(**params)
+
+    def _params(self, **changes: Any) -> Params:
+        return settings.to_params(self.get_params(deep=False) | changes)
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Rows that share one of `groups`, like copies of a row, stay in one fold.
+
+        `sample_weight` counts in the classifier, the calibration and the threshold. A synthetic
+        row has its seed's weight.
+        """
+        params, frame = self._params(), self._frame(X, reset=True)
+        y = label_array(y)
+        check_consistent_length(frame, y, groups)
+        reading, roles = settings_of(params.data)
+        is_named = "data.target" in settings.changed_keys(params)
+        roles.target = reading.find(roles.target, map(str, frame.columns)) if is_named else None
+        source = frame_source(frame, reading, roles)
+        schema = infer_columns(source, merge_case=self._merges_case())
+        labels = read_labels(y, schema, source.roles, self.pos_label)
+        schema = replace(labels.schema, target=params.data.target) if is_named else labels.schema
+        _warn_of_left_out(schema, groups)
+        settings.warn_of_idle_keys(params)
+        table = schema.conform(source.table.drop(columns=schema.target, errors="ignore"))
+        if schema.group and groups is not None:
+            raise RarefoldError("Both groups and data.group say which rows belong together.")
+        groups = table[schema.group] if schema.group else groups
+        weights = read_weights(sample_weight, labels.codes, schema.classes)
+        rows = TrainingRows(table, labels.codes, labels.codes, weights, extremity=labels.extremity)
+        self._fit(params, schema, *self._folds(params, schema, rows, groups))
+        self._set_classes(labels.classes, labels.order)
+        return self
+
+    def _merges_case(self) -> bool:
+        """A frame's spellings are kept apart unless the settings say otherwise."""
+        given = self.settings or {}
+        return given.get("data.keep_case", given.get("data", {}).get("keep_case")) is False
+
+    def _folds(
+        self, params: Params, schema: Schema, rows: TrainingRows, groups: Any
+    ) -> tuple[TrainingRows, list[Fold]]:
+        """The rows with their units and times, and the folds over them."""
+        grouping = None if groups is None else pd.Series(np.asarray(groups))
+        methods = split_methods(params.split.method, bool(schema.time), groups is not None)
+        for method in methods:
+            compared = rows.X[schema.compared(by_time=method == "time")]
+            copies = number_copies(compared, rows.codes, params.split.repeats)
+            times = rows.X[schema.time].to_numpy() if method == "time" else None
+            rows = replace(rows, units=find_units(copies, grouping), times=times)
+            if self.cv is not None and not isinstance(self.cv, int | np.integer | str):
+                return rows, given_folds(self.cv, rows, groups, schema.classes)
+            try:
+                return rows, self._own_folds(params, schema, rows)
+            except RarefoldError:
+                if method == methods[-1]:
+                    raise
+        raise AssertionError("There is always a method.")
+
+    def _own_folds(self, params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
+        counted = np.flatnonzero(np.ones(len(rows)) if rows.weights is None else rows.weights)
+        seed = step_seed(params.seed, "folds")
+        folds = rows.splitter.take(counted).folds(params.train.folds, seed, schema.classes)
+        return [(counted[fit], counted[held]) for fit, held in folds]
+
+    def fit_rows(self, schema: Schema, rows: TrainingRows, steps: Steps | None = None) -> Self:
+        """Fit on a project's conformed rows. `steps` are given if the stages have fitted them."""
+        params = self._params()
+        self._fit(params, schema, rows, self._own_folds(params, schema, rows), steps)
+        self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
+        self.feature_names_in_ = np.array(self.columns, dtype=object)
+        self.n_features_in_ = len(self.columns)
+        return self
+
+    def unfitted_steps(self, schema: Schema, codes: Array, params: Params | None = None) -> Steps:
+        """The steps that this model would fit on real rows of these classes."""
+        params, counts = params or self._params(), np.bincount(codes)
+        building.check_options(params)
+        building.check_scale(params, counts)
+        given = settings.given_estimators(self.get_params(deep=False))
+        return building.build_steps(params, schema.with_rare_classes(counts), counts, given)
+
+    def _fit(
+        self,
+        params: Params,
+        schema: Schema,
+        rows: TrainingRows,
+        folds: list[Fold],
+        steps: Steps | None = None,
+    ) -> None:
+        counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
+        folds = [(fit[counts[fit]], held[counts[held]]) for fit, held in folds]
+        counted = rows if counts.all() else rows.take(np.flatnonzero(counts))
+        unfitted = self.unfitted_steps(schema, counted.codes, params)
+        with working_on(rows.X, self.n_jobs):
+            held_out = score_held_out(unfitted, rows, [fold for fold in folds if len(fold[1])])
+            self.steps_ = steps or unfitted.fit(counted)
+        if held_out.shares is not None:
+            self.steps_.classifier.estimator_.shares_ = held_out.shares
+        scored, rule = rows.take(held_out.positions), params.train.threshold
+        self.schema_ = schema.described(counted.X, counted.codes)
+        self.decision_ = Decision.fit(
+            held_out.scores, scored.codes, params.train.calibration, rule, scored.weights
+        )
+        probabilities = self.decision_.probabilities(held_out.scores)
+        predicted = self.decision_.predict(probabilities)
+        self.about_: dict[str, Any] = {
+            "inputs": self.steps_.inputs,
+            "params": {name: params.to_dict()[name] for name in RECORDED_SECTIONS},
+            "versions": library_versions(),
+            "cross_validation": all_metrics(scored.codes, probabilities, predicted, 1.0),
+            "alarm_share": float(np.isin(predicted, self.schema_.rare).mean()),
+        }
+
+    def _set_classes(self, classes: Array, order: Array) -> None:
+        self.classes_, self.order_, thresholds = classes, order, self.decision_.thresholds
+        self.threshold_ = float(thresholds[1]) if len(classes) == 2 else thresholds
+        self.threshold = getattr(self.threshold, "rule", self.threshold)
+        self.__dict__.pop("pos_label_", None)
+        if len(classes) == 2:
+            self.pos_label_ = classes.tolist()[order[1]]
+
+    def learned_further(self, batches: list[TrainingRows]) -> Self:
+        """A copy whose incremental classifier has also learned these rows, from them alone."""
+        model = copy(self)
+        model.steps_ = deepcopy(self.steps_) if batches else self.steps_
+        for rows in batches:
+            with working_on(rows.X, self.n_jobs):
+                model.steps_.learn_more(rows)
+        return model
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        """Columns match by name, and by position where either table has no names."""
+        frame = as_pandas(X)
+        is_frame = isinstance(frame, pd.DataFrame)
+        if reset:
+            self.input_names_ = [str(name) for name in frame.columns] if is_frame else None
+        names = getattr(self, "input_names_", self.columns if not reset else None)
+        if is_frame and reset:
+            if frame.empty:
+                raise RarefoldError(f"The table is empty: its shape is {frame.shape}.")
+            named = frame.columns.inferred_type == "string"
+            validate_data(
+                self,
+                frame if named else frame.set_axis(range(frame.shape[1]), axis=1),
+                skip_check_array=True,
+            )
+        elif not is_frame:
+            array = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
+            frame = pd.DataFrame(array, columns=names, copy=False)
+        elif names is None:
+            validate_data(self, frame, reset=False, skip_check_array=True)
+            frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        return frame
+
+    def probabilities(self, rows: pd.DataFrame) -> Array:
+        """For rows that the schema has conformed, in the order of the schema's classes."""
+        if not len(rows):
+            return np.empty((0, len(self.classes_)))
+        return self.decision_.probabilities(self.scores(rows))
+
+    def scores(self, rows: pd.DataFrame) -> Array:
+        """Uncalibrated, for rows that the schema has conformed."""
+        with working_on(rows, self.n_jobs):
+            return self.steps_.scores(rows)
+
+    def batch_check(self) -> BatchCheck:
+        return BatchCheck(self.schema_, self.about_.get("alarm_share"))
+
+    def _score_table(self, X: Any) -> tuple[Array, Array]:
+        check_is_fitted(self, "steps_")
+        self.require_usable()
+        table = self.schema_.select(self._frame(X, reset=False), self.reads_neighbours)
+        probabilities = self.probabilities(rows := self.schema_.conform(table))
+        codes, check = self.decision_.predict(probabilities), self.batch_check()
+        check.add(rows, np.isin(codes, self.schema_.rare))
+        for finding in check.findings():
+            warn(finding, BatchWarning)
+        return probabilities, codes
+
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities, in the order of `classes_`.
+
+        Rows unlike the training rows bring a `BatchWarning`, here and in `predict`.
+        """
+        return self._score_table(X)[0][:, self.order_]
+
+    def predict(self, X: Any) -> Array:
+        """The class that follows from `predict_proba` and `threshold_`."""
+        codes = self._score_table(X)[1]
+        return self.classes_[self.order_[codes]]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. `y` is of the kind given to `fit`: with a cut, the numbers."""
+        check_is_fitted(self, "steps_")
+        if self.schema_.cut and self.classes_.dtype != object:
+            y = self.schema_.cut.codes(label_array(y))
+        elif len(self.schema_.labels) > len(self.classes_):
+            y = self.classes_[self.order_[self.schema_.class_codes(pd.Series(label_array(y)))]]
+        return super().score(X, y, sample_weight)
+
+    def require_usable(self) -> None:
+        if added := self.steps_.augmenter.n_added_:
+            raise RarefoldError(
+                f"This model is an experiment: it was trained with {added} columns of pure noise, "
+                "which make it worse on purpose. Set manifold-augment.p to 0 and run again."
+            )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file for `load_model` and `rarefold predict --model`."""
+        from rarefold.model.model_file import save_model
+
+        check_is_fitted(self, "steps_")
+        save_model(self, Path(path))
+
+    @property
+    def pipeline_(self) -> Pipeline:
+        return self.steps_.as_pipeline()
+
+    @property
+    def columns(self) -> list[str]:
+        """What the steps read: the features and, for interpolation, time and group."""
+        return list(self.steps_.inputs)
+
+    @property
+    def reads_neighbours(self) -> bool:
+        return bool(self.steps_.context)
+
+    # Release 0.1 gave a loaded model these names.
+    schema = property(lambda self: self.schema_)
+    steps = property(lambda self: self.pipeline_)
+    decision = property(lambda self: self.decision_)
+    about = property(lambda self: self.about_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _warn_of_left_out(schema: Schema, groups: Any) -> None:
+    for reason in (EMPTY, NUMBERED, *([] if groups is not None else [REPEATED])):
+        if names := [name for name, why in schema.left_out.items() if why == reason]:
+            warn(f"{len(names)} column(s) are left out. For {listing(names)}, {reason}.")

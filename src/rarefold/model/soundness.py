@@ -1,0 +1,63 @@
+"""Refusing stored trees whose compiled code would read outside its arrays."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import BaseEnsemble
+
+from rarefold.numerics import Array
+
+
+def check_trees(stored: Any) -> None:
+    """Raise ValueError for any tree, however deep in the object, that is not sound."""
+    waiting: list[tuple[Any, int | None, bool]] = [(stored, None, False)]
+    seen = set()
+    while waiting:
+        value, width, is_member = waiting.pop()
+        if isinstance(value, str | float | int | type) or (id(value), width) in seen:
+            continue
+        seen.add((id(value), width))
+        name = type(value).__name__
+        if name in _CHECKS:
+            _CHECKS[name](value, width)
+            continue
+        if isinstance(value, np.ndarray):
+            inner = value.ravel().tolist() if value.dtype == object else []
+        elif isinstance(value, dict | list | tuple):
+            inner = list(value.values() if isinstance(value, dict) else value)
+        else:
+            inner = list(getattr(value, "__dict__", {}).values())
+            own = getattr(value, "__dict__", {}).get("n_features_in_")
+            # A forest checks the rows' width itself, and tells its trees not to.
+            if own is not None:
+                width = min(own, width) if is_member and width else own
+            is_member = is_member or isinstance(value, BaseEnsemble)
+        waiting += [(part, width, is_member) for part in inner]
+
+
+def _check_nodes(left: Array, right: Array, feature: Array, is_leaf: Array, width: Any) -> None:
+    """Children come after their parent, so every path ends."""
+    parents = np.flatnonzero(~is_leaf)
+    children = np.array([left[parents], right[parents]], dtype=np.int64)
+    columns = feature[parents]
+    if not len(is_leaf) or ((children <= parents) | (children >= len(is_leaf))).any():
+        raise ValueError("a tree has a branch that leads nowhere")
+    if width is None or ((columns < 0) | (columns >= width)).any():
+        raise ValueError("a tree reads a column that does not exist")
+
+
+def _check_forest_tree(tree: Any, width: int | None) -> None:
+    if tree.node_count != tree.capacity:
+        raise ValueError("a tree has the wrong count of nodes")
+    left = tree.children_left
+    _check_nodes(left, tree.children_right, tree.feature, left == -1, width)
+
+
+def _check_boosting_tree(tree: Any, width: int | None) -> None:
+    nodes = tree.nodes
+    _check_nodes(nodes["left"], nodes["right"], nodes["feature_idx"], nodes["is_leaf"] != 0, width)
+    if (nodes["bitset_idx"][nodes["is_categorical"] != 0] >= len(tree.raw_left_cat_bitsets)).any():
+        raise ValueError("a tree reads a set of categories that does not exist")
+
+
+_CHECKS = {"Tree": _check_forest_tree, "TreePredictor": _check_boosting_tree}

@@ -1,0 +1,156 @@
+"""The steps from conformed rows to a score, fitted together or a stage at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs, parallel_config
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from threadpoolctl import threadpool_limits
+
+from rarefold.classify.scores import WeightedScorer
+from rarefold.errors import RarefoldError
+from rarefold.features.encode import Encoder
+from rarefold.numerics import Array
+from rarefold.training_rows import TrainingRows
+
+THREADED_FROM_CELLS = 50_000
+CHUNK_CELLS = 2_000_000
+CHUNK_ROWS = 100_000
+
+
+@dataclass
+class Steps:
+    """Impute, augment, resample, make features, classify. A step that is not wanted is None.
+
+    Attributes
+    ----------
+    classes : list of str
+    inputs : list of str
+        The columns that the steps read.
+    unfilled : list of str
+        Text and dates, whose gaps say something and are left to the features.
+    context : list of str
+        The time and group, if the imputer reads them.
+    """
+
+    classes: list[str]
+    inputs: list[str]
+    unfilled: list[str]
+    context: list[str]
+    imputer: Any
+    augmenter: Any
+    downsampler: Any
+    oversampler: Any
+    encoder: Encoder
+    classifier: WeightedScorer
+
+    def fit(self, rows: TrainingRows) -> Self:
+        """A fitted copy."""
+        steps = replace(self)
+        steps.fit_classifier(steps.resample(steps.fit_augmenter(steps.fit_imputer(rows)))[0])
+        return steps
+
+    def fit_imputer(self, rows: TrainingRows) -> TrainingRows:
+        if self.imputer is not None:
+            self.imputer = clone(self.imputer).fit(self._fillable(rows.X))
+        return replace(rows, X=self.fill(rows.X))
+
+    def fit_augmenter(self, rows: TrainingRows) -> TrainingRows:
+        self.augmenter = clone(self.augmenter).fit(rows.X)
+        return replace(rows, X=self.augmenter.transform(rows.X))
+
+    def resample(self, rows: TrainingRows) -> tuple[TrainingRows, Array]:
+        """The rebalanced rows, and the position among those given of each one or its seed."""
+        seeds = np.arange(len(rows))
+        rows = replace(rows, synthetic=np.zeros(len(rows), bool))
+        for template in (self.downsampler, self.oversampler):
+            if template is None:
+                continue
+            # With the classes' names, so that the sampler's messages have them.
+            sampler, labels = clone(template), pd.Categorical.from_codes(rows.codes, self.classes)
+            X, labels = sampler.fit_resample(rows.X, pd.Series(labels))
+            rows = replace(
+                rows.take(sampler.seed_indices_, X),
+                codes=labels.cat.codes.to_numpy(np.intp),
+                synthetic=sampler.is_synthetic_,
+            )
+            seeds = seeds[sampler.seed_indices_]
+        if not (counts := np.bincount(rows.codes, minlength=len(self.classes))).all():
+            raise RarefoldError(
+                f"The sampler removed every row of {self.classes[counts.argmin()]!r}. Choose one "
+                "that removes fewer rows, such as smote or tangent."
+            )
+        return rows, seeds
+
+    def fit_classifier(self, rows: TrainingRows) -> None:
+        self.encoder = clone(self.encoder)
+        matrix = self.encoder.fit_rows(rows)
+        self.classifier = clone(self.classifier)
+        self.classifier.fit(matrix, rows.codes, rows.weights, rows.extremity)
+        # Samplers play no part in prediction, and are not stored.
+        self.downsampler = self.oversampler = None
+
+    def learn_more(self, rows: TrainingRows) -> None:
+        """Teach an incremental classifier these rows. Every other step stays as it is."""
+        self.classifier.partial_fit(self.encoder.transform(self.prepare(rows.X)), rows.codes)
+
+    def _fillable(self, X: pd.DataFrame) -> pd.DataFrame:
+        return X[
+            [name for name in self.inputs if name in self.context or name not in self.unfilled]
+        ]
+
+    def fill(self, X: pd.DataFrame) -> pd.DataFrame:
+        if self.imputer is None:
+            return X[self.unfilled]
+        filled = self.imputer.transform(self._fillable(X))
+        return filled.assign(**{name: X[name].array for name in self.unfilled})
+
+    def prepare(self, X: pd.DataFrame) -> pd.DataFrame:
+        return self.augmenter.transform(self.fill(X))
+
+    def scores(self, X: pd.DataFrame, by_member: bool = False) -> Array:
+        """The rare class's score, or each class's. `by_member` gives a blend's parts of it."""
+        score = self.classifier.member_scores if by_member else self.classifier.decision_function
+        # Filling comes first and whole, since interpolation reads neighbouring rows.
+        X = self.prepare(X)
+        size = min(CHUNK_ROWS, max(1, CHUNK_CELLS // X.shape[1]))
+        pieces = (X.iloc[start : start + size] for start in range(0, len(X), size))
+        return np.concatenate([score(self.encoder.transform(piece)) for piece in pieces])
+
+    def as_pipeline(self) -> Pipeline:
+        return Pipeline(
+            [
+                ("impute", self.imputer or "passthrough"),
+                ("augment", self.augmenter),
+                ("encode", self.encoder),
+                ("classify", self.classifier),
+            ]
+        )
+
+
+@contextmanager
+def working_on(X: pd.DataFrame, n_jobs: int | None = None) -> Iterator[None]:
+    """Set the threads, and shield the steps from scikit-learn's global settings."""
+    threads = (-1 if X.size > THREADED_FROM_CELLS else 1) if n_jobs is None else n_jobs
+    with (
+        parallel_config("threading", n_jobs=threads),
+        config_context(transform_output="default", enable_metadata_routing=False),
+    ):
+        # Looking for the thread pools takes a few milliseconds, so it is done only when asked.
+        limits = None if n_jobs is None else threadpool_limits(effective_n_jobs(n_jobs))
+        try:
+            yield
+        except TypeError as error:
+            # scikit-learn's InvalidParameterError is both, and is not public.
+            if not isinstance(error, ValueError):
+                raise
+            raise RarefoldError(f"{error} Correct it under `options` in params.yaml.") from None
+        finally:
+            if limits:
+                limits.restore_original_limits()

@@ -1,0 +1,1 @@
+"""The keys of `params.yaml`, and the methods that they name."""

@@ -1,0 +1,1 @@
+"""Reading files into typed columns, and writing tables."""

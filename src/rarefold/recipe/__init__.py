@@ -1,1 +1,0 @@
-"""Parameters, the methods they name, the pipeline and the saved model."""

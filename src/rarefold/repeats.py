@@ -1,0 +1,60 @@
+"""Telling copies of a row, which must stay on one side of a split, from rows equal by chance."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from rarefold.numerics import Array
+
+# Chance explains a set of equal rows if independent columns would make this share of it.
+EXPLAINED_SHARE = 0.1
+# A column whose values have fewer rows each than this is a measurement, not a set of levels.
+ROWS_FOR_EACH_LEVEL = 10
+
+
+def row_hashes(rows: pd.DataFrame) -> Array:
+    floats = rows.select_dtypes("float").columns
+    # Adding zero makes -0.0 and 0.0 one value.
+    plain = {name: column + 0.0 if name in floats else column for name, column in rows.items()}
+    return pd.util.hash_pandas_object(pd.DataFrame(plain, copy=False), index=False).to_numpy()
+
+
+def number_copies(rows: pd.DataFrame, codes: Array | None = None, repeats: str = "auto") -> Array:
+    """A number for each row, which its copies share. `repeats` is `split.repeats`."""
+    alone = np.arange(len(rows))
+    if repeats == "independent":
+        return alone
+    same = pd.factorize(row_hashes(rows))[0]
+    sizes = np.bincount(same)[same]
+    if repeats == "together" or sizes.max(initial=1) == 1:
+        return same
+    if codes is not None and _labels_disagree(same, sizes, codes):
+        return alone
+    expected = np.full(len(rows), float(len(rows)))
+    for _, values in rows.items():
+        levels = pd.factorize(values, use_na_sentinel=False)[0]
+        counts = np.bincount(levels)
+        # A measurement that only the copies share says nothing of how common it is.
+        own = sizes if len(counts) * ROWS_FOR_EACH_LEVEL > len(rows) else 0
+        expected *= (counts[levels] - own) / len(rows)
+    return pd.factorize(np.where(expected >= EXPLAINED_SHARE * sizes, -1 - alone, same))[0]
+
+
+def _labels_disagree(same: Array, sizes: Array, codes: Array) -> bool:
+    """Copies share their label. Where most equal rows do not, the table has few distinct rows."""
+    is_usual = codes == np.bincount(codes).argmax()
+    judged = ~is_usual & (sizes > 1)
+    has_usual_twin = np.bincount(same, is_usual)[same[judged]] > 0
+    return bool(has_usual_twin.sum() >= max(5, 0.5 * judged.sum()))
+
+
+def find_units(copies: Array, groups: pd.Series | None = None) -> Array:
+    """Number the sets of rows that must stay together: copies, and rows that share a group."""
+    same = pd.factorize(copies)[0]
+    if groups is None:
+        return same
+    group, size = pd.factorize(groups)[0], len(copies)
+    known = np.flatnonzero(group >= 0)
+    links = coo_array((np.ones(len(known)), (same[known], size + group[known])), (2 * size,) * 2)
+    return pd.factorize(connected_components(links, directed=False)[1][same])[0]

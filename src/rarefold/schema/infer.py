@@ -1,0 +1,258 @@
+"""Working out a table's schema: the kind of each column, and the classes.
+
+No kind is decided by looking at the label.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from rarefold.errors import RarefoldError, listing
+from rarefold.numerics import evenly, is_number, unused_name
+from rarefold.reading import parse
+from rarefold.reading.dates import are_clock_times
+from rarefold.reading.options import Reading, tidy
+from rarefold.schema.column import (
+    CATEGORY,
+    CHANNEL,
+    DATE,
+    DURATION,
+    FLAG,
+    FREE_TEXT,
+    NUMBER,
+    Column,
+)
+from rarefold.schema.conform import TIME_OF_DAY, TRUTH
+from rarefold.schema.cut import Cut
+from rarefold.schema.identifiers import identifier_reason, is_named_as_id
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Roles, Source
+
+MAX_CLASSES = 100
+MIN_CHANNELS = 20
+SURVEY_VALUES = 2_000
+EMPTY, DROPPED = "it has no values", "it is listed under data.drop"
+_SPAN = r"-?\d+ days?,?(?: \+?\d+:\d\d:\d\d(?:\.\d+)?)?|P(?=.*\d[DHMS]$)(?:\d+D)?(?:T[\d.HMS]+)?"
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+
+
+def cells_of(values: pd.Series) -> str:
+    if values.dtype.kind == "M":
+        return parse.DATE
+    return parse.NUMBER if is_number(values.dtype) or values.dtype.kind == "m" else parse.TEXT
+
+
+def infer_schema(source: Source) -> Schema:
+    """For a table that holds its label."""
+    roles = source.roles
+    if roles.target is None:
+        raise RarefoldError("Set data.target to the column that holds the label.")
+    labels = source.table[roles.target]
+    schema = infer_columns(source)
+    if roles.cut:
+        return with_cut(schema, roles, labels.to_numpy(np.float64))
+    classes, mapping = find_classes(labels, roles.positive, source.reading)
+    return replace(schema, classes=classes, labels=mapping)
+
+
+def with_cut(schema: Schema, roles: Roles, values: np.ndarray) -> Schema:
+    if roles.positive:
+        raise RarefoldError("data.cut and data.positive both name the rare class. Keep one.")
+    if not np.isfinite(values).all():
+        raise RarefoldError("With data.cut, every value of the target must be a finite number.")
+    schema = replace(schema, cut=Cut.parse(roles.cut)).with_cut_fixed_on(values)
+    assert schema.cut is not None
+    if (rare := int(schema.cut.codes(values).sum())) in (0, len(values)):
+        raise RarefoldError(
+            f"data.cut is {roles.cut!r}, which {'every' if rare else 'no'} value meets: they run "
+            f"from {values.min():g} to {values.max():g}. Choose a cut between them."
+        )
+    return schema
+
+
+def infer_columns(source: Source, merge_case: bool = False) -> Schema:
+    """A schema without classes. `merge_case` makes one level of a frame's `North` and `north`."""
+    table, roles = source.table, source.roles
+    time_kind, clock = _time(table, roles.time) if roles.time else (None, None)
+    # A time that is a date has parts, such as the hour, that a model can use.
+    unused = {roles.target, roles.group, roles.id, clock, roles.time if time_kind != DATE else None}
+    declared = {source.reading.find(name, table) for name in source.reading.categorical}
+    columns, left_out = {}, {}
+    for name, values in table.items():
+        if name in unused:
+            continue
+        column = _column(values, source, is_category=name in declared)
+        if merge_case and column.kind == CATEGORY:
+            column.spellings = {}
+        if values.isna().all():
+            left_out[name] = EMPTY
+        elif column.kind not in (NUMBER, CATEGORY) or name in roles.keep:
+            columns[name] = column
+        elif reason := identifier_reason(values):
+            left_out[name] = reason
+        elif column.kind == NUMBER and is_named_as_id(name) and (values.dropna() % 1 == 0).all():
+            columns[name] = Column(CATEGORY, parse.TEXT)
+        else:
+            columns[name] = column
+    if not columns:
+        why = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:3])
+        raise RarefoldError(f"No column is left to predict from.{why}")
+    channels = _channels(table, columns, roles.spectrum)
+    columns |= {name: Column(CHANNEL, parse.NUMBER) for name in channels}
+    left_out |= dict.fromkeys(roles.drop, DROPPED)
+    return Schema(
+        columns,
+        target=roles.target or unused_name("class", table),
+        classes=[],
+        labels={},
+        group=roles.group,
+        time=roles.time,
+        time_kind=time_kind,
+        clock=clock,
+        is_spectrum=bool(channels),
+        left_out=left_out,
+        reading=source.reading,
+        id=roles.id,
+    )
+
+
+def _column(values: pd.Series, source: Source, is_category: bool) -> Column:
+    if values.name in source.roles.text:
+        return Column(FREE_TEXT, parse.TEXT)
+    if values.dtype.kind in "mM":
+        return Column(DATE if values.dtype.kind == "M" else DURATION, cells_of(values))
+    if is_number(values.dtype):
+        numbers = values.to_numpy(np.float64, na_value=np.nan)
+        is_flag = (numbers == 1).any() and (
+            (numbers == 0) | (numbers == 1) | np.isnan(numbers)
+        ).all()
+        return Column(FLAG if is_flag else NUMBER, parse.NUMBER)
+    counts = values.value_counts().loc[lambda counts: counts > 0]
+    ranked = sorted(zip(-counts.to_numpy(), map(tidy, counts.index), strict=True))
+    gaps = {"", *parse.GAPS, *(word.lower() for word in source.reading.missing)}
+    spellings = [spelling for _, spelling in ranked if spelling.lower() not in gaps]
+    if flag := _flag(spellings, source.reading):
+        return flag
+    survey = pd.Series(spellings, dtype="str").iloc[evenly(len(spellings), SURVEY_VALUES)]
+    if not is_category and len(survey):
+        if survey.str.fullmatch(f"{_SPAN}|{TIME_OF_DAY.removeprefix('(?i)')}", case=False).all():
+            return Column(DURATION, parse.NUMBER)
+        if _is_free_text(survey, len(counts), int(counts.sum())):
+            return Column(FREE_TEXT, parse.TEXT)
+    return Column(CATEGORY, parse.TEXT, _case_variants(spellings, source.reading))
+
+
+def _flag(spellings: list[str], reading: Reading) -> Column | None:
+    meanings = [TRUTH.get(spelling.lower()) for spelling in spellings[: len(TRUTH) * 3 + 1]]
+    if set(meanings) != {"true", "false"}:
+        return None
+    commonest = {meaning: spellings[meanings.index(meaning)] for meaning in ("true", "false")}
+    return Column(FLAG, parse.TEXT, {key: reading.fold(text) for key, text in commonest.items()})
+
+
+def _is_free_text(survey: pd.Series, distinct: int, rows: int) -> bool:
+    """Phrases that mostly differ, or sentences even if many repeat."""
+    words = (survey.str.count(" ") + 1 + survey.str.count(_UNSPACED) / 2).mean()
+    return distinct >= 20 and (
+        (words >= 2.5 and distinct > rows / 2) or (words >= 8 and distinct > 50)
+    )
+
+
+def _case_variants(spellings: list[str], reading: Reading) -> dict[str, str]:
+    """A frame that has both `Aa` and `aa` means two levels. A file's were merged on reading."""
+    commonest: dict[str, str] = {}
+    return {
+        spelling: f'"{spelling}"'
+        for spelling in spellings
+        if commonest.setdefault(reading.fold(spelling), spelling) != spelling
+    }
+
+
+def _distinct(values: pd.Series) -> pd.Series:
+    return pd.Series(values.dropna().unique()).astype("str")
+
+
+def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:
+    """Measurements are no classes. Whole numbers are, while each is shared by enough rows."""
+    numbers = pd.to_numeric(_distinct(labels).str.replace(",", "."), errors="coerce")
+    if numbers.isna().any() or len(numbers) <= 10:
+        return
+    counts = labels.value_counts()
+    if len(numbers) <= MAX_CLASSES and counts[counts > 0].min() > 1:
+        return
+    values = pd.to_numeric(labels.astype("str").str.replace(",", "."))
+    side = "bottom" if values.skew() < -1 else "top"
+    example = Cut.parse(f"{side} 5%").fixed_on(values.to_numpy()).classes[1]
+    raise RarefoldError(
+        f"{opening}The target {labels.name!r} is continuous: it has {len(numbers):,} different numbers, and "
+        f"the limit is {MAX_CLASSES} classes of several rows each. To make its extremes the rare "
+        f"class, set data.cut (--cut, or cut= in Python) to '{side} 5%' or a bound like {example!r}."
+    )
+
+
+def find_classes(
+    column: pd.Series, positive: Sequence[str], reading: Reading
+) -> tuple[list[str], dict[str, str]]:
+    """The classes, with the rare one of two second, and the class of each label."""
+    counts = column.value_counts().loc[lambda counts: counts > 0]
+    names = sorted(counts.index)
+    if len(names) < 2:
+        held = f"a single class, {names[0]!r}" if names else "no labels"
+        raise RarefoldError(f"The target {column.name!r} has {held}. It needs two or more classes.")
+    rare = sorted({reading.require("data.positive", name, names, "label") for name in positive})
+    if not rare:
+        refuse_numeric_target(column)
+    if not rare and len(names) > MAX_CLASSES:
+        raise RarefoldError(
+            f"The target {column.name!r} has {len(names):,} different values, and the limit is "
+            f"{MAX_CLASSES} classes. Name a column of classes, or set data.positive."
+        )
+    if not rare and len(names) > 2:
+        return names, {name: name for name in names}
+    rare = rare or [min(reversed(names), key=counts.get)]
+    rest = [name for name in names if name not in rare]
+    if not rest:
+        raise RarefoldError(f"data.positive names every label ({listing(names)}). Leave one out.")
+    yes = " or ".join(rare) if len(rare) <= 4 else unused_name("rare", names)
+    no = rest[0] if len(rest) == 1 else unused_name("other", rare)
+    return [no, yes], {name: yes if name in rare else no for name in names}
+
+
+def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
+    """The kind of the time column, and the time-of-day column that completes it."""
+    times = table[name]
+    if (kind := cells_of(times)) == parse.TEXT:
+        raise RarefoldError(
+            f"data.time names {name!r}, which holds neither dates nor numbers: "
+            f"{listing(times[:3])}."
+        )
+    if times.isna().any():
+        row = times.index[times.isna()][0]
+        raise RarefoldError(f"Row {row} has no {name!r}. With data.time, every row needs a time.")
+    if kind == parse.NUMBER or (times != times.dt.normalize()).any():
+        return kind, None
+    words = [other for other in table if cells_of(table[other]) == parse.TEXT]
+    clocks = [other for other in words if are_clock_times(_distinct(table[other]))]
+    return kind, clocks[0] if len(clocks) == 1 else None
+
+
+def _channels(table: pd.DataFrame, columns: dict[str, Column], declared: bool | None) -> list[str]:
+    """The largest run of numeric columns named alike, if each is much like its neighbour."""
+    numbers = [name for name, column in columns.items() if column.cells == parse.NUMBER]
+    by_pattern: dict[str, list[str]] = {}
+    for name in numbers:
+        by_pattern.setdefault(re.sub(r"-?[\d.,]*\d", "0", name), []).append(name)
+    alike = max(by_pattern.values(), key=len, default=[])
+    if declared is not None:
+        return [] if not declared else alike if len(alike) >= MIN_CHANNELS else numbers
+    # A few readings by the hour among many other columns are no spectrum.
+    if len(alike) < max(MIN_CHANNELS, 2 * len(numbers) / 3):
+        return []
+    rows = table[alike].iloc[evenly(len(table), 500)].astype(np.float64)
+    with np.errstate(all="ignore"):
+        curve = rows.mean().dropna()
+        return alike if curve.nunique() > 2 and curve.rank().autocorr() > 0.9 else []

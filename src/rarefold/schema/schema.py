@@ -1,0 +1,229 @@
+"""What a model knows about its table, and how later rows are made to match it."""
+
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rarefold.errors import RarefoldError, listing, require_format
+from rarefold.numerics import as_floats, refuse_huge
+from rarefold.reading import parse
+from rarefold.reading.cells import Cells
+from rarefold.reading.dates import clock_times
+from rarefold.reading.options import Reading
+from rarefold.reading.parse import Parser
+from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, NUMBER, Column
+from rarefold.schema.conform import RULES, as_categories, as_numbers
+from rarefold.schema.cut import Cut
+
+FORMAT = 2
+# Beside the class codes, where the target is a number.
+VALUE = "rarefold:value"
+_PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.int64))
+
+
+@dataclass
+class Schema:
+    """The columns of a table and their roles.
+
+    Attributes
+    ----------
+    columns : dict
+        Each column that the model uses, with its kind and what it held in training.
+    classes : list of str
+        What the model predicts. Of two classes, the rare one is second.
+    labels : dict
+        Each label in the file, and its class.
+    clock : str, optional
+        A time-of-day column that completes the dates in `time`.
+    left_out : dict
+        Columns that the model does not use, and why.
+    id : str, optional
+        A column that names each row, and is copied into the predictions.
+    rare : list of int
+        The positions in `classes` of all but the commonest class of the real training rows.
+    training_rows : int
+        How many rows the columns describe. It is 0 before training, and in format 1.
+    """
+
+    columns: dict[str, Column]
+    target: str
+    classes: list[str]
+    labels: dict[str, str]
+    group: str | None = None
+    time: str | None = None
+    time_kind: str | None = None
+    clock: str | None = None
+    is_spectrum: bool = False
+    left_out: dict[str, str] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
+    id: str | None = None
+    cut: Cut | None = None
+    rare: list[int] = field(default_factory=lambda: [1])
+    training_rows: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        fields = dict(stored)
+        require_format("The schema", version := fields.pop("format", None), FORMAT)
+        if version == 1:
+            fields["columns"] = {
+                name: {"kind": NUMBER if cells == parse.NUMBER else CATEGORY, "cells": cells}
+                for name, cells in fields.pop("features").items()
+            }
+        fields["columns"] = {name: Column(**column) for name, column in fields["columns"].items()}
+        fields["reading"] = Reading(**fields["reading"])
+        fields["cut"] = Cut(**fields["cut"]) if fields.get("cut") else None
+        schema = cls(**fields)
+        return replace(schema, rare=list(range(1, len(schema.classes)))) if version == 1 else schema
+
+    @cached_property
+    def features(self) -> dict[str, str]:
+        """Each column that the model uses, and how it is held: "number", "text" or "date"."""
+        return {name: column.cells for name, column in self.columns.items()}
+
+    @property
+    def context(self) -> list[str]:
+        """The columns that order and group rows."""
+        return [name for name in (self.time, self.group) if name]
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [name for name, column in self.columns.items() if column.kind in kinds]
+
+    def described(self, rows: pd.DataFrame, codes: Any) -> Self:
+        """A copy that records these conformed training rows."""
+        columns = {name: column.described(rows[name]) for name, column in self.columns.items()}
+        schema = self.with_rare_classes(np.bincount(codes))
+        return replace(schema, columns=columns, training_rows=len(rows))
+
+    def with_rare_classes(self, counts: Any) -> Self:
+        usual = 0 if len(self.classes) == 2 else counts.argmax()
+        return replace(self, rare=[code for code in range(len(self.classes)) if code != usual])
+
+    def compared(self, by_time: bool = False) -> list[str]:
+        """The columns in which copies agree. In a series, rows at different times are no copies."""
+        return list(dict.fromkeys([*self.columns, *([self.time] if by_time and self.time else [])]))
+
+    def with_cut_fixed_on(self, values: Any) -> Self:
+        assert self.cut is not None
+        cut = self.cut.fixed_on(np.asarray(values))
+        return replace(self, cut=cut, classes=cut.classes)
+
+    def parser(self, **settings: Any) -> Parser:
+        """A parser for a later file, which need not be saved the way the first one was."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        # Spellings are merged later, by the levels in training and not by this file's.
+        return Parser(replace(self.reading, **{"separator": None, "keep_case": True, **given}))
+
+    def needed(self, labelled: bool = False, context: bool = False) -> dict[str, str | None]:
+        """The columns that rows must have, and how a file's are read. None: as they come."""
+        wanted: dict[str, str | None] = {
+            name: None if column.kind in (FLAG, DURATION) else column.cells
+            for name, column in self.columns.items()
+        }
+        if self.clock and (context or self.time in wanted):
+            wanted[self.clock] = parse.TEXT
+        if context:
+            roles = ((self.group, parse.TEXT), (self.time, self.time_kind))
+            wanted |= {name: cells for name, cells in roles if name}
+        if labelled:
+            wanted[self.target] = parse.NUMBER if self.cut else parse.TEXT
+        return wanted
+
+    def find(self, wanted: list[str], present: list[Any], source: str) -> list[int]:
+        """The position of each wanted column among those present, by name."""
+        places: dict[Any, list[int]] = {}
+        for position, name in enumerate(present):
+            places.setdefault(str(name), []).append(position)
+        if inexact := [name for name in wanted if name not in places]:
+            taken, similar = set(wanted), dict[Any, list[int]]()
+            for name in places.keys() - taken:
+                similar.setdefault(self._name_key(name), []).extend(places[name])
+            places |= {name: similar.get(self._name_key(name), []) for name in inexact}
+        if absent := [name for name in wanted if not places[name]]:
+            raise RarefoldError(
+                f"{source} is missing {len(absent)} column(s) that the model needs: "
+                f"{listing(absent, 20)}. Add them; their cells may be empty."
+            )
+        if repeated := [name for name in wanted if len(places[name]) > 1]:
+            raise RarefoldError(f"{source} has repeated names: {listing(repeated)}. Keep one each.")
+        return [places[name][0] for name in wanted]
+
+    def _name_key(self, name: str) -> Any:
+        """Channels named 400.1 and 400.10 are the same."""
+        try:
+            return repr(float(name))
+        except ValueError:
+            return self.reading.fold(name)
+
+    def typed(
+        self, cells: Cells, parser: Parser, labelled: bool = False, context: bool = False
+    ) -> pd.DataFrame:
+        """A file's cells as the columns that the model needs, under their names in training."""
+        wanted, names = self.needed(labelled, context), cells.names
+        positions = self.find(list(wanted), names, cells.source)
+        kinds = {names[at]: kind for at, kind in zip(positions, wanted.values(), strict=True)}
+        return parser.parse(cells, kinds).set_axis(list(wanted), axis=1)
+
+    def select(self, frame: pd.DataFrame, context: bool = False) -> pd.DataFrame:
+        """The columns of a frame that the model needs, under their names in training."""
+        wanted = list(self.needed(context=context))
+        positions = self.find(wanted, frame.columns.tolist(), "The table")
+        return frame.iloc[:, positions].set_axis(wanted, axis=1)
+
+    def conform(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A typed table as the pipeline takes it: floats, dates, levels and class codes."""
+        parser, types = Parser(self.reading), table.dtypes.to_dict()
+        # Most columns of a wide table need no work, and are taken in one piece.
+        plain = [name for name in self.of_kind(NUMBER, CHANNEL) if types[name] in _PLAIN_TYPES]
+        plain = [] if self.reading.sentinels else plain
+        columns = {
+            name: RULES[self.columns[name].kind](table[name], self.columns[name], parser)
+            for name in self.columns.keys() - set(plain)
+        }
+        columns |= self._conform_roles(table, parser)
+        numbers = pd.DataFrame(as_floats(table[plain]), columns=plain, copy=False)
+        others = pd.DataFrame({name: values.array for name, values in columns.items()})
+        order = dict.fromkeys([*self.columns, *self.context, self.target, VALUE])
+        rows = pd.concat([numbers, others], axis=1).set_axis(table.index)
+        rows = rows[[name for name in order if name in rows]]
+        floats = rows.select_dtypes("float")
+        refuse_huge(floats.to_numpy(), floats.columns)
+        return rows
+
+    def _conform_roles(self, table: pd.DataFrame, parser: Parser) -> dict[str, pd.Series]:
+        columns, words = {}, Column(CATEGORY, parse.TEXT)
+        if self.time and self.time in table:
+            kind = DATE if self.time_kind == parse.DATE else NUMBER
+            times = table[self.time]
+            if times.dtype != np.int64 or kind == DATE:  # nanoseconds would not survive as floats
+                times = RULES[kind](times, Column(kind, kind), parser)
+            if self.clock:
+                times = times + clock_times(table[self.clock]).fillna(pd.Timedelta(0)).array
+                times = times.dt.as_unit("us")
+            columns[self.time] = times
+        if self.group and self.group in table:
+            columns[self.group] = as_categories(table[self.group], words, parser)
+        if self.target in table and self.cut:
+            values = as_numbers(table[self.target], Column(NUMBER, parse.NUMBER), parser)
+            columns |= {self.target: pd.Series(self.cut.codes(values.to_numpy())), VALUE: values}
+        elif self.target in table:
+            columns[self.target] = self.class_codes(table[self.target])
+        return columns
+
+    def class_codes(self, labels: pd.Series) -> pd.Series:
+        fold = self.reading.fold
+        known = {fold(label): self.classes.index(name) for label, name in self.labels.items()}
+        positions, distinct = pd.factorize(labels)
+        codes = np.array([known.get(fold(label), -1) for label in distinct] + [-1])[positions]
+        if (unknown := codes < 0).any():
+            raise RarefoldError(
+                f"Row {labels.index[unknown][0]} has the label {labels[unknown].iloc[0]!r}, which "
+                f"the model has never seen. Its labels are {listing(self.labels, 20)}."
+            )
+        return pd.Series(codes, dtype=np.int64)

@@ -1,0 +1,130 @@
+"""A training table with typed columns and known roles, from a file or from a frame."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rarefold.errors import RarefoldError, listing, warn
+from rarefold.numerics import evenly, is_number
+from rarefold.reading import parse
+from rarefold.reading.options import Reading
+from rarefold.reading.parse import Parser
+from rarefold.reading.read import declared_kinds
+from rarefold.reading.sources import read_cells
+from rarefold.schema.column import NUMBER, Column
+from rarefold.schema.conform import as_numbers
+
+SURVEY_ROWS = 200
+# A number or a date is no longer than this, even with a weekday and a zone.
+LONGEST_DATE = 45
+
+
+@dataclass
+class Roles:
+    """Each field is the `data.*` key of the same name in `params.yaml`."""
+
+    target: str | None = None
+    positive: list[str] = field(default_factory=list)
+    drop: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)
+    group: str | None = None
+    time: str | None = None
+    spectrum: bool | None = None
+    id: str | None = None
+    text: list[str] = field(default_factory=list)
+    cut: str | None = None
+
+    def spelled_as(self, names: list[str], reading: Reading) -> "Roles":
+        """With each column spelled as the table spells it."""
+        changes: dict[str, Any] = {}
+        for key in ("target", "group", "time"):
+            if (name := getattr(self, key)) is not None:
+                changes[key] = reading.require(f"data.{key}", name, names)
+        for key in ("drop", "keep", "text"):
+            changes[key] = [reading.require(f"data.{key}", n, names) for n in getattr(self, key)]
+        # Only the files that are scored need have the id.
+        roles = replace(self, **changes, id=self.id and (reading.find(self.id, names) or self.id))
+        special = [name for name in (roles.target, roles.group, roles.time) if name]
+        if twice := [name for name in special if [*special, *roles.drop].count(name) > 1]:
+            raise RarefoldError(
+                f"{twice[0]!r} can be only one of data.target, data.group, data.time and data.drop."
+            )
+        if roles.id and roles.id in [roles.target, *roles.keep, *roles.text]:
+            raise RarefoldError(f"{roles.id!r} is data.id, so the model cannot also use it.")
+        return roles
+
+
+@dataclass
+class Source:
+    """Typed columns, without the rows that have no label."""
+
+    table: pd.DataFrame
+    roles: Roles  # spelled as the table spells them
+    reading: Reading
+    unlabelled: int = 0
+    sentinel_counts: dict[str, int] = field(default_factory=dict)
+
+
+def settings_of(data: Any) -> tuple[Reading, Roles]:
+    """The two halves of the `data` section."""
+    reading, roles = (
+        {key.name: getattr(data, key.name) for key in fields(half)} for half in (Reading, Roles)
+    )
+    return Reading(**reading), Roles(**roles)
+
+
+def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
+    cells = read_cells(path, reading)
+    roles = roles.spelled_as(cells.names, reading)
+    text = [name for name in (roles.target, roles.group, roles.id, *roles.text) if name]
+    kinds = declared_kinds(cells, reading, text, roles.drop)
+    if roles.cut and roles.target:
+        kinds[roles.target] = parse.NUMBER
+    parser = Parser(reading)
+    table = parser.parse(cells, kinds)
+    labelled = table[table[roles.target].notna()] if roles.target else table
+    unlabelled = len(table) - len(labelled)
+    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts)
+
+
+def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
+    """A frame keeps its types. Only text that is all numbers or all dates is read as such."""
+    names = [str(name) for name in frame.columns]
+    if len(set(names)) < len(names):
+        repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
+        raise RarefoldError(f"The table has repeated names: {listing(repeated)}. Keep one each.")
+    roles = roles.spelled_as(names, reading)
+    for name in reading.sentinels.keys() - {"*"}:
+        reading.require("data.sentinels", name, names)
+    as_given = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
+    parser, table = Parser(reading), frame.set_axis(names, axis=1).drop(columns=roles.drop)
+    for name, dtype in table.dtypes.items():
+        if name in as_given:
+            table[name] = table[name].astype("category")
+        elif is_number(dtype) and reading.sentinels:
+            table[name] = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser).array
+        elif dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype):
+            table[name] = _typed(table[name], parser).array
+    return Source(table, roles, parser.reading)
+
+
+def _typed(values: pd.Series, parser: Parser) -> pd.Series:
+    held = pd.api.types.infer_dtype(values, skipna=True)
+    if held in ("integer", "floating", "mixed-integer-float", "decimal") or values.isna().all():
+        return as_numbers(values, Column(NUMBER, parse.NUMBER), parser)
+    if held == "timedelta":
+        return pd.to_timedelta(values)
+    text = values.astype("str")
+    survey = (present := text.dropna()).iloc[evenly(len(present), SURVEY_ROWS)]
+    short_with_digits = survey.str.contains(r"\d") & (survey.str.len() <= LONGEST_DATE)
+    # A zero in front shows a code, such as a postcode.
+    if not short_with_digits.any() or present.str.fullmatch(r"0\d+").any():
+        return text
+    try:
+        parsed = parser.parse_text(text, None)
+    except RarefoldError as error:
+        warn(f"{values.name!r} is taken as text. To use it as numbers or dates: {error}")
+        return text
+    return text if isinstance(parsed.dtype, pd.CategoricalDtype) else parsed

@@ -1,0 +1,39 @@
+"""Read the user's file into a typed table and a schema, and check it."""
+
+import numpy as np
+
+from rarefold.files import write_json
+from rarefold.model.building import build_steps, check_options, check_scale
+from rarefold.parameters.params import Params
+from rarefold.project import ledger
+from rarefold.project.layout import Project
+from rarefold.project.rows import checked_columns, read_data, with_batches
+from rarefold.quality.profile import profile
+from rarefold.quality.statistics import raw_statistics
+from rarefold.quality.suites import guard, run_suite
+from rarefold.schema.infer import infer_schema
+
+
+def run(project: Project, params: Params) -> None:
+    check_options(params)
+    source = read_data(project.root / params.data.path, params.data)
+    schema = infer_schema(source)
+    rows, limits = schema.conform(source.table), params.checks
+    counts = np.bincount(codes := rows[schema.target])
+    build_steps(params, schema, counts)  # so that a later stage's mistake stops the run now
+    check_scale(params, counts * (1 - params.split.test_size))
+
+    checked = rows.reindex(columns=checked_columns(schema))
+    tables = raw_statistics(checked, codes, schema.classes, limits.max_missing_per_row)
+    checks = run_suite(project.suite("raw"), {"rows": source.table, **tables}, limits.model_dump())
+    described = profile(source, schema)
+    write_json(project.reports / "profile.json", described)
+    for warning in described["warnings"]:
+        print("Warning:", warning["message"])
+    guard(checks, project.check_report("raw"))
+
+    folder = project.interim("validate")
+    write_json(folder / "schema.json", schema.to_dict())
+    with_batches(rows, project, schema, ledger.learned(project)).to_parquet(
+        folder / "table.parquet"
+    )

@@ -1,0 +1,1 @@
+"""Published models, and the updates that make new ones."""
