@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import shutil
 import subprocess
 import time
@@ -77,26 +78,7 @@ def claims(rows=600, seed=0):
     def leaning(share):
         return rng.random(rows) < np.where(fraud, share, 0.3)
 
-    words = np.array(
-        [
-            "the",
-            "car",
-            "was",
-            "hit",
-            "near",
-            "home",
-            "by",
-            "a",
-            "van",
-            "on",
-            "a",
-            "wet",
-            "road",
-            "late",
-            "at",
-            "night",
-        ]
-    )
+    words = re.findall(r"\w+", "the car was hit near home by a van on a wet road late at night")
     notes = [" ".join(rng.choice(words, 8)) for _ in range(rows)]
     trades = np.where(leaning(0.6), "dealer", rng.choice(["nurse", "clerk", "cook"], rows))
     weeks = pd.to_timedelta(7 * rng.integers(150, size=rows), unit="D")

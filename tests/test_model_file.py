@@ -110,7 +110,7 @@ def test_a_tree_that_points_outside_its_arrays_is_refused(tmp_path, classifier, 
         return buffer.getvalue()
 
     assert load_model(rewritten(path, lambda name, content: content)).threshold > 0
-    with pytest.raises(RarefoldError, match="damaged.*a tree"):
+    with pytest.raises(RarefoldError, match=r"damaged.*a tree"):
         load_model(rewritten(path, edited))
 
 

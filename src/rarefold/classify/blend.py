@@ -1,20 +1,20 @@
 """The default classifier."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold.classify.boosting import Boosting
 from rarefold.classify.extremes import fit_value_members
 from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
 from rarefold.classify.scores import log_odds, winners
 from rarefold.classify.stacking import weighted_sum
+from rarefold.classify.trees import ForestScorer, boosted_members
 from rarefold.classify.weights import as_copies, class_weights
 from rarefold.errors import RarefoldError, require_number
 from rarefold.mixture.subspace import principal_axes
@@ -23,35 +23,41 @@ from rarefold.numerics import Array, draw_seed, generator, thin_classes
 AXES = 10
 # The most rows that each member is fitted on. The plentiful classes are thinned first.
 FOREST_ROWS, MEMBER_ROWS, LINEAR_ROWS, BOOSTING_ROWS = 12_000, 1_500, 30_000, 400_000
+# Beside boosting, the forests need only this many rows for each rare one, and at least that many.
+FOREST_ROWS_PER_RARE, FEWEST_FOREST_ROWS = 5, 2_000
 # Boosting joins at this many rare rows, and the members made for few have left by that many.
-BOOSTING_FROM, MEMBERS_UNTIL = 30, 300
-# Beside the forest's share of 1.
+BOOSTING_FROM, MEMBERS_UNTIL = 30, 200
+# Every share is beside the extra trees' share of 1.
 SHARES: dict[Any, float] = {
     KernelScorer: 0.8,
     AdditiveScorer: 1.6,
     EllipsoidScorer: 2.0,
     NeighbourScorer: 1.0,
 }
-# Boosting gains a share of 1 for each so many rare rows, up to its greatest.
-ROWS_FOR_EACH_SHARE, GREATEST_BOOSTING_SHARE = 25, 6
-# The usual spreads of the scores of the forest, of those four together, and of boosting.
-FOREST_SPREAD, MEMBERS_SPREAD, BOOSTING_SPREAD = 0.85, 1.5, 1.1
+LINEAR_SHARE_WITH_FEW, RANDOM_FOREST_SHARE = 0.35, 0.7
+# Each boosted member and the linear one gain a share of 1 for each so many rare rows, up to 3.
+ROWS_FOR_EACH_SHARE, GREATEST_SHARE = 30, 3
+# The usual spreads of the scores of the extra trees, of those four together, and of log-odds.
+FOREST_SPREAD, MEMBERS_SPREAD, LOG_ODDS_SPREAD = 0.85, 1.5, 1.1
 # A vote of none among the trees counts as this share.
 VOTE_FLOOR = 0.02
+# The rows, codes, row weights and class weights of a sample of at most so many rows.
+Thinning = Callable[[int], tuple[Array, Array, Array, Array]]
 
 
 class BlendClassifier(ClassifierMixin, BaseEstimator):
-    """A weighted sum of the scores of a forest, boosting, a linear model and four for few rows.
+    """A weighted sum of the scores of forests, boosting, a linear model and four for few rows.
 
-    The trees also see the leading principal components, and tell the other members which columns
-    matter. Boosting and the linear model need more rare rows, so their shares grow with that number.
+    Extra trees also see the leading principal components, and tell the members for few rare rows
+    which columns matter. With more rare rows, boosting, a random forest and the linear model
+    take over from those.
 
     Parameters
     ----------
     n_estimators : int, default=200
-        The number of extra trees. Half as many are grown once boosting has joined.
+        The number of extra trees. Beside boosting, each forest has a quarter as many.
     boosting_rounds : int, default=150
-        The trees of each of the two boosted members.
+        The trees of the deep boosted member from 1,000 rare rows on. Fewer rows get fewer.
     class_weight : "balanced", dict or float, optional
         A number is the weight of a rare row against a common one.
     row_share : float, default=1.0
@@ -116,7 +122,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         masses = totals * class_weights(self.class_weight, self.classes_, totals)
 
         def thinned(most: int) -> tuple[Array, Array, Array, Array]:
-            """Rows, codes, row weights, and class weights that keep each class's mass."""
+            """The class weights keep each class's mass."""
             kept = thin_classes(codes, most, rng)
             own = row_weights[kept] / row_weights[kept].mean()
             by_class = masses / masses.sum() * len(kept) / np.bincount(codes[kept], own)
@@ -126,38 +132,14 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         self.members_: list[tuple[float, Any]] = []
         self.offsets_: list[Any] = []
         self.ranks_ = Ranks(X) if rare > BOOSTING_FROM else None
-        rows, labels, own, by_class = thinned(int(min(FOREST_ROWS, max(2_500, 6 * rare))))
-        self._fit_forest(rows, labels, own * by_class[labels], draw_seed(rng))
-        self.scale_ = FOREST_SPREAD
+        self._fit_extra_trees(thinned, rare, rng)
         if rare < MEMBERS_UNTIL:
-            rows, labels, own, by_class = thinned(MEMBER_ROWS)
-            importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
-            fade = float(min(1, 2 * (1 - rare / MEMBERS_UNTIL)))
-            for kind, share in SHARES.items():
-                self._add(
-                    fade * share, kind().fit(rows, labels, own * by_class[labels], importance)
-                )
-            self.scale_ += MEMBERS_SPREAD * fade
+            self._add_members_for_few(thinned, rare)
         if rare > BOOSTING_FROM:
-            share = float(
-                min(GREATEST_BOOSTING_SHARE, (rare - BOOSTING_FROM) / ROWS_FOR_EACH_SHARE)
-            )
-            # Class weights shift these members' log-odds afterwards. Fitted with them, their
-            # scores would rise with the rare rows, and a calibration made on folds be too high.
-            rows, labels, own, by_class = thinned(BOOSTING_ROWS)
-            self._add(
-                share / 2, self._boost(rows, labels, own, 16, draw_seed(rng)), np.log(by_class)
-            )
-            self._add(
-                share / 2, self._boost(rows, labels, own, 5, draw_seed(rng)), np.log(by_class)
-            )
-            rows, labels, own, by_class = thinned(LINEAR_ROWS)
-            self._add(share / 2, SplineScorer().fit(rows, labels, own), np.log(by_class))
-            self.scale_ += BOOSTING_SPREAD * share * 1.5
+            self._add_members_for_many(thinned, rare, rng)
         if extremity is not None:
-            # Ranks, so that one huge loss does not outweigh the rest; the log stretches the top.
-            target = -np.log(1 - rankdata(np.asarray(extremity)[order]) / (len(order) + 1))
-            for share, member in fit_value_members(X[order], target, row_weights, rng):
+            values = np.asarray(extremity)[order]
+            for share, member in fit_value_members(X[order], codes, values, row_weights, rng):
                 self._add(share * self.scale_, member)
         self.shares_ = np.array([1, *(share for share, _ in self.members_)]) / self.scale_
         return self
@@ -166,31 +148,49 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         self.members_.append((share, member))
         self.offsets_.append(shift[1] - shift[0] if np.size(shift) == 2 else shift)
 
-    def _fit_forest(self, X: Array, codes: Array, weights: Array, seed: int) -> None:
-        self.centre_ = X.mean(axis=0)
+    def _fit_extra_trees(self, thinned: Thinning, rare: float, rng: np.random.Generator) -> None:
+        is_alone = rare <= BOOSTING_FROM
+        X, codes, weights, by_class = thinned(FOREST_ROWS if is_alone else _forest_rows(rare))
+        self.centre_, self.scale_ = X.mean(axis=0), FOREST_SPREAD
         self.axes_ = np.ascontiguousarray(principal_axes(X - self.centre_)[1][:AXES].T)
         width = X.shape[1] + self.axes_.shape[1]
         self.forest_ = ExtraTreesClassifier(
-            self.n_estimators if self.ranks_ is None else max(1, self.n_estimators // 2),
+            self.n_estimators if is_alone else max(1, self.n_estimators // 4),
             criterion="entropy",
             max_features=max(1, round(min(0.4 * width, 3 * width**0.5))),
             min_samples_leaf=2 + len(X) // 4_000,
-            random_state=seed,
-        ).fit(self._widened(X), codes, weights)
+            random_state=draw_seed(rng),
+        ).fit(self._widened(X), codes, weights * by_class[codes])
 
-    def _boost(self, X: Array, codes: Array, weights: Any, leaves: int, seed: int) -> Any:
-        return Boosting(
-            max_iter=self.boosting_rounds,
-            learning_rate=0.06,
-            max_leaf_nodes=leaves,
-            min_samples_leaf=10,
-            max_features=0.3,
-            l2_regularization=5,
-            # On a wide table, the cost of a split is bins × columns.
-            max_bins=int(np.clip(16_000 // X.shape[1], 32, 255 if len(X) > 10_000 else 64)),
-            early_stopping=False,
-            random_state=seed,
-        ).fit(X, codes, weights if np.ptp(weights) else None)
+    def _add_members_for_few(self, thinned: Thinning, rare: float) -> None:
+        X, codes, weights, by_class = thinned(MEMBER_ROWS // (1 if rare <= BOOSTING_FROM else 2))
+        weights, fade = weights * by_class[codes], float(min(1, 2 * (1 - rare / MEMBERS_UNTIL)))
+        importance = self.forest_.feature_importances_[: X.shape[1]] + 1e-12
+        for kind, share in SHARES.items():
+            self._add(fade * share, kind().fit(X, codes, weights, importance))
+        self.scale_ += MEMBERS_SPREAD * fade
+        if rare <= BOOSTING_FROM:
+            self._add(LINEAR_SHARE_WITH_FEW, SplineScorer().fit(X, codes, weights))
+
+    def _add_members_for_many(
+        self, thinned: Thinning, rare: float, rng: np.random.Generator
+    ) -> None:
+        """Class weights shift these members' log-odds afterwards.
+
+        Fitted with them, their scores would rise with the rare rows, and a calibration made on
+        folds would be too high.
+        """
+        share = float(min(GREATEST_SHARE, (rare - BOOSTING_FROM) / ROWS_FOR_EACH_SHARE))
+        X, codes, weights, by_class = thinned(_forest_rows(rare))
+        forest = ForestScorer(max(1, self.n_estimators // 4), draw_seed(rng))
+        self._add(RANDOM_FOREST_SHARE, forest.fit(X, codes, weights), np.log(by_class))
+        X, codes, weights, by_class = thinned(BOOSTING_ROWS)
+        for boosting in boosted_members(X.shape, rare, self.boosting_rounds, rng):
+            boosting.fit(X, codes, weights if np.ptp(weights) else None)
+            self._add(share, boosting, np.log(by_class))
+        X, codes, weights, by_class = thinned(LINEAR_ROWS)
+        self._add(share, SplineScorer().fit(X, codes, weights), np.log(by_class))
+        self.scale_ += LOG_ODDS_SPREAD * (3 * share + RANDOM_FOREST_SHARE)
 
     def _widened(self, X: Array) -> Array:
         columns = X if self.ranks_ is None else self.ranks_(X)
@@ -222,3 +222,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             state["n_features_in_"] = len(state["centre_"])
             del state["offset_"]
         super().__setstate__(state)
+
+
+def _forest_rows(rare: float) -> int:
+    return int(np.clip(FOREST_ROWS_PER_RARE * rare, FEWEST_FOREST_ROWS, FOREST_ROWS))

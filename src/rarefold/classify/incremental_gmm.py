@@ -43,7 +43,8 @@ class IncrementalGMMClassifier(BatchClassifier):
     Examples
     --------
     >>> X, y = np.arange(60.0)[:, None], np.arange(60) >= 40
-    >>> IncrementalGMMClassifier().fit(X[::2], y[::2]).partial_fit(X[1::2], y[1::2]).predict([[5], [55]]).tolist()
+    >>> model = IncrementalGMMClassifier().fit(X[::2], y[::2])
+    >>> model.partial_fit(X[1::2], y[1::2]).predict([[5], [55]]).tolist()
     [False, True]
     """
 

@@ -49,7 +49,8 @@ class IncrementalSVC(BatchClassifier):
     Examples
     --------
     >>> X, y = np.arange(60.0)[:, None], np.arange(60) >= 40
-    >>> IncrementalSVC().fit(X[::2], y[::2]).partial_fit(X[1::2], y[1::2]).predict([[5], [55]]).tolist()
+    >>> model = IncrementalSVC().fit(X[::2], y[::2])
+    >>> model.partial_fit(X[1::2], y[1::2]).predict([[5], [55]]).tolist()
     [False, True]
     """
 

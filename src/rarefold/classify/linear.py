@@ -32,7 +32,7 @@ class Ranks:
 
 
 class SplineScorer(BaseEstimator):
-    """Logistic regression on each column, and on its rank with bends at the middle and the tails."""
+    """Logistic regression on each column, and on its rank with bends in the middle and tails."""
 
     STRENGTH = 0.1
 

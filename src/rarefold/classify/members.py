@@ -40,7 +40,7 @@ def _scored(codes: Array) -> range:
     return range(int(codes.max() == 1), codes.max() + 1)
 
 
-def _pieces(X: Array) -> list[Array]:
+def in_pieces(X: Array) -> list[Array]:
     return np.array_split(X, 1 + len(X) // CHUNK_ROWS)
 
 
@@ -60,7 +60,7 @@ class KernelScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        return np.concatenate([(self._kernel(piece) + 1) @ self.dual_ for piece in _pieces(X)])
+        return np.concatenate([(self._kernel(piece) + 1) @ self.dual_ for piece in in_pieces(X)])
 
 
 class AdditiveScorer(BaseEstimator):
@@ -115,7 +115,7 @@ class EllipsoidScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        return np.concatenate([self._score(piece) for piece in _pieces(X)])
+        return np.concatenate([self._score(piece) for piece in in_pieces(X)])
 
     def _score(self, X: Array) -> Array:
         offsets = (X - self.centre_) @ self.axes_ - self.means_[:, :, None]
@@ -143,7 +143,7 @@ class NeighbourScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        return np.concatenate([self._score(piece) for piece in _pieces(X)])
+        return np.concatenate([self._score(piece) for piece in in_pieces(X)])
 
     def _score(self, X: Array) -> Array:
         plain, weighted, scores = self.plain_(X), self.weighted_(X), []

@@ -8,7 +8,7 @@ from rarefold.numerics import Array
 
 # The price of moving a share, in units of one rare row's log-loss. With few rare rows it keeps
 # the shares where they usually do best, and with hundreds it hardly counts.
-STIFFNESS = 10.0
+STIFFNESS = 4.0
 FEWEST_RARE_ROWS = 30
 
 

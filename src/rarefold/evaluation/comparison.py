@@ -173,7 +173,10 @@ def rank(
             f"{best.high:+.3f})."
         )
     else:
-        verdict = f"Nothing beats the baseline, the project's own {name}, by more than chance could explain."
+        verdict = (
+            f"Nothing beats the baseline, the project's own {name}, by more than chance could "
+            "explain."
+        )
     winner = next(entrant for entrant in entrants if entrant.names == best[NAMES].to_dict())
     applied = winner.changes if len(better) else {}
     return Standings(table, metric, best[NAMES[:3]].to_dict(), verdict, applied)

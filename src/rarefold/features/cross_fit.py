@@ -8,7 +8,7 @@ from rarefold.numerics import Array
 from rarefold.splits import Fold
 from rarefold.training_rows import TrainingRows
 
-FOLDS = 5
+FOLDS = 4
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """A filled table as the matrix that a classifier takes."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,8 @@ FEW_LEVELS, COMMON_SHARE = 20, 0.02
 # The lengths of the runs of characters that are read, and scikit-learn's C for their regression.
 TEXT_GRAMS, TEXT_STRENGTH = (2, 3, 4, 5), 1.0
 LEVEL_GRAMS, LEVEL_STRENGTH = (3, 4), 0.2
+# Pairs of the first few such categories are levels too: this role, asking for that resource.
+MOST_CROSSED = 10
 FIT_ROWS = 200_000
 # Far beyond any scaled value seen in training, and within what a tree's float32 holds.
 LARGEST = 1e30
@@ -74,6 +77,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         if many_levels:
             typed = [name for name in many_levels if _is_typed(X[name])]
             blocks = [OneHot(name) for name in dict.fromkeys(many_levels + categories)]
+            blocks += [OneHot(*pair) for pair in combinations(many_levels[:MOST_CROSSED], 2)]
             blocks_of_words = [Grams(name, LEVEL_GRAMS) for name in typed]
             self.derivers_.append(
                 SparseScore([*blocks, *blocks_of_words], LEVEL_STRENGTH, False, self.random_state)

@@ -1,6 +1,7 @@
 """Text as weighted counts of its runs of characters, which needs no knowledge of the language."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ HASH_BITS = 20
 # Of a longer text, only the start is read.
 MOST_CHARACTERS = 5_000
 CHUNK_CHARACTERS = 1_000_000
+# Pairs far outnumber levels, so each counts for less.
+PAIR_WEIGHT = 0.5
 _SPACE, _BASE, _SCATTER = ord(" "), np.uint32(1_000_003), np.uint32(2_654_435_761)
 
 
@@ -24,7 +27,7 @@ def count_grams(texts: Sequence[str], lengths: Sequence[int]) -> sparse.csr_arra
     padded = [f" {text[:MOST_CHARACTERS]} " for text in texts]
     chunk = np.cumsum([len(text) for text in padded]) // CHUNK_CHARACTERS
     starts = [0, *(np.flatnonzero(np.diff(chunk)) + 1).tolist(), len(padded)]
-    parts = [_count_chunk(padded[a:b], lengths) for a, b in zip(starts, starts[1:], strict=False)]
+    parts = [_count_chunk(padded[a:b], lengths) for a, b in pairwise(starts)]
     return sparse.vstack(parts, format="csr")
 
 
@@ -79,17 +82,23 @@ class Grams:
 
 
 class OneHot:
-    """A sparse column for each level."""
+    """A sparse column for each level of a category, or each pair of levels of two."""
 
-    def __init__(self, name: object) -> None:
-        self.name = name
+    def __init__(self, name: object, other: object = None) -> None:
+        self.name, self.other = name, other
 
     def fit_transform(self, X: pd.DataFrame) -> sparse.csr_array:
-        self.levels = sorted(X[self.name].dropna().unique().tolist(), key=str)
+        keys, counts = np.unique(self._keys(X), return_counts=True)
+        # A pair that one row has says nothing that its two levels do not.
+        self.keys = keys if self.other is None else keys[counts > 1]
         return self.transform(X)
 
     def transform(self, X: pd.DataFrame) -> sparse.csr_array:
-        slots = pd.Index(self.levels).get_indexer(X[self.name]).astype(np.int32)
+        slots = pd.Index(self.keys).get_indexer(self._keys(X)).astype(np.int32)
         starts = np.append(0, np.cumsum(known := slots >= 0)).astype(np.int32)
-        shape = len(X), len(self.levels)
-        return sparse.csr_array((np.ones(known.sum()), slots[known], starts), shape)
+        values = np.full(known.sum(), 1.0 if self.other is None else PAIR_WEIGHT)
+        return sparse.csr_array((values, slots[known], starts), (len(X), len(self.keys)))
+
+    def _keys(self, X: pd.DataFrame) -> Array:
+        names = [self.name] if self.other is None else [self.name, self.other]
+        return pd.util.hash_pandas_object(X[names], index=False).to_numpy()

@@ -29,6 +29,8 @@ class LevelRates:
             features[held] = self._table(slots, cross_fit.targets, fit)[slots[held]]
         # A later row is not among those counted, so a training row does not count itself.
         features[:, 0] = np.log(np.maximum(np.exp(self.table[slots, 0]) - 1, 1))
+        # An unseen level is taken to be no scarcer than any that a classifier has met.
+        self.table[-1, 0] = features[:, 0].min()
         return features
 
     def transform(self, X: pd.DataFrame) -> Array:

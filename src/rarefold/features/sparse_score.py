@@ -67,7 +67,7 @@ class SparseScore:
             C=self.strength,
             solver="liblinear",
             dual=True,
-            tol=0.1,
+            tol=0.5,
             max_iter=1_000,
             fit_intercept=False,
             class_weight="balanced" if self.balanced else None,

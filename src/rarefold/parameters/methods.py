@@ -13,7 +13,8 @@ from rarefold.errors import RarefoldError, suggestion
 # The pipeline sets these from other keys.
 _RESERVED = {
     "add_indicator", "along", "class_weight", "classifier", "group", "keep_context", "method",
-    "random_state", "regressor", "rare_rows", "row_share", "sampling_strategy", "skip_noise", "strategy", "time",
+    "random_state", "rare_rows", "regressor", "row_share", "sampling_strategy", "skip_noise",
+    "strategy", "time",
 }  # fmt: skip
 
 

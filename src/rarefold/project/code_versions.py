@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.metadata import packages_distributions
 from modulefinder import ModuleFinder
@@ -65,10 +66,8 @@ def _code_of(class_path: str) -> tuple[str, list[Path]]:
         return "", sorted(path.resolve() for path in (home / package).rglob("*.py"))
     # It reads the imports without running them, and follows those that lie in the same folder.
     finder = ModuleFinder([str(home)])
-    try:
+    with suppress(ImportError, SyntaxError, AttributeError):  # its stage says what is wrong
         finder.import_hook(module)
-    except (ImportError, SyntaxError, AttributeError):
-        pass  # the stage that imports it says what is wrong
     files = (getattr(imported, "__file__", None) for imported in finder.modules.values())
     return "", sorted(
         {Path(spec.origin).resolve(), *(Path(name).resolve() for name in files if name)}

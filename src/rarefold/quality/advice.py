@@ -43,14 +43,14 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
     yield from _about(
         "identifier",
         left_out(UNIQUE, NUMBERED),
-        "Identifiers are left out of the model, and copied into the predictions",
+        "Identifiers are left out, and copied into the predictions",
         "If one is a measurement, list it under data.keep.",
     )
     if (shared := left_out(REPEATED)) and not schema.group:
         yield from _about(
             "repeated_identifier",
             shared,
-            "Several rows share each value of an identifier, which is left out of the model",
+            "Several rows share each value of an identifier, which is left out",
             f"Add --group {shared[0]!r} (data.group), or the test rows will flatter the model.",
         )
     survey, numbers = rows.iloc[evenly(len(rows), SURVEY_ROWS)], schema.of_kind(NUMBER)
@@ -71,11 +71,12 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         if (value := _code_for_a_gap(survey[name].dropna().to_numpy())) is not None:
             codes.setdefault(value, []).append(name)
     for value, names in sorted(codes.items(), key=lambda code: -len(code[1]))[:3]:
+        flag = f"{names[0]}={value:g}"
         yield from _about(
             "sentinel",
             names,
             f"{value:g} is common but far from every other value, so it may mean 'no signal'",
-            f"If so, list it under data.sentinels (--sentinel {f'{names[0]}={value:g}'!r}).",
+            f"If so, list it under data.sentinels (--sentinel {flag!r}).",
         )
 
 

@@ -188,9 +188,10 @@ def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:
     side = "bottom" if values.skew() < -1 else "top"
     example = Cut.parse(f"{side} 5%").fixed_on(values.to_numpy()).classes[1]
     raise RarefoldError(
-        f"{opening}The target {labels.name!r} is continuous: it has {len(numbers):,} different numbers, and "
-        f"the limit is {MAX_CLASSES} classes of several rows each. To make its extremes the rare "
-        f"class, set data.cut (--cut, or cut= in Python) to '{side} 5%' or a bound like {example!r}."
+        f"{opening}The target {labels.name!r} is continuous: it has {len(numbers):,} different "
+        f"numbers, and the limit is {MAX_CLASSES} classes of several rows each. To make its "
+        f"extremes the rare class, set data.cut (--cut, or cut= in Python) to '{side} 5%' or to a "
+        f"bound such as {example!r}."
     )
 
 
