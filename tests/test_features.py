@@ -195,6 +195,6 @@ def test_held_out_rows_give_the_trees_the_lead_where_columns_interact():
             y.mean(), rel=0.2
         )
         shares = model.steps_.classifier.estimator_.shares_
-        return shares[-1] / shares.sum()
+        return shares[-2:].sum() / shares.sum()
 
     assert linear_share(3 * X[:, 0] * X[:, 1]) < 0.5 * linear_share(X.sum(axis=1))

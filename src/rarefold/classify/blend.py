@@ -23,6 +23,7 @@ from rarefold.numerics import Array, draw_seed, generator, thin_classes
 AXES = 10
 # The most rows that each member is fitted on. The plentiful classes are thinned first.
 FOREST_ROWS, MEMBER_ROWS, LINEAR_ROWS, BOOSTING_ROWS = 12_000, 1_500, 30_000, 400_000
+LINEAR_CELLS = 5_000_000
 # Beside boosting, the forests need only this many rows for each rare one, and at least that many.
 FOREST_ROWS_PER_RARE, FEWEST_FOREST_ROWS = 5, 2_000
 # Boosting joins at this many rare rows, and the members made for few have left by that many.
@@ -35,7 +36,7 @@ SHARES: dict[Any, float] = {
     NeighbourScorer: 1.0,
 }
 LINEAR_SHARE_WITH_FEW, RANDOM_FOREST_SHARE = 0.35, 0.7
-# Each boosted member and the linear one gain a share of 1 for each so many rare rows, up to 3.
+# Each boosted member, and the linear ones together, gain 1 for each so many rare rows, up to 3.
 ROWS_FOR_EACH_SHARE, GREATEST_SHARE = 30, 3
 # The usual spreads of the scores of the extra trees, of those four together, and of log-odds.
 FOREST_SPREAD, MEMBERS_SPREAD, LOG_ODDS_SPREAD = 0.85, 1.5, 1.1
@@ -188,8 +189,9 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         for boosting in boosted_members(X.shape, rare, self.boosting_rounds, rng):
             boosting.fit(X, codes, weights if np.ptp(weights) else None)
             self._add(share, boosting, np.log(by_class))
-        X, codes, weights, by_class = thinned(LINEAR_ROWS)
-        self._add(share, SplineScorer().fit(X, codes, weights), np.log(by_class))
+        X, codes, weights, by_class = thinned(min(LINEAR_ROWS, LINEAR_CELLS // X.shape[1]))
+        for linear in (SplineScorer(sparse=True), SplineScorer()):
+            self._add(share / 2, linear.fit(X, codes, weights), np.log(by_class))
         self.scale_ += LOG_ODDS_SPREAD * (3 * share + RANDOM_FOREST_SHARE)
 
     def _widened(self, X: Array) -> Array:

@@ -4,10 +4,11 @@ import warnings
 from typing import Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from rarefold.classify.members import scored_classes
 from rarefold.numerics import Array, evenly, spread
 
 KNOTS, SURVEY_ROWS = 101, 20_000
@@ -32,9 +33,16 @@ class Ranks:
 
 
 class SplineScorer(BaseEstimator):
-    """Logistic regression on each column, and on its rank with bends in the middle and tails."""
+    """Logistic regression on each column, and on its rank with bends in the middle and tails.
 
-    STRENGTH = 0.1
+    With `sparse`, a lasso: it keeps a few strong effects whole, where a ridge keeps many weak ones.
+    """
+
+    # scikit-learn's C for each, and its alpha for a target of numbers.
+    RIDGE_STRENGTH, LASSO_STRENGTH, REGRESSION_RIDGE = 0.1, 0.3, 30.0
+
+    def __init__(self, sparse: bool = False) -> None:
+        self.sparse = sparse
 
     def fit(self, X: Array, target: Array, weights: Array | None) -> Self:
         """A target of floats is regressed on, and one of class codes is classified."""
@@ -42,18 +50,29 @@ class SplineScorer(BaseEstimator):
         curved = X[:, self.ranks_.curved]
         self.centre_, self.unit_ = curved.mean(axis=0), spread(curved)
         self.low_, self.high_ = X.min(axis=0), X.max(axis=0)
-        is_class = target.dtype.kind != "f"
-        regression = LogisticRegression(C=self.STRENGTH, max_iter=60) if is_class else Ridge(30.0)
+        if target.dtype.kind == "f":
+            regression, targets = Ridge(self.REGRESSION_RIDGE), [target]
+        else:
+            regression, targets = self._logistic(), [target == c for c in scored_classes(target)]
+        expanded = self._expanded(X)
         with warnings.catch_warnings():
             # Stopping early only adds to the shrinking.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            regression.fit(self._expanded(X), target, weights)
-        self.slopes_, self.intercept_ = regression.coef_.T, regression.intercept_
+            fits = [clone(regression).fit(expanded, truth, weights) for truth in targets]
+        self.slopes_ = np.column_stack([np.ravel(fit.coef_) for fit in fits])
+        self.intercept_ = np.hstack([fit.intercept_ for fit in fits])
         return self
+
+    def _logistic(self) -> LogisticRegression:
+        if not self.sparse:
+            return LogisticRegression(C=self.RIDGE_STRENGTH, max_iter=60)
+        return LogisticRegression(
+            C=self.LASSO_STRENGTH, l1_ratio=1, solver="liblinear", tol=0.01, random_state=0
+        )
 
     def decision_function(self, X: Array) -> Array:
         scores = self._expanded(X) @ self.slopes_ + self.intercept_
-        return scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _expanded(self, X: Array) -> Array:
         X, curved = np.clip(X, self.low_, self.high_), self.ranks_.curved

@@ -36,7 +36,7 @@ def _ridge(kernel: Array, codes: Array, penalties: Array) -> Array:
     return np.linalg.solve(system, targets[:, 1] if codes.max() == 1 else targets)
 
 
-def _scored(codes: Array) -> range:
+def scored_classes(codes: Array) -> range:
     return range(int(codes.max() == 1), codes.max() + 1)
 
 
@@ -105,7 +105,7 @@ class EllipsoidScorer(BaseEstimator):
         axes = principal_axes(X - self.centre_)[1][: self.AXES].T
         self.axes_ = np.ascontiguousarray(axes / np.sqrt(X.var(axis=0).mean() or 1))
         rows, means, covariances = (X - self.centre_) @ self.axes_, [], []
-        for code in _scored(codes):
+        for code in scored_classes(codes):
             own, rest = rows[codes == code], rows[codes != code]
             usual = _covariance(rest)
             means.append([rest.mean(axis=0), own.mean(axis=0)])
@@ -147,7 +147,7 @@ class NeighbourScorer(BaseEstimator):
 
     def _score(self, X: Array) -> Array:
         plain, weighted, scores = self.plain_(X), self.weighted_(X), []
-        for code in _scored(self.codes_):
+        for code in scored_classes(self.codes_):
             own, rest = self.codes_ == code, self.codes_ != code
             by_rows = _log_mean(weighted[:, rest], 5) - _log_mean(weighted[:, own], 2)
             by_planes = self._off_plane(X, plain, rest, 20) - self._off_plane(X, plain, own, 10)

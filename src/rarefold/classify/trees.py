@@ -46,7 +46,6 @@ def boosted_members(
     """A deep one for columns that interact, and a shallow one for faint effects in noise."""
     is_plenty, fewer_rounds = rare >= PLENTY_OF_RARE_ROWS, max(1, 2 * rounds // 3)
     shared = {
-        "max_features": 0.3,
         "max_bins": int(np.clip(MOST_BINS_IN_ALL // shape[1], 32, 255 if is_plenty else 64)),
         "early_stopping": False,
     }
@@ -54,6 +53,7 @@ def boosted_members(
         max_iter=rounds if is_plenty else max(1, rounds // 2),
         learning_rate=0.1,
         max_leaf_nodes=16,
+        max_features=0.3,
         min_samples_leaf=10,
         l2_regularization=5,
         random_state=draw_seed(rng),
@@ -63,6 +63,7 @@ def boosted_members(
         max_iter=fewer_rounds,
         learning_rate=0.05,
         max_leaf_nodes=7,
+        max_features=0.6,
         min_samples_leaf=3,
         l2_regularization=1,
         random_state=draw_seed(rng),

@@ -1,0 +1,62 @@
+"""The tasks on spectra: measured sets of several techniques, and weak sources in counts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mixed_protocol import at_most, catalogue, halves
+
+from rarefold import make_gamma_spectra
+from rarefold.datasets import collection
+
+RARE_ROWS, OTHER_ROWS, BACKGROUND_ROWS = 25, 250, 1_000
+SIMULATED = {"simulated, SNR 7-14": (7, 14), "simulated, SNR 4-8": (4, 8)}
+WEAK = ("gamma_bfs_left", "gamma_bfs_right")
+WEAK_ROWS = 300
+
+
+@dataclass
+class Task:
+    train: pd.DataFrame
+    labels: np.ndarray
+    groups: Any
+    test: pd.DataFrame
+    truth: np.ndarray
+
+
+def _task(X: pd.DataFrame, y: np.ndarray, groups: Any, others: int, seed: int) -> Task:
+    train, test = halves(y, groups, seed)
+    kept = [at_most(train[y[train] == 1], RARE_ROWS, seed), at_most(train[y[train] == 0], others, seed)]
+    train = np.sort(np.concatenate(kept))
+    own_groups = None if groups is None else groups.iloc[train].to_numpy()
+    return Task(X.iloc[train], y[train], own_groups, X.iloc[test], y[test])
+
+
+def measured(folder: Path, name: str, seeds: range) -> Iterator[Task]:
+    entry = catalogue(folder).loc[name]
+    X = pd.read_csv(folder / entry["path"])
+    y = (X.pop("class") == entry["minority"]).to_numpy(int)
+    groups = X.pop(entry["group"]) if pd.notna(entry["group"]) else None
+    others = BACKGROUND_ROWS if name.startswith("gamma") else OTHER_ROWS
+    return (_task(X, y, groups, others, seed) for seed in seeds)
+
+
+def counts(folder: Path, name: str, seeds: range, others: int = BACKGROUND_ROWS) -> Iterator[Task]:
+    for seed in seeds:
+        if name in SIMULATED:
+            X, labels = make_gamma_spectra(
+                6_000, rare_fraction=0.1, snr=SIMULATED[name], return_X_y=True, random_state=seed
+            )
+            y = (labels == "isotope").to_numpy(int)
+        else:
+            data = collection.without_repeats(collection.from_folder(folder, name))
+            weak = collection.weak_sources(data, WEAK_ROWS, np.random.default_rng(seed))
+            X, y = pd.DataFrame(weak.rows).add_prefix("ch"), weak.is_rare
+        yield _task(X, y, None, others, seed)
+
+
+def recall_at(false_alarm_rate: float, truth: np.ndarray, scores: np.ndarray) -> float:
+    return float(np.mean(scores[truth == 1] > np.quantile(scores[truth == 0], 1 - false_alarm_rate)))
