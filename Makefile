@@ -26,5 +26,5 @@ benchmark-setup: .venv/.installed
 	touch $@
 
 .venv/.tested: .venv/.installed
-	$(PIP) --editable '.[dev,dask]'
+	$(PIP) --editable '.[dev,dask,spectra]'
 	touch $@

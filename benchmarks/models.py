@@ -19,9 +19,9 @@ from sklearn.svm import SVC
 
 from rarefold import RareClassifier
 from rarefold.benchmark.protocol import Protocol
+from rarefold.environment import own_version
 from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.evaluation.trials import Candidate
-from rarefold.files import code_digest
 from rarefold.metrics import ranking
 
 
@@ -72,10 +72,7 @@ def few_rare_rows(given: Any) -> None:
         for name, steps in models.items()
     ]
     trials = Protocol(given.data_dir, p=[0], trials=given.trials).plan(candidates)
-    # RareClassifier loads the blend by name, so the engine cannot see that its code changed.
-    results = run_trials(
-        trials, given.out / f"models-{code_digest('rarefold.classify.blend')}", Workers()
-    )
+    results = run_trials(trials, given.out / f"models-{own_version()}", Workers())
     by_set = results.groupby(["dataset", "model"])[
         ["roc_auc", "average_precision", "seconds"]
     ].mean(skipna=False)

@@ -29,7 +29,10 @@ class Task:
 
 def _task(X: pd.DataFrame, y: np.ndarray, groups: Any, others: int, seed: int) -> Task:
     train, test = halves(y, groups, seed)
-    kept = [at_most(train[y[train] == 1], RARE_ROWS, seed), at_most(train[y[train] == 0], others, seed)]
+    kept = [
+        at_most(train[y[train] == 1], RARE_ROWS, seed),
+        at_most(train[y[train] == 0], others, seed),
+    ]
     train = np.sort(np.concatenate(kept))
     own_groups = None if groups is None else groups.iloc[train].to_numpy()
     return Task(X.iloc[train], y[train], own_groups, X.iloc[test], y[test])
@@ -56,7 +59,3 @@ def counts(folder: Path, name: str, seeds: range, others: int = BACKGROUND_ROWS)
             weak = collection.weak_sources(data, WEAK_ROWS, np.random.default_rng(seed))
             X, y = pd.DataFrame(weak.rows).add_prefix("ch"), weak.is_rare
         yield _task(X, y, None, others, seed)
-
-
-def recall_at(false_alarm_rate: float, truth: np.ndarray, scores: np.ndarray) -> float:
-    return float(np.mean(scores[truth == 1] > np.quantile(scores[truth == 0], 1 - false_alarm_rate)))

@@ -34,6 +34,7 @@ SAMPLERS = ours(methods.SAMPLERS, methods.DOWNSAMPLERS)
 OTHERS = [
     *ours(methods.IMPUTERS, methods.CLASSIFIERS),
     AdaptedImputer(KNNImputer()),
+    rarefold.BackgroundDetector(0.05),
     rarefold.ManifoldAugmenter(0.5),
     rarefold.IncrementalGaussianMixture(),
     # One check wants the likeliest class predicted, which only this threshold gives.

@@ -83,7 +83,7 @@ def test_shuffled_labels_score_as_chance_with_text_and_many_levels(sampler):
     assert model.about_["cross_validation"]["roc_auc"] == pytest.approx(0.5, abs=0.06)
     # On the training matrix itself, no column may know the label of a row or of its copies.
     rows = TrainingRows(model.schema_.conform(X), y.astype(int), np.arange(1_600))
-    steps = model.unfitted_steps(model.schema_, rows.codes)
+    steps = model.unfitted_steps(model.schema_, rows)
     rows = steps.resample(steps.fit_imputer(rows))[0]
 
     def best_column(matrix):
@@ -97,7 +97,7 @@ def test_a_rows_features_ignore_its_own_label_and_every_synthetic_row():
     X, y = claims(400)
     model = RareClassifier(**LINEAR).fit(X, y)
     rows = TrainingRows(model.schema_.conform(X), y.astype(int), np.arange(400))
-    rows = model.unfitted_steps(model.schema_, rows.codes).fit_imputer(rows)
+    rows = model.unfitted_steps(model.schema_, rows).fit_imputer(rows)
     copied = rows.take(np.r_[:400, np.flatnonzero(y)])
     copied.synthetic = np.arange(len(copied)) >= 400
     plain, with_copies = (Encoder("none", ["note"]) for _ in range(2))

@@ -64,7 +64,7 @@ def test_a_grid_search_reaches_the_classifiers_parameters(classifier):
 def test_a_samplers_own_strategy_speaks_of_the_users_labels():
     model = RareClassifier(sampler=SMOTE(sampling_strategy={"ill": 100}), **LINEAR).fit(X, Y)
     rows = TrainingRows(model.schema_.conform(X), (Y == "ill").to_numpy(int), np.arange(600))
-    steps = model.unfitted_steps(model.schema_, rows.codes)
+    steps = model.unfitted_steps(model.schema_, rows)
     made, seeds = steps.resample(steps.fit_imputer(rows))
     assert (np.bincount(made.codes).tolist(), made.synthetic.sum()) == ([528, 100], 28)
     assert (made.units == seeds).all()

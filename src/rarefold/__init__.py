@@ -14,6 +14,7 @@ __version__ = "0.2.0"
 
 _MODULES = {
     "AutoencoderOverSampler": "sampling.autoencoder",
+    "BackgroundDetector": "spectra.detector",
     "BatchWarning": "errors",
     "EMImputer": "impute.em",
     "GMMOverSampler": "sampling.gmm",
@@ -32,6 +33,7 @@ _MODULES = {
     "TimeSeriesImputer": "impute.timeseries",
     "load_model": "model.model_file",
     "make_gamma_spectra": "datasets.gamma",
+    "read_spectra": "reading.spectra",
     "read_table": "reading.read",
 }
 

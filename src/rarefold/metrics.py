@@ -42,7 +42,7 @@ def all_metrics(y: Array, probabilities: Array, predicted: Array, beta: float) -
         y, predicted, beta=beta, labels=codes, zero_division=0
     )
     judged = [1] if len(codes) == 2 else present
-    found = {
+    measured = {
         **ranking(y, probabilities),
         "balanced_accuracy": balanced_accuracy(y, predicted),
         "g_mean": float(np.prod(recall[present]) ** (1 / len(present))),
@@ -53,7 +53,19 @@ def all_metrics(y: Array, probabilities: Array, predicted: Array, beta: float) -
         "confusion_matrix": metrics.confusion_matrix(y, predicted, labels=codes).tolist(),
     }
     if len(codes) == 2:
-        found["false_alarm_rate"] = float(1 - recall[0])
-        found["mean_probability"] = float(probabilities[:, 1].mean())
-        found["rare_rate"] = float(np.mean(y))
-    return found
+        measured["false_alarm_rate"] = float(1 - recall[0])
+        measured["mean_probability"] = float(probabilities[:, 1].mean())
+        measured["rare_rate"] = float(np.mean(y))
+    return measured
+
+
+def recall_at(false_alarm_rate: float, truth: Array, scores: Array) -> float:
+    """The share of rare rows that outscore all but that share of the others."""
+    others = np.sort(scores[~truth])[::-1]
+    return float(np.mean(scores[truth] > others[int(false_alarm_rate * len(others))]))
+
+
+def headline(scores: dict[str, Any]) -> str:
+    if "roc_auc" not in scores:
+        return f"false-alarm rate {scores['false_alarm_rate']:.2%}"
+    return f"ROC AUC {scores['roc_auc']:.3f}, average precision {scores['average_precision']:.3f}"

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_READING = "cells dates delimited header numbers options parse read sources write"
+_READING = "cells dates delimited header numbers options parse read write"
 _STAGES = "evaluate handover impute manifold_augment oversample split train validate"
 # Each old module, and the modules that now hold its names.
 MODULES = {
@@ -39,6 +39,7 @@ MODULES = {
     "tables.roles": "schema.infer schema.source",
     "tables.schema": "schema.schema",
     **{f"tables.{name}": f"reading.{name}" for name in _READING.split()},
+    "tables.sources": "reading.sources reading.any_file",
     **{f"project.stages.{name}": f"stages.{name}" for name in _STAGES.split()},
 }
 RENAMED = {"Design": "StandardisedColumns", "Model": "RareClassifier", "Parts": "TrainTestSplit"}

@@ -13,6 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import StratifiedKFold, train_test_split
 from sklearn.preprocessing import StandardScaler
 
+from rarefold.channels import are_counts, has_smooth_mean
 from rarefold.datasets import collection
 from rarefold.datasets.collection import UCI, Dataset
 from rarefold.datasets.gamma import make_gamma_spectra
@@ -180,5 +181,10 @@ class Protocol:
         # Drawn for each row, since a hash would give repeated rows the same noise.
         rng = generator(step_seed(self.seed, name, trial, level))
         rows = np.hstack([rows, rng.random((len(rows), round(level / 100 * rows.shape[1])))])
-        rows = StandardScaler().fit(rows[:size]).transform(rows)
-        return Split(rows[:size], y[train], rows[size:], y[test])
+        scaler = StandardScaler().fit(rows[:size])
+        if are_counts(rows[:size]) and has_smooth_mean(rows[:size]):
+            # A sampler must see the counts themselves to know their noise.
+            return Split(rows[:size], y[train], rows[size:], y[test], scaler)
+        return Split(
+            scaler.transform(rows[:size]), y[train], scaler.transform(rows[size:]), y[test]
+        )

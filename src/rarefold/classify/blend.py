@@ -11,7 +11,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold.classify.extremes import fit_value_members
 from rarefold.classify.linear import Ranks, SplineScorer
-from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
+from rarefold.classify.members import (
+    AdditiveScorer,
+    EllipsoidScorer,
+    GivenScorer,
+    KernelScorer,
+    NeighbourScorer,
+)
 from rarefold.classify.scores import log_odds, winners
 from rarefold.classify.stacking import weighted_sum
 from rarefold.classify.trees import ForestScorer, boosted_members
@@ -109,8 +115,18 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.rare_rows = rare_rows
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, extremity: Any = None) -> Self:
-        """`extremity` is a number behind each label, which is highest in the rare class."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        extremity: Any = None,
+        given_scores: Any = None,
+    ) -> Self:
+        """`extremity` is a number behind each label, which is highest in the rare class.
+
+        `given_scores` has the columns that already score the rare class, each with its share.
+        """
         require_number("n_estimators", self.n_estimators, 1, whole=True)
         require_number("boosting_rounds", self.boosting_rounds, 1, whole=True)
         X, y = validate_data(self, X, y, dtype=np.float64)
@@ -142,6 +158,8 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             values = np.asarray(extremity)[order]
             for share, member in fit_value_members(X[order], codes, values, row_weights, rng):
                 self._add(share * self.scale_, member)
+        for column, share in (given_scores or {}).items():
+            self._add(share * self.scale_, GivenScorer(column).fit(X[order[codes == 0]]))
         self.shares_ = np.array([1, *(share for share, _ in self.members_)]) / self.scale_
         return self
 

@@ -44,6 +44,21 @@ def in_pieces(X: Array) -> list[Array]:
     return np.array_split(X, 1 + len(X) // CHUNK_ROWS)
 
 
+class GivenScorer(BaseEstimator):
+    """One column, in standard deviations of the usual rows."""
+
+    def __init__(self, column: int) -> None:
+        self.column = column
+
+    def fit(self, usual: Array) -> Self:
+        values = usual[:, [self.column]]
+        self.centre_, self.unit_ = float(values.mean()), float(spread(values)[0])
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        return (X[:, self.column] - self.centre_) / self.unit_
+
+
 class KernelScorer(BaseEstimator):
     """Kernel ridge regression on a wide Gaussian kernel. Fine detail is left to the neighbours."""
 

@@ -43,8 +43,15 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         self.estimator = estimator
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, extremity: Any = None) -> Self:
-        """`extremity`, the numbers behind the labels, goes to a classifier that can use it."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        extremity: Any = None,
+        given_scores: Any = None,
+    ) -> Self:
+        """`extremity` and `given_scores` go to a classifier that can use them, as the blend can."""
         self.classes_, codes = np.unique(y, return_inverse=True)
         weights = class_weights(self.class_weight, self.classes_, np.bincount(codes, sample_weight))
         self.estimator_, self.vote_weights_ = clone(self.estimator), np.ones(len(weights))
@@ -64,8 +71,9 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         else:
             self.vote_weights_ = weights
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
-        if extremity is not None and has_fit_parameter(self.estimator_, "extremity"):
-            extra["extremity"] = extremity
+        for name, value in (("extremity", extremity), ("given_scores", given_scores)):
+            if value is not None and has_fit_parameter(self.estimator_, name):
+                extra[name] = value
         self.estimator_.fit(X, codes, **extra)
         return self
 

@@ -68,7 +68,11 @@ def _roles(command: ArgumentParser) -> None:
     command.add_argument("--drop", metavar="COL", help="a column not to use", **several)
     command.add_argument("--group", metavar="COL", help="rows that share it are never split up")
     command.add_argument("--time", metavar="COL", help="test on the latest rows")
+    command.add_argument("--background", action="store_true", help="every spectrum is background")
     group = _reading(command)
+    group.add_argument(
+        "--spectra-in-columns", action="store_true", help="the first column is an axis"
+    )
     group.add_argument(
         "--sentinel",
         type=_sentinel,
@@ -109,7 +113,9 @@ def build_parser() -> ArgumentParser:
     command = add("init", "make a project for a table")
     command.add_argument("folder", type=Path, metavar="DIR")
     source = command.add_mutually_exclusive_group(required=True)
-    source.add_argument("--data", type=Path, metavar="FILE", help="CSV, Excel, Parquet or ARFF")
+    source.add_argument(
+        "--data", type=Path, metavar="FILE", help="a table, or a file or folder of spectra"
+    )
     source.add_argument("--demo", action="store_true", help="use simulated gamma-ray spectra")
     _roles(command)
 

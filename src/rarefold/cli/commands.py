@@ -23,8 +23,11 @@ def _reading(given: Namespace) -> dict[str, Any]:
 def _data_keys(given: Namespace) -> dict[str, Any]:
     roles = ("target", "positive", "cut", "id", "text", "drop", "group", "time")
     keys = _reading(given) | _given(given, *roles, "missing", "categorical")
-    if given.keep_case:
-        keys["keep_case"] = True
+    keys |= {
+        name: True
+        for name in ("keep_case", "background", "spectra_in_columns")
+        if getattr(given, name)
+    }
     for column, value in given.sentinel:
         keys.setdefault("sentinels", {}).setdefault(column, []).append(value)
     return {f"data.{name}": value for name, value in keys.items()}
@@ -37,7 +40,7 @@ def init(given: Namespace) -> None:
         raise RarefoldError("--demo brings its own table, so it takes no options about columns.")
     if given.demo:
         scaffold.init_demo(given.folder)
-    elif given.target is None:
+    elif given.target is None and not (given.background or given.data.is_dir()):
         raise RarefoldError("Name the column that holds the label with --target.")
     else:
         from rarefold.quality.profile import profile
@@ -89,7 +92,7 @@ def inspect(given: Namespace) -> None:
     from rarefold.quality.profile import profile
     from rarefold.schema.infer import infer_schema
 
-    labelled = given.target is not None
+    labelled = given.target is not None or given.background
     source = read_data(given.file, Params().changed(_data_keys(given)).data, labelled)
     found = profile(source, infer_schema(source) if labelled else None)
     if given.json:

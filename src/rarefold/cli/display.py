@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 LISTED_COLUMNS = 40
+PLAIN_USES = ("number", "channel")
 
 
 def print_rows(rows: list[list[Any]]) -> None:
@@ -29,8 +30,8 @@ def print_profile(profile: dict[str, Any]) -> None:
     )
     shown = columns
     if len(columns) > LISTED_COLUMNS:
-        plain = [column for column in columns if column["use"] in ("number", "channel")]
-        others = [column for column in columns if column["use"] not in ("number", "channel")]
+        plain = [column for column in columns if column["use"].startswith(PLAIN_USES)]
+        others = [column for column in columns if not column["use"].startswith(PLAIN_USES)]
         shown = [*others[:LISTED_COLUMNS], *sorted(plain, key=lambda c: -c["missing"])[:8]]
     lines = [["column", "type", "gaps", "used as"]]
     for column in shown:
@@ -100,7 +101,7 @@ def print_history(versions: list[dict[str, Any]], current: int | None) -> None:
         ["version", "published", "by", "batches", "roc_auc", "average_precision", ""]
     ]
     for version in versions:
-        scores = [f"{score:.3f}" for score in version["metrics"].values()]
+        scores = ["-" if score is None else f"{score:.3f}" for score in version["metrics"].values()]
         mark = "current" if version["version"] == current else ""
         rows.append(
             [

@@ -25,7 +25,7 @@ def what_helped(model: RareClassifier, train: TrainingRows, test: TrainingRows) 
     rows = sample_at_real_rates(train, params.seed)
 
     def refitted(variant: Params) -> Array:
-        steps = RareClassifier.from_params(variant).unfitted_steps(model.schema_, rows.codes)
+        steps = RareClassifier.from_params(variant).unfitted_steps(model.schema_, rows)
         with working_on(rows.X):
             steps = steps.fit(rows)
             if len(rows) == len(train) and steps.classifier.has_members:

@@ -42,7 +42,7 @@ class ModelCandidate(Candidate):
         # With a seed for each trial, so that trials do not share their luck.
         seed = step_seed(self.params.seed, trial_names)
         model = RareClassifier.from_params(self.params).set_params(random_state=seed)
-        steps = model.unfitted_steps(self.schema, split.train_labels)
+        steps = model.unfitted_steps(self.schema, split.train)
 
         def fill() -> tuple[Any, ...]:
             rows = steps.fit_augmenter(steps.fit_imputer(split.train))

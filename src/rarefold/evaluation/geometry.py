@@ -9,7 +9,6 @@ from rarefold.mixture.subspace import principal_axes
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array, at_most, evenly, generator
 from rarefold.sampling.neighbourhood import NEIGHBOURS, NOISE, difficulty, nearest
-from rarefold.schema.column import CHANNEL
 
 REFERENCE_ROWS, JUDGED_ROWS, DRAWN_POINTS, DRAWN_CURVES = 20_000, 1_000, 400, 12
 # A near-copy is this much closer to a real row than real rows are to each other.
@@ -37,7 +36,7 @@ def synthetic_rows(
         "curves": None,
     }
     if model.schema_.is_spectrum:
-        channels = rows[model.schema_.of_kind(CHANNEL)]
+        channels = rows[model.schema_.channels]
         found["curves"] = {
             kind: channels.iloc[at[evenly(len(at), DRAWN_CURVES)]].to_numpy()
             for kind, at in chosen.items()

@@ -6,7 +6,6 @@ import pandas as pd
 from rarefold.metrics import one_against_rest
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array, at_most, evenly, generator
-from rarefold.schema.column import CHANNEL
 
 TRIED, SHOWN = 30, 12
 ROWS = 400
@@ -15,6 +14,18 @@ ROWS = 400
 def column_importance(
     model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
 ) -> list[tuple[str, float]]:
+    return leading(shares_lost(model, train, test))
+
+
+def leading(lost: dict[tuple[str, ...], float]) -> list[tuple[str, float]]:
+    ranked = sorted(lost.items(), key=lambda pair: -pair[1])[:SHOWN]
+    named = [(" to ".join(dict.fromkeys([names[0], names[-1]])), share) for names, share in ranked]
+    return [(name, share) for name, share in named if share >= 0.005]
+
+
+def shares_lost(
+    model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
+) -> dict[tuple[str, ...], float]:
     """The share of the gap between the classes' mean scores that is lost by shuffling a column.
 
     Unlike a fall in AUC, that is steady with few rare rows and does not saturate. A spectrum is
@@ -25,24 +36,25 @@ def column_importance(
     # Few rare rows are repeated, so that each meets several shuffles.
     chosen = np.concatenate(
         [
-            np.resize(at_most(one, ROWS // size, rng), max(20, ROWS // size))
-            for one in each
-            if len(one)
+            np.resize(at_most(members, ROWS // size, rng), max(20, ROWS // size))
+            for members in each
+            if len(members)
         ]
     )
     rows = test.iloc[chosen][model.columns].reset_index(drop=True)
     codes = test[target].to_numpy()[chosen]
     bands, tables = _bands(model, train), [rows]
-    for names in bands.values():
+    for names in bands:
         tables.append(rows.copy())
         tables[-1][names] = rows[names].iloc[rng.permutation(len(rows))].reset_index(drop=True)
     if model.reads_neighbours:
         scores = [model.scores(table) for table in tables]
     else:
         scores = np.split(model.scores(pd.concat(tables, ignore_index=True)), len(tables))
-    whole, *shuffled = (_gap(codes, one) for one in scores)
-    lost = {name: 1 - gap / whole for name, gap in zip(bands, shuffled, strict=True) if whole > 0}
-    return [one for one in sorted(lost.items(), key=lambda one: -one[1])[:SHOWN] if one[1] >= 0.005]
+    whole, *shuffled = (_gap(codes, part) for part in scores)
+    if whole <= 0:
+        return {}
+    return {tuple(names): 1 - gap / whole for names, gap in zip(bands, shuffled, strict=True)}
 
 
 def _gap(codes: Array, scores: Array) -> float:
@@ -50,18 +62,18 @@ def _gap(codes: Array, scores: Array) -> float:
     return float(np.mean([score[truth].mean() - score[~truth].mean() for _, truth, score in sides]))
 
 
-def _bands(model: RareClassifier, train: pd.DataFrame) -> dict[str, list[str]]:
+def _bands(model: RareClassifier, train: pd.DataFrame) -> list[list[str]]:
     schema = model.schema_
-    channels = schema.of_kind(CHANNEL) if len(schema.columns) > TRIED else []
-    names = [name for name in schema.columns if name not in set(channels)]
+    channels = schema.channels if len(schema.columns) > TRIED else []
+    others = schema.columns.keys() - {*channels, schema.live_time}
+    names = [name for name in schema.columns if name in others]
     if len(names) > TRIED:
         # Ranks say little of text and categories, so those are always tried.
         numbers = [name for name in names if schema.features[name] == "number"]
         rows = train.iloc[evenly(len(train), 50_000)]
         ranks = rows[numbers].rank(pct=True, na_option="top")
         differences = ranks.groupby(rows[schema.target].to_numpy()).mean().std()
-        others = [name for name in names if schema.features[name] != "number"][: 2 * TRIED]
-        names = [*differences.nlargest(TRIED).index, *others]
+        words = [name for name in names if schema.features[name] != "number"][: 2 * TRIED]
+        names = [*differences.nlargest(TRIED).index, *words]
     bands = np.array_split(np.array(channels, dtype=object), TRIED) if channels else []
-    spans = {" to ".join(dict.fromkeys([b[0], b[-1]])): b.tolist() for b in bands if len(b)}
-    return spans | {name: [name] for name in names}
+    return [band.tolist() for band in bands if len(band)] + [[name] for name in names]

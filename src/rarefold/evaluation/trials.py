@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -30,6 +30,7 @@ class Split:
     train_labels: Array
     test: Any
     test_labels: Array
+    scaler: Any = None  # fitted, for just before the classifier
 
 
 class Candidate:
@@ -47,8 +48,11 @@ class Candidate:
         """For the test rows. `prepared` holds the work that candidates share, by key."""
         for step, key in zip(self.steps[:-1], self.keys, strict=False):
             split = shared(prepared, key, partial(_apply, _seeded(step, trial_names), split))
-        model = _seeded(self.steps[-1], trial_names).fit(split.train, split.train_labels)
-        return model.decision_function(split.test)
+        train, test = split.train, split.test
+        if split.scaler:
+            train, test = split.scaler.transform(train), split.scaler.transform(test)
+        model = _seeded(self.steps[-1], trial_names).fit(train, split.train_labels)
+        return model.decision_function(test)
 
 
 def chained_keys(descriptions: Iterable[Any]) -> list[str]:
@@ -136,6 +140,6 @@ def _seeded(step: Any, names: Any) -> Any:
 def _apply(step: Any, split: Split) -> Split:
     if hasattr(step, "fit_resample"):
         rows, labels = step.fit_resample(split.train, split.train_labels)
-        return Split(rows, labels, split.test, split.test_labels)
+        return replace(split, train=rows, train_labels=labels)
     rows = step.fit_transform(split.train, split.train_labels)
     return Split(rows, split.train_labels, step.transform(split.test), split.test_labels)

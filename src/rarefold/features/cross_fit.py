@@ -26,6 +26,7 @@ class CrossFit:
     folds: list[Fold]
     real: Array
     targets: Array
+    units: Array
 
 
 def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
@@ -36,4 +37,4 @@ def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
     fold_of_unit[rows.units[real]] = rows.splitter.take(real).fold_numbers(FOLDS, seed)
     fold = fold_of_unit[rows.units]
     folds = [(real[fold[real] != at], np.flatnonzero(fold == at)) for at in np.unique(fold)]
-    return CrossFit(folds, real, (rows.codes[:, None] == rare).astype(np.float64))
+    return CrossFit(folds, real, (rows.codes[:, None] == rare).astype(np.float64), rows.units)

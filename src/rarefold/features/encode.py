@@ -1,6 +1,7 @@
 """A filled table as the matrix that a classifier takes."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import combinations
 from typing import Any, Self
 
@@ -43,22 +44,36 @@ class Encoder(TransformerMixin, BaseEstimator):
     A column that was constant in training is left out, so that what it holds later changes no
     prediction. Columns of 0 and 1 are not scaled, since a rare 1 would otherwise outweigh every
     other column in a distance. `free_text` names the columns that are read as language.
+    `spectrum` is an unfitted `CountsFeatures` or `ContinuousFeatures`, which takes the channels.
+
+    Attributes
+    ----------
+    given_scores_ : dict, optional
+        Columns of the matrix that are a score of the rare class, and each one's share in a blend.
     """
 
     # What a model of format 1 does not record.
     free_text: Sequence[Any] = ()
     random_state = 0
+    spectrum: Any = None
+    spectrum_: Any = None
+    given_scores_: dict[int, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
     following_time_: Sequence[Any] = ()
     truths_: dict[Any, Any] = {}  # noqa: RUF012
 
     def __init__(
-        self, scaling: str = "standard", free_text: Sequence[Any] = (), random_state: int = 0
+        self,
+        scaling: str = "standard",
+        free_text: Sequence[Any] = (),
+        random_state: int = 0,
+        spectrum: Any = None,
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
         self.random_state = random_state
+        self.spectrum = spectrum
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Without the features that read the label, which only `fit_rows` can make safely."""
@@ -86,12 +101,22 @@ class Encoder(TransformerMixin, BaseEstimator):
             words = [Grams(name, TEXT_GRAMS) for name in texts]
             self.derivers_ += [SparseScore(words, TEXT_STRENGTH, True, self.random_state)]
             self.derivers_ += [TextLengths(texts)]
+        if self.spectrum:
+            self.spectrum_ = copy(self.spectrum)
+            self.derivers_.insert(0, self.spectrum_)
         folds = cross_fit(rows, self.random_state) if self.derivers_ else None
         if dates:
             self.derivers_.append(DateParts(dates, by_time=rows.times is not None))
         parts = [deriver.fit_transform(X, folds) for deriver in self.derivers_]
         derived = np.hstack([np.empty((len(X), 0)), *parts])
         self._fit_scaler(X, derived, rows.weights, rows.times)
+        if self.spectrum and folds and folds.targets.shape[1] == 1:
+            shares, end = self.spectrum_.score_shares, self.spectrum_.width
+            self.given_scores_ = {
+                len(self.numbers_) + self.derived_.index(slot): share
+                for slot, share in enumerate(shares, start=end - len(shares))
+                if slot in self.derived_
+            }
         return self._matrix(X, derived)
 
     def _sort_columns(self, frame: pd.DataFrame) -> tuple[list[Any], list[Any]]:
@@ -100,8 +125,11 @@ class Encoder(TransformerMixin, BaseEstimator):
         self.flags_: list[Any] = []
         self.levels_: list[tuple[Any, list[Any]]] = []
         self.truths_, many_levels, categories = {}, [], []
-        for name, column in frame.items():
-            if name in self.free_text or column.dtype.kind == "M":
+        taken = {*self.free_text, *(self.spectrum.columns() if self.spectrum else [])}
+        # A dropped channel is the instrument's fault, and says nothing of what it measured.
+        taken |= {f"{name}_was_missing" for name in taken}
+        for name, column in frame.drop(columns=[name for name in frame if name in taken]).items():
+            if column.dtype.kind == "M":
                 continue
             if is_number(column.dtype):
                 values = column.to_numpy()

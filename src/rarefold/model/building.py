@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from rarefold.channels import COUNTS
 from rarefold.classify.scores import WeightedScorer
 from rarefold.errors import RarefoldError
 from rarefold.features.encode import Encoder
+from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 from rarefold.files import step_seed
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
 from rarefold.model.steps import Steps
+from rarefold.model.unusual import DetectorScorer, SpectraOnly, detector_for
 from rarefold.numerics import Array
 from rarefold.parameters.methods import (
     CLASSIFIERS,
@@ -24,12 +27,14 @@ from rarefold.parameters.methods import (
     method_named,
     options_for,
 )
-from rarefold.parameters.params import Params
+from rarefold.parameters.params import Params, Threshold, flattened
 from rarefold.sampling.adapted import AdaptedOverSampler
 from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.sampling.base import Resampling
 from rarefold.schema.column import DATE, FREE_TEXT
 from rarefold.schema.schema import Schema
+from rarefold.spectra.exposure import rate_for_limit
+from rarefold.training_rows import TrainingRows
 
 # For each section of the parameters: its table of methods, its key, and what a method must have.
 SLOTS = {
@@ -40,14 +45,23 @@ SLOTS = {
 
 
 def build_steps(
-    params: Params, schema: Schema, counts: Array, given: Mapping[str, Any] | None = None
+    params: Params, schema: Schema, rows: TrainingRows, given: Mapping[str, Any] | None = None
 ) -> Steps:
-    """`counts` are the real training rows of each class. `given` has estimators by section."""
+    """For these real rows. `given` has the user's estimators, by section."""
+    counts = np.bincount(rows.codes)
+    check_options(params)
+    check_scale(params, counts)
+    rule, schema = threshold_rule(params, schema, rows), schema.with_rare_classes(counts)
     given, unfilled = given or {}, schema.of_kind(DATE, FREE_TEXT)
     imputer = _imputer(params, schema, given.get("impute"))
     context = context_of(imputer)
     if len(unfilled) == len(schema.columns):
         imputer, context = None, []
+    last: tuple[Any, Any]
+    if schema.is_background:
+        last = _detector_steps(params, schema, rule)
+    else:
+        last = _encoder(params, schema), classifier(params, schema, counts, given.get("train"))
     return Steps(
         schema.classes,
         list(dict.fromkeys([*schema.columns, *context])),
@@ -57,9 +71,53 @@ def build_steps(
         augmenter(params),
         _downsampler(params),
         oversampler(params, schema, given.get("oversample")),
-        Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), step_seed(params.seed, "encode")),
-        classifier(params, schema, counts, given.get("train")),
+        *last,
     )
+
+
+def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Threshold:
+    """With a limit for each period turned into a share of the rows."""
+    rule = params.train.threshold
+    if rule.rule != "false_alarms_per":
+        return rule
+    times = rows.X[schema.time].to_numpy() if schema.time else None
+    rate = rate_for_limit(times, rule.max_false_alarms, rule.period)
+    return rule.model_copy(update={"rule": "false_alarm_rate", "max_false_alarm_rate": rate})
+
+
+def _detector_steps(params: Params, schema: Schema, rule: Threshold) -> tuple[Any, Any]:
+    usual = Params().changed({"train.threshold": params.train.threshold.model_dump()})
+    usual = usual.changed({"train.spectra.resolution": params.train.spectra.resolution})
+    wanted, plain = (flattened(given.to_dict()) for given in (params, usual))
+    for key in wanted:
+        is_for_labels = key.startswith(("train.", "oversample.")) and not key.endswith(".options")
+        if is_for_labels and wanted[key] != plain[key]:
+            raise RarefoldError(f"{key} needs rare rows, and data.background says there are none.")
+    if rule.rule != "false_alarm_rate" or not 0 < rule.max_false_alarm_rate <= 0.5:
+        raise RarefoldError(
+            "With background alone, train.threshold.rule must be false_alarms_per, or "
+            "false_alarm_rate with a rate above 0 and at most 0.5."
+        )
+    detector = detector_for(schema, rule.max_false_alarm_rate, params.train.spectra.resolution)
+    return SpectraOnly(schema.channels, schema.live_time), DetectorScorer(detector)
+
+
+def _encoder(params: Params, schema: Schema) -> Encoder:
+    seed, wanted = step_seed(params.seed, "encode"), params.train.spectra
+    corrections = wanted.model_dump(exclude={"resolution"})
+    spectrum: Any = None
+    idle = [key for key, value in corrections.items() if value != "auto"]
+    if schema.spectrum == COUNTS:
+        spectrum = CountsFeatures(schema.channels, schema.live_time, wanted.resolution, seed)
+    elif schema.spectrum:
+        spectrum, idle = ContinuousFeatures(schema.channels, corrections, seed), []
+    if idle := idle + ["resolution"] * bool(wanted.resolution and schema.spectrum != COUNTS):
+        held = f"{schema.spectrum} spectra" if schema.spectrum else "no spectra"
+        raise RarefoldError(
+            f"train.spectra.{idle[0]} would have no effect, since the table holds {held}. Leave it "
+            "out, or say what the table holds with data.spectrum."
+        )
+    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum)
 
 
 def _estimator(params: Params, section: str, given: Any, seed_name: str) -> Any:

@@ -51,6 +51,7 @@ def save_model(model: RareClassifier, path: Path) -> None:
         "arguments": arguments,
         "steps": model.steps_,
         "decision": model.decision_,
+        "unusual": model.unusual_,
         "classes": model.classes_,
         "order": model.order_,
         "input": {name: getattr(model, name) for name in _INPUT_ATTRIBUTES if hasattr(model, name)},
@@ -168,6 +169,7 @@ def _restored(stored: dict[str, Any], described: dict[str, Any]) -> RareClassifi
         described["about"],
     )
     model.steps_, model.decision_ = stored["steps"], stored["decision"]
+    model.unusual_ = stored.get("unusual")
     model._set_classes(stored["classes"], stored["order"])
     model.threshold = settings.ChosenThreshold.of(model.decision_.thresholds[1], model.threshold)
     return model

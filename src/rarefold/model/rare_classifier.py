@@ -23,8 +23,9 @@ from rarefold.model.decision import Decision
 from rarefold.model.held_out import given_folds, score_held_out
 from rarefold.model.labels import label_array, read_labels, read_weights
 from rarefold.model.steps import Steps, working_on
+from rarefold.model.unusual import Unusual
 from rarefold.numerics import Array
-from rarefold.parameters.params import Params
+from rarefold.parameters.params import Params, Threshold
 from rarefold.repeats import find_units, number_copies
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.identifiers import NUMBERED, REPEATED
@@ -89,6 +90,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         Each column's kind and what it held in training, the columns left out, and any cut.
     steps_ : Steps
         The fitted steps. `pipeline_` has them as a scikit-learn pipeline.
+    unusual_ : Unusual or None
+        For spectra, the detectors behind `is_unusual`.
     about_ : dict
         The parameters, library versions and cross-validated scores.
 
@@ -171,6 +174,10 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         y = label_array(y)
         check_consistent_length(frame, y, groups)
         reading, roles = settings_of(params.data)
+        if roles.background:
+            raise RarefoldError(
+                "data.background is for projects. In Python, use BackgroundDetector."
+            )
         is_named = "data.target" in settings.changed_keys(params)
         roles.target = reading.find(roles.target, map(str, frame.columns)) if is_named else None
         source = frame_source(frame, reading, roles)
@@ -223,19 +230,22 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def fit_rows(self, schema: Schema, rows: TrainingRows, steps: Steps | None = None) -> Self:
         """Fit on a project's conformed rows. `steps` are given if the stages have fitted them."""
         params = self._params()
-        self._fit(params, schema, rows, self._own_folds(params, schema, rows), steps)
+        if schema.is_background:
+            self._fit_background(params, schema, rows, steps)
+        else:
+            self._fit(params, schema, rows, self._own_folds(params, schema, rows), steps)
         self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
         self.feature_names_in_ = np.array(self.columns, dtype=object)
         self.n_features_in_ = len(self.columns)
         return self
 
-    def unfitted_steps(self, schema: Schema, codes: Array, params: Params | None = None) -> Steps:
-        """The steps that this model would fit on real rows of these classes."""
-        params, counts = params or self._params(), np.bincount(codes)
-        building.check_options(params)
-        building.check_scale(params, counts)
+    def unfitted_steps(
+        self, schema: Schema, rows: TrainingRows, params: Params | None = None
+    ) -> Steps:
+        """The steps that this model would fit on these real rows."""
+        params = params or self._params()
         given = settings.given_estimators(self.get_params(deep=False))
-        return building.build_steps(params, schema.with_rare_classes(counts), counts, given)
+        return building.build_steps(params, schema, rows, given)
 
     def _fit(
         self,
@@ -248,25 +258,44 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
         folds = [(fit[counts[fit]], held[counts[held]]) for fit, held in folds]
         counted = rows if counts.all() else rows.take(np.flatnonzero(counts))
-        unfitted = self.unfitted_steps(schema, counted.codes, params)
+        unfitted = self.unfitted_steps(schema, counted, params)
         with working_on(rows.X, self.n_jobs):
             held_out = score_held_out(unfitted, rows, [fold for fold in folds if len(fold[1])])
             self.steps_ = steps or unfitted.fit(counted)
         if held_out.shares is not None:
             self.steps_.classifier.estimator_.shares_ = held_out.shares
-        scored, rule = rows.take(held_out.positions), params.train.threshold
+        scored, rule = rows.take(held_out.positions), building.threshold_rule(params, schema, rows)
         self.schema_ = schema.described(counted.X, counted.codes)
         self.decision_ = Decision.fit(
             held_out.scores, scored.codes, params.train.calibration, rule, scored.weights
         )
         probabilities = self.decision_.probabilities(held_out.scores)
         predicted = self.decision_.predict(probabilities)
+        _warn_if_too_few_for(rule, scored.codes, self.schema_)
+        self.unusual_: Unusual | None = None
+        if schema.spectrum:
+            self.unusual_ = Unusual.fit(self.schema_, counted, params.train.spectra.resolution)
+        cross_validation = all_metrics(scored.codes, probabilities, predicted, 1.0)
+        self._record(params, cross_validation, np.isin(predicted, self.schema_.rare).mean())
+
+    def _fit_background(
+        self, params: Params, schema: Schema, rows: TrainingRows, steps: Steps | None
+    ) -> None:
+        with working_on(rows.X, self.n_jobs):
+            self.steps_ = steps or self.unfitted_steps(schema, rows, params).fit(rows)
+        self.schema_, self.unusual_ = schema.described(rows.X, rows.codes), None
+        self.decision_ = self.steps_.classifier.decision()
+        detector = self.steps_.classifier.detector_
+        flagged = float(np.mean(detector.held_out_scores_ < detector.offset_))
+        self._record(params, {"false_alarm_rate": flagged}, flagged)
+
+    def _record(self, params: Params, cross_validation: dict[str, Any], alarm_share: Any) -> None:
         self.about_: dict[str, Any] = {
             "inputs": self.steps_.inputs,
             "params": {name: params.to_dict()[name] for name in RECORDED_SECTIONS},
             "versions": library_versions(),
-            "cross_validation": all_metrics(scored.codes, probabilities, predicted, 1.0),
-            "alarm_share": float(np.isin(predicted, self.schema_.rare).mean()),
+            "cross_validation": cross_validation,
+            "alarm_share": float(alarm_share),
         }
 
     def _set_classes(self, classes: Array, order: Array) -> None:
@@ -324,11 +353,14 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def batch_check(self) -> BatchCheck:
         return BatchCheck(self.schema_, self.about_.get("alarm_share"))
 
-    def _score_table(self, X: Any) -> tuple[Array, Array]:
+    def _conformed(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self, "steps_")
         self.require_usable()
         table = self.schema_.select(self._frame(X, reset=False), self.reads_neighbours)
-        probabilities = self.probabilities(rows := self.schema_.conform(table))
+        return self.schema_.conform(table)
+
+    def _score_table(self, X: Any) -> tuple[Array, Array]:
+        probabilities = self.probabilities(rows := self._conformed(X))
         codes, check = self.decision_.predict(probabilities), self.batch_check()
         check.add(rows, np.isin(codes, self.schema_.rare))
         for finding in check.findings():
@@ -346,6 +378,14 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """The class that follows from `predict_proba` and `threshold_`."""
         codes = self._score_table(X)[1]
         return self.classes_[self.order_[codes]]
+
+    def is_unusual(self, X: Any) -> Array:
+        """For a model of spectra, whether each row is unlike every class that it was trained on."""
+        rows = self._conformed(X)
+        if self.unusual_ is None:
+            raise RarefoldError("Only a model of spectra that had a rare class can tell that.")
+        codes = self.decision_.predict(self.probabilities(rows))
+        return self.unusual_(rows, np.isin(codes, self.schema_.rare))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. `y` is of the kind given to `fit`: with a cut, the numbers."""
@@ -399,3 +439,12 @@ def _warn_of_left_out(schema: Schema, groups: Any) -> None:
     for reason in (EMPTY, NUMBERED, *([] if groups is not None else [REPEATED])):
         if names := [name for name, why in schema.left_out.items() if why == reason]:
             warn(f"{len(names)} column(s) are left out. For {listing(names)}, {reason}.")
+
+
+def _warn_if_too_few_for(rule: Threshold, codes: Array, schema: Schema) -> None:
+    usual, rate = int((~np.isin(codes, schema.rare)).sum()), rule.max_false_alarm_rate
+    if rule.rule == "false_alarm_rate" and 0 < rate * usual < 1:
+        warn(
+            f"{usual:,} ordinary rows cannot show a false-alarm rate of {rate:.2g}, so later rows "
+            f"may have up to about {1 / usual:.2g}. It takes about {1 / rate:,.0f} rows."
+        )

@@ -25,7 +25,8 @@ KEYS = {
 SLOTS = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
 # These speak of a project's files and test rows, which a model in memory does not have.
 PROJECT_KEYS = (
-    "data.path", "data.sheet", "data.encoding", "data.separator", "split.test_size", "trusted",
+    "data.path", "data.sheet", "data.encoding", "data.separator", "data.spectra_in_columns",
+    "split.test_size", "trusted",
     "validate.", "evaluate.", "compare.", "update.", "schedule.",
 )  # fmt: skip
 # What `to_params` always sets.

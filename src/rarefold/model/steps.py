@@ -13,9 +13,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
-from rarefold.classify.scores import WeightedScorer
 from rarefold.errors import RarefoldError
-from rarefold.features.encode import Encoder
 from rarefold.numerics import Array
 from rarefold.training_rows import TrainingRows
 
@@ -47,8 +45,8 @@ class Steps:
     augmenter: Any
     downsampler: Any
     oversampler: Any
-    encoder: Encoder
-    classifier: WeightedScorer
+    encoder: Any
+    classifier: Any
 
     def fit(self, rows: TrainingRows) -> Self:
         """A fitted copy."""
@@ -67,7 +65,7 @@ class Steps:
 
     def resample(self, rows: TrainingRows) -> tuple[TrainingRows, Array]:
         """The rebalanced rows, and the position among those given of each one or its seed."""
-        seeds = np.arange(len(rows))
+        seeds, classes_given = np.arange(len(rows)), rows.codes.max() + 1
         rows = replace(rows, synthetic=np.zeros(len(rows), bool))
         for template in (self.downsampler, self.oversampler):
             if template is None:
@@ -81,7 +79,7 @@ class Steps:
                 synthetic=sampler.is_synthetic_,
             )
             seeds = seeds[sampler.seed_indices_]
-        if not (counts := np.bincount(rows.codes, minlength=len(self.classes))).all():
+        if not (counts := np.bincount(rows.codes, minlength=classes_given)).all():
             raise RarefoldError(
                 f"The sampler removed every row of {self.classes[counts.argmin()]!r}. Choose one "
                 "that removes fewer rows, such as smote or tangent."
@@ -92,7 +90,9 @@ class Steps:
         self.encoder = clone(self.encoder)
         matrix = self.encoder.fit_rows(rows)
         self.classifier = clone(self.classifier)
-        self.classifier.fit(matrix, rows.codes, rows.weights, rows.extremity)
+        self.classifier.fit(
+            matrix, rows.codes, rows.weights, rows.extremity, self.encoder.given_scores_
+        )
         # Samplers play no part in prediction, and are not stored.
         self.downsampler = self.oversampler = None
 

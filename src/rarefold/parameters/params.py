@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -20,7 +20,15 @@ FORMAT = 1
 # Mappings whose keys are the user's columns and labels.
 _BY_NAME = ("sentinels", "class_weight")
 METRICS = ("average_precision", "roc_auc")
-RULES = ("balanced_accuracy", "fbeta", "cost", "recall", "false_alarm_rate", "fixed")
+RULES = (
+    "balanced_accuracy",
+    "fbeta",
+    "cost",
+    "recall",
+    "false_alarm_rate",
+    "false_alarms_per",
+    "fixed",
+)
 
 
 def _among(choices: Collection[str], or_class: bool = False) -> BeforeValidator:
@@ -98,7 +106,10 @@ class Data(Section):
     keep: Names = []
     group: Name | None = None
     time: Name | None = None
-    spectrum: bool | None = None
+    spectrum: bool | Literal["counts", "continuous"] | None = None
+    live_time: Name | None = None
+    background: bool = False
+    spectra_in_columns: bool = False
     sheet: Name | None = None
     encoding: str | None = None
     separator: str | None = None
@@ -160,7 +171,16 @@ class Threshold(Section):
     false_alarm_cost: Positive = 1.0
     min_recall: Ratio = 0.9
     max_false_alarm_rate: Share = 0.05
+    max_false_alarms: Positive = 1.0
+    period: Annotated[str, _among(("hour", "day", "week"))] = "day"
     value: float = Field(default=0.5, gt=0, lt=1)
+
+
+class Spectra(Section):
+    baseline: Annotated[str, _among(("auto", "none", "polynomial", "asls", "rubberband"))] = "auto"
+    scatter: Annotated[str, _among(("auto", "none", "snv", "msc"))] = "auto"
+    derivative: Literal["auto", 0, 1, 2] = "auto"
+    resolution: Annotated[float, Field(gt=0, le=0.5)] | None = None
 
 
 class Train(Section):
@@ -169,6 +189,7 @@ class Train(Section):
     scaling: Annotated[str, _among(("standard", "minmax", "robust", "none"))] = "standard"
     calibration: Annotated[str, _among(("sigmoid", "isotonic"))] = "sigmoid"
     folds: int = Field(default=5, ge=2, le=100)
+    spectra: Spectra = Field(default_factory=Spectra)
     threshold: Threshold = Field(default_factory=Threshold)
     options: Options = {}
 
@@ -314,9 +335,16 @@ def parse_params(given: Any) -> Params:
         raise RarefoldError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from None
 
 
+def _without_types(place: list[str]) -> list[str]:
+    """For a key that takes several types, pydantic adds the one that it tried."""
+    if place[:1] == ["schedule"] or place[:2] == ["data", "spectrum"]:
+        return place[:2]
+    return place
+
+
 def _explain(problem: Any) -> str:
     named = [part for part in problem["loc"] if isinstance(part, str)]
-    key = ".".join(named[:2] if named[:1] == ["schedule"] else named) or "params.yaml"
+    key = ".".join(_without_types(named)) or "params.yaml"
     if problem["type"] == "value_error":
         return f"{key} {problem['ctx']['error']}"
     if problem["type"] == "model_type":

@@ -28,6 +28,10 @@ def compare(
 ) -> comparison.Standings:
     """Rank candidates on the rows that the pipeline trains on. The test rows play no part."""
     check_options(params)
+    if params.data.background:
+        raise RarefoldError(
+            "Methods are compared on rare rows, and this project has only background."
+        )
     batches, (rows, schema) = ledger.learned(project), read_rows(project, params)
     split = divide(with_batches(rows, project, schema, batches), schema, params, batches)
     schema, folder = split.schema, project.reports / "compare"

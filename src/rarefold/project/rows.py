@@ -9,8 +9,8 @@ from rarefold.files import file_digest
 from rarefold.parameters.params import Data, Params
 from rarefold.project.layout import Project
 from rarefold.project.ledger import Batch
+from rarefold.reading.any_file import read_cells
 from rarefold.reading.parse import Parser
-from rarefold.reading.sources import read_cells
 from rarefold.repeats import row_hashes
 from rarefold.schema.infer import EMPTY, infer_schema
 from rarefold.schema.schema import Schema
@@ -42,7 +42,9 @@ def read_rows(project: Project, params: Params) -> tuple[pd.DataFrame, Schema]:
 
 def read_batch(path: Path, schema: Schema, parser: Parser) -> tuple[pd.DataFrame, int]:
     """The labelled rows of a file, typed by the schema, and the count of those without a label."""
-    table = schema.typed(read_cells(path, parser.reading), parser, labelled=True, context=True)
+    table = schema.typed(
+        read_cells(path, parser.reading, schema.axis), parser, labelled=True, context=True
+    )
     labelled = table[table[schema.target].notna()]
     if labelled.empty:
         raise RarefoldError(f"No row of {path} has a label in {schema.target!r}.")

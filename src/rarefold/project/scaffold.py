@@ -27,13 +27,16 @@ DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
 DEMO = {
     "data.path": DEMO_FILE,
     "data.positive": ["isotope"],
-    "impute.method": "channels",
     "impute.indicators": False,
     "oversample.method": "autoencoder",
     "oversample.ratio": 0.1,
-    "train.classifier": "extra_trees",
-    "train.class_weight": "none",
     "train.folds": 3,
+    "train.threshold.rule": "false_alarm_rate",
+    "train.threshold.max_false_alarm_rate": 0.001,
+}
+BACKGROUND = {
+    "train.threshold.rule": "false_alarm_rate",
+    "train.threshold.max_false_alarm_rate": 0.01,
 }
 
 
@@ -53,6 +56,7 @@ def init_demo(folder: Path) -> Project:
 def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Project, Source, Schema]:
     """Nothing is written until the file has been read and its label found."""
     _refuse_taken(folder)
+    changes = BACKGROUND | changes if changes.get("data.background") else changes
     params = Params().changed(changes)
     source = read_data(data, params.data)
     schema = infer_schema(source)
@@ -70,8 +74,16 @@ def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Proje
             f"Listed under data.drop, because they are all or nearly all gaps: {listing(hollow)}."
         )
     # DVC would read these characters in a path as a pattern or a variable.
-    stored = "data/raw/" + re.sub(r"[${}\[\]*?\\\n]", "_", data.name)
-    if (folder / stored).exists() and not filecmp.cmp(data, folder / stored, shallow=False):
+    stored = "data/raw/" + re.sub(
+        r"[${}\[\]*?\\\n]", "_", data.resolve().name if data.is_dir() else data.name
+    )
+    if (
+        data.is_dir()
+        and (folder / stored).resolve() != data.resolve()
+        and (folder / stored).resolve().is_relative_to(data.resolve())
+    ):
+        raise RarefoldError(f"{folder} lies within {data}. Name a folder outside the spectra.")
+    if (folder / stored).exists() and not _is_same(data, folder / stored):
         raise RarefoldError(
             f"{folder / stored} is another file of the same name. Name a new folder."
         )
@@ -81,11 +93,24 @@ def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Proje
         "data.drop": source.roles.drop + hollow,
     }
     project = _write(folder, {**changes, **named})
-    if not (project.root / stored).exists():
+    if data.is_dir() and not (project.root / stored).exists():
+        shutil.copytree(
+            data,
+            project.root / stored,
+            copy_function=shutil.copyfile,
+            ignore=shutil.ignore_patterns(".*"),
+        )
+        for inner in (project.root / stored, *(project.root / stored).rglob("*/")):
+            inner.chmod(inner.stat().st_mode | 0o700)  # a read-only folder could not be restored
+    elif not (project.root / stored).exists():
         with replacing(project.root / stored) as scratch:
             shutil.copyfile(data, scratch)
     _start_git(project, track=stored)
     return project, source, schema
+
+
+def _is_same(data: Path, stored: Path) -> bool:
+    return data.samefile(stored) or (data.is_file() and filecmp.cmp(data, stored, shallow=False))
 
 
 def _files() -> dict[Path, Path]:

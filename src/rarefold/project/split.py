@@ -119,6 +119,8 @@ def _sides(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> t
         )
         if len(fresh := start + np.flatnonzero(~trains & ~tests)):
             times = rows[schema.time].to_numpy()[fresh] if method == "time" else None
+            if schema.is_background and method == "stratified":
+                times = fresh  # the last rows, since a monitor must hold on later background
             fit, held = Splitter(codes[fresh], units[fresh], times).holdout(
                 params.split.test_size, step_seed(params.seed, "split", int(number))
             )
@@ -128,7 +130,7 @@ def _sides(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> t
 
 def _lacking(codes: Array, side: Array, schema: Schema, method: str) -> str:
     for which, name, least in ((TRAIN, "training", 2), (TEST, "test", 1)):
-        counts = np.bincount(codes[side == which], minlength=len(schema.classes))
+        counts = np.bincount(codes[side == which], minlength=len(schema.labelled_classes))
         if counts.min() < least:
             return (
                 f"The {method} split leaves too few rows of {schema.classes[counts.argmin()]!r} "

@@ -26,7 +26,7 @@ def identity(split: TrainTestSplit, params: Params) -> str:
 def unfitted(split: TrainTestSplit, params: Params) -> tuple[Steps, TrainingRows]:
     """The model's steps and the rows that they start from, for the stages to fit one by one."""
     rows = split.training_rows(split.first)
-    return RareClassifier.from_params(params).unfitted_steps(split.schema, rows.codes), rows
+    return RareClassifier.from_params(params).unfitted_steps(split.schema, rows), rows
 
 
 def train_model(

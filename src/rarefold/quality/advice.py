@@ -54,7 +54,11 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
             f"Add --group {shared[0]!r} (data.group), or the test rows will flatter the model.",
         )
     survey, numbers = rows.iloc[evenly(len(rows), SURVEY_ROWS)], schema.of_kind(NUMBER)
-    plain = [name for name, column in schema.columns.items() if column.kind != CHANNEL]
+    plain = [
+        name
+        for name, column in schema.columns.items()
+        if column.kind != CHANNEL and name != schema.live_time
+    ]
     constant = [n for n in plain if survey[n].nunique(False) == 1 and rows[n].nunique(False) == 1]
     yield from _about(
         "constant",

@@ -9,7 +9,7 @@ from rarefold.features.encode import FEW_LEVELS, Encoder
 from rarefold.numerics import Array, evenly
 from rarefold.quality import advice
 from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
-from rarefold.schema.column import CATEGORY, DATE, DURATION, FREE_TEXT
+from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
 from rarefold.schema.infer import cells_of, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
@@ -51,7 +51,7 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
             f"{source.unlabelled:,} row(s) have no label and are set aside. Label them to use them."
         )
         findings.append(("unlabelled", [], text))
-    if schema.classes:
+    if schema.classes and not schema.is_background:
         codes = rows[schema.target].to_numpy()
         counts = np.bincount(codes, minlength=len(schema.classes))
         described["target"] = schema.target
@@ -75,6 +75,8 @@ def _use(name: str, rows: pd.DataFrame, schema: Schema) -> str:
     if name not in schema.columns:
         return roles.get(name) or f"left out: {schema.left_out[name].partition(';')[0]}"
     kind, values = schema.columns[name].kind, rows[name]
+    if kind == CHANNEL or name == schema.live_time:
+        return f"channel of a spectrum ({schema.spectrum})" if kind == CHANNEL else "the live time"
     if values.iloc[:100].nunique() <= 1 and values.nunique() <= 1:
         return "only its gaps" if values.isna().any() else "left out: it is constant"
     if kind != CATEGORY:

@@ -33,6 +33,7 @@ class Reading:
     categorical: list[str] = field(default_factory=list)
     sentinels: Any = field(default_factory=dict)
     keep_case: bool = False
+    spectra_in_columns: bool = False
 
     def __post_init__(self) -> None:
         for key in ("missing", "categorical"):

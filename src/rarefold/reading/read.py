@@ -1,4 +1,4 @@
-"""The one reader behind every command."""
+"""A table's file as a DataFrame."""
 
 from collections.abc import Collection
 from os import PathLike
@@ -10,7 +10,7 @@ import pandas as pd
 from rarefold.reading.cells import Cells
 from rarefold.reading.options import Reading
 from rarefold.reading.parse import TEXT, Parser
-from rarefold.reading.sources import read_cells
+from rarefold.reading.sources import read_table_pieces
 
 
 def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
@@ -35,7 +35,10 @@ def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
         With the cause and the setting that mends it, where the file is ambiguous or damaged.
     """
     reading = Reading(**settings)
-    cells = read_cells(Path(path), reading)
+    return typed_table(Cells.join(list(read_table_pieces(Path(path), reading))), reading)
+
+
+def typed_table(cells: Cells, reading: Reading) -> pd.DataFrame:
     table = Parser(reading).parse(cells, declared_kinds(cells, reading)).reset_index(drop=True)
     return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
 

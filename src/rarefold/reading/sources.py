@@ -16,6 +16,7 @@ from rarefold.errors import RarefoldError, listing
 from rarefold.reading.cells import Cells
 from rarefold.reading.delimited import read_delimited, text_of
 from rarefold.reading.header import SURVEY_ROWS, column_names, find_header
+from rarefold.reading.instruments import reader_for
 from rarefold.reading.options import Reading, refuse_size
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -25,13 +26,15 @@ _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInv
 _THREE_DECIMALS = re.compile(r"-?\d+\.\d{3}")
 
 
-def read_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
+def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
     """The file's rows, in pieces of bounded size where the format allows."""
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise RarefoldError(f"{path} {problem}. Name a CSV, Excel, Parquet or ARFF file.")
     if path.stat().st_size == 0:
         raise RarefoldError(f"{path} is empty. It needs a header and rows below it.")
+    if reader_for(path):
+        raise RarefoldError(f"{path} is an instrument's file. Read it with read_spectra.")
     suffix, any_rows = path.suffix.lower(), False
     if suffix in WORKBOOKS:
         pieces = _read_workbook(path, reading)
@@ -52,10 +55,6 @@ def read_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
         raise _damaged(path, error) from None
     if not any_rows:
         raise RarefoldError(f"{path} has a header and no rows: the table is empty.")
-
-
-def read_cells(path: Path, reading: Reading) -> Cells:
-    return Cells.join(list(read_pieces(path, reading)))
 
 
 def _damaged(path: Path, error: Exception) -> RarefoldError:

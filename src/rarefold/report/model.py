@@ -18,6 +18,7 @@ RULES = {
     ),
     "recall": "catching at least {min_recall:.0%} of rare cases",
     "false_alarm_rate": "false alarms on at most {max_false_alarm_rate:.2%} of other cases",
+    "false_alarms_per": "at most {max_false_alarms:g} false alarm(s) per {period}",
     "fixed": "a fixed value",
 }
 
@@ -25,26 +26,40 @@ RULES = {
 def write_model_report(
     path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
 ) -> None:
-    params, columns = model.about_["params"], summary["profile"]["columns"]
-    rule, helped = params["train"]["threshold"], summary["helped"]
+    params, helped = model.about_["params"], summary["helped"]
+    others = helped["others"] if helped else {}
     write_page(
         path,
         "model.html",
-        **summary,
-        data=Path(data).name,
-        schema=model.schema_,
-        about=model.about_,
-        rule=RULES[rule["rule"]].format(**rule),
+        **_shared(model, data, summary, _figures(model, summary)),
         rebalancing=_rebalancing(params),
         baselines=BASELINES,
-        conclusions=[conclusion(name, one) for name, one in helped["others"].items()]
-        if helped
-        else [],
-        figures={name: plots.embedded(image) for name, image in _figures(model, summary).items()},
-        gaps=sorted((one for one in columns if one["missing"]), key=lambda one: -one["missing"]),
-        uses=_uses(model, columns),
-        settings=dict(_flat(params)),
+        conclusions=[conclusion(name, scores) for name, scores in others.items()],
     )
+
+
+def write_background_report(
+    path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
+) -> None:
+    figure = plots.svg(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
+    write_page(path, "background.html", **_shared(model, data, summary, {"scores": figure}))
+
+
+def _shared(
+    model: RareClassifier, data: str, summary: dict[str, Any], figures: dict[str, str]
+) -> dict[str, Any]:
+    params, columns = model.about_["params"], summary["profile"]["columns"]
+    rule, with_gaps = params["train"]["threshold"], [c for c in columns if c["missing"]]
+    return summary | {
+        "data": Path(data).name,
+        "schema": model.schema_,
+        "about": model.about_,
+        "rule": RULES[rule["rule"]].format(**rule),
+        "figures": {name: plots.embedded(image) for name, image in figures.items()},
+        "gaps": sorted(with_gaps, key=lambda column: -column["missing"]),
+        "uses": _uses(model, columns),
+        "settings": dict(_flat(params)),
+    }
 
 
 def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
@@ -61,8 +76,8 @@ def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, lis
 def conclusion(name: str, scores: dict[str, Any]) -> str:
     """Better or worse only where an interval excludes zero, and the other does not disagree."""
     rival = {"none": "no rebalancing", "class_weights": "class weights", "smote": "SMOTE"}[name]
-    better = any(one["low"] > NEGLIGIBLE for one in scores.values())
-    worse = any(one["high"] < -NEGLIGIBLE for one in scores.values())
+    better = any(gain["low"] > NEGLIGIBLE for gain in scores.values())
+    worse = any(gain["high"] < -NEGLIGIBLE for gain in scores.values())
     if better == worse:
         finding = "the two measures disagree" if better else "there is no clear difference"
         return f"Against {rival}, {finding}."
@@ -100,12 +115,15 @@ def _figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
         "calibration": plots.svg(plots.calibration, summary["plots"]["calibration"]),
         "projection": plots.svg(plots.projection, synthetic["points"]),
     }
-    judged = [one["label"] for one in summary["verdicts"] if one["caught"]]
+    judged = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     for slot, label in enumerate(judged[:6]):
         threshold = model.decision_.thresholds[model.schema_.classes.index(label)]
         figures[f"trade_off_{slot}"] = plots.svg(
             plots.trade_off, points[points["label"] == label], threshold
         )
+    if spectra := summary["spectra"]:
+        figures["along_axis"] = plots.svg(plots.importance_along_axis, spectra["importance"])
+        figures["excess"] = plots.svg(plots.excess, spectra["excess"])
     if synthetic["curves"]:
         figures["spectra"] = plots.svg(plots.spectra, synthetic["curves"])
     return figures

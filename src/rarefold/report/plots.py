@@ -163,3 +163,28 @@ def differences(axes: Any, table: pd.DataFrame, labels: list[str], metric: str) 
     axes.hlines(places, table["low"], table["high"], color=COLOURS[0])
     axes.plot(table["difference"], places, "o", color=COLOURS[0])
     axes.set(yticks=places, yticklabels=labels, xlabel=f"{metric} less the baseline's")
+
+
+def importance_along_axis(axes: Any, bands: list[tuple[float, float, float]]) -> None:
+    starts, ends, shares = np.array(bands).reshape(-1, 3).T
+    step = np.median(np.diff(starts)) / 10 if len(starts) > 1 else 1
+    widths = np.maximum(ends - starts, step)
+    axes.bar(starts, np.maximum(shares, 0), widths, align="edge", color=COLOURS[0])
+    axes.set(xlabel="Axis", ylabel="Share of the difference lost")
+
+
+def excess(axes: Any, by_class: pd.DataFrame) -> None:
+    axes.axhline(0, **GUIDE)
+    lines = [axes.plot(by_class.index, curve, linewidth=1)[0] for _, curve in by_class.items()]
+    axes.set(xlabel="Axis", ylabel="Standard deviations of the usual rows")
+    _legend(axes, lines, by_class.columns)
+
+
+def scores_in_order(axes: Any, scores: Any, limit: float) -> None:
+    # A picture of every dot would be megabytes. Those over the limit are all kept.
+    shown = np.union1d(
+        np.arange(0, len(scores), 1 + len(scores) // 2_000), np.flatnonzero(scores > limit)[:2_000]
+    )
+    axes.plot(shown + 1, scores[shown], ".", markersize=3)
+    axes.axhline(limit, **GUIDE)
+    axes.set(xlabel="Test row", ylabel="Standard deviations from background")

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.errors import RarefoldError, require_number
+from rarefold.errors import RarefoldError, require_choice, require_number
 from rarefold.numerics import Array, draw_seed
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
+from rarefold.sampling.counts import CountedSpectra
+from rarefold.sampling.inputs import Labelled
 
 HELD_OUT_SHARE = 0.2
 HELD_OUT_DRAWS = 256
@@ -38,6 +40,11 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         A larger class trains on random batches of this many rows.
     accelerator : str, default="auto"
         Lightning's accelerator: "auto" takes a GPU where there is one.
+    counts : {"auto", "ignore"}, default="auto"
+        In spectra of counts, a few rare rows hold far more Poisson noise than source, and the
+        network would learn that noise. With "auto" it learns their excess over the background
+        instead, and each new source is counted on a real background row. "ignore" is the paper's
+        Algorithm 1 on any input.
     skip_noise : bool, default=False
         Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
@@ -80,6 +87,7 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         learning_rate: float = 0.01,
         batch_size: int = 256,
         accelerator: str = "auto",
+        counts: str = "auto",
         skip_noise: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -92,10 +100,12 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.accelerator = accelerator
+        self.counts = counts
         self.skip_noise = skip_noise
         self.random_state = random_state
 
     def check_parameters(self) -> None:
+        require_choice("counts", self.counts, ("auto", "ignore"))
         require_number("sigma", self.sigma)
         require_number("n_candidates", self.n_candidates, 1, whole=True)
         require_number("learning_rate", self.learning_rate, above=True)
@@ -110,6 +120,19 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
         self.searches_: list[dict[str, Any]] = []
         return super().fit_resample(X, y)
+
+    def _learn_class(
+        self, data: Labelled, members: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
+        usual = np.flatnonzero(data.codes == data.counts.argmax())
+        spectra = CountedSpectra.find(data) if self.counts == "auto" else None
+        if spectra is None or members[0] in usual:
+            return super()._learn_class(data, members, count, rng)
+        sources, noise = spectra.sources(members, usual)
+        new_source = self._learn(sources / noise, sources[:0], count, rng).draw
+        return ClassManifold(
+            spectra.drawing(data, members, usual, lambda seeds: new_source(seeds) * noise, rng)
+        )
 
     def _learn(
         self, rare: Array, others: Array, count: int, rng: np.random.Generator

@@ -192,12 +192,7 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
             if count == 0:
                 continue
             members = self._seed_rows(data, code)
-            others = at_most(np.flatnonzero(data.codes != code), OTHER_ROWS, rng)
-            rare = data.standardised(members)
-            if len(data.continuous):
-                learned = self._learn(rare, data.standardised(others), count, rng)
-            else:
-                learned = ClassManifold(rare.__getitem__)
+            learned = self._learn_class(data, members, count, rng)
             seeds = learned.seeds
             if seeds is None:
                 seeds = np.sort(np.resize(rng.permutation(len(members)), count))
@@ -207,6 +202,15 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
                 data.to_units(learned.draw(seeds[first : first + step]), out[first : first + step])
             start += count
         return made
+
+    def _learn_class(
+        self, data: Labelled, members: Array, count: int, rng: np.random.Generator
+    ) -> ClassManifold:
+        others = at_most(np.flatnonzero(data.codes != data.codes[members[0]]), OTHER_ROWS, rng)
+        rare = data.standardised(members)
+        if not len(data.continuous):
+            return ClassManifold(rare.__getitem__)
+        return self._learn(rare, data.standardised(others), count, rng)
 
     def _seed_rows(self, data: Labelled, code: int) -> Array:
         require_rows(type(self).__name__, data, code, self.minimum_rows)

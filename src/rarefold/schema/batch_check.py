@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import betabinom
 
+from rarefold.channels import COUNTS
 from rarefold.errors import listing
 from rarefold.numerics import Array, as_floats
 from rarefold.schema.column import CATEGORY, FAR_OUT_WIDTHS, FLAG, MEASURED, count_levels
@@ -26,6 +27,7 @@ USUAL_TAIL, MOVED_TAIL = 0.05, 0.5
 ALARM_ODDS_RATIO = 5
 # A stray new level in a large batch is ordinary: it takes this share, or this many rows.
 UNSEEN_SHARE, UNSEEN_ROWS = 0.02, 5
+WHOLE_SPECTRUM = 0.9
 SAMPLE_ROWS, MOST_NAMED = 1_000, 5
 
 
@@ -45,7 +47,7 @@ class BatchCheck:
         self.columns = {
             name: column
             for name, column in schema.columns.items()
-            if column.varies and schema.training_rows
+            if column.varies and schema.training_rows and name != schema.live_time
         }
         self.measured = [name for name, column in self.columns.items() if column.kind in MEASURED]
         self.rows = self.alarms = 0
@@ -99,7 +101,11 @@ class BatchCheck:
     def findings(self) -> list[str]:
         """A sentence for each, with the column, the count and the likely cause."""
         sentences = []
-        for kind in (self._emptied(), self._out_of_range(), self._unseen_levels()):
+        for kind in (
+            self._emptied(),
+            self._without_sources(self._out_of_range()),
+            self._unseen_levels(),
+        ):
             by_column = list(kind)
             sentences += [sentence for _, sentence in by_column[:MOST_NAMED]]
             if others := [name for name, _ in by_column[MOST_NAMED:]]:
@@ -153,6 +159,21 @@ class BatchCheck:
             cause = _likely_cause(values, column.usual, not is_moved[slot])
             yield name, f"{name!r} has {problem} ({ends[0]:.4g} to {ends[1]:.4g}). {cause}"
 
+    def _without_sources(self, findings: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:
+        """A source lifts some channels out of range, and must raise an alarm and not be rejected.
+
+        Another unit moves nearly all. So does another live time, which a model can allow for.
+        """
+        by_column, schema = dict(findings), self.schema
+        channels = {name for name in schema.channels if name in self.columns}
+        judged = [
+            name in by_column
+            for name, present in zip(self.measured, self.counts["not zero"], strict=True)
+            if name in channels and present > self.rows / 2
+        ]
+        is_whole = not schema.live_time and sum(judged) > WHOLE_SPECTRUM * len(judged)
+        return [pair for pair in by_column.items() if is_whole or pair[0] not in channels]
+
     def _unseen_levels(self) -> Iterator[tuple[str, str]]:
         for name, count in sorted((+self.unseen_rows).items()):
             counts = np.array(list(self.columns[name].levels.values()), dtype=float)
@@ -172,7 +193,9 @@ class BatchCheck:
         if self.alarm_share is None or not self.rows:
             return
         share, trained = self.alarm_share, self.schema.training_rows
-        for count, usual in ((self.alarms, share), (self.rows - self.alarms, 1 - share)):
+        too_many, too_few = (self.alarms, share), (self.rows - self.alarms, 1 - share)
+        # While a source stays, a monitor is right to raise an alarm on every row.
+        for count, usual in [too_few] if self.schema.spectrum == COUNTS else [too_many, too_few]:
             is_large = count * (1 - usual) >= ALARM_ODDS_RATIO * usual * (self.rows - count)
             if count < 5 or not is_large:
                 continue

@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rarefold import channels
 from rarefold.errors import RarefoldError, listing
-from rarefold.numerics import evenly, is_number, unused_name
+from rarefold.numerics import as_floats, evenly, is_number, unused_name
 from rarefold.reading import parse
 from rarefold.reading.dates import are_clock_times
 from rarefold.reading.options import Reading, tidy
@@ -32,9 +33,12 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 
 MAX_CLASSES = 100
-MIN_CHANNELS = 20
 SURVEY_VALUES = 2_000
 EMPTY, DROPPED = "it has no values", "it is listed under data.drop"
+OF_THE_RUN = "it tells the runs of the instrument apart; list it under data.keep to use it"
+BESIDE_BACKGROUND = "with background alone, only the channels are used"
+FEWEST_DECLARED_CHANNELS = 10
+_OF_THE_RUN = re.compile(r"(?i)file([\W_]*name)?|path|spectrum|detector|real[\W_]*time")
 _SPAN = r"-?\d+ days?,?(?: \+?\d+:\d\d:\d\d(?:\.\d+)?)?|P(?=.*\d[DHMS]$)(?:\d+D)?(?:T[\d.HMS]+)?"
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
@@ -49,6 +53,8 @@ def cells_of(values: pd.Series) -> str:
 def infer_schema(source: Source) -> Schema:
     """For a table that holds its label."""
     roles = source.roles
+    if roles.background:
+        return _of_background(source)
     if roles.target is None:
         raise RarefoldError("Set data.target to the column that holds the label.")
     labels = source.table[roles.target]
@@ -57,6 +63,29 @@ def infer_schema(source: Source) -> Schema:
         return with_cut(schema, roles, labels.to_numpy(np.float64))
     classes, mapping = find_classes(labels, roles.positive, source.reading)
     return replace(schema, classes=classes, labels=mapping)
+
+
+def _of_background(source: Source) -> Schema:
+    schema, roles = infer_columns(source), source.roles
+    if roles.cut or roles.positive or (roles.target and source.table[roles.target].nunique() > 1):
+        raise RarefoldError(
+            "data.background says that every row is background, and yet there is a rare class. "
+            "Leave its rows out, or set data.background to false to learn from them."
+        )
+    if not schema.spectrum:
+        raise RarefoldError(
+            "data.background needs spectra, and no channels were found. If the columns of numbers "
+            "are channels, set data.spectrum to true."
+        )
+    used = {*schema.channels, schema.live_time}
+    others = dict.fromkeys([name for name in schema.columns if name not in used], BESIDE_BACKGROUND)
+    return replace(
+        schema,
+        columns={name: column for name, column in schema.columns.items() if name in used},
+        left_out=schema.left_out | others,
+        classes=["background", "alarm"],
+        is_background=True,
+    )
 
 
 def with_cut(schema: Schema, roles: Roles, values: np.ndarray) -> Schema:
@@ -101,8 +130,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
     if not columns:
         why = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:3])
         raise RarefoldError(f"No column is left to predict from.{why}")
-    channels = _channels(table, columns, roles.spectrum)
-    columns |= {name: Column(CHANNEL, parse.NUMBER) for name in channels}
+    spectrum, live_time = _settle_spectrum(source, columns, left_out)
     left_out |= dict.fromkeys(roles.drop, DROPPED)
     return Schema(
         columns,
@@ -113,7 +141,9 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         time=roles.time,
         time_kind=time_kind,
         clock=clock,
-        is_spectrum=bool(channels),
+        is_spectrum=spectrum is not None,
+        spectrum=spectrum,
+        live_time=live_time,
         left_out=left_out,
         reading=source.reading,
         id=roles.id,
@@ -203,7 +233,10 @@ def find_classes(
     names = sorted(counts.index)
     if len(names) < 2:
         held = f"a single class, {names[0]!r}" if names else "no labels"
-        raise RarefoldError(f"The target {column.name!r} has {held}. It needs two or more classes.")
+        raise RarefoldError(
+            f"The target {column.name!r} has {held}. It needs two or more classes. For spectra of "
+            "background alone, set data.background (--background)."
+        )
     rare = sorted({reading.require("data.positive", name, names, "label") for name in positive})
     if not rare:
         refuse_numeric_target(column)
@@ -241,19 +274,38 @@ def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
     return kind, clocks[0] if len(clocks) == 1 else None
 
 
-def _channels(table: pd.DataFrame, columns: dict[str, Column], declared: bool | None) -> list[str]:
-    """The largest run of numeric columns named alike, if each is much like its neighbour."""
+def _settle_spectrum(
+    source: Source, columns: dict[str, Column], left_out: dict[str, str]
+) -> tuple[str | None, str | None]:
+    """Mark the channels among `columns`. Returns what they hold, and the column of live times."""
+    table, roles, declared = source.table, source.roles, source.roles.spectrum
     numbers = [name for name, column in columns.items() if column.cells == parse.NUMBER]
-    by_pattern: dict[str, list[str]] = {}
-    for name in numbers:
-        by_pattern.setdefault(re.sub(r"-?[\d.,]*\d", "0", name), []).append(name)
-    alike = max(by_pattern.values(), key=len, default=[])
-    if declared is not None:
-        return [] if not declared else alike if len(alike) >= MIN_CHANNELS else numbers
-    # A few readings by the hour among many other columns are no spectrum.
-    if len(alike) < max(MIN_CHANNELS, 2 * len(numbers) / 3):
-        return []
-    rows = table[alike].iloc[evenly(len(table), 500)].astype(np.float64)
-    with np.errstate(all="ignore"):
-        curve = rows.mean().dropna()
-        return alike if curve.nunique() > 2 and curve.rank().autocorr() > 0.9 else []
+    live_time = roles.live_time or channels.live_time_among(numbers)
+    numbers = [name for name in numbers if name != live_time]
+    if declared is None:
+        names = channels.find_channels(table, numbers)
+    else:
+        alike = channels.named_alike(numbers)
+        names = [] if not declared else alike if len(alike) >= channels.MIN_CHANNELS else numbers
+    if len(names) < FEWEST_DECLARED_CHANNELS:
+        if roles.live_time or isinstance(declared, str):
+            raise RarefoldError(
+                "data.spectrum or data.live_time is set, and there are no channels."
+            )
+        return None, None
+    columns |= {name: Column(CHANNEL, parse.NUMBER) for name in names}
+    for name, column in list(columns.items()):
+        if (column.kind == DATE or _OF_THE_RUN.fullmatch(name)) and name not in roles.keep:
+            del columns[name]
+            left_out |= {} if name == roles.time else {name: OF_THE_RUN}
+    if not isinstance(declared, str):
+        is_counts = roles.live_time or channels.are_counts(
+            as_floats(table[names].iloc[evenly(len(table), 500)])
+        )
+        declared = channels.COUNTS if is_counts else channels.CONTINUOUS
+    if declared != channels.COUNTS and live_time in columns and live_time not in roles.keep:
+        del columns[live_time]
+        left_out[live_time] = OF_THE_RUN
+    if declared == channels.COUNTS and live_time in columns:
+        columns[live_time] = Column(NUMBER, parse.NUMBER)
+    return declared, live_time if declared == channels.COUNTS and live_time in columns else None

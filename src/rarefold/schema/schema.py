@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rarefold.channels import COUNTS, axis_value, bare_numbers, named_alike, on_axis_of, other_axis
 from rarefold.errors import RarefoldError, listing, require_format
-from rarefold.numerics import as_floats, refuse_huge
+from rarefold.numerics import Array, as_floats, refuse_huge
 from rarefold.reading import parse
 from rarefold.reading.cells import Cells
 from rarefold.reading.dates import clock_times
@@ -42,6 +43,10 @@ class Schema:
         Columns that the model does not use, and why.
     id : str, optional
         A column that names each row, and is copied into the predictions.
+    spectrum : {"counts", "continuous"}, optional
+        What the channels hold, if there are any. `live_time` names the seconds that counts took.
+    is_background : bool
+        Whether every row is background, so that there is no label.
     rare : list of int
         The positions in `classes` of all but the commonest class of the real training rows.
     training_rows : int
@@ -60,6 +65,9 @@ class Schema:
     left_out: dict[str, str] = field(default_factory=dict)
     reading: Reading = field(default_factory=Reading)
     id: str | None = None
+    spectrum: str | None = None
+    live_time: str | None = None
+    is_background: bool = False
     cut: Cut | None = None
     rare: list[int] = field(default_factory=lambda: [1])
     training_rows: int = 0
@@ -92,6 +100,24 @@ class Schema:
         """The columns that order and group rows."""
         return [name for name in (self.time, self.group) if name]
 
+    @property
+    def labelled_classes(self) -> list[str]:
+        """The classes that training rows have."""
+        return self.classes[:1] if self.is_background else self.classes
+
+    @cached_property
+    def channels(self) -> list[str]:
+        """In the order of their axis."""
+        names = self.of_kind(CHANNEL)
+        return ordered if len(ordered := named_alike(names)) == len(names) else names
+
+    @property
+    def axis(self) -> Array | None:
+        """The channels' axis values, if their names are nothing else."""
+        if not self.channels or bare_numbers(self.channels) != self.channels:
+            return None
+        return np.array([axis_value(name) for name in self.channels])
+
     def of_kind(self, *kinds: str) -> list[str]:
         return [name for name, column in self.columns.items() if column.kind in kinds]
 
@@ -118,7 +144,8 @@ class Schema:
         """A parser for a later file, which need not be saved the way the first one was."""
         given = {key: value for key, value in settings.items() if value is not None}
         # Spellings are merged later, by the levels in training and not by this file's.
-        return Parser(replace(self.reading, **{"separator": None, "keep_case": True, **given}))
+        of_that_file = {"separator": None, "keep_case": True, "spectra_in_columns": False}
+        return Parser(replace(self.reading, **{**of_that_file, **given}))
 
     def needed(self, labelled: bool = False, context: bool = False) -> dict[str, str | None]:
         """The columns that rows must have, and how a file's are read. None: as they come."""
@@ -131,7 +158,7 @@ class Schema:
         if context:
             roles = ((self.group, parse.TEXT), (self.time, self.time_kind))
             wanted |= {name: cells for name, cells in roles if name}
-        if labelled:
+        if labelled and not self.is_background:
             wanted[self.target] = parse.NUMBER if self.cut else parse.TEXT
         return wanted
 
@@ -166,13 +193,21 @@ class Schema:
     ) -> pd.DataFrame:
         """A file's cells as the columns that the model needs, under their names in training."""
         wanted, names = self.needed(labelled, context), cells.names
+        if moved := other_axis(names, self.channels):
+            wanted = {name: kind for name, kind in wanted.items() if self._kind(name) != CHANNEL}
+            wanted |= dict.fromkeys(moved, parse.NUMBER)
         positions = self.find(list(wanted), names, cells.source)
         kinds = {names[at]: kind for at, kind in zip(positions, wanted.values(), strict=True)}
-        return parser.parse(cells, kinds).set_axis(list(wanted), axis=1)
+        table = parser.parse(cells, kinds).set_axis(list(wanted), axis=1)
+        return on_axis_of(table, self.channels, self.spectrum == COUNTS, cells.source)
+
+    def _kind(self, name: str) -> str | None:
+        return self.columns[name].kind if name in self.columns else None
 
     def select(self, frame: pd.DataFrame, context: bool = False) -> pd.DataFrame:
         """The columns of a frame that the model needs, under their names in training."""
         wanted = list(self.needed(context=context))
+        frame = on_axis_of(frame, self.channels, self.spectrum == COUNTS)
         positions = self.find(wanted, frame.columns.tolist(), "The table")
         return frame.iloc[:, positions].set_axis(wanted, axis=1)
 
@@ -209,7 +244,9 @@ class Schema:
             columns[self.time] = times
         if self.group and self.group in table:
             columns[self.group] = as_categories(table[self.group], words, parser)
-        if self.target in table and self.cut:
+        if self.is_background:
+            columns[self.target] = pd.Series(np.zeros(len(table), np.int64))
+        elif self.target in table and self.cut:
             values = as_numbers(table[self.target], Column(NUMBER, parse.NUMBER), parser)
             columns |= {self.target: pd.Series(self.cut.codes(values.to_numpy())), VALUE: values}
         elif self.target in table:

@@ -9,10 +9,10 @@ import pandas as pd
 from rarefold.errors import RarefoldError, listing, warn
 from rarefold.numerics import evenly, is_number
 from rarefold.reading import parse
+from rarefold.reading.any_file import read_cells
 from rarefold.reading.options import Reading
 from rarefold.reading.parse import Parser
 from rarefold.reading.read import declared_kinds
-from rarefold.reading.sources import read_cells
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 
@@ -31,15 +31,17 @@ class Roles:
     keep: list[str] = field(default_factory=list)
     group: str | None = None
     time: str | None = None
-    spectrum: bool | None = None
+    spectrum: bool | str | None = None
     id: str | None = None
     text: list[str] = field(default_factory=list)
     cut: str | None = None
+    live_time: str | None = None
+    background: bool = False
 
     def spelled_as(self, names: list[str], reading: Reading) -> "Roles":
         """With each column spelled as the table spells it."""
         changes: dict[str, Any] = {}
-        for key in ("target", "group", "time"):
+        for key in ("target", "group", "time", "live_time"):
             if (name := getattr(self, key)) is not None:
                 changes[key] = reading.require(f"data.{key}", name, names)
         for key in ("drop", "keep", "text"):
@@ -77,6 +79,13 @@ def settings_of(data: Any) -> tuple[Reading, Roles]:
 
 def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
     cells = read_cells(path, reading)
+    if roles.background and reading.find(roles.target, cells.names) is None:
+        roles = replace(roles, target=None)
+    if roles.target and path.is_dir() and reading.find(roles.target, cells.names) is None:
+        raise RarefoldError(
+            f"The spectra in {path} have no {roles.target!r}. Put each class in a subfolder, add a "
+            "labels.csv and name its column with --target, or say that all are --background."
+        )
     roles = roles.spelled_as(cells.names, reading)
     text = [name for name in (roles.target, roles.group, roles.id, *roles.text) if name]
     kinds = declared_kinds(cells, reading, text, roles.drop)

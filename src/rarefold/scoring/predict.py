@@ -3,6 +3,8 @@
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -12,12 +14,17 @@ import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
+from rarefold.channels import MIN_CHANNELS, bare_numbers
 from rarefold.errors import BatchWarning, CheckFailed, RarefoldError, warn
 from rarefold.model.held_out import PROGRESS_AFTER_SECONDS
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.numerics import Array
+from rarefold.reading.any_file import read_cells, read_pieces
 from rarefold.reading.cells import Cells
-from rarefold.reading.sources import read_cells, read_pieces
+from rarefold.reading.options import Reading
+from rarefold.reading.spectra import holds_spectra
+from rarefold.reading.spectra_text import NoSpectrum
 from rarefold.reading.write import stream_csv, write_table
 from rarefold.schema.column import DATE
 from rarefold.schema.identifiers import is_named_as_id
@@ -37,19 +44,13 @@ def predictions(
     model.require_usable()
     schema, check, whole = model.schema_, model.batch_check(), model.reads_neighbours
     parser, copied = schema.parser(**reading), None
-    pieces = [read_cells(path, parser.reading)] if whole else read_pieces(path, parser.reading)
+    pieces = _pieces(path, parser.reading, schema, whole)
     with tqdm(desc="Predicting", unit=" rows", delay=PROGRESS_AFTER_SECONDS) as progress:
         for cells in pieces:
             rows = schema.conform(schema.typed(cells, parser, context=whole))
             probabilities = model.probabilities(rows)
-            codes = model.decision_.predict(probabilities)
-            check.add(rows, np.isin(codes, schema.rare))
-            answers = {"prediction": np.array(schema.classes, dtype=object)[codes]}
-            if len(schema.classes) == 2:
-                answers["probability"] = probabilities[:, 1]
-            else:
-                names = [f"probability_{label}" for label in schema.classes]
-                answers |= dict(zip(names, probabilities.T, strict=True))
+            answers, alarms = _answers(model, rows, probabilities)
+            check.add(rows, alarms)
             copied = _copied_columns(schema, cells, id) if copied is None else copied
             identifiers = {
                 name: cells.table[spelled].cast(pa.string()).to_pandas()
@@ -68,6 +69,45 @@ def predictions(
         warn(finding, BatchWarning)
 
 
+def _pieces(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
+    if schema.axis is not None and not holds_spectra(path, reading):
+        # A model of spectra also takes text or a sheet with an axis in its first column.
+        with suppress(RarefoldError, StopIteration):
+            if len(bare_numbers(next(read_pieces(path, reading)).names)) >= MIN_CHANNELS:
+                return _in_pieces(path, reading, schema, whole)
+        with suppress(NoSpectrum):
+            return [read_cells(path, replace(reading, spectra_in_columns=True), schema.axis)]
+    return _in_pieces(path, reading, schema, whole)
+
+
+def _in_pieces(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
+    return (
+        [read_cells(path, reading, schema.axis)]
+        if whole
+        else read_pieces(path, reading, schema.axis)
+    )
+
+
+def _answers(
+    model: RareClassifier, rows: pd.DataFrame, probabilities: Array
+) -> tuple[dict[str, Array], Array]:
+    """The columns of the output, and whether each row raises an alarm."""
+    schema, codes = model.schema_, model.decision_.predict(probabilities)
+    answers, alarms = (
+        {"prediction": np.array(schema.classes, object)[codes]},
+        np.isin(codes, schema.rare),
+    )
+    if len(schema.classes) > 2:
+        names = [f"probability_{label}" for label in schema.classes]
+        answers |= dict(zip(names, probabilities.T, strict=True))
+    else:
+        # With no rare row to learn from there is no probability of being one.
+        answers["background_below" if schema.is_background else "probability"] = probabilities[:, 1]
+    if model.unusual_:
+        answers["unusual"] = model.unusual_(rows, alarms)
+    return answers, alarms
+
+
 def _copied_columns(schema: Schema, cells: Cells, id: str | None) -> dict[str, str]:
     """The columns by which a user finds a row again, each with its spelling in this file."""
     find = schema.reading.find
@@ -78,7 +118,8 @@ def _copied_columns(schema: Schema, cells: Cells, id: str | None) -> dict[str, s
     unused = [name for name, why in schema.left_out.items() if why != EMPTY]
     used = {schema.reading.fold(name) for name in (*schema.columns, schema.target)}
     named = [n for n in cells.names if is_named_as_id(n) and schema.reading.fold(n) not in used]
-    roles = [id or schema.id, *schema.context, schema.clock]
+    of_spectra = ["file", "spectrum", "time"] if schema.is_spectrum else []
+    roles = [id or schema.id, *of_spectra, *schema.context, schema.clock]
     copied: dict[str, str] = {}
     for name in (*roles, *schema.of_kind(DATE)[:1], *named, *unused, *schema.of_kind(DATE)):
         spelled = find(name, cells.names) if name and len(copied) < MOST_COPIED else None

@@ -30,7 +30,7 @@ def run(project: Project, params: Params) -> None:
     tables = {
         "rows": marked,
         "columns": column_statistics(rows.X).assign(changed=changed).drop(index=steps.unfilled),
-        "classes": class_statistics(rows.codes, schema.classes),
+        "classes": class_statistics(rows.codes, schema.labelled_classes),
         "summary": pd.DataFrame({"mislabelled": [mislabelled]}, index=["the table"]),
     }
     guard(

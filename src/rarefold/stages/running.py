@@ -20,7 +20,7 @@ def prepare(project: Project) -> None:
     """Check the parameters and bring the file of versions up to date, under the lock."""
     params = project.params()
     data = project.root / params.data.path
-    if not data.is_file() and not data.with_name(f"{data.name}.dvc").exists():
+    if not data.exists() and not data.with_name(f"{data.name}.dvc").exists():
         raise RarefoldError(f"data.path names {data}, and there is no such file.")
     refresh(project, params)
     for folder in (project.model.parent, project.batches, project.reports):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rarefold.metrics import headline
 from rarefold.model.steps import Steps, working_on
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
@@ -17,11 +18,7 @@ def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"), test=False)
     model = train_model(split, params, _fitted_steps(project, params, split))
     model.save(project.trained)
-    scores = model.about_["cross_validation"]
-    print(
-        f"Cross-validated ROC AUC {scores['roc_auc']:.3f}, average precision "
-        f"{scores['average_precision']:.3f}."
-    )
+    print(f"Cross-validated {headline(model.about_['cross_validation'])}.")
 
 
 def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> Steps:

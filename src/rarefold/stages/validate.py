@@ -3,7 +3,8 @@
 import numpy as np
 
 from rarefold.files import write_json
-from rarefold.model.building import build_steps, check_options, check_scale
+from rarefold.model.building import build_steps, check_options
+from rarefold.numerics import evenly
 from rarefold.parameters.params import Params
 from rarefold.project import ledger
 from rarefold.project.layout import Project
@@ -12,6 +13,7 @@ from rarefold.quality.profile import profile
 from rarefold.quality.statistics import raw_statistics
 from rarefold.quality.suites import guard, run_suite
 from rarefold.schema.infer import infer_schema
+from rarefold.training_rows import TrainingRows
 
 
 def run(project: Project, params: Params) -> None:
@@ -19,12 +21,13 @@ def run(project: Project, params: Params) -> None:
     source = read_data(project.root / params.data.path, params.data)
     schema = infer_schema(source)
     rows, limits = schema.conform(source.table), params.checks
-    counts = np.bincount(codes := rows[schema.target])
-    build_steps(params, schema, counts)  # so that a later stage's mistake stops the run now
-    check_scale(params, counts * (1 - params.split.test_size))
+    codes = rows[schema.target].to_numpy()
+    # On as many rows as will train, so that a later stage's mistake stops the run now.
+    training = evenly(len(rows), round(len(rows) * (1 - params.split.test_size)))
+    build_steps(params, schema, TrainingRows(rows, codes, np.arange(len(rows))).take(training))
 
     checked = rows.reindex(columns=checked_columns(schema))
-    tables = raw_statistics(checked, codes, schema.classes, limits.max_missing_per_row)
+    tables = raw_statistics(checked, codes, schema.labelled_classes, limits.max_missing_per_row)
     checks = run_suite(project.suite("raw"), {"rows": source.table, **tables}, limits.model_dump())
     described = profile(source, schema)
     write_json(project.reports / "profile.json", described)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from rarefold.project.ledger import Batch
 from rarefold.project.rows import BATCH, read_rows, unseen, with_batches
 from rarefold.project.split import TrainTestSplit, divide
 from rarefold.project.training import identity, learn_batches, train_model
+from rarefold.reading.spectra import read_spectra
 from rarefold.schema.column import CATEGORY, FLAG, MEASURED
 from rarefold.schema.schema import VALUE, Schema
 from rarefold.versions.intake import checked_batch, keep
@@ -72,6 +74,13 @@ class Outcome:
 def update(project: Project, params: Params, path: Path, **reading: Any) -> Outcome:
     """The caller holds the project's lock. A bad batch raises `Rejected`."""
     _check_settings(params, path)
+    if path.is_dir():
+        # A batch is kept as one file, so a folder's spectra become a table on the model's axis.
+        schema = load_model(current_model(project), params.trusted_types()).schema_
+        table = read_spectra(path, axis=schema.axis, **reading)
+        with TemporaryDirectory() as scratch:
+            table.to_parquet(as_file := Path(scratch) / f"{path.resolve().name}.parquet")
+            return update(project, params, as_file)
     model = load_model(current_model(project), params.trusted_types())
     base, schema = read_rows(project, params)
     model.require_usable()
@@ -136,8 +145,13 @@ def _same_table(trained: Schema, now: Schema) -> bool:
 
 def _check_settings(params: Params, path: Path) -> None:
     check_options(params)
-    if not path.is_file():
+    if not path.exists():
         raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
+    if params.data.background:
+        raise RarefoldError(
+            "An update is judged on rare rows, and this project has only background. Add the new "
+            "spectra to data.path, and run `rarefold run`."
+        )
     if params.update.mode == "incremental" and params.train.classifier not in INCREMENTAL:
         raise RarefoldError(
             "update.mode is incremental, which needs train.classifier to be one of "

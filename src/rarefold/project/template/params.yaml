@@ -4,7 +4,7 @@ seed: 0  # every step's random numbers follow from it
 trusted: []  # further types that your own methods store in a model: [my_module.MyTree]
 
 data:
-  path: data/raw/table.csv  # CSV or TSV (also compressed), Excel, Parquet or ARFF
+  path: data/raw/table.csv  # CSV or TSV (also compressed), Excel, Parquet, ARFF, or spectra
   target: class  # the column that holds the label
   positive: []  # the labels that make the rare class; empty: the rarer of two, or every class
   cut: null  # for a target of numbers, the rare ones, in quotes: ">150000", "<3" or "top 5%"
@@ -13,7 +13,10 @@ data:
   keep: []  # columns to use although they look like identifiers
   group: null  # a column, such as a patient, whose rows stay on one side of every split
   time: null  # a column of dates or numbers; later rows then test what earlier ones taught
-  spectrum: null  # whether the columns are a spectrum's channels; null: decide from the data
+  spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to decide
+  live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
+  background: false  # true: every spectrum is background, and anything unlike it raises an alarm
+  spectra_in_columns: false  # true: the table's first column is an axis, and the others are spectra
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a gap, besides ?, NaN, NA, N/A, #N/A and null
   categorical: []  # columns of codes that look like numbers
@@ -65,6 +68,7 @@ oversample:
     autoencoder:
       sigma: 0.6  # the standard deviation of the noise that starts a new row
       n_candidates: 8  # the networks in the random search
+      counts: auto  # on spectra of counts, learn the sources without their noise; ignore: do not
       accelerator: auto  # cpu, gpu, or auto: a GPU where there is one
 
 train:
@@ -75,13 +79,20 @@ train:
   scaling: standard  # standard, minmax, robust or none
   calibration: sigmoid  # sigmoid, or isotonic with hundreds of rare rows
   folds: 5  # calibration and the threshold come from the held-out rows of these folds
+  spectra:  # auto: chosen from the training rows
+    baseline: auto  # continuous spectra: none, polynomial, asls, rubberband or auto
+    scatter: auto  # continuous spectra: none, snv, msc or auto
+    derivative: auto  # continuous spectra: 0, 1, 2 or auto
+    resolution: null  # counts: a peak's width at half height in mid-axis, as a share of the axis
   threshold:
-    rule: balanced_accuracy  # balanced_accuracy, fbeta, cost, recall, false_alarm_rate or fixed
+    rule: balanced_accuracy  # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per or fixed
     beta: 1.0  # fbeta: how many times more recall matters than precision
     miss_cost: 10.0  # cost: of a rare case missed
     false_alarm_cost: 1.0  # cost: of a false alarm
     min_recall: 0.9  # recall: the least share of rare cases to catch
     max_false_alarm_rate: 0.05  # false_alarm_rate: the greatest share of other cases to flag
+    max_false_alarms: 1.0  # false_alarms_per: how many in each period; it needs data.time
+    period: day  # false_alarms_per: hour, day or week
     value: 0.5  # fixed: the probability from which a row is flagged
   options:  # the arguments of each method's class
     svm:

@@ -1,0 +1,136 @@
+"""Spectra: the default model against PLS-DA, on weak sources in counts, and with background alone."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import spectra_protocol as protocol
+from common import arguments, report
+from joblib import Parallel, delayed
+from mixed_protocol import catalogue
+from scipy.signal import savgol_filter
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
+from spectra_protocol import Task
+
+from rarefold import BackgroundDetector, RareClassifier
+from rarefold.datasets import collection
+from rarefold.metrics import recall_at
+
+Model = Callable[[Task], Any]
+
+
+def filled(task: Task) -> tuple[Any, Any]:
+    return tuple(
+        part.fillna(task.train.median()).to_numpy(float) for part in (task.train, task.test)
+    )
+
+
+def rarefold(task: Task) -> Any:
+    model = RareClassifier(n_jobs=1).fit(task.train, task.labels, task.groups)
+    return model.predict_proba(task.test)[:, 1]
+
+
+def as_any_table(task: Task) -> Any:
+    model = RareClassifier(n_jobs=1, settings={"data.spectrum": False})
+    return model.fit(task.train, task.labels, task.groups).predict_proba(task.test)[:, 1]
+
+
+def pls_da(task: Task) -> Any:
+    """The view and the number of components are chosen by cross-validation, by group."""
+
+    def views(X: Any) -> list[Any]:
+        snv = (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
+        return [X, snv, *(savgol_filter(snv, 15, 2, deriv=order) for order in (1, 2))]
+
+    groups = np.arange(len(task.labels)) if task.groups is None else task.groups
+    folds = list(StratifiedGroupKFold(4).split(task.train, task.labels, groups))
+    train, test = (views(part) for part in filled(task))
+
+    def held_out_auc(choice: tuple[int, int]) -> float:
+        scores = cross_val_predict(
+            PLSRegression(choice[1]), train[choice[0]], task.labels, cv=folds
+        )
+        return roc_auc_score(task.labels, scores)
+
+    view, size = max(((v, n) for v in range(4) for n in (2, 4, 8, 12, 16)), key=held_out_auc)
+    return PLSRegression(size).fit(train[view], task.labels).predict(test[view])
+
+
+def detector(task: Task) -> Any:
+    return -BackgroundDetector().fit(task.train[task.labels == 0]).score_samples(task.test)
+
+
+def gross_counts(task: Task) -> Any:
+    return filled(task)[1].sum(axis=1)
+
+
+def pca_residual(task: Task) -> Any:
+    train, test = (np.sqrt(part + 0.375) for part in filled(task))
+    components = PCA(5).fit(train[task.labels == 0])
+    return np.square(test - components.inverse_transform(components.transform(test))).sum(axis=1)
+
+
+def isolation_forest(task: Task) -> Any:
+    train, test = filled(task)
+    return (
+        -IsolationForest(n_estimators=300, random_state=0)
+        .fit(train[task.labels == 0])
+        .score_samples(test)
+    )
+
+
+def compare(tasks: dict[str, Iterable[Task]], models: list[Model], given: Any, name: str) -> None:
+    def cell(set_name: str, task: Task, model: Model) -> dict[str, Any]:
+        scores, truth = model(task), task.truth == 1
+        measures = {"auc": roc_auc_score(truth, scores), "recall": recall_at(0.01, truth, scores)}
+        return {"set": set_name, "model": model.__name__, **measures}
+
+    work = [(key, task, model) for key in tasks for task in tasks[key] for model in models]
+    cells = pd.DataFrame(Parallel(-1)(delayed(cell)(*entry) for entry in work))
+    for measure in ("auc", "recall"):
+        table = cells.pivot_table(measure, "set", "model", sort=False)
+        table.loc["mean"] = table.mean()
+        report(table, given.out, f"spectra_{name}_{measure}")
+
+
+def later_background(given: Any) -> None:
+    """The share of false alarms on the rows that follow those trained on, in the file's order."""
+    backgrounds = {}
+    for name in protocol.WEAK:
+        data = collection.without_repeats(collection.from_folder(given.data_dir, name))
+        backgrounds[name] = data.rows[data.labels == "background"]
+    table = pd.read_csv(given.data_dir / "more_spectra/gamma_am241.csv.gz")
+    backgrounds["gamma_am241"] = table[table.pop("class") == "background"].to_numpy(float)
+    rates = {
+        (name, f"first {share:.0%}"): {
+            asked: np.mean(BackgroundDetector(asked).fit(rows[:cut]).predict(rows[cut:]) < 0)
+            for asked in (0.01, 0.05)
+        }
+        for name, rows in backgrounds.items()
+        for share in (0.33, 0.5, 0.67)
+        for cut in [round(share * len(rows))]
+    }
+    report(pd.DataFrame(rates).T, given.out, "spectra_later_background")
+
+
+if __name__ == "__main__":
+    given = arguments(__doc__, parts="measured,counts,background", seed=0, trials=3)
+    seeds, folder = range(given.seed, given.seed + given.trials), given.data_dir / "more_spectra"
+    weak = [*protocol.SIMULATED, *protocol.WEAK]
+    if "measured" in given.parts:
+        tasks = {name: protocol.measured(folder, name, seeds) for name in catalogue(folder).index}
+        compare(tasks, [rarefold, as_any_table, pls_da], given, "measured")
+    if "counts" in given.parts:
+        tasks = {name: protocol.counts(given.data_dir, name, seeds) for name in weak}
+        compare(tasks, [rarefold, as_any_table], given, "counts")
+    if "background" in given.parts:
+        tasks = {name: protocol.counts(given.data_dir, name, seeds) for name in weak}
+        compare(
+            tasks, [detector, gross_counts, pca_residual, isolation_forest], given, "background"
+        )
+        later_background(given)

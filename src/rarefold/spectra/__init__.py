@@ -1,0 +1,1 @@
+"""The mathematics of spectra: background, sources, views and detection."""
