@@ -1,4 +1,4 @@
-"""Spectra: the default model against PLS-DA, on weak sources in counts, and with background alone."""
+"""Spectra: the default model against PLS-DA, on weak sources, and with background alone."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -39,7 +39,8 @@ def named_alike(names: Iterable[Any]) -> list[Any]:
     by_pattern: dict[str, list[Any]] = {}
     for name in names:
         by_pattern.setdefault(_NUMBER.sub("0", str(name)), []).append(name)
-    return sorted(max(by_pattern.values(), key=len, default=[]), key=axis_value)
+    largest: list[Any] = max(by_pattern.values(), key=len, default=[])
+    return sorted(largest, key=axis_value)
 
 
 def live_time_among(names: Iterable[Any]) -> Any:
@@ -65,7 +66,7 @@ def find_channels(table: pd.DataFrame, numbers: list[Any]) -> list[Any]:
 
 
 def has_smooth_mean(spectra: Any) -> bool:
-    """Whether each column's mean is much like its neighbour's, which columns in no order are not."""
+    """Whether each column's mean is much like its neighbour's, as it is along an axis."""
     with np.errstate(all="ignore"):
         curve = pd.DataFrame(spectra).mean().dropna()
         return bool(curve.nunique() > 2 and curve.rank().autocorr() > 0.8)

@@ -25,7 +25,9 @@ RIDGE_SHARE, FILTER_SHARE = 0.4, 0.3
 
 def _targets(cross_fit: CrossFit) -> Array:
     targets = cross_fit.targets > 0
-    return targets if targets.shape[1] <= MOST_SCORED_CLASSES else targets.any(1, keepdims=True)
+    if targets.shape[1] <= MOST_SCORED_CLASSES:
+        return targets
+    return np.asarray(targets.any(axis=1, keepdims=True))
 
 
 class RidgeScores:

@@ -211,7 +211,8 @@ def _labelled(described: pd.DataFrame, sheet: Path, reading: Reading) -> pd.Data
         if len(unused) == len(keys):
             raise RarefoldError(
                 f"The first column of {sheet} names none of the spectra: it has "
-                f"{listing(unused, 3)}, and the files are {listing(dict.fromkeys(described['file']), 3)}."
+                f"{listing(unused, 3)}, and the files are "
+                f"{listing(dict.fromkeys(described['file']), 3)}."
             )
         warn(f"{sheet} names {len(unused):,} spectra that are not there: {listing(unused)}.")
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))

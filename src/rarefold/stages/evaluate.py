@@ -59,7 +59,7 @@ def _on_labelled_rows(
     metrics = all_metrics(codes, probabilities, predicted, params.evaluate.beta)
     if len(schema.classes) == 2:
         metrics["threshold"] = model.threshold_
-    summary = {
+    summary: dict[str, Any] = {
         "metrics": metrics,
         "plots": curves.all_curves(codes, probabilities, predicted, schema.classes),
         "verdicts": evidence.verdicts(
