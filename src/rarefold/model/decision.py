@@ -1,6 +1,6 @@
 """From a classifier's scores to probabilities, and from probabilities to a class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -87,7 +87,7 @@ class Decision:
     rare one exactly when its probability reaches its threshold.
     """
 
-    calibrations: list[Callable[[Array], Array]]
+    calibrations: Sequence[Callable[[Array], Array]]
     thresholds: Array
 
     @classmethod
