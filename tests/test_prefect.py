@@ -55,6 +55,7 @@ def test_a_schedule_fires_publishes_rejects_and_scores(trained, tmp_path):
         "update/good.csv": patients(200, 1),
         "update/bad.csv": patients(200, 2).assign(marker=None),
         "score/new.csv": patients(20, 3),
+        "score/grams.csv": patients(50, 4).eval("weight = weight * 1000"),
     }
     for name, table in batches.items():
         (trained.root / "inbox" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +70,7 @@ def test_a_schedule_fires_publishes_rejects_and_scores(trained, tmp_path):
             "inbox/update/done/good.csv",
             "inbox/update/rejected/bad.csv",
             "outbox/new.csv.predictions.csv",
+            "inbox/score/rejected/grams.csv",
         ]
         eventually(
             lambda: (
@@ -78,6 +80,7 @@ def test_a_schedule_fires_publishes_rejects_and_scores(trained, tmp_path):
         assert served.poll() is None, (tmp_path / "log").read_text()
         api = f"http://127.0.0.1:{port}/api"
         assert History(trained).current == 2
+        assert not list(trained.root.glob("outbox/grams*"))
         failed = eventually(
             lambda: listed(api, "flow_runs", flow_runs={"state": {"type": {"any_": ["FAILED"]}}}),
             pause=0.5,

@@ -61,6 +61,20 @@ def test_a_damaged_file_is_named(tmp_path, name):
             read_spectra(tmp_path)
 
 
+def test_a_spoiled_outer_row_is_no_note_and_a_row_of_units_is_no_header(tmp_path):
+    path, rows = (
+        tmp_path / "s.csv",
+        [f"{x},{v:.3f},{v + 1:.3f}" for x, v in zip(AXIS, VALUES, strict=True)],
+    )
+    path.write_text("\n".join(["x,a,b", "nm,AU,%", *rows, "Mean,1,2"]))
+    table = read_spectra(path)
+    assert (table["spectrum"].tolist(), len(bare_numbers(table))) == (["a", "b"], len(AXIS))
+    for lines in (["about 990,1,2", *rows], [*rows, "#DIV/0!,1,2"], ["NaN,1,2", *rows]):
+        path.write_text("\n".join(["x,a,b", *lines]))
+        with pytest.raises(RarefoldError, match=r"about 990|holds no spectrum"):
+            read_spectra(path)
+
+
 def test_a_word_or_a_short_row_in_text_is_named(tmp_path):
     lines = WRITERS["d.dpt"](path := tmp_path / "d.dpt").read_text().splitlines()
     for line, message in (("900\tlow", "'low' in row 41"), ("900", "Row 41.*1 cells")):

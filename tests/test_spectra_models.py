@@ -20,8 +20,8 @@ from rarefold import (
 )
 from rarefold.channels import are_counts
 from rarefold.metrics import recall_at
-from rarefold.spectra import ridge
-from rarefold.spectra.detector import upper_limit
+from rarefold.spectra import background, ridge
+from rarefold.spectra.detector import limit_for_every_stretch, upper_limit
 from rarefold.spectra.views import View
 
 AXIS = np.linspace(1_100, 1_700, 121)
@@ -186,12 +186,38 @@ def test_a_new_score_passes_the_limit_no_more_often_than_asked(size, rate):
     assert 0.5 * rate < np.mean(chances) < 1.25 * rate
 
 
+@pytest.mark.filterwarnings("error::rarefold.BatchWarning")
+def test_a_quiet_day_is_an_ordinary_batch(on_counts):
+    assert on_counts.predict(gamma(2_000, 5)[0]).mean() < 0.02
+
+
+def test_a_stretch_that_drifted_raises_the_limit():
+    scores = np.random.default_rng(0).normal(size=2_000)
+    drifted = scores + 1.5 * (np.arange(2_000) >= 1_600)
+    assert (drifted[1_600:] > upper_limit(drifted, 0.05)).mean() > 0.15
+    assert (drifted[1_600:] > limit_for_every_stretch(drifted, 0.05)).mean() <= 0.1
+    assert (scores > limit_for_every_stretch(scores, 0.05)).mean() == pytest.approx(0.05, abs=0.01)
+
+
+@pytest.mark.parametrize(("gains", "is_quiet"), [(background.GAINS, True), ((1.0001,), False)])
+def test_a_gain_that_has_drifted_is_no_source(monkeypatch, gains, is_quiet):
+    monkeypatch.setattr(background, "GAINS", gains)
+
+    def counted(gain, seed):
+        energy = np.arange(200) * gain
+        rates = 200 * np.exp(-energy / 50) + 60 * np.exp(-0.5 * ((energy - 140) / 5) ** 2)
+        return np.random.default_rng(seed).poisson(rates * gain, (600, 200))
+
+    alarms = BackgroundDetector().fit(counted(1, 0)).predict(counted(1.03, 1)) == -1
+    assert (alarms.mean() < 0.03) == is_quiet
+
+
 def test_a_longer_live_time_is_no_source():
     X, y = gamma(2_400, 0, 0.05, rain_fraction=0, snr=(10, 14))
-    background, sources = X[~y].to_numpy(), X[y].assign(live_time=60.0)
-    train = pd.DataFrame(background[:600], columns=X.columns).assign(live_time=60.0)
-    long = pd.DataFrame(background[600:2_200].reshape(400, 4, 100).sum(axis=1), columns=X.columns)
-    thinned = np.random.default_rng(0).binomial(background[600:1_000].astype(int), 0.25)
+    usual, sources = X[~y].to_numpy(), X[y].assign(live_time=60.0)
+    train = pd.DataFrame(usual[:600], columns=X.columns).assign(live_time=60.0)
+    long = pd.DataFrame(usual[600:2_200].reshape(400, 4, 100).sum(axis=1), columns=X.columns)
+    thinned = np.random.default_rng(0).binomial(usual[600:1_000].astype(int), 0.25)
     short = pd.DataFrame(thinned, columns=X.columns)
     detector = BackgroundDetector().fit(train)
     model = RareClassifier(folds=2).fit(pd.concat([train, sources[:25]]), np.arange(625) >= 600)

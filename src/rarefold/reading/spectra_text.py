@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from rarefold.reading.options import Reading
 from rarefold.reading.parse import NUMBER, Parser
 
 _STARTS_WITH_NUMBER = re.compile(r"\s*\"?[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\"?([\s;|,]|$)")
+_SPOILED_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)
 
 
 class NoSpectrum(RarefoldError):
@@ -46,7 +48,16 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
 
     width = len(cells_of(usual.rstrip(separator)))
     fitting = [at for at in numbered if len(cells_of(lines[at].rstrip(f"{separator} "))) == width]
-    places = [at for at in range(fitting[0], numbered[-1] + 1) if lines[at].strip(f'{separator} "')]
+    filled = [at for at, line in enumerate(lines) if line.strip(f'{separator} "')]
+    above = [cells_of(lines[at].rstrip(f"{separator} ")) for at in filled if at < fitting[0]][::-1]
+    below = [cells_of(lines[at].rstrip(f"{separator} ")) for at in filled if at > numbered[-1]]
+    headers = list(takewhile(lambda row: len(row) == width, above))
+    # A mistake in the first or the last axis value must not pass for a line of notes.
+    first = filled.index(fitting[0]) - (len(headers) > 1 and _is_spoiled_row(headers[0]))
+    last = filled.index(numbered[-1]) + any(
+        len(row) == width and _is_spoiled_row(row) for row in below[:1]
+    )
+    places = filled[first : last + 1]
     rows = [cells_of(lines[at]) for at in places]
     for at, row in zip(places, rows, strict=True):
         if len(row) < width or any(cell.strip() for cell in row[width:]):
@@ -54,13 +65,21 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
                 f"Row {at + 1} of {path} has {len(row)} cells and the others have {width}. Mend or "
                 "delete the row; perhaps the file was cut off."
             )
-    above = next((line for line in reversed(lines[: places[0]]) if line.strip(f"{separator} ")), "")
-    header = [name.strip() for name in cells_of(above)][:width]
+    # A row of units may follow the names.
+    named = [row for row in headers[:2] if len(set(row[1:])) == width - 1]
+    header = [name.strip() for name in named[-1]] if named else []
     slots = [f"column {slot + 1}" for slot in range(width)]
     columns = [pa.array([row[slot] for row in rows], pa.string()) for slot in range(width)]
     cells = Cells.build(path, slots, columns, np.array(places) + 1, separator)
     table = Parser(reading).parse(cells, dict.fromkeys(slots, NUMBER))
     return from_columns(table.set_axis(header if len(header) == width else slots, axis=1), path)
+
+
+def _is_spoiled_row(cells: list[str]) -> bool:
+    """Values beside an axis value that is not a number, and not the name of a setting either."""
+    return bool(_SPOILED_NUMBER.search(cells[0].strip())) and all(
+        _STARTS_WITH_NUMBER.match(cell) for cell in cells[1:]
+    )
 
 
 def has_axis_first(table: pd.DataFrame) -> bool:

@@ -190,12 +190,12 @@ class BatchCheck:
                 )  # fmt: skip
 
     def _alarm_rate(self) -> Iterator[str]:
-        if self.alarm_share is None or not self.rows:
+        # A monitor is right to be quiet on most days, and to flag every row while a source stays.
+        if self.alarm_share is None or not self.rows or self.schema.spectrum == COUNTS:
             return
         share, trained = self.alarm_share, self.schema.training_rows
         too_many, too_few = (self.alarms, share), (self.rows - self.alarms, 1 - share)
-        # While a source stays, a monitor is right to raise an alarm on every row.
-        for count, usual in [too_few] if self.schema.spectrum == COUNTS else [too_many, too_few]:
+        for count, usual in (too_many, too_few):
             is_large = count * (1 - usual) >= ALARM_ODDS_RATIO * usual * (self.rows - count)
             if count < 5 or not is_large:
                 continue
