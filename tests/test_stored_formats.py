@@ -1,4 +1,4 @@
-"""What format 1 stored must open in every later release. Never regenerate these fixtures."""
+"""What each format stored must open in every later release. Never regenerate these fixtures."""
 
 import shutil
 from importlib import import_module
@@ -18,6 +18,7 @@ from rarefold.stages.running import prepare
 from rarefold.versions.publishing import History
 
 FORMAT_1 = ROOT / "tests/fixtures/format_1"
+FORMAT_2 = ROOT / "tests/fixtures/format_2"
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,14 @@ def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
     np.testing.assert_allclose(
         load_model(FORMAT_1 / f"{name}.skops").predict_proba(rows)[:, 1], rows[name], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("name", ["mixed", "cut", "counts", "continuous"])
+def test_a_model_of_format_2_predicts_what_it_predicted_when_it_was_saved(name):
+    """The rows are simulated."""
+    rows = pd.read_parquet(FORMAT_2 / f"{name}.parquet")
+    expected, model = rows.pop("expected"), load_model(FORMAT_2 / f"{name}.skops")
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-5)
 
 
 def test_a_project_keeps_its_history_and_batches_and_goes_on(tmp_path):

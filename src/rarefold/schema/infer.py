@@ -28,7 +28,7 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.conform import TIME_OF_DAY, TRUTH
 from rarefold.schema.cut import Cut
-from rarefold.schema.identifiers import identifier_reason, is_named_as_id
+from rarefold.schema.identifiers import UNIQUE, identifier_reason, is_named_as_id
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 
@@ -298,6 +298,12 @@ def _settle_spectrum(
         if (column.kind == DATE or _OF_THE_RUN.fullmatch(name)) and name not in roles.keep:
             del columns[name]
             left_out |= {} if name == roles.time else {name: OF_THE_RUN}
+    # A folder's file names are no surprise, and need no advice about identifiers.
+    left_out |= {
+        name: OF_THE_RUN
+        for name, why in left_out.items()
+        if why == UNIQUE and _OF_THE_RUN.fullmatch(name)
+    }
     if not isinstance(declared, str):
         is_counts = roles.live_time or channels.are_counts(
             as_floats(table[names].iloc[evenly(len(table), 500)])
