@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefold.numerics import Array
+from rarefold.numerics import Array, generator, thin_classes
 from rarefold.splits import Fold
 from rarefold.training_rows import TrainingRows
 
@@ -27,6 +27,11 @@ class CrossFit:
     real: Array
     targets: Array
     units: Array
+
+    def thinned(self, targets: Array, most: int, seed: int) -> Array:
+        """The positions of at most so many real rows, with the plentiful classes thinned first."""
+        codes = np.unique(targets[self.real], axis=0, return_inverse=True)[1].ravel()
+        return self.real[thin_classes(codes, most, generator(seed))]
 
 
 def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from rarefold.features.cross_fit import CrossFit
 from rarefold.features.grams import MOST_CHARACTERS, Grams
-from rarefold.numerics import Array, generator, thin_classes
+from rarefold.numerics import Array
 
 # What it is fitted on is bounded, with the plentiful class thinned first.
 FIT_ROWS, FIT_CHARACTERS = 200_000, 6_000_000
@@ -49,11 +49,10 @@ class SparseScore:
         return [self.blocks[0].name] * self.slopes.shape[1]
 
     def _rows_to_fit(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
-        real, texts = cross_fit.real, [b.name for b in self.blocks if isinstance(b, Grams)]
+        texts = [b.name for b in self.blocks if isinstance(b, Grams)]
         length = sum(X[name].str.len().clip(upper=MOST_CHARACTERS).mean() for name in texts)
-        codes = np.unique(cross_fit.targets[real], axis=0, return_inverse=True)[1].ravel()
         most = int(min(FIT_ROWS, FIT_CHARACTERS / max(length, 1)))
-        return real[thin_classes(codes, most, generator(self.seed))]
+        return cross_fit.thinned(cross_fit.targets, most, self.seed)
 
     def _matrix(self, X: pd.DataFrame, method: str = "transform") -> sparse.csr_array:
         """With a last column for the intercept."""

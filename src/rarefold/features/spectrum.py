@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold.channels import binned
 from rarefold.features.cross_fit import CrossFit
-from rarefold.numerics import Array, as_floats, generator, spread, thin_classes
+from rarefold.numerics import Array, as_floats, spread
 from rarefold.spectra import ridge
 from rarefold.spectra.background import CountsBackground, stabilised
 from rarefold.spectra.exposure import exposures_of, usual_live_time
@@ -34,9 +34,8 @@ class RidgeScores:
     """For each rare class, the weighted score of the ridge regressions that did best."""
 
     def fit_transform(self, views: list[Array], cross_fit: CrossFit, seed: int) -> Array:
-        targets, real = _targets(cross_fit), cross_fit.real
-        codes = np.unique(targets[real], axis=0, return_inverse=True)[1].ravel()
-        used = real[thin_classes(codes, RIDGE_ROWS, generator(seed))]
+        targets = _targets(cross_fit)
+        used = cross_fit.thinned(targets, RIDGE_ROWS, seed)
         self.centres = [view[used].mean(axis=0) for view in views]
         self.units = [spread(view[used]) for view in views]
         self.rows = self._standardised([view[used] for view in views])

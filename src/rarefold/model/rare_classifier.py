@@ -15,24 +15,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold.environment import library_versions
 from rarefold.errors import BatchWarning, RarefoldError, listing, warn
-from rarefold.files import step_seed
 from rarefold.frames import as_pandas
 from rarefold.metrics import all_metrics
 from rarefold.model import building, settings
 from rarefold.model.decision import Decision
-from rarefold.model.held_out import given_folds, score_held_out
+from rarefold.model.folds import choose_folds, own_folds
+from rarefold.model.held_out import score_held_out
 from rarefold.model.labels import label_array, read_labels, read_weights
 from rarefold.model.steps import Steps, working_on
 from rarefold.model.unusual import Unusual
 from rarefold.numerics import Array
 from rarefold.parameters.params import Params, Threshold
-from rarefold.repeats import find_units, number_copies
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.identifiers import NUMBERED, REPEATED
 from rarefold.schema.infer import EMPTY, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import frame_source, settings_of
-from rarefold.splits import Fold, split_methods
+from rarefold.splits import Fold
 from rarefold.training_rows import TrainingRows
 
 RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
@@ -192,7 +191,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         groups = table[schema.group] if schema.group else groups
         weights = read_weights(sample_weight, labels.codes, schema.classes)
         rows = TrainingRows(table, labels.codes, labels.codes, weights, extremity=labels.extremity)
-        self._fit(params, schema, *self._folds(params, schema, rows, groups))
+        self._fit(params, schema, *choose_folds(self.cv, params, schema, rows, groups))
         self._set_classes(labels.classes, labels.order)
         return self
 
@@ -201,39 +200,13 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         given = self.settings or {}
         return given.get("data.keep_case", given.get("data", {}).get("keep_case")) is False
 
-    def _folds(
-        self, params: Params, schema: Schema, rows: TrainingRows, groups: Any
-    ) -> tuple[TrainingRows, list[Fold]]:
-        """The rows with their units and times, and the folds over them."""
-        grouping = None if groups is None else pd.Series(np.asarray(groups))
-        methods = split_methods(params.split.method, bool(schema.time), groups is not None)
-        for method in methods:
-            compared = rows.X[schema.compared(by_time=method == "time")]
-            copies = number_copies(compared, rows.codes, params.split.repeats)
-            times = rows.X[schema.time].to_numpy() if method == "time" else None
-            rows = replace(rows, units=find_units(copies, grouping), times=times)
-            if self.cv is not None and not isinstance(self.cv, int | np.integer | str):
-                return rows, given_folds(self.cv, rows, groups, schema.classes)
-            try:
-                return rows, self._own_folds(params, schema, rows)
-            except RarefoldError:
-                if method == methods[-1]:
-                    raise
-        raise AssertionError("There is always a method.")
-
-    def _own_folds(self, params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
-        counted = np.flatnonzero(np.ones(len(rows)) if rows.weights is None else rows.weights)
-        seed = step_seed(params.seed, "folds")
-        folds = rows.splitter.take(counted).folds(params.train.folds, seed, schema.classes)
-        return [(counted[fit], counted[held]) for fit, held in folds]
-
     def fit_rows(self, schema: Schema, rows: TrainingRows, steps: Steps | None = None) -> Self:
         """Fit on a project's conformed rows. `steps` are given if the stages have fitted them."""
         params = self._params()
         if schema.is_background:
             self._fit_background(params, schema, rows, steps)
         else:
-            self._fit(params, schema, rows, self._own_folds(params, schema, rows), steps)
+            self._fit(params, schema, rows, own_folds(params, schema, rows), steps)
         self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
         self.feature_names_in_ = np.array(self.columns, dtype=object)
         self.n_features_in_ = len(self.columns)
@@ -290,9 +263,10 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         self._record(params, {"false_alarm_rate": flagged}, flagged)
 
     def _record(self, params: Params, cross_validation: dict[str, Any], alarm_share: Any) -> None:
+        sections = params.to_dict()
         self.about_: dict[str, Any] = {
             "inputs": self.steps_.inputs,
-            "params": {name: params.to_dict()[name] for name in RECORDED_SECTIONS},
+            "params": {name: sections[name] for name in RECORDED_SECTIONS},
             "versions": library_versions(),
             "cross_validation": cross_validation,
             "alarm_share": float(alarm_share),
