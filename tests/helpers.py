@@ -111,7 +111,9 @@ def make_project(folder, table, changes=None, name="table.csv", target="label"):
     folder.mkdir(exist_ok=True)
     table.to_csv(folder / name, index=False)
     return init_table(
-        folder / "project", folder / name, {"data.target": target, **(changes or {})}
+        folder / "project",
+        folder / name,
+        {"data.target": target, "split.evaluation": "holdout", **(changes or {})},
     )[0]
 
 

@@ -10,7 +10,7 @@ from rarefold import moved
 
 moved.keep_old_paths_working()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = {
     "AutoencoderOverSampler": "sampling.autoencoder",

@@ -20,8 +20,11 @@ def is_installed(path: Path) -> bool:
 @cache
 def own_version() -> str:
     """The release, and in an editable install also a hash of the package's files."""
-    if is_installed(PACKAGE):
-        return __version__
+    return __version__ if is_installed(PACKAGE) else _version_with_hash()
+
+
+@cache
+def _version_with_hash() -> str:
     files = sorted(path for kind in ("py", "html") for path in PACKAGE.rglob(f"*.{kind}"))
     content = hashlib.sha256(b"".join(path.read_bytes() for path in files))
     return f"{__version__}+{content.hexdigest()[:12]}"
@@ -43,3 +46,8 @@ def library_versions() -> dict[str, str | None]:
 def all_versions() -> dict[str, str | None]:
     others = {name: installed_version(name) for name in PIPELINE_LIBRARIES}
     return library_versions() | others | {"rarefold": own_version()}
+
+
+def code_versions() -> dict[str, str | None]:
+    """Equal on machines that give equal results, however Rarefold was installed on each."""
+    return library_versions() | {"rarefold": _version_with_hash()}

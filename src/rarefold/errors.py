@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
@@ -40,8 +42,24 @@ class BatchWarning(RarefoldWarning):
     """The rows to be scored are unlike those that the model was trained on."""
 
 
+# Unlike a filter of warnings, this holds for one thread and cannot be left on by another.
+_IS_MUTED = ContextVar("is_muted", default=False)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Give none of Rarefold's warnings."""
+    token = _IS_MUTED.set(True)
+    try:
+        yield
+    finally:
+        _IS_MUTED.reset(token)
+
+
 def warn(message: str, kind: type[Warning] = RarefoldWarning) -> None:
     """Warn at the line of the user's code that led here."""
+    if _IS_MUTED.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("rarefold."):
         frame, level = frame.f_back, level + 1

@@ -58,13 +58,14 @@ def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
             estimator, X, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite="allow-nan"
         )
         return pd.DataFrame(array, copy=False)
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if reset or X.columns.tolist() != list(getattr(estimator, "feature_names_in_", [None])):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
     if X.shape[1] == 0 or (reset and len(X) == 0):
         raise RarefoldError(f"The table is empty: its shape is {X.shape}.")
     if not hasattr(estimator, "feature_names_in_"):
         X = _in_training_order(estimator, X, reset)
     # Numbers with None among them arrive as objects.
-    return X.infer_objects() if any(dtype.kind == "O" for dtype in X.dtypes) else X
+    return X.infer_objects() if np.dtype(object) in set(X.dtypes.tolist()) else X
 
 
 def _in_training_order(estimator: Any, X: pd.DataFrame, reset: bool) -> pd.DataFrame:

@@ -1,13 +1,28 @@
-"""Keeping a process from outliving those that started it."""
+"""A process's start, and keeping it from outliving those that started it."""
 
+import gc
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 
 POLL_SECONDS = 0.2
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Collecting garbage during the libraries' imports adds a quarter to their time."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def exit_with(pids: list[int]) -> None:

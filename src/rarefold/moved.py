@@ -20,7 +20,7 @@ MODULES = {
     "project.parts": "project.split",
     "project.predict": "scoring.predict",
     "project.publishing": "versions.publishing",
-    "project.running": "stages.running project.processes",
+    "project.running": "stages.running project.processes project.tracking",
     "project.stages": "stages",
     "project.update": "versions.update",
     "recipe": "model",

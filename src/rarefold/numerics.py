@@ -12,9 +12,13 @@ from rarefold.errors import RarefoldError, listing
 Array = NDArray[Any]
 # Squares of larger numbers, summed over a table, overflow.
 LARGEST_NUMBER = 1e100
+# On so few rows, plain Python is quicker than a call to pandas.
+FEW_ROWS = 64
 
 
 def is_number(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "fiuc"
     return types.is_numeric_dtype(dtype) and not types.is_bool_dtype(dtype)
 
 
@@ -23,7 +27,25 @@ def number_positions(frame: pd.DataFrame) -> Array:
 
 
 def as_floats(frame: pd.DataFrame, dtype: Any = np.float64) -> Array:
-    return frame.to_numpy(dtype=dtype, na_value=np.nan)
+    try:
+        return frame.to_numpy(dtype=dtype)
+    except (TypeError, ValueError):  # pandas' own kind of gap
+        return frame.to_numpy(dtype=dtype, na_value=np.nan)
+
+
+def columns_of(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
+    """`frame[names]`, which in pandas takes a third of a millisecond however small the frame."""
+    if (present := frame.columns.tolist()) == names:
+        return frame
+    places = {name: place for place, name in enumerate(present)}
+    return frame.take(np.array([places[name] for name in names], np.intp), axis=1)
+
+
+def side_by_side(parts: list[pd.DataFrame], names: list[Any] | None = None) -> pd.DataFrame:
+    """Frames with the same index as one, with its columns in the order of `names`."""
+    filled = [part for part in parts if part.shape[1]] or parts[:1]
+    joined = filled[0] if len(filled) == 1 else pd.concat(filled, axis=1)
+    return joined if names is None else columns_of(joined, names)
 
 
 def spread(values: Array) -> Array:
@@ -31,6 +53,17 @@ def spread(values: Array) -> Array:
     deviation = values.std(axis=0, dtype=np.float64)
     floor = 4 * np.finfo(values.dtype).eps * np.abs(values).max(axis=0, initial=0)
     return np.where(deviation > floor, deviation, 1).astype(values.dtype)
+
+
+def column_quantiles(values: Array, shares: list[float]) -> Array:
+    """`np.nanquantile` down the columns, without its loop over them. NaN for an empty one."""
+    ordered, last = np.sort(values, axis=0), np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)
+    places = np.outer(shares, last)
+    below, above = (
+        np.take_along_axis(ordered, at(places).astype(np.intp), 0) for at in (np.floor, np.ceil)
+    )
+    with np.errstate(invalid="ignore"):
+        return np.where(below == above, below, below + (above - below) * (places % 1))
 
 
 def evenly(count: int, most: int) -> Array:
@@ -113,6 +146,8 @@ def by_frequency(column: pd.Series) -> list[Any]:
 
 def codes_in(column: pd.Series, categories: list[Any]) -> Array:
     """Each cell's position among the categories, or -1 for a gap or another value."""
-    codes, distinct = pd.factorize(column)
     slots = {value: slot for slot, value in enumerate(categories)}
+    if len(column) <= FEW_ROWS:
+        return np.array([slots.get(value, -1) for value in column.tolist()], np.intp)
+    codes, distinct = pd.factorize(column)
     return np.array([slots.get(value, -1) for value in distinct.tolist()] + [-1])[codes]

@@ -1,5 +1,7 @@
 """Telling copies of a row, which must stay on one side of a split, from rows equal by chance."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
@@ -11,13 +13,29 @@ from rarefold.numerics import Array
 EXPLAINED_SHARE = 0.1
 # A column whose values have fewer rows each than this is a measurement, not a set of levels.
 ROWS_FOR_EACH_LEVEL = 10
+HASHED_CELLS = 1_000_000
 
 
-def row_hashes(rows: pd.DataFrame) -> Array:
-    floats = rows.select_dtypes("float").columns
-    # Adding zero makes -0.0 and 0.0 one value.
-    plain = {name: column + 0.0 if name in floats else column for name, column in rows.items()}
-    return pd.util.hash_pandas_object(pd.DataFrame(plain, copy=False), index=False).to_numpy()
+def row_hashes(rows: pd.DataFrame, precision: Any = np.float64) -> Array:
+    """Equal for rows whose values are equal, with floats taken at that precision."""
+    is_float = np.array([dtype == np.float64 for dtype in rows.dtypes], bool)
+    others = rows.iloc[:, np.flatnonzero(~is_float)]
+    hashes = np.zeros(len(rows), np.uint64)
+    if others.shape[1]:
+        narrow = others.select_dtypes("float").columns
+        others = others.assign(**{name: others[name] + 0.0 for name in narrow})
+        hashes += pd.util.hash_pandas_object(others, index=False).to_numpy()
+    floats = rows.iloc[:, np.flatnonzero(is_float)]
+    salts = pd.util.hash_array(np.arange(floats.shape[1]))
+    step = max(1, HASHED_CELLS // max(1, floats.shape[1]))
+    for start in range(0, len(rows) if len(salts) else 0, step):
+        with np.errstate(over="ignore"):
+            values = floats.iloc[start : start + step].to_numpy(precision).astype(np.float64)
+        # Adding zero makes -0.0 and 0.0 one value, and gaps have several patterns of bits.
+        bits = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
+        mixed = pd.util.hash_array((bits ^ salts).ravel()).reshape(bits.shape)
+        hashes[start : start + step] += mixed.sum(axis=1)
+    return hashes
 
 
 def number_copies(rows: pd.DataFrame, codes: Array | None = None, repeats: str = "auto") -> Array:

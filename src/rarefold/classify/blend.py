@@ -18,7 +18,9 @@ from rarefold.classify.members import (
     KernelScorer,
     NeighbourScorer,
 )
+from rarefold.classify.quick_trees import forest_probabilities
 from rarefold.classify.scores import log_odds, winners
+from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.stacking import weighted_sum
 from rarefold.classify.trees import ForestScorer, boosted_members
 from rarefold.classify.weights import as_copies, class_weights
@@ -179,7 +181,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             max_features=max(1, round(min(0.4 * width, 3 * width**0.5))),
             min_samples_leaf=2 + len(X) // 4_000,
             random_state=draw_seed(rng),
-        ).fit(self._widened(X), codes, weights * by_class[codes])
+        ).fit(self._widened(SortedColumns(X)), codes, weights * by_class[codes])
 
     def _add_members_for_few(self, thinned: Thinning, rare: float) -> None:
         X, codes, weights, by_class = thinned(MEMBER_ROWS // (1 if rare <= BOOSTING_FROM else 2))
@@ -212,17 +214,21 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             self._add(share / 2, linear.fit(X, codes, weights), np.log(by_class))
         self.scale_ += LOG_ODDS_SPREAD * (3 * share + RANDOM_FOREST_SHARE)
 
-    def _widened(self, X: Array) -> Array:
-        columns = X if self.ranks_ is None else self.ranks_(X)
-        return np.hstack([columns, (X - self.centre_) @ self.axes_], dtype=np.float32)
+    def _widened(self, columns: SortedColumns) -> Array:
+        X = columns.X
+        plain = X if self.ranks_ is None else self.ranks_.of(columns)
+        return np.hstack([plain, (X - self.centre_) @ self.axes_], dtype=np.float32)
 
     def member_scores(self, X: Any) -> Array:
         """The forest's score and then each other member's, along the last axis."""
         check_is_fitted(self, "shares_")
-        X = validate_data(self, X, reset=False, dtype=np.float64)
-        scores = [log_odds(self.forest_.predict_proba(self._widened(X)), VOTE_FLOOR)]
+        columns = SortedColumns(X := validate_data(self, X, reset=False, dtype=np.float64))
+        scores = [log_odds(forest_probabilities(self.forest_, self._widened(columns)), VOTE_FLOOR)]
         for (_, member), offset in zip(self.members_, self.offsets_, strict=True):
-            scores.append(member.decision_function(X) + offset)
+            own = (
+                member.scores(columns) if hasattr(member, "scores") else member.decision_function(X)
+            )
+            scores.append(own + offset)
         return np.stack(scores, axis=-1)
 
     def decision_function(self, X: Any) -> Array:

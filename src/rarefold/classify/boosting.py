@@ -10,6 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
+from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks, derived
+from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.weights import as_copies
 from rarefold.numerics import Array, evenly
 
@@ -88,16 +90,37 @@ class Boosting(HistGradientBoostingClassifier):
         with threads_for(X):
             return super().fit(self._binned(X), y, sample_weight=sample_weight)
 
-    def _binned(self, X: Any) -> Array:
+    def _checked(self, X: Any) -> Array:
         check_is_fitted(self, "edges_")
         X = check_array(X, dtype=np.float64)
         validate_data(self, X, reset=False, skip_check_array=True)
-        columns = zip(self.edges_, np.ascontiguousarray(X.T), strict=True)
-        return np.array([np.searchsorted(edges, values) for edges, values in columns], np.uint8).T
+        return X
+
+    def _binned(self, X: Any) -> Array:
+        return SortedColumns(self._checked(X)).bins(np.arange(len(self.edges_)), self.edges_)
 
     def decision_function(self, X: Any) -> Array:
-        with threads_for(bins := self._binned(X)):
-            return super().decision_function(bins)
+        return self.scores(SortedColumns(self._checked(X)))
+
+    def scores(self, columns: SortedColumns) -> Array:
+        """`decision_function` for a matrix that is known to be sound."""
+        by_class = derived(self, self.edges_, self._leaf_masks)
+        if by_class is None:
+            with threads_for(bins := self._binned(columns.X)):
+                return super().decision_function(bins)
+        totals = [
+            masks.total(columns.bins(masks.columns, self.edges_[masks.columns]))
+            for masks in by_class
+        ]
+        scores = np.column_stack(totals) + self._baseline_prediction
+        return scores[:, 0] if len(totals) == 1 else scores
+
+    def _leaf_masks(self) -> list[LeafMasks] | None:
+        by_class = [[tree.nodes for tree in trees] for trees in zip(*self._predictors, strict=True)]
+        is_small = all(len(nodes) < 2 * MOST_LEAVES for trees in by_class for nodes in trees)
+        if not is_small or self.is_categorical_ is not None:
+            return None
+        return [LeafMasks(trees, self.max_bins) for trees in by_class]
 
     def predict_proba(self, X: Any) -> Array:
         with threads_for(bins := self._binned(X)):

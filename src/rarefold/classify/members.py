@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.mixture.subspace import principal_axes
 from rarefold.numerics import Array, evenly, spread
 
-CHUNK_ROWS = 200
+CHUNK_ROWS, CHUNK_CELLS = 200, 200_000
 
 
 class Distances:
@@ -41,7 +42,8 @@ def scored_classes(codes: Array) -> range:
 
 
 def in_pieces(X: Array) -> list[Array]:
-    return np.array_split(X, 1 + len(X) // CHUNK_ROWS)
+    size = int(np.clip(CHUNK_CELLS // X.shape[1], 8, CHUNK_ROWS))
+    return [X[start : start + size] for start in range(0, len(X), size)]
 
 
 class GivenScorer(BaseEstimator):
@@ -98,11 +100,12 @@ class AdditiveScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        total = np.zeros((self.curves_.shape[2], len(X)))
-        scaled = (X[:, self.columns_] / self.unit_).T
-        for column, knots, curves in zip(scaled, self.knots_, self.curves_, strict=True):
-            total += [np.interp(column, knots, curve) for curve in curves.T]
-        return total[0] if len(total) == 1 else total.T
+        scaled, slots = SortedColumns(X[:, self.columns_] / self.unit_), np.arange(len(self.knots_))
+        by_class = self.curves_.transpose(2, 0, 1)
+        totals = [
+            scaled.interpolated(slots, self.knots_, curves).sum(axis=1) for curves in by_class
+        ]
+        return totals[0] if len(totals) == 1 else np.column_stack(totals)
 
 
 class EllipsoidScorer(BaseEstimator):

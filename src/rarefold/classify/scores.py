@@ -82,6 +82,9 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         """Whether it is a blend, whose shares held-out rows can choose."""
         return hasattr(self.estimator, "member_scores")
 
+    def choose_members_like(self, other: "WeightedScorer") -> None:
+        self.estimator.set_params(rare_rows=other.estimator.rare_rows)
+
     def take_shares_of(self, other: "WeightedScorer") -> None:
         self.estimator_.shares_ = other.estimator_.shares_
 

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 
 from rarefold.classify.boosting import Boosting
+from rarefold.classify.quick_trees import forest_probabilities
 from rarefold.classify.scores import log_odds
 from rarefold.numerics import Array, draw_seed
 
@@ -37,7 +38,7 @@ class ForestScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        return log_odds(self.forest_.predict_proba(X), self.floor_)
+        return log_odds(forest_probabilities(self.forest_, X), self.floor_)
 
 
 def boosted_members(

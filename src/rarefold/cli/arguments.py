@@ -87,6 +87,19 @@ def _roles(command: ArgumentParser) -> None:
     )
 
 
+def _model(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--model", type=Path, metavar="PATH", help="a model or a project (default: this project)"
+    )
+    command.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="TYPE",
+        help="a class of your own that the model holds; its module will be imported",
+    )
+
+
 def _trials(command: ArgumentParser) -> None:
     command.add_argument(
         "--samplers", type=_names, metavar="A,B", help=", ".join(REBALANCING_NAMES)
@@ -117,15 +130,16 @@ def build_parser() -> ArgumentParser:
         "--data", type=Path, metavar="FILE", help="a table, or a file or folder of spectra"
     )
     source.add_argument("--demo", action="store_true", help="use simulated gamma-ray spectra")
+    command.add_argument(
+        "--test", type=Path, metavar="FILE", help="rows to test on, from elsewhere"
+    )
     _roles(command)
 
     add("run", "run the stages that are out of date; other arguments go to `dvc repro`")
 
     command = add("predict", "write a prediction and a probability for each row of a file")
     command.add_argument("file", type=Path, metavar="FILE")
-    command.add_argument(
-        "--model", type=Path, metavar="PATH", help="a model or a project (default: this project)"
-    )
+    _model(command)
     command.add_argument(
         "-o",
         "--output",
@@ -138,13 +152,34 @@ def build_parser() -> ArgumentParser:
         "--strict", action="store_true", help="fail on rows that are unlike the training rows"
     )
     command.add_argument(
-        "--trust",
-        action="append",
-        default=[],
-        metavar="TYPE",
-        help="a class of your own that the model holds; its module will be imported",
+        "--top", type=_count, metavar="N", help="only the N likeliest rows, in order"
     )
+    command.add_argument(
+        "--threshold", type=float, metavar="P", help="flag rows from this probability"
+    )
+    command.add_argument("--explain", action="store_true", help="add each row's leading reasons")
+    command.add_argument("--jobs", type=_count, metavar="N", help="cores (default: all)")
+    command.add_argument("--scheduler", metavar="ADDRESS", help="score on this Dask cluster")
     _reading(command)
+
+    command = add("evaluate", "write a report on labelled rows from elsewhere")
+    command.add_argument("file", type=Path, metavar="FILE")
+    command.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="for the report and metrics"
+    )
+    command.add_argument("--by", action="append", metavar="COL", help="a column of subgroups")
+    _model(command)
+    _reading(command)
+
+    command = add("serve", "answer requests for predictions over HTTP")
+    command.add_argument("--host", default="127.0.0.1", help="another needs RAREFOLD_TOKEN")
+    command.add_argument("--port", type=_whole, default=8000, help="default: 8000")
+    command.add_argument("--no-token", action="store_true", help="let anyone who reaches it in")
+    _model(command)
+
+    command = add("export", "write a folder that serves the model elsewhere")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    _model(command)
 
     command = add("inspect", "show how a file is read, and what would spoil a result")
     command.add_argument("file", type=Path, metavar="FILE")
@@ -199,14 +234,14 @@ def build_parser() -> ArgumentParser:
     command.add_argument("file", type=Path, metavar="FILE")
     _reading(command)
 
-    add("history", "list the published models")
+    add("history", "list the versions, the labelled batches and the scored files")
     command = add("rollback", "return to an earlier model")
     command.add_argument(
         "version",
         type=_count,
         nargs="?",
         metavar="VERSION",
-        help="default: the one before the current",
+        help="default: the one that was live before",
     )
 
     command = add("schedule", "serve the project's Prefect deployments")

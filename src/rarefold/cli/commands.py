@@ -1,42 +1,21 @@
 """One function for each command. Each imports what it needs, so that the others start quickly."""
 
 import json
-import sys
 from argparse import Namespace
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 from rarefold.cli import display
-from rarefold.errors import RarefoldError, require_choice, require_number
+from rarefold.cli.flags import data_keys, given_values, reading_flags
+from rarefold.cli.model_commands import evaluate, export, predict, serve
+from rarefold.errors import RarefoldError, require_choice, require_number, warn
 from rarefold.project.layout import STAGES, Project
 
-
-def _given(given: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(given, name)) not in (None, [])}
-
-
-def _reading(given: Namespace) -> dict[str, Any]:
-    return _given(given, "decimal", "dayfirst", "sheet", "encoding")
-
-
-def _data_keys(given: Namespace) -> dict[str, Any]:
-    roles = ("target", "positive", "cut", "id", "text", "drop", "group", "time")
-    keys = _reading(given) | _given(given, *roles, "missing", "categorical")
-    keys |= {
-        name: True
-        for name in ("keep_case", "background", "spectra_in_columns")
-        if getattr(given, name)
-    }
-    for column, value in given.sentinel:
-        keys.setdefault("sentinels", {}).setdefault(column, []).append(value)
-    return {f"data.{name}": value for name, value in keys.items()}
+__all__ = ["evaluate", "export", "predict", "serve"]
 
 
 def init(given: Namespace) -> None:
     from rarefold.project import scaffold
 
-    if given.demo and _data_keys(given):
+    if given.demo and (data_keys(given) or given.test):
         raise RarefoldError("--demo brings its own table, so it takes no options about columns.")
     if given.demo:
         scaffold.init_demo(given.folder)
@@ -45,7 +24,8 @@ def init(given: Namespace) -> None:
     else:
         from rarefold.quality.profile import profile
 
-        _, source, schema = scaffold.init_table(given.folder, given.data, _data_keys(given))
+        keys = data_keys(given)
+        _, source, schema = scaffold.init_table(given.folder, given.data, keys, given.test)
         display.print_profile(profile(source, schema))
     print(f"Made a project in {given.folder}. Change to that folder and run `rarefold run`.")
 
@@ -66,26 +46,6 @@ def stage(given: Namespace) -> None:
     running.run_stage(Project.find(), given.name)
 
 
-def predict(given: Namespace) -> None:
-    from rarefold.scoring.predict import predict_file
-    from rarefold.versions.publishing import current_model
-
-    model, trusted = given.model, given.trust
-    if model is None or model.is_dir():
-        project = Project.find(model or ".")
-        # Only the user's own project speaks for them, and not one that --model points to.
-        if model is None:
-            with suppress(RarefoldError):  # a slip in params.yaml must not stop the scoring
-                trusted = [*trusted, *project.params().trusted_types()]
-        model = current_model(project)
-    if given.trust:
-        sys.path.append(str(Path.cwd()))
-    options = _reading(given) | _given(given, "id")
-    rows = predict_file(model, given.file, given.output, trusted, given.strict, **options)
-    if given.output:
-        print(f"Wrote {rows:,} predictions to {given.output}.")
-
-
 def inspect(given: Namespace) -> None:
     from rarefold.parameters.params import Params
     from rarefold.project.rows import read_data
@@ -93,7 +53,7 @@ def inspect(given: Namespace) -> None:
     from rarefold.schema.infer import infer_schema
 
     labelled = given.target is not None or given.background
-    source = read_data(given.file, Params().changed(_data_keys(given)).data, labelled)
+    source = read_data(given.file, Params().changed(data_keys(given)).data, labelled)
     found = profile(source, infer_schema(source) if labelled else None)
     if given.json:
         print(json.dumps(found, indent=2, ensure_ascii=False))
@@ -106,13 +66,13 @@ def compare(given: Namespace) -> None:
     from rarefold.project import experiments
 
     project = Project.find()
-    methods = _given(given, "imputers", "samplers", "classifiers")
+    methods = given_values(given, "imputers", "samplers", "classifiers")
     if (given.tune and methods) or (given.budget_seconds is not None and not given.tune):
         raise RarefoldError(
             "--tune searches the options of the methods in params.yaml, and --budget limits it. "
             "It takes no other methods."
         )
-    chosen = methods | _given(given, "metric", "folds", "repeats", "budget_seconds")
+    chosen = methods | given_values(given, "metric", "folds", "repeats", "budget_seconds")
     params = project.params({f"compare.{name}": value for name, value in chosen.items()})
     workers = Workers(given.jobs, given.scheduler)
     standings = experiments.compare(project, params, workers, given.tune)
@@ -133,7 +93,7 @@ def benchmark(given: Namespace) -> None:
     from rarefold.project import experiments
     from rarefold.report.experiments import title
 
-    chosen = _given(
+    chosen = given_values(
         given,
         "data_dir",
         "datasets",
@@ -155,27 +115,31 @@ def benchmark(given: Namespace) -> None:
 def update(given: Namespace) -> None:
     project = Project.find()
     with project.lock():
+        from rarefold.stages.running import catch_up
         from rarefold.versions import update
 
-        print(
-            *update.update(project, project.params(), given.file, **_reading(given)).lines(),
-            sep="\n",
-        )
+        outcome = update.update(project, project.params(), given.file, **reading_flags(given))
+        print(*outcome.lines(), sep="\n", flush=True)
+        if outcome.status == "published":
+            catch_up(project)
 
 
 def history(given: Namespace) -> None:
-    from rarefold.versions.publishing import History
+    from rarefold.cli.history import print_history
+    from rarefold.versions.reading import notices, read_record
 
-    published = History(Project.find())
-    display.print_history(published.versions, published.current)
+    record = read_record(project := Project.find())
+    print_history(project, record)
+    for notice in notices(project, record):
+        warn(notice)
 
 
 def rollback(given: Namespace) -> None:
-    from rarefold.versions.publishing import History
+    from rarefold.versions.publishing import roll_back
 
     project = Project.find()
     with project.lock():
-        print(f"The model is now version {History(project).roll_back(given.version)}.")
+        print(f"The model is now version {roll_back(project, given.version)}.")
 
 
 def schedule(given: Namespace) -> None:

@@ -91,26 +91,3 @@ def print_standings(standings: Any) -> None:
         )
     print_rows(rows)
     print(standings.verdict)
-
-
-def print_history(versions: list[dict[str, Any]], current: int | None) -> None:
-    if not versions:
-        print("No model has been published. Run `rarefold run`.")
-        return
-    rows: list[list[Any]] = [
-        ["version", "published", "by", "batches", "roc_auc", "average_precision", ""]
-    ]
-    for version in versions:
-        scores = ["-" if score is None else f"{score:.3f}" for score in version["metrics"].values()]
-        mark = "current" if version["version"] == current else ""
-        rows.append(
-            [
-                version["version"],
-                version["published"],
-                version["source"],
-                len(version["batches"]),
-                *scores,
-                mark,
-            ]
-        )
-    print_rows(rows)

@@ -10,12 +10,20 @@ from contextlib import contextmanager
 from typing import Any
 
 from rarefold.cli.arguments import build_parser
+from rarefold.cli.worker import hand_over
 from rarefold.errors import RarefoldError, RarefoldWarning
 
 INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    is_stage = len(words) == 2 and words[0] == "stage"
+    status = hand_over(words[1]) if is_stage else None
+    return run_command(words) if status is None else status
+
+
+def run_command(arguments: Sequence[str]) -> int:
     parser = build_parser()
     given, rest = parser.parse_known_args(arguments)
     if rest and given.command != "run":
@@ -28,19 +36,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from rarefold.lifetime import stop_on_sigterm
 
         stop_on_sigterm()
+        os.environ.setdefault("RAREFOLD_PROGRESS", "1")
         with _plain_warnings():
             getattr(commands, given.command)(given)
         sys.stdout.flush()
     except RarefoldError as error:
         return _fail(str(error), error.exit_code)
     except KeyboardInterrupt:
-        return _fail(
-            "Interrupted. The published model is whole, and the next run goes on.", INTERRUPTED
-        )
+        return _fail("Interrupted. The live model is whole, and the next run goes on.", INTERRUPTED)
     except SystemExit as stop:
         if isinstance(stop.code, int) and stop.code > 128:
             return _fail(
-                "Stopped by a signal. The published model is whole, and the next run goes on.",
+                "Stopped by a signal. The live model is whole, and the next run goes on.",
                 stop.code,
             )
         raise

@@ -67,7 +67,7 @@ def from_openml(name: str) -> Dataset:
     identifier, rare, rows = UCI[name]
     try:
         found = fetch_openml(data_id=identifier, as_frame=True, n_retries=1)
-    except OSError as error:
+    except (OSError, ValueError) as error:  # OpenML's own errors are ValueErrors
         raise RarefoldError(
             f"{name} could not be fetched from OpenML ({error}). Use --data-dir with a local copy."
         ) from None

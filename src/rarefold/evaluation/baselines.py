@@ -1,54 +1,82 @@
-"""Whether rebalancing helped: the same classifier, refitted with each other kind."""
+"""What helped: the same classifier with each other rebalancing, and a plain regression."""
 
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from rarefold.errors import RarefoldError
 from rarefold.evaluation.evidence import paired_differences
-from rarefold.model.held_out import PROGRESS_AFTER_SECONDS
+from rarefold.model.held_out import fit_quietly
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.steps import working_on
 from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.params import Params, parse_params, rebalancing
+from rarefold.progress import progress
 from rarefold.training_rows import TrainingRows
 
-BASELINES = ("none", "class_weights", "smote")
+REGRESSION, OWN = "logistic_regression", "own"
+BASELINES = ("none", "class_weights", "smote", REGRESSION)
 # A larger table is sampled, down to this many rows or until its rarest class has that many.
 REFIT_ROWS, REFIT_RARE_ROWS = 50_000, 500
+# Rows to fit on, and rows to score.
+Pair = tuple[TrainingRows, TrainingRows]
 
 
-def what_helped(model: RareClassifier, train: TrainingRows, test: TrainingRows) -> dict[str, Any]:
-    """Each baseline's scores on the test rows, and the model's gain over it."""
+def baseline_scores(
+    model: RareClassifier, pairs: list[Pair], own: Array | None
+) -> dict[str, Array]:
+    """Each baseline's scores on every pair's second half, or the text of its error.
+
+    They are uncalibrated, since calibrating several classes reorders their rows. `own` has the
+    model's, if it was fitted on the same rows at once.
+    """
     params = parse_params(model.about_["params"])
-    rows = sample_at_real_rates(train, params.seed)
+    samples = [(sample_at_real_rates(train, params.seed), test) for train, test in pairs]
+    is_whole = len(samples[0][0]) == len(pairs[0][0])
 
     def refitted(variant: Params) -> Array:
-        steps = RareClassifier.from_params(variant).unfitted_steps(model.schema_, rows)
-        with working_on(rows.X):
-            steps = steps.fit(rows)
-            if len(rows) == len(train) and steps.classifier.has_members:
-                steps.classifier.take_shares_of(model.steps_.classifier)
-            return steps.scores(test.X)
+        scores = []
+        for rows, test in samples:
+            steps = RareClassifier.from_params(variant).unfitted_steps(model.schema_, rows)
+            if steps.classifier.has_members and is_whole:
+                steps.classifier.choose_members_like(model.steps_.classifier)
+            with working_on(rows.X):
+                steps = fit_quietly(steps, rows)
+                if steps.classifier.has_members and is_whole:
+                    steps.classifier.take_shares_of(model.steps_.classifier)
+                scores.append(steps.scores(test.X))
+        return np.concatenate(scores)
 
-    # Uncalibrated on both sides, since calibrating several classes reorders their rows.
-    is_comparable = len(rows) == len(train) and not model.about_.get("learned_later")
-    ours = model.scores(test.X) if is_comparable else refitted(params)
-    scores, failed = {}, {}
-    for name in tqdm(BASELINES, "Baselines", delay=PROGRESS_AFTER_SECONDS):
-        variant = params.changed({**rebalancing(name), "oversample.downsample": "none"})
+    found = {OWN: own if is_whole and own is not None else refitted(params)}
+    for name in progress(BASELINES, "Baselines"):
         try:
-            if variant != params:
-                scores[name] = refitted(variant)
+            if (variant := _variant(params, name)) != params:
+                found[name] = refitted(variant)
         except RarefoldError as error:
-            failed[name] = str(error)
-    own, *others = paired_differences(test.codes, test.units, ours, [*scores.values()], params.seed)
+            found[name] = np.array(str(error))
+    return found if is_whole else found | {"rows": np.array(len(samples[0][0]))}
+
+
+def _variant(params: Params, name: str) -> Params:
+    changes = {
+        **rebalancing("none" if name == REGRESSION else name),
+        "oversample.downsample": "none",
+    }
+    if name == REGRESSION:
+        changes["train.classifier"] = REGRESSION
+    return params.changed(changes)
+
+
+def what_helped(scores: dict[str, Array], codes: Array, units: Array) -> dict[str, Any]:
+    """From `baseline_scores`: each one's figures, and the model's gain over it."""
+    tried = {name: scores[name] for name in BASELINES if name in scores}
+    scored = {name: values for name, values in tried.items() if values.ndim}
+    own, *others = paired_differences(codes, units, scores[OWN], list(scored.values()), 0)
     return {
         "own": own,
-        "others": dict(zip(scores, others, strict=True)),
-        "failed": failed,
-        "rows": None if len(rows) == len(train) else len(rows),
+        "others": dict(zip(scored, others, strict=True)),
+        "failed": {name: str(error) for name, error in tried.items() if not error.ndim},
+        "rows": int(scores["rows"]) if "rows" in scores else None,
     }
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import confusion_matrix, confusion_matrix_at_thresholds
+from sklearn.metrics import confusion_matrix_at_thresholds
 
 from rarefold.evaluation.evidence import wilson
 from rarefold.metrics import one_against_rest
@@ -13,10 +13,10 @@ CALIBRATION_BINS = 6
 
 
 def all_curves(
-    codes: Array, probabilities: Array, predicted: Array, classes: list[str]
+    codes: Array, probabilities: Array, counts: Array, classes: list[str]
 ) -> dict[str, pd.DataFrame]:
+    """`counts` is the confusion matrix."""
     sides = one_against_rest(codes, probabilities)
-    counts = confusion_matrix(codes, predicted, labels=range(len(classes)))
     pairs = pd.MultiIndex.from_product([classes, classes], names=["actual", "predicted"])
     return {
         name: pd.concat(

@@ -5,8 +5,18 @@ import pandas as pd
 from scipy.stats import ks_2samp
 
 from rarefold.numerics import evenly, is_number
+from rarefold.schema.column import CATEGORY, FLAG, MEASURED
+from rarefold.schema.schema import Schema
 
-SURVEY_ROWS = 5_000
+SURVEY_ROWS, MOST_COLUMNS = 5_000, 500
+# In a version's folder: the training rows that later batches are held against.
+SAMPLE = "sample.parquet"
+
+
+def drifting_columns(schema: Schema) -> list[str]:
+    """Later dates and new sentences are no drift. Of a very wide table, columns spread over it."""
+    names = schema.of_kind(*MEASURED, CATEGORY, FLAG)
+    return [names[slot] for slot in evenly(len(names), MOST_COLUMNS)]
 
 
 def drift(batch: pd.DataFrame, known: pd.DataFrame) -> pd.Series:

@@ -12,12 +12,14 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 from joblib import Parallel, cpu_count, delayed
-from tqdm import tqdm
 
-from rarefold.errors import Busy, RarefoldError, require_format
+from rarefold.cluster import Fingerprint, cluster_at
+from rarefold.environment import code_versions
+from rarefold.errors import Busy, require_format
 from rarefold.evaluation.trials import Cell, Trial, run_trial
 from rarefold.files import digest
 from rarefold.lifetime import exit_with
+from rarefold.progress import progress
 
 FORMAT = 1
 MEASURES = ["roc_auc", "average_precision", "balanced_accuracy"]
@@ -30,6 +32,7 @@ class Workers:
 
     jobs: int | None = None
     scheduler: str | None = None
+    fingerprint: Fingerprint = code_versions
 
 
 def run_trials(trials: list[Trial], folder: Path, workers: Workers) -> pd.DataFrame:
@@ -77,17 +80,17 @@ def _complete(trials: list[Trial], path: Path, workers: Workers) -> tuple[dict[s
     if not (total := sum(map(len, missing))):
         return cells, 0
     if workers.scheduler:
-        finished = _on_cluster(tasks, workers.scheduler)
+        finished = _on_cluster(tasks, workers.scheduler, workers.fingerprint)
     else:
         finished = _on_cores(tasks, min(workers.jobs or cpu_count(), sum(map(bool, missing))))
-    progress = tqdm(total=total, unit="cell", smoothing=0.02, mininterval=1)
-    with path.open("a", encoding="utf-8") as log, progress:
+    bar = progress(None, "Trials", "cell", total=total, delay=0, smoothing=0.02, mininterval=1)
+    with path.open("a", encoding="utf-8") as log, bar:
         log.write("\n")
         for batch in finished:
             log.writelines(json.dumps({"format": FORMAT, **cell}) + "\n" for cell in batch)
             log.flush()
             cells.update({cell["key"]: cell for cell in batch})
-            progress.update(len(batch))
+            bar.update(len(batch))
     return cells, total
 
 
@@ -109,30 +112,22 @@ def _on_cores(tasks: Iterable[Any], jobs: int) -> Iterator[list[Cell]]:
         ) from None
 
 
-def _on_cluster(tasks: Iterator[Any], address: str) -> Iterator[list[Cell]]:
-    try:
-        from distributed import Client, KilledWorker, as_completed
-    except ImportError:
-        raise RarefoldError("--scheduler needs Dask. Install Rarefold's `dask` extra.") from None
-    try:
-        client = Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise RarefoldError(f"No Dask scheduler answers at {address}: {error}") from None
-    with client:
-        pending, keys = as_completed(loop=client.loop), {}
+def _on_cluster(
+    tasks: Iterator[Any], address: str, fingerprint: Fingerprint
+) -> Iterator[list[Cell]]:
+    with cluster_at(address, fingerprint) as cluster:
+        from distributed import KilledWorker
 
-        def top_up() -> None:
+        pending: dict[Any, list[str]] = {}
+        while True:
             # Rows travel inside each task, so that the death of a worker loses nothing.
-            room = 2 * max(1, sum(client.nthreads().values())) + 2 - pending.count()
+            room = 2 * max(1, cluster.threads()) + 2 - len(pending)
             for task in islice(tasks, max(room, 0)):
-                future = client.submit(run_trial, *task, pure=False)
-                keys[future.key] = list(task[2])
-                pending.add(future)
-
-        top_up()
-        for future in pending:
+                pending[cluster.submit(run_trial, *task)] = list(task[2])
+            if not pending:
+                return
+            keys = pending.pop(future := cluster.first_finished(list(pending)))
             try:
                 yield future.result()
             except KilledWorker:
-                yield [{"key": key, "error": "It killed its workers."} for key in keys[future.key]]
-            top_up()
+                yield [{"key": key, "error": "It killed its workers."} for key in keys]

@@ -1,10 +1,12 @@
 """What the test rows say: how much is caught, and how sure a difference is."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rarefold.evaluation.judged import Judged
 from rarefold.metrics import one_against_rest
 from rarefold.numerics import Array, generator
 
@@ -37,25 +39,30 @@ def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
     }
 
 
-def verdicts(
-    codes: Array, predicted: Array, units: Array, classes: list[str], trained: Array
-) -> list[dict[str, Any]]:
-    """For each class but the usual one: how many are caught, and at how many false alarms."""
-    usual = 0 if len(classes) == 2 else np.bincount(trained).argmax()
-    found = []
-    for code, label in enumerate(classes):
-        truth, flagged = codes == code, predicted == code
-        if code != usual:
-            found.append(
-                {
-                    "label": label,
-                    "caught": proportion(flagged[truth], units[truth]),
-                    "false_alarms": proportion(flagged[~truth], units[~truth]),
-                    "alarms_right": proportion(truth[flagged], units[flagged]),
-                    "too_few": len(np.unique(units[truth])) < ENOUGH_RARE_ROWS,
-                }
-            )
+def verdicts(judged: Judged, classes: list[str]) -> list[dict[str, Any]]:
+    """For each rare class: how many are caught, and at how many false alarms."""
+    found, units = [], judged.units
+    for code in judged.rare:
+        truth, flagged = judged.codes == code, judged.predicted == code
+        found.append(
+            {
+                "label": classes[code],
+                "rows": int(truth.sum()) // judged.rounds,
+                "caught": proportion(flagged[truth], units[truth]),
+                "false_alarms": proportion(flagged[~truth], units[~truth]),
+                "alarms_right": proportion(truth[flagged], units[flagged]),
+                "too_few": len(np.unique(units[truth])) < ENOUGH_RARE_ROWS,
+            }
+        )
     return found
+
+
+def resampled_weights(units: Array, count: int, seed: int) -> Iterator[Array]:
+    """How often each row is drawn, when whole units are drawn with replacement."""
+    rng, unit = generator(seed), pd.factorize(units)[0]
+    size = unit.max() + 1
+    for _ in range(count):
+        yield np.bincount(rng.integers(size, size=size), minlength=size)[unit].astype(float)
 
 
 class Ranking:
@@ -84,12 +91,8 @@ def paired_differences(
     codes: Array, units: Array, ours: Array, others: list[Array], seed: int
 ) -> list[dict[str, Any]]:
     """Each other model's scores, and ours less theirs, with 95% intervals from resampled units."""
-    rng, unit = generator(seed), pd.factorize(units)[0]
-    rankings, size = [Ranking(codes, scores) for scores in (ours, *others)], unit.max() + 1
-    draws = (
-        np.bincount(rng.integers(size, size=size), minlength=size)[unit].astype(float)
-        for _ in range(RESAMPLES)
-    )
+    rankings = [Ranking(codes, scores) for scores in (ours, *others)]
+    draws = resampled_weights(units, RESAMPLES, seed)
     resampled = np.array([[ranking(weights) for ranking in rankings] for weights in draws])
     whole = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
     low, high = np.nanquantile(resampled[:, :1] - resampled, [0.025, 0.975], axis=0)

@@ -14,13 +14,17 @@ ROWS = 400
 def column_importance(
     model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
 ) -> list[tuple[str, float]]:
-    return leading(shares_lost(model, train, test))
+    leading = leading_bands(shares_lost(model, train, test))
+    return [(band_name(names), share) for names, share in leading.items()]
 
 
-def leading(lost: dict[tuple[str, ...], float]) -> list[tuple[str, float]]:
+def leading_bands(lost: dict[tuple[str, ...], float]) -> dict[tuple[str, ...], float]:
     ranked = sorted(lost.items(), key=lambda pair: -pair[1])[:SHOWN]
-    named = [(" to ".join(dict.fromkeys([names[0], names[-1]])), share) for names, share in ranked]
-    return [(name, share) for name, share in named if share >= 0.005]
+    return {names: share for names, share in ranked if share >= 0.005}
+
+
+def band_name(names: tuple[str, ...]) -> str:
+    return " to ".join(dict.fromkeys([names[0], names[-1]]))
 
 
 def shares_lost(

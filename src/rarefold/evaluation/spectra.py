@@ -7,6 +7,7 @@ import pandas as pd
 
 from rarefold.channels import COUNTS, axis_value
 from rarefold.evaluation.evidence import proportion
+from rarefold.evaluation.judged import Judged
 from rarefold.metrics import recall_at
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array, as_floats, evenly
@@ -20,17 +21,13 @@ SURVEY_ROWS, MOST_CLASSES_DRAWN, POINTS = 5_000, 6, 300
 def on_labelled_rows(
     model: RareClassifier,
     train: pd.DataFrame,
-    test: pd.DataFrame,
-    probabilities: Array,
+    judged: Judged,
     lost: dict[tuple[str, ...], float],
 ) -> dict[str, Any]:
     """`lost` is the importance of each band of channels."""
     schema = model.schema_
     axis = pd.Series(_axis(schema), schema.channels)
-    truth, score = (
-        test[schema.target].isin(schema.rare).to_numpy(),
-        probabilities[:, schema.rare].sum(1),
-    )
+    truth, score = judged.truth, judged.risk
     recalls = {rate: recall_at(rate, truth, score) for rate in FALSE_ALARM_RATES}
     return {
         "treatment": str(model.steps_.encoder.spectrum_),
@@ -41,7 +38,7 @@ def on_labelled_rows(
         ],
         "excess": _excess(schema, train),
         "recalls": recalls,
-        "ordinary_rows": int((~truth).sum()),
+        "ordinary_rows": int((~truth).sum()) // judged.rounds,
         # A key with a dot in it could not be named to DVC.
         "metrics": {
             f"recall_at_1_false_alarm_in_{round(1 / rate)}": recall

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,22 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
 
+from rarefold.compact import CompactState
 from rarefold.errors import RarefoldError
 from rarefold.features.cross_fit import cross_fit
 from rarefold.features.dates import DateParts, counts_the_calendar
 from rarefold.features.grams import Grams, OneHot
 from rarefold.features.levels import LevelRates
 from rarefold.features.sparse_score import SparseScore
-from rarefold.numerics import Array, as_floats, by_frequency, codes_in, evenly, is_number
+from rarefold.numerics import (
+    Array,
+    as_floats,
+    by_frequency,
+    codes_in,
+    columns_of,
+    evenly,
+    is_number,
+)
 from rarefold.schema.conform import TRUTH
 from rarefold.training_rows import TrainingRows
 
@@ -38,7 +47,7 @@ _SCALERS = {
 }
 
 
-class Encoder(TransformerMixin, BaseEstimator):
+class Encoder(CompactState, TransformerMixin, BaseEstimator):
     """Scale numbers, one-hot common levels, and derive numbers from text, dates and other levels.
 
     A column that was constant in training is left out, so that what it holds later changes no
@@ -128,15 +137,16 @@ class Encoder(TransformerMixin, BaseEstimator):
         taken = {*self.free_text, *(self.spectrum.columns() if self.spectrum else [])}
         # A dropped channel is the instrument's fault, and says nothing of what it measured.
         taken |= {f"{name}_was_missing" for name in taken}
-        for name, column in frame.drop(columns=[name for name in frame if name in taken]).items():
-            if column.dtype.kind == "M":
-                continue
-            if is_number(column.dtype):
-                values = column.to_numpy()
-                if values.min() < values.max():
-                    is_flag = values.max() == 1 and ((values == 0) | (values == 1)).all()
-                    (self.flags_ if is_flag else self.numbers_).append(name)
-                continue
+        names = [name for name in frame.columns.tolist() if name not in taken]
+        types = dict(zip(names, columns_of(frame, names).dtypes, strict=True))
+        numbers = [name for name in names if is_number(types[name])]
+        values = as_floats(columns_of(frame, numbers))
+        varies = values.min(axis=0) < values.max(axis=0)
+        is_flag = ((values == 0) | (values == 1)).all(axis=0)
+        self.flags_ += compress(numbers, varies & is_flag)
+        self.numbers_ += compress(numbers, varies & ~is_flag)
+        for name in (n for n in names if not is_number(types[n]) and types[n].kind != "M"):
+            column = frame[name]
             levels = by_frequency(column)
             meanings = [TRUTH.get(str(level).lower()) for level in levels[:3]]
             if len(levels) == 2 and set(meanings) == {"true", "false"}:
@@ -149,6 +159,8 @@ class Encoder(TransformerMixin, BaseEstimator):
             elif len(levels) > 1:
                 self.levels_.append((name, levels[1:] if len(levels) == 2 else levels))
                 categories.append(name)
+        flags = set(self.flags_)
+        self.flags_ = [name for name in names if name in flags]
         return many_levels, categories
 
     def _fit_scaler(self, X: pd.DataFrame, derived: Array, weights: Any, times: Any) -> None:
@@ -180,12 +192,12 @@ class Encoder(TransformerMixin, BaseEstimator):
             self.scaler_.fit(self._unscaled(X.iloc[survey], derived[survey]), **extra)
 
     def transform(self, X: Any) -> Array:
-        frame = pd.DataFrame(X, copy=False)
+        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, copy=False)
         parts = [deriver.transform(frame) for deriver in self.derivers_]
         return self._matrix(frame, np.hstack([np.empty((len(frame), 0)), *parts]))
 
     def _unscaled(self, frame: pd.DataFrame, derived: Array) -> Array:
-        numbers = as_floats(frame[self.numbers_])
+        numbers = as_floats(columns_of(frame, self.numbers_))
         return np.hstack([numbers, derived[:, self.derived_]]) if self.derived_ else numbers
 
     def _matrix(self, frame: pd.DataFrame, derived: Array) -> Array:
@@ -195,9 +207,11 @@ class Encoder(TransformerMixin, BaseEstimator):
         if scaled:
             numbers = self.scaler_.transform(self._unscaled(frame, derived))
             np.clip(numbers, -LARGEST, LARGEST, out=matrix[:, :scaled])
-        for slot, name in enumerate(self.flags_, start=scaled):
-            flags = frame[name]
-            matrix[:, slot] = flags == self.truths_[name] if name in self.truths_ else flags
+        slots = {name: slot for slot, name in enumerate(self.flags_, start=scaled)}
+        for name, truth in self.truths_.items():
+            matrix[:, slots.pop(name)] = codes_in(frame[name], [truth]) == 0
+        if slots:
+            matrix[:, list(slots.values())] = as_floats(columns_of(frame, list(slots)))
         for name, levels in self.levels_:
             codes = codes_in(frame[name], levels)
             matrix[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1

@@ -6,9 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
-from rarefold.numerics import Array
+from rarefold.numerics import Array, columns_of
 
 HASH_BITS = 20
 # Of a longer text, only the start is read.
@@ -28,7 +27,7 @@ def count_grams(texts: Sequence[str], lengths: Sequence[int]) -> sparse.csr_arra
     chunk = np.cumsum([len(text) for text in padded]) // CHUNK_CHARACTERS
     starts = [0, *(np.flatnonzero(np.diff(chunk)) + 1).tolist(), len(padded)]
     parts = [_count_chunk(padded[a:b], lengths) for a, b in pairwise(starts)]
-    return sparse.vstack(parts, format="csr")
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
 
 def _count_chunk(padded: list[str], lengths: Sequence[int]) -> sparse.csr_array:
@@ -72,13 +71,24 @@ class Grams:
         return self._weighted(counts)[slots]
 
     def _count(self, X: pd.DataFrame) -> tuple[Array, sparse.csr_array]:
+        if len(X) == 1 and isinstance(text := X[self.name].iloc[0], str):
+            return np.zeros(1, np.intp), count_grams([text], self.lengths)
         slots, texts = pd.factorize(X[self.name].astype("str").fillna(""))
         return slots, count_grams(texts.tolist(), self.lengths)
 
     def _weighted(self, counts: sparse.csr_array) -> sparse.csr_array:
-        weighted = counts[:, self.kept]
-        weighted.data = (1 + np.log(weighted.data)) * self.rarity[weighted.indices]
-        return normalize(weighted, copy=False) if len(self.kept) else weighted
+        if counts.nnz < len(self.kept):
+            slots = np.searchsorted(self.kept, counts.indices).astype(np.int32)
+        else:  # a table of every hash is then worth making
+            places = np.zeros(2**HASH_BITS, np.int32)
+            places[self.kept] = np.arange(len(self.kept))
+            slots = places[counts.indices]
+        is_kept = np.append(self.kept, -1)[slots] == counts.indices
+        starts = np.append(0, np.cumsum(is_kept)).astype(np.int32)[counts.indptr]
+        values = (1 + np.log(counts.data[is_kept])) * self.rarity[slots[is_kept]]
+        row = np.repeat(np.arange(counts.shape[0]), np.diff(starts))
+        values /= np.sqrt(np.bincount(row, values**2))[row]
+        return sparse.csr_array((values, slots[is_kept], starts), (counts.shape[0], len(self.kept)))
 
 
 class OneHot:
@@ -94,11 +104,12 @@ class OneHot:
         return self.transform(X)
 
     def transform(self, X: pd.DataFrame) -> sparse.csr_array:
-        slots = pd.Index(self.keys).get_indexer(self._keys(X)).astype(np.int32)
-        starts = np.append(0, np.cumsum(known := slots >= 0)).astype(np.int32)
+        slots = np.searchsorted(self.keys, keys := self._keys(X)).astype(np.int32)
+        known = (slots < len(self.keys)) & (np.append(self.keys, np.uint64(0))[slots] == keys)
+        starts = np.append(0, np.cumsum(known)).astype(np.int32)
         values = np.full(known.sum(), 1.0 if self.other is None else PAIR_WEIGHT)
         return sparse.csr_array((values, slots[known], starts), (len(X), len(self.keys)))
 
     def _keys(self, X: pd.DataFrame) -> Array:
         names = [self.name] if self.other is None else [self.name, self.other]
-        return pd.util.hash_pandas_object(X[names], index=False).to_numpy()
+        return pd.util.hash_pandas_object(columns_of(X, names), index=False).to_numpy()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold.features.cross_fit import CrossFit
-from rarefold.numerics import Array, by_frequency
+from rarefold.numerics import Array, by_frequency, codes_in
 
 # A level's rate leans on the table's as if it had this many rows of it.
 PRIOR_ROWS = 10
@@ -41,7 +41,7 @@ class LevelRates:
 
     def _slots(self, X: pd.DataFrame) -> Array:
         """The last slot is for levels that training never had."""
-        slots = pd.Index(self.levels).get_indexer(X[self.name])
+        slots = codes_in(X[self.name], self.levels)
         return np.where(slots < 0, len(self.levels), slots)
 
     def _table(self, slots: Array, targets: Array, rows: Array) -> Array:

@@ -14,6 +14,8 @@ from rarefold.numerics import Array
 # What it is fitted on is bounded, with the plentiful class thinned first.
 FIT_ROWS, FIT_CHARACTERS = 200_000, 6_000_000
 CHUNK_ROWS = 5_000
+# A larger constant is penalised less.
+INTERCEPT_COLUMN = 3.0
 
 
 class SparseScore:
@@ -28,7 +30,7 @@ class SparseScore:
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
         targets, used = cross_fit.targets, self._rows_to_fit(X, cross_fit)
-        matrix = self._matrix(X.iloc[used], "fit_transform")
+        matrix = self._fitted_matrix(X.iloc[used])
         place = np.full(len(X), -1)
         place[used] = np.arange(len(used))
         scores, self.slopes = np.empty(targets.shape), np.zeros((matrix.shape[1], targets.shape[1]))
@@ -54,10 +56,12 @@ class SparseScore:
         most = int(min(FIT_ROWS, FIT_CHARACTERS / max(length, 1)))
         return cross_fit.thinned(cross_fit.targets, most, self.seed)
 
-    def _matrix(self, X: pd.DataFrame, method: str = "transform") -> sparse.csr_array:
+    def _fitted_matrix(self, X: pd.DataFrame) -> sparse.csr_array:
         """With a last column for the intercept."""
-        blocks = [getattr(block, method)(X) for block in self.blocks]
-        return sparse.hstack([*blocks, sparse.csr_array(np.full((len(X), 1), 3.0))], format="csr")
+        blocks = [block.fit_transform(X) for block in self.blocks]
+        return sparse.hstack(
+            [*blocks, sparse.csr_array(np.full((len(X), 1), INTERCEPT_COLUMN))], format="csr"
+        )
 
     def _slopes(self, matrix: sparse.csr_array, target: Array) -> Array:
         if len(np.unique(target)) < 2:
@@ -75,6 +79,12 @@ class SparseScore:
         return regression.fit(matrix, target).coef_[0]
 
     def _scores(self, X: pd.DataFrame, slopes: Array) -> Array:
-        starts = range(0, len(X), CHUNK_ROWS)
-        pieces = [self._matrix(X.iloc[start : start + CHUNK_ROWS]) @ slopes for start in starts]
-        return np.vstack([slopes[:0], *pieces])
+        scores = np.tile(INTERCEPT_COLUMN * slopes[-1], (len(X), 1))
+        for start in range(0, len(X), CHUNK_ROWS):
+            rows, end = X.iloc[start : start + CHUNK_ROWS] if len(X) > CHUNK_ROWS else X, 0
+            for block in self.blocks:
+                matrix = block.transform(rows)
+                scores[start : start + CHUNK_ROWS] += (
+                    matrix @ slopes[end : (end := end + matrix.shape[1])]
+                )
+        return scores

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.stats import mode
 
 from rarefold.errors import require_choice
 from rarefold.impute.base import Imputer
@@ -44,8 +45,7 @@ class TypicalImputer(Imputer):
     def _check_parameters(self, frame: pd.DataFrame) -> None:
         require_choice("strategy", self.strategy, ("median", "mean", "most_frequent"))
 
-    def _typical(self, observed: Array) -> float:
+    def _typical(self, values: Array) -> Array:
         if self.strategy == "most_frequent":
-            values, counts = np.unique(observed, return_counts=True)
-            return float(values[counts.argmax()])
-        return float(observed.mean() if self.strategy == "mean" else np.median(observed))
+            return mode(values, nan_policy="omit").mode
+        return np.nanmean(values, axis=0) if self.strategy == "mean" else super()._typical(values)

@@ -78,11 +78,16 @@ def build_steps(
 def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Threshold:
     """With a limit for each period turned into a share of the rows."""
     rule = params.train.threshold
-    if rule.rule != "false_alarms_per":
-        return rule
     times = rows.X[schema.time].to_numpy() if schema.time else None
-    rate = rate_for_limit(times, rule.max_false_alarms, rule.period)
-    return rule.model_copy(update={"rule": "false_alarm_rate", "max_false_alarm_rate": rate})
+    if rule.rule == "alarms_per":
+        share = rate_for_limit(times, rule.max_alarms * schema.training_share, rule.period, True)
+        return rule.model_copy(update={"rule": "share", "max_share": share})
+    if rule.rule == "false_alarms_per":
+        # Test rows that were set aside by time leave pauses, which are not counted anyway.
+        thinned = schema.training_share if rows.times is None else 1
+        rate = rate_for_limit(times, rule.max_false_alarms * thinned, rule.period)
+        return rule.model_copy(update={"rule": "false_alarm_rate", "max_false_alarm_rate": rate})
+    return rule
 
 
 def _detector_steps(params: Params, schema: Schema, rule: Threshold) -> tuple[Any, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -67,6 +67,7 @@ def choose_threshold(
     cuts = np.append((np.append(1, levels[:-1]) + levels) / 2, levels[-1] / 2)
     cuts[0] = max(cuts[0], np.nextafter(levels[0], 2))
     missed, recall, alarm_rate = caught[-1] - caught, caught / caught[-1], alarms / alarms[-1]
+    flagged = (caught + alarms) / (caught[-1] + alarms[-1])
     gain = {
         "balanced_accuracy": recall - alarm_rate,
         "fbeta": caught / ((1 + rule.beta**2) * caught + rule.beta**2 * missed + alarms),
@@ -75,6 +76,7 @@ def choose_threshold(
             recall >= rule.min_recall - 1e-12, caught / (caught[-1] + alarms[-1]) - alarms, -np.inf
         ),
         "false_alarm_rate": np.where(alarm_rate <= rule.max_false_alarm_rate, caught, -np.inf),
+        "share": np.where(flagged <= rule.max_share + 1e-12, flagged, -np.inf),
     }[rule.rule]
     return float(cuts[gain.argmax()])
 
@@ -111,7 +113,16 @@ class Decision:
             else:
                 threshold = choose_threshold(codes == code, column, rule, weights)
             decision.thresholds[code] = threshold
+        if rule.rule == "share":
+            decision._limit_alarms(decision.probabilities(scores), usual, rule.max_share, weights)
         return decision
+
+    def _limit_alarms(self, probabilities: Array, usual: Any, share: float, weights: Any) -> None:
+        """The rare classes have one budget, which the usual class's threshold then sets."""
+        ratios = probabilities / np.maximum(self.thresholds, 1e-300)
+        lead = np.delete(ratios, usual, axis=1).max(axis=1) / probabilities[:, usual]
+        least = np.quantile(lead, 1 - share, weights=weights, method="inverted_cdf")
+        self.thresholds[usual] = 1 / (least * (1 + 1e-9))
 
     def probabilities(self, scores: Array) -> Array:
         if scores.ndim == 1:

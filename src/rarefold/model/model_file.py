@@ -16,9 +16,11 @@ import pandas as pd
 from sklearn.exceptions import InconsistentVersionWarning
 
 from rarefold import __version__
+from rarefold.compact import packed, unpacked
 from rarefold.environment import library_versions
 from rarefold.errors import RarefoldError, require_format, warn
 from rarefold.files import replacing
+from rarefold.live import live_file, stamped_number
 from rarefold.model import settings
 from rarefold.model.building import context_of
 from rarefold.model.probe import probe_rows
@@ -28,7 +30,7 @@ from rarefold.model.storage import Untrusted, dump_object, load_object
 from rarefold.parameters.params import parse_params
 from rarefold.schema.schema import Schema
 
-FORMAT = 2
+FORMAT = 3
 ABOUT = "rarefold.json"
 # Real models shrink up to about 20 times.
 MAX_PACKING, PACKING_CHECKED_FROM = 60, 2**28
@@ -52,9 +54,12 @@ def save_model(model: RareClassifier, path: Path) -> None:
         "steps": model.steps_,
         "decision": model.decision_,
         "unusual": model.unusual_,
+        "fold_models": model.fold_models_,
         "classes": model.classes_,
         "order": model.order_,
-        "input": {name: getattr(model, name) for name in _INPUT_ATTRIBUTES if hasattr(model, name)},
+        "input": packed(
+            {name: getattr(model, name) for name in _INPUT_ATTRIBUTES if hasattr(model, name)}
+        ),
     }
     rows = probe_rows(model.schema_)
     described = {
@@ -93,8 +98,8 @@ def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareCl
         If the file is missing, damaged, of a newer format or holds an untrusted type, or if the
         installed libraries make it predict otherwise than when it was saved.
     """
-    if not (path := Path(path)).is_file():
-        raise RarefoldError(f"There is no model at {path}. Train one with `rarefold run`.")
+    if not (path := live_file(Path(path))).is_file():
+        raise RarefoldError(f"There is no model at {path}. Run `dvc pull`, or `rarefold run`.")
     # Read once, since an update may publish another model at any moment.
     content, differences = path.read_bytes(), ""
     try:
@@ -139,6 +144,7 @@ def _described(content: bytes, path: Path) -> dict[str, Any]:
                 f"{path} unpacks to more than {MAX_PACKING} times its size, which no model does."
             )
         described = json.loads(archive.read(ABOUT)) if ABOUT in archive.namelist() else {}
+        described["version"] = stamped_number(archive)
     # The format comes first, since a newer file may hold types unknown here.
     require_format(path, described.get("format", FORMAT), FORMAT)
     return described
@@ -161,15 +167,15 @@ def _probe(model: RareClassifier, rows: dict[str, list[Any]]) -> np.ndarray:
 
 def _restored(stored: dict[str, Any], described: dict[str, Any]) -> RareClassifier:
     model = RareClassifier(**stored["arguments"])
-    model.__dict__.update(
-        {name: stored["input"][name] for name in _INPUT_ATTRIBUTES if name in stored["input"]}
-    )
+    inputs = unpacked(stored["input"])
+    model.__dict__.update({name: inputs[name] for name in _INPUT_ATTRIBUTES if name in inputs})
     model.schema_, model.about_ = (
         stored.get("schema") or Schema.from_dict(described["schema"]),
         described["about"],
     )
     model.steps_, model.decision_ = stored["steps"], stored["decision"]
-    model.unusual_ = stored.get("unusual")
+    model.unusual_, model.fold_models_ = stored.get("unusual"), stored.get("fold_models")
+    model.version_ = described["version"]
     model._set_classes(stored["classes"], stored["order"])
     model.threshold = settings.ChosenThreshold.of(model.decision_.thresholds[1], model.threshold)
     return model

@@ -1,6 +1,6 @@
 """The model: what users, stages, updates and comparisons all fit."""
 
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,20 +11,24 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from rarefold.environment import library_versions
-from rarefold.errors import BatchWarning, RarefoldError, listing, warn
-from rarefold.frames import as_pandas
+from rarefold.errors import BatchWarning, RarefoldError, listing, require_choice, warn
+from rarefold.explanation.explainer import Explainer
 from rarefold.metrics import all_metrics
 from rarefold.model import building, settings
 from rarefold.model.decision import Decision
+from rarefold.model.explaining import explainer_for
 from rarefold.model.folds import choose_folds, own_folds
-from rarefold.model.held_out import score_held_out
+from rarefold.model.held_out import HeldOut, score_held_out
+from rarefold.model.incremental import FoldModels
+from rarefold.model.inputs import input_frame
 from rarefold.model.labels import label_array, read_labels, read_weights
 from rarefold.model.steps import Steps, working_on
 from rarefold.model.unusual import Unusual
 from rarefold.numerics import Array
+from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params, Threshold
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.identifiers import NUMBERED, REPEATED
@@ -93,6 +97,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         For spectra, the detectors behind `is_unusual`.
     about_ : dict
         The parameters, library versions and cross-validated scores.
+    version_ : int or None
+        Its number in the project that published it.
 
     See Also
     --------
@@ -111,6 +117,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     >>> model.predict(table.iloc[[0, 40]]).tolist()
     ['ill', 'well']
     """
+
+    version_: int | None = None
+    fold_models_: FoldModels | None = None
 
     def __init__(
         self,
@@ -169,7 +178,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         `sample_weight` counts in the classifier, the calibration and the threshold. A synthetic
         row has its seed's weight.
         """
-        params, frame = self._params(), self._frame(X, reset=True)
+        params, frame = self._params(), input_frame(self, X, reset=True)
         y = label_array(y)
         check_consistent_length(frame, y, groups)
         reading, roles = settings_of(params.data)
@@ -191,6 +200,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         groups = table[schema.group] if schema.group else groups
         weights = read_weights(sample_weight, labels.codes, schema.classes)
         rows = TrainingRows(table, labels.codes, labels.codes, weights, extremity=labels.extremity)
+        self.__dict__.pop("fold_models_", None)
         self._fit(params, schema, *choose_folds(self.cv, params, schema, rows, groups))
         self._set_classes(labels.classes, labels.order)
         return self
@@ -206,7 +216,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         if schema.is_background:
             self._fit_background(params, schema, rows, steps)
         else:
-            self._fit(params, schema, rows, own_folds(params, schema, rows), steps)
+            folds = own_folds(params, schema, rows)
+            kept: list[Steps] | None = [] if params.train.classifier in INCREMENTAL else None
+            self._fit(params, schema, rows, folds, steps, kept)
+            if kept:
+                self.fold_models_ = FoldModels(kept, [held for _, held in folds])
         self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
         self.feature_names_in_ = np.array(self.columns, dtype=object)
         self.n_features_in_ = len(self.columns)
@@ -227,29 +241,49 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         rows: TrainingRows,
         folds: list[Fold],
         steps: Steps | None = None,
+        kept: list[Steps] | None = None,
     ) -> None:
         counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
         folds = [(fit[counts[fit]], held[counts[held]]) for fit, held in folds]
+        folds = [fold for fold in folds if len(fold[1])]
         counted = rows if counts.all() else rows.take(np.flatnonzero(counts))
         unfitted = self.unfitted_steps(schema, counted, params)
         with working_on(rows.X, self.n_jobs):
-            held_out = score_held_out(unfitted, rows, [fold for fold in folds if len(fold[1])])
+            held_out = score_held_out(unfitted, rows, folds, kept)
             self.steps_ = steps or unfitted.fit(counted)
         if held_out.shares is not None:
             self.steps_.classifier.estimator_.shares_ = held_out.shares
-        scored, rule = rows.take(held_out.positions), building.threshold_rule(params, schema, rows)
         self.schema_ = schema.described(counted.X, counted.codes)
-        self.decision_ = Decision.fit(
-            held_out.scores, scored.codes, params.train.calibration, rule, scored.weights
-        )
-        probabilities = self.decision_.probabilities(held_out.scores)
-        predicted = self.decision_.predict(probabilities)
-        _warn_if_too_few_for(rule, scored.codes, self.schema_)
         self.unusual_: Unusual | None = None
         if schema.spectrum:
             self.unusual_ = Unusual.fit(self.schema_, counted, params.train.spectra.resolution)
-        cross_validation = all_metrics(scored.codes, probabilities, predicted, 1.0)
+        self._decide(params, rows, held_out)
+
+    def _decide(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> None:
+        """Calibrate and set the threshold, on the scores that real rows got while held out."""
+        at, rule = held_out.positions, building.threshold_rule(params, self.schema_, rows)
+        codes, weights = rows.codes[at], None if rows.weights is None else rows.weights[at]
+        self._held_out = held_out
+        self.decision_ = Decision.fit(
+            held_out.scores, codes, params.train.calibration, rule, weights
+        )
+        probabilities = self.decision_.probabilities(held_out.scores)
+        predicted = self.decision_.predict(probabilities)
+        _warn_if_too_few_for(rule, codes, self.schema_)
+        cross_validation = all_metrics(codes, probabilities, predicted, 1.0)
         self._record(params, cross_validation, np.isin(predicted, self.schema_.rare).mean())
+
+    def decided_again(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
+        """A copy with the same fitted steps, and the calibration and threshold of `params`."""
+        model = copy(self).set_params(**settings.to_arguments(params))
+        model._decide(params, rows, held_out)
+        model._set_classes(self.classes_, self.order_)
+        return model
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        """The training rows' scores in the folds. A model's file does not keep them."""
+        return getattr(self, "_held_out", None)
 
     def _fit_background(
         self, params: Params, schema: Schema, rows: TrainingRows, steps: Steps | None
@@ -264,6 +298,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def _record(self, params: Params, cross_validation: dict[str, Any], alarm_share: Any) -> None:
         sections = params.to_dict()
+        self.__dict__.pop("version_", None)
         self.about_: dict[str, Any] = {
             "inputs": self.steps_.inputs,
             "params": {name: sections[name] for name in RECORDED_SECTIONS},
@@ -280,38 +315,22 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         if len(classes) == 2:
             self.pos_label_ = classes.tolist()[order[1]]
 
-    def learned_further(self, batches: list[TrainingRows]) -> Self:
-        """A copy whose incremental classifier has also learned these rows, from them alone."""
-        model = copy(self)
-        model.steps_ = deepcopy(self.steps_) if batches else self.steps_
-        for rows in batches:
-            with working_on(rows.X, self.n_jobs):
-                model.steps_.learn_more(rows)
-        return model
+    def learned_further(
+        self, params: Params, schema: Schema, rows: TrainingRows, batches: list[Array]
+    ) -> Self:
+        """A copy whose incremental classifier has also learned the rows at these positions.
 
-    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """Columns match by name, and by position where either table has no names."""
-        frame = as_pandas(X)
-        is_frame = isinstance(frame, pd.DataFrame)
-        if reset:
-            self.input_names_ = [str(name) for name in frame.columns] if is_frame else None
-        names = getattr(self, "input_names_", self.columns if not reset else None)
-        if is_frame and reset:
-            if frame.empty:
-                raise RarefoldError(f"The table is empty: its shape is {frame.shape}.")
-            named = frame.columns.inferred_type == "string"
-            validate_data(
-                self,
-                frame if named else frame.set_axis(range(frame.shape[1]), axis=1),
-                skip_check_array=True,
+        The folds' models learn them too, so that all of `rows` can calibrate it again.
+        """
+        assert self.fold_models_ is not None
+        model = copy(self)
+        model.schema_ = replace(self.schema_, training_share=schema.training_share)
+        with working_on(rows.X, self.n_jobs):
+            model.steps_, model.fold_models_ = self.fold_models_.learned_further(
+                self.steps_, rows, batches, params.seed
             )
-        elif not is_frame:
-            array = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
-            frame = pd.DataFrame(array, columns=names, copy=False)
-        elif names is None:
-            validate_data(self, frame, reset=False, skip_check_array=True)
-            frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        return frame
+            held_out = model.fold_models_.held_out(rows)
+        return model.decided_again(params, rows, held_out)
 
     def probabilities(self, rows: pd.DataFrame) -> Array:
         """For rows that the schema has conformed, in the order of the schema's classes."""
@@ -330,7 +349,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def _conformed(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self, "steps_")
         self.require_usable()
-        table = self.schema_.select(self._frame(X, reset=False), self.reads_neighbours)
+        table = self.schema_.select(input_frame(self, X, reset=False), self.reads_neighbours)
         return self.schema_.conform(table)
 
     def _score_table(self, X: Any) -> tuple[Array, Array]:
@@ -352,6 +371,30 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """The class that follows from `predict_proba` and `threshold_`."""
         codes = self._score_table(X)[1]
         return self.classes_[self.order_[codes]]
+
+    def explain(self, X: Any, label: Any = None) -> pd.DataFrame:
+        """Each input column's part in each row's log-odds: its Shapley value against the usual row.
+
+        The usual row has each column's training median or commonest level, and no text. A row's
+        parts add up to its log-odds less that row's, which is the result's ``attrs["baseline"]``.
+        The odds are those of the class `label`, or by default of any rare class.
+        """
+        rows, explainer = self._conformed(X), self.explainer(label)
+        with working_on(rows, self.n_jobs):
+            filled = self.steps_.prepare(rows) if len(rows) else explainer.usual.iloc[:0]
+        parts = explainer.by_column(filled).set_axis(rows.index)
+        parts.attrs["baseline"] = explainer.baseline
+        return parts
+
+    def explainer(self, label: Any = None) -> Explainer:
+        if label is not None:
+            require_choice("label", label, self.classes_.tolist())
+        codes = (
+            self.schema_.rare
+            if label is None
+            else [self.order_[self.classes_.tolist().index(label)]]
+        )
+        return explainer_for(self, codes)
 
     def is_unusual(self, X: Any) -> Array:
         """For a model of spectra, whether each row is unlike every class that it was trained on."""

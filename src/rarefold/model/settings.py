@@ -8,7 +8,7 @@ import numpy as np
 from rarefold.errors import RarefoldError, warn
 from rarefold.numerics import draw_seed, generator
 from rarefold.parameters.methods import class_path
-from rarefold.parameters.params import Params, flattened
+from rarefold.parameters.params import Params, changed_keys, flattened
 
 # Each argument that is also a key.
 KEYS = {
@@ -26,7 +26,8 @@ SLOTS = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
 # These speak of a project's files and test rows, which a model in memory does not have.
 PROJECT_KEYS = (
     "data.path", "data.sheet", "data.encoding", "data.separator", "data.spectra_in_columns",
-    "split.test_size", "trusted",
+    "data.test", "data.header", "data.skip", "split.test_size", "split.evaluation", "split.folds",
+    "split.rounds", "trusted",
     "validate.", "evaluate.", "compare.", "update.", "schedule.",
 )  # fmt: skip
 # What `to_params` always sets.
@@ -109,11 +110,6 @@ def given_estimators(arguments: dict[str, Any]) -> dict[str, Any]:
         ):
             raise RarefoldError(f"The method for {section} must be a name or an estimator: {value}")
     return {section: value for section, value in given.items() if hasattr(value, "get_params")}
-
-
-def changed_keys(params: Params) -> list[str]:
-    defaults = flattened(Params().to_dict())
-    return [key for key, value in flattened(params.to_dict()).items() if value != defaults[key]]
 
 
 def _plain(value: Any) -> Any:

@@ -13,8 +13,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
+from rarefold.compact import CompactState
 from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
+from rarefold.numerics import Array, columns_of
 from rarefold.training_rows import TrainingRows
 
 THREADED_FROM_CELLS = 50_000
@@ -23,7 +24,7 @@ CHUNK_ROWS = 100_000
 
 
 @dataclass
-class Steps:
+class Steps(CompactState):
     """Impute, augment, resample, make features, classify. A step that is not wanted is None.
 
     Attributes
@@ -101,26 +102,31 @@ class Steps:
         self.classifier.partial_fit(self.encoder.transform(self.prepare(rows.X)), rows.codes)
 
     def _fillable(self, X: pd.DataFrame) -> pd.DataFrame:
-        return X[
-            [name for name in self.inputs if name in self.context or name not in self.unfilled]
-        ]
+        left = set(self.unfilled) - set(self.context)
+        return columns_of(X, [name for name in self.inputs if name not in left])
 
     def fill(self, X: pd.DataFrame) -> pd.DataFrame:
         if self.imputer is None:
             return X[self.unfilled]
         filled = self.imputer.transform(self._fillable(X))
+        if not self.unfilled:
+            return filled
         return filled.assign(**{name: X[name].array for name in self.unfilled})
 
     def prepare(self, X: pd.DataFrame) -> pd.DataFrame:
-        return self.augmenter.transform(self.fill(X))
+        return self.augmenter.transform(self.fill(X)) if self.augmenter.n_added_ else self.fill(X)
 
     def scores(self, X: pd.DataFrame, by_member: bool = False) -> Array:
         """The rare class's score, or each class's. `by_member` gives a blend's parts of it."""
-        score = self.classifier.member_scores if by_member else self.classifier.decision_function
         # Filling comes first and whole, since interpolation reads neighbouring rows.
-        X = self.prepare(X)
+        return self.prepared_scores(self.prepare(X), by_member)
+
+    def prepared_scores(self, X: pd.DataFrame, by_member: bool = False) -> Array:
+        score = self.classifier.member_scores if by_member else self.classifier.decision_function
         size = min(CHUNK_ROWS, max(1, CHUNK_CELLS // X.shape[1]))
-        pieces = (X.iloc[start : start + size] for start in range(0, len(X), size))
+        pieces = (
+            [X] if len(X) <= size else (X.iloc[at : at + size] for at in range(0, len(X), size))
+        )
         return np.concatenate([score(self.encoder.transform(piece)) for piece in pieces])
 
     def as_pipeline(self) -> Pipeline:

@@ -61,6 +61,7 @@ TRUSTED = [
     "rarefold.mixture.incremental.IncrementalGaussianMixture",
     "rarefold.model.decision.Calibration",
     "rarefold.model.decision.Decision",
+    "rarefold.model.incremental.FoldModels",
     "rarefold.model.steps.Steps",
     "rarefold.sampling.augment.ManifoldAugmenter",
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
@@ -116,6 +117,12 @@ def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
         stored = skops.loads(content, trusted=allowed + others)
     check_trees(stored)
     return stored
+
+
+def foreign_types(content: bytes) -> list[str]:
+    """Those in a model's file that the user must say they trust."""
+    known = {*TRUSTED, *FORMAT_1_CLASSES, *_library_estimators()}
+    return [name for name in import_skops().get_untrusted_types(data=content) if name not in known]
 
 
 def _is_trusted(name: str, named: list[str]) -> bool:

@@ -1,6 +1,5 @@
 """Spectra that are like neither class, and the model of a project that has only background."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from rarefold.errors import RarefoldWarning
+from rarefold.errors import muted
 from rarefold.model.decision import Decision
 from rarefold.numerics import Array, evenly
 from rarefold.schema.schema import Schema
@@ -56,8 +55,7 @@ class Unusual:
             np.r_[usual, rare][order],
             detector_for(schema, USUAL_ROWS_FLAGGED, resolution),
         )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RarefoldWarning)
+        with muted():
             of_usual, of_all = (clone(detector).fit(spectra.iloc[at]) for at in (usual, mixed))
         known = np.quantile(of_all.held_out_scores_[is_rare[mixed]], RARE_ROWS_FLAGGED)
         of_all.offset_ = min(of_usual.offset_, float(known))

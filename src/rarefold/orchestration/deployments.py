@@ -1,18 +1,24 @@
 """The project's three deployments, on the schedules in `params.yaml`."""
 
+import os
 import signal
 from typing import Any
 
-from prefect import serve
+from prefect import get_client, serve
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import EntrypointType
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Crashed
 
 from rarefold.errors import RarefoldError
 from rarefold.files import digest
 from rarefold.orchestration.inboxes import score, update
 from rarefold.orchestration.pipeline import pipeline
 from rarefold.orchestration.server import connected
+from rarefold.orchestration.tasks import SCHEDULE
 from rarefold.project.layout import Project
 
 FLOWS = {"pipeline": pipeline, "update": update, "score": score}
@@ -38,6 +44,11 @@ def schedules(project: Project) -> dict[str, list[Any]]:
     return found
 
 
+def _suffix(project: Project) -> str:
+    """Projects that share a server must not replace each other's deployments."""
+    return digest(str(project.root))[:6]
+
+
 def from_params() -> dict[str, Any]:
     """The build step of `prefect.yaml`."""
     project = Project.find()
@@ -46,7 +57,12 @@ def from_params() -> dict[str, Any]:
         # The file's list cannot be a template, so "never" is a schedule that is paused.
         cron = _as_cron(name, getattr(wanted, name)) if schedule else "0 0 * * *"
         found[name] = {"cron": cron, "active": bool(schedule)}
-    return {"root": str(project.root), "timezone": wanted.timezone, **found}
+    return {
+        "root": str(project.root),
+        "suffix": _suffix(project),
+        "timezone": wanted.timezone,
+        **found,
+    }
 
 
 def _as_cron(name: str, when: str | float) -> str:
@@ -71,8 +87,7 @@ def serve_project(project: Project, port: int) -> None:
     with project.lock(name="schedule"), connected(project, port) as api:
         deployments = [
             flow.to_deployment(
-                # Projects that share a server must not replace each other's deployments.
-                f"{name}-{digest(str(project.root))[:6]}",
+                f"{name}-{_suffix(project)}",
                 schedules=wanted[name],
                 parameters={"project": str(project.root)},
                 description=f"{project.root.name}: {flow.description}",
@@ -81,8 +96,35 @@ def serve_project(project: Project, port: int) -> None:
             )
             for name, flow in FLOWS.items()
         ]
+        for deployment in deployments:
+            _free_after_crash(f"{deployment.flow_name}/{deployment.name}")
+        os.environ[SCHEDULE] = str(os.getpid())
         print(
             f"Prefect's UI is at {api.removesuffix('/api')}. Ctrl-C stops the schedules.",
             flush=True,
         )
         serve(*deployments)
+
+
+def _free_after_crash(name: str) -> None:
+    """End the runs that a killed schedule left, whose slot would cancel every later run.
+
+    The caller holds the schedule's lock, so none of them is alive.
+    """
+    with get_client(sync_client=True) as client:
+        try:
+            deployment = client.read_deployment_by_name(name)
+        except ObjectNotFound:
+            return
+        unfinished = FlowRunFilter(
+            deployment_id={"any_": [deployment.id]},
+            state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}},
+        )
+        for run in client.read_flow_runs(flow_run_filter=unfinished):
+            client.set_flow_run_state(
+                run.id, Crashed(message="Its schedule was killed."), force=True
+            )
+        if limit := deployment.global_concurrency_limit:
+            client.update_global_concurrency_limit(
+                limit.name, GlobalConcurrencyLimitUpdate(active_slots=0)
+            )

@@ -7,11 +7,13 @@ from networkx import topological_sort
 from prefect import flow, get_run_logger
 
 from rarefold.files import read_json
-from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
+from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, end_with_schedule, show, show_checks
+from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.overrides import run_folder
-from rarefold.project.processes import dvc
+from rarefold.project.processes import dvc, stage_worker
 from rarefold.stages.running import prepare
+from rarefold.versions.folders import copy_file
 from rarefold.versions.publishing import publish_trained
 
 
@@ -29,33 +31,39 @@ def pipeline(project: str = ".", overrides: dict[str, Any] | None = None) -> dic
     With `overrides`, such as {"train.classifier": "svm"}, the run has a folder of its own and
     the project's model stays as it is.
     """
+    end_with_schedule()
     home = Project.find(project)
     params = home.params(overrides)
     with home.lock(WAIT_SECONDS):
         here = run_folder(home, overrides) if overrides else home
-        prepare(here)
+        _run_stages(here, params, experiment=bool(overrides))
+        if overrides:
+            copy_file(here.trained, here.model)
+        version = None if overrides else publish_trained(here)
+        metrics = read_json(here.reports / "metrics.json")
+    said = [f"The report is {here.reports / 'report.html'}"]
+    said += [f"The live model is version {version}."] if version else []
+    get_run_logger().info("%s", "\n".join(said))
+    figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    show("metrics", ({"metric": name, "value": value} for name, value in figures.items()), said)
+    return metrics
+
+
+def _run_stages(project: Project, params: Params, experiment: bool) -> None:
+    with stage_worker(project, experiment) as variables:
+        prepare(project, experiment)
 
         def reproduce(stage: str) -> None:
-            dvc(here, "repro", "--single-item", stage)
+            dvc(project, "repro", "--single-item", stage, variables=variables)
 
         try:
-            for stage in stage_names(here):
+            for stage in stage_names(project):
                 as_task(reproduce, stage, params)(stage)
         finally:
-            reports = [here.check_report(name) for name in ("raw", "imputed", "resampled")]
+            reports = [project.check_report(name) for name in ("raw", "imputed", "resampled")]
             show_checks(
                 {"table": path.stem, **one}
                 for path in reports
                 if path.exists()
                 for one in read_json(path)["checks"]
             )
-        publish_trained(here)
-        metrics = read_json(here.reports / "metrics.json")
-    where = f"The report is {here.reports / 'report.html'}"
-    get_run_logger().info(where)
-    show(
-        "metrics",
-        ({"metric": name, "value": one} for name, one in metrics.items() if name != "format"),
-        [where],
-    )
-    return metrics

@@ -3,15 +3,21 @@
 import os
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import httpx
+from prefect import get_client
 from prefect.events.worker import EventsWorker
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_CLIENT_MAX_RETRIES,
+    get_current_settings,
+    temporary_settings,
+)
 
 from rarefold.errors import Busy, RarefoldError, StageFailed
 from rarefold.lifetime import stop_on_sigterm
@@ -25,16 +31,23 @@ _SERVE = (
 )
 
 
+def failure_at(api: str) -> Exception | None:
+    """By Prefect's own client, which knows the user's certificates, proxy and key."""
+    with (
+        temporary_settings({PREFECT_API_URL: api, PREFECT_CLIENT_MAX_RETRIES: 0}),
+        get_client(sync_client=True, httpx_settings={"timeout": 10}) as client,
+    ):
+        return client.api_healthcheck()
+
+
 def is_up(api: str) -> bool:
-    try:
-        httpx.get(f"{api}/health", timeout=5)
-    except httpx.HTTPError:
-        return False
-    return True
+    return failure_at(api) is None
 
 
 def free_port(wanted: int = 0) -> int:
     with socket.socket() as probe:
+        # As the server will, so that a port that it has just left counts as free.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind(("127.0.0.1", wanted))
         except OSError:
@@ -68,16 +81,35 @@ def local_server(home: Path, port: int) -> Iterator[str]:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise StageFailed(f"Prefect's server did not start. Its messages are in {log}.")
             time.sleep(0.3)
-        yield api
+        is_wanted = threading.Event()
+        is_wanted.set()
+        threading.Thread(target=_end_with, args=(server, is_wanted, log), daemon=True).start()
+        try:
+            yield api
+        finally:
+            is_wanted.clear()
+
+
+def _end_with(server: Any, is_wanted: threading.Event, log: Path) -> None:
+    """Prefect would go on calling a server that has gone, and run nothing."""
+    while server.poll() is None:
+        time.sleep(0.2)
+    if is_wanted.is_set():
+        print(
+            f"Error: Prefect's server has stopped. Its messages are in {log}.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(1)
 
 
 @contextmanager
 def connected(project: Project, port: int = USUAL_PORT) -> Iterator[str]:
     """Use PREFECT_API_URL, or else the project's own server. An ephemeral one loses task runs."""
     if api := get_current_settings().api.url:
-        if not is_up(api):
+        if error := failure_at(api):
             raise RarefoldError(
-                f"No Prefect server answers at {api}. Start it, or unset PREFECT_API_URL."
+                f"No Prefect server answers at {api} ({error}). Start it, or unset PREFECT_API_URL."
             )
         yield api
         return

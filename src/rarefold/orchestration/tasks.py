@@ -1,5 +1,6 @@
 """What the flows share: when to retry, and how to show a result."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,16 +9,25 @@ from prefect import Task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from rarefold.errors import Busy, RarefoldError, StageFailed
+from rarefold.errors import Busy, StageFailed
+from rarefold.lifetime import exit_with
 from rarefold.parameters.params import Params
 
 # A scheduled run waits this long for another to let go of the project.
 WAIT_SECONDS = 3_600
+# The process of `rarefold schedule`, for the runs that it starts.
+SCHEDULE = "RAREFOLD_SCHEDULE"
+
+
+def end_with_schedule() -> None:
+    """A run that outlived a killed schedule would hold the project against the next."""
+    if SCHEDULE in os.environ:
+        exit_with([int(os.environ[SCHEDULE])])
 
 
 def is_passing(error: Any) -> bool:
     """A fault of the machine may pass. A failed check or a mistaken file will not."""
-    return isinstance(error, Busy | StageFailed) or not isinstance(error, RarefoldError)
+    return isinstance(error, Busy | StageFailed | OSError)
 
 
 def as_task(work: Callable[..., Any], name: str, params: Params) -> Any:

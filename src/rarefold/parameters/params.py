@@ -27,6 +27,8 @@ RULES = (
     "recall",
     "false_alarm_rate",
     "false_alarms_per",
+    "share",
+    "alarms_per",
     "fixed",
 )
 
@@ -98,6 +100,7 @@ class Section(BaseModel):
 
 class Data(Section):
     path: str = ""
+    test: str | None = None
     target: Name = "class"
     positive: Names = []
     cut: str | None = None
@@ -133,6 +136,9 @@ class Split(Section):
     method: Annotated[str, _among(("auto", "stratified", "grouped", "time"))] = "auto"
     repeats: Annotated[str, _among(("auto", "together", "independent"))] = "auto"
     test_size: float = Field(default=0.25, gt=0, lt=1)
+    evaluation: Annotated[str, _among(("holdout", "cross_validation"))] = "holdout"
+    folds: int = Field(default=5, ge=3, le=20)
+    rounds: int = Field(default=2, ge=1, le=100)
 
 
 class Impute(Section):
@@ -172,7 +178,9 @@ class Threshold(Section):
     min_recall: Ratio = 0.9
     max_false_alarm_rate: Share = 0.05
     max_false_alarms: Positive = 1.0
-    period: Annotated[str, _among(("hour", "day", "week"))] = "day"
+    max_share: Ratio = 0.05
+    max_alarms: Positive = 50.0
+    period: Annotated[str, _among(("hour", "day", "week", "month"))] = "day"
     value: float = Field(default=0.5, gt=0, lt=1)
 
 
@@ -202,6 +210,7 @@ class Train(Section):
 class Evaluate(Section):
     beta: Positive = 1.0
     baselines: bool = True
+    by: Names = []
 
 
 class Compare(Section):
@@ -326,6 +335,11 @@ def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + key] = value
     return flat
+
+
+def changed_keys(params: Params) -> list[str]:
+    defaults = flattened(Params().to_dict())
+    return [key for key, value in flattened(params.to_dict()).items() if value != defaults[key]]
 
 
 def parse_params(given: Any) -> Params:

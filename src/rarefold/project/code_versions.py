@@ -3,12 +3,12 @@
 A dependency on installed code would write an absolute path into `dvc.lock`. The stages depend on
 `.rarefold/versions.json` instead. A stage whose method is named by the path of a class also
 depends on a folder under `.rarefold/methods/`, with links to the user's own modules or the
-version of the installed package.
+version of the installed package. The file that `data.test` names is linked there too, since
+`dvc.yaml` cannot depend on a key that may be null.
 """
 
 import json
 import os
-import re
 import shutil
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -16,42 +16,61 @@ from importlib.metadata import packages_distributions
 from modulefinder import ModuleFinder
 from pathlib import Path
 
-from rarefold.environment import all_versions, installed_version, is_installed
+from rarefold.environment import all_versions, code_versions, installed_version, is_installed
 from rarefold.files import digest, file_digest, write_text
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
+from rarefold.project.upgrade import METHODS, SECTIONS, TEST_FILE, VERSIONS, upgrade_stages
 
-VERSIONS, METHODS = ".rarefold/versions.json", ".rarefold/methods"
-SECTIONS = ("impute", "oversample", "train")
 # Git keeps no empty folder, and DVC stops at a dependency that does not exist.
 LISTING = "packages.txt"
 
 
 def refresh(project: Project, params: Params) -> bool:
     """Bring the dependencies up to date, and tell whether the versions had changed."""
-    _leave_format_1(project)
+    upgrade_stages(project)
     for section in SECTIONS:
-        folder, path = project.root / METHODS / section, params.class_paths().get(section)
-        packages, sources = _code_of(path) if path else ("", [])
-        _write_if_changed(folder / LISTING, packages)
-        links = {f"{number}-{source.name}": source for number, source in enumerate(sources)}
-        for old in folder.iterdir():
-            if old.name != LISTING and old.resolve() != links.get(old.name):
-                old.unlink()
-        for name, source in links.items():
-            if not (folder / name).exists():
-                _link(source, folder / name)
+        path = params.class_paths().get(section)
+        _link_all(project.root / METHODS / section, *(code_of(path) if path else ("", [])))
+    test = [project.root / params.data.test] if params.data.test else []
+    files = [file for path in test for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    _link_all(project.root / TEST_FILE, "", files)
     return _write_if_changed(project.root / VERSIONS, json.dumps(all_versions(), indent=2) + "\n")
+
+
+def _link_all(folder: Path, packages: str, sources: list[Path]) -> None:
+    _write_if_changed(folder / LISTING, packages)
+    links = {f"{number}-{source.name}": source for number, source in enumerate(sources)}
+    for old in folder.iterdir():
+        is_wanted = old.name in links and old.resolve() == links[old.name].resolve()
+        if old.name != LISTING and not is_wanted:
+            old.unlink()
+    for name, source in links.items():
+        if not (folder / name).exists():
+            _link(source, folder / name)
 
 
 def code_identity(params: Params) -> str:
     """Equal while the libraries and the user's own methods are."""
-    methods = [_code_of(path) for path in params.class_paths().values()]
-    own = [(packages, [file_digest(path) for path in sources]) for packages, sources in methods]
-    return digest(all_versions(), own)
+    packages = [code_of(path)[0] for path in params.class_paths().values()]
+    return digest(all_versions(), packages, own_code(params))
 
 
-def _code_of(class_path: str) -> tuple[str, list[Path]]:
+def own_code(params: Params) -> str:
+    sources = [code_of(path)[1] for path in params.class_paths().values()]
+    return digest([file_digest(file) for files in sources for file in files])
+
+
+def methods_versions(class_paths: tuple[str, ...]) -> dict[str, str | None]:
+    """What a cluster's workers must have too."""
+    versions = code_versions()
+    for path in class_paths:
+        packages, sources = code_of(path)
+        versions[path] = digest(packages, sorted(map(file_digest, sources)))
+    return versions
+
+
+def code_of(class_path: str) -> tuple[str, list[Path]]:
     """The installed package that has a class, or else the files that it is made from."""
     module, package = class_path.rpartition(".")[0], class_path.partition(".")[0]
     spec = PathFinder.find_spec(package)
@@ -86,19 +105,3 @@ def _write_if_changed(path: Path, text: str) -> bool:
     if is_stale := not path.is_file() or path.read_text() != text:
         write_text(path, text)
     return is_stale
-
-
-def _leave_format_1(project: Project) -> None:
-    """Its stages depended on a folder each under `.rarefold/code/`. Each step can be repeated."""
-    stages, ignored = project.root / "dvc.yaml", project.root / ".gitignore"
-    if ".rarefold/code/" not in (text := stages.read_text(encoding="utf-8")):
-        return
-    if ignored.exists() and VERSIONS not in (rules := ignored.read_text(encoding="utf-8")):
-        write_text(ignored, f"{rules.rstrip()}\n!/{VERSIONS}\n!/{METHODS}/\n")
-
-    def dependencies(line: re.Match[str]) -> str:
-        own = [f"{METHODS}/{line[2]}"] if line[2] in SECTIONS else []
-        return "\n".join(line[1] + path for path in (VERSIONS, *own))
-
-    text = re.sub(r"(?m)^( *- )\.rarefold/code/([\w-]+)", dependencies, text)
-    write_text(stages, re.sub(r"(?m)^#.*\.rarefold/code/.*\n", "", text))

@@ -1,6 +1,7 @@
 """Running `compare` and `benchmark`, and writing their files."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from rarefold.files import digest
 from rarefold.model.building import check_options
 from rarefold.parameters.params import Params
 from rarefold.project import ledger
-from rarefold.project.code_versions import code_identity
+from rarefold.project.code_versions import code_identity, methods_versions
 from rarefold.project.layout import Project
-from rarefold.project.rows import read_rows, with_batches
+from rarefold.project.rows import read_rows, supplied_rows, with_batches
 from rarefold.project.split import divide
 from rarefold.reading.write import write_table
 from rarefold.report.experiments import write_benchmark_report, write_comparison_report
@@ -33,11 +34,15 @@ def compare(
             "Methods are compared on rare rows, and this project has only background."
         )
     batches, (rows, schema) = ledger.learned(project), read_rows(project, params)
-    split = divide(with_batches(rows, project, schema, batches), schema, params, batches)
+    supplied = supplied_rows(project, params, schema)
+    split = divide(with_batches(rows, project, schema, batches), schema, params, batches, supplied)
     schema, folder = split.schema, project.reports / "compare"
     entrants = comparison.candidates(params, schema)
     code = digest(sorted({code_identity(entrant.params) for entrant in entrants}))
     trials, ratio = comparison.plan(split.training_rows(split.train), schema, params, code)
+
+    paths = sorted({path for entrant in entrants for path in entrant.params.class_paths().values()})
+    workers = replace(workers, fingerprint=partial(methods_versions, tuple(paths)))
 
     def score(candidates: list[Any]) -> pd.DataFrame:
         planned = [replace(trial, candidates=candidates) for trial in trials]

@@ -14,6 +14,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from rarefold.errors import Busy, RarefoldError, require_format
 from rarefold.files import write_text
+from rarefold.live import HISTORY, MODEL
 from rarefold.parameters.params import FORMAT, Params, assign, parse_params
 
 STAGES = ("validate", "split", "impute", "manifold-augment", "oversample", "train", "evaluate")
@@ -52,9 +53,17 @@ class Project:
         return self.root / "data/batches"
 
     @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def history(self) -> Path:
+        return self.models / HISTORY
+
+    @property
     def model(self) -> Path:
-        """The published model."""
-        return self.root / "models/model.skops"
+        """A copy of the live version's model."""
+        return self.models / MODEL
 
     @property
     def trained(self) -> Path:
@@ -79,12 +88,14 @@ class Project:
         params = parse_params(given)
         params = params.changed(overrides) if overrides else params
         compared = [*params.compare.imputers, *params.compare.samplers, *params.compare.classifiers]
-        if (params.class_paths() or any("." in name for name in compared)) and str(
-            self.root
-        ) not in sys.path:
-            # Last, so that a folder of the project's never hides an installed package.
-            sys.path.append(str(self.root))
+        if params.class_paths() or any("." in name for name in compared):
+            self.allow_own_modules()
         return params
+
+    def allow_own_modules(self) -> None:
+        # Last, so that a folder of the project's never hides an installed package.
+        if str(self.root) not in sys.path:
+            sys.path.append(str(self.root))
 
     def edit_params(self, changes: dict[str, Any]) -> None:
         path = self.root / "params.yaml"

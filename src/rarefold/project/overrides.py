@@ -11,13 +11,12 @@ from rarefold.project.layout import Project, edited_params
 def run_folder(project: Project, overrides: dict[str, Any]) -> Project:
     """A copy of the project under `.rarefold/runs/` that shares its data and DVC's cache."""
     params = project.params(overrides)
-    data = Path(params.data.path)
-    copy = Project(project.state / "runs" / digest(overrides))
-    changes = dict(overrides)
-    if data.is_absolute() or ".." in data.parts:
-        changes["data.path"] = str((project.root / data).resolve())
-    else:
-        _link(project.root / data, copy.root / data)
+    copy, changes = Project(project.state / "runs" / digest(overrides)), dict(overrides)
+    for key, name in (("data.path", params.data.path), ("data.test", params.data.test)):
+        if name and ((data := Path(name)).is_absolute() or ".." in data.parts):
+            changes[key] = str((project.root / data).resolve())
+        elif name:
+            _link(project.root / name, copy.root / name)
     write_text(copy.root / "params.yaml", edited_params(project.root / "params.yaml", changes))
     shutil.copytree(project.root / "expectations", copy.root / "expectations", dirs_exist_ok=True)
     for name in ("dvc.yaml", "dvc.lock"):

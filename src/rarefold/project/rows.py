@@ -9,17 +9,18 @@ from rarefold.files import file_digest
 from rarefold.parameters.params import Data, Params
 from rarefold.project.layout import Project
 from rarefold.project.ledger import Batch
+from rarefold.project.overlap import BATCH, label_columns, sort_batch
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.parse import Parser
-from rarefold.repeats import row_hashes
 from rarefold.schema.infer import EMPTY, infer_schema
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source, read_source, settings_of
 
-# 0 for the project's own table, then a batch's place in the ledger from 1.
-BATCH = "rarefold:batch"
-# Where more rows than this repeat, a row seen before is no sign of an overlapping file.
-USUAL_REPEATS = 0.1
+__all__ = ["BATCH"]
+# A row's number in its own file, and the label that it had before any correction.
+ROW, FIRST_LABEL = "rarefold:row", "rarefold:first_label"
+# In the place of a batch's number, for the rows of `data.test`.
+SUPPLIED = -1
 
 
 def read_data(path: Path, data: Data, labelled: bool = True) -> Source:
@@ -40,43 +41,59 @@ def read_rows(project: Project, params: Params) -> tuple[pd.DataFrame, Schema]:
     return schema.conform(source.table), schema
 
 
-def read_batch(path: Path, schema: Schema, parser: Parser) -> tuple[pd.DataFrame, int]:
+def read_batch(
+    path: Path, schema: Schema, parser: Parser, context: bool = True
+) -> tuple[pd.DataFrame, int]:
     """The labelled rows of a file, typed by the schema, and the count of those without a label."""
-    table = schema.typed(
-        read_cells(path, parser.reading, schema.axis), parser, labelled=True, context=True
-    )
-    labelled = table[table[schema.target].notna()]
+    cells = read_cells(path, parser.reading, schema.axis)
+    table = schema.typed(cells, parser, labelled=True, context=context)
+    labelled = table if schema.is_background else table[table[schema.target].notna()]
     if labelled.empty:
         raise RarefoldError(f"No row of {path} has a label in {schema.target!r}.")
-    if schema.time and (undated := labelled[schema.time].isna()).any():
+    if context and schema.time and (undated := labelled[schema.time].isna()).any():
         raise RarefoldError(f"Row {labelled.index[undated][0]} of {path} has no {schema.time!r}.")
     return labelled, len(table) - len(labelled)
 
 
-def unseen(batch: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
-    """The batch without rows that are already known, as when exports overlap."""
-    old, new = (pd.Series(row_hashes(rows[batch.columns])) for rows in (known, batch))
-    repeated = new.isin(old).to_numpy()
-    if old.duplicated().mean() > USUAL_REPEATS and not (repeated.all() and len(new) == len(old)):
-        return batch
-    return batch[~repeated]
+def supplied_rows(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
+    """The conformed rows of `data.test`."""
+    if not params.data.test:
+        return None
+    rows = schema.conform(read_batch(project.root / params.data.test, schema, schema.parser())[0])
+    return numbered(rows, schema, SUPPLIED).set_axis(-rows.index)
+
+
+def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:
+    marks = {BATCH: batch, ROW: rows.index.to_numpy(), FIRST_LABEL: rows[schema.target].to_numpy()}
+    return pd.concat([rows, pd.DataFrame(marks, rows.index)], axis=1)
 
 
 def with_batches(
     rows: pd.DataFrame, project: Project, schema: Schema, batches: list[Batch]
 ) -> pd.DataFrame:
     """The conformed rows and then each batch's, numbered on from the last."""
-    rows = rows.assign(**{BATCH: 0})
+    rows = numbered(rows, schema, 0)
     for number, batch in enumerate(batches, start=1):
-        path = project.batches / batch.file
-        if not path.is_file() or file_digest(path) != batch.checksum:
-            raise RarefoldError(
-                f"The batch {path} is missing or has changed, and batches are immutable. "
-                "Restore it with `dvc checkout` or `dvc pull`."
-            )
-        new = unseen(
-            schema.conform(read_batch(path, schema, schema.parser(**batch.reading))[0]), rows
+        rows = with_batch(rows, stored_batch(project, schema, batch), schema, number)
+    return rows
+
+
+def stored_batch(project: Project, schema: Schema, batch: Batch) -> pd.DataFrame:
+    path = project.batches / batch.file
+    if not path.is_file() or file_digest(path) != batch.checksum:
+        raise RarefoldError(
+            f"The batch {path} is missing or has changed, and batches are immutable. "
+            "Restore it with `dvc checkout` or `dvc pull`."
         )
-        new = new.set_axis(new.index + rows.index.max()).assign(**{BATCH: number})
-        rows = pd.concat([rows, new])
+    return schema.conform(read_batch(path, schema, schema.parser(**batch.reading))[0])
+
+
+def with_batch(
+    known: pd.DataFrame, batch: pd.DataFrame, schema: Schema, number: int
+) -> pd.DataFrame:
+    """The known rows with the batch's corrections, and then its new rows."""
+    new, corrected = sort_batch(batch, known, schema)
+    rows = pd.concat([known, numbered(new, schema, number).set_axis(new.index + known.index.max())])
+    for name in label_columns(schema):
+        rows.loc[corrected.index, name] = corrected[name]
     return rows

@@ -4,10 +4,13 @@ import filecmp
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rarefold.datasets.gamma import make_gamma_spectra
 from rarefold.errors import RarefoldError, listing
@@ -15,9 +18,10 @@ from rarefold.files import PACKAGE, replacing, write_text
 from rarefold.parameters.params import Params
 from rarefold.project.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.layout import Project, edited_params
-from rarefold.project.processes import dvc
-from rarefold.project.rows import checked_columns, read_data
+from rarefold.project.rows import checked_columns, read_batch, read_data
+from rarefold.project.tracking import track
 from rarefold.reading.write import write_table
+from rarefold.repeats import find_units, number_copies
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
@@ -30,10 +34,15 @@ DEMO = {
     "impute.indicators": False,
     "oversample.method": "autoencoder",
     "oversample.ratio": 0.1,
+    "split.evaluation": "cross_validation",
+    "split.folds": 4,
+    "split.rounds": 1,
     "train.folds": 3,
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.001,
 }
+# With fewer rare rows, a test quarter would have under 25. On more rows, 30 fits take too long.
+FEW_RARE_ROWS, MOST_ROWS_IN_FOLDS = 100, 50_000
 BACKGROUND = {
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.01,
@@ -47,20 +56,24 @@ def write_spectra(path: Path, **settings: Any) -> int:
 
 
 def init_demo(folder: Path) -> Project:
-    project = _write(folder, DEMO)
-    write_spectra(project.root / DEMO_FILE, random_state=0)
-    _start_git(project)
+    _refuse_taken(folder)
+    with _undone_on_failure(folder):
+        project = _write(folder, DEMO)
+        write_spectra(project.root / DEMO_FILE, random_state=0)
+        _start_git(project, [])
     return project
 
 
-def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Project, Source, Schema]:
+def init_table(
+    folder: Path, data: Path, changes: dict[str, Any], test: Path | None = None
+) -> tuple[Project, Source, Schema]:
     """Nothing is written until the file has been read and its label found."""
     _refuse_taken(folder)
     changes = BACKGROUND | changes if changes.get("data.background") else changes
     params = Params().changed(changes)
     source = read_data(data, params.data)
     schema = infer_schema(source)
-    counts = np.bincount(schema.conform(source.table)[schema.target])
+    counts = np.bincount((rows := schema.conform(source.table))[schema.target])
     if counts.min() < (least := params.checks.min_rare_rows):
         raise RarefoldError(
             f"Class {schema.classes[counts.argmin()]!r} has too few rows: {counts.min()}, and at "
@@ -73,40 +86,80 @@ def init_table(folder: Path, data: Path, changes: dict[str, Any]) -> tuple[Proje
         print(
             f"Listed under data.drop, because they are all or nearly all gaps: {listing(hollow)}."
         )
-    # DVC would read these characters in a path as a pattern or a variable.
-    stored = "data/raw/" + re.sub(
-        r"[${}\[\]*?\\\n]", "_", data.resolve().name if data.is_dir() else data.name
-    )
-    if (
-        data.is_dir()
-        and (folder / stored).resolve() != data.resolve()
-        and (folder / stored).resolve().is_relative_to(data.resolve())
-    ):
-        raise RarefoldError(f"{folder} lies within {data}. Name a folder outside the spectra.")
-    if (folder / stored).exists() and not _is_same(data, folder / stored):
-        raise RarefoldError(
-            f"{folder / stored} is another file of the same name. Name a new folder."
+    stored = {"data.path": (data, _place(folder, data, "raw"))}
+    if test:
+        schema.conform(read_batch(test, schema, schema.parser())[0])
+        stored["data.test"] = test, _place(folder, test, "test")
+    elif "split.evaluation" not in changes and _has_few_rare_rows(rows, schema):
+        changes = changes | {"split.evaluation": "cross_validation"}
+        print(
+            f"With {counts.min()} rows of {schema.classes[counts.argmin()]!r}, none is set aside: "
+            "the whole procedure is cross-validated (split.evaluation)."
         )
-    named = {
-        "data.path": stored,
-        "data.target": schema.target,
-        "data.drop": source.roles.drop + hollow,
-    }
-    project = _write(folder, {**changes, **named})
-    if data.is_dir() and not (project.root / stored).exists():
-        shutil.copytree(
-            data,
-            project.root / stored,
-            copy_function=shutil.copyfile,
-            ignore=shutil.ignore_patterns(".*"),
-        )
-        for inner in (project.root / stored, *(project.root / stored).rglob("*/")):
-            inner.chmod(inner.stat().st_mode | 0o700)  # a read-only folder could not be restored
-    elif not (project.root / stored).exists():
-        with replacing(project.root / stored) as scratch:
-            shutil.copyfile(data, scratch)
-    _start_git(project, track=stored)
+    named = {"data.target": schema.target, "data.drop": source.roles.drop + hollow}
+    with _undone_on_failure(folder):
+        project = _write(folder, changes | named | {key: to for key, (_, to) in stored.items()})
+        for given, place in stored.values():
+            _copy(given, project.root / place)
+        refresh(project, Params().changed({"data.test": stored["data.test"][1]} if test else {}))
+        _start_git(project, [place for _, place in stored.values()])
     return project, source, schema
+
+
+def _has_few_rare_rows(rows: pd.DataFrame, schema: Schema) -> bool:
+    """So few that a quarter is too few to judge by, and yet enough to fill the folds."""
+    if schema.time or schema.is_background or len(rows) > MOST_ROWS_IN_FOLDS:
+        return False
+    groups = rows[schema.group] if schema.group else None
+    codes = rows[schema.target].to_numpy()
+    units = find_units(number_copies(rows[schema.compared()], codes), groups)
+    cases = min(len(np.unique(units[codes == code])) for code in np.unique(codes))
+    return cases >= 2 * Params().split.folds and np.bincount(codes).min() < FEW_RARE_ROWS
+
+
+def _place(folder: Path, data: Path, kind: str) -> str:
+    # DVC would read these characters in a path as a pattern or a variable.
+    name = re.sub(r"[${}\[\]*?\\\n]", "_", data.resolve().name if data.is_dir() else data.name)
+    target = folder / (place := f"data/{kind}/{name}")
+    if data.is_dir() and data.resolve() in target.resolve().parents:
+        raise RarefoldError(f"{folder} lies within {data}. Name a folder outside it.")
+    if target.exists() and not _is_same(data, target):
+        raise RarefoldError(f"{target} is another file of the same name. Name a new folder.")
+    return place
+
+
+def _copy(data: Path, target: Path) -> None:
+    if target.exists():
+        return
+    if data.is_dir():
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(data, target, copy_function=shutil.copyfile, ignore=hidden)
+        for inner in (target, *target.rglob("*/")):
+            inner.chmod(inner.stat().st_mode | 0o700)  # a read-only folder could not be restored
+    else:
+        with replacing(target) as scratch:
+            shutil.copyfile(data, scratch)
+
+
+@contextmanager
+def _undone_on_failure(folder: Path) -> Iterator[None]:
+    """Remove what the block added to the folder, so that `init` can be given it again."""
+    tops = [folder / name for name in {".git", ".rarefold", *(name.parts[0] for name in _files())}]
+
+    def present() -> set[Path]:
+        inner = (path for top in tops if top.name != ".git" for path in top.rglob("*"))
+        return {path for path in (folder, *tops, *inner) if path.exists()}
+
+    before = present()
+    rules = {path: path.read_bytes() for path in before if path.name == ".gitignore"}
+    try:
+        yield
+    except BaseException:
+        for path in sorted(present() - before, reverse=True):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path, content in rules.items():
+            path.write_bytes(content)
+        raise
 
 
 def _is_same(data: Path, stored: Path) -> bool:
@@ -134,7 +187,6 @@ def _refuse_taken(folder: Path) -> None:
 
 
 def _write(folder: Path, changes: dict[str, Any]) -> Project:
-    _refuse_taken(folder)
     project = Project(folder.resolve())
     for name, source in _files().items():
         target, text = project.root / name, source.read_text(encoding="utf-8")
@@ -147,7 +199,7 @@ def _write(folder: Path, changes: dict[str, Any]) -> Project:
     return project
 
 
-def _start_git(project: Project, track: str | None = None) -> None:
+def _start_git(project: Project, tracked: list[str]) -> None:
     """Give a new folder a repository with one commit, which `dvc exp run` needs."""
 
     def git(*arguments: str) -> bool:
@@ -161,13 +213,16 @@ def _start_git(project: Project, track: str | None = None) -> None:
         and (not git("rev-parse", "--git-dir") or git("check-ignore", "dvc.yaml"))
         and git("init")
     )
-    if track:
-        dvc(project, "add", "--quiet", track)
+    for name in tracked:
+        track(project, project.root / name)
     if own:
         ours = [str(name) for name in _files()] + [VERSIONS, METHODS]
-        git(
-            "add", "--", *ours, *([f"{track}.dvc", "data/raw/.gitignore"] if track else [DEMO_FILE])
-        )
+        pointers = [
+            part
+            for name in tracked
+            for part in (f"{name}.dvc", str(Path(name).with_name(".gitignore")))
+        ]
+        git("add", "--", *ours, *(pointers or [DEMO_FILE]))
         if not git("commit", "-m", "Start a Rarefold project"):
             git(
                 "-c",

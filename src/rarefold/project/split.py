@@ -1,8 +1,8 @@
 """Dividing a project's rows into those that train and those that test."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from rarefold.files import read_json, step_seed, write_json
 from rarefold.numerics import Array, generator
 from rarefold.parameters.params import Params
 from rarefold.project.ledger import Batch
-from rarefold.project.rows import BATCH
+from rarefold.project.rows import BATCH, FIRST_LABEL
+from rarefold.project.stored_tables import load_table, save_table
 from rarefold.repeats import find_units, number_copies
 from rarefold.schema.schema import VALUE, Schema
 from rarefold.splits import Splitter, split_methods
@@ -24,7 +25,7 @@ TRAIN, TEST, NEITHER = 0, 1, 2
 
 @dataclass
 class TrainTestSplit:
-    """The rows on each side.
+    """The rows on each side. Where the whole procedure is cross-validated, all are in `train`.
 
     Attributes
     ----------
@@ -32,6 +33,8 @@ class TrainTestSplit:
         The batches among the training rows that are learned one by one, after the rest.
     set_aside : int
         Rows on neither side, because they would have straddled the split.
+    batches : list of dict
+        The batches that the rows come from, as the ledger has them.
     """
 
     schema: Schema
@@ -40,6 +43,7 @@ class TrainTestSplit:
     method: str
     later: list[int]
     set_aside: int
+    batches: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def first(self) -> pd.DataFrame:
@@ -58,38 +62,77 @@ class TrainTestSplit:
         )
 
     def save(self, folder: Path) -> None:
-        about = {"method": self.method, "later": self.later, "set_aside": self.set_aside}
+        about = {name: getattr(self, name) for name in ("method", "later", "set_aside", "batches")}
         write_json(folder / "split.json", {"schema": self.schema.to_dict(), **about})
-        self.train.to_parquet(folder / "train.parquet")
-        self.test.to_parquet(folder / "test.parquet")
+        save_table(self.train, folder / "train.parquet")
+        save_table(self.test, folder / "test.parquet")
 
     @classmethod
     def load(cls, folder: Path, test: bool = True) -> Self:
-        about, train = read_json(folder / "split.json"), pd.read_parquet(folder / "train.parquet")
-        held = pd.read_parquet(folder / "test.parquet") if test else train.iloc[:0]
+        about, train = read_json(folder / "split.json"), load_table(folder / "train.parquet")
+        held = load_table(folder / "test.parquet") if test else train.iloc[:0]
         return cls(Schema.from_dict(about.pop("schema")), train, held, **about)
 
 
 def divide(
-    rows: pd.DataFrame, schema: Schema, params: Params, batches: list[Batch]
+    rows: pd.DataFrame,
+    schema: Schema,
+    params: Params,
+    batches: list[Batch],
+    supplied: pd.DataFrame | None = None,
 ) -> TrainTestSplit:
-    """Split the table, and each batch on its own, so that no earlier row ever changes sides."""
-    for method in split_methods(params.split.method, bool(schema.time), bool(schema.group)):
+    """Split the table, and each batch on its own, so that no earlier row ever changes sides.
+
+    `supplied` has the rows of `data.test`, which are then the only test rows.
+    """
+    method, in_folds = _method(rows, schema, params), params.split.evaluation == "cross_validation"
+    if supplied is None and not in_folds:
         side, units = _sides(rows, schema, params, method)
-        labelled, fixed = _with_cut_from_training(rows, schema, side)
-        if not (problem := _lacking(labelled[schema.target].to_numpy(), side, fixed, method)):
-            break
     else:
+        side = np.repeat([TRAIN, TEST], [len(rows), 0 if supplied is None else len(supplied)])
+        rows = pd.concat([rows, supplied])
+        units = _units(rows, schema, params, method)
+        side[(side == TEST) & np.isin(units, units[side == TRAIN])] = NEITHER
+    rows, schema = _with_cut_from_training(rows.assign(**{UNIT: units}), schema, side)
+    if problem := _lacking(rows[schema.target].to_numpy(), side, schema, params, method):
         raise RarefoldError(problem)
-    rows, schema = labelled.assign(**{UNIT: units}), fixed
+    if schema.time:
+        times = rows[schema.time]
+        meanwhile = times.between(times[side == TRAIN].min(), times[side == TRAIN].max())
+        schema = replace(schema, training_share=float((side == TRAIN).sum() / meanwhile.sum()))
     retrained = max((n for n, batch in enumerate(batches, 1) if batch.mode == "retrain"), default=0)
     train = _weighted(rows[side == TRAIN], batches, retrained, params.seed)
     # Numbered afresh, so that nothing about the test rows reaches the training rows.
     train = train.assign(**{UNIT: pd.factorize(train[UNIT])[0]})
     later = list(range(retrained + 1, len(batches) + 1))
-    return TrainTestSplit(
-        schema, train, rows[side == TEST], method, later, int((side == NEITHER).sum())
-    )
+    set_aside, learned = int((side == NEITHER).sum()), [asdict(batch) for batch in batches]
+    return TrainTestSplit(schema, train, rows[side == TEST], method, later, set_aside, learned)
+
+
+def _method(rows: pd.DataFrame, schema: Schema, params: Params) -> str:
+    """Decided on the first table alone, so that no batch changes it."""
+    wanted, first = params.split, rows[rows[BATCH] == 0]
+    methods = split_methods(wanted.method, bool(schema.time), bool(schema.group))
+    if wanted.evaluation == "cross_validation":
+        methods = [method for method in methods if method != "time"]
+        if not methods or params.data.test or schema.is_background:
+            raise RarefoldError(
+                "split.evaluation is cross_validation, which cannot go with a split by time, with "
+                "data.test or with background alone. Set it to holdout."
+            )
+    for method in methods[:-1]:
+        side = _sides(first, schema, params, method)[0]
+        labelled, fixed = _with_cut_from_training(first, schema, side)
+        codes = labelled[schema.target if schema.cut else FIRST_LABEL].to_numpy()
+        if not _lacking(codes, side, fixed, params, method):
+            return method
+    return methods[-1]
+
+
+def _units(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> Array:
+    compared, codes = rows[schema.compared(by_time=method == "time")], rows[FIRST_LABEL].to_numpy()
+    copies = number_copies(compared, codes, params.split.repeats)
+    return find_units(copies, rows[schema.group] if schema.group else None)
 
 
 def _with_cut_from_training(
@@ -104,13 +147,12 @@ def _with_cut_from_training(
 
 
 def _sides(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> tuple[Array, Array]:
-    compared = rows[schema.compared(by_time=method == "time")]
-    codes, batch = rows[schema.target].to_numpy(), rows[BATCH].to_numpy()
+    # By the labels as they came, so that a correction moves no row.
+    codes, batch = rows[FIRST_LABEL].to_numpy(), rows[BATCH].to_numpy()
     side = np.full(len(rows), NEITHER)
     for number in np.unique(batch):
         start, end = np.searchsorted(batch, [number, number + 1])
-        copies = number_copies(compared.iloc[:end], codes[:end], params.split.repeats)
-        units = find_units(copies, rows[schema.group].iloc[:end] if schema.group else None)
+        units = _units(rows.iloc[:end], schema, params, method)
         trains, tests = (
             np.isin(units[start:], units[:start][side[:start] == which]) for which in (TRAIN, TEST)
         )
@@ -128,15 +170,20 @@ def _sides(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> t
     return side, units
 
 
-def _lacking(codes: Array, side: Array, schema: Schema, method: str) -> str:
-    for which, name, least in ((TRAIN, "training", 2), (TEST, "test", 1)):
+def _lacking(codes: Array, side: Array, schema: Schema, params: Params, method: str) -> str:
+    needs = [(TRAIN, "training", 2)] + [(TEST, "test", 1)] * (params.split.evaluation == "holdout")
+    for which, name, least in needs:
         counts = np.bincount(codes[side == which], minlength=len(schema.labelled_classes))
-        if counts.min() < least:
-            return (
-                f"The {method} split leaves too few rows of {schema.classes[counts.argmin()]!r} "
-                f"for {name}: {counts.min()} of {(codes == counts.argmin()).sum()}. Repeated rows "
-                "and groups stay on one side. Change split.method or split.test_size, or add rows."
-            )
+        if counts.min() >= least:
+            continue
+        label = schema.classes[counts.argmin()]
+        if params.data.test and which == TEST:
+            return f"data.test has no row of {label!r} whose copy or group is not also in training."
+        return (
+            f"The {method} split leaves too few rows of {label!r} for {name}: {counts.min()} of "
+            f"{(codes == counts.argmin()).sum()}. Repeated rows and groups stay on one side. "
+            "Change split.method or split.test_size, or add rows."
+        )
     return ""
 
 

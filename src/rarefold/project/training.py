@@ -1,10 +1,13 @@
 """From a project's training rows to its model, in stages or in memory."""
 
 from dataclasses import replace
+from typing import Any
 
 import joblib
+import numpy as np
 
 from rarefold.files import digest
+from rarefold.model.held_out import HeldOut
 from rarefold.model.rare_classifier import RECORDED_SECTIONS, RareClassifier
 from rarefold.model.steps import Steps
 from rarefold.parameters.methods import INCREMENTAL
@@ -15,12 +18,32 @@ from rarefold.project.split import TrainTestSplit
 from rarefold.repeats import row_hashes
 from rarefold.training_rows import TrainingRows
 
+# These keys of `train` act on scores that are already there.
+DECIDING_KEYS = ("calibration", "threshold")
+
+
+def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
+    """`identity` is equal for models with the same rows, parameters and code, whose bytes would
+    still differ. `fit` is also equal where they differ in the deciding keys.
+    """
+    split, tree = _as_learned(split, params), params.to_dict()
+    settings: dict[str, Any] = {name: tree[name] for name in RECORDED_SECTIONS}
+    # A detector of background has its threshold inside it.
+    deciding = (
+        [] if split.schema.is_background else [settings["train"].pop(k) for k in DECIDING_KEYS]
+    )
+    rows, schema = joblib.hash(row_hashes(split.train)), split.schema.to_dict()
+    fit = digest(rows, split.method, split.later, schema, settings, code_identity(params))
+    return {"fit": fit, "identity": digest(fit, deciding, split.batches)}
+
 
 def identity(split: TrainTestSplit, params: Params) -> str:
-    """Equal for models with the same rows, parameters and code, whose bytes would still differ."""
-    rows, schema = joblib.hash(row_hashes(split.train)), split.schema.to_dict()
-    settings = [params.to_dict()[name] for name in RECORDED_SECTIONS]
-    return digest(rows, split.method, split.later, schema, settings, code_identity(params))
+    return identities(split, params)["identity"]
+
+
+def _as_learned(split: TrainTestSplit, params: Params) -> TrainTestSplit:
+    """A classifier that cannot learn batches one by one takes them at once, in every step."""
+    return split if params.train.classifier in INCREMENTAL else replace(split, later=[])
 
 
 def unfitted(split: TrainTestSplit, params: Params) -> tuple[Steps, TrainingRows]:
@@ -33,9 +56,8 @@ def train_model(
     split: TrainTestSplit, params: Params, steps: Steps | None = None
 ) -> RareClassifier:
     """`steps` are fitted here unless the stages have fitted them."""
-    if split.later and params.train.classifier not in INCREMENTAL:
-        # This classifier cannot learn batches one by one, so every step takes them at once.
-        return train_model(replace(split, later=[]), params)
+    if split.later != (split := _as_learned(split, params)).later:
+        steps = None
     rows = split.training_rows(split.first)
     model = RareClassifier.from_params(params).fit_rows(split.schema, rows, steps)
     return learn_batches(model, split, params, split.later)
@@ -45,10 +67,38 @@ def learn_batches(
     model: RareClassifier, split: TrainTestSplit, params: Params, numbers: list[int]
 ) -> RareClassifier:
     """A model whose classifier has also learned these batches, from their rows alone."""
-    batches = [split.train[split.train[BATCH] == number] for number in numbers]
-    model = model.learned_further([split.training_rows(rows) for rows in batches if len(rows)])
-    model.about_ = model.about_ | {
-        "identity": identity(split, params),
-        "learned_later": len(split.later),
-    }
+    if numbers:
+        batches = [np.flatnonzero(split.train[BATCH] == number) for number in numbers]
+        model = model.learned_further(
+            params, split.schema, split.training_rows(split.train), list(filter(len, batches))
+        )
+    return _described(model, split, params)
+
+
+def decided_again(
+    model: RareClassifier, held_out: HeldOut, split: TrainTestSplit, params: Params
+) -> RareClassifier:
+    """What `train_model` would give, from a model with the same `fit`."""
+    rows = split.training_rows(split.train)
+    return _described(model.decided_again(params, rows, held_out), split, params)
+
+
+def _described(model: RareClassifier, split: TrainTestSplit, params: Params) -> RareClassifier:
+    later = len(_as_learned(split, params).later)
+    model.about_ = model.about_ | identities(split, params) | {"learned_later": later}
     return model
+
+
+def imputation_of(imputer: Any, params: Params) -> dict[str, Any]:
+    """For the report: the method that a fitted imputer used, why, and how it went."""
+    used = getattr(imputer, "imputer_", imputer)
+    details = {
+        name: getattr(used, f"{name}_")
+        for name in ("n_components", "ridge", "n_iter", "converged")
+        if hasattr(used, f"{name}_")
+    }
+    method, reason = (
+        getattr(imputer, "chosen_", params.impute.method),
+        getattr(imputer, "reason_", ""),
+    )
+    return {"method": method, "reason": reason, **details}

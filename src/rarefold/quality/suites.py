@@ -31,7 +31,8 @@ def run_suite(
             raise RarefoldError(f"{path} has no table {table!r}. {suggestion(table, tables)}")
         try:
             # Given plain objects, a suite would drop a mistyped expectation without a word.
-            built = [ExpectationConfiguration(**one).to_domain_obj() for one in expectations]
+            dated = [_with_dates(one, tables[table]) for one in expectations]
+            built = [ExpectationConfiguration(**one).to_domain_obj() for one in dated]
             suite = gx.ExpectationSuite(name=table, expectations=built)
             outcome = source.read_dataframe(tables[table], asset_name=table).validate(
                 suite,
@@ -42,6 +43,18 @@ def run_suite(
             raise RarefoldError(f"{path} has an expectation that is not valid: {error}") from None
         checks += [_check(result, table) for result in outcome.results]
     return checks
+
+
+def _with_dates(expectation: dict[str, Any], table: pd.DataFrame) -> dict[str, Any]:
+    """JSON has no dates, and Great Expectations cannot compare a column of them with text."""
+    arguments = dict(expectation.get("kwargs") or {})
+    if (name := arguments.get("column")) in table and table[name].dtype.kind == "M":
+        for key in ("min_value", "max_value"):
+            if isinstance(arguments.get(key), str):
+                arguments[key] = (
+                    pd.to_datetime(arguments[key], utc=True).tz_localize(None).to_pydatetime()
+                )
+    return expectation | {"kwargs": arguments}
 
 
 def _load(path: Path, is_batch: bool) -> dict[str, list[Any]]:
@@ -61,18 +74,20 @@ def _load(path: Path, is_batch: bool) -> dict[str, list[Any]]:
 def _check(result: Any, table: str) -> Check:
     config, found = result.expectation_config, result.result or {}
     column = config.kwargs.get("column")
-    places = [str(place) for place in found.get("partial_unexpected_index_list") or []]
-    values = [
-        f"{v:.3g}" if isinstance(v, float) else v
-        for v in found.get("partial_unexpected_list") or []
+    # With a named index, each place comes as a mapping that holds the value too.
+    places = [
+        str(place.get("row", place) if isinstance(place, dict) else place)
+        for place in found.get("partial_unexpected_index_list") or []
     ]
+    digits = 10 if table == "rows" else 3
+    values = [_written(value, digits) for value in found.get("partial_unexpected_list") or []]
     errors = [one for one in (result.exception_info or {}).values() if hasattr(one, "keys")]
     if result.success:
         detail = ""
     elif errors:
         detail = str(errors[0]["exception_message"])
     elif table == "rows" and places:
-        detail = f"{found['unexpected_count']} row(s), such as row {places[0]} with {values[0]!r}"
+        detail = f"{found['unexpected_count']} row(s), such as row {places[0]} with {values[0]}"
     elif places:
         pairs = [f"{place!r} ({value})" for place, value in zip(places[:10], values, strict=False)]
         more = found["unexpected_count"] - len(pairs)
@@ -88,6 +103,12 @@ def _check(result: Any, table: str) -> Check:
         "detail": detail,
         "remedy": (config.meta or {}).get("remedy", ""),
     }
+
+
+def _written(value: Any, digits: int) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return repr(value) if isinstance(value, str) else str(value)
 
 
 def failures(checks: list[Check]) -> list[str]:

@@ -5,11 +5,15 @@ from typing import Any
 
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.report import plots
+from rarefold.report.findings import conclusion, data_warnings, findings
 from rarefold.report.page import write_page
 
-BASELINES = {"none": "No rebalancing", "class_weights": "Class weights", "smote": "SMOTE"}
-# Less than this shows as 0.000.
-NEGLIGIBLE = 0.0005
+BASELINES = {
+    "none": "No rebalancing",
+    "class_weights": "Class weights",
+    "smote": "SMOTE",
+    "logistic_regression": "A plain logistic regression",
+}
 RULES = {
     "balanced_accuracy": "the best balanced accuracy",
     "fbeta": "the best F-beta, with beta {beta:g}",
@@ -19,36 +23,34 @@ RULES = {
     "recall": "catching at least {min_recall:.0%} of rare cases",
     "false_alarm_rate": "false alarms on at most {max_false_alarm_rate:.2%} of other cases",
     "false_alarms_per": "at most {max_false_alarms:g} false alarm(s) per {period}",
+    "share": "alarms on at most {max_share:.1%} of all rows",
+    "alarms_per": "at most {max_alarms:g} alarm(s) per {period}",
     "fixed": "a fixed value",
 }
 
 
-def write_model_report(
-    path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
-) -> None:
-    params, helped = model.about_["params"], summary["helped"]
-    others = helped["others"] if helped else {}
+def write_report(path: Path, model: RareClassifier, data: str, summary: dict[str, Any]) -> None:
+    """Where the rows are another cohort's, `summary` says nothing of training."""
+    if model.schema_.is_background:
+        figure = plots.svg(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
+        write_page(path, "background.html", **_shared(model, data, summary, {"scores": figure}))
+        return
+    others = summary["helped"]["others"] if summary["helped"] else {}
     write_page(
         path,
         "model.html",
         **_shared(model, data, summary, _figures(model, summary)),
-        rebalancing=_rebalancing(params),
+        **findings(summary),
+        rebalancing=_rebalancing(model.about_["params"]),
         baselines=BASELINES,
-        conclusions=[conclusion(name, scores) for name, scores in others.items()],
+        conclusions={name: conclusion(name, scores) for name, scores in others.items()},
     )
-
-
-def write_background_report(
-    path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
-) -> None:
-    figure = plots.svg(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
-    write_page(path, "background.html", **_shared(model, data, summary, {"scores": figure}))
 
 
 def _shared(
     model: RareClassifier, data: str, summary: dict[str, Any], figures: dict[str, str]
 ) -> dict[str, Any]:
-    params, columns = model.about_["params"], summary["profile"]["columns"]
+    params, columns = model.about_["params"], (summary["profile"] or {}).get("columns", [])
     rule, with_gaps = params["train"]["threshold"], [c for c in columns if c["missing"]]
     return summary | {
         "data": Path(data).name,
@@ -57,6 +59,7 @@ def _shared(
         "rule": RULES[rule["rule"]].format(**rule),
         "figures": {name: plots.embedded(image) for name, image in figures.items()},
         "gaps": sorted(with_gaps, key=lambda column: -column["missing"]),
+        "data_warnings": data_warnings(summary),
         "uses": _uses(model, columns),
         "settings": dict(_flat(params)),
     }
@@ -71,17 +74,6 @@ def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, lis
             use = "left out: it only rises or falls with time"
         uses.setdefault(use, []).append(column["name"])
     return uses
-
-
-def conclusion(name: str, scores: dict[str, Any]) -> str:
-    """Better or worse only where an interval excludes zero, and the other does not disagree."""
-    rival = {"none": "no rebalancing", "class_weights": "class weights", "smote": "SMOTE"}[name]
-    better = any(gain["low"] > NEGLIGIBLE for gain in scores.values())
-    worse = any(gain["high"] < -NEGLIGIBLE for gain in scores.values())
-    if better == worse:
-        finding = "the two measures disagree" if better else "there is no clear difference"
-        return f"Against {rival}, {finding}."
-    return f"It did {'better' if better else 'worse'} than {rival}."
 
 
 def _rebalancing(params: dict[str, Any]) -> str:
@@ -113,7 +105,7 @@ def _figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
             plots.roc, points, [(metrics["false_alarm_rate"], metrics["recall"])] if binary else []
         ),
         "calibration": plots.svg(plots.calibration, summary["plots"]["calibration"]),
-        "projection": plots.svg(plots.projection, synthetic["points"]),
+        "decision_curve": plots.svg(plots.decision_curve, summary["plots"]["decision_curve"]),
     }
     judged = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     for slot, label in enumerate(judged[:6]):
@@ -124,7 +116,9 @@ def _figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
     if spectra := summary["spectra"]:
         figures["along_axis"] = plots.svg(plots.importance_along_axis, spectra["importance"])
         figures["excess"] = plots.svg(plots.excess, spectra["excess"])
-    if synthetic["curves"]:
+    if synthetic:
+        figures["projection"] = plots.svg(plots.projection, synthetic["points"])
+    if synthetic and synthetic["curves"]:
         figures["spectra"] = plots.svg(plots.spectra, synthetic["curves"])
     return figures
 

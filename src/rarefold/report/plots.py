@@ -128,6 +128,19 @@ def trade_off(axes: Any, points: pd.DataFrame, threshold: float) -> None:
     )
 
 
+def decision_curve(axes: Any, points: pd.DataFrame) -> None:
+    names = {"model": "Act on the model", "everyone": "Act on every row"}
+    lines = [axes.plot(points["threshold"], 100 * points[name])[0] for name in names]
+    lines.append(axes.axhline(0, **GUIDE))
+    top = 110 * max(points["model"].max(), points["everyone"].max(), 1e-4)
+    axes.set(
+        xlabel="Probability worth acting on",
+        ylabel="Net cases caught in 100 rows",
+        ylim=(-top / 5, top),
+    )
+    _legend(axes, lines, [*names.values(), "Act on none"], loc="upper right")
+
+
 def projection(axes: Any, points: dict[str, Any]) -> None:
     kinds = [kind for kind in KINDS if kind in points]
     dots = [

@@ -7,12 +7,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarefold.compact import CompactState
 from rarefold.errors import require_number
 from rarefold.frames import as_pandas, checked_frame, feature_names, like_input
 from rarefold.numerics import Array, draw_seed, generator, row_noise, unused_name
 
 
-class ManifoldAugmenter(TransformerMixin, BaseEstimator):
+class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):
     """Append round(p × d) columns of U(0, 1) noise, which makes a task harder on purpose.
 
     A row's noise is a hash of its values and the seed. It is therefore the same whenever the

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,13 +15,16 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from numpy.typing import NDArray
 
-from rarefold.errors import RarefoldError
+from rarefold.errors import RarefoldError, warn
 
 Array = NDArray[Any]
 # On smaller batches, threads cost more than they save.
 THREADED_FROM_CELLS = 60_000
+# A Trainer changes settings of the whole process, which two at once could not put back.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass
@@ -64,7 +68,9 @@ class StackedAutoencoders(LightningModule):
         if len(clean) > self.search.batch_size:
             clean = clean[torch.randint(len(clean), (self.search.batch_size,), **source)]
         # The candidates share one draw of noise, each at its own strength.
-        noisy = torch.addcmul(clean, self.noise, torch.randn(clean.shape, **source))
+        noisy = torch.addcmul(
+            clean, self.noise, torch.randn(clean.shape, dtype=clean.dtype, **source)
+        )
         hidden = torch.tanh(torch.baddbmm(self.encoder_bias, noisy, self.encoder)) * self.mask
         rebuilt = torch.baddbmm(self.decoder_bias, hidden, self.decoder)
         loss = torch.nn.functional.mse_loss(rebuilt, clean.expand_as(rebuilt), reduction="sum")
@@ -88,7 +94,8 @@ class StackedAutoencoders(LightningModule):
 def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
     """Each candidate's encoder, its bias, decoder and its bias, after that candidate's steps."""
     network = StackedAutoencoders(rows, search)
-    with _without_side_effects():
+    accelerator = usable_accelerator(accelerator)
+    with _ONE_AT_A_TIME, _without_side_effects(), _hiding_cuda(accelerator == "cpu"):
         cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
         if cells < THREADED_FROM_CELLS:
             torch.set_num_threads(1)
@@ -108,11 +115,44 @@ def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
         except SIGTERMException:
             # Lightning would exit with status 0, and a stage would look finished.
             raise SystemExit(128 + signal.SIGTERM) from None
-        except SystemExit:
-            if trainer.interrupted:
+        except SystemExit as stop:
+            # Lightning turns Ctrl-C into an exit. Any other is a signal handler's own.
+            if isinstance(stop.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             raise
     return [network.finished[candidate] for candidate in range(len(search.hidden))]
+
+
+def usable_accelerator(wanted: str) -> str:
+    """A card counts only once it has done a sum: the driver or torch's build may not suit it."""
+    if wanted not in ("auto", "gpu", "cuda", "mps"):
+        return wanted
+    has_cuda = wanted == "cuda" or (wanted != "mps" and torch.cuda.device_count() > 0)
+    if wanted == "auto" and not (has_cuda or torch.backends.mps.is_available()):
+        return "cpu"
+    device = "cuda" if has_cuda or not torch.backends.mps.is_available() else "mps"
+    try:
+        ones = torch.ones(2, 2, dtype=torch.float32, device=device)
+        torch.tanh(ones @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        if wanted != "auto":
+            raise RarefoldError(f"accelerator={wanted!r} cannot be used: {cause}") from None
+        warn(f"The autoencoder trains on the CPU, since torch cannot use the GPU: {cause}")
+        return "cpu"
+    return device
+
+
+@contextmanager
+def _hiding_cuda(hide: bool) -> Iterator[None]:
+    """Lightning saves every card's random state, which starts CUDA even for a fit on the CPU."""
+    is_available = torch.cuda.is_available
+    try:
+        if hide:
+            torch.cuda.is_available = lambda: False
+        yield
+    finally:
+        torch.cuda.is_available = is_available
 
 
 @contextmanager
@@ -128,7 +168,9 @@ def _without_side_effects() -> Iterator[None]:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         with warnings.catch_warnings(), torch.enable_grad():
-            warnings.simplefilter("ignore")
+            # Only theirs, since another thread may copy these filters and keep them.
+            warnings.filterwarnings("ignore", module=r"lightning|torch")
+            warnings.filterwarnings("ignore", category=PossibleUserWarning)
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):

@@ -13,7 +13,7 @@ from scipy.stats import betabinom
 
 from rarefold.channels import COUNTS
 from rarefold.errors import listing
-from rarefold.numerics import Array, as_floats
+from rarefold.numerics import Array, as_floats, columns_of
 from rarefold.schema.column import CATEGORY, FAR_OUT_WIDTHS, FLAG, MEASURED, count_levels
 from rarefold.schema.schema import Schema
 
@@ -61,13 +61,13 @@ class BatchCheck:
     def add(self, rows: pd.DataFrame, alarms: Array) -> None:
         """Count conformed rows, and whether each raised an alarm."""
         self.rows, self.alarms = self.rows + len(rows), self.alarms + int(alarms.sum())
-        numbers = as_floats(rows[self.measured])
+        numbers = as_floats(columns_of(rows, self.measured))
         gaps = dict(zip(self.measured, np.isnan(numbers).sum(axis=0).tolist(), strict=True))
         for name in self.columns.keys() - gaps.keys():
             column = self.columns[name]
-            gaps[name] = int(column.gaps(rows[name]).sum())
+            gaps[name] = int(column.gaps(values := rows[name]).sum())
             if column.kind in (CATEGORY, FLAG):
-                self._add_levels(name, rows[name])
+                self._add_levels(name, values)
         self.gaps += np.array([gaps[name] for name in self.columns], np.int64)
         if self.measured:
             self._add_numbers(numbers)

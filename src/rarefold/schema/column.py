@@ -1,12 +1,13 @@
 """One column of a schema: its kind, and what it held in training."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from rarefold.numerics import Array, evenly
+from rarefold.numerics import FEW_ROWS, Array, as_floats, column_quantiles, columns_of, evenly
 
 NUMBER, FLAG, CATEGORY, DATE, DURATION = "number", "flag", "category", "date", "duration"
 FREE_TEXT, CHANNEL = "free text", "channel"
@@ -15,6 +16,7 @@ MEASURED = (NUMBER, CHANNEL, DURATION)
 # A value is far out when it lies beyond the range by this many times the range's width.
 FAR_OUT_WIDTHS = 3
 SURVEY_ROWS = 20_000
+CELLS_AT_ONCE = 2_000_000
 
 
 @dataclass
@@ -37,6 +39,9 @@ class Column:
         The 5th, 50th and 95th percentiles of the values other than zero.
     has_outlier : bool
         Whether one training value lay far out from all the others.
+    median : float
+    commonest : str
+        The commonest level as the table spells it.
     """
 
     kind: str
@@ -48,6 +53,8 @@ class Column:
     high: float | None = None
     usual: list[float] = field(default_factory=list)
     has_outlier: bool = False
+    median: float | None = None
+    commonest: str = ""
 
     @property
     def varies(self) -> bool:
@@ -55,31 +62,75 @@ class Column:
         return len(self.levels) > 1 or self.low != self.high or self.kind == FREE_TEXT
 
     def gaps(self, values: pd.Series) -> Array:
-        return (values == "" if self.kind == FREE_TEXT else values.isna()).to_numpy()
+        return np.asarray(values.array == "" if self.kind == FREE_TEXT else values.array.isna())
 
     def described(self, values: pd.Series) -> Self:
         """A copy that records these conformed training values."""
         gaps = self.gaps(values)
-        blank = type(self)(self.kind, self.cells, self.spellings, float(gaps.mean()))
+        blank = type(self)(
+            self.kind, self.cells, self.spellings, float(gaps.mean()), commonest=self.commonest
+        )
         if gaps.all() or self.kind == FREE_TEXT:
             return blank
         if self.kind in (FLAG, CATEGORY):
             return replace(blank, levels=count_levels(values))
-        numbers = (days_since_1970(values) if self.kind == DATE else values.to_numpy())[~gaps]
-        low, high = float(numbers.min()), float(numbers.max())
-        survey = numbers[evenly(len(numbers), SURVEY_ROWS)]
-        # Zero is the same in any unit, and can be most of a column of amounts.
-        survey = survey[(survey != 0) & np.isfinite(survey)]
-        usual = np.quantile(survey, [0.05, 0.5, 0.95]).tolist() if len(survey) else []
-        has_outlier = _far_from_the_rest(numbers) or _far_from_the_rest(-numbers)
-        return replace(blank, low=low, high=high, usual=usual, has_outlier=has_outlier)
+        numbers = days_since_1970(values) if self.kind == DATE else values.to_numpy()
+        return replace(blank, **_describe_numbers(numbers[:, None])[0])
+
+
+def described_columns(columns: dict[str, Column], rows: pd.DataFrame) -> dict[str, Column]:
+    """`Column.described` for each, with those of measurements taken many at a time."""
+    measured = [name for name, column in columns.items() if column.kind in MEASURED]
+    size, found = max(1, CELLS_AT_ONCE // len(rows)), {}
+    for start in range(0, len(measured), size):
+        names = measured[start : start + size]
+        for name, facts in zip(
+            names, _describe_numbers(as_floats(columns_of(rows, names))), strict=True
+        ):
+            found[name] = Column(columns[name].kind, columns[name].cells, **facts)
+    return {
+        name: found.get(name) or column.described(rows[name]) for name, column in columns.items()
+    }
+
+
+def _describe_numbers(values: Array) -> list[dict[str, Any]]:
+    """For each column, the fields of a `Column` that tell of its range."""
+    low, high, survey = (
+        np.fmin.reduce(values),
+        np.fmax.reduce(values),
+        values[evenly(len(values), SURVEY_ROWS)],
+    )
+    # Zero is the same in any unit, and can be most of a column of amounts.
+    usual = column_quantiles(
+        np.where((survey != 0) & np.isfinite(survey), survey, np.nan), [0.05, 0.5, 0.95]
+    )
+    facts = {
+        "gap_share": np.isnan(values).mean(axis=0),
+        "low": low,
+        "high": high,
+        "median": column_quantiles(survey, [0.5])[0],
+        "has_outlier": _far_from_the_rest(values) | _far_from_the_rest(-values),
+        "usual": usual.T,
+    }
+    rows = zip(*(fact.tolist() for fact in facts.values()), strict=True)
+    # NaN, which alone differs from itself, stands for a figure that a column has no values for.
+    return [
+        {
+            name: fact
+            for name, fact in zip(facts, row, strict=True)
+            if (first := fact[0] if name == "usual" else fact) == first
+        }
+        for row in rows
+    ]
 
 
 def count_levels(values: pd.Series) -> dict[str, int]:
     """Commonest first, in an order that the order of the rows does not change."""
-    counts = values.value_counts()
-    names = [level if isinstance(level, str) else f"{level:g}" for level in counts.index]
-    pairs = zip(names, counts.tolist(), strict=True)
+    if len(values) <= FEW_ROWS:
+        counts = Counter(value for value in values.tolist() if not pd.isna(value))
+    else:
+        counts = values.value_counts().to_dict()
+    pairs = [(key if isinstance(key, str) else f"{key:g}", count) for key, count in counts.items()]
     return dict(sorted(pairs, key=lambda pair: (-pair[1], pair[0])))
 
 
@@ -87,9 +138,9 @@ def days_since_1970(dates: pd.Series) -> Array:
     return (dates.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
-def _far_from_the_rest(numbers: Array) -> bool:
-    highest = numbers.max()
-    rest = numbers[numbers < highest]
-    if not len(rest) or not np.isfinite(highest) or not np.isfinite(width := np.ptp(rest)):
-        return False
-    return bool(width > 0 and highest > rest.max() + FAR_OUT_WIDTHS * width)
+def _far_from_the_rest(values: Array) -> Array:
+    highest = np.fmax.reduce(values)
+    rest = np.where(values < highest, values, np.nan)
+    with np.errstate(invalid="ignore"):
+        width = (second := np.fmax.reduce(rest)) - np.fmin.reduce(rest)
+        return np.isfinite(highest) & (width > 0) & (highest > second + FAR_OUT_WIDTHS * width)

@@ -29,6 +29,7 @@ TRUTH = {
     **dict.fromkeys(("true", "yes", "t", "y", "1"), "true"),
     **dict.fromkeys(("false", "no", "f", "n", "0"), "false"),
 }
+_TEXT = pd.StringDtype(na_value=np.nan)
 TIME_OF_DAY = r"(?i)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
 
 
@@ -86,7 +87,8 @@ def as_dates(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """In UTC, without a zone."""
     if values.dtype.kind != "M":
         values = parser.parse_text(values, parse.DATE)
-    values = pd.to_datetime(values, utc=True).dt.tz_localize(None)
+    if not isinstance(values.dtype, np.dtype) or values.dtype.kind != "M":
+        values = pd.to_datetime(values, utc=True).dt.tz_localize(None)
     return values.astype("datetime64[us]")
 
 
@@ -146,12 +148,18 @@ def _spelled(values: pd.Series, parser: Parser, respell: Callable[[str], str]) -
     """Each distinct value as tidy text, passed through `respell`. Words for a gap are gaps."""
     if getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32:
         values = pd.Series(_widened(values), values.index, name=values.name)
-    codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
     declared = [*parser.reading.missing, *parser.reading.sentinels_of(str(values.name))]
     gaps = {"", *parse.GAPS, *(tidy(word).lower() for word in declared)}
-    texts = [tidy(value) for value in distinct.tolist()]
-    levels = pd.array([None if text.lower() in gaps else respell(text) for text in texts], "str")
-    return pd.Series(levels.take(codes, allow_fill=True), values.index, name=values.name)
+
+    def levels_of(cells: list[Any]) -> Any:
+        texts = ["" if pd.isna(cell) is True else tidy(cell) for cell in cells]
+        return pd.array([None if text.lower() in gaps else respell(text) for text in texts], _TEXT)
+
+    if len(values) == 1:
+        return pd.Series(levels_of(values.tolist()), values.index, name=values.name, copy=False)
+    codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
+    levels = levels_of(distinct.tolist()).take(codes, allow_fill=True)
+    return pd.Series(levels, values.index, name=values.name)
 
 
 def _wrong_type(values: pd.Series, expected: str) -> RarefoldError:

@@ -166,14 +166,15 @@ def _column(values: pd.Series, source: Source, is_category: bool) -> Column:
     gaps = {"", *parse.GAPS, *(word.lower() for word in source.reading.missing)}
     spellings = [spelling for _, spelling in ranked if spelling.lower() not in gaps]
     if flag := _flag(spellings, source.reading):
-        return flag
+        return replace(flag, commonest=spellings[0])
     survey = pd.Series(spellings, dtype="str").iloc[evenly(len(spellings), SURVEY_VALUES)]
     if not is_category and len(survey):
         if survey.str.fullmatch(f"{_SPAN}|{TIME_OF_DAY.removeprefix('(?i)')}", case=False).all():
             return Column(DURATION, parse.NUMBER)
         if _is_free_text(survey, len(counts), int(counts.sum())):
             return Column(FREE_TEXT, parse.TEXT)
-    return Column(CATEGORY, parse.TEXT, _case_variants(spellings, source.reading))
+    variants = _case_variants(spellings, source.reading)
+    return Column(CATEGORY, parse.TEXT, variants, commonest="".join(spellings[:1]))
 
 
 def _flag(spellings: list[str], reading: Reading) -> Column | None:

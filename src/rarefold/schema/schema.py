@@ -9,17 +9,26 @@ import pandas as pd
 
 from rarefold.channels import COUNTS, axis_value, bare_numbers, named_alike, on_axis_of, other_axis
 from rarefold.errors import RarefoldError, listing, require_format
-from rarefold.numerics import Array, as_floats, refuse_huge
+from rarefold.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
 from rarefold.reading import parse
 from rarefold.reading.cells import Cells
 from rarefold.reading.dates import clock_times
 from rarefold.reading.options import Reading
 from rarefold.reading.parse import Parser
-from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, NUMBER, Column
+from rarefold.schema.column import (
+    CATEGORY,
+    CHANNEL,
+    DATE,
+    DURATION,
+    FLAG,
+    NUMBER,
+    Column,
+    described_columns,
+)
 from rarefold.schema.conform import RULES, as_categories, as_numbers
 from rarefold.schema.cut import Cut
 
-FORMAT = 2
+FORMAT = 3
 # Beside the class codes, where the target is a number.
 VALUE = "rarefold:value"
 _PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.int64))
@@ -51,6 +60,8 @@ class Schema:
         The positions in `classes` of all but the commonest class of the real training rows.
     training_rows : int
         How many rows the columns describe. It is 0 before training, and in format 1.
+    training_share : float
+        The share of the rows that came in their stretch of time which were not set aside.
     """
 
     columns: dict[str, Column]
@@ -71,9 +82,11 @@ class Schema:
     cut: Cut | None = None
     rare: list[int] = field(default_factory=lambda: [1])
     training_rows: int = 0
+    training_share: float = 1.0
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        columns = {name: dict(vars(column)) for name, column in self.columns.items()}
+        return {"format": FORMAT, **asdict(replace(self, columns={})), "columns": columns}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -123,7 +136,7 @@ class Schema:
 
     def described(self, rows: pd.DataFrame, codes: Any) -> Self:
         """A copy that records these conformed training rows."""
-        columns = {name: column.described(rows[name]) for name, column in self.columns.items()}
+        columns = described_columns(self.columns, rows)
         schema = self.with_rare_classes(np.bincount(codes))
         return replace(schema, columns=columns, training_rows=len(rows))
 
@@ -208,28 +221,44 @@ class Schema:
         """The columns of a frame that the model needs, under their names in training."""
         wanted = list(self.needed(context=context))
         frame = on_axis_of(frame, self.channels, self.spectrum == COUNTS)
-        positions = self.find(wanted, frame.columns.tolist(), "The table")
-        return frame.iloc[:, positions].set_axis(wanted, axis=1)
+        if (present := frame.columns.tolist()) == wanted:
+            return frame
+        chosen = frame.take(self.find(wanted, present, "The table"), axis=1)
+        return chosen if chosen.columns.tolist() == wanted else chosen.set_axis(wanted, axis=1)
 
     def conform(self, table: pd.DataFrame) -> pd.DataFrame:
         """A typed table as the pipeline takes it: floats, dates, levels and class codes."""
-        parser, types = Parser(self.reading), table.dtypes.to_dict()
+        parser, types = (
+            Parser(self.reading),
+            dict(zip(table.columns.tolist(), table.dtypes, strict=True)),
+        )
         # Most columns of a wide table need no work, and are taken in one piece.
-        plain = [name for name in self.of_kind(NUMBER, CHANNEL) if types[name] in _PLAIN_TYPES]
-        plain = [] if self.reading.sentinels else plain
+        plain = [
+            name
+            for name, column in self.columns.items()
+            if column.cells == parse.NUMBER
+            and column.kind != DURATION
+            and types[name] in _PLAIN_TYPES
+            and not self.reading.sentinels_of(name)
+        ]
         columns = {
             name: RULES[self.columns[name].kind](table[name], self.columns[name], parser)
             for name in self.columns.keys() - set(plain)
         }
         columns |= self._conform_roles(table, parser)
-        numbers = pd.DataFrame(as_floats(table[plain]), columns=plain, copy=False)
-        others = pd.DataFrame({name: values.array for name, values in columns.items()})
-        order = dict.fromkeys([*self.columns, *self.context, self.target, VALUE])
-        rows = pd.concat([numbers, others], axis=1).set_axis(table.index)
-        rows = rows[[name for name in order if name in rows]]
-        floats = rows.select_dtypes("float")
-        refuse_huge(floats.to_numpy(), floats.columns)
-        return rows
+        for name, values in columns.items():
+            if values.dtype == np.float64:
+                refuse_huge(values.to_numpy()[:, None], [name])
+        numbers = as_floats(given := columns_of(table, plain))
+        if sentinels := self.reading.sentinels_of("*"):
+            numbers = np.where(np.isin(numbers, sentinels), np.nan, numbers)
+        refuse_huge(numbers, plain)
+        parts = [pd.DataFrame(numbers, table.index, given.columns, copy=False)]
+        if columns:
+            arrays = {name: values.array for name, values in columns.items()}
+            parts.append(pd.DataFrame(arrays, table.index))
+        roles = [name for name in (*self.context, self.target, VALUE) if name in columns]
+        return side_by_side(parts, list(dict.fromkeys([*self.columns, *roles])))
 
     def _conform_roles(self, table: pd.DataFrame, parser: Parser) -> dict[str, pd.Series]:
         columns, words = {}, Column(CATEGORY, parse.TEXT)
@@ -252,6 +281,15 @@ class Schema:
         elif self.target in table:
             columns[self.target] = self.class_codes(table[self.target])
         return columns
+
+    def probability_columns(self, probabilities: Array) -> dict[str, Array]:
+        """Under their names in a file of predictions."""
+        if len(self.classes) > 2:
+            return dict(
+                zip([f"probability_{c}" for c in self.classes], probabilities.T, strict=True)
+            )
+        # With no rare row to learn from there is no probability of being one.
+        return {"background_below" if self.is_background else "probability": probabilities[:, 1]}
 
     def class_codes(self, labels: pd.Series) -> pd.Series:
         fold = self.reading.fold

@@ -2,130 +2,149 @@
 
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from tqdm import tqdm
 
-from rarefold.channels import MIN_CHANNELS, bare_numbers
 from rarefold.errors import BatchWarning, CheckFailed, RarefoldError, warn
-from rarefold.model.held_out import PROGRESS_AFTER_SECONDS
+from rarefold.evaluation.drift import drifting_columns
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array
-from rarefold.reading.any_file import read_cells, read_pieces
-from rarefold.reading.cells import Cells
-from rarefold.reading.options import Reading
-from rarefold.reading.spectra import holds_spectra
-from rarefold.reading.spectra_text import NoSpectrum
+from rarefold.numerics import generator
+from rarefold.progress import progress
 from rarefold.reading.write import stream_csv, write_table
-from rarefold.schema.column import DATE
-from rarefold.schema.identifiers import is_named_as_id
-from rarefold.schema.infer import EMPTY
-from rarefold.schema.schema import Schema
+from rarefold.scoring.answers import (
+    Answers,
+    answer,
+    check_threshold,
+    filled,
+    reason_columns,
+    reasons_for,
+)
+from rarefold.scoring.pieces import Piece, pieces_of
+from rarefold.scoring.spreading import in_order
 
-MOST_COPIED = 5
+SAMPLE_ROWS = 2_000
+
+
+@dataclass
+class Scored:
+    """What a whole file came to. `sample` is an even draw of its conformed rows."""
+
+    rows: int = 0
+    alarms: int = 0
+    findings: list[str] = field(default_factory=list)
+    sample: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def add(self, rows: pd.DataFrame, alarms: Any) -> None:
+        lots = generator(self.rows).random(len(rows))
+        drawn = np.argsort(lots)[:SAMPLE_ROWS]
+        sample = pd.concat([self.sample, rows.iloc[drawn].set_axis(lots[drawn])])
+        self.sample = sample.sort_index().iloc[:SAMPLE_ROWS]
+        self.rows, self.alarms = self.rows + len(rows), self.alarms + int(alarms.sum())
 
 
 def predictions(
-    model: RareClassifier, path: Path, strict: bool = False, id: str | None = None, **reading: Any
+    model: RareClassifier,
+    path: Path,
+    strict: bool = False,
+    id: str | None = None,
+    *,
+    threshold: float | None = None,
+    top: int | None = None,
+    explain: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    afterwards: Callable[[Scored], None] | None = None,
+    **reading: Any,
 ) -> Iterator[pd.DataFrame]:
-    """A row for each of the file's. Memory stays flat unless gaps are interpolated in time.
+    """A row for each of the file's, or for the `top` likeliest. Memory stays flat.
 
     After the last piece, a doubtful batch brings warnings, or with `strict` raises `CheckFailed`.
     """
     model.require_usable()
-    schema, check, whole = model.schema_, model.batch_check(), model.reads_neighbours
-    parser, copied = schema.parser(**reading), None
-    pieces = _pieces(path, parser.reading, schema, whole)
-    with tqdm(desc="Predicting", unit=" rows", delay=PROGRESS_AFTER_SECONDS) as progress:
-        for cells in pieces:
-            rows = schema.conform(schema.typed(cells, parser, context=whole))
-            probabilities = model.probabilities(rows)
-            answers, alarms = _answers(model, rows, probabilities)
-            check.add(rows, alarms)
-            copied = _copied_columns(schema, cells, id) if copied is None else copied
-            identifiers = {
-                name: cells.table[spelled].cast(pa.string()).to_pandas()
-                for name, spelled in copied.items()
-                if name not in answers
-            }
-            yield pd.DataFrame({"row": cells.rows, **identifiers, **answers})
-            progress.update(len(cells.rows))
-    findings = check.findings()
+    check_threshold(threshold)
+    if explain:
+        model.explainer()  # made once, and before any thread needs it
+    check, scored, best = model.batch_check(), Scored(), _Likeliest(top or 0)
+    tasks = (
+        (piece, (piece.rows, threshold, piece.given if explain and not top else None))
+        for piece in pieces_of(model, path, id, **reading)
+    )
+    with progress(None, "Predicting", " rows") as bar:
+        for piece, (answers, reasons) in in_order(_score, model, tasks, jobs, scheduler):
+            check.add(piece.rows, answers.usual_alarms)
+            if afterwards:
+                scored.add(piece.rows[drifting_columns(model.schema_)], answers.usual_alarms)
+            table = _table(model, piece.identifiers, answers.columns | reasons)
+            if top:
+                best.add(table, answers, piece, filled(model, piece.rows) if explain else None)
+            else:
+                yield table
+            bar.update(len(table))
+    if top:
+        yield best.table(model, explain)
+    scored.findings = findings = check.findings()
+    if afterwards:
+        afterwards(scored)
     if strict and findings:
         lines = "".join(f"\n- {finding}" for finding in findings)
         raise CheckFailed(f"{path} is unlike the training rows, so it was not scored:{lines}")
-    if strict and not schema.training_rows:
+    if strict and not model.schema_.training_rows:
         findings = ["This model has no record of its training columns. Train it again for checks."]
     for finding in findings:
         warn(finding, BatchWarning)
 
 
-def _pieces(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
-    if schema.axis is not None and not holds_spectra(path, reading):
-        # A model of spectra also takes text or a sheet with an axis in its first column.
-        with suppress(RarefoldError, StopIteration):
-            if len(bare_numbers(next(read_pieces(path, reading)).names)) >= MIN_CHANNELS:
-                return _in_pieces(path, reading, schema, whole)
-        with suppress(NoSpectrum):
-            return [read_cells(path, replace(reading, spectra_in_columns=True), schema.axis)]
-    return _in_pieces(path, reading, schema, whole)
+def _score(
+    model: RareClassifier, rows: pd.DataFrame, threshold: float | None, given: pd.DataFrame | None
+) -> tuple[Answers, dict[str, Any]]:
+    """With the reasons' columns if the rows are also `given` as they were written."""
+    answers = answer(model, rows, threshold)
+    if given is None:
+        return answers, {}
+    return answers, reason_columns(reasons_for(model, given, filled(model, rows), answers.alarms))
 
 
-def _in_pieces(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
-    return (
-        [read_cells(path, reading, schema.axis)]
-        if whole
-        else read_pieces(path, reading, schema.axis)
-    )
+def _table(
+    model: RareClassifier, identifiers: pd.DataFrame, columns: dict[str, Any]
+) -> pd.DataFrame:
+    if model.version_ is not None:
+        # A column of the user's own keeps its name.
+        name = "model_version" if "version" in identifiers else "version"
+        columns = columns | {name: model.version_}
+    return identifiers.drop(columns=list(columns), errors="ignore").assign(**columns)
 
 
-def _answers(
-    model: RareClassifier, rows: pd.DataFrame, probabilities: Array
-) -> tuple[dict[str, Array], Array]:
-    """The columns of the output, and whether each row raises an alarm."""
-    schema, codes = model.schema_, model.decision_.predict(probabilities)
-    answers, alarms = (
-        {"prediction": np.array(schema.classes, object)[codes]},
-        np.isin(codes, schema.rare),
-    )
-    if len(schema.classes) > 2:
-        names = [f"probability_{label}" for label in schema.classes]
-        answers |= dict(zip(names, probabilities.T, strict=True))
-    else:
-        # With no rare row to learn from there is no probability of being one.
-        answers["background_below" if schema.is_background else "probability"] = probabilities[:, 1]
-    if model.unusual_:
-        answers["unusual"] = model.unusual_(rows, alarms)
-    return answers, alarms
+class _Likeliest:
+    """The rows of highest risk so far. Of equal ones, the earlier."""
 
+    def __init__(self, count: int) -> None:
+        self.count, self.parts = count, dict[str, pd.DataFrame]()
 
-def _copied_columns(schema: Schema, cells: Cells, id: str | None) -> dict[str, str]:
-    """The columns by which a user finds a row again, each with its spelling in this file."""
-    find = schema.reading.find
-    if id:
-        schema.reading.require("--id", id, cells.names)
-    elif schema.id and not find(schema.id, cells.names):
-        warn(f"{cells.source} has no {schema.id!r}, which data.id names, so it is not copied.")
-    unused = [name for name, why in schema.left_out.items() if why != EMPTY]
-    used = {schema.reading.fold(name) for name in (*schema.columns, schema.target)}
-    named = [n for n in cells.names if is_named_as_id(n) and schema.reading.fold(n) not in used]
-    of_spectra = ["file", "spectrum", "time"] if schema.is_spectrum else []
-    roles = [id or schema.id, *of_spectra, *schema.context, schema.clock]
-    copied: dict[str, str] = {}
-    for name in (*roles, *schema.of_kind(DATE)[:1], *named, *unused, *schema.of_kind(DATE)):
-        spelled = find(name, cells.names) if name and len(copied) < MOST_COPIED else None
-        if name and spelled and spelled not in copied.values():
-            copied[name] = spelled
-    return copied
+    def add(
+        self, table: pd.DataFrame, answers: Answers, piece: Piece, rows: pd.DataFrame | None
+    ) -> None:
+        new = {"table": table, "risk": pd.DataFrame({"risk": answers.risk})}
+        new |= {} if rows is None else {"given": piece.given, "filled": rows}
+        joined = {name: pd.concat([self.parts.get(name), part]) for name, part in new.items()}
+        order = np.argsort(-joined["risk"]["risk"].to_numpy(), kind="stable")[: self.count]
+        self.parts = {name: part.iloc[order] for name, part in joined.items()}
+
+    def table(self, model: RareClassifier, explain: bool) -> pd.DataFrame:
+        table = self.parts["table"]
+        if not explain:
+            return table
+        # These are the rows to be reviewed, so their reasons are those for an alarm.
+        reasons = reasons_for(
+            model, self.parts["given"], self.parts["filled"], np.ones(len(table), bool)
+        )
+        return table.assign(**reason_columns(reasons))
 
 
 def predict_file(
@@ -142,6 +161,8 @@ def predict_file(
         raise RarefoldError(
             f"{output} is one of the inputs, and would be lost. Name another output."
         )
+    if output and path.is_dir() and output.resolve().is_relative_to(path.resolve()):
+        raise RarefoldError(f"{output} would become part of {path}. Name an output outside it.")
     pieces = predictions(load_model(model_path, trusted), path, strict, **options)
     if output:
         return write_table(pieces, output)

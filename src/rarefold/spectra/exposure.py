@@ -8,7 +8,7 @@ import pandas as pd
 from rarefold.errors import RarefoldError
 from rarefold.numerics import Array
 
-PERIODS = {"hour": "1h", "day": "24h", "week": "168h"}
+PERIODS = {"hour": "1h", "day": "24h", "week": "168h", "month": "730h"}
 
 
 def usual_live_time(table: pd.DataFrame, name: Any) -> float:
@@ -29,8 +29,11 @@ def exposures_of(table: pd.DataFrame, name: Any, usual: float) -> Array:
     return np.nan_to_num(seconds / usual, nan=1.0)
 
 
-def rate_for_limit(times: Any, alarms: float, period: str) -> float:
-    """The share of rows that may raise an alarm, for so many in each period while rows come."""
+def rate_for_limit(times: Any, alarms: float, period: str, with_pauses: bool = False) -> float:
+    """The share of rows that may raise an alarm, for so many in each period while rows come.
+
+    `with_pauses` counts nights and weekends into the periods.
+    """
     if times is None or np.asarray(times).dtype.kind != "M":
         raise RarefoldError(
             f"A limit on alarms per {period} needs each row's time. Name a column of dates or "
@@ -41,7 +44,7 @@ def rate_for_limit(times: Any, alarms: float, period: str) -> float:
         raise RarefoldError(
             f"All rows have one time, so they do not tell how many come a {period}."
         )
-    # Long pauses are left out, since no alarm comes while the instrument is off.
     steps = np.diff(moments) / pd.Timedelta(PERIODS[period]).to_timedelta64()
-    step = steps[steps <= 10 * np.median(steps)].mean()
+    # No false alarm comes while an instrument is off.
+    step = steps.mean() if with_pauses else steps[steps <= 10 * np.median(steps)].mean()
     return float(min(1.0, alarms * step * len(moments) / len(times)))

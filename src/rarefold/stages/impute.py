@@ -6,17 +6,19 @@ from rarefold.files import write_json
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
-from rarefold.project.training import unfitted
+from rarefold.project.training import imputation_of, unfitted
 from rarefold.quality.statistics import changed_cells, column_statistics
 from rarefold.quality.suites import guard, run_suite
-from rarefold.stages.handover import save_step
+from rarefold.stages.handover import fingerprint_of, save_step
 
 
 def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"))
     steps, rows = unfitted(split, params)
-    before = [rows.X[steps.inputs], split.test[steps.inputs]]
-    after = [steps.fit_imputer(rows).X, steps.fill(split.test)]
+    before, after = [rows.X[steps.inputs]], [steps.fit_imputer(rows).X]
+    if len(split.test):
+        before.append(split.test[steps.inputs])
+        after.append(steps.fill(split.test))
 
     filled, imputer = pd.concat(after), steps.imputer
     columns = column_statistics(filled).assign(changed=sum(map(changed_cells, before, after)))
@@ -26,15 +28,8 @@ def run(project: Project, params: Params) -> None:
     )
     guard(checks, project.check_report("imputed"))
 
-    method = getattr(imputer, "chosen_", params.impute.method)
-    reason = getattr(imputer, "reason_", "")
-    used = getattr(imputer, "imputer_", imputer)
-    details = {
-        name: getattr(used, f"{name}_")
-        for name in ("n_components", "ridge", "n_iter", "converged")
-        if hasattr(used, f"{name}_")
-    }
-    write_json(project.reports / "imputation.json", {"method": method, "reason": reason, **details})
-    save_step(project.interim("impute"), imputer, *after)
+    about = imputation_of(imputer, params)
+    write_json(project.reports / "imputation.json", about)
+    save_step(project.interim("impute"), imputer, fingerprint_of(after[0]))
     gaps = sum(int(part.drop(columns=steps.unfilled).isna().sum().sum()) for part in before)
-    print(f"Filled {gaps:,} gaps by {method}. {reason}".strip())
+    print(f"Filled {gaps:,} gaps by {about['method']}. {about['reason']}".strip())

@@ -4,22 +4,25 @@ from dataclasses import replace
 
 import pandas as pd
 
+from rarefold.files import write_text
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
+from rarefold.project.stored_tables import save_table
 from rarefold.project.training import unfitted
 from rarefold.quality.statistics import changed_cells, class_statistics, column_statistics
 from rarefold.quality.suites import guard, run_suite
-from rarefold.stages.handover import SEED_ROW, SYNTHETIC
+from rarefold.stages.handover import FINGERPRINT, SEED_ROW, SYNTHETIC, fingerprint_of, load_step
 
 
 def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"), test=False)
     steps, given = unfitted(split, params)
-    real, schema = (
-        pd.read_parquet(project.interim("manifold-augment") / "train.parquet"),
-        split.schema,
+    steps.imputer, steps.augmenter = (
+        load_step(project.interim(stage), params.trusted_types())
+        for stage in ("impute", "manifold-augment")
     )
+    real, schema = steps.prepare(given.X), split.schema
     rows, seeds = steps.resample(replace(given, X=real))
 
     is_real = rows.is_real
@@ -37,6 +40,9 @@ def run(project: Project, params: Params) -> None:
         run_suite(project.suite("resampled"), tables, params.checks.model_dump()),
         project.check_report("resampled"),
     )
-    project.interim("oversample").mkdir(exist_ok=True)
-    marked.to_parquet(project.interim("oversample") / "train.parquet")
+    folder = project.interim("oversample")
+    write_text(folder / FINGERPRINT, fingerprint_of(marked))
+    (folder / "train.parquet").unlink(missing_ok=True)
+    if steps.downsampler or steps.oversampler:
+        save_table(marked, folder / "train.parquet")
     print(f"Kept {is_real.sum():,} real rows and made {(~is_real).sum():,} synthetic ones.")

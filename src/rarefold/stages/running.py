@@ -1,40 +1,72 @@
 """Running the pipeline, and running one stage for DVC."""
 
-import gc
 import os
 from contextlib import nullcontext
 from importlib import import_module
 
 import psutil
 
-from rarefold.errors import RarefoldError
+from rarefold.errors import RarefoldError, StageFailed, warn
 from rarefold.files import write_json
-from rarefold.lifetime import exit_with
+from rarefold.lifetime import exit_with, quick_imports
 from rarefold.project.code_versions import refresh
 from rarefold.project.layout import Project, stage_module
-from rarefold.project.processes import OWNER, dvc
-from rarefold.versions.publishing import publish_trained
+from rarefold.project.processes import OWNER, dvc, is_experiment, stage_worker
+from rarefold.project.tracking import note_git, pointer
+from rarefold.versions.publishing import publish_trained, settled
+from rarefold.versions.reading import read_record
+
+WHOLE_RUN = {"-f", "--force", "-q", "--quiet", "-v", "--verbose", "--pull"}
 
 
-def prepare(project: Project) -> None:
-    """Check the parameters and bring the file of versions up to date, under the lock."""
+def prepare(project: Project, experiment: bool = False) -> None:
+    """Check the parameters and bring the stages' inputs up to date, under the lock."""
     params = project.params()
-    data = project.root / params.data.path
-    if not data.exists() and not data.with_name(f"{data.name}.dvc").exists():
-        raise RarefoldError(f"data.path names {data}, and there is no such file.")
+    for key, name in (("path", params.data.path), ("test", params.data.test)):
+        data = project.root / (name or "")
+        if not data.exists() and not pointer(data).exists():
+            raise RarefoldError(f"data.{key} names {data}, and there is no such file.")
+    note_git(project)
     refresh(project, params)
-    for folder in (project.model.parent, project.batches, project.reports):
-        for leftover in [*folder.glob(".partial-*"), *folder.glob("versions/.partial-*")]:
-            leftover.unlink(missing_ok=True)
+    if not experiment:
+        settled(project)
 
 
 def run(project: Project, *arguments: str) -> int | None:
-    """`dvc repro`. Returns the published version, unless the arguments may have left stages out."""
+    """`dvc repro`. Returns the live version, unless the arguments may have left stages out."""
     with project.lock():
+        return reproduce(project, *arguments)
+
+
+def reproduce(project: Project, *arguments: str) -> int | None:
+    """The caller holds the project's lock."""
+    with stage_worker(project, quiet=bool({"-q", "--quiet"} & set(arguments))) as variables:
         prepare(project)
-        dvc(project, "repro", *arguments)
-        whole = set(arguments) <= {"-f", "--force", "-q", "--quiet", "-v", "--verbose", "--pull"}
-        return publish_trained(project) if whole else None
+        before = read_record(project).current
+        try:
+            dvc(project, "repro", *arguments, variables=variables)
+        except StageFailed as error:
+            raise StageFailed(f"{error} {live_since(project, before)}".strip()) from None
+    return publish_trained(project) if set(arguments) <= WHOLE_RUN else None
+
+
+def live_since(project: Project, before: int | None) -> str:
+    """What a run that failed has left live."""
+    if (current := read_record(project).current) is None:
+        return ""
+    if current == before:
+        return f"The published model is unchanged: version {current}."
+    return f"It had already published version {current}, which is live."
+
+
+def catch_up(project: Project) -> None:
+    """After an update, run the stages, so that `dvc.lock` and a clone have the new version too."""
+    if not (project.root / "dvc.lock").exists():
+        return
+    try:
+        reproduce(project, "--quiet")
+    except (RarefoldError, OSError) as error:
+        warn(f"The update is published, but the stages could not be brought up to date: {error}")
 
 
 def run_stage(project: Project, stage: str) -> None:
@@ -51,11 +83,10 @@ def run_stage(project: Project, stage: str) -> None:
             params = project.params()
             if refresh(project, params) and stage != "validate":
                 print("Rarefold or a library has changed, so the next run repeats every stage.")
-            # Collecting garbage during the imports adds a quarter to their time.
-            gc.disable()
-            module = import_module(stage_module(stage))
-            gc.freeze()
-            gc.enable()
+            if not owner and not is_experiment():
+                settled(project)
+            with quick_imports():
+                module = import_module(stage_module(stage))
             project.interim(stage).parent.mkdir(parents=True, exist_ok=True)
             module.run(project, params)
     except RarefoldError as error:

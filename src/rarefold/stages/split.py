@@ -1,26 +1,25 @@
 """Set the test rows aside, before anything is fitted."""
 
-import pandas as pd
-
 from rarefold.files import read_json
 from rarefold.parameters.params import Params
 from rarefold.project import ledger
 from rarefold.project.layout import Project
+from rarefold.project.rows import BATCH, SUPPLIED
 from rarefold.project.split import divide
+from rarefold.project.stored_tables import load_table
 from rarefold.schema.schema import Schema
 
 
 def run(project: Project, params: Params) -> None:
     folder = project.interim("validate")
     schema = Schema.from_dict(read_json(folder / "schema.json"))
-    parts = divide(
-        pd.read_parquet(folder / "table.parquet"), schema, params, ledger.learned(project)
-    )
+    rows = load_table(folder / "table.parquet")
+    is_supplied = rows[BATCH] == SUPPLIED
+    supplied = rows[is_supplied] if params.data.test else None
+    parts = divide(rows[~is_supplied], schema, params, ledger.learned(project), supplied)
     parts.save(project.interim("split"))
-    print(
-        f"Split ({parts.method}): {len(parts.train):,} training rows and {len(parts.test):,} test "
-        "rows."
-    )
+    tested = f"{len(parts.test):,} test rows" if len(parts.test) else "all are tested in folds"
+    print(f"Split ({parts.method}): {len(parts.train):,} training rows, and {tested}.")
     if parts.schema.cut:
         print(f"The rare class is {parts.schema.target} {parts.schema.classes[1]}.")
     if parts.set_aside:

@@ -3,22 +3,39 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from rarefold.metrics import headline
+from rarefold.model.model_file import load_model
+from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.steps import Steps, working_on
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
+from rarefold.project.refits import load_held_out, save_held_out
 from rarefold.project.split import TrainTestSplit
-from rarefold.project.training import train_model, unfitted
-from rarefold.stages.handover import SEED_ROW, SYNTHETIC, load_step
+from rarefold.project.training import decided_again, identities, train_model, unfitted
+from rarefold.stages.handover import load_step, resampled_rows
+from rarefold.versions.reading import folder_with_fit
 
 
 def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"), test=False)
-    model = train_model(split, params, _fitted_steps(project, params, split))
+    model = _without_refitting(project, params, split) or train_model(
+        split, params, _fitted_steps(project, params, split)
+    )
     model.save(project.trained)
+    save_held_out(model.held_out, project.trained.parent)
     print(f"Cross-validated {headline(model.about_['cross_validation'])}.")
+
+
+def _without_refitting(
+    project: Project, params: Params, split: TrainTestSplit
+) -> RareClassifier | None:
+    folder = folder_with_fit(project, identities(split, params)["fit"])
+    if folder is None or (held_out := load_held_out(folder)) is None:
+        return None
+    print(f"Version {int(folder.name)} has this fit, so only the threshold is set again.")
+    model = load_model(folder / "model.skops", params.trusted_types())
+    return decided_again(model, held_out, split, params)
 
 
 def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> Steps:
@@ -28,11 +45,9 @@ def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> St
         load_step(project.interim(stage), params.trusted_types())
         for stage in ("impute", "manifold-augment")
     )
-    marked = pd.read_parquet(project.interim("oversample") / "train.parquet")
+    X, seed_rows, synthetic = resampled_rows(project, split, steps)
     numbers, first_copies = np.unique(real.X.index, return_index=True)
-    seeds = first_copies[np.searchsorted(numbers, marked.pop(SEED_ROW))]
-    synthetic = marked.pop(SYNTHETIC).to_numpy()
-    rows = real.take(seeds, marked.drop(columns=split.schema.target))
+    rows = real.take(first_copies[np.searchsorted(numbers, seed_rows)], X)
     with working_on(rows.X):
         steps.fit_classifier(replace(rows, synthetic=synthetic))
     return steps

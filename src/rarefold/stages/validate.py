@@ -1,6 +1,7 @@
 """Read the user's file into a typed table and a schema, and check it."""
 
 import numpy as np
+import pandas as pd
 
 from rarefold.files import write_json
 from rarefold.model.building import build_steps, check_options
@@ -8,7 +9,8 @@ from rarefold.numerics import evenly
 from rarefold.parameters.params import Params
 from rarefold.project import ledger
 from rarefold.project.layout import Project
-from rarefold.project.rows import checked_columns, read_data, with_batches
+from rarefold.project.rows import checked_columns, read_data, supplied_rows, with_batches
+from rarefold.project.stored_tables import save_table
 from rarefold.quality.profile import profile
 from rarefold.quality.statistics import raw_statistics
 from rarefold.quality.suites import guard, run_suite
@@ -37,6 +39,5 @@ def run(project: Project, params: Params) -> None:
 
     folder = project.interim("validate")
     write_json(folder / "schema.json", schema.to_dict())
-    with_batches(rows, project, schema, ledger.learned(project)).to_parquet(
-        folder / "table.parquet"
-    )
+    table = with_batches(rows, project, schema, ledger.learned(project))
+    save_table(pd.concat([table, supplied_rows(project, params, schema)]), folder / "table.parquet")

@@ -1,6 +1,7 @@
 """Checking a new batch, and keeping it or setting it aside."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import pandas as pd
 from rarefold.errors import CheckFailed, RarefoldError
 from rarefold.files import file_digest, free_path, replacing, write_text
 from rarefold.parameters.params import Params
+from rarefold.project.inbox import StillChanging
 from rarefold.project.layout import Project
 from rarefold.project.ledger import Batch
-from rarefold.project.processes import dvc
 from rarefold.project.rows import read_batch
+from rarefold.project.tracking import track
 from rarefold.quality.statistics import jumps, raw_statistics
 from rarefold.quality.suites import Check, failures, run_suite
 from rarefold.repeats import row_hashes
@@ -24,9 +26,9 @@ from rarefold.schema.schema import Schema
 class Rejected(CheckFailed):
     """A batch that was set aside."""
 
-    def __init__(self, message: str, checks: list[Check]) -> None:
+    def __init__(self, message: str, checks: list[Check], reasons: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.checks = checks
+        self.checks, self.reasons = checks, reasons
 
 
 def checked_batch(
@@ -63,9 +65,8 @@ def checked_batch(
         if path.suffixes[-2:-1] in ([".csv"], [".tsv"], [".arff"])
         else [path.suffix]
     )
-    settled = {
-        key: getattr(parser.reading, key) for key in ("sheet", "encoding", "decimal", "dayfirst")
-    }
+    keys = ("sheet", "encoding", "decimal", "dayfirst", *reading)
+    settled = {key: getattr(parser.reading, key) for key in keys}
     return Batch(name, f"{name}-{checksum[:8]}{ending.lower()}", checksum, settled), rows, checks
 
 
@@ -78,17 +79,20 @@ def _set_aside(project: Project, path: Path, reasons: list[str], checks: list[Ch
     return Rejected(
         f"{path.name} was rejected, and the model is unchanged:{lines}\nA copy is at {copy}.",
         checks,
+        reasons,
     )
 
 
 def keep(project: Project, path: Path, batch: Batch) -> None:
     """Store the file byte for byte, and put it under DVC."""
     stored = project.batches / batch.file
+    if stored.is_symlink():
+        stored.unlink()  # DVC may have linked it to its cache
     with replacing(stored) as scratch:
         shutil.copyfile(path, scratch)
         if file_digest(scratch) != batch.checksum:
-            raise RarefoldError(
+            raise StillChanging(
                 f"{path} changed while it was being read. Try again when it is complete."
             )
-    dvc(project, "add", "--quiet", str(stored.relative_to(project.root)))
+    track(project, stored)
     stored.chmod(0o444)

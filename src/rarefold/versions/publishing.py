@@ -1,125 +1,236 @@
-"""Published models: their versions, the current one, and rolling back."""
+"""Changing which model is live: publishing, rolling back, and finishing after a kill."""
 
-import json
 import shutil
-import zipfile
+from collections.abc import Iterable
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from rarefold.errors import RarefoldError, suggestion
-from rarefold.files import file_digest, read_json, replacing, write_json
-from rarefold.project import ledger
+from rarefold.errors import RarefoldError, suggestion, warn
+from rarefold.files import read_json, write_text
+from rarefold.live import STAMP, version_folder
 from rarefold.project.layout import Project
-from rarefold.project.ledger import Batch
+from rarefold.project.ledger import Entry
+from rarefold.project.recipe import Recipe
+from rarefold.project.tracking import mend_after_kill
+from rarefold.versions import folders, migration
+from rarefold.versions.reading import current_model, highest_published, read_record
+from rarefold.versions.rebuilding import adopt, rebuilt_record
+from rarefold.versions.record import (
+    FORMAT,
+    DamagedRecord,
+    Record,
+    Version,
+    model_file,
+    now,
+    parsed_record,
+    stored_record,
+    stored_versions,
+)
 
-FORMAT = 1
-Version = dict[str, Any]
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+__all__ = ["History", "current_model", "now", "publish_trained", "roll_back", "settled"]
+# This file names the version that is going live, until its copies are in place.
+UNFINISHED = "publishing"
 
 
 class History:
-    """`models/history.json`. Whoever changes it holds the project's lock."""
+    """A project's record. Whoever changes it holds the project's lock."""
 
-    def __init__(self, project: Project) -> None:
-        self.project, self.path = project, project.model.with_name("history.json")
-        stored = read_json(self.path, FORMAT) if self.path.exists() else {}
-        self.versions: list[Version] = stored.get("versions", [])
-        self.current: int | None = stored.get("current")
-        # The models that a rollback left, which a run must not bring back by itself.
-        self.withdrawn: list[str] = stored.get("withdrawn", [])
+    def __init__(self, project: Project, record: Record | None = None) -> None:
+        self.project, self.record = project, record or read_record(project)
+        self._unfinished = project.state / UNFINISHED
+
+    @property
+    def current(self) -> int | None:
+        return self.record.current
+
+    @property
+    def versions(self) -> list[Version]:
+        return self.record.versions
 
     def file(self, version: Version) -> Path:
-        return self.path.with_name("versions") / f"{version['version']:04d}.skops"
+        return model_file(self.project, version["version"])
 
-    def _intact(self, path: Path, version: Version) -> bool:
-        return path.is_file() and file_digest(path) == version["checksum"]
+    def holding_back(self, recipe: Recipe) -> Version | None:
+        """The version that was rolled back, if a model from this recipe would bring it back."""
+        live = self.record.live
+        for version in filter(None, map(self.record.version, self.record.held_back)):
+            left = version["recipe"]
+            # Withdrawn settings stay withdrawn when the table grows.
+            is_other = live is not None and left["settings"] != live["recipe"]["settings"]
+            if recipe == left or (is_other and recipe["settings"] == left["settings"]):
+                return version
+        return None
 
     def publish(
-        self, model: Path, source: str, metrics: dict[str, Any], batches: list[Batch]
+        self, model: Path, draft: Path, source: str, decisions: Iterable[Entry] = ()
     ) -> int:
-        """Make a model file the current one. An equal model keeps its version."""
-        identity = _identity(model)
-        if source == "run" and identity in self.withdrawn:
-            print(
-                "The pipeline's model was rolled back, so it is not published. See `rarefold "
-                "history`."
-            )
-            return self._make_current(self.versions[(self.current or 1) - 1])
-        version = next((one for one in self.versions if one["identity"] == identity), None)
+        """Make a model live, with the decisions that led to it. An equal model keeps its version.
+
+        `draft` is the folder of its assessment.
+        """
+        record, project, described = self.record, self.project, read_json(draft / STAMP)
+        equal = (one for one in record.versions[::-1] if one["identity"] == described["identity"])
+        version = next((one for one in equal if folders.is_intact(project, one)), None)
         if version is None:
-            version = {
-                "version": len(self.versions) + 1,
-                "identity": identity,
-                "published": now(),
-                "source": source,
-                "metrics": {name: metrics.get(name) for name in ("roc_auc", "average_precision")},
-                "batches": [asdict(batch) for batch in batches],
-                "checksum": None,
-            }
-            self.versions.append(version)
-        if not self._intact(self.file(version), version):
-            _copy(model, self.file(version))
-            version["checksum"] = file_digest(model)
-        if version["version"] != self.current:
-            self.withdrawn = []
-        return self._make_current(version)
+            version = self._store(model, draft, {**described, "source": source})
+        number, before = version["version"], asdict(record)
+        record.updates += [
+            entry | ({"version": number} if entry["status"] == "published" else {})
+            for entry in decisions
+        ]
+        if version not in record.versions:
+            record.versions.append(version)
+        if source == "run":
+            record.held_back = []
+            # Other settings or another file may give an equal model.
+            version["recipe"] = described["recipe"]
+        if number != record.current:
+            record.earlier += [record.current] if record.current else []
+            self._go_live(number, draft)
+        elif asdict(record) != before:
+            record.commit(project)
+        return number
+
+    def _store(self, model: Path, draft: Path, described: dict[str, Any]) -> Version:
+        record, project = self.record, self.project
+        if not project.history.exists():
+            record.commit(project)  # so that a version without a record always means damage
+        taken = [*stored_versions(project), *(one["version"] for one in record.versions)]
+        number = max([highest_published(project), *taken]) + 1
+        first = {"version": number, "parent": record.current, "published": now()}
+        version: Any = {**first, **described}
+        write_text(self._unfinished, f"{number} new")
+        folders.store_version(project, version, model, draft)
+        return version
+
+    def note(self, decisions: Iterable[Entry]) -> None:
+        """Record decisions that leave the live model as it is."""
+        self.record.updates += decisions
+        self.record.commit(self.project)
 
     def roll_back(self, number: int | None) -> int:
-        """Return to a version, by default the one before, and to its batches."""
-        if self.current is None or (number is None and self.current == 1):
-            raise RarefoldError("There is no earlier model to return to.")
-        number = self.current - 1 if number is None else number
-        if not 1 <= number <= len(self.versions):
-            choices = suggestion(number, range(1, len(self.versions) + 1))
+        """Return to a version, by default the one that was live before, and to its batches."""
+        record, project = self.record, self.project
+        if number is None:
+            others = [one for one in record.earlier if one != record.current]
+            if not others:
+                raise RarefoldError("There is no earlier model to return to.")
+            number = others[-1]
+        if not (version := record.version(number) or adopt(project, record, number)):
+            choices = suggestion(number, [one["version"] for one in record.versions])
             raise RarefoldError(f"There is no version {number}. {choices}")
-        version, left = self.versions[number - 1], self.versions[self.current - 1]
-        if not self._intact(self.file(version), version):
+        if not folders.is_intact(project, version):
             raise RarefoldError(
-                f"{self.file(version)} is missing or damaged. Choose another version."
+                f"{self.file(version)} is missing or damaged. Restore it with `dvc pull` or "
+                "`dvc checkout --force`, or choose another version."
             )
-        ledger.set_learned(self.project, [Batch(**one) for one in version["batches"]])
-        later = [one["identity"] for one in self.versions[number:]]
-        self.withdrawn = sorted({left["identity"], *later} - {version["identity"]})
-        return self._make_current(version)
+        if record.current not in (None, number):
+            self._withdraw_for(version)
+        self._go_live(number)
+        return number
 
-    def _make_current(self, version: Version) -> int:
-        if not self._intact(self.project.model, version):
-            if not self._intact(self.file(version), version):
-                raise RarefoldError(
-                    f"{self.file(version)} is damaged. Roll back to another version."
-                )
-            _copy(self.file(version), self.project.model)
-        self.current = version["version"]
-        state = {"current": self.current, "withdrawn": self.withdrawn, "versions": self.versions}
-        write_json(self.path, {"format": FORMAT, **state})
-        return version["version"]
+    def _withdraw_for(self, version: Version) -> None:
+        record, number = self.record, version["version"]
+        assert record.current is not None
+        lineage = [*record.earlier, record.current]
+        if number in lineage:
+            place = len(lineage) - 1 - lineage[::-1].index(number)
+            left = set(lineage[place + 1 :])
+            record.earlier = [one for one in lineage[:place] if one not in left]
+        else:
+            left = {record.current}
+            # Undoing a rollback leaves the way back open.
+            record.earlier = lineage if version["parent"] == record.current else record.earlier
+        record.withdrawn = sorted({*record.withdrawn, *left})
+        # The stages follow the live version's batches by themselves.
+        record.held_back = [
+            one["version"]
+            for one in record.versions
+            if one["version"] in {*record.held_back, *left} - {number}
+            and (one["recipe"] != version["recipe"] or one["batches"] == version["batches"])
+        ]
+
+    def _go_live(self, number: int, report: Path | None = None) -> None:
+        record = self.record
+        record.current, record.withdrawn = (
+            number,
+            [one for one in record.withdrawn if one != number],
+        )
+        if not self._unfinished.exists():
+            write_text(self._unfinished, f"{number} stored")
+        record.commit(self.project)
+        try:
+            self.finish(report)
+        except (OSError, RarefoldError) as error:
+            warn(
+                f"Version {number} is live, but its copies under models/ and reports/ could not be "
+                f"written ({error}). `rarefold run` writes them."
+            )
+
+    def finish(self, report: Path | None = None) -> None:
+        """Bring all that follows from the record into line with it. It can be repeated."""
+        record, project = self.record, self.project
+        number, kind = (
+            self._unfinished.read_text().split() if self._unfinished.exists() else (0, "")
+        )
+        if (going_live := int(number)) and kind == "new" and not record.version(going_live):
+            folders.discard_version(project, going_live)
+        highest = max((one["version"] for one in record.versions), default=0)
+        if highest > highest_published(project):
+            write_text(project.state / "highest_version", str(highest))
+        folders.refresh_copies(project, record)
+        if going_live and going_live == record.current:
+            folders.show_report(project, report or version_folder(project.models, going_live))
+        self._unfinished.unlink(missing_ok=True)
 
 
-def publish_trained(project: Project) -> int:
-    """Publish the pipeline's model, once it has been evaluated."""
-    metrics = read_json(project.reports / "metrics.json")
-    return History(project).publish(project.trained, "run", metrics, ledger.learned(project))
-
-
-def current_model(project: Project) -> Path:
-    """The published model, or in a clone that has only been pulled, the pipeline's."""
-    return (
-        project.trained
-        if project.trained.exists() and not project.model.exists()
-        else project.model
+def settled(project: Project) -> History:
+    """The history, after any migration and after finishing what a kill cut short."""
+    mend_after_kill(project)
+    for folder in (project.models, project.models / "versions", project.batches, project.reports):
+        for leftover in folder.glob(".partial-*"):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+    stored = stored_record(project)
+    is_migrated = stored is not None and stored["format"] == FORMAT
+    record = (
+        parsed_record(project, stored or {}) if is_migrated else migration.migrate(project, stored)
     )
+    if project.history.exists():
+        migration.remove_format_1(project, record)
+    history = History(project, record)
+    history.finish()
+    return history
 
 
-def _identity(model: Path) -> str:
-    with zipfile.ZipFile(model) as archive:
-        return json.loads(archive.read("rarefold.json"))["about"]["identity"]
+def roll_back(project: Project, number: int | None) -> int:
+    """Naming a version also rebuilds a record that is damaged."""
+    try:
+        history = settled(project)
+    except DamagedRecord:
+        if number is None or not (version_folder(project.models, number) / STAMP).exists():
+            raise
+        history = History(project, rebuilt_record(project, number))
+        (project.state / UNFINISHED).unlink(missing_ok=True)
+    return history.roll_back(number)
 
 
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        shutil.copyfile(source, scratch)
+def publish_trained(project: Project) -> int | None:
+    """Publish the pipeline's evaluated model, unless it must not be. Returns the live version."""
+    history, draft = settled(project), project.interim("evaluate")
+    described, live = read_json(draft / STAMP), history.record.live
+    is_live = live is not None and live["identity"] == described["identity"]
+    if described["batches"] != [asdict(batch) for batch in history.record.learned(project)]:
+        warn("The pipeline's model has other batches than the live one. Run `rarefold run`.")
+    elif described["recipe"]["settings"].get("manifold-augment.p"):
+        print("A model with columns of noise is an experiment, so it is not published.")
+    elif live and not is_live and (left := history.holding_back(described["recipe"])):
+        print(
+            f"The pipeline makes the model of version {left['version']} again, which was rolled "
+            f"back, so version {live['version']} stays live and reports/ describes that. Change "
+            f"params.yaml or the table, or restore it with `rarefold rollback {left['version']}`."
+        )
+        folders.show_report(project, version_folder(project.models, live["version"]))
+    elif not (is_live and history.holding_back(described["recipe"])):
+        return history.publish(project.trained, draft, "run")
+    return history.current

@@ -1,6 +1,5 @@
 """Scoring a new labelled batch, and learning from it if that does no harm."""
 
-from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,126 +8,157 @@ import numpy as np
 import pandas as pd
 
 from rarefold.errors import RarefoldError, listing
-from rarefold.evaluation.drift import drift
+from rarefold.evaluation.drift import drift, drifting_columns
+from rarefold.live import version_folder
 from rarefold.metrics import ranking
-from rarefold.model.building import check_options, check_scale
+from rarefold.model.building import check_options
 from rarefold.model.model_file import load_model
-from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project import ledger
 from rarefold.project.layout import Project
-from rarefold.project.ledger import Batch
-from rarefold.project.rows import BATCH, read_rows, unseen, with_batches
-from rarefold.project.split import TrainTestSplit, divide
-from rarefold.project.training import identity, learn_batches, train_model
+from rarefold.project.overlap import sort_batch
+from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
+from rarefold.project.rows import read_data
 from rarefold.reading.spectra import read_spectra
-from rarefold.schema.column import CATEGORY, FLAG, MEASURED
+from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import VALUE, Schema
-from rarefold.versions.intake import checked_batch, keep
-from rarefold.versions.publishing import History, current_model, now, publish_trained
+from rarefold.versions.gate import LiveModel
+from rarefold.versions.intake import Rejected, checked_batch, keep
+from rarefold.versions.learning import Learner
+from rarefold.versions.outcome import Outcome
+from rarefold.versions.publishing import History, current_model, settled
 
-
-@dataclass
-class Outcome:
-    """What became of a batch.
-
-    Attributes
-    ----------
-    status : {"published", "waiting", "declined", "duplicate"}
-    before : dict
-        The current model's scores on the batch, before anything was learned from it.
-    comparison : dict
-        For "earlier" and "recent" held-out rows, the "old" and "new" model's score.
-    """
-
-    file: str
-    status: str
-    reason: str
-    rows: int = 0
-    before: dict[str, float] = field(default_factory=dict)
-    drift: dict[str, float] = field(default_factory=dict)
-    comparison: dict[str, dict[str, float]] = field(default_factory=dict)
-    version: int | None = None
-    checks: list[dict[str, Any]] = field(default_factory=list)
-
-    def lines(self) -> list[str]:
-        said = [
-            f"Before learning, {name} on its {self.rows:,} rows was {one:.3f}."
-            for name, one in self.before.items()
-        ]
-        if self.drift:
-            said.append(
-                "Drift: "
-                + ", ".join(f"{name!r} {one:.2f}" for name, one in self.drift.items())
-                + "."
-            )
-        for rows, scores in self.comparison.items():
-            said.append(
-                f"On {rows} held-out rows the old model scores {scores['old']:.3f} and the new "
-                f"{scores['new']:.3f}."
-            )
-        return [*said, f"{self.file}: {self.status}. {self.reason}"]
+SUFFICIENT = "The current model is still sufficient, so the batch is kept for the next update."
 
 
 def update(project: Project, params: Params, path: Path, **reading: Any) -> Outcome:
     """The caller holds the project's lock. A bad batch raises `Rejected`."""
-    _check_settings(params, path)
-    if path.is_dir():
+    if not path.exists():
+        raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
+    history = settled(project)
+    params, notes = _live_settings(history, params)
+    _check_settings(params)
+    learner = _learner(history, params)
+    try:
+        if not path.is_dir():
+            return _take(history, learner, path, reading, notes)
         # A batch is kept as one file, so a folder's spectra become a table on the model's axis.
-        schema = load_model(current_model(project), params.trusted_types()).schema_
-        table = read_spectra(path, axis=schema.axis, **reading)
+        table = read_spectra(path, axis=learner.live.model.schema_.axis, **reading)
         with TemporaryDirectory() as scratch:
             table.to_parquet(as_file := Path(scratch) / f"{path.resolve().name}.parquet")
-            return update(project, params, as_file)
-    model = load_model(current_model(project), params.trusted_types())
-    base, schema = read_rows(project, params)
+            return _take(history, learner, as_file, {}, notes)
+    except Rejected as error:
+        record_rejection(history, path, " ".join(error.reasons))
+        raise
+
+
+def record_rejection(history: History, path: Path, reason: str) -> None:
+    history.note([Outcome(path.name, "rejected", reason).entry(None)])
+
+
+def _take(
+    history: History, learner: Learner, path: Path, reading: dict[str, Any], notes: list[str]
+) -> Outcome:
+    project, params, schema, known = history.project, learner.params, learner.schema, learner.known
+    batch, rows, checks = checked_batch(project, params, path, schema, known, reading)
+    rows, corrected = sort_batch(given := rows, known, schema)
+    if batch.id in [one.id for one in learner.learned] or (rows.empty and corrected.empty):
+        return Outcome(path.name, "duplicate", "Its rows have already been learned.", checks=checks)
+
+    outcome = Outcome(path.name, "waiting", SUFFICIENT, len(rows), checks=checks, notes=notes)
+    outcome.corrected = len(corrected)
+    _score_before_learning(outcome, learner, rows)
+    waiting = ledger.waiting_among(history.record.updates, learner.learned)
+    is_repeat = bool(waiting) and not any(
+        map(len, sort_batch(given, learner.rows_with(waiting), schema))
+    )
+    if is_repeat:
+        batch = next((one for one in waiting if one.id == batch.id), waiting[-1])
+    else:
+        keep(project, path, batch)
+    waiting = [one for one in waiting if one.id != batch.id]
+    if not (need := _need(outcome, learner, learner.rows_with([*waiting, batch]))):
+        if is_repeat:
+            return Outcome(path.name, "duplicate", "Its rows are already waiting.", checks=checks)
+        history.note([outcome.entry(batch)])
+        return outcome
+
+    candidate, harmful = learner.best(waiting, batch)
+    outcome.comparison, decisions = candidate.comparison, []
+    outcome.status, outcome.reason = (
+        ("declined", why) if (why := candidate.objection) else ("published", need)
+    )
+    for tried in harmful:
+        bad, log = tried.added[-2], history.record.updates
+        name = next(one["file"] for one in log[::-1] if bad.id in [b["id"] for b in one["batches"]])
+        decisions.append(
+            Outcome(name, "declined", tried.objection, comparison=tried.comparison).entry(bad)
+        )
+        outcome.notes.append(f"{name}, which was waiting, does harm and is left out.")
+    if not candidate.comparison:
+        outcome.notes.append("Too few rare rows were held out from both models to compare them.")
+    decisions.append(outcome.entry(candidate.added[-1]))
+    if candidate.objection:
+        history.note(decisions)
+    else:
+        outcome.version = learner.publish(history, candidate, checks, decisions)
+    return outcome
+
+
+def _live_settings(history: History, params: Params) -> tuple[Params, list[str]]:
+    """The parameters for the new model, which must not bring back what a rollback undid."""
+    live, recipe = history.record.live, recipe_of(history.project, params)
+    left = history.holding_back(recipe)
+    if live is None or left is None or recipe == live["recipe"]:
+        return params, []
+    restored = with_settings(params, live["recipe"]["settings"])
+    if recipe["settings"] == live["recipe"]["settings"] or _shares_fault(history, restored):
+        raise RarefoldError(
+            f"The table or your own methods are still those of version {left['version']}, which "
+            "was rolled back. Restore or correct them, and run `rarefold run` first."
+        )
+    return restored, [
+        f"params.yaml has the settings of version {left['version']}, which was rolled back, so "
+        f"this update keeps those of version {live['version']}."
+    ]
+
+
+def _shares_fault(history: History, restored: Params) -> bool:
+    """Whether the table is one that only a withdrawn version had."""
+    record, table = history.record, recipe_of(history.project, restored)["table"]
+    left = filter(None, map(record.version, record.held_back))
+    is_live = record.live is not None and table == record.live["recipe"]["table"]
+    return not is_live and any(table == version["recipe"]["table"] for version in left)
+
+
+def _learner(history: History, params: Params) -> Learner:
+    project, live = history.project, history.record.live
+    path = current_model(project, history.record)
+    assert live is not None
+    trusted = [
+        *params.trusted_types(),
+        *with_settings(params, live["recipe"]["settings"]).trusted_types(),
+    ]
+    model, learned = load_model(path, trusted), history.record.learned(project)
     model.require_usable()
-    if not _same_table(model.schema_, schema):
+    source = read_data(project.root / params.data.path, params.data)
+    if not _same_table(model.schema_, schema := infer_schema(source)):
         raise RarefoldError(
             "The `data` parameters or the table changed since the model was trained. Run "
             "`rarefold run` first."
         )
-    learned, waiting = ledger.learned(project), ledger.waiting(project)
-    known = with_batches(base, project, schema, learned)
-    batch, rows, checks = checked_batch(project, params, path, schema, known, reading)
-    if batch.id in [one.id for one in learned] or (rows := unseen(rows, known)).empty:
-        return Outcome(path.name, "duplicate", "Its rows have already been learned.", checks=checks)
-
-    before = divide(known, schema, params, learned)
-    # Later dates and new sentences are no drift.
-    moved = drift(rows[schema.of_kind(*MEASURED, CATEGORY, FLAG)], before.train)
-    cut = model.schema_.cut
-    codes = cut.codes(rows[VALUE].to_numpy()) if cut else rows[schema.target].to_numpy()
-    scores = ranking(codes, model.probabilities(rows))
-    outcome = Outcome(
-        path.name,
-        "waiting",
-        "",
-        len(rows),
-        scores,
-        moved[moved > 0].head(5).to_dict(),
-        checks=checks,
+    keys = differing(model_settings(params), live["recipe"]["settings"])
+    same_split = not any(key.startswith(("seed", "split", "data")) for key in keys)
+    folder = version_folder(project.models, live["version"])
+    return Learner(
+        project,
+        params,
+        source,
+        schema,
+        learned,
+        LiveModel.of(model, folder, len(learned), same_split),
     )
-    keep(project, path, batch)
-    number = max((one.update for one in learned), default=0) + 1
-    new = [
-        replace(one, update=number, mode=params.update.mode, weight=params.update.new_weight)
-        for one in [*(one for one in waiting if one.id != batch.id), batch]
-    ]
-    after = divide(
-        with_batches(base, project, schema, [*learned, *new]), schema, params, [*learned, *new]
-    )
-    needed, outcome.reason = _need(outcome, model, after, len(learned), params)
-    if needed:
-        _learn(project, params, model, before, after, [*learned, *new], len(learned), outcome)
-    entry = {
-        "time": now(),
-        **asdict(replace(outcome, checks=[])),
-        "batches": [asdict(one) for one in new],
-    }
-    ledger.append_log(project, entry)
-    return outcome
 
 
 def _same_table(trained: Schema, now: Schema) -> bool:
@@ -143,14 +173,16 @@ def _same_table(trained: Schema, now: Schema) -> bool:
     return same_columns and cuts[0] == cuts[1] and roles[0] == roles[1]
 
 
-def _check_settings(params: Params, path: Path) -> None:
+def _check_settings(params: Params) -> None:
     check_options(params)
-    if not path.exists():
-        raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
     if params.data.background:
         raise RarefoldError(
             "An update is judged on rare rows, and this project has only background. Add the new "
             "spectra to data.path, and run `rarefold run`."
+        )
+    if params.augment.p:
+        raise RarefoldError(
+            "A model with columns of noise is not published. Set manifold-augment.p to 0."
         )
     if params.update.mode == "incremental" and params.train.classifier not in INCREMENTAL:
         raise RarefoldError(
@@ -160,20 +192,29 @@ def _check_settings(params: Params, path: Path) -> None:
         )
 
 
-def _need(
-    outcome: Outcome, model: RareClassifier, parts: TrainTestSplit, known: int, params: Params
-) -> tuple[bool, str]:
-    """Whether the current model falls short, and why."""
-    rule, expected = params.update, model.about_["cross_validation"][params.update.metric]
-    rows = pd.concat([one[[BATCH, parts.schema.target]] for one in (parts.train, parts.test)])
-    rows, size = rows[~rows.index.duplicated()], len(parts.schema.classes)
+def _codes(learner: Learner, rows: pd.DataFrame) -> Any:
+    cut = learner.live.model.schema_.cut
+    return cut.codes(rows[VALUE].to_numpy()) if cut else rows[learner.schema.target].to_numpy()
+
+
+def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> None:
+    moved = drift(rows[drifting_columns(learner.schema)], learner.before.train)
+    outcome.drift = moved[moved > 0].head(5).to_dict()
+    outcome.before = ranking(_codes(learner, rows), learner.live.model.probabilities(rows))
+
+
+def _need(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> str:
+    """Why the current model falls short, if it does. `rows` are the known ones and the rest."""
+    rule, size = learner.params.update, len(learner.schema.classes)
+    expected = learner.live.model.about_["cross_validation"][rule.metric]
     old, new = (
-        np.bincount(rows[parts.schema.target][side], minlength=size)
-        for side in (rows[BATCH] <= known, rows[BATCH] > known)
+        np.bincount(part, minlength=size)
+        for part in np.split(_codes(learner, rows), [len(learner.known)])
     )
-    growth, found = (new / old).max(), outcome.before.get(rule.metric, np.nan)
-    for applies, reason in (
+    growth, found = (new / np.maximum(old, 1)).max(), outcome.before.get(rule.metric, np.nan)
+    reasons = (
         (rule.when == "always", "update.when is always."),
+        (outcome.corrected > 0, "It corrects labels."),
         (
             expected - found > rule.max_drop,
             f"Its {rule.metric} had fallen from {expected:.3f} to {found:.3f}.",
@@ -183,60 +224,5 @@ def _need(
             "The columns had drifted past update.max_drift.",
         ),
         (growth > rule.max_growth, f"A class had grown by {growth:.0%}."),
-    ):
-        if applies:
-            return True, reason
-    return False, "The current model is still sufficient, so the batch is kept for the next update."
-
-
-def _learn(
-    project: Project,
-    params: Params,
-    model: RareClassifier,
-    before: TrainTestSplit,
-    after: TrainTestSplit,
-    batches: list[Batch],
-    known: int,
-    outcome: Outcome,
-) -> None:
-    if params.update.mode == "incremental" and model.about_["identity"] == identity(before, params):
-        candidate = learn_batches(model, after, params, list(range(known + 1, len(batches) + 1)))
-    else:
-        check_scale(params, np.bincount(after.first[after.schema.target]))
-        candidate = train_model(after, params)
-    codes = after.test[after.schema.target].to_numpy()
-    recent = (after.test[BATCH] > known).to_numpy()
-    old = model.probabilities(after.test)
-    new = candidate.probabilities(after.test)
-    rule = params.update
-    for name, rows, allowed, key in (
-        ("earlier", ~recent, rule.max_forgetting, "max_forgetting"),
-        ("recent", recent, rule.tolerance, "tolerance"),
-    ):
-        # Rows of one class cannot rank two models.
-        if scores := ranking(codes[rows], old[rows]):
-            pair = {"old": scores[rule.metric], "new": ranking(codes[rows], new[rows])[rule.metric]}
-            outcome.comparison[name] = pair
-            if pair["old"] - pair["new"] > allowed:
-                outcome.status = "declined"
-                outcome.reason = (
-                    f"The new model's {rule.metric} is worse on {name} rows by more than "
-                    f"update.{key}, so the old one stays."
-                )
-    if outcome.status == "declined":
-        return
-    if (
-        History(project).current is None
-        and (project.reports / "metrics.json").exists()
-        and project.trained.exists()
-    ):
-        publish_trained(project)  # in a pulled clone, so that there is a version to roll back to
-    staged = project.state / "candidate.skops"
-    candidate.save(staged)
-    outcome.version = History(project).publish(staged, "update", ranking(codes, new), batches)
-    ledger.set_learned(project, batches)
-    staged.unlink()
-    outcome.status = "published"
-    outcome.reason += (
-        f" The new model is version {outcome.version}; `rarefold run` brings the report up to date."
     )
+    return next((reason for applies, reason in reasons if applies), "")

@@ -1,0 +1,87 @@
+"""All that a report says of a model's answers on some rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold.evaluation import budgets, curves, effects, evidence, importance, spectra, subgroups
+from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
+from rarefold.evaluation.judged import Judged
+from rarefold.metrics import all_metrics
+from rarefold.model.rare_classifier import RareClassifier
+
+CROSS_VALIDATED = (
+    "roc_auc",
+    "average_precision",
+    "balanced_accuracy",
+    "recall",
+    "precision",
+    "brier",
+)
+
+
+def summarise(
+    model: RareClassifier, judged: Judged, beta: float, by: pd.DataFrame
+) -> dict[str, Any]:
+    """`by` has the columns whose subgroups are wanted, for the judged rows."""
+    schema, codes, units = model.schema_, judged.codes, judged.units
+    metrics = all_metrics(codes, judged.probabilities, judged.predicted, beta)
+    counts = np.round(np.array(metrics["confusion_matrix"]) / judged.rounds).astype(int)
+    estimates = ranking_intervals(codes, judged.probabilities, units)
+    estimates |= calibration_line(judged.truth, judged.risk, units)
+    metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}
+    if len(schema.classes) == 2:
+        metrics["threshold"] = model.threshold_
+    in_folds = model.about_.get("cross_validation", {})
+    metrics["cross_validation"] = {
+        name: in_folds[name] for name in CROSS_VALIDATED if name in in_folds
+    }
+    by_column = {str(name): subgroups.by_subgroup(judged, values) for name, values in by.items()}
+    plots = curves.all_curves(codes, judged.probabilities, counts, schema.classes)
+    plots["budget"] = budgets.by_budget(judged)
+    plots["decision_curve"] = budgets.decision_curve(judged.truth, judged.risk)
+    if by_column:
+        plots["subgroups"] = subgroups.as_table(by_column)
+        metrics["subgroups"] = _nested(plots["subgroups"])
+    return {
+        "metrics": metrics,
+        "estimates": estimates,
+        "plots": plots,
+        "verdicts": evidence.verdicts(judged, schema.classes),
+        "alarm_share": float(judged.alarms.mean()),
+        "subgroups": by_column,
+        "gaps_between_subgroups": [
+            (column, rate, *pair)
+            for column, groups in by_column.items()
+            for rate in ("false_alarms", "caught")
+            if (pair := subgroups.widest_gap(groups, rate))
+        ],
+    }
+
+
+def _nested(table: pd.DataFrame) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for row in table.to_dict("records"):
+        branch, name = tree.setdefault(row.pop("column"), {}), row.pop("subgroup")
+        branch[name] = {key: value for key, value in row.items() if not pd.isna(value)}
+    return tree
+
+
+def reasons(
+    model: RareClassifier, judged: Judged, train: pd.DataFrame, test: pd.DataFrame
+) -> dict[str, Any]:
+    """The columns that matter most and their directions, and for spectra more along the axis."""
+    lost = importance.shares_lost(model, train, test)
+    leading = importance.leading_bands(lost)
+    phrases = effects.directions(model, train, list(leading))
+    found: dict[str, Any] = {
+        "importance": [
+            (importance.band_name(names), share, phrases.get(names, ""))
+            for names, share in leading.items()
+        ],
+        "spectra": None,
+    }
+    if model.schema_.spectrum:
+        found["spectra"] = spectra.on_labelled_rows(model, train, judged, lost)
+    return found

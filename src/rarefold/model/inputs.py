@@ -1,0 +1,34 @@
+"""Matching what is given to `RareClassifier` with the columns that it was fitted on."""
+
+from typing import Any
+
+import pandas as pd
+from sklearn.utils.validation import validate_data
+
+from rarefold.errors import RarefoldError
+from rarefold.frames import as_pandas
+
+
+def input_frame(model: Any, X: Any, reset: bool) -> pd.DataFrame:
+    """Columns match by name, and by position where either table has no names."""
+    frame = as_pandas(X)
+    is_frame = isinstance(frame, pd.DataFrame)
+    if reset:
+        model.input_names_ = [str(name) for name in frame.columns] if is_frame else None
+    names = getattr(model, "input_names_", model.columns if not reset else None)
+    if is_frame and reset:
+        if frame.empty:
+            raise RarefoldError(f"The table is empty: its shape is {frame.shape}.")
+        named = frame.columns.inferred_type == "string"
+        validate_data(
+            model,
+            frame if named else frame.set_axis(range(frame.shape[1]), axis=1),
+            skip_check_array=True,
+        )
+    elif not is_frame:
+        array = validate_data(model, X, reset=reset, ensure_all_finite="allow-nan")
+        frame = pd.DataFrame(array, columns=names, copy=False)
+    elif names is None:
+        validate_data(model, frame, reset=False, skip_check_array=True)
+        frame = frame.set_axis(range(frame.shape[1]), axis=1)
+    return frame

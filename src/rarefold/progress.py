@@ -1,0 +1,17 @@
+"""Progress bars, which commands show and the library does not unless it is asked."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+# Set to 1 by the commands. A program that calls the library may set it too.
+VARIABLE = "RAREFOLD_PROGRESS"
+AFTER_SECONDS = 10
+
+
+def progress(items: Iterable[Any] | None, title: str, unit: str = "it", **options: Any) -> Any:
+    is_wanted = os.environ.get(VARIABLE) == "1"
+    settings = {"delay": AFTER_SECONDS, "disable": not is_wanted, **options}
+    return tqdm(items, title, unit=unit, **settings)

@@ -1,0 +1,8 @@
+FROM python:{python}-slim
+WORKDIR /app
+COPY requirements.txt *.whl ./
+RUN pip install --no-cache-dir --requirement requirements.txt
+COPY --chown=nobody model.skops ./
+USER nobody
+EXPOSE 8000
+CMD {command}
