@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py)
 
 .PHONY: run test lint benchmark-setup
 
@@ -21,6 +21,7 @@ benchmark-setup: .venv/.installed
 	$(PIP) --no-deps smote_variants
 
 .venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) .ci/constraints.py >/dev/null
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable .
 	touch $@

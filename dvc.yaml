@@ -1,4 +1,5 @@
-# .rarefold/versions.json stands for the libraries, and .rarefold/methods/ for your own classes.
+# .rarefold/versions.json stands for the libraries, and .rarefold/methods/ for your own classes
+# and data.test.
 stages:
   validate:
     cmd: rarefold stage validate
@@ -6,6 +7,7 @@ stages:
       - ${data.path}
       - data/batches/learned.json
       - expectations/raw.json
+      - .rarefold/methods/test
       - .rarefold/versions.json
     params: [data, validate]
     outs:
@@ -84,9 +86,11 @@ stages:
       - reports/checks/imputed.json
       - reports/checks/resampled.json
       - .rarefold/versions.json
-    params: [data.path, evaluate]
+    params: [data.path, split, evaluate]
     outs:
       - reports/plots
+      - reports/out_of_fold.csv
+      - data/interim/evaluate
       - reports/report.html
       # Not cached, so that the stage is never skipped for an old run's outputs: it publishes.
       - reports/metrics.json:

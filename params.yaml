@@ -4,7 +4,8 @@ seed: 0  # every step's random numbers follow from it
 trusted: []  # further types that your own methods store in a model: [my_module.MyTree]
 
 data:
-  path: data/raw/simulated_spectra.csv.gz # CSV or TSV (also compressed), Excel, Parquet, ARFF, or spectra
+  path: data/raw/simulated_spectra.csv.gz # CSV or TSV (also compressed), Excel, Parquet, ARFF, SPSS, Stata, SAS, or spectra
+  test: null  # a file of rows to test on, in place of a share of the table
   target: class  # the column that holds the label
   positive: [isotope] # the labels that make the rare class; empty: the rarer of two, or every class
   cut: null  # for a target of numbers, the rare ones, in quotes: ">150000", "<3" or "top 5%"
@@ -19,12 +20,16 @@ data:
   spectra_in_columns: false  # true: the table's first column is an axis, and the others are spectra
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a gap, besides ?, NaN, NA, N/A, #N/A and null
+  not_missing: []  # those of these words that are values, as NA is for North America
   categorical: []  # columns of codes that look like numbers
   text: []  # columns to read as language, although their values are short or repeat
   decimal: null  # "." or ",", for a file in which 1,234 could be either
   dayfirst: null  # true or false, for a file in which 03/04/2024 could be either
   sheet: null  # the sheet, for a workbook with several
-  separator: null  # null: find it
+  header: null  # the number of the row that names the columns; none: no row does; null: find it
+  skip: []  # rows that are no data, by number (-1 is the last) or first cell: [2, Total, "Note*"]
+  separator: null  # " " is any run of spaces; null: find it
+  quotes: null  # false: a " is plain text; true: it may join lines into one cell
   encoding: null  # null: UTF-8, UTF-16 or Windows-1252, as the file shows
   keep_case: false  # true: names and labels that differ only in letter case are different
 
@@ -38,6 +43,9 @@ split:
   method: auto  # stratified, grouped, time, or auto: by data.time, else by data.group, else stratified
   repeats: auto  # equal rows: together on one side, independent, or auto: unless chance explains them
   test_size: 0.25  # the share of rows kept for the final test
+  evaluation: cross_validation # or cross_validation, for few rare rows: every row trains, and every row tests
+  folds: 4  # cross_validation: the whole procedure is fitted without each of these
+  rounds: 1  # cross_validation: with other folds each time
 
 # A method or classifier is a name listed here, or a class: sklearn.impute.KNNImputer, my_module.MyClass
 impute:
@@ -85,14 +93,18 @@ train:
     derivative: auto  # continuous spectra: 0, 1, 2 or auto
     resolution: null  # counts: a peak's width at half height in mid-axis, as a share of the axis
   threshold:
-    rule: false_alarm_rate   # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per or fixed
+    # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per, share, alarms_per
+    # or fixed. Changing the rule refits nothing.
+    rule: false_alarm_rate   # one of those above
     beta: 1.0  # fbeta: how many times more recall matters than precision
     miss_cost: 10.0  # cost: of a rare case missed
     false_alarm_cost: 1.0  # cost: of a false alarm
     min_recall: 0.9  # recall: the least share of rare cases to catch
     max_false_alarm_rate: 0.001 # false_alarm_rate: the greatest share of other cases to flag
     max_false_alarms: 1.0  # false_alarms_per: how many in each period; it needs data.time
-    period: day  # false_alarms_per: hour, day or week
+    max_share: 0.05  # share: the share of all rows that can be reviewed
+    max_alarms: 50.0  # alarms_per: how many rows can be reviewed in each period; it needs data.time
+    period: day  # false_alarms_per and alarms_per: hour, day, week or month
     value: 0.5  # fixed: the probability from which a row is flagged
   options:  # the arguments of each method's class
     svm:
@@ -101,7 +113,8 @@ train:
 
 evaluate:
   beta: 1.0  # for the f_beta metric
-  baselines: true  # also fit with no rebalancing, class weights and SMOTE, to show what helped
+  baselines: true  # also fit other kinds of rebalancing and a logistic regression, to show what helped
+  by: []  # columns, such as age or sex, for whose subgroups the figures are also given
 
 compare:  # `rarefold compare` tries every combination
   imputers: []  # empty: the project's
@@ -121,7 +134,7 @@ update:  # `rarefold update FILE`
   max_drift: 0.2  # of any column's distribution, beyond chance
   max_growth: 0.1  # of any class, by the rows not yet learned
   max_jump: 0.3  # reject a batch if a column's share of gaps, or of one value, rises by more
-  tolerance: 0.01  # how much worse the new model may be on recent held-out rows
+  tolerance: 0.01  # how much worse the new model may be on the new rows, if chance does not explain it
   max_forgetting: 0.02  # and on earlier ones
 
 schedule:  # `rarefold schedule`; each of the three takes a cron line, seconds, or null for never

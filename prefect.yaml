@@ -22,21 +22,21 @@ definitions:
 
 deployments:
   - <<: *shared
-    name: pipeline
+    name: "pipeline-{{ params.suffix }}"
     entrypoint: flows/pipeline.py:pipeline
     schedules:
       - cron: "{{ params.pipeline.cron }}"
         active: "{{ params.pipeline.active }}"
         timezone: "{{ params.timezone }}"
   - <<: *shared
-    name: update
+    name: "update-{{ params.suffix }}"
     entrypoint: flows/inboxes.py:update
     schedules:
       - cron: "{{ params.update.cron }}"
         active: "{{ params.update.active }}"
         timezone: "{{ params.timezone }}"
   - <<: *shared
-    name: score
+    name: "score-{{ params.suffix }}"
     entrypoint: flows/inboxes.py:score
     schedules:
       - cron: "{{ params.score.cron }}"

@@ -2,10 +2,15 @@
 
 import contextlib
 import io
+import itertools
+import os
 import re
 import shutil
 import subprocess
+import sys
 import time
+import traceback
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -176,3 +181,62 @@ def is_gone(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def update(project, table, name="batch.csv", **options):
+    table.to_csv(project.root / name, index=False, **options)
+    return cli(project.root, "update", name)
+
+
+def states(project):
+    """What `rarefold history` says of each labelled file."""
+    found = re.findall(
+        r"(?m)^  \S+Z?\s+(\S+\.\w+)\s+[\d,-]+\s+(learned|waiting|declined|rejected)\b",
+        cli(project.root, "history")[1],
+    )
+    return dict(found)
+
+
+def served(project):
+    """The version that `rarefold predict` answers with, and its probabilities on new rows."""
+    patients(30, seed=9).to_csv(rows := project.root.parent / "new rows.csv", index=False)
+    status, said = cli(project.root, "predict", rows, "-o", out := rows.with_name("out.csv"))
+    assert status == 0, said
+    found = pd.read_csv(out)
+    return found["version"].unique().item(), found["probability"].tolist()
+
+
+def killed_at(write, folder, work):
+    """Do the work in a copy of this process, which dies just before its nth write under `folder`.
+
+    Returns whether it died.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads
+        child = os.fork()
+    if child:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, 9), "The work failed by itself."
+        return status == 9
+    writes = itertools.count(1)
+
+    def watch(event, arguments):
+        is_write = event in ("os.rename", "os.remove", "os.mkdir", "os.rmdir") or (
+            event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        )
+        is_path = is_write and not isinstance(arguments[0], int)
+        if is_path and str(Path(os.fsdecode(arguments[0])).absolute()).startswith(str(folder)):  # noqa: SIM102
+            if next(writes) == write:
+                if event == "open" and arguments[2] & os.O_TRUNC:
+                    with contextlib.suppress(OSError):
+                        os.truncate(arguments[0], 0)  # the worst moment: opened, and not written
+                os._exit(9)
+
+    try:
+        sys.addaudithook(watch)
+        work()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)

@@ -6,11 +6,13 @@ import shutil
 
 import pytest
 
-from helpers import OWN_MODULE, QUICK, make_project, patients, shell
+from helpers import OWN_MODULE, QUICK, cli, make_project, patients, shell
+from rarefold import load_model
 from rarefold.project.layout import STAGES
 
 pytestmark = pytest.mark.xdist_group("dvc")
 FILE = 'it\'s a "$HOME" é.csv'
+NAMES = {"label": 'l\'état "$x"', "echo": "${a b}"}
 GIT = ("git", "-c", "user.name=test", "-c", "user.email=")
 
 
@@ -20,7 +22,7 @@ def ran(said):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    table = patients().rename(columns={"label": 'l\'état "$x"', "echo": "${a b}"})
+    table = patients().rename(columns=NAMES)
     made = make_project(
         tmp_path_factory.mktemp("dvc") / "my $dir 'é'",
         table,
@@ -41,6 +43,15 @@ def test_a_second_run_runs_no_stage_and_the_lock_holds_no_machine_path(project):
     assert shell(project.root, "git", "status", "--porcelain") == ""
 
 
+def test_rarefold_run_gives_what_plain_dvc_repro_gave(project, tmp_path):
+    table = patients().rename(columns=NAMES)
+    changes = {**QUICK, "evaluate.baselines": False}
+    again = make_project(tmp_path, table, changes, FILE, NAMES["label"])
+    assert ran(shell(again.root, "rarefold", "run")) == list(STAGES)
+    for name in ("metrics.json", "out_of_fold.csv", "report.html"):
+        assert (again.reports / name).read_text() == (project.reports / name).read_text()
+
+
 def test_metrics_and_plots(project):
     assert "roc_auc" in shell(project.root, "dvc", "metrics", "show")
     assert {"ROC", "Calibration"} <= json.loads(
@@ -48,34 +59,79 @@ def test_metrics_and_plots(project):
     )["data"].keys()
 
 
-def test_push_and_pull_restore_a_clone_where_an_experiment_reruns_only_what_follows(
-    project, tmp_path
-):
-    shell(tmp_path, "git", "clone", project.root, "clone")
-    clone = tmp_path / "clone"
-    for folder, action in ((project.root, "push"), (clone, "pull")):
-        shell(folder, "dvc", "remote", "add", "--local", "--default", "store", tmp_path / "store")
-        shell(folder, "dvc", action)
-    data = project.params().data.path
-    assert shell(clone, "rarefold", "predict", data) == shell(
-        project.root, "rarefold", "predict", data
-    )
-    assert set(ran(shell(clone, "rarefold", "run"))) <= {"evaluate"}
+def test_an_update_reaches_a_clone_where_an_experiment_publishes_nothing(project, tmp_path):
+    shutil.copytree(project.root, root := tmp_path / "owner", symlinks=True)
+    owner, clone = type(project)(root), type(project)(tmp_path / "clone")
+    patients(200, 1).rename(columns=NAMES).to_csv(batch := tmp_path / "batch.csv", index=False)
+    assert cli(root, "update", batch)[0] == 0
+    shell(root, "dvc", "remote", "add", "--default", "store", tmp_path / "store")
+    for command in ((*GIT, "add", "-A"), (*GIT, "commit", "-m", "Update"), ("dvc", "push")):
+        shell(root, *command)
+    shell(tmp_path, "git", "clone", root, "clone")
+    shell(clone.root, "dvc", "pull")
+    assert json.loads(shell(clone.root, "dvc", "status", "--json")) == {}
+    assert cli(clone.root, "history") == cli(root, "history")
+    assert (answers := cli(clone.root, "predict", batch)) == cli(root, "predict", batch)
+    assert clone.model.read_bytes() == owner.model.read_bytes()
+    assert load_model(clone.model).version_ == 2
+
     identity = {
         f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
     }
-    said = shell(clone, "dvc", "exp", "run", "-S", "train.classifier=knn", variables=identity)
+    experiment = (clone.root, "dvc", "exp", "run", "-S")
+    assert ran(shell(*experiment, "evaluate.beta=2", "--temp", variables=identity)) == ["evaluate"]
+    said = shell(*experiment, "train.classifier=knn", "--name", "tried", variables=identity)
     assert ran(said) == ["train", "evaluate"]
+    shell(clone.root, "git", "reset", "--hard")
+    assert cli(clone.root, "predict", batch) == answers
+    shell(clone.root, "dvc", "exp", "apply", "tried")
+    notice, _, rest = cli(clone.root, "predict", batch)[1].partition("\n")
+    assert ("Run `rarefold run`" in notice, rest) == (True, answers[1])
+    assert ran(shell(clone.root, "rarefold", "run")) == []
+    assert (load_model(clone.model).version_, load_model(clone.model).classifier) == (3, "knn")
 
 
-def test_a_download_without_git_runs_and_a_failed_check_has_its_own_status(project, tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("ignored", "git-ignored"), ("tracked", "already tracked")]
+)
+def test_an_init_that_git_stands_in_the_way_of_names_the_cause_and_leaves_nothing(
+    tmp_path, fault, cause
+):
+    (tmp_path / "data/raw").mkdir(parents=True)
+    patients().to_csv(tmp_path / "data/raw/t.csv", index=False)
+    (tmp_path / ".gitignore").write_text("data/\n" if fault == "ignored" else "")
+    for command in (("init",), ("add", "-A"), ("commit", "-m", "First")):
+        shell(tmp_path, *GIT, *command)
+
+    def files():
+        return {
+            path: path.is_file() and path.read_bytes()
+            for path in tmp_path.rglob("*")
+            if ".git" not in path.parts
+        }
+
+    before, command = files(), ("init", ".", "--data", "data/raw/t.csv", "--target", "label")
+    status, said = cli(tmp_path, *command)
+    assert (status, cause in said, files()) == (2, True, before), said
+    (tmp_path / ".gitignore").write_text("models/\n")
+    shell(tmp_path, *GIT, "rm", "--cached", "--ignore-unmatch", "data/raw/t.csv")
+    assert cli(tmp_path, *command)[0] == 0
+    assert (
+        shell(tmp_path, "git", "check-ignore", "models/history.json", "models/own.pkl")
+        == "models/own.pkl\n"
+    )
+
+
+def test_a_service_account_runs_a_download_without_git_and_a_failed_check_has_its_own_status(
+    project, tmp_path
+):
     shutil.copytree(
         project.root,
         copy := tmp_path / "copy",
         ignore=shutil.ignore_patterns(".git", "config.local"),
     )
     type(project)(copy).edit_params({"validate.min_rare_rows": 500})
-    said = shell(copy, "rarefold", "run", ok=False)
+    said = shell(copy, "rarefold", "run", ok=False, variables={"SHELL": "/bin/false"})
     assert said.count("'ill' (72)") == 1
     assert "Traceback" not in said
     assert json.loads((copy / "reports/checks/raw.json").read_text())["passed"] is False

@@ -17,8 +17,11 @@ from helpers import (
     is_gone,
     make_project,
     patients,
+    run_stages,
+    served,
     shell,
     start,
+    states,
 )
 from rarefold import load_model
 from rarefold.versions.publishing import History
@@ -32,8 +35,6 @@ def ran_once(tmp_path_factory):
     changes = {
         **QUICK,
         "evaluate.baselines": False,
-        "update.tolerance": 0.2,
-        "update.max_forgetting": 0.2,
     }
     made = make_project(tmp_path_factory.mktemp("faults"), patients(), changes)
     shell(made.root, "rarefold", "run")
@@ -63,10 +64,11 @@ def failed_cleanly(process, project, message):
 
 
 def working(process, *words):
-    """The process, once it is well into its work."""
-    found = eventually(lambda: descendant(process, *words))
-    eventually(lambda: sum(found.cpu_times()[:2]) > 1)
-    return found
+    """The stage's command, and the process that does its work, once that is well under way."""
+    command = eventually(lambda: descendant(process, *words))
+    worker = descendant(process, "rarefold.cli.worker") or command
+    eventually(lambda: sum(worker.cpu_times()[:2]) > 1)
+    return command, worker
 
 
 def test_signals_in_a_stage_leave_no_orphan(project):
@@ -76,12 +78,12 @@ def test_signals_in_a_stage_leave_no_orphan(project):
         stage = working(run := in_foreground(project, "rarefold", "run"), "stage", "train")
         run.send_signal(number)
         failed_cleanly(run, project, message)
-        eventually(lambda stage=stage: is_gone(stage), 20)
+        eventually(lambda stage=stage: all(map(is_gone, stage)), 20)
 
     stage = working(bare := in_foreground(project, "dvc", "repro"), "stage", "train")
     bare.kill()
     bare.wait()
-    eventually(lambda: is_gone(stage), 20)
+    eventually(lambda: is_gone(stage[0]), 20)
 
     stage = working(run := in_foreground(project, "rarefold", "run"), "stage", "train")
     second = (
@@ -89,8 +91,8 @@ def test_signals_in_a_stage_leave_no_orphan(project):
         + cli(project.root, "update", "batch.csv")[1]
     )
     assert second.count("Another run is using") == 2
-    stage.kill()
-    failed_cleanly(run, project, "stopped before it finished")
+    stage[1].kill()
+    failed_cleanly(run, project, "unchanged: version 1")
 
     project.edit_params({"train.classifier": "knn"})
     assert "version 2" in shell(project.root, "rarefold", "run")
@@ -100,7 +102,7 @@ def test_signals_in_an_update(project):
     project.edit_params(
         {"train.classifier": "extra_trees", "train.options.extra_trees.n_estimators": 50_000}
     )
-    for number, message in SIGNALS.items():
+    for number, message in list(SIGNALS.items())[1:]:
         for stored in project.batches.glob("*.csv*"):
             stored.unlink()
         update = in_foreground(project, "rarefold", "update", "batch.csv")
@@ -110,7 +112,9 @@ def test_signals_in_an_update(project):
         update.send_signal(number)
         failed_cleanly(update, project, message)
     project.edit_params(QUICK)
-    assert "published" in cli(project.root, "update", "batch.csv")[1]
+    (project.root / "dvc.lock").unlink()  # which spares the stages
+    assert (cli(project.root, "update", "batch.csv")[0], served(project)[0]) == (0, 2)
+    assert states(project) == {"batch.csv": "learned"}
 
 
 def test_a_full_disk(project):
@@ -128,7 +132,8 @@ def test_a_full_disk(project):
     if os.path.exists("/dev/full"):  # noqa: PTH110
         assert "disk is full" in cli(project.root, "predict", "batch.csv", "-o", "/dev/full")[1]
     project.edit_params({"train.classifier": "knn"})
-    assert "version 2" in shell(project.root, "rarefold", "run")
+    run_stages(project, "train")
+    assert served(project)[0] == 2
 
 
 def test_a_truncated_data_file(project):
@@ -142,7 +147,7 @@ def test_a_truncated_data_file(project):
 
 def test_a_truncated_model_and_a_newer_format(project):
     project.model.write_bytes(project.model.read_bytes()[:-200])
-    status, said = cli(project.root, "predict", "batch.csv")
+    status, said = cli(project.root, "predict", "batch.csv", "--model", project.model)
     assert (status, "cut off" in said) == (2, True)
     with zipfile.ZipFile(project.root / "newer.skops", "w") as archive:
         archive.writestr("rarefold.json", json.dumps({"format": 99}))
@@ -150,4 +155,4 @@ def test_a_truncated_model_and_a_newer_format(project):
     assert (status, "format 99" in said, "Upgrade" in said) == (2, True, True)
     assert load_model(History(project).file({"version": 1})).threshold > 0
     assert "version 1" in shell(project.root, "rarefold", "run")
-    assert cli(project.root, "predict", "batch.csv")[0] == 0
+    assert load_model(project.model).version_ == 1

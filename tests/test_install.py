@@ -32,7 +32,7 @@ def test_a_wheel_runs_the_demo_and_its_flow_and_an_upgrade_reruns_the_stages(tmp
     inactive = {"variables": {"PATH": os.defpath, "PREFECT_HOME": str(tmp_path / "home")}}
     shell(tmp_path, programs / "rarefold", "init", "demo", "--demo", **inactive)
     demo = Project(tmp_path / "demo")
-    demo.edit_params({"evaluate.baselines": False, "train.folds": 2})
+    demo.edit_params({"evaluate.baselines": False, "train.folds": 2, "split.evaluation": "holdout"})
     assert "version 1" in shell(demo.root, programs / "rarefold", "run", **inactive)
     assert read_json(demo.state / "versions.json")["rarefold"] == __version__
     said = shell(demo.root, programs / "python", "flows/pipeline.py", **inactive)

@@ -139,6 +139,7 @@ def test_several_labels_make_one_rare_class_or_several_classes(tmp_path):
         "probability_=worse",
         "probability_ill",
         "probability_well",
+        "version",
     ]
     assert set(found["prediction"]) == {"'=worse", "ill", "well"}
     project.edit_params({"data.positive": ["ILL", "=worse"]})

@@ -1,19 +1,31 @@
 """Deployments against a real Prefect server on loopback."""
 
+import contextlib
+import http.server
 import re
+import shutil
 import signal
+import ssl
 import sys
 import threading
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import httpx
+import pandas as pd
 import psutil
 import pytest
+from prefect.settings import PREFECT_API_SSL_CERT_FILE, temporary_settings
 
 from helpers import descendant, eventually, is_gone, patients, shell, start
 from rarefold.errors import Busy, CheckFailed, RarefoldError, StageFailed
-from rarefold.orchestration.server import free_port, local_server
+from rarefold.files import digest
+from rarefold.orchestration import inboxes
+from rarefold.orchestration.server import failure_at, free_port, local_server
 from rarefold.orchestration.tasks import is_passing
+from rarefold.parameters.params import Params
+from rarefold.project import inbox
 from rarefold.project.inbox import settled_files
 from rarefold.project.layout import STAGES
 from rarefold.versions.publishing import History
@@ -40,15 +52,13 @@ def stop(process):
         process.kill()
 
 
-def test_a_schedule_fires_publishes_rejects_and_scores(trained, tmp_path):
+def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trained, tmp_path):
     trained.edit_params(
         {
             "schedule.pipeline": None,
-            "schedule.update": 8,
+            "schedule.update": 15,
             "schedule.score": 8,
             "schedule.settle_seconds": 0,
-            "update.tolerance": 0.2,
-            "update.max_forgetting": 0.2,
         }
     )
     batches = {
@@ -61,10 +71,13 @@ def test_a_schedule_fires_publishes_rejects_and_scores(trained, tmp_path):
         (trained.root / "inbox" / name).parent.mkdir(parents=True, exist_ok=True)
         table.to_csv(trained.root / "inbox" / name, index=False)
     variables, port = {**PROMPT, "PREFECT_HOME": str(tmp_path / "home")}, free_port()
-    with (tmp_path / "log").open("w") as log:
-        served = start(
-            trained.root, "rarefold", "schedule", "--port", port, variables=variables, stdout=log
-        )
+
+    def schedule():
+        with (tmp_path / "log").open("a") as log:
+            command = ("rarefold", "schedule", "--port", port)
+            return start(trained.root, *command, variables=variables, stdout=log)
+
+    served = schedule()
     try:
         wanted = [
             "inbox/update/done/good.csv",
@@ -100,8 +113,28 @@ def test_a_schedule_fires_publishes_rejects_and_scores(trained, tmp_path):
             pause=0.5,
         )
         assert tries == [1]
+        assert set(pd.read_csv(trained.root / wanted[2])["version"]) <= {1, 2}
+
+        # Killed while a run waits for the project, and so holds its deployment's one slot.
+        with trained.lock(60, "score"):
+            (score,) = (one["id"] for one in listed(api, "deployments") if "score" in one["name"])
+            running = {"deployment_id": {"any_": [score]}, "state": {"type": {"any_": ["RUNNING"]}}}
+            eventually(lambda: listed(api, "flow_runs", flow_runs=running), pause=0.5)
+            children = psutil.Process(served.pid).children(recursive=True)
+            served.kill()
+            eventually(lambda: all(map(is_gone, children)), 30)
+        batches["score/new.csv"].to_csv(trained.root / "inbox/score/later.csv", index=False)
+        served = schedule()
+        eventually((trained.root / "outbox/later.csv.predictions.csv").exists)
+        assert listed(api, "flow_runs", flow_runs={"state": {"type": {"any_": ["CRASHED"]}}})
+
+        everything = [psutil.Process(served.pid), *psutil.Process(served.pid).children(True)]
+        for process in everything:
+            with contextlib.suppress(psutil.Error):
+                process.terminate()
+        eventually(lambda: all(map(is_gone, everything)), 30)
     finally:
-        stop(served)
+        served.kill()
 
 
 def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained, tmp_path):
@@ -114,6 +147,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             "evaluate.baselines": False,
         }
     )
+    shutil.rmtree(trained.root / ".git")
     params, model = (trained.root / "params.yaml").read_text(), trained.model.read_bytes()
     with local_server(tmp_path / "server", free_port()) as api, (tmp_path / "log").open("w") as log:
         variables = {**PROMPT, "PREFECT_API_URL": api, "PREFECT_HOME": str(tmp_path / "home")}
@@ -133,7 +167,9 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         try:
             eventually(lambda: listed(api, "work_pools"), pause=0.5)
             shell(trained.root, "prefect", "--no-prompt", "deploy", "--all", variables=variables)
-            deployments = {one["name"]: one for one in listed(api, "deployments")}
+            named = {tuple(one["name"].split("-")): one for one in listed(api, "deployments")}
+            assert {suffix for _, suffix in named} == {digest(str(trained.root))[:6]}
+            deployments = {name: one for (name, _), one in named.items()}
             assert {
                 name: [one["schedule"]["cron"] for one in found["schedules"] if one["active"]]
                 for name, found in deployments.items()
@@ -212,3 +248,76 @@ def test_a_file_still_being_copied_is_left(tmp_path):
         assert [path.name for path in settled_files(tmp_path, 2)] == ["ready.csv"]
         writer.join()
     assert len(settled_files(tmp_path, 0)) == 3
+
+
+def test_a_writer_is_not_missed_where_the_system_gives_no_mode(tmp_path, monkeypatch):
+    (path := tmp_path / "open.csv").write_text("a,b\n")
+    as_on_macos = SimpleNamespace(info={"open_files": [SimpleNamespace(path=str(path), fd=3)]})
+    monkeypatch.setattr(psutil, "process_iter", lambda _: [as_on_macos])
+    assert settled_files(tmp_path, 0) == []
+    with pytest.raises(inbox.StillChanging):
+        list(inbox.unchanged(path, (path.write_text("a,b\n1,2\n") for _ in range(1))))
+
+
+def test_no_file_blocks_those_behind_it(tmp_path):
+    errors = {
+        "a odd": KeyError("unforeseen"),
+        "b disk": OSError("full"),
+        "c fine": None,
+        "d huge": None,
+    }
+    for name in errors:
+        (tmp_path / name).touch()
+    (tmp_path / f".tried-{digest('d huge')}").write_bytes(b"x" * inbox.MOST_DEATHS)
+
+    def take(path):
+        if errors[path.name]:
+            raise errors[path.name]
+
+    with pytest.raises(OSError, match="full"):
+        inboxes._empty(
+            tmp_path, Params().changed({"schedule.settle_seconds": 0}), take, lambda *_: True
+        )
+    places = {path.name: path.parent.name for path in tmp_path.rglob("*") if path.name in errors}
+    assert places == {
+        "a odd": "rejected",
+        "b disk": tmp_path.name,
+        "c fine": "done",
+        "d huge": "rejected",
+    }
+    assert "unforeseen" in (tmp_path / "rejected/a odd.reason.txt").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_server_with_a_private_certificate_is_found(tmp_path):
+    subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+    shell(
+        tmp_path,
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        "key",
+        "-out",
+        "cert",
+        *subject,
+    )
+    (tmp_path / "api").mkdir()
+    (tmp_path / "api/health").write_text("true")
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
+        tmp_path / "cert", tmp_path / "key"
+    )
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert "CERTIFICATE" in str(
+            failure_at(api := f"https://127.0.0.1:{server.server_port}/api")
+        )
+        with temporary_settings({PREFECT_API_SSL_CERT_FILE: str(tmp_path / "cert")}):
+            assert failure_at(api) is None
+        server.shutdown()

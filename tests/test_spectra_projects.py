@@ -46,7 +46,15 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
 
     truth = write_folder(tmp_path / "finer", 60, 0.1, 1, channels=256, labelled=False)
     answers = predicted(project, tmp_path / "finer")
-    assert list(answers) == ["row", "file", "time", "prediction", "probability", "unusual"]
+    assert list(answers) == [
+        "row",
+        "file",
+        "time",
+        "prediction",
+        "probability",
+        "unusual",
+        "version",
+    ]
     assert (answers["prediction"] == truth).mean() > 0.95
     first = predicted(project, tmp_path / "finer" / answers["file"][0])
     assert first["probability"].tolist() == pytest.approx(answers["probability"][:1].tolist())

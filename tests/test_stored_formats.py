@@ -54,7 +54,7 @@ def test_a_project_keeps_its_history_and_batches_and_goes_on(tmp_path):
         load_model(project.trained).predict_proba(patients()), before, atol=0.02
     )
     patients(200, 7).to_csv(tmp_path / "batch.csv", index=False)
-    assert "published" in cli(tmp_path, "update", "batch.csv")[1]
+    assert (cli(tmp_path, "update", "batch.csv")[0], len(ledger.learned(project))) == (0, 3)
     assert cli(tmp_path, "rollback", 1)[0] == 0
 
 

@@ -39,6 +39,7 @@ MODULES = {
     "tables.roles": "schema.infer schema.source",
     "tables.schema": "schema.schema",
     **{f"tables.{name}": f"reading.{name}" for name in _READING.split()},
+    "tables.delimited": "reading.delimited reading.unpacking",
     "tables.sources": "reading.sources reading.any_file",
     **{f"project.stages.{name}": f"stages.{name}" for name in _STAGES.split()},
 }

@@ -1,5 +1,6 @@
 """Small numerical helpers for arrays, columns and random numbers."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,19 @@ def columns_of(frame: pd.DataFrame, names: list[Any]) -> pd.DataFrame:
         return frame
     places = {name: place for place, name in enumerate(present)}
     return frame.take(np.array([places[name] for name in names], np.intp), axis=1)
+
+
+def without_columns(frame: pd.DataFrame, names: Iterable[Any]) -> pd.DataFrame:
+    """`drop` would leave each other column in a block of its own, and all later work slow."""
+    left_out = set(names)
+    return columns_of(frame, [name for name in frame.columns.tolist() if name not in left_out])
+
+
+def float_columns(frame: pd.DataFrame) -> dict[Any, Array]:
+    """The columns of float64 as arrays, since making thousands of Series takes seconds."""
+    places = [place for place, dtype in enumerate(frame.dtypes) if dtype == np.float64]
+    floats = frame if len(places) == frame.shape[1] else frame.take(places, axis=1)
+    return dict(zip(floats.columns.tolist(), floats.to_numpy(np.float64).T, strict=True))
 
 
 def side_by_side(parts: list[pd.DataFrame], names: list[Any] | None = None) -> pd.DataFrame:

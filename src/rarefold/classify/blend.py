@@ -20,6 +20,7 @@ from rarefold.classify.members import (
 )
 from rarefold.classify.quick_trees import forest_probabilities
 from rarefold.classify.scores import log_odds, winners
+from rarefold.classify.screening import SCREENED_FROM, telling_columns
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.stacking import weighted_sum
 from rarefold.classify.trees import ForestScorer, boosted_members
@@ -81,6 +82,8 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
     ----------
     shares_ : ndarray
         The weight of each of `member_scores`.
+    kept_ : ndarray or None
+        Of more than 2,000 columns and twice as many as rows, those that the members see.
 
     See Also
     --------
@@ -97,9 +100,10 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
     [False, True]
     """
 
-    # What a model of format 1 does not record.
+    # What an older model does not record.
     rare_rows: float | None = None
     ranks_: Ranks | None = None
+    kept_: Array | None = None
 
     def __init__(
         self,
@@ -137,6 +141,15 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, codes, counts = np.unique(y[order], return_inverse=True, return_counts=True)
         if len(counts) < 2:
             raise RarefoldError("The labels hold one class, and a classifier needs two.")
+        given_scores = given_scores or {}
+        self.kept_ = (
+            telling_columns(X[order], codes, list(given_scores))
+            if X.shape[1] > SCREENED_FROM
+            else None
+        )
+        if self.kept_ is not None:
+            places, X = self.kept_.searchsorted(list(given_scores)).tolist(), X[:, self.kept_]
+            given_scores = dict(zip(places, given_scores.values(), strict=True))
         rng, totals = generator(self.random_state), np.bincount(codes, row_weights)
         masses = totals * class_weights(self.class_weight, self.classes_, totals)
 
@@ -160,7 +173,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             values = np.asarray(extremity)[order]
             for share, member in fit_value_members(X[order], codes, values, row_weights, rng):
                 self._add(share * self.scale_, member)
-        for column, share in (given_scores or {}).items():
+        for column, share in given_scores.items():
             self._add(share * self.scale_, GivenScorer(column).fit(X[order[codes == 0]]))
         self.shares_ = np.array([1, *(share for share, _ in self.members_)]) / self.scale_
         return self
@@ -222,7 +235,8 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
     def member_scores(self, X: Any) -> Array:
         """The forest's score and then each other member's, along the last axis."""
         check_is_fitted(self, "shares_")
-        columns = SortedColumns(X := validate_data(self, X, reset=False, dtype=np.float64))
+        X = validate_data(self, X, reset=False, dtype=np.float64)
+        columns = SortedColumns(X := X if self.kept_ is None else X[:, self.kept_])
         scores = [log_odds(forest_probabilities(self.forest_, self._widened(columns)), VOTE_FLOOR)]
         for (_, member), offset in zip(self.members_, self.offsets_, strict=True):
             own = (

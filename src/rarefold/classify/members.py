@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from rarefold.classify.quick_trees import derived
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.mixture.subspace import principal_axes
 from rarefold.numerics import Array, evenly, spread
 
-CHUNK_ROWS, CHUNK_CELLS = 200, 200_000
+CHUNK_ROWS = 200
 
 
 class Distances:
@@ -42,8 +43,7 @@ def scored_classes(codes: Array) -> range:
 
 
 def in_pieces(X: Array) -> list[Array]:
-    size = int(np.clip(CHUNK_CELLS // X.shape[1], 8, CHUNK_ROWS))
-    return [X[start : start + size] for start in range(0, len(X), size)]
+    return [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]
 
 
 class GivenScorer(BaseEstimator):
@@ -176,13 +176,26 @@ class NeighbourScorer(BaseEstimator):
         """The log of the ridge-regression error of making each row from its neighbours."""
         count = min(count, int(side.sum()))
         closest = np.argpartition(distances[:, side], count - 1, axis=1)[:, :count]
-        near = self.plain_.rows[np.flatnonzero(side)[closest]]
-        centre = near.mean(axis=1)
-        near, offset = near - centre[:, None], X * self.plain_.unit - centre
-        pull = near @ offset[..., None]
-        mix = np.linalg.solve(near @ near.transpose(0, 2, 1) + 0.15 * np.eye(count), pull)
-        error = np.square(offset).sum(axis=1) - (mix * pull).sum(axis=(1, 2))
+        if X.shape[1] > len(self.codes_):
+            gram, pull, size = self._products(X, np.flatnonzero(side)[closest])
+        else:
+            near = self.plain_.rows[np.flatnonzero(side)[closest]]
+            centre = near.mean(axis=1)
+            near, offset = near - centre[:, None], X * self.plain_.unit - centre
+            gram, pull = near @ near.transpose(0, 2, 1), near @ offset[..., None]
+            size = np.square(offset).sum(axis=1)
+        error = size - (np.linalg.solve(gram + 0.15 * np.eye(count), pull) * pull).sum(axis=(1, 2))
         return np.log(np.maximum(error, 0) + 0.01)
+
+    def _products(self, X: Array, near: Array) -> tuple[Array, Array, Array]:
+        """The same sums from inner products, which wide rows then need only once."""
+        known, rows = self.plain_.rows, X * self.plain_.unit
+        among = derived(self, known, lambda: known @ known.T)[near[:, :, None], near[:, None, :]]
+        with_row, with_centre = np.take_along_axis(rows @ known.T, near, axis=1), among.mean(axis=2)
+        centre, row_centre = with_centre.mean(axis=1), with_row.mean(axis=1)
+        gram = among - with_centre[:, :, None] - with_centre[:, None, :] + centre[:, None, None]
+        pull = with_row - with_centre + (centre - row_centre)[:, None]
+        return gram, pull[..., None], np.square(rows).sum(axis=1) - 2 * row_centre + centre
 
 
 def _log_mean(distances: Array, count: int) -> Array:

@@ -27,7 +27,8 @@ class SortedColumns:
     def _by_column(
         self, slots: Array, look_up: Callable[[int, Array], Array], dtype: type
     ) -> Array:
-        (values, order), found = self._sorted, np.empty((len(slots), len(self.X)), dtype)
+        values, order = self._sorted
+        found: Array = np.empty((len(slots), len(self.X)), dtype)
         for place, slot in enumerate(slots.tolist()):
             found[place][order[slot]] = look_up(place, values[slot])
         return found.T

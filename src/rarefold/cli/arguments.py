@@ -30,6 +30,10 @@ def _truth(text: str) -> bool:
     return text.lower() == "true"
 
 
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+
+
 def _sentinel(text: str) -> tuple[str, float]:
     column, _, value = text.rpartition("=")
     try:
@@ -53,6 +57,19 @@ def _reading(command: ArgumentParser) -> Any:
     )
     group.add_argument("--sheet", help="the sheet of a workbook")
     group.add_argument("--encoding", help="such as cp1250")
+    group.add_argument("--header", metavar="ROW", help="the number of the row of names, or none")
+    group.add_argument(
+        "--skip",
+        action="append",
+        metavar="ROW",
+        help="a row that is no data: its number, -1 for the last, or its first cell",
+    )
+    group.add_argument(
+        "--separator", type=_separator, metavar="CHAR", help="one character, tab or space"
+    )
+    group.add_argument(
+        "--quotes", type=_truth, metavar="true|false", help='false: a " is plain text'
+    )
     return group
 
 
@@ -81,6 +98,9 @@ def _roles(command: ArgumentParser) -> None:
         **several,
     )
     group.add_argument("--missing", metavar="WORD", help="a word that means a gap", **several)
+    group.add_argument(
+        "--not-missing", metavar="WORD", help="a word, such as NA, that is a value", **several
+    )
     group.add_argument("--categorical", metavar="COL", help="a column of codes", **several)
     group.add_argument(
         "--keep-case", action="store_true", help="tell names and labels apart by letter case"

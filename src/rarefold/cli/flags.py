@@ -3,6 +3,8 @@
 from argparse import Namespace
 from typing import Any
 
+from rarefold.layout_keys import checked_header, checked_skip
+
 
 def given_values(given: Namespace, *names: str) -> dict[str, Any]:
     values = {name: getattr(given, name) for name in names}
@@ -10,12 +12,17 @@ def given_values(given: Namespace, *names: str) -> dict[str, Any]:
 
 
 def reading_flags(given: Namespace) -> dict[str, Any]:
-    return given_values(given, "decimal", "dayfirst", "sheet", "encoding")
+    layout = given_values(given, "header", "skip", "separator", "quotes")
+    for key, checked in (("header", checked_header), ("skip", checked_skip)):
+        layout |= {key: checked(layout[key])} if key in layout else {}
+    return given_values(given, "decimal", "dayfirst", "sheet", "encoding") | layout
 
 
 def data_keys(given: Namespace) -> dict[str, Any]:
     roles = ("target", "positive", "cut", "id", "text", "drop", "group", "time")
-    keys = reading_flags(given) | given_values(given, *roles, "missing", "categorical")
+    keys = reading_flags(given) | given_values(
+        given, *roles, "missing", "not_missing", "categorical"
+    )
     keys |= {
         name: True
         for name in ("keep_case", "background", "spectra_in_columns")

@@ -9,7 +9,7 @@ from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array, by_frequency, evenly
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT
 
-ROWS, MOST_LEVELS = 40, 8
+ROWS, CELLS, MOST_LEVELS = 40, 40_000, 8
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 # A turn in the curve counts when it is this share of the curve's whole range.
 NOTABLE_TURN = 0.3
@@ -24,7 +24,9 @@ def directions(
     if not tried:
         return {}
     # After filling, so that an imputer does not carry the change into other rows.
-    some = model.steps_.prepare(survey.iloc[evenly(len(survey), ROWS)])
+    some = model.steps_.prepare(
+        survey.iloc[evenly(len(survey), np.clip(CELLS // survey.shape[1], 5, ROWS))]
+    )
     sizes = [len(values) * len(some) for values in tried.values()]
     table = some.iloc[np.arange(sum(sizes)) % len(some)].reset_index(drop=True)
     for (names, values), end, size in zip(tried.items(), np.cumsum(sizes), sizes, strict=True):

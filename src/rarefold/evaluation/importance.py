@@ -1,14 +1,16 @@
 """The columns that a model relies on most."""
 
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 
 from rarefold.metrics import one_against_rest
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array, at_most, evenly, generator
+from rarefold.numerics import Array, at_most, evenly, generator, side_by_side, without_columns
 
 TRIED, SHOWN = 30, 12
-ROWS = 400
+ROWS, FEWEST_ROWS, CELLS = 400, 60, 400_000
 
 
 def column_importance(
@@ -37,24 +39,28 @@ def shares_lost(
     """
     rng, target, size = generator(0), model.schema_.target, len(model.classes_)
     each = [np.flatnonzero(test[target] == code) for code in range(size)]
+    count = int(np.clip(CELLS // len(model.columns), FEWEST_ROWS, ROWS)) // size
     # Few rare rows are repeated, so that each meets several shuffles.
     chosen = np.concatenate(
         [
-            np.resize(at_most(members, ROWS // size, rng), max(20, ROWS // size))
+            np.resize(at_most(members, count, rng), max(20, count))
             for members in each
             if len(members)
         ]
     )
     rows = test.iloc[chosen][model.columns].reset_index(drop=True)
     codes = test[target].to_numpy()[chosen]
-    bands, tables = _bands(model, train), [rows]
-    for names in bands:
-        tables.append(rows.copy())
-        tables[-1][names] = rows[names].iloc[rng.permutation(len(rows))].reset_index(drop=True)
-    if model.reads_neighbours:
+    bands = _bands(model, train)
+
+    def shuffled_in(names: list[str]) -> pd.DataFrame:
+        moved = rows[names].iloc[rng.permutation(len(rows))].reset_index(drop=True)
+        return side_by_side([without_columns(rows, names), moved], model.columns)
+
+    tables = chain([rows], map(shuffled_in, bands))
+    if model.reads_neighbours or rows.size > CELLS / 10:
         scores = [model.scores(table) for table in tables]
     else:
-        scores = np.split(model.scores(pd.concat(tables, ignore_index=True)), len(tables))
+        scores = np.split(model.scores(pd.concat(tables, ignore_index=True)), 1 + len(bands))
     whole, *shuffled = (_gap(codes, part) for part in scores)
     if whole <= 0:
         return {}
@@ -76,7 +82,8 @@ def _bands(model: RareClassifier, train: pd.DataFrame) -> list[list[str]]:
         numbers = [name for name in names if schema.features[name] == "number"]
         rows = train.iloc[evenly(len(train), 50_000)]
         ranks = rows[numbers].rank(pct=True, na_option="top")
-        differences = ranks.groupby(rows[schema.target].to_numpy()).mean().std()
+        means = ranks.groupby(rows[schema.target].to_numpy()).mean()
+        differences = pd.Series(means.to_numpy().std(axis=0), means.columns)
         words = [name for name in names if schema.features[name] != "number"][: 2 * TRIED]
         names = [*differences.nlargest(TRIED).index, *words]
     bands = np.array_split(np.array(channels, dtype=object), TRIED) if channels else []

@@ -16,7 +16,7 @@ Estimate = dict[str, float]
 RESAMPLES = 200
 # A sample that happens to rank well also shows too little spread. So each measure is taken to be
 # worth at most this many trials for each independent row of the scarcest class.
-MOST_TRIALS_FOR_EACH_ROW = {"roc_auc": 2.0, "average_precision": 1.5}
+MOST_TRIALS_FOR_EACH_ROW = {"roc_auc": 3.0, "average_precision": 1.5}
 NEARLY_CERTAIN = 1e-9
 
 

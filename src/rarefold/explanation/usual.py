@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold.channels import COUNTS
-from rarefold.numerics import Array, as_floats, is_number
+from rarefold.numerics import Array, as_floats, is_number, without_columns
 from rarefold.schema.column import DATE, FREE_TEXT, Column
 from rarefold.schema.schema import Schema
 
@@ -32,7 +32,7 @@ def references(schema: Schema, usual: pd.DataFrame, rows: pd.DataFrame) -> pd.Da
     found = usual.iloc[np.zeros(len(rows), np.intp)].reset_index(drop=True)
     if not schema.channels or (schema.spectrum == COUNTS and not schema.live_time):
         return found
-    spectrum, others = as_floats(usual[schema.channels])[0], found.drop(columns=schema.channels)
+    spectrum, others = as_floats(usual[schema.channels])[0], without_columns(found, schema.channels)
     if schema.live_time:
         others[schema.live_time] = seconds = rows[schema.live_time].to_numpy()
         scaled = np.outer(seconds / usual[schema.live_time].iloc[0], spectrum)

@@ -175,7 +175,7 @@ def _restored(stored: dict[str, Any], described: dict[str, Any]) -> RareClassifi
     )
     model.steps_, model.decision_ = stored["steps"], stored["decision"]
     model.unusual_, model.fold_models_ = stored.get("unusual"), stored.get("fold_models")
-    model.version_ = described["version"]
+    model.version_, model._held_out = described["version"], None
     model._set_classes(stored["classes"], stored["order"])
     model.threshold = settings.ChosenThreshold.of(model.decision_.thresholds[1], model.threshold)
     return model

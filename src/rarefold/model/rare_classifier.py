@@ -27,7 +27,7 @@ from rarefold.model.inputs import input_frame
 from rarefold.model.labels import label_array, read_labels, read_weights
 from rarefold.model.steps import Steps, working_on
 from rarefold.model.unusual import Unusual
-from rarefold.numerics import Array
+from rarefold.numerics import Array, without_columns
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params, Threshold
 from rarefold.schema.batch_check import BatchCheck
@@ -118,9 +118,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     ['ill', 'well']
     """
 
-    version_: int | None = None
-    fold_models_: FoldModels | None = None
-
     def __init__(
         self,
         *,
@@ -194,13 +191,12 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         schema = replace(labels.schema, target=params.data.target) if is_named else labels.schema
         _warn_of_left_out(schema, groups)
         settings.warn_of_idle_keys(params)
-        table = schema.conform(source.table.drop(columns=schema.target, errors="ignore"))
+        table = schema.conform(without_columns(source.table, [schema.target]))
         if schema.group and groups is not None:
             raise RarefoldError("Both groups and data.group say which rows belong together.")
         groups = table[schema.group] if schema.group else groups
         weights = read_weights(sample_weight, labels.codes, schema.classes)
         rows = TrainingRows(table, labels.codes, labels.codes, weights, extremity=labels.extremity)
-        self.__dict__.pop("fold_models_", None)
         self._fit(params, schema, *choose_folds(self.cv, params, schema, rows, groups))
         self._set_classes(labels.classes, labels.order)
         return self
@@ -255,6 +251,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             self.steps_.classifier.estimator_.shares_ = held_out.shares
         self.schema_ = schema.described(counted.X, counted.codes)
         self.unusual_: Unusual | None = None
+        self.fold_models_: FoldModels | None = None
         if schema.spectrum:
             self.unusual_ = Unusual.fit(self.schema_, counted, params.train.spectra.resolution)
         self._decide(params, rows, held_out)
@@ -263,7 +260,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """Calibrate and set the threshold, on the scores that real rows got while held out."""
         at, rule = held_out.positions, building.threshold_rule(params, self.schema_, rows)
         codes, weights = rows.codes[at], None if rows.weights is None else rows.weights[at]
-        self._held_out = held_out
+        self._held_out: HeldOut | None = held_out
         self.decision_ = Decision.fit(
             held_out.scores, codes, params.train.calibration, rule, weights
         )
@@ -283,7 +280,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     @property
     def held_out(self) -> HeldOut | None:
         """The training rows' scores in the folds. A model's file does not keep them."""
-        return getattr(self, "_held_out", None)
+        return self._held_out
 
     def _fit_background(
         self, params: Params, schema: Schema, rows: TrainingRows, steps: Steps | None
@@ -291,14 +288,18 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         with working_on(rows.X, self.n_jobs):
             self.steps_ = steps or self.unfitted_steps(schema, rows, params).fit(rows)
         self.schema_, self.unusual_ = schema.described(rows.X, rows.codes), None
-        self.decision_ = self.steps_.classifier.decision()
+        self.decision_, self.fold_models_, self._held_out = (
+            self.steps_.classifier.decision(),
+            None,
+            None,
+        )
         detector = self.steps_.classifier.detector_
         flagged = float(np.mean(detector.held_out_scores_ < detector.offset_))
         self._record(params, {"false_alarm_rate": flagged}, flagged)
 
     def _record(self, params: Params, cross_validation: dict[str, Any], alarm_share: Any) -> None:
         sections = params.to_dict()
-        self.__dict__.pop("version_", None)
+        self.version_: int | None = None
         self.about_: dict[str, Any] = {
             "inputs": self.steps_.inputs,
             "params": {name: sections[name] for name in RECORDED_SECTIONS},

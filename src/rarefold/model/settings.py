@@ -25,9 +25,9 @@ KEYS = {
 SLOTS = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
 # These speak of a project's files and test rows, which a model in memory does not have.
 PROJECT_KEYS = (
-    "data.path", "data.sheet", "data.encoding", "data.separator", "data.spectra_in_columns",
-    "data.test", "data.header", "data.skip", "split.test_size", "split.evaluation", "split.folds",
-    "split.rounds", "trusted",
+    "data.path", "data.test", "data.sheet", "data.encoding", "data.separator", "data.header",
+    "data.skip", "data.quotes", "data.spectra_in_columns",
+    "split.test_size", "split.evaluation", "split.folds", "split.rounds", "trusted",
     "validate.", "evaluate.", "compare.", "update.", "schedule.",
 )  # fmt: skip
 # What `to_params` always sets.

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from rarefold.errors import RarefoldError, suggestion
+from rarefold.layout_keys import checked_header, checked_skip
 from rarefold.parameters import methods
 
 FORMAT = 1
@@ -123,6 +124,10 @@ class Data(Section):
     text: Names = []
     sentinels: dict[Name, Annotated[list[float], BeforeValidator(_as_list)]] = {}
     keep_case: bool = False
+    header: Annotated[Any, BeforeValidator(checked_header)] = None
+    skip: Annotated[Any, BeforeValidator(checked_skip)] = []
+    quotes: bool | None = None
+    not_missing: Names = []
 
 
 class Validate(Section):
@@ -360,7 +365,7 @@ def _explain(problem: Any) -> str:
     named = [part for part in problem["loc"] if isinstance(part, str)]
     key = ".".join(_without_types(named)) or "params.yaml"
     if problem["type"] == "value_error":
-        return f"{key} {problem['ctx']['error']}"
+        return f"{key} {str(problem['ctx']['error']).removeprefix(f'{key} ')}"
     if problem["type"] == "model_type":
         return f"{key} must hold keys and values, not {problem['input']!r}."
     return f"{key} cannot be {problem['input']!r}: it {problem['msg'].removeprefix('Input ')}."

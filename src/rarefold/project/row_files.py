@@ -6,7 +6,7 @@ import pandas as pd
 
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
-from rarefold.project.rows import BATCH, ROW, SUPPLIED
+from rarefold.project.rows import BATCH, ROW, SUPPLIED, batch_parser
 from rarefold.project.split import TrainTestSplit
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.options import Reading
@@ -22,7 +22,10 @@ def files_of(project: Project, params: Params, split: TrainTestSplit) -> Files:
     parser = split.schema.parser
     files = {0: (project.root / params.data.path, settings_of(params.data)[0])}
     for number, batch in enumerate(split.batches, start=1):
-        files[number] = project.batches / batch["file"], parser(**batch["reading"]).reading
+        files[number] = (
+            project.batches / batch["file"],
+            batch_parser(split.schema, batch["reading"]).reading,
+        )
     if params.data.test:
         files[SUPPLIED] = project.root / params.data.test, parser().reading
     return files

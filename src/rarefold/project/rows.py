@@ -1,11 +1,13 @@
 """A project's labelled rows: its table, and the batches that it has learned."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from rarefold.errors import RarefoldError
 from rarefold.files import file_digest
+from rarefold.layout_keys import NONE
 from rarefold.parameters.params import Data, Params
 from rarefold.project.layout import Project
 from rarefold.project.ledger import Batch
@@ -85,7 +87,17 @@ def stored_batch(project: Project, schema: Schema, batch: Batch) -> pd.DataFrame
             f"The batch {path} is missing or has changed, and batches are immutable. "
             "Restore it with `dvc checkout` or `dvc pull`."
         )
-    return schema.conform(read_batch(path, schema, schema.parser(**batch.reading))[0])
+    return schema.conform(read_batch(path, schema, batch_parser(schema, batch.reading))[0])
+
+
+def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:
+    """Format 1 recorded a notation that the file need not show, and looked for no total or note."""
+    if "skip" in settled:
+        return schema.parser(**settled)
+    usual = {
+        f"usual_{key}" if key in ("decimal", "dayfirst") else key: settled[key] for key in settled
+    }
+    return schema.parser(**usual, skip=NONE)
 
 
 def with_batch(

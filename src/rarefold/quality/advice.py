@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import hypergeom
 
 from rarefold.errors import listing
-from rarefold.numerics import Array, evenly, is_number
+from rarefold.numerics import Array, evenly, float_columns, is_number
 from rarefold.repeats import number_copies
 from rarefold.schema.column import CHANNEL, FREE_TEXT, NUMBER
 from rarefold.schema.identifiers import NUMBERED, REPEATED, UNIQUE
@@ -59,20 +59,26 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         for name, column in schema.columns.items()
         if column.kind != CHANNEL and name != schema.live_time
     ]
-    constant = [n for n in plain if survey[n].nunique(False) == 1 and rows[n].nunique(False) == 1]
+    floats, surveyed = float_columns(rows), float_columns(survey)
+    constant = [
+        name
+        for name in plain
+        if len(pd.unique(surveyed[name] if name in floats else survey[name])) == 1
+        and rows[name].nunique(False) == 1
+    ]
     yield from _about(
         "constant",
         constant,
         "Constant columns are ignored",
         "If one should vary, check the export.",
     )
-    counters = [n for n in numbers if len(rows) >= 20 and (np.diff(rows[n].to_numpy()) == 1).all()]
+    counters = [n for n in numbers if len(rows) >= 20 and (np.diff(floats[n]) == 1).all()]
     yield from _about(
         "identifier", counters, "Columns that count the rows", "List them under data.drop."
     )
     codes: dict[float, list[str]] = {}
     for name in numbers:
-        if (value := _code_for_a_gap(survey[name].dropna().to_numpy())) is not None:
+        if (value := _code_for_a_gap(surveyed[name][~np.isnan(surveyed[name])])) is not None:
             codes.setdefault(value, []).append(name)
     for value, names in sorted(codes.items(), key=lambda code: -len(code[1]))[:3]:
         flag = f"{names[0]}={value:g}"
@@ -131,7 +137,8 @@ def about_classes(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
     rows, codes = rows.iloc[chosen], codes[chosen]
     # A channel that holds a source's line is the signal itself.
     judged = [n for n, column in schema.columns.items() if column.kind not in (CHANNEL, FREE_TEXT)]
-    telling = [name for name in judged if _gives_away(rows[name], codes)]
+    floats = float_columns(rows)
+    telling = [n for n in judged if _gives_away(floats[n] if n in floats else rows[n], codes)]
     yield from _about(
         "leak",
         telling if len(telling) <= MOST_LEAKS else [],
@@ -157,12 +164,12 @@ def _with_telling_gaps(rows: pd.DataFrame, codes: Array, rare: list[int]) -> lis
     return list(rows.columns[uneven])
 
 
-def _gives_away(column: pd.Series, codes: Array) -> bool:
+def _gives_away(column: Array | pd.Series, codes: Array) -> bool:
     """Whether the column's gaps, its values or their order tell nearly every row's class."""
     size = codes.max() + 1
     if np.bincount(codes).min() < 5:
         return False
-    views = [column.isna().to_numpy(int), pd.factorize(column)[0] + 1]
+    views = [np.asarray(pd.isna(column), int), pd.factorize(column)[0] + 1]
     for values in (view for view in views if view.max() <= len(codes) / 10):
         table = np.bincount(values * size + codes, minlength=(values.max() + 1) * size)
         table = table.reshape(-1, size)
@@ -170,6 +177,8 @@ def _gives_away(column: pd.Series, codes: Array) -> bool:
             return True
     if size > 2 or not (is_number(column.dtype) or column.dtype.kind == "M"):
         return False
-    ranks = column.rank(na_option="top").to_numpy()
-    area = (ranks[codes == 1].mean() - (codes.sum() + 1) / 2) / (codes == 0).sum()
+    values = np.asarray(column.rank() if isinstance(column, pd.Series) else column)
+    values = np.where(np.isnan(values), -np.inf, values)
+    usual, rare = np.sort(values[codes == 0]), values[codes == 1]
+    area = (usual.searchsorted(rare) + usual.searchsorted(rare, "right")).mean() / (2 * len(usual))
     return bool(max(area, 1 - area) >= GIVES_AWAY)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from rarefold.features.encode import FEW_LEVELS, Encoder
-from rarefold.numerics import Array, evenly
+from rarefold.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.quality import advice
 from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
-from rarefold.schema.infer import cells_of, infer_columns
+from rarefold.schema.infer import cells_of_type, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 
@@ -30,6 +30,7 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
     rows = schema.conform(
         table if schema.classes else table.drop(columns=schema.target, errors="ignore")
     )
+    floats = float_columns(rows)
     described: dict[str, Any] = {
         "format": FORMAT,
         "rows": len(table) + source.unlabelled,
@@ -37,12 +38,14 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
         "columns": [
             {
                 "name": name,
-                "type": cells_of(values),
-                "use": _use(str(name), rows, schema),
-                "missing": int(values.isna().sum()),
-                "sentinels": source.sentinel_counts.get(str(name), 0),
+                "type": cells_of_type(dtype),
+                "use": _use(name, rows, floats, schema),
+                "missing": gaps,
+                "sentinels": source.sentinel_counts.get(name, 0),
             }
-            for name, values in table.items()
+            for name, dtype, gaps in zip(
+                table.columns.tolist(), table.dtypes, table.isna().sum().tolist(), strict=True
+            )
         ],
     }
     findings = [*advice.about_columns(rows, schema), *advice.about_copies(rows, schema)]
@@ -64,7 +67,7 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
     return described
 
 
-def _use(name: str, rows: pd.DataFrame, schema: Schema) -> str:
+def _use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schema: Schema) -> str:
     roles = {
         schema.time: "the time",
         schema.clock: "the time of day",
@@ -74,16 +77,20 @@ def _use(name: str, rows: pd.DataFrame, schema: Schema) -> str:
     }
     if name not in schema.columns:
         return roles.get(name) or f"left out: {schema.left_out[name].partition(';')[0]}"
-    kind, values = schema.columns[name].kind, rows[name]
+    kind, values = schema.columns[name].kind, floats[name] if name in floats else rows[name]
     if kind == CHANNEL or name == schema.live_time:
         return f"channel of a spectrum ({schema.spectrum})" if kind == CHANNEL else "the live time"
-    if values.iloc[:100].nunique() <= 1 and values.nunique() <= 1:
-        return "only its gaps" if values.isna().any() else "left out: it is constant"
+    if not (_varies(values[:100]) or _varies(values)):
+        return "only its gaps" if pd.isna(values).any() else "left out: it is constant"
     if kind != CATEGORY:
         return (f"{roles[name]}; " if name in roles else "") + _USES.get(kind, kind)
     levels = values.nunique()
     how = "a column for each" if levels <= FEW_LEVELS else "how common each is, and its rare rate"
     return f"category of {levels:,} levels: {how}"
+
+
+def _varies(values: Any) -> bool:
+    return int(pd.notna(pd.unique(values)).sum()) > 1
 
 
 def _rare_rows(rows: pd.DataFrame, codes: Array, schema: Schema) -> dict[str, Any]:
@@ -93,10 +100,16 @@ def _rare_rows(rows: pd.DataFrame, codes: Array, schema: Schema) -> dict[str, An
     ]
     # An even survey keeps the classes' proportions, on which the neighbours depend.
     chosen = evenly(len(rows), max(SURVEY_ROWS, 5_000_000 // max(1, len(names))))
-    rows, codes = rows[names].iloc[chosen].replace([np.inf, -np.inf], np.nan), codes[chosen]
-    if not any(values.nunique() > 1 for _, values in rows.items()):
+    rows, codes = rows[names].iloc[chosen], codes[chosen]
+    numbers = rows.select_dtypes("float64")
+    values = np.where(np.isfinite(numbers), numbers, np.nan)
+    values = np.where(np.isnan(values), np.nan_to_num(column_quantiles(values, [0.5])), values)
+    rows = side_by_side(
+        [pd.DataFrame(values, rows.index, numbers.columns), rows.select_dtypes(exclude="float64")]
+    )
+    if not any(_varies(column) for _, column in rows.items()):
         return {}
-    matrix, by_class = Encoder().fit_transform(rows.fillna(rows.median(numeric_only=True))), {}
+    matrix, by_class = Encoder().fit_transform(rows), {}
     for code in schema.rare if matrix.shape[1] else ():
         members = np.flatnonzero(codes == code)
         if not len(members := members[evenly(len(members), JUDGED_ROWS)]):

@@ -3,15 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from rarefold.numerics import is_number
+from rarefold.numerics import as_floats, float_columns
 
 Tables = dict[str, pd.DataFrame]
 MANY_VALUES = 10
 
 
 def column_statistics(rows: pd.DataFrame) -> pd.DataFrame:
-    infinite = [np.isinf(one).sum() if is_number(one.dtype) else 0 for _, one in rows.items()]
-    gaps = rows.isna().sum()
+    floats, gaps = float_columns(rows), rows.isna().sum()
+    narrow = rows.select_dtypes(["float32", "Float32", "Float64"])
+    floats |= dict(zip(narrow, as_floats(narrow).T, strict=True))
+    infinite = [
+        np.isinf(floats[name]).sum() if name in floats else 0 for name in rows.columns.tolist()
+    ]
     return pd.DataFrame({"missing": gaps, "missing_share": gaps / len(rows), "infinite": infinite})
 
 
@@ -33,11 +37,13 @@ def raw_statistics(
 
 def changed_cells(before: pd.DataFrame, after: pd.DataFrame) -> pd.Series:
     """For each column of `after`, the cells that were observed before and differ now."""
-    changed = {
-        name: int((before[name].notna().to_numpy() & (before[name].array != column.array)).sum())
-        for name, column in after.items()
-        if name in before
-    }
+    old, new, changed = float_columns(before), float_columns(after), {}
+    for name in set(after.columns.tolist()) & set(before.columns.tolist()):
+        if name in old and name in new:
+            differs = ~np.isnan(old[name]) & (old[name] != new[name])
+        else:
+            differs = before[name].notna().to_numpy() & (before[name].array != after[name].array)
+        changed[name] = int(differs.sum())
     return pd.Series(changed).reindex(after.columns, fill_value=0)
 
 
@@ -49,12 +55,14 @@ def jumps(batch: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
         error = np.sqrt(max(before * (1 - before), 0.05) / len(batch))
         return now - before if now - before > 4 * error else 0.0
 
-    found = {}
-    for name, column in batch.items():
-        old, value_jump = known[name], 0.0
-        if is_number(old.dtype) and column.notna().any() and old.nunique() > MANY_VALUES:
-            commonest = column.mode().iloc[0]
-            if (count := int((column == commonest).sum())) >= 5:
-                value_jump = beyond_chance(count / len(batch), (old == commonest).mean())
-        found[name] = beyond_chance(column.isna().mean(), old.isna().mean()), value_jump
+    found, new, old = {}, float_columns(batch), float_columns(known)
+    gaps = zip(batch.isna().mean(), known[batch.columns].isna().mean(), strict=True)
+    for name, (now, before) in zip(batch.columns.tolist(), gaps, strict=True):
+        value_jump = 0.0
+        if name in new and name in old and now < 1:
+            values, counts = np.unique(new[name][~np.isnan(new[name])], return_counts=True)
+            if counts.max() >= 5 and len(pd.unique(old[name][~np.isnan(old[name])])) > MANY_VALUES:
+                usual = (old[name] == values[counts.argmax()]).mean()
+                value_jump = beyond_chance(counts.max() / len(batch), usual)
+        found[name] = beyond_chance(now, before), value_jump
     return pd.DataFrame.from_dict(found, orient="index", columns=["gap_jump", "value_jump"])

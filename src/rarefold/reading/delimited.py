@@ -4,101 +4,69 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from charset_normalizer import from_bytes
-from fsspec.compression import compr
-from fsspec.utils import infer_compression
 from pyarrow import csv as arrow_csv
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
-from rarefold.reading import options
+from rarefold.errors import RarefoldError, listing, warn
 from rarefold.reading.cells import Cells
-from rarefold.reading.header import SURVEY_ROWS, column_names, find_header
-from rarefold.reading.options import Reading, refuse_size
+from rarefold.reading.first_rows import is_number
+from rarefold.reading.header import SURVEY_ROWS, layout_of
+from rarefold.reading.options import MAX_COLUMNS, Reading, refuse_size
+from rarefold.reading.skipping import REMEDY
 
-BLOCK = 2**23
+BLOCK, MAX_LINE = 2**23, 2**23
 SEPARATORS = "\t;|,"
+# A spreadsheet may pad every row with thousands of separators. Fewer are left to the parser.
+PADDING_FROM = 16
 
 
-@contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes, decompressed as its name says, once they are known to be within limits."""
-    unpack = compr[packing] if (packing := infer_compression(path.name)) else None
-    with path.open("rb") as stored:
-        size = path.stat().st_size
-        refuse_size(path, size=size)
-        if unpack or size > options.MAX_ROWS:
-            stream, size, lines = unpack(stored, mode="rb") if unpack else stored, 0, 0
-            while block := stream.read(BLOCK):
-                size, lines = size + len(block), lines + block.count(b"\n")
-                refuse_size(path, rows=lines - 1, size=size, packed=stored.tell())
-    with path.open("rb") as stored:
-        yield unpack(stored, mode="rb") if unpack else stored
+def read_delimited(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
+    # The first block has the whole survey, so that the layout does not depend on a block's size.
+    block = _next_block(path, text)
+    while (
+        block.count("\n") < SURVEY_ROWS
+        and len(block) < MAX_LINE
+        and (more := _next_block(path, text))
+    ):
+        block += more
+    if "\0" in block:
+        raise RarefoldError(f"{path} is not text. Use CSV, Excel, Parquet or ARFF.")
+    csv.field_size_limit(max(csv.field_size_limit(), 2**30))
+    declared, _, rest = block.partition("\n")
+    if declared.strip('"').lower().startswith("sep=") and len(declared := declared.strip('"')) > 4:
+        separator, block = reading.separator or declared[4], "\n" + rest
+    else:
+        separator = reading.separator or _separator(block, reading)
+    form = _Form(path, reading, separator, _padding(block, separator))
+    reader = form.rows(block := form.unpadded(block))
+    survey = [(row, reader.line_num) for row in islice(_tolerant(reader), SURVEY_ROWS)]
+    refuse_size(path, columns=max(len(row) for row, _ in [([], 0), *survey]) - MAX_COLUMNS)
+    ends = [0, *(end for _, end in survey)]
+    names, first = layout_of(path, [row for row, _ in survey], [end + 1 for end in ends], reading)
+    block, line = "".join(block.split("\n", ends[first])[ends[first] :]), ends[first]
+    while True:
+        yield form.cells(block, names, line)
+        line += block.count("\n")
+        if not (block := form.unpadded(_next_block(path, text))):
+            return
 
 
-@contextmanager
-def text_of(path: Path, reading: Reading) -> Iterator[IO[str]]:
-    with unpacked(path) as stream:
-        head = stream.read(4 * BLOCK)
-        stream.seek(0)
-        if len(head) == 4 * BLOCK:
-            head = head[: head.rfind(b"\n") & ~1]
-        found = from_bytes(head, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        encoding = reading.encoding or (found.encoding if found else "utf_8")
-        try:
-            text = io.TextIOWrapper(stream, encoding=encoding)
-            if text.read(1) != "\ufeff":
-                text.seek(0)
-            yield text
-        except (UnicodeError, LookupError) as error:
-            raise RarefoldError(
-                f"{path} is not {encoding} text ({error}). Save it as UTF-8, or set data.encoding."
-            ) from None
-
-
-def read_delimited(path: Path, reading: Reading) -> Iterator[Cells]:
-    with text_of(path, reading) as text:
-        block = _next_block(text)
-        if "\0" in block:
-            raise RarefoldError(f"{path} is not text. Use CSV, Excel, Parquet or ARFF.")
-        lines = io.StringIO(block)
-        declared = lines.readline().strip('\n"')
-        if declared.lower().startswith("sep=") and len(declared) > 4:
-            separator, block = declared[4], "\n" + lines.read()
-        else:
-            separator = reading.separator or _separator(block)
-        reader = _reader(block, separator)
-        survey = [(row, reader.line_num) for row in islice(_tolerant(reader), SURVEY_ROWS)]
-        at = find_header(path, [row for row, _ in survey])
-        header, line = survey[at]
-        names = column_names(path, header, reading)
-        block = "".join(block.split("\n", line)[line:]) or _next_block(text)
-        while True:
-            columns, rows = _parse(path, block, separator, names, line)
-            yield Cells.build(path, names, columns, rows, separator)
-            line += block.count("\n")
-            if not (block := _next_block(text)):
-                return
-
-
-def _next_block(text: IO[str]) -> str:
-    parts = [text.read(BLOCK), text.readline(BLOCK)]
+def _next_block(path: Path, text: IO[str]) -> str:
+    parts = [text.read(BLOCK), text.readline(MAX_LINE)]
     quotes = sum(part.count('"') for part in parts)
-    while quotes % 2 and len(parts) < 1_000 and (line := text.readline(BLOCK)):
+    while quotes % 2 and len(parts) < 1_000 and (line := text.readline(MAX_LINE)):
         parts.append(line)
         quotes += line.count('"')
+    if any(len(part) == MAX_LINE for part in parts[1:]):
+        raise RarefoldError(f"{path} has a line past the limit of {MAX_LINE:,} characters.")
     return "".join(parts)
-
-
-def _reader(block: str, separator: str) -> Any:
-    return csv.reader(io.StringIO(block), delimiter=separator, skipinitialspace=True)
 
 
 def _tolerant(reader: Any) -> Iterator[list[str]]:
@@ -109,63 +77,136 @@ def _tolerant(reader: Any) -> Iterator[list[str]]:
         return
 
 
-def _separator(block: str) -> str:
+def _separator(block: str, reading: Reading) -> str:
     """The character that gives the most rows one width."""
 
-    def agreement(separator: str) -> int:
-        rows = islice(_tolerant(_reader(block, separator)), SURVEY_ROWS)
+    def survey(separator: str) -> list[list[str]]:
+        reader = _Form(Path(), reading, separator).rows(block)
+        return list(islice(_tolerant(reader), SURVEY_ROWS))
+
+    def agreement(rows: list[list[str]]) -> int:
         return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
-    scores = {separator: agreement(separator) for separator in SEPARATORS}
+    scores = {one: agreement(survey(one)) if one in block else 0 for one in SEPARATORS}
+    if max(scores.values()) <= 1 and " " in block:
+        # A column of sentences has spaces too, but neither one width nor numbers of its own.
+        rows = [words for row in survey(" ") if (words := list(filter(None, row)))]
+        has_numbers = sum(any(map(is_number, row)) for row in rows) >= len(rows) / 2
+        if agreement(rows) > max(1, 0.8 * len(rows)) and has_numbers:
+            return " "
     # Decimal commas line up by chance and a title can add to their count, so commas go last.
     return next(one for one in SEPARATORS if scores[one] >= 0.7 * max(scores.values()))
 
 
-def _parse(
-    path: Path, block: str, separator: str, names: list[str], line: int
-) -> tuple[list[Any], Array]:
-    """A block's columns and row numbers. Arrow takes regular blocks, and `csv` the rest."""
-    count = block.count("\n") + (not block.endswith("\n"))
-    slots = [str(slot) for slot in range(len(names))]
-    regular = block.count('"') % 2 == 0 and f'{separator} "' not in block
-    try:
-        table = arrow_csv.read_csv(
-            pa.py_buffer(block.encode()),
-            arrow_csv.ReadOptions(column_names=slots, use_threads=False, block_size=8 * BLOCK),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(slots, pa.string())),
+def _padding(block: str, separator: str) -> str:
+    """The separators with which every one of the first lines ends, if they are many."""
+    lines = [line for line in block.split("\n", SURVEY_ROWS)[:SURVEY_ROWS] if line]
+    count = min((len(line) - len(line.rstrip(separator)) for line in lines), default=0)
+    return separator * count if count >= PADDING_FROM else ""
+
+
+@dataclass
+class _Form:
+    """How one file's lines are divided into cells."""
+
+    path: Path
+    reading: Reading
+    separator: str
+    padding: str = ""
+
+    def unpadded(self, block: str) -> str:
+        if not self.padding:
+            return block
+        return block.replace(f"{self.padding}\n", "\n").removesuffix(self.padding)
+
+    def rows(self, block: str) -> Any:
+        quoting: Any = csv.QUOTE_NONE if self.reading.quotes is False else csv.QUOTE_MINIMAL
+        return csv.reader(
+            io.StringIO(block), delimiter=self.separator, skipinitialspace=True, quoting=quoting
         )
-        if regular and len(table) == count:
-            return table.columns, line + 1 + np.arange(count)
-    except pa.ArrowInvalid:
-        pass
-    return _parse_ragged(path, block, separator, names, line)
 
+    def cells(self, block: str, names: list[str], line: int) -> Cells:
+        """`line` lines come before the block. Arrow takes regular blocks, and `csv` the rest."""
+        count, slots = (
+            block.count("\n") + (not block.endswith("\n")),
+            list(map(str, range(len(names)))),
+        )
+        is_regular = block.count('"') % 2 == 0 and f'{self.separator} "' not in block
+        if is_regular and self.separator != " " and self.reading.quotes is not False:
+            with suppress(pa.ArrowInvalid):
+                table = arrow_csv.read_csv(
+                    pa.py_buffer(content := block.encode()),
+                    arrow_csv.ReadOptions(
+                        column_names=slots, use_threads=False, block_size=len(content) + 1
+                    ),
+                    arrow_csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(slots, pa.string())),
+                )
+                if len(table) == count:
+                    rows = line + 1 + np.arange(count)
+                    return Cells.build(self.path, names, table.columns, rows, self.separator)
+        return self._ragged_cells(block, names, line)
 
-def _parse_ragged(
-    path: Path, block: str, separator: str, names: list[str], line: int
-) -> tuple[list[Any], Array]:
-    width = len(names)
-    named = max(slot for slot, name in enumerate(names) if name) + 1
-    # The last line comes back whole unless a quote is still open when it is reached.
-    reader, end = _reader(block + "\n\x1e", separator), 0
-    kept: list[list[str]] = []
-    numbers: list[int] = []
-    for row in _tolerant(reader):
-        if row == ["\x1e"]:
-            columns = zip(*kept, strict=True) if kept else [()] * width
-            return [pa.array(cells, pa.string()) for cells in columns], np.array(numbers, int)
-        number, end = line + end + 1, reader.line_num
-        if row and row[-1].endswith("\x1e"):
-            end = number - line - 1
-            break
-        if len(row) >= named and not "".join(row[width:]).strip():
-            kept.append([*row, *[""] * width][:width] if len(row) != width else row)
-            numbers.append(number)
-        elif "".join(row).strip() and not row[0].startswith("#"):
-            cause = "the file was cut off" if len(row) < named else f"a {separator!r} is unquoted"
-            raise RarefoldError(
-                f"Row {number} of {path} has {len(row)} cells and the header has {named}. "
-                f"Mend or delete the row; perhaps {cause}."
+    def _ragged_cells(self, block: str, names: list[str], line: int) -> Cells:
+        width, named = len(names), max(slot for slot, name in enumerate(names) if name) + 1
+        # The last line comes back whole unless a quote is still open when it is reached.
+        reader, end, lines = self.rows(block + "\n\x1e"), 0, block.split("\n")
+        kept, faults, comments = dict[int, list[str]](), {}, []
+        for row in _tolerant(reader):
+            if row == ["\x1e"]:
+                break
+            start, end = end, reader.line_num
+            number = line + start + 1
+            if row and row[-1].endswith("\x1e"):
+                raise RarefoldError(
+                    f'Row {number} of {self.path} opens a quote (") and never closes it. If quotes '
+                    "are plain text there, set data.quotes (--quotes) to false."
+                )
+            if end > start + 1:
+                self._refuse_swallowed_rows(lines[start:end], row, number)
+            if not "".join(row).strip():
+                continue
+            if (
+                len(row) < named
+                and row[0].startswith(("# ", "##"))
+                and not self.reading.skips_text(row[0])
+            ):
+                comments.append(number)
+                continue
+            kept[number] = row if len(row) == width else [*row, *[""] * width][:width]
+            if len(row) < named or "".join(row[width:]).strip():
+                faults[number] = self._wrong_width(number, len(row), named)
+        if comments:
+            warn(
+                f"Row(s) {listing(comments)} of {self.path} start with # and are taken as comments."
             )
-    raise RarefoldError(f'Row {line + end + 1} of {path} opens a quote (") and never closes it.')
+        columns = [
+            pa.array(cells, pa.string())
+            for cells in list(zip(*kept.values(), strict=True)) or [()] * width
+        ]
+        cells = Cells.build(
+            self.path, names, columns, np.array(list(kept), int), self.separator, keep_empty=True
+        )
+        return replace(cells, faults=faults)
+
+    def _wrong_width(self, number: int, found: int, named: int) -> str:
+        cause = "the file was cut off" if found < named else f"a {self.separator!r} is unquoted"
+        return (
+            f"Row {number} of {self.path} has {found} cells and the header has {named}. Mend the "
+            f"row; perhaps {cause}. {REMEDY}"
+        )
+
+    def _refuse_swallowed_rows(self, lines: list[str], row: list[str], number: int) -> None:
+        """A quoted cell over several lines, each of which would be a row if quotes were text."""
+        parts = [line.split(self.separator) for line in lines if line.strip()]
+        if self.reading.quotes or len(row) < 2 or any(len(cells) != len(row) for cells in parts):
+            return
+        numbers = [slot for slot, cell in enumerate(row) if is_number(cell)]
+        # Sentences hold commas too, so the lines must also agree in their numbers.
+        agree = numbers and all(is_number(cells[slot]) for cells in parts for slot in numbers)
+        if len(parts) > 1 and (agree or self.separator != ","):
+            raise RarefoldError(
+                f"A quote in row {number} of {self.path} joins {len(lines)} lines that look like "
+                "rows. Set data.quotes (--quotes) to false if quotes are plain text, or to true if "
+                "that is one cell."
+            )

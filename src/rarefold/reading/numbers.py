@@ -1,5 +1,7 @@
 """Numbers as people write them."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +10,7 @@ from rarefold.numerics import Array
 from rarefold.reading.cells import blank_where
 
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+_CODE = r"^(0\d+|\d{16,})$"
 # The second form of grouping is India's: 12,34,567.
 _GROUPED = {
     ".": r"^[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?$",
@@ -59,3 +62,32 @@ def shows_point(text: pa.ChunkedArray) -> bool:
         if pc.any(pc.invert(pc.match_substring_regex(dotted, _GROUPED[","]))).as_py():
             return True
     return False
+
+
+def has_codes(text: pa.ChunkedArray) -> bool:
+    """Whether whole numbers have a zero in front, or more digits than a float keeps."""
+    suspects = text.filter(
+        pc.or_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 15))
+    )
+    return bool(pc.any(pc.match_substring_regex(pc.unique(suspects), _CODE)).as_py())
+
+
+def plain_columns(text: pa.ChunkedArray, count: int) -> tuple[Array, Array, Array]:
+    """For columns laid end to end: their values, which are beyond doubt, and which show a point."""
+
+    def cells(mask: Any) -> Array:
+        return pc.fill_null(mask, False).to_numpy().reshape(count, -1)
+
+    is_plain: Any = np.ones(count, bool)
+    if (values := plain_numbers(text)) is None:
+        words = pc.invert(pc.match_substring_regex(text, _PLAIN))
+        is_plain, values = (
+            ~cells(words).any(axis=1),
+            blank_where(text, words).cast(pa.float64()).to_numpy(),
+        )
+    dotted = cells(pc.match_substring(text, "."))
+    shows_point: Any = (dotted & ~cells(pc.match_substring_regex(text, _GROUPED[","]))).any(axis=1)
+    is_whole = ~dotted.any(axis=1)
+    if is_whole.any():
+        is_whole &= ~cells(pc.match_substring_regex(text, _CODE)).any(axis=1)
+    return values.reshape(count, -1), is_plain & (shows_point | is_whole), shows_point

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
 from rarefold.errors import RarefoldError, require_choice, suggestion
+from rarefold.layout_keys import NONE, checked_header, checked_skip
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
@@ -17,12 +19,20 @@ MAX_BYTES = 16 * 2**30
 MAX_PACKING = 500
 PACKING_CHECKED_FROM = 2**28
 
+GAPS = ("?", "nan", "n/a", "#n/a", "na", "<na>", "null", "nat")
+# These can be real categories, so they are gaps only among numbers and dates.
+NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "n.a.")
+OF_LATER_FILES = ("usual_decimal", "usual_dayfirst", "expected")
 _WHOLE = re.compile(r"[+]?(-?\d+)[.,]0{1,2}")
 
 
 @dataclass
 class Reading:
-    """Each field is the `data.*` key of the same name in `params.yaml`."""
+    """Each field is the `data.*` key of the same name in `params.yaml`, but for three.
+
+    For a later file, `usual_decimal` and `usual_dayfirst` are the training file's, and `expected`
+    has the model's columns.
+    """
 
     sheet: str | None = None
     encoding: str | None = None
@@ -34,9 +44,17 @@ class Reading:
     sentinels: Any = field(default_factory=dict)
     keep_case: bool = False
     spectra_in_columns: bool = False
+    header: int | str | None = None
+    skip: Any = field(default_factory=list)
+    quotes: bool | None = None
+    not_missing: list[str] = field(default_factory=list)
+    usual_decimal: str | None = None
+    usual_dayfirst: bool | None = None
+    expected: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for key in ("missing", "categorical"):
+        self.header, self.skip = checked_header(self.header), checked_skip(self.skip)
+        for key in ("missing", "categorical", "not_missing"):
             setattr(self, key, _names(key, getattr(self, key)))
         if not isinstance(self.sentinels, dict):
             self.sentinels = {"*": self.sentinels}
@@ -44,6 +62,22 @@ class Reading:
             require_choice("data.decimal", self.decimal, ".,")
         if self.separator is not None and len(self.separator) != 1:
             raise RarefoldError(f"data.separator must be one character, not {self.separator!r}.")
+
+    @property
+    def skipped(self) -> list[int | str]:
+        return [] if self.skip == NONE else self.skip
+
+    def skips_text(self, first_cell: str) -> bool:
+        patterns = (tidy(entry).casefold() for entry in self.skipped if isinstance(entry, str))
+        text = tidy(first_cell).casefold()
+        return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns)
+
+    def gap_words(self, usual: Iterable[str]) -> set[str]:
+        """Those of the `usual` words that are not declared to be values, and the declared gaps."""
+        kept, added = (
+            {tidy(word).lower() for word in words} for words in (self.not_missing, self.missing)
+        )
+        return set(usual) - kept | added
 
     def fold(self, text: Any) -> str:
         """What spellings of one name or label have in common.

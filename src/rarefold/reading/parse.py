@@ -9,16 +9,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefold.errors import RarefoldError
+from rarefold.errors import RarefoldError, warn
+from rarefold.layout_keys import NONE
 from rarefold.numerics import Array
 from rarefold.reading import dates, numbers
-from rarefold.reading.cells import Cells, blank_where
-from rarefold.reading.options import Reading, tidy
+from rarefold.reading.cells import WIDE, Cells, blank_where, end_to_end
+from rarefold.reading.notation import SET_DECIMAL, Notation
+from rarefold.reading.options import GAPS, NUMBER_GAPS, Reading, tidy
+from rarefold.reading.skipping import REMEDY, Totals, refuse_note
 
 NUMBER, TEXT, DATE = "number", "text", "date"
-GAPS = ("?", "nan", "n/a", "#n/a", "na", "<na>", "null", "nat")
-# These can be real categories, so they are gaps only among numbers and dates.
-NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "n.a.")
+# A number or a date, and never a code, however it is written.
+MEASURE = "measure"
+CODES = object()
+CELLS_TOGETHER = 1_000_000
 
 
 class Parser:
@@ -35,23 +39,63 @@ class Parser:
     def __init__(self, reading: Reading) -> None:
         self.reading = replace(reading)
         self.sentinel_counts: dict[str, int] = {}
-        self._marks: set[str] = set()
+        self._notation, self._totals = Notation(self.reading), Totals()
+        self._gaps, self._number_gaps = (
+            reading.gap_words(words) for words in (GAPS, GAPS + NUMBER_GAPS)
+        )
 
     def parse(self, cells: Cells, kinds: Mapping[str, str | None]) -> pd.DataFrame:
         """The named columns, indexed by row number. A kind of None is worked out."""
         _refuse_second_header(cells)
-        columns = {name: self._column(cells, name, kind) for name, kind in kinds.items()}
+        if cells.is_last and self.reading.skip != NONE:
+            refuse_note(cells)
+        plain = self._plain_together(cells, kinds) if len(kinds) >= WIDE else {}
+        columns = {
+            name: plain[name] if name in plain else self._column(cells, name, kind)
+            for name, kind in kinds.items()
+        }
         for name, column in columns.items():
             if isinstance(column, dict):
-                column = self._settle(cells, name, column)
+                columns[name] = self._notation.settle(cells, name, column)
+        if self.reading.skip != NONE:
+            self._totals.add(cells, columns)
+        for_all = self.reading.sentinels_of("*")
+        for name, column in columns.items():
             own = self.reading.sentinels_of(name)
             if isinstance(column, np.ndarray):
-                column = _narrow(self._blank(name, column, own + self.reading.sentinels_of("*")))
+                columns[name] = _narrow(self._blank(name, column, own + for_all))
             elif own and isinstance(column, pd.Categorical):
                 present = column.categories.intersection([tidy(value) for value in own])
-                column = column.remove_categories(present)
-            columns[name] = column
-        return pd.DataFrame(columns, index=pd.Index(cells.rows, name="row"), copy=False)
+                columns[name] = column.remove_categories(present)
+        # The copy joins a wide table's columns into blocks, on which all later work is quicker.
+        return pd.DataFrame(
+            columns, index=pd.Index(cells.rows, name="row"), copy=len(kinds) >= WIDE
+        )
+
+    def _plain_together(self, cells: Cells, kinds: Mapping[str, str | None]) -> dict[str, Array]:
+        """The columns of a wide table that are plain numbers, which `_column` would find slowly."""
+        texts = {
+            name: one
+            for name, one in zip(cells.names, cells.table.columns, strict=True)
+            if one.type == pa.string()
+        }
+        declared, found = set(cells.declared), {}
+        names = [
+            name
+            for name, kind in kinds.items()
+            if name in texts
+            and self._notation.takes_plain(name)
+            and (kind == NUMBER or (kind is None and name not in declared))
+        ]
+        for start in range(0, len(names), size := max(1, CELLS_TOGETHER // len(cells.rows))):
+            group = names[start : start + size]
+            text = _without(end_to_end([texts[name] for name in group]), self._gaps)
+            values, is_plain, shows_point = numbers.plain_columns(text, len(group))
+            for slot in np.flatnonzero(is_plain).tolist():
+                found[group[slot]] = values[slot]
+                if shows_point[slot]:
+                    self._notation.show(group[slot], ".")
+        return found
 
     def parse_text(self, text: pd.Series, kind: str | None) -> pd.Series:
         """A frame's column of text, as a file's would be read."""
@@ -69,98 +113,86 @@ class Parser:
         column = cells.table[name]
         if pa.types.is_duration(column.type):
             return column.to_pandas().array
+        is_declared = kind is None and name in cells.declared
         if not pa.types.is_string(column.type):
-            if kind in (None, NUMBER):
+            if kind in (NUMBER, MEASURE) or (kind is None and not _would_round(column)):
                 return column.to_numpy()
-            column = column.cast(pa.string())
-        if self.reading.missing:
-            column = _without(column, self.reading.missing)
-        if kind in (None, NUMBER):
-            plain = numbers.plain_numbers(column) if _starts_plain(column) else None
-            if plain is not None and self._is_settled(cells, column):
-                return plain
-        text = _without(column, GAPS)
+            column, is_declared = column.cast(pa.string()), True
+        may_be_numbers = kind in (None, NUMBER, MEASURE) and not is_declared
+        is_clean = may_be_numbers and not self.reading.missing and _starts_plain(column)
+        if is_clean and isinstance(plain := self._plain(name, column, kind), np.ndarray):
+            return plain
+        text = _without(column, self._gaps)
         if kind == TEXT:
             return self._text(text)
-        strict = _without(text, NUMBER_GAPS)
-        if kind in (None, NUMBER):
-            plain = numbers.plain_numbers(strict)
-            only_words = kind is None and text.null_count < strict.null_count == len(strict)
-            if plain is not None and not only_words and self._is_settled(cells, strict):
-                return plain
+        strict = _without(text, self._number_gaps)
+        only_words = kind is None and text.null_count < strict.null_count == len(strict)
+        if (
+            may_be_numbers
+            and not only_words
+            and (plain := self._plain(name, strict, kind)) is not None
+        ):
+            return self._text(strict) if plain is CODES else plain
         encoded = strict.combine_chunks().dictionary_encode()
         codes = pc.fill_null(encoded.indices, -1).to_numpy()
-        if kind != DATE and (found := self._numbers(cells, name, kind, encoded, codes)) is not None:
+        if (
+            may_be_numbers
+            and (found := self._numbers(cells, name, kind, encoded, codes)) is not None
+        ):
             return found
         values = pd.Series(encoded.dictionary, dtype="str")
         if kind == DATE or _mostly_dates(values):
             return self._dates(cells, name, values, codes)
+        if (
+            is_declared
+            and len(values)
+            and numbers.plain_numbers(strict) is not None
+            and numbers.shows_point(strict)
+        ):
+            warn(f"{cells.source} stores {name!r} as text, so its numbers are taken as categories.")
         return self._text(text)
 
-    def _is_settled(self, cells: Cells, plain: Any) -> bool:
-        """Whether plain numbers mean what they say: beside decimal commas, 1.234 need not."""
-        if numbers.shows_point(plain):
-            self._marks.add(".")
-            return True
-        return not pc.any(pc.match_substring(plain, ".")).as_py()
+    def _plain(self, name: str, text: Any, kind: str | None) -> Any:
+        """Numbers as programs write them, if they mean what they say. Otherwise CODES or None."""
+        if (plain := numbers.plain_numbers(text)) is None:
+            return None
+        if numbers.shows_point(text):
+            if not self._notation.takes_plain(name):
+                return None
+            self._notation.show(name, ".")
+        elif pc.any(pc.match_substring(text, ".")).as_py():
+            return None  # beside decimal commas, 1.234 is a thousand
+        elif kind is None and numbers.has_codes(text):
+            return CODES
+        return plain
 
     def _numbers(
         self, cells: Cells, name: str, kind: str | None, encoded: Any, codes: Array
     ) -> Any:
-        """Values, or values for each decimal mark where the column leaves it open, or None."""
+        """The values under each decimal mark, or None if the column is text."""
         distinct = numbers.readings(pa.chunked_array([encoded.dictionary]))
         found = {mark: np.append(values, np.nan)[codes] for mark, values in distinct.items()}
         shown = numbers.marks_shown(found)
-        mark = "," if shown[","] > shown["."] else "."
+        likelier, mark = max(".,", key=shown.__getitem__), self._notation.mark_for(name, shown)
         words = np.flatnonzero(np.isnan(found[mark]) & (codes >= 0))
-        if kind is None and (
-            _is_text(found[mark], len(words))
-            or _are_codes(encoded.dictionary.filter(np.isnan(distinct[mark])))
+        if kind != NUMBER and (
+            _is_text(found[likelier], int((np.isnan(found[likelier]) & (codes >= 0)).sum()))
+            or _are_codes(encoded.dictionary.filter(np.isnan(distinct[likelier])))
         ):
             return None
         if len(words):
-            raise RarefoldError(
-                f"{cells.place(name, words[0])}, where a number belongs ({len(words)} such "
-                "cell(s)). Correct it, list it under data.missing if it means a gap, or list "
-                "the column under data.categorical or data.drop."
-            )
+            raise RarefoldError(_no_number(cells, name, words, mark, found))
         if shown[mark]:
-            self._marks.add(mark)
-            if mark == "," or pc.any(pc.match_substring(encoded.dictionary, ",")).as_py():
-                self.reading.decimal = self.reading.decimal or mark
-            return found[mark]
-        return found["."] if np.array_equal(found["."], found[","], equal_nan=True) else found
-
-    def _settle(self, cells: Cells, name: str, found: dict[str, Array]) -> Array:
-        if len(self._marks) == 1:
-            return found[next(iter(self._marks))]
-        if self.reading.decimal:
-            return found[self.reading.decimal]
-        at = int(np.flatnonzero((found["."] != found[","]) & ~np.isnan(found["."]))[0])
-        if "," not in cells.table[name][at].as_py() and cells.separator != ";":
-            return found["."]
-        raise RarefoldError(
-            f"{cells.place(name, at)}, which is ambiguous: {found['.'][at]:g} with a decimal point "
-            f"or {found[','][at]:g} with a decimal comma. Set data.decimal (--decimal) to '.' or "
-            "','."
-        )
+            self._notation.show(name, mark)
+        return found
 
     def _dates(self, cells: Cells, name: str, values: pd.Series, codes: Array) -> Any:
-        dayfirst, unclear = dates.day_comes_first(values)
-        if dayfirst is None:
-            dayfirst = self.reading.dayfirst
-        elif self.reading.dayfirst is None:
-            self.reading.dayfirst = dayfirst
-        if dayfirst is None and unclear:
-            raise RarefoldError(
-                f"{cells.place(name, _first(codes, values == unclear))}, which is ambiguous: the "
-                "day or the month may come first. Set data.dayfirst (--dayfirst) to true or false."
-            )
-        parsed = dates.to_dates(values, bool(dayfirst))
+        parsed = dates.to_dates(values, self._notation.day_comes_first(cells, name, values, codes))
         if parsed.isna().any():
             raise RarefoldError(
                 f"{cells.place(name, _first(codes, parsed.isna()))}, which is not a date like the "
-                "others. Correct it, or list the column under data.categorical or data.drop."
+                "others. Correct it, check data.dayfirst (--dayfirst), or list the column under "
+                f"data.categorical or data.drop. {REMEDY}"
             )
         return parsed.array.take(codes, allow_fill=True)
 
@@ -177,6 +209,26 @@ class Parser:
         return pd.Categorical(merged).take(codes, allow_fill=True)
 
 
+def _no_number(cells: Cells, name: str, words: Array, mark: str, found: dict[str, Array]) -> str:
+    place = cells.place(name, words[0])
+    if not np.isnan(found["," if mark == "." else "."][words[0]]):
+        return (
+            f"{place}, and the decimal mark there is {mark!r}. If the cell is right: {SET_DECIMAL}"
+        )
+    return (
+        f"{place}, where a number belongs ({len(words)} such cell(s)). Correct it, list it under "
+        "data.missing if it means a gap, or list the column under data.categorical or data.drop. "
+        f"{REMEDY}"
+    )
+
+
+def _would_round(column: Any) -> bool:
+    """Long identifiers with gaps among them, which NumPy could only hold as floats."""
+    if not pa.types.is_integer(column.type) or column.null_count in (0, len(column)):
+        return False
+    return bool(max(abs(end) for end in pc.min_max(column).as_py().values()) > 2**53)
+
+
 def _first(codes: Array, chosen: pd.Series) -> int:
     return int(np.argmax(np.isin(codes, np.flatnonzero(chosen))))
 
@@ -186,7 +238,7 @@ def _starts_plain(column: Any) -> bool:
 
 
 def _without(text: Any, gaps: Any) -> Any:
-    words = pa.array([str(gap).strip().lower() for gap in gaps])
+    words = pa.array([str(gap).strip().lower() for gap in gaps], pa.string())
     return blank_where(text, pc.is_in(pc.utf8_lower(text), words))
 
 
@@ -220,7 +272,8 @@ def _narrow(values: Array) -> Array:
 
 
 def _refuse_second_header(cells: Cells) -> None:
-    names = [name for name in cells.names if name not in cells.unnamed]
+    unnamed = set(cells.unnamed)
+    names = [name for name in cells.names if name not in unnamed]
     same: Any = len(names) > 1
     for name in names:
         if same is False or not pa.types.is_string(cells.table[name].type):
@@ -231,5 +284,6 @@ def _refuse_second_header(cells: Cells) -> None:
     if names:
         row = cells.rows[pc.index(same, True).as_py()]
         raise RarefoldError(
-            f"The header of {cells.source} is repeated in row {row}. Delete that row."
+            f"The header of {cells.source} is repeated in row {row}. Delete that row, or "
+            "list its first cell under data.skip (--skip)."
         )

@@ -8,21 +8,24 @@ from typing import Any
 import pandas as pd
 
 from rarefold.reading.cells import Cells
-from rarefold.reading.options import Reading
-from rarefold.reading.parse import TEXT, Parser
+from rarefold.reading.limits import found_limits, with_flags
+from rarefold.reading.options import GAPS, NUMBER_GAPS, Reading
+from rarefold.reading.parse import NUMBER, TEXT, Parser
 from rarefold.reading.sources import read_table_pieces
 
 
 def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet or ARFF file, as people save them, into typed columns.
+    """Read a table, as people save them, into typed columns.
 
     Parameters
     ----------
     path : path
-        Text files may be compressed (.gz, .bz2, .xz, .zip).
+        CSV or other delimited text, Excel, ODS, Parquet or a folder of it, ARFF, KEEL, LIBSVM,
+        SPSS, Stata or SAS. Text may be compressed (.gz, .bz2, .xz, .zip).
     **settings
-        `sheet`, `encoding`, `separator`, `decimal`, `dayfirst`, `missing`, `categorical`,
-        `sentinels` and `keep_case`, as under `data` in `params.yaml`.
+        `header`, `skip`, `sheet`, `encoding`, `separator`, `quotes`, `decimal`, `dayfirst`,
+        `missing`, `not_missing`, `categorical`, `sentinels` and `keep_case`, as under `data` in
+        `params.yaml`.
 
     Returns
     -------
@@ -39,8 +42,20 @@ def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
 
 
 def typed_table(cells: Cells, reading: Reading) -> pd.DataFrame:
-    table = Parser(reading).parse(cells, declared_kinds(cells, reading)).reset_index(drop=True)
+    cells, kinds = with_kinds(cells, reading)
+    table = Parser(reading).parse(cells, kinds).reset_index(drop=True)
     return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
+
+
+def with_kinds(
+    cells: Cells, reading: Reading, text: Collection[str] = (), drop: Collection[str] = ()
+) -> tuple[Cells, dict[str, str | None]]:
+    """The cells with a flag for each limit such as <0.5, and their `declared_kinds`."""
+    kinds = declared_kinds(cells, reading, text, drop)
+    open_names = {name for name, kind in kinds.items() if kind is None}
+    limits = found_limits(cells, open_names, reading.gap_words(GAPS + NUMBER_GAPS))
+    kinds |= {name + end: NUMBER for name, suffix in limits for end in ("", suffix)}
+    return with_flags(cells, limits), kinds
 
 
 def declared_kinds(

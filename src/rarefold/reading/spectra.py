@@ -16,6 +16,7 @@ from rarefold.numerics import Array
 from rarefold.reading.cells import Cells
 from rarefold.reading.instruments import Spectrum, read_instrument, reader_for
 from rarefold.reading.options import Reading, refuse_size
+from rarefold.reading.parquet import parts_in
 from rarefold.reading.parse import TEXT, Parser
 from rarefold.reading.read import typed_table
 from rarefold.reading.sources import PARQUET, WORKBOOKS, read_table_pieces
@@ -82,7 +83,9 @@ def read_spectra(
 def holds_spectra(path: Path, reading: Reading) -> bool:
     """Whether a path is read as spectra by every command. A table needs `spectra_in_columns`."""
     is_text = path.suffix.lower() in TWO_COLUMNS or reading.spectra_in_columns
-    return path.is_dir() or (path.is_file() and (is_text or reader_for(path) is not None))
+    if path.is_dir():
+        return reading.spectra_in_columns or not parts_in(path)
+    return path.is_file() and (is_text or reader_for(path) is not None)
 
 
 def spectra_as_cells(path: Path, reading: Reading, axis: Array | None) -> Cells:
@@ -111,7 +114,7 @@ def _read_file(path: Path, reading: Reading) -> list[Spectrum]:
     if reader_for(path):
         return read_instrument(path)
     if path.suffix.lower() in {*WORKBOOKS, *PARQUET}:
-        cells = Cells.join(list(read_table_pieces(path, reading)))
+        cells = Cells.join(list(read_table_pieces(path, replace(reading, expected=[]))))
         return from_columns(typed_table(cells, reading), path)
     return read_columns_of_text(path, reading)
 
@@ -193,7 +196,7 @@ def _names(axis: Array) -> list[str]:
 
 def _labelled(described: pd.DataFrame, sheet: Path, reading: Reading) -> pd.DataFrame:
     """The sheet's columns beside each spectrum. They take the place of any with the same name."""
-    reading = replace(reading, categorical=[], sentinels={})
+    reading = replace(reading, categorical=[], sentinels={}, header=None, skip=[], expected=[])
     cells = Cells.join(list(read_table_pieces(sheet, reading)))
     key, fold = cells.names[0], reading.fold
     table = Parser(reading).parse(cells, dict.fromkeys(cells.names) | {key: TEXT})

@@ -13,10 +13,10 @@ from rarefold.channels import MIN_CHANNELS
 from rarefold.errors import RarefoldError
 from rarefold.numerics import is_number
 from rarefold.reading.cells import Cells
-from rarefold.reading.delimited import text_of
 from rarefold.reading.instruments import Spectrum
 from rarefold.reading.options import Reading
 from rarefold.reading.parse import NUMBER, Parser
+from rarefold.reading.unpacking import text_of
 
 _STARTS_WITH_NUMBER = re.compile(r"\s*\"?[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\"?([\s;|,]|$)")
 _SPOILED_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)

@@ -19,6 +19,7 @@ from rarefold.numerics import (
     number_positions,
     refuse_huge,
     refuse_infinity,
+    side_by_side,
     spread,
 )
 
@@ -173,15 +174,24 @@ class Labelled:
 
     def _frame_like(self, sources: Array, n_real: int, new: Array, donors: dict[int, Array]) -> Any:
         slots = {int(position): slot for slot, position in enumerate(self.continuous)}
-        columns = {}
-        for position, (_, column) in enumerate(self.table.items()):
+        types, columns = self.table.dtypes.tolist(), {}
+        # A wide table's floats are taken in one piece.
+        plain = [position for position in slots if types[position] == np.float64]
+        real = self.table.take(plain, axis=1).to_numpy(np.float64)[sources[:n_real]]
+        numbers = np.vstack([real, new[:, [slots[position] for position in plain]]])
+        for position in np.setdiff1d(np.arange(len(types)), plain).tolist():
+            column = self.table.iloc[:, position]
             if position in slots:
                 made = pd.Series(_within(new[:, slots[position]], column.dtype))
             else:
                 made = column.iloc[donors.get(position, sources[n_real:])]
             parts = [column.iloc[sources[:n_real]], made.astype(column.dtype)]
             columns[position] = pd.concat(parts, ignore_index=True)
-        frame = pd.DataFrame(columns, copy=False).set_axis(self.table.columns, axis=1)
+        blocks = [
+            pd.DataFrame(numbers, columns=plain, copy=False),
+            pd.DataFrame(columns, copy=False),
+        ]
+        frame = side_by_side(blocks, list(range(len(types)))).set_axis(self.table.columns, axis=1)
         return frame.set_axis(_index_like(self.table.index, sources, n_real))
 
     def labels_like(self, sources: Array, n_real: int) -> Any:

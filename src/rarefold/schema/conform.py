@@ -148,8 +148,8 @@ def _spelled(values: pd.Series, parser: Parser, respell: Callable[[str], str]) -
     """Each distinct value as tidy text, passed through `respell`. Words for a gap are gaps."""
     if getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32:
         values = pd.Series(_widened(values), values.index, name=values.name)
-    declared = [*parser.reading.missing, *parser.reading.sentinels_of(str(values.name))]
-    gaps = {"", *parse.GAPS, *(tidy(word).lower() for word in declared)}
+    sentinels = parser.reading.sentinels_of(str(values.name))
+    gaps = parser.reading.gap_words(["", *parse.GAPS]) | {tidy(one).lower() for one in sentinels}
 
     def levels_of(cells: list[Any]) -> Any:
         texts = ["" if pd.isna(cell) is True else tidy(cell) for cell in cells]

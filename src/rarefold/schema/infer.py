@@ -6,6 +6,7 @@ No kind is decided by looking at the label.
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,9 +46,13 @@ _UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]
 
 
 def cells_of(values: pd.Series) -> str:
-    if values.dtype.kind == "M":
+    return cells_of_type(values.dtype)
+
+
+def cells_of_type(dtype: Any) -> str:
+    if dtype.kind == "M":
         return parse.DATE
-    return parse.NUMBER if is_number(values.dtype) or values.dtype.kind == "m" else parse.TEXT
+    return parse.NUMBER if is_number(dtype) or dtype.kind == "m" else parse.TEXT
 
 
 def infer_schema(source: Source) -> Schema:
@@ -117,7 +122,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         column = _column(values, source, is_category=name in declared)
         if merge_case and column.kind == CATEGORY:
             column.spellings = {}
-        if values.isna().all():
+        if pd.isna(values.array).all():
             left_out[name] = EMPTY
         elif column.kind not in (NUMBER, CATEGORY) or name in roles.keep:
             columns[name] = column
@@ -163,7 +168,7 @@ def _column(values: pd.Series, source: Source, is_category: bool) -> Column:
         return Column(FLAG if is_flag else NUMBER, parse.NUMBER)
     counts = values.value_counts().loc[lambda counts: counts > 0]
     ranked = sorted(zip(-counts.to_numpy(), map(tidy, counts.index), strict=True))
-    gaps = {"", *parse.GAPS, *(word.lower() for word in source.reading.missing)}
+    gaps = source.reading.gap_words(["", *parse.GAPS])
     spellings = [spelling for _, spelling in ranked if spelling.lower() not in gaps]
     if flag := _flag(spellings, source.reading):
         return replace(flag, commonest=spellings[0])

@@ -9,10 +9,12 @@ import pandas as pd
 
 from rarefold.channels import COUNTS, axis_value, bare_numbers, named_alike, on_axis_of, other_axis
 from rarefold.errors import RarefoldError, listing, require_format
+from rarefold.layout_keys import NONE, checked_skip
 from rarefold.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
 from rarefold.reading import parse
 from rarefold.reading.cells import Cells
 from rarefold.reading.dates import clock_times
+from rarefold.reading.limits import flags_made_from, frame_with_flags, with_flags
 from rarefold.reading.options import Reading
 from rarefold.reading.parse import Parser
 from rarefold.schema.column import (
@@ -156,9 +158,45 @@ class Schema:
     def parser(self, **settings: Any) -> Parser:
         """A parser for a later file, which need not be saved the way the first one was."""
         given = {key: value for key, value in settings.items() if value is not None}
-        # Spellings are merged later, by the levels in training and not by this file's.
-        of_that_file = {"separator": None, "keep_case": True, "spectra_in_columns": False}
-        return Parser(replace(self.reading, **{**of_that_file, **given}))
+        first = self.reading
+        # Rows that were skipped by number would be other rows here.
+        skipped = [entry for entry in first.skipped if isinstance(entry, str)]
+        of_that_file = {
+            "separator": None,
+            "keep_case": True,  # spellings are merged later, by the levels in training
+            "spectra_in_columns": False,
+            "header": NONE if first.header == NONE else None,
+            "skip": NONE if first.skip == NONE else skipped,
+            "expected": list(self.columns),
+        }
+        if given.get("skip", NONE) != NONE:
+            given["skip"] = [*skipped, *checked_skip(given["skip"])]
+        return Parser(replace(self._later_reading, **{**of_that_file, **given}))
+
+    @cached_property
+    def _later_reading(self) -> Reading:
+        """The training file's notation settles only what later values leave open."""
+        first = self.reading
+        return replace(
+            first,
+            decimal=None,
+            dayfirst=None,
+            usual_decimal=first.decimal,
+            usual_dayfirst=first.dayfirst,
+        )
+
+    @cached_property
+    def limit_flags(self) -> dict[str, tuple[str, str]]:
+        """The columns that mark another's values as beyond a limit, and need not be given."""
+        return flags_made_from(self.columns)
+
+    def _limits_to_flag(self, present: list[Any]) -> list[tuple[str, str]]:
+        names = [str(name) for name in present] if self.limit_flags else []
+        return [
+            (spelled, suffix)
+            for flag, (name, suffix) in self.limit_flags.items()
+            if not self.reading.find(flag, names) and (spelled := self.reading.find(name, names))
+        ]
 
     def needed(self, labelled: bool = False, context: bool = False) -> dict[str, str | None]:
         """The columns that rows must have, and how a file's are read. None: as they come."""
@@ -188,7 +226,8 @@ class Schema:
         if absent := [name for name in wanted if not places[name]]:
             raise RarefoldError(
                 f"{source} is missing {len(absent)} column(s) that the model needs: "
-                f"{listing(absent, 20)}. Add them; their cells may be empty."
+                f"{listing(absent, 20)}. Add them; their cells may be empty. If the names are in "
+                "another row or in none, say so with --header."
             )
         if repeated := [name for name in wanted if len(places[name]) > 1]:
             raise RarefoldError(f"{source} has repeated names: {listing(repeated)}. Keep one each.")
@@ -205,6 +244,7 @@ class Schema:
         self, cells: Cells, parser: Parser, labelled: bool = False, context: bool = False
     ) -> pd.DataFrame:
         """A file's cells as the columns that the model needs, under their names in training."""
+        cells = with_flags(cells, self._limits_to_flag(cells.names))
         wanted, names = self.needed(labelled, context), cells.names
         if moved := other_axis(names, self.channels):
             wanted = {name: kind for name, kind in wanted.items() if self._kind(name) != CHANNEL}
@@ -220,6 +260,7 @@ class Schema:
     def select(self, frame: pd.DataFrame, context: bool = False) -> pd.DataFrame:
         """The columns of a frame that the model needs, under their names in training."""
         wanted = list(self.needed(context=context))
+        frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
         frame = on_axis_of(frame, self.channels, self.spectrum == COUNTS)
         if (present := frame.columns.tolist()) == wanted:
             return frame
@@ -229,7 +270,7 @@ class Schema:
     def conform(self, table: pd.DataFrame) -> pd.DataFrame:
         """A typed table as the pipeline takes it: floats, dates, levels and class codes."""
         parser, types = (
-            Parser(self.reading),
+            Parser(self._later_reading),
             dict(zip(table.columns.tolist(), table.dtypes, strict=True)),
         )
         # Most columns of a wide table need no work, and are taken in one piece.

@@ -7,12 +7,15 @@ from typing import Any
 import pandas as pd
 
 from rarefold.errors import RarefoldError, listing, warn
-from rarefold.numerics import evenly, is_number
+from rarefold.numerics import evenly, is_number, without_columns
 from rarefold.reading import parse
 from rarefold.reading.any_file import read_cells
-from rarefold.reading.options import Reading
+from rarefold.reading.cells import Cells
+from rarefold.reading.limits import found_limits, frame_with_flags
+from rarefold.reading.options import GAPS, NUMBER_GAPS, OF_LATER_FILES, Reading
 from rarefold.reading.parse import Parser
-from rarefold.reading.read import declared_kinds
+from rarefold.reading.read import with_kinds
+from rarefold.reading.spectra import holds_spectra
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 
@@ -72,7 +75,12 @@ class Source:
 def settings_of(data: Any) -> tuple[Reading, Roles]:
     """The two halves of the `data` section."""
     reading, roles = (
-        {key.name: getattr(data, key.name) for key in fields(half)} for half in (Reading, Roles)
+        {
+            key.name: getattr(data, key.name)
+            for key in fields(half)
+            if key.name not in OF_LATER_FILES
+        }
+        for half in (Reading, Roles)
     )
     return Reading(**reading), Roles(**roles)
 
@@ -81,14 +89,21 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
     cells = read_cells(path, reading)
     if roles.background and reading.find(roles.target, cells.names) is None:
         roles = replace(roles, target=None)
-    if roles.target and path.is_dir() and reading.find(roles.target, cells.names) is None:
+    if (
+        roles.target
+        and path.is_dir()
+        and holds_spectra(path, reading)
+        and reading.find(roles.target, cells.names) is None
+    ):
         raise RarefoldError(
             f"The spectra in {path} have no {roles.target!r}. Put each class in a subfolder, add a "
             "labels.csv and name its column with --target, or say that all are --background."
         )
     roles = roles.spelled_as(cells.names, reading)
     text = [name for name in (roles.target, roles.group, roles.id, *roles.text) if name]
-    kinds = declared_kinds(cells, reading, text, roles.drop)
+    cells, kinds = with_kinds(cells, reading, text, roles.drop)
+    if roles.time and kinds[roles.time] is None:
+        kinds[roles.time] = parse.MEASURE
     if roles.cut and roles.target:
         kinds[roles.target] = parse.NUMBER
     parser = Parser(reading)
@@ -108,7 +123,8 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, names)
     as_given = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
-    parser, table = Parser(reading), frame.set_axis(names, axis=1).drop(columns=roles.drop)
+    parser, table = Parser(reading), without_columns(frame.set_axis(names, axis=1), roles.drop)
+    table = frame_with_flags(table, _limits_in(table, as_given, reading))
     for name, dtype in table.dtypes.items():
         if name in as_given:
             table[name] = table[name].astype("category")
@@ -117,6 +133,22 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
         elif dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype):
             table[name] = _typed(table[name], parser).array
     return Source(table, roles, parser.reading)
+
+
+def _limits_in(table: pd.DataFrame, as_given: set[Any], reading: Reading) -> list[tuple[str, str]]:
+    texts = [
+        n
+        for n, t in table.dtypes.items()
+        if t.kind in "OU" and t != "category" and n not in as_given
+    ]
+    found = [
+        limit
+        for name in texts
+        for limit in found_limits(
+            Cells.from_text(table[name]), [name], reading.gap_words(GAPS + NUMBER_GAPS)
+        )
+    ]
+    return [(name, suffix) for name, suffix in found if name + suffix not in table]
 
 
 def _typed(values: pd.Series, parser: Parser) -> pd.Series:

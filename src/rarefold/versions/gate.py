@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from rarefold.evaluation.evidence import paired_differences
+from rarefold.model.held_out import fit_quietly
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.steps import working_on
 from rarefold.numerics import Array
 from rarefold.parameters.params import Update
 from rarefold.project import held_out_rows
@@ -16,6 +18,9 @@ from rarefold.project.split import UNIT, TrainTestSplit
 
 # A resample of fewer rows of a class than this says nothing about its spread.
 FEWEST_ROWS = 3
+# The whole interval must show this share of the allowed loss. One from a few rare rows is
+# too narrow, and two sets of rows are judged.
+SURELY_LOST = 0.5
 LIMITS = {"earlier": "max_forgetting", "recent": "tolerance"}
 Comparison = dict[str, dict[str, float]]
 
@@ -41,7 +46,8 @@ class LiveModel:
 def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric: str) -> Comparison:
     """For the "earlier" and "recent" rows: both models' figures, and an interval of the gain.
 
-    A test row is scored by the model itself, and a training row by the model's fold that lacked it.
+    A test row is scored by the model itself, and an earlier training row by each model's fold that
+    lacked it. A fold's model is weaker than a whole one, so the two kinds are never compared.
     """
     rows, names = held_out_rows.distinct_rows(split), held_out_rows.probability_names(new)
     ours = held_out_rows.answers(split, new, new.held_out)
@@ -64,7 +70,11 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     afresh = (is_recent & is_unseen) | (was_test if live.rows is None else False)
     theirs[is_recent] = np.nan
     theirs[afresh] = live.model.probabilities(rows[afresh])
-    new_scores, codes = ours[names].to_numpy(), rows[split.schema.target].to_numpy()
+    new_scores, codes = ours[names].to_numpy(copy=True), rows[split.schema.target].to_numpy()
+    new_scores[is_recent & ~is_test] = np.nan
+    # An incremental update must not refit on every row.
+    if split.method != "time" and not (split.later or (is_recent & is_test).any()):
+        new_scores[is_recent] = _cross_fitted(new, split, rows.index[is_recent])
     is_scored, found = ~np.isnan(theirs[:, 0] + new_scores[:, 0]), {}
     for name, chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
         if (np.bincount(codes[chosen]) >= FEWEST_ROWS).sum() < 2:
@@ -80,6 +90,26 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     return found
 
 
+def _cross_fitted(new: RareClassifier, split: TrainTestSplit, recent: pd.Index) -> Array:
+    """Where no recent row is set aside: each half's answers, from a model of all other rows."""
+    rows, found = split.training_rows(split.train), []
+    at = np.flatnonzero(split.train.index.isin(recent))
+    if len(at) < 2 * FEWEST_ROWS or not recent.isin(split.train.index).all():
+        return np.full((len(recent), len(new.classes_)), np.nan)
+    half, steps = rows.splitter.take(at).fold_numbers(2, 0), new.unfitted_steps(new.schema_, rows)
+    for held in (at[half == number] for number in np.unique(half)):
+        with working_on(rows.X):
+            fitted = fit_quietly(
+                steps, rows.take(np.flatnonzero(~np.isin(rows.units, rows.units[held])))
+            )
+            if fitted.classifier.has_members:
+                fitted.classifier.take_shares_of(new.steps_.classifier)
+            scores = fitted.scores(rows.X.iloc[held])
+        found.append(pd.DataFrame(new.decision_.probabilities(scores), rows.X.index[held]))
+    answers = pd.concat(found)
+    return answers[~answers.index.duplicated()].loc[recent].to_numpy()
+
+
 def _cases(rows: pd.DataFrame, is_test: Array) -> Array:
     """The units, which the split numbers afresh on the training side."""
     return 2 * rows[UNIT].to_numpy() + is_test
@@ -88,7 +118,8 @@ def _cases(rows: pd.DataFrame, is_test: Array) -> Array:
 def objection(comparison: Comparison, rule: Update) -> str:
     """Why the new model is declined: it is worse by more than is allowed, and not by chance."""
     for name, found in comparison.items():
-        if found["old"] - found["new"] > getattr(rule, LIMITS[name]) and found["high"] < 0:
+        allowed = getattr(rule, LIMITS[name])
+        if found["old"] - found["new"] > allowed and found["high"] < -SURELY_LOST * allowed:
             return (
                 f"The new model's {rule.metric} is worse on {name} rows by more than "
                 f"update.{LIMITS[name]}, and chance does not explain it, so the old one stays."

@@ -65,8 +65,10 @@ def checked_batch(
         if path.suffixes[-2:-1] in ([".csv"], [".tsv"], [".arff"])
         else [path.suffix]
     )
-    keys = ("sheet", "encoding", "decimal", "dayfirst", *reading)
+    # As it was read now, whatever a later training file shows.
+    keys = ("sheet", "encoding", "header", "skip", "quotes", "usual_decimal", "usual_dayfirst")
     settled = {key: getattr(parser.reading, key) for key in keys}
+    settled |= {key: value for key, value in reading.items() if key not in keys}
     return Batch(name, f"{name}-{checksum[:8]}{ending.lower()}", checksum, settled), rows, checks
 
 

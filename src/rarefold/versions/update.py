@@ -20,7 +20,7 @@ from rarefold.project.layout import Project
 from rarefold.project.overlap import sort_batch
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
 from rarefold.project.rows import read_data
-from rarefold.reading.spectra import read_spectra
+from rarefold.reading.any_file import read_cells
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import VALUE, Schema
 from rarefold.versions.gate import LiveModel
@@ -39,12 +39,13 @@ def update(project: Project, params: Params, path: Path, **reading: Any) -> Outc
     history = settled(project)
     params, notes = _live_settings(history, params)
     _check_settings(params)
-    learner = _learner(history, params)
+    learner = learner_for(history, params)
     try:
         if not path.is_dir():
             return _take(history, learner, path, reading, notes)
-        # A batch is kept as one file, so a folder's spectra become a table on the model's axis.
-        table = read_spectra(path, axis=learner.live.model.schema_.axis, **reading)
+        # A batch is kept as one file, so a folder becomes one table.
+        schema = learner.live.model.schema_
+        table = read_cells(path, schema.parser(**reading).reading, schema.axis).table.to_pandas()
         with TemporaryDirectory() as scratch:
             table.to_parquet(as_file := Path(scratch) / f"{path.resolve().name}.parquet")
             return _take(history, learner, as_file, {}, notes)
@@ -132,7 +133,7 @@ def _shares_fault(history: History, restored: Params) -> bool:
     return not is_live and any(table == version["recipe"]["table"] for version in left)
 
 
-def _learner(history: History, params: Params) -> Learner:
+def learner_for(history: History, params: Params) -> Learner:
     project, live = history.project, history.record.live
     path = current_model(project, history.record)
     assert live is not None

@@ -4,7 +4,7 @@ seed: 0  # every step's random numbers follow from it
 trusted: []  # further types that your own methods store in a model: [my_module.MyTree]
 
 data:
-  path: data/raw/table.csv  # CSV or TSV (also compressed), Excel, Parquet, ARFF, or spectra
+  path: data/raw/table.csv  # CSV or TSV (also compressed), Excel, Parquet, ARFF, SPSS, Stata, SAS, or spectra
   test: null  # a file of rows to test on, in place of a share of the table
   target: class  # the column that holds the label
   positive: []  # the labels that make the rare class; empty: the rarer of two, or every class
@@ -20,12 +20,16 @@ data:
   spectra_in_columns: false  # true: the table's first column is an axis, and the others are spectra
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a gap, besides ?, NaN, NA, N/A, #N/A and null
+  not_missing: []  # those of these words that are values, as NA is for North America
   categorical: []  # columns of codes that look like numbers
   text: []  # columns to read as language, although their values are short or repeat
   decimal: null  # "." or ",", for a file in which 1,234 could be either
   dayfirst: null  # true or false, for a file in which 03/04/2024 could be either
   sheet: null  # the sheet, for a workbook with several
-  separator: null  # null: find it
+  header: null  # the number of the row that names the columns; none: no row does; null: find it
+  skip: []  # rows that are no data, by number (-1 is the last) or first cell: [2, Total, "Note*"]
+  separator: null  # " " is any run of spaces; null: find it
+  quotes: null  # false: a " is plain text; true: it may join lines into one cell
   encoding: null  # null: UTF-8, UTF-16 or Windows-1252, as the file shows
   keep_case: false  # true: names and labels that differ only in letter case are different
 
