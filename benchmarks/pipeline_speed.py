@@ -1,48 +1,18 @@
-"""The whole pipeline: cold and idle on the demo, and its growth with the rows."""
+"""The whole pipeline: on the demo, on a very wide table, and its growth with the rows."""
 
 import json
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow as pa
+from commands import Cost, measure
 from common import arguments, report
+from daily_loop import wide
 from pyarrow import csv
 
-from rarefold.project.layout import STAGES, stage_module
 from rarefold.project.processes import environment
-
-# What a stage imports only once it is running.
-SKOPS = "from rarefold.model.storage import import_skops; import_skops()"
-NETWORK = "import rarefold.sampling.network"
-LATE = {
-    "impute": [SKOPS],
-    "manifold-augment": [SKOPS],
-    "oversample": [NETWORK],
-    "train": [SKOPS, NETWORK],
-    "evaluate": [SKOPS],
-}
-
-
-def measure(folder: Path, *command: str) -> tuple[float, float]:
-    """Seconds, and the peak memory of the command with its children in GB."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, cwd=folder, env=environment(), stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(
-                peak, sum(one.memory_info().rss for one in [process, *process.children(True)])
-            )
-        time.sleep(0.05)
-    if process.returncode:
-        raise SystemExit(f"{command} failed.")
-    return time.perf_counter() - start, peak / 1e9
 
 
 def simulated(path: Path, rows: int) -> None:
@@ -60,53 +30,37 @@ def simulated(path: Path, rows: int) -> None:
             csv.write_csv(table, file, csv.WriteOptions(include_header=not start))
 
 
-def demo(folder: Path) -> dict[str, float]:
-    measure(folder, "rarefold", "init", "demo", "--demo")
-    scripts = [
-        "; ".join([f"import os, {stage_module(stage)}", *LATE.get(stage, []), "os._exit(0)"])
-        for stage in STAGES
-    ]
-    imports = sum(measure(folder, sys.executable, "-c", script)[0] for script in scripts)
-    cold = measure(folder / "demo", "dvc", "repro")[0]
-    return {
-        "the stages' imports, s": imports,
-        "cold dvc repro, s": cold,
-        "times the imports": cold / imports,
-        "idle dvc repro, s": min(measure(folder / "demo", "dvc", "repro")[0] for _ in range(3)),
-        "idle rarefold run, s": min(
-            measure(folder / "demo", "rarefold", "run")[0] for _ in range(3)
-        ),
-        "rarefold --help, s": measure(folder, "rarefold", "--help")[0],
-    }
+def demo(folder: Path) -> dict[str, Cost]:
+    found = {}
+    for command in (("rarefold", "run"), ("dvc", "repro")):
+        measure(folder, "rarefold", "init", command[0], "--demo")
+        for state in ("first", "idle"):
+            found[f"{state} {' '.join(command)}"] = measure(folder / command[0], *command)
+    return found | {"rarefold --help": measure(folder, "rarefold", "--help")}
 
 
-def growth(folder: Path) -> dict[str, float]:
+def widest(folder: Path) -> dict[str, Cost]:
+    return wide(folder, environment(), 15_000)
+
+
+def growth(folder: Path) -> dict[str, Cost]:
     found = {}
     for rows in (100_000, 1_000_000):
         simulated(folder / "table.csv", rows)
         measure(folder, "rarefold", "init", f"p{rows}", "--data", "table.csv", "--target", "label")
-        found[f"run {rows:,}, s"], found[f"run {rows:,}, GB"] = measure(
-            folder / f"p{rows}", "rarefold", "run"
-        )
+        found[f"run {rows:,}"] = measure(folder / f"p{rows}", "rarefold", "run")
         metrics = json.loads((folder / f"p{rows}/reports/metrics.json").read_text())
-        found |= {
-            f"run {rows:,}, {name}": metrics[name]
-            for name in ("roc_auc", "mean_probability", "rare_rate")
-        }
-        print(found, flush=True)
+        print(rows, {name: metrics[name] for name in ("roc_auc", "mean_probability", "rare_rate")})
     for rows in (500_000, 5_000_000):
         simulated(folder / "table.csv", rows)
         command = ("rarefold", "predict", "table.csv", "--model", "p100000", "-o", "out.csv")
-        found[f"predict {rows:,}, s"], found[f"predict {rows:,}, GB"] = measure(folder, *command)
+        found[f"predict {rows:,}"] = measure(folder, *command)
     return found
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, data=False, parts="demo,growth")
+    given = arguments(__doc__, data=False, parts="demo,widest,growth")
     for part in given.parts.split(","):
         with TemporaryDirectory() as scratch:
-            report(
-                {part: {"demo": demo, "growth": growth}[part](Path(scratch))},
-                given.out,
-                f"pipeline_{part}",
-            )
+            costs = {"demo": demo, "widest": widest, "growth": growth}[part](Path(scratch))
+        report(pd.DataFrame(costs.values(), list(costs)), given.out, f"pipeline_{part}")

@@ -21,6 +21,8 @@ settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 threadpool_limits(1)
 os.environ.pop("PREFECT_API_URL", None)
+# Hundreds of processes would each compile our source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +37,9 @@ def trained(trained_once, tmp_path):
     """A copy of a project with a published model, for a test to change."""
     shutil.copytree(trained_once.root, tmp_path / "project", symlinks=True)
     return type(trained_once)(tmp_path / "project")
+
+
+@pytest.fixture
+def without_drawings(monkeypatch):
+    """For tests that publish many versions. Drawing is a quarter of the work of each."""
+    monkeypatch.setattr("rarefold.report.plots.svg", lambda *_, **__: "<svg/>")

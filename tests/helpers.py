@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import psutil
@@ -240,3 +242,17 @@ def killed_at(write, folder, work):
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+@contextlib.contextmanager
+def serving(folder, *command, **options):
+    process = start(folder, *command, "--port", 0, **options)
+    try:
+        line = process.stdout.readline()
+        assert (address := re.search(r"http://\S+:\d+", line)), line + process.stdout.read()
+        with httpx.Client(base_url=address[0], timeout=60, trust_env=False) as client:
+            yield client
+        process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in process.communicate(timeout=30)[0]
+    finally:
+        process.kill()

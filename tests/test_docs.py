@@ -1,17 +1,22 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
+from contextlib import ExitStack
 
+import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
-from helpers import ROOT, cli, run_stages
+from helpers import ROOT, cli, run_stages, serving, states
+from rarefold import load_model
 from rarefold.cli.arguments import build_parser
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALK_THROUGHS = ("tutorial.md", "service.md", "spectra_walkthrough.md")
 
 
 def blocks(page, language):
@@ -22,33 +27,74 @@ def commands(block):
     return [words for line in block.splitlines() if (words := shlex.split(line, comments=True))]
 
 
-def test_the_tutorial_from_top_to_bottom(tmp_path, monkeypatch):
+def follow(page, monkeypatch):
+    """Each block in turn. The stages run in this process, and a service takes a free port."""
+    text, address = (ROOT / "docs" / page).read_text(), ""
+    with ExitStack() as stack:
+        for language, block in re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL):
+            if language == "python":
+                exec(block.replace("http://127.0.0.1:8000", address), {})
+            elif language == "yaml":
+                Project.find().edit_params(YAML(typ="safe").load(block))
+            for program, *arguments in commands(block) if language == "sh" else ():
+                if program == "cd":
+                    monkeypatch.chdir(arguments[0])
+                elif arguments == ["run"]:
+                    run_stages(Project.find())
+                elif arguments[-1] == "&":
+                    address = str(
+                        stack.enter_context(serving(".", program, *arguments[:-1])).base_url
+                    )
+                else:
+                    status, said = cli(".", *arguments)
+                    assert status == 0, said
+    return Project.find()
+
+
+def test_the_walk_throughs_of_a_business_table_and_its_service(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = (ROOT / "docs/tutorial.md").read_text()
-    for language, block in re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(block, {})
-        elif language == "yaml":
-            Project.find().edit_params(YAML(typ="safe").load(block))
-        for program, *arguments in commands(block) if language == "sh" else ():
-            if program == "cd":
-                monkeypatch.chdir(arguments[0])
-            elif arguments == ["run"]:
-                run_stages(Project.find())
-            else:
-                status, said = cli(".", *arguments)
-                assert status == 0, said
-    assert Project.find().params().train.threshold.rule == "recall"
+    project = follow("tutorial.md", monkeypatch)
+    later = pd.read_csv(tmp_path / "later.csv", index_col="claim_id")
+    review = pd.read_csv("review.csv", index_col="claim_id")
+    assert (later["outcome"][review.index] == "fraud").mean() > 5 * (
+        later["outcome"] == "fraud"
+    ).mean()
+    assert review["reason_1"].str.match("amount|police_report").all()
+    # The later claims span seven weeks.
+    assert 45 < (pd.read_csv("predictions.csv")["prediction"] == "fraud").sum() < 100
+    assert states(project) == {"later.csv": "declined"}
+    follow("service.md", monkeypatch)
+    assert load_model(tmp_path / "fraud_service/model.skops").version_ == 2
+
+
+def test_the_walk_through_of_a_folder_of_spectra(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = follow("spectra_walkthrough.md", monkeypatch)
+    assert project.params().split.evaluation == "cross_validation"
+    assert load_model(project.model).schema_.spectrum == "counts"
+    assert 3 <= (pd.read_csv("alarms.csv")["prediction"] == "isotope").sum() <= 12
+
+
+def test_the_api_page_is_what_the_docstrings_give():
+    assert (ROOT / "docs/api.md").read_text() == runpy.run_path(ROOT / "docs/build_api.py")[
+        "page"
+    ]()
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text()) if page.suffix == ".md" else []
+    return {"", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_and_links(page):
-    for block in blocks(page, "python") if page.name != "tutorial.md" else ():
+    for block in blocks(page, "python") if page.name not in WALK_THROUGHS else ():
         exec(block, {})
     for block in blocks(page, "yaml"):
         Params().changed(YAML(typ="safe").load(block))
     for words in (words for block in blocks(page, "sh") for words in commands(block)):
         if words[0] == "rarefold":
-            build_parser().parse_args(words[1:])
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+            build_parser().parse_args([word for word in words[1:] if word != "&"])
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / name if name else page).exists()
+        assert anchor in anchors(target)

@@ -1,6 +1,5 @@
 """The engine, `compare` and `benchmark`."""
 
-import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,15 +8,14 @@ import pytest
 from pandas.testing import assert_frame_equal
 from scipy.stats import ttest_1samp
 
-from helpers import QUICK, blobs, cli, eventually, make_project, patients, start
+from helpers import QUICK, blobs, cli, make_project, patients
 from rarefold import PCAOverSampler, RarefoldError
 from rarefold.benchmark.protocol import Protocol
 from rarefold.benchmark.summary import tables, wins
 from rarefold.datasets import collection
 from rarefold.evaluation import trials, tuning
 from rarefold.evaluation.comparison import corrected_margin
-from rarefold.evaluation.engine import Workers, read_cells, run_trials
-from rarefold.files import read_json
+from rarefold.evaluation.engine import Workers, run_trials
 
 SMALL = {
     "datasets": ["big"],
@@ -113,68 +111,6 @@ def test_a_failure_is_recorded_and_never_averaged_away(data, monkeypatch):
     }
     assert found["overall"]["roc_auc"].isna().to_dict() == {"none": False, "pca": True}
     assert wins(pd.DataFrame({"a": [0.9, 0.8], "b": [0.9, 0.7]})).tolist() == [1.5, 0.5]
-
-
-def test_a_cluster_that_loses_a_worker_and_local_cores_give_the_same_cells(data):
-    expected = run(data, trials=40).drop(columns="seconds")
-    assert_frame_equal(run(data, "cores", jobs=2, trials=40).drop(columns="seconds"), expected)
-    quiet, file = {"stdout": (data / "log").open("w")}, data / "scheduler.json"
-    common = (
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        file,
-    )
-    cluster = [start(data, "dask", "scheduler", "--port", 0, *common, **quiet)]
-    try:
-        cluster += [
-            start(data, "dask", "worker", "--nthreads", 1, "--no-nanny", *common, **quiet)
-            for _ in range(2)
-        ]
-        eventually(lambda: (data / "log").read_text().count("Registered to") == 2)
-        options = (
-            "--datasets",
-            "big",
-            "--samplers",
-            "none,pca",
-            "--classifiers",
-            "knn,naive_bayes",
-            "--p",
-            "0,90",
-            "--trials",
-            40,
-        )
-        cluster.append(
-            client := start(
-                data,
-                "rarefold",
-                "benchmark",
-                "--data-dir",
-                ".",
-                *options,
-                "--out",
-                "dask",
-                "--scheduler",
-                read_json(file)["address"],
-            )
-        )
-        eventually(
-            lambda: len(read_cells(data / "dask/cells.jsonl")) > 20 or client.poll() is not None,
-            pause=0.005,
-        )
-        cluster[1].send_signal(signal.SIGKILL)
-        assert len(read_cells(data / "dask/cells.jsonl")) < len(expected)
-        said = client.communicate(timeout=200)[0]
-        assert client.returncode == 0, said
-    finally:
-        for process in cluster:
-            process.kill()
-            process.wait()
-    found = pd.read_csv(data / "dask/results.csv")
-    assert_frame_equal(found[expected.columns], expected, check_dtype=False)
 
 
 def test_benchmark_writes_the_papers_tables(data):

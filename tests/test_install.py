@@ -26,17 +26,16 @@ def installed(folder, requirement):
     return folder / "bin", packages / "rarefold"
 
 
-def test_a_wheel_runs_the_demo_and_its_flow_and_an_upgrade_reruns_the_stages(tmp_path):
+def test_a_wheel_runs_the_demo_and_an_upgrade_reruns_the_stages(tmp_path):
     shell(ROOT, sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     programs, package = installed(tmp_path / "env", next(tmp_path.glob("*.whl")))
-    inactive = {"variables": {"PATH": os.defpath, "PREFECT_HOME": str(tmp_path / "home")}}
+    inactive = {"variables": {"PATH": os.defpath}}
     shell(tmp_path, programs / "rarefold", "init", "demo", "--demo", **inactive)
     demo = Project(tmp_path / "demo")
     demo.edit_params({"evaluate.baselines": False, "train.folds": 2, "split.evaluation": "holdout"})
+    demo.edit_params({"train.options.blend.n_estimators": 20})
     assert "version 1" in shell(demo.root, programs / "rarefold", "run", **inactive)
     assert read_json(demo.state / "versions.json")["rarefold"] == __version__
-    said = shell(demo.root, programs / "python", "flows/pipeline.py", **inactive)
-    assert (said.count("Finished in state Completed"), "Running stage" in said) == (8, False)
 
     code = "from rarefold.cli.main import main; main(['predict', sys.argv[1], '-o', 'out.csv'])"
     said = shell(

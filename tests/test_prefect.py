@@ -122,11 +122,12 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
             eventually(lambda: listed(api, "flow_runs", flow_runs=running), pause=0.5)
             children = psutil.Process(served.pid).children(recursive=True)
             served.kill()
-            eventually(lambda: all(map(is_gone, children)), 30)
+            served.wait()
         batches["score/new.csv"].to_csv(trained.root / "inbox/score/later.csv", index=False)
         served = schedule()
         eventually((trained.root / "outbox/later.csv.predictions.csv").exists)
         assert listed(api, "flow_runs", flow_runs={"state": {"type": {"any_": ["CRASHED"]}}})
+        eventually(lambda: all(map(is_gone, children)), 60)
 
         everything = [psutil.Process(served.pid), *psutil.Process(served.pid).children(True)]
         for process in everything:
@@ -144,6 +145,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             "schedule.update": None,
             "schedule.score": None,
             "schedule.retry_seconds": 0,
+            "compare": {"samplers": ["smote"], "folds": 2, "repeats": 1},
             "evaluate.baselines": False,
         }
     )
@@ -221,10 +223,8 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         finally:
             stop(worker)
         shell(trained.root, sys.executable, "flows/experiments.py", variables=variables)
-        assert (
-            "baseline"
-            in {one["key"]: one["data"] for one in listed(api, "artifacts")}["comparison"]
-        )
+        shown = {one["key"]: one["data"] for one in listed(api, "artifacts")}
+        assert "baseline" in shown["comparison"]
     assert ((trained.root / "params.yaml").read_text(), trained.model.read_bytes()) == (
         params,
         model,

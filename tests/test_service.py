@@ -2,12 +2,10 @@
 
 import json
 import re
-import signal
 import socket
 import sys
 import threading
 import venv
-from contextlib import contextmanager
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -17,7 +15,17 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-from helpers import LINEAR, OWN_MODULE, claims, cli, eventually, patients, run_stages, shell, start
+from helpers import (
+    LINEAR,
+    OWN_MODULE,
+    claims,
+    cli,
+    eventually,
+    patients,
+    run_stages,
+    serving,
+    shell,
+)
 from rarefold import RareClassifier, load_model
 from rarefold.service import app
 from rarefold.service.served import Following
@@ -25,20 +33,6 @@ from rarefold.service.served import Following
 
 def records(table):
     return json.loads(table.to_json(orient="records", date_format="iso"))
-
-
-@contextmanager
-def serving(folder, *command, **options):
-    process = start(folder, *command, "--port", 0, **options)
-    try:
-        line = process.stdout.readline()
-        assert (address := re.search(r"http://\S+:\d+", line)), line + process.stdout.read()
-        with httpx.Client(base_url=address[0], timeout=60, trust_env=False) as client:
-            yield client
-        process.send_signal(signal.SIGTERM)
-        assert "Traceback" not in process.communicate(timeout=30)[0]
-    finally:
-        process.kill()
 
 
 @pytest.fixture(scope="module")

@@ -36,7 +36,7 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
     assert cli(tmp_path, "init", "project", "--data", "runs")[0] == 0
     project = Project(tmp_path / "project")
     quick = {"train.folds": 2, "evaluate.baselines": False, "train.options.blend.n_estimators": 40}
-    project.edit_params(quick | {"update.when": "always", "update.tolerance": 0.1})
+    project.edit_params(quick | {"update.when": "always", "split.evaluation": "holdout"})
     run_stages(project)
     metrics = read_json(project.reports / "metrics.json")
     assert metrics["recall_at_1_false_alarm_in_100"] >= 0.9

@@ -14,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 from dvc.repo import Repo
 
 from helpers import QUICK, cli, killed_at, make_project, patients, run_stages, served, states
@@ -26,6 +27,7 @@ from rarefold.project.processes import DVC_EXPERIMENT
 from rarefold.stages.running import prepare
 from rarefold.versions.publishing import History, settled
 
+pytestmark = pytest.mark.usefixtures("without_drawings")
 KEY, STRENGTHS, TABLE_ROWS = "train.options.logistic_regression.C", (1.0, 0.1, 0.01), 400
 # About how many writes each makes, so that a kill may fall on any of them.
 WRITES = {"run": 330, "update": 260, "rollback": 70, "experiment": 170}
@@ -146,9 +148,13 @@ class Machine:
             "core": {"remote": "store"},
             "remote": {"store": {"url": str(self.folder / "store")}},
         }
-        for place, action in ((root, "push"), (target, "pull")):
+        # The stages ran without DVC, so it has none of their outputs.
+        for place, action, options in (
+            (root, "push", {}),
+            (target, "pull", {"allow_missing": True}),
+        ):
             with contextlib.chdir(place), Repo(config=remote) as repo:
-                getattr(repo, action)([str(path) for path in place.glob("[dm]*/**/*.dvc")])
+                getattr(repo, action)(**options)
         self.project = Project(target)
 
     def step(self):

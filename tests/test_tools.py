@@ -178,8 +178,8 @@ def test_every_library_that_is_imported_is_declared():
 
 @pytest.mark.parametrize(
     ("system", "machine", "release", "libc", "is_pinned"),
-    [("Linux", "x86_64", "", "2.28", True), ("Linux", "aarch64", "", "2.27", False), ("Darwin", "arm64", "14.1", "", True),
-     ("Darwin", "arm64", "13.6", "", False)],
+    [("Linux", "x86_64", "", "2.28", True), ("Linux", "aarch64", "", "2.27", False),
+     ("Darwin", "arm64", "14.1", "", True), ("Darwin", "arm64", "13.6", "", False)],
 )  # fmt: skip
 def test_torch_is_pinned_only_where_that_wheel_exists(system, machine, release, libc, is_pinned):
     choose = runpy.run_path(str(ROOT / ".ci/constraints.py"))["constraints"]

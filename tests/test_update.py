@@ -19,6 +19,8 @@ from rarefold.schema.source import Roles, frame_source
 from rarefold.versions.publishing import History, settled
 from rarefold.versions.update import learner_for
 
+pytestmark = pytest.mark.usefixtures("without_drawings")
+
 
 def probabilities(path):
     return load_model(path).predict_proba(patients(seed=9))

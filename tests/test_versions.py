@@ -18,6 +18,7 @@ from rarefold.stages import running
 from rarefold.versions import folders
 from rarefold.versions.publishing import History, settled
 
+pytestmark = pytest.mark.usefixtures("without_drawings")
 KNN = {"train.classifier": "knn"}
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from rarefold.environment import code_versions
@@ -46,12 +46,13 @@ class Cluster:
         return self.client.submit(_checked, self.fingerprint, self.ours, work, *inputs, pure=False)
 
     def first_finished(self, futures: list[Any]) -> Any:
-        from distributed import wait
-
+        """Dask's own `wait` needs a default client, and would wait for ever without workers."""
+        counted = time.monotonic()
         while not (finished := [future for future in futures if future.done()]):
-            with suppress(TimeoutError):
-                wait(futures, timeout=2, return_when="FIRST_COMPLETED")
-            self.threads()
+            time.sleep(0.005)
+            if time.monotonic() - counted > 2:
+                self.threads()
+                counted = time.monotonic()
         return finished[0]
 
 

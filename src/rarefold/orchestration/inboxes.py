@@ -12,7 +12,6 @@ from rarefold.files import free_path
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
-    end_with_schedule,
     is_passing,
     show,
     show_checks,
@@ -31,7 +30,6 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
 
     A rejected batch fails the run, after the other files have been taken.
     """
-    end_with_schedule()
     home, statuses = Project.find(project), []
     params = home.params(overrides)
     if others := [
@@ -84,7 +82,6 @@ def _show_decision(checks: list[Any], said: list[str]) -> None:
 @flow(name="rarefold-score")
 def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
     """Write predictions for each file in the inbox to the outbox, and return their paths."""
-    end_with_schedule()
     home, written = Project.find(project), []
     params = home.params(overrides)
 

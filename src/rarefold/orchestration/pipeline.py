@@ -7,7 +7,7 @@ from networkx import topological_sort
 from prefect import flow, get_run_logger
 
 from rarefold.files import read_json
-from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, end_with_schedule, show, show_checks
+from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.overrides import run_folder
@@ -31,7 +31,6 @@ def pipeline(project: str = ".", overrides: dict[str, Any] | None = None) -> dic
     With `overrides`, such as {"train.classifier": "svm"}, the run has a folder of its own and
     the project's model stays as it is.
     """
-    end_with_schedule()
     home = Project.find(project)
     params = home.params(overrides)
     with home.lock(WAIT_SECONDS):

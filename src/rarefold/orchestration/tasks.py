@@ -18,11 +18,10 @@ WAIT_SECONDS = 3_600
 # The process of `rarefold schedule`, for the runs that it starts.
 SCHEDULE = "RAREFOLD_SCHEDULE"
 
-
-def end_with_schedule() -> None:
-    """A run that outlived a killed schedule would hold the project against the next."""
-    if SCHEDULE in os.environ:
-        exit_with([int(os.environ[SCHEDULE])])
+# A run that outlived a killed schedule would hold the project against the next. It imports its flow
+# before it tells the server that it has begun, so one that is still starting ends here too.
+if SCHEDULE in os.environ:
+    exit_with([int(os.environ[SCHEDULE])])
 
 
 def is_passing(error: Any) -> bool:

@@ -8,14 +8,15 @@ from rarefold.project.layout import Project
 VERSIONS, METHODS = ".rarefold/versions.json", ".rarefold/methods"
 TEST_FILE = f"{METHODS}/test"
 SECTIONS = ("impute", "oversample", "train")
-# Of models/, Git keeps the record and DVC's pointers.
+# Of models/, Git keeps the record and DVC's pointers. With a bare * DVC would take the whole folder
+# for ignored, and neither push nor pull what is in it.
 MODEL_RULES = """\
 !/models/
-/models/*
+/models/?*
 !/models/history.json
 !/models/*.dvc
 !/models/versions/
-/models/versions/*
+/models/versions/?*
 !/models/versions/*.dvc
 """
 # Each entry that a later release added to dvc.yaml, after the last line that names another.

@@ -86,7 +86,7 @@ class Totals:
             return bool(is_sum.any() or is_mean.mean() > 0.5)
         # Among a few small counts, one may be the sum of the others by chance.
         stands_out = [
-            abs(one[-1]) > 2 * np.nanmax(np.abs(one[:-1]), initial=0) > 0
+            abs(one[-1]) / 2 > np.nanmax(np.abs(one[:-1]), initial=0) > 0
             for one in columns.values()
         ]
         return bool(

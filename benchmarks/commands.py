@@ -1,0 +1,54 @@
+"""Timing whole commands, of this checkout or of an earlier commit."""
+
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from rarefold.project.processes import environment
+
+ROOT = Path(__file__).parent.parent
+RELEASE_0_1 = "2607382"
+Variables = dict[str, str]
+
+
+class Cost(NamedTuple):
+    """The memory is the peak of the command and its children together."""
+
+    seconds: float
+    gigabytes: float
+    status: int = 0
+
+
+def both_releases(commit: str, scratch: Path) -> dict[str, Variables]:
+    """The variables under which `rarefold` is that commit's, and this checkout's."""
+    archive = subprocess.run(
+        ["git", "archive", commit, "src"], cwd=ROOT, check=True, capture_output=True
+    )
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=scratch, check=True)
+    subprocess.run(["python", "-m", "compileall", "-q", "src"], cwd=scratch, env=environment())
+    return {"then": {**environment(), "PYTHONPATH": str(scratch / "src")}, "now": environment()}
+
+
+def measure(
+    folder: Path, *command: Any, env: Variables | None = None, check: bool = True, **options: Any
+) -> Cost:
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        list(map(str, command)),
+        cwd=folder,
+        env=env or environment(),
+        stdout=subprocess.DEVNULL,
+        **options,
+    )
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(one.memory_info().rss for one in family))
+        time.sleep(0.1)
+    if check and process.returncode:
+        raise SystemExit(f"{command} failed.")
+    return Cost(time.perf_counter() - start, peak / 1e9, process.returncode)
