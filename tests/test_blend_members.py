@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import NearestNeighbors
 
 from rarefold.classify.blend import SHARES
 from rarefold.classify.members import EllipsoidScorer, KernelScorer, NeighbourScorer
+from rarefold.classify.neighbours import PLANE_RIDGE, Side
 
 
 def fitted(kind, X, codes):
@@ -48,6 +51,30 @@ def test_the_ellipsoids_see_a_thin_direction_that_neighbours_miss():
     )
     assert ellipsoids > 0.9
     assert neighbours < 0.75
+
+
+@pytest.mark.parametrize("count", [1, 10, 99])
+def test_neighbours_and_planes_equal_scikit_learns(count):
+    known, new = thinly_parted(0)[0][:40] + 1_000, thinly_parted(1)[0][:5] + 1_000
+    distances, nearest = NearestNeighbors().fit(known).kneighbors(new, min(count, 40))
+
+    def error(row, near, ridge):
+        centre = near.mean(axis=0)
+        fit = Ridge(ridge, fit_intercept=False).fit((near - centre).T, row - centre)
+        return (
+            np.square(centre + fit.coef_ @ (near - centre) - row).sum()
+            + ridge * fit.coef_ @ fit.coef_
+        )
+
+    from_rows, from_plane = Side(known).log_distances(new, 3, on_plane=count)
+    assert from_rows == pytest.approx(np.log(distances[:, :3].mean(axis=1) + 0.05))
+    for ridge in (PLANE_RIDGE, 1):
+        errors = np.array(
+            [error(row, known[at], ridge) for row, at in zip(new, nearest, strict=True)]
+        )
+        assert np.allclose(from_plane, np.log(errors + 0.01)) == (
+            ridge == PLANE_RIDGE or count == 1
+        )
 
 
 def test_the_kernel_scorer_equals_scikit_learns_kernel_ridge():

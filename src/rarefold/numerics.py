@@ -1,12 +1,14 @@
 """Small numerical helpers for arrays, columns and random numbers."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
+from threadpoolctl import ThreadpoolController
 
 from rarefold.errors import RarefoldError, listing
 
@@ -15,6 +17,12 @@ Array = NDArray[Any]
 LARGEST_NUMBER = 1e100
 # On so few rows, plain Python is quicker than a call to pandas.
 FEW_ROWS = 64
+
+
+@cache
+def thread_pools() -> ThreadpoolController:
+    """Looking for them takes a few milliseconds, so it is done once."""
+    return ThreadpoolController()
 
 
 def is_number(dtype: Any) -> bool:

@@ -1,6 +1,5 @@
 """Gradient boosting that is as quick with class weights as without."""
 
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -8,25 +7,21 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.utils import check_array, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import ThreadpoolController
 
 from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks, derived
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.weights import as_copies
-from rarefold.numerics import Array, evenly
+from rarefold.numerics import Array, evenly, thread_pools
 
 SURVEY_ROWS = 50_000
 THREADED_FROM_ROWS = 50_000
 
 
-@cache
-def _pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 def threads_for(X: Array) -> Any:
     """On few rows threads gain little, and on a busy machine they wait ten times as long."""
-    return _pools().limit(limits=1 if len(X) < THREADED_FROM_ROWS else None, user_api="openmp")
+    return thread_pools().limit(
+        limits=1 if len(X) < THREADED_FROM_ROWS else None, user_api="openmp"
+    )
 
 
 class Boosting(HistGradientBoostingClassifier):

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from rarefold.classify.neighbours import Side
 from rarefold.classify.quick_trees import derived
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.mixture.subspace import principal_axes
@@ -25,10 +26,15 @@ class Distances:
         self.squares = np.square(self.rows).sum(axis=1)
 
     def __call__(self, X: Array) -> Array:
+        return np.sqrt(self.squared(X))
+
+    def squared(self, X: Array) -> Array:
         rows = X * self.unit
-        squared = np.square(rows).sum(axis=1)[:, None] + self.squares - 2 * rows @ self.rows.T
-        # The floor hides rounding error, which the root would magnify.
-        return np.sqrt(np.maximum(squared, 1e-8))
+        found = -2 * rows @ self.rows.T
+        found += self.squares
+        found += np.square(rows).sum(axis=1)[:, None]
+        # The floor hides rounding error, which a root would magnify.
+        return np.maximum(found, 1e-8, out=found)
 
 
 def _ridge(kernel: Array, codes: Array, penalties: Array) -> Array:
@@ -68,7 +74,10 @@ class KernelScorer(BaseEstimator):
     rate_, power_ = 2.1, 1
 
     def _kernel(self, X: Array) -> Array:
-        return np.exp(-self.rate_ * self.distances_(X) ** self.power_)
+        squared = self.distances_.squared(X)
+        kernel = squared if self.power_ == 2 else squared ** (self.power_ / 2)
+        kernel *= -self.rate_
+        return np.exp(kernel, out=kernel)
 
     def fit(self, X: Array, codes: Array, weights: Array, importance: Array) -> Self:
         self.distances_ = Distances(X, np.ones(X.shape[1]))
@@ -77,7 +86,8 @@ class KernelScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        return np.concatenate([(self._kernel(piece) + 1) @ self.dual_ for piece in in_pieces(X)])
+        scores = np.concatenate([self._kernel(piece) @ self.dual_ for piece in in_pieces(X)])
+        return scores + self.dual_.sum(axis=0)
 
 
 class AdditiveScorer(BaseEstimator):
@@ -100,10 +110,12 @@ class AdditiveScorer(BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        scaled, slots = SortedColumns(X[:, self.columns_] / self.unit_), np.arange(len(self.knots_))
-        by_class = self.curves_.transpose(2, 0, 1)
+        return self.scores(SortedColumns(X))
+
+    def scores(self, columns: SortedColumns) -> Array:
+        knots, by_class = self.knots_ * self.unit_[:, None], self.curves_.transpose(2, 0, 1)
         totals = [
-            scaled.interpolated(slots, self.knots_, curves).sum(axis=1) for curves in by_class
+            columns.interpolated(self.columns_, knots, curves).sum(axis=1) for curves in by_class
         ]
         return totals[0] if len(totals) == 1 else np.column_stack(totals)
 
@@ -164,40 +176,22 @@ class NeighbourScorer(BaseEstimator):
         return np.concatenate([self._score(piece) for piece in in_pieces(X)])
 
     def _score(self, X: Array) -> Array:
-        plain, weighted, scores = self.plain_(X), self.weighted_(X), []
-        for code in scored_classes(self.codes_):
-            own, rest = self.codes_ == code, self.codes_ != code
-            by_rows = _log_mean(weighted[:, rest], 5) - _log_mean(weighted[:, own], 2)
-            by_planes = self._off_plane(X, plain, rest, 20) - self._off_plane(X, plain, own, 10)
-            scores.append(by_rows + 0.4 * by_planes + _log_mean(plain[:, rest], 5))
+        plain, weighted, scores = X * self.plain_.unit, X * self.weighted_.unit, []
+        for own, rest, weighted_own, weighted_rest in derived(self, self.plain_, self._sides):
+            by_rows = weighted_rest.log_distance(weighted, 5) - weighted_own.log_distance(
+                weighted, 2
+            )
+            from_rest, off_its_plane = rest.log_distances(plain, 5, on_plane=20)
+            by_planes = off_its_plane - own.log_distances(plain, 1, on_plane=10)[1]
+            scores.append(by_rows + 0.4 * by_planes + from_rest)
         return scores[0] if len(scores) == 1 else np.column_stack(scores)
 
-    def _off_plane(self, X: Array, distances: Array, side: Array, count: int) -> Array:
-        """The log of the ridge-regression error of making each row from its neighbours."""
-        count = min(count, int(side.sum()))
-        closest = np.argpartition(distances[:, side], count - 1, axis=1)[:, :count]
-        if X.shape[1] > len(self.codes_):
-            gram, pull, size = self._products(X, np.flatnonzero(side)[closest])
-        else:
-            near = self.plain_.rows[np.flatnonzero(side)[closest]]
-            centre = near.mean(axis=1)
-            near, offset = near - centre[:, None], X * self.plain_.unit - centre
-            gram, pull = near @ near.transpose(0, 2, 1), near @ offset[..., None]
-            size = np.square(offset).sum(axis=1)
-        error = size - (np.linalg.solve(gram + 0.15 * np.eye(count), pull) * pull).sum(axis=(1, 2))
-        return np.log(np.maximum(error, 0) + 0.01)
-
-    def _products(self, X: Array, near: Array) -> tuple[Array, Array, Array]:
-        """The same sums from inner products, which wide rows then need only once."""
-        known, rows = self.plain_.rows, X * self.plain_.unit
-        among = derived(self, known, lambda: known @ known.T)[near[:, :, None], near[:, None, :]]
-        with_row, with_centre = np.take_along_axis(rows @ known.T, near, axis=1), among.mean(axis=2)
-        centre, row_centre = with_centre.mean(axis=1), with_row.mean(axis=1)
-        gram = among - with_centre[:, :, None] - with_centre[:, None, :] + centre[:, None, None]
-        pull = with_row - with_centre + (centre - row_centre)[:, None]
-        return gram, pull[..., None], np.square(rows).sum(axis=1) - 2 * row_centre + centre
-
-
-def _log_mean(distances: Array, count: int) -> Array:
-    count = min(count, distances.shape[1])
-    return np.log(np.partition(distances, count - 1, axis=1)[:, :count].mean(axis=1) + 0.05)
+    def _sides(self) -> list[list[Side]]:
+        return [
+            [
+                Side(space.rows[chosen])
+                for space in (self.plain_, self.weighted_)
+                for chosen in (self.codes_ == code, self.codes_ != code)
+            ]
+            for code in scored_classes(self.codes_)
+        ]

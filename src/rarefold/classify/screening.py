@@ -15,6 +15,7 @@ def telling_columns(X: Array, codes: Array, always: list[int]) -> Array | None:
         return None
     centred, members = X - X.mean(axis=0), np.eye(codes.max() + 1)[codes]
     shifts = np.abs(members.T @ centred) / np.sqrt(members.sum(axis=0))[:, None]
-    strength = shifts.max(axis=0) / np.maximum(centred.std(axis=0), 1e-12)
+    lengths = np.sqrt(np.einsum("ij,ij->j", centred, centred))
+    strength = shifts.max(axis=0) / np.maximum(lengths, 1e-12)
     strength[always] = np.inf
     return np.sort(np.argsort(-strength, kind="stable")[: max(FEWEST_KEPT, len(X))])

@@ -6,9 +6,9 @@ import numpy as np
 
 from rarefold.errors import RarefoldError
 from rarefold.evaluation.evidence import paired_differences
-from rarefold.model.held_out import fit_quietly
+from rarefold.model.held_out import quietly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import working_on
+from rarefold.model.steps import Steps, working_on
 from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.params import Params, parse_params, rebalancing
 from rarefold.progress import progress
@@ -34,27 +34,56 @@ def baseline_scores(
     samples = [(sample_at_real_rates(train, params.seed), test) for train, test in pairs]
     is_whole = len(samples[0][0]) == len(pairs[0][0])
 
-    def refitted(variant: Params) -> Array:
-        scores = []
-        for rows, test in samples:
-            steps = RareClassifier.from_params(variant).unfitted_steps(model.schema_, rows)
-            if steps.classifier.has_members and is_whole:
-                steps.classifier.choose_members_like(model.steps_.classifier)
-            with working_on(rows.X):
-                steps = fit_quietly(steps, rows)
-                if steps.classifier.has_members and is_whole:
-                    steps.classifier.take_shares_of(model.steps_.classifier)
-                scores.append(steps.scores(test.X))
-        return np.concatenate(scores)
-
-    found = {OWN: own if is_whole and own is not None else refitted(params)}
-    for name in progress(BASELINES, "Baselines"):
-        try:
-            if (variant := _variant(params, name)) != params:
-                found[name] = refitted(variant)
-        except RarefoldError as error:
-            found[name] = np.array(str(error))
+    variants = {name: _variant(params, name) for name in BASELINES}
+    variants = {name: variant for name, variant in variants.items() if variant != params}
+    is_known = is_whole and own is not None
+    variants |= {} if is_known else {OWN: params}
+    parts: dict[str, list[Array]] = {name: [] for name in variants}
+    failures = {}
+    for train, test in progress(samples, "Baselines", "fold"):
+        refitting = _Refitting(model, params, train, test, is_whole)
+        for name in [name for name in variants if name not in failures]:
+            try:
+                parts[name].append(refitting.scores(variants[name]))
+            except RarefoldError as error:
+                if name == OWN:
+                    raise
+                failures[name] = np.array(str(error))
+    found = {name: np.concatenate(parts[name]) for name in variants if name not in failures}
+    found |= failures | ({OWN: np.asarray(own)} if is_known else {})
     return found if is_whole else found | {"rows": np.array(len(samples[0][0]))}
+
+
+class _Refitting:
+    """One pair's rows, filled once for all the baselines, which differ only in later steps."""
+
+    def __init__(
+        self,
+        model: RareClassifier,
+        params: Params,
+        train: TrainingRows,
+        test: TrainingRows,
+        is_whole: bool,
+    ) -> None:
+        self.model, self.train, self.is_whole = model, train, is_whole
+        first = self._steps(params)
+        with working_on(train.X), quietly():
+            self.filled = first.fit_augmenter(first.fit_imputer(train))
+            self.test = first.prepare(test.X)
+
+    def _steps(self, variant: Params) -> Steps:
+        return RareClassifier.from_params(variant).unfitted_steps(self.model.schema_, self.train)
+
+    def scores(self, variant: Params) -> Array:
+        steps, ours = self._steps(variant), self.model.steps_.classifier
+        is_like_ours = steps.classifier.has_members and self.is_whole
+        if is_like_ours:
+            steps.classifier.choose_members_like(ours)
+        with working_on(self.train.X), quietly():
+            steps.fit_classifier(steps.resample(self.filled)[0])
+            if is_like_ours:
+                steps.classifier.take_shares_of(ours)
+            return steps.prepared_scores(self.test)
 
 
 def _variant(params: Params, name: str) -> Params:

@@ -1,6 +1,8 @@
 """Scoring each real training row with steps that were fitted without it."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,10 +26,16 @@ class HeldOut:
     shares: Array | None = None
 
 
-def fit_quietly(steps: Steps, rows: TrainingRows) -> Steps:
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For the fits beside the final one, which gives the same warnings once."""
     with warnings.catch_warnings(), muted():
-        # The final fit gives the same warnings, once.
         warnings.simplefilter("ignore", ConvergenceWarning)
+        yield
+
+
+def fit_quietly(steps: Steps, rows: TrainingRows) -> Steps:
+    with quietly():
         return steps.fit(rows)
 
 

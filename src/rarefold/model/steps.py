@@ -11,14 +11,14 @@ from joblib import effective_n_jobs, parallel_config
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from threadpoolctl import threadpool_limits
 
 from rarefold.compact import CompactState
 from rarefold.errors import RarefoldError
-from rarefold.numerics import Array, columns_of
+from rarefold.numerics import Array, columns_of, thread_pools
 from rarefold.training_rows import TrainingRows
 
-THREADED_FROM_CELLS = 50_000
+# A tree of few rows is mostly Python, so threads only wait for each other.
+THREADED_FROM_CELLS, THREADED_FROM_ROWS = 50_000, 1_000
 CHUNK_CELLS = 2_000_000
 CHUNK_ROWS = 100_000
 
@@ -143,13 +143,15 @@ class Steps(CompactState):
 @contextmanager
 def working_on(X: pd.DataFrame, n_jobs: int | None = None) -> Iterator[None]:
     """Set the threads, and shield the steps from scikit-learn's global settings."""
-    threads = (-1 if X.size > THREADED_FROM_CELLS else 1) if n_jobs is None else n_jobs
+    is_large = X.size > THREADED_FROM_CELLS
+    if n_jobs is None and is_large and len(X) < THREADED_FROM_ROWS:
+        n_jobs = 1
+    threads = (-1 if is_large else 1) if n_jobs is None else n_jobs
     with (
         parallel_config("threading", n_jobs=threads),
         config_context(transform_output="default", enable_metadata_routing=False),
     ):
-        # Looking for the thread pools takes a few milliseconds, so it is done only when asked.
-        limits = None if n_jobs is None else threadpool_limits(effective_n_jobs(n_jobs))
+        limits = None if n_jobs is None else thread_pools().limit(limits=effective_n_jobs(n_jobs))
         try:
             yield
         except TypeError as error:

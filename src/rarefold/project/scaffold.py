@@ -43,7 +43,8 @@ DEMO = {
 }
 # With fewer rare rows, a test quarter would have under 25. On more rows, 30 fits take too long.
 FEW_RARE_ROWS, MOST_ROWS_IN_FOLDS = 100, 50_000
-MOST_CELLS_IN_TWO_ROUNDS = 500_000
+# Past this many cells there are 10 fits instead, each on as many rows as a holdout leaves.
+MOST_CELLS_IN_TWO_ROUNDS, FEWER_FITS = 500_000, {"split.folds": 4, "split.rounds": 1}
 BACKGROUND = {
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.01,
@@ -93,7 +94,7 @@ def init_table(
         stored["data.test"] = test, _place(folder, test, "test")
     elif "split.evaluation" not in changes and _has_few_rare_rows(rows, schema):
         changes = changes | {"split.evaluation": "cross_validation"}
-        changes |= {"split.rounds": 1} if rows.size > MOST_CELLS_IN_TWO_ROUNDS else {}
+        changes = (FEWER_FITS if rows.size > MOST_CELLS_IN_TWO_ROUNDS else {}) | changes
         print(
             f"With {counts.min()} rows of {schema.classes[counts.argmin()]!r}, none is set aside: "
             "the whole procedure is cross-validated (split.evaluation)."

@@ -16,6 +16,7 @@ from rarefold.numerics import (
     Array,
     as_floats,
     evenly,
+    float_columns,
     number_positions,
     refuse_huge,
     refuse_infinity,
@@ -125,20 +126,26 @@ class Labelled:
 
     def discrete_codes(self) -> dict[int, Array]:
         """Integer codes of each column that is not perturbed, by its position."""
-        others = np.setdiff1d(np.arange(self.table.shape[1]), self.continuous)
-        cells = self.table.iloc if self.is_frame else self.table
+        others = np.setdiff1d(np.arange(self.table.shape[1]), self.continuous).tolist()
+        if self.is_frame:
+            numbered = self.table.set_axis(range(self.table.shape[1]), axis=1).take(others, axis=1)
+            floats = float_columns(numbered)
+            columns = (floats[at] if at in floats else numbered[at] for at in others)
+        else:
+            columns = (self.table[:, at] for at in others)
         return {
-            int(position): pd.factorize(cells[:, position], use_na_sentinel=False)[0]
-            for position in others
+            position: pd.factorize(column, use_na_sentinel=False)[0]
+            for position, column in zip(others, columns, strict=True)
         }
 
     def with_indicators(self) -> Array:
         """All columns as numbers fit for distances: standardised, or one-hot."""
         blocks = [
-            codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:50]
+            np.argsort(-np.bincount(codes), kind="stable")[:50, None] == codes
             for codes in self.discrete_codes().values()
         ]
-        return np.hstack([self.standardised(), *blocks], dtype=self.matrix.dtype)
+        indicators = np.vstack([np.empty((0, len(self.codes)), bool), *blocks]).T
+        return np.hstack([self.standardised(), indicators], dtype=self.matrix.dtype)
 
     def to_units(self, standardised: Array, out: Array) -> None:
         """Undo the standardisation into `out`, with whole numbers whole and counts not negative."""
@@ -174,23 +181,26 @@ class Labelled:
 
     def _frame_like(self, sources: Array, n_real: int, new: Array, donors: dict[int, Array]) -> Any:
         slots = {int(position): slot for slot, position in enumerate(self.continuous)}
-        types, columns = self.table.dtypes.tolist(), {}
-        # A wide table's floats are taken in one piece.
-        plain = [position for position in slots if types[position] == np.float64]
-        real = self.table.take(plain, axis=1).to_numpy(np.float64)[sources[:n_real]]
-        numbers = np.vstack([real, new[:, [slots[position] for position in plain]]])
-        for position in np.setdiff1d(np.arange(len(types)), plain).tolist():
+        types, blocks, columns = self.table.dtypes.tolist(), [], {}
+        # A wide table's plain numbers and flags are taken a type at a time.
+        alike: dict[Any, list[int]] = {}
+        for position, dtype in enumerate(types):
+            if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and position not in donors:
+                alike.setdefault((dtype, position in slots), []).append(position)
+                continue
             column = self.table.iloc[:, position]
             if position in slots:
-                made = pd.Series(_within(new[:, slots[position]], column.dtype))
+                made = pd.Series(_within(new[:, slots[position]], dtype))
             else:
                 made = column.iloc[donors.get(position, sources[n_real:])]
-            parts = [column.iloc[sources[:n_real]], made.astype(column.dtype)]
+            parts = [column.iloc[sources[:n_real]], made.astype(dtype)]
             columns[position] = pd.concat(parts, ignore_index=True)
-        blocks = [
-            pd.DataFrame(numbers, columns=plain, copy=False),
-            pd.DataFrame(columns, copy=False),
-        ]
+        for (dtype, is_continuous), positions in alike.items():
+            cells = self.table.take(positions, axis=1).to_numpy(dtype)[sources]
+            if is_continuous:
+                cells[n_real:] = _within(new[:, [slots[position] for position in positions]], dtype)
+            blocks.append(pd.DataFrame(cells, columns=positions, copy=False))
+        blocks.append(pd.DataFrame(columns, copy=False))
         frame = side_by_side(blocks, list(range(len(types)))).set_axis(self.table.columns, axis=1)
         return frame.set_axis(_index_like(self.table.index, sources, n_real))
 
