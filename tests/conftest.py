@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 from threadpoolctl import threadpool_limits
 
 from helpers import QUICK, make_project, patients, run_stages
+from rarefold import read_table
 
 settings.register_profile(
     "quick",
@@ -43,3 +44,12 @@ def trained(trained_once, tmp_path):
 def without_drawings(monkeypatch):
     """For tests that publish many versions. Drawing is a quarter of the work of each."""
     monkeypatch.setattr("rarefold.report.plots.svg", lambda *_, **__: "<svg/>")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def saved(content, name="table.csv", **settings):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(tmp_path / name, **settings)
+
+    return saved

@@ -38,15 +38,6 @@ CLEAN = f"{HEADER}\n{BODY}"
 SUMS = ",".join(f"{PARTS[name].sum():.6g}" for name in ("width", "mass", "count"))
 
 
-@pytest.fixture
-def read(tmp_path):
-    def saved(content, name="table.csv", **keys):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(tmp_path / name, **keys)
-
-    return saved
-
-
 @pytest.mark.parametrize(
     ("content", "message", "keys"),
     [

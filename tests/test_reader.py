@@ -85,15 +85,6 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def saved(content, name="table.csv", **settings):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(tmp_path / name, **settings)
-
-    return saved
-
-
 @pytest.mark.parametrize("way", SAVED)
 def test_a_file_as_people_save_it_reads_like_the_clean_one(read, way):
     assert_frame_equal(read(SAVED[way]), EXPECTED)
@@ -242,3 +233,13 @@ def test_any_table_survives_being_saved(tmp_path, rows, style, encoding):
     )
     table.to_csv(tmp_path / "a.csv", index=False, sep=style[0], decimal=style[1], encoding=encoding)
     assert_frame_equal(read_table(tmp_path / "a.csv"), table, check_exact=True)
+
+
+@pytest.mark.parametrize("word", ["缠剿景跨" * 5, "Нига Доберу", "Taë", "뛰꽂읔 겁맥"])
+def test_valid_utf_8_is_never_taken_for_windows_1252(read, word):
+    others = "".join(f"PORTLAND INTL (OR),Small,{number}\n" for number in range(40))
+    assert read(f"airport,size,speed\n{word},Small,1\n{others}")["airport"].iloc[0] == word
+
+
+def test_infinity_in_the_first_row_is_no_unit(read):
+    assert read("name,cost\na,inf\nb,1.5\nc,2\nd,3\n")["cost"].tolist() == [float("inf"), 1.5, 2, 3]

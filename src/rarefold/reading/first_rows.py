@@ -6,6 +6,7 @@ from itertools import pairwise
 from rarefold.reading.options import GAPS, NUMBER_GAPS, Reading
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_INFINITY = re.compile(r"(?i)[-+]?inf(inity)?")
 # So many of a wide table's columns show as much as all of them.
 SURVEY_COLUMNS = 60
 
@@ -51,7 +52,8 @@ class FirstRows:
         cells = {slot: self.body[0][slot] for slot in self.numbers} if len(self.body) > 2 else {}
         if not (cells := {slot: cell for slot, cell in cells.items() if not self.is_gap(cell)}):
             return False
-        if not any(is_number(cell.strip(" <>≤≥$€£%()")) for cell in cells.values()):
+        bare = [cell.strip(" <>≤≥$€£%()") for cell in cells.values()]
+        if not any(is_number(cell) or _INFINITY.fullmatch(cell) for cell in bare):
             return len(cells) > 1 or not any(letter.isdigit() for letter in "".join(cells.values()))
         # A second axis, under the first.
         axes = [self.header[slot] for slot in cells], list(cells.values())

@@ -16,6 +16,7 @@ from rarefold.reading import options
 from rarefold.reading.options import Reading, refuse_size
 
 CHUNK_BYTES = 2**23
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -54,8 +55,10 @@ def text_of(path: Path, reading: Reading) -> Iterator[IO[str]]:
         stream.seek(0)
         if len(head) == 4 * CHUNK_BYTES:
             head = head[: head.rfind(b"\n") & ~1]
-        found = from_bytes(head, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        encoding = reading.encoding or (found.encoding if found else "utf_8")
+        possible = from_bytes(head, threshold=1, cp_isolation=ENCODINGS)
+        # The library's own favourite can be Windows-1252 for valid UTF-8 with a little Chinese.
+        found = [name for match in possible for name in match.could_be_from_charset]
+        encoding = reading.encoding or min(found, key=ENCODINGS.index, default="utf_8")
         try:
             text = io.TextIOWrapper(stream, encoding=encoding)
             if text.read(1) != "\ufeff":
