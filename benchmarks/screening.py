@@ -19,7 +19,7 @@ SHIFTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 if __name__ == "__main__":
-    given, found = arguments(__doc__, data=False, trials=8), {}
+    given, found = arguments(__doc__, data=False, trials=4), {}
     for name, shift in SHIFTS.items():
         areas = []
         for seed in range(given.trials):

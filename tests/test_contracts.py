@@ -74,7 +74,7 @@ def docstring_faults(kind):
         for name in entry.name.split(",")
     }
     sections = ("Attributes", "See Also", "References", "Examples")
-    lacking = [name for name in sections if f"{name}\n    ---" not in kind.__doc__]
+    lacking = [name for name in sections if f"{name}\n---" not in inspect.cleandoc(kind.__doc__)]
     return sorted(described ^ set(inspect.signature(kind).parameters)) + lacking
 
 

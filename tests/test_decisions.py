@@ -198,3 +198,15 @@ def test_calibration_folds_blend_the_same_members_as_the_final_model(monkeypatch
     RareClassifier(folds=2, settings=small).fit(*blobs(50, 150))
     assert shares == [shares[0]] * 3
     assert len(shares[0]) > len(fit(BlendClassifier(5, 2), *blobs(25, 75)).members_)
+
+
+@pytest.mark.parametrize("classifier", ["logistic_regression", "gradient_boosting"])
+def test_rare_classes_on_both_sides_of_the_common_one_reach_high_probabilities(classifier):
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1_500, 2))
+        return X, np.digitize(X @ [1, 0.5] + rng.normal(0, 0.3, len(X)), [-1.4, 1.4])
+
+    model, (X, y) = RareClassifier(classifier=classifier, folds=3).fit(*rows(0)), rows(1)
+    likeliest = (found := model.predict_proba(X)[:, 2]).argsort()[-50:]
+    assert found[likeliest].mean() == pytest.approx((y[likeliest] == 2).mean(), abs=0.1)

@@ -139,6 +139,9 @@ def test_the_users_own_classes_train_and_are_imported_only_on_their_word(trained
     del sys.modules["own_methods"]
     (marker := trained.root / "imported").unlink()
     assert json.loads((trained.reports / "metrics.json").read_text())["roc_auc"] > 0.75
+    assert "Against a plain logistic" in (
+        page := (trained.reports / "report.html").read_text()
+    ) or ("than a plain logistic" in page)
     with pytest.raises(RarefoldError, match=r"untrusted.*'own_methods.Centroids'.*--trust"):
         load_model(trained.model)
     predict = ("predict", "data/raw/table.csv")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
-from helpers import ROOT, cli, patients, run_stages
+from helpers import ROOT, cli, patients, run_stages, served, states, update
 from rarefold import load_model, moved
 from rarefold.evaluation.engine import read_cells
 from rarefold.project import ledger
@@ -19,6 +19,7 @@ from rarefold.versions.publishing import History
 
 FORMAT_1 = ROOT / "tests/fixtures/format_1"
 FORMAT_2 = ROOT / "tests/fixtures/format_2"
+FORMAT_3 = ROOT / "tests/fixtures/format_3"
 
 
 @pytest.mark.parametrize(
@@ -31,12 +32,32 @@ def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
     )
 
 
-@pytest.mark.parametrize("name", ["mixed", "cut", "counts", "continuous"])
-def test_a_model_of_format_2_predicts_what_it_predicted_when_it_was_saved(name):
+@pytest.mark.parametrize(
+    "path",
+    sorted([*FORMAT_2.glob("*.skops"), FORMAT_3 / "three_classes.skops"]),
+    ids=lambda path: path.stem,
+)
+def test_a_model_of_a_later_format_predicts_what_it_predicted_when_it_was_saved(path):
     """The rows are simulated."""
-    rows = pd.read_parquet(FORMAT_2 / f"{name}.parquet")
-    expected, model = rows.pop("expected"), load_model(FORMAT_2 / f"{name}.skops")
+    rows = pd.read_parquet(path.with_suffix(".parquet"))
+    expected, model = rows.pop("expected"), load_model(path)
     np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-5)
+
+
+def test_a_wide_model_of_format_3_passes_its_own_probe_and_keeps_its_columns():
+    model = load_model(FORMAT_3 / "wide.skops")
+    assert (len(model.columns), len(model.steps_.classifier.estimator_.kept_)) == (2_050, 1_000)
+
+
+def test_a_history_of_format_2_keeps_its_versions_and_batches_and_goes_on(tmp_path):
+    shutil.unpack_archive(FORMAT_3 / "project.zip", tmp_path / "project")
+    project = Project(tmp_path / "project")
+    assert states(project) == {"first.csv": "learned", "second.csv": "waiting"}
+    rows = pd.read_parquet(FORMAT_3 / "project.parquet")
+    assert served(project) == (2, pytest.approx(rows["expected"].tolist(), abs=1e-5))
+    assert update(project, patients(200, 7))[0] == 0
+    assert (served(project)[0], set(states(project).values())) == (3, {"learned"})
+    assert (cli(project.root, "rollback", 1)[0], served(project)[0]) == (0, 1)
 
 
 def test_a_project_keeps_its_history_and_batches_and_goes_on(tmp_path):

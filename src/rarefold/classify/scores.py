@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import has_fit_parameter
 
@@ -32,12 +32,24 @@ def winners(scores: Array) -> Array:
     return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
+def _gives_logits(model: Any, rows: Any) -> bool:
+    if not (hasattr(model, "decision_function") and hasattr(model, "predict_proba")):
+        return False
+    scores, probabilities = model.decision_function(rows), model.predict_proba(rows)
+    return scores.shape == probabilities.shape and np.allclose(
+        softmax(scores, axis=1), probabilities, atol=1e-5
+    )
+
+
 class WeightedScorer(ClassifierMixin, BaseEstimator):
     """Any classifier, with class weights and a `decision_function` fit for calibration.
 
     Weights go to its `class_weight`, or else to its rows. One that takes neither, such as
     nearest neighbours, has its votes weighted.
     """
+
+    # What a model of format 1 or 2 does not record. It was calibrated on the logits themselves.
+    gives_logits_ = False
 
     def __init__(self, estimator: Any, class_weight: Any = None) -> None:
         self.estimator = estimator
@@ -75,6 +87,7 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
             if value is not None and has_fit_parameter(self.estimator_, name):
                 extra[name] = value
         self.estimator_.fit(X, codes, **extra)
+        self.gives_logits_ = len(self.classes_) > 2 and _gives_logits(self.estimator_, X[:20])
         return self
 
     @property
@@ -103,7 +116,9 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         if hasattr(model, "decision_function"):
             if getattr(model, "decision_function_shape", "") == "ovo" and len(self.classes_) > 2:
                 raise RarefoldError("decision_function_shape must be ovr: a score for each class.")
-            return model.decision_function(X)
+            scores = model.decision_function(X)
+            # The logit of a class that lies between two others is flat, and its odds are not.
+            return joint_log_odds(scores) if self.gives_logits_ else scores
         votes = model.predict_proba(X) * self.vote_weights_
         floor = 1e-12 if hasattr(model, "coefs_") else VOTE_FLOOR
         return log_odds(votes / votes.sum(axis=1, keepdims=True), floor)

@@ -10,7 +10,7 @@ from rarefold.model.held_out import quietly
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.steps import Steps, working_on
 from rarefold.numerics import Array, at_most, generator
-from rarefold.parameters.params import Params, parse_params, rebalancing
+from rarefold.parameters.params import Params, assign, parse_params, rebalancing
 from rarefold.progress import progress
 from rarefold.training_rows import TrainingRows
 
@@ -93,7 +93,12 @@ def _variant(params: Params, name: str) -> Params:
     }
     if name == REGRESSION:
         changes["train.classifier"] = REGRESSION
-    return params.changed(changes)
+    # Options under the bare name of the user's own class hold only while that class is chosen.
+    tree = assign(params.to_dict(), changes)
+    for section, key in (("oversample", "method"), ("train", "classifier")):
+        if (before := params.class_paths().get(section)) and before != tree[section][key]:
+            tree[section]["options"].pop(before.rpartition(".")[2], None)
+    return parse_params(tree)
 
 
 def what_helped(scores: dict[str, Array], codes: Array, units: Array) -> dict[str, Any]:

@@ -27,7 +27,9 @@ def summarise(
     """`by` has the columns whose subgroups are wanted, for the judged rows."""
     schema, codes, units = model.schema_, judged.codes, judged.units
     metrics = all_metrics(codes, judged.probabilities, judged.predicted, beta)
-    counts = np.round(np.array(metrics["confusion_matrix"]) / judged.rounds).astype(int)
+    # The running totals are rounded, so that each class keeps its count of rows.
+    running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
+    counts = np.diff(np.round(running).astype(int), axis=1, prepend=0)
     estimates = ranking_intervals(codes, judged.probabilities, units)
     estimates |= calibration_line(judged.truth, judged.risk, units)
     metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}

@@ -118,6 +118,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     ['ill', 'well']
     """
 
+    fold_models_: FoldModels | None
+
     def __init__(
         self,
         *,
@@ -251,7 +253,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             self.steps_.classifier.estimator_.shares_ = held_out.shares
         self.schema_ = schema.described(counted.X, counted.codes)
         self.unusual_: Unusual | None = None
-        self.fold_models_: FoldModels | None = None
+        self.fold_models_ = None
         if schema.spectrum:
             self.unusual_ = Unusual.fit(self.schema_, counted, params.train.spectra.resolution)
         self._decide(params, rows, held_out)

@@ -178,7 +178,10 @@ def _lacking(codes: Array, side: Array, schema: Schema, params: Params, method: 
             continue
         label = schema.classes[counts.argmin()]
         if params.data.test and which == TEST:
-            return f"data.test has no row of {label!r} whose copy or group is not also in training."
+            return (
+                f"data.test has no row of {label!r} whose copy or group is not also in training. "
+                "Give a file of other cases, or set data.test to null."
+            )
         return (
             f"The {method} split leaves too few rows of {label!r} for {name}: {counts.min()} of "
             f"{(codes == counts.argmin()).sum()}. Repeated rows and groups stay on one side. "

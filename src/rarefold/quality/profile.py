@@ -84,7 +84,7 @@ def _use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schema: Schema
         return "only its gaps" if pd.isna(values).any() else "left out: it is constant"
     if kind != CATEGORY:
         return (f"{roles[name]}; " if name in roles else "") + _USES.get(kind, kind)
-    levels = values.nunique()
+    levels = rows[name].nunique()
     how = "a column for each" if levels <= FEW_LEVELS else "how common each is, and its rare rate"
     return f"category of {levels:,} levels: {how}"
 

@@ -122,7 +122,7 @@ def read_statistics(path: Path, reading: Reading) -> Iterator[Cells]:
         count, width = about.number_rows or 0, about.number_columns
         refuse_size(path, count, width, 8 * count * width)
         table, about = read(path, **settings)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+    except (pyreadstat.ReadstatError, UnicodeError) as error:
         raise OSError(str(error)) from None
     for name, labels in about.variable_value_labels.items():
         if table[name].dropna().isin(labels).all():
