@@ -66,9 +66,10 @@ def failed_cleanly(process, project, message):
 def working(process, *words):
     """The stage's command, and the process that does its work, once that is well under way."""
     command = eventually(lambda: descendant(process, *words))
-    worker = descendant(process, "rarefold.cli.worker") or command
+    helper = descendant(process, "rarefold.cli.worker")  # a fork, with its worker's command line
+    worker = helper.parent() if helper else command
     eventually(lambda: sum(worker.cpu_times()[:2]) > 1)
-    return command, worker
+    return command, worker, helper or command
 
 
 def test_signals_in_a_stage_leave_no_orphan(project):

@@ -11,11 +11,16 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 ADDRESS = "RAREFOLD_WORKER"
 # DVC and shells set these for each command.
 _SET_ON_THE_WAY = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
+# Modules that are imported while a core would otherwise be idle.
+FOR_EVERY_STAGE = ("rarefold.stages.running", "rarefold.project.training")
+FOR_EVALUATING = ("rarefold.stages.evaluate", "dvc.repo", "dvc.scm")
+FOR_DRAWING = ("rarefold.report.plots", "matplotlib.figure", "matplotlib.backends.backend_svg")
 
 
 def _surroundings() -> dict[str, Any]:
@@ -43,21 +48,35 @@ def hand_over(stage: str) -> int | None:
 
 
 def serve(listener: socket.socket, owner: int) -> None:
-    from rarefold.lifetime import exit_with, quick_imports
+    from rarefold.aside import aside, start_helper
+    from rarefold.lifetime import exit_with
 
     surroundings = json.loads(json.dumps(_surroundings()))
+    start_helper(unwanted_file=listener.fileno())
     exit_with([owner])
-    # Every stage needs these, and DVC takes about as long to start.
-    with quick_imports():
-        import rarefold.project.training  # noqa: F401
+    # While DVC starts.
+    _import_ahead(*FOR_EVERY_STAGE)
     while True:
         with listener.accept()[0] as connection:
             request = json.loads(connection.makefile().readline())
             status = None
             if request["surroundings"] == surroundings:
                 os.environ.update(request["dvc"])
+                if request["stage"] in ("train", "evaluate"):
+                    aside(_import_ahead, *FOR_DRAWING)
                 status = _run(request["stage"], connection)
             connection.sendall(json.dumps(status).encode() + b"\n")
+        if request["stage"] == "train" and status == 0:
+            # While DVC stores the model.
+            _import_ahead(*FOR_EVALUATING)
+
+
+def _import_ahead(*modules: str) -> None:
+    from rarefold.lifetime import quick_imports
+
+    with quick_imports():
+        for name in modules:
+            import_module(name)
 
 
 def _run(stage: str, connection: socket.socket) -> int:

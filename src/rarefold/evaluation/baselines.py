@@ -8,7 +8,7 @@ from rarefold.errors import RarefoldError
 from rarefold.evaluation.evidence import paired_differences
 from rarefold.model.held_out import quietly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import Steps, working_on
+from rarefold.model.steps import Steps, fitting_on
 from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.params import Params, assign, parse_params, rebalancing
 from rarefold.progress import progress
@@ -36,6 +36,8 @@ def baseline_scores(
 
     variants = {name: _variant(params, name) for name in BASELINES}
     variants = {name: variant for name, variant in variants.items() if variant != params}
+    if has_twin := REGRESSION in variants and variants[REGRESSION] == variants.get("none"):
+        del variants[REGRESSION]
     is_known = is_whole and own is not None
     variants |= {} if is_known else {OWN: params}
     parts: dict[str, list[Array]] = {name: [] for name in variants}
@@ -51,6 +53,7 @@ def baseline_scores(
                 failures[name] = np.array(str(error))
     found = {name: np.concatenate(parts[name]) for name in variants if name not in failures}
     found |= failures | ({OWN: np.asarray(own)} if is_known else {})
+    found |= {REGRESSION: found["none"]} if has_twin else {}
     return found if is_whole else found | {"rows": np.array(len(samples[0][0]))}
 
 
@@ -67,7 +70,7 @@ class _Refitting:
     ) -> None:
         self.model, self.train, self.is_whole = model, train, is_whole
         first = self._steps(params)
-        with working_on(train.X), quietly():
+        with fitting_on(train.X), quietly():
             self.filled = first.fit_augmenter(first.fit_imputer(train))
             self.test = first.prepare(test.X)
 
@@ -79,7 +82,7 @@ class _Refitting:
         is_like_ours = steps.classifier.has_members and self.is_whole
         if is_like_ours:
             steps.classifier.choose_members_like(ours)
-        with working_on(self.train.X), quietly():
+        with fitting_on(self.train.X), quietly():
             steps.fit_classifier(steps.resample(self.filled)[0])
             if is_like_ours:
                 steps.classifier.take_shares_of(ours)

@@ -16,7 +16,7 @@ from rarefold.model.building import threshold_rule
 from rarefold.model.decision import Decision
 from rarefold.model.held_out import fit_quietly, joined, usual_shares
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import Steps, working_on
+from rarefold.model.steps import Steps, fitting_on
 from rarefold.numerics import Array
 from rarefold.parameters.params import Params
 from rarefold.progress import progress
@@ -39,7 +39,7 @@ def fold_numbers(rows: TrainingRows, params: Params, classes: list[str], round: 
 def nested_scores(model: RareClassifier, params: Params, rows: TrainingRows) -> Array:
     """By round, outer fold and row: a row's score from steps that saw neither it nor that fold."""
     steps, rounds = model.unfitted_steps(model.schema_, rows, params), []
-    with working_on(rows.X):
+    with fitting_on(rows.X):
         for round in range(params.split.rounds):
             rounds.append(_round(steps, rows, fold_numbers(rows, params, steps.classes, round)))
     folds = min(map(len, rounds))

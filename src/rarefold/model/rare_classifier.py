@@ -25,7 +25,7 @@ from rarefold.model.held_out import HeldOut, score_held_out
 from rarefold.model.incremental import FoldModels
 from rarefold.model.inputs import input_frame
 from rarefold.model.labels import label_array, read_labels, read_weights
-from rarefold.model.steps import Steps, working_on
+from rarefold.model.steps import Steps, fitting_on, working_on
 from rarefold.model.unusual import Unusual
 from rarefold.numerics import Array, without_columns
 from rarefold.parameters.methods import INCREMENTAL
@@ -246,7 +246,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         folds = [fold for fold in folds if len(fold[1])]
         counted = rows if counts.all() else rows.take(np.flatnonzero(counts))
         unfitted = self.unfitted_steps(schema, counted, params)
-        with working_on(rows.X, self.n_jobs):
+        with fitting_on(rows.X, self.n_jobs):
             held_out = score_held_out(unfitted, rows, folds, kept)
             self.steps_ = steps or unfitted.fit(counted)
         if held_out.shares is not None:
@@ -287,7 +287,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def _fit_background(
         self, params: Params, schema: Schema, rows: TrainingRows, steps: Steps | None
     ) -> None:
-        with working_on(rows.X, self.n_jobs):
+        with fitting_on(rows.X, self.n_jobs):
             self.steps_ = steps or self.unfitted_steps(schema, rows, params).fit(rows)
         self.schema_, self.unusual_ = schema.described(rows.X, rows.codes), None
         self.decision_, self.fold_models_, self._held_out = (
@@ -328,7 +328,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         assert self.fold_models_ is not None
         model = copy(self)
         model.schema_ = replace(self.schema_, training_share=schema.training_share)
-        with working_on(rows.X, self.n_jobs):
+        with fitting_on(rows.X, self.n_jobs):
             model.steps_, model.fold_models_ = self.fold_models_.learned_further(
                 self.steps_, rows, batches, params.seed
             )

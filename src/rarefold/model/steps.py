@@ -1,7 +1,7 @@
 """The steps from conformed rows to a score, fitted together or a stage at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -138,6 +138,11 @@ class Steps(CompactState):
                 ("classify", self.classifier),
             ]
         )
+
+
+def fitting_on(X: pd.DataFrame, n_jobs: int | None = None) -> AbstractContextManager[None]:
+    """A small table is fitted on one thread: idle ones spin, and take the core from other work."""
+    return working_on(X, 1 if n_jobs is None and X.size <= THREADED_FROM_CELLS else n_jobs)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ from rarefold.project.rows import BATCH, ROW
 from rarefold.project.split import UNIT, TrainTestSplit
 from rarefold.reading.write import write_table
 from rarefold.repeats import row_hashes
-from rarefold.report.model import write_report
+from rarefold.report.model import Figures, start_figures, write_report
 
 METRICS_FORMAT = 1
 
@@ -62,7 +62,10 @@ class Assessment:
             judged = self._judged()
             summary |= self._on_labelled_rows(judged)
             write_table([self._out_of_fold(judged)], folder / "out_of_fold.csv")
-        write_results(folder, model, self.params.data.path, summary)
+        figures = start_figures(model, summary)
+        is_compared = self.params.evaluate.baselines and not model.schema_.is_background
+        summary["helped"] = self._what_helped() if is_compared else None
+        write_results(folder, model, self.params.data.path, summary, figures)
         held_out_rows.save(folder, split, model, self.held_out)
         save_held_out(self.held_out, folder)
         self.refits.save(folder)
@@ -122,7 +125,7 @@ class Assessment:
         summary |= reasons(model, judged, self.split.first, self._rows)
         if summary["spectra"]:
             summary["metrics"] |= summary["spectra"]["metrics"]
-        return summary | {"helped": self._what_helped() if wanted.baselines else None}
+        return summary
 
     def _columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
         files = files_of(self.project, self.params, self.split)
@@ -178,8 +181,14 @@ class Assessment:
         return table.assign(**answers, **schema.probability_columns(probabilities))
 
 
-def write_results(folder: Path, model: RareClassifier, data: str, summary: dict[str, Any]) -> None:
-    write_report(folder / "report.html", model, data, summary)
+def write_results(
+    folder: Path,
+    model: RareClassifier,
+    data: str,
+    summary: dict[str, Any],
+    figures: Figures | None = None,
+) -> None:
+    write_report(folder / "report.html", model, data, summary, figures)
     for name, points in summary["plots"].items():
         write_table([points], folder / f"plots/{name}.csv")
     write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **summary["metrics"]})

@@ -23,6 +23,15 @@ OWNER = "RAREFOLD_OWNER"
 # Set for a run whose model is not to be published. `dvc exp run` sets the second.
 EXPERIMENT, DVC_EXPERIMENT = "RAREFOLD_EXPERIMENT", "DVC_EXP_BASELINE_REV"
 GRACE_SECONDS = 5
+# `python -m dvc`, without collecting garbage all through its imports and again at its exit.
+QUICK_DVC = """
+import gc, sys
+gc.set_threshold(100_000)
+from dvc.cli import main
+status = main(sys.argv[2:])
+gc.freeze()
+sys.exit(status)
+"""
 
 
 def is_experiment() -> bool:
@@ -112,7 +121,7 @@ def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = No
     note_git(project)
     note = project.state / "failure.json"
     note.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments]
+    command = [sys.executable, "-P", "-c", QUICK_DVC, "dvc", "--wait-for-lock", *arguments]
     with process_group(
         command, project.root, **({"env": variables} if variables else {})
     ) as process:

@@ -19,14 +19,18 @@ def pointer(path: Path) -> Path:
 def track(project: Project, path: Path) -> None:
     """`dvc add`, in this process."""
     from dvc.exceptions import DvcException
-    from dvc.repo import Repo
+    from dvc.repo import Repo, lock_repo
+    from dvc.repo.index import Index
 
     note_git(project)
     logger = logging.getLogger("dvc")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with chdir(project.root), Repo(_wait_for_lock=True) as repo:
+        with chdir(project.root), Repo(_wait_for_lock=True) as repo, lock_repo(repo):
+            if path.is_relative_to(project.models):
+                # No stage writes there, so DVC need not read every stage and version's pointer.
+                repo.index = Index(repo)
             # DVC would take a path with some characters in it for a pattern or an address.
             repo.add(f"./{path.relative_to(project.root)}", relink=False)
     except DvcException as error:

@@ -1,8 +1,10 @@
 """The report on one trained model."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rarefold.aside import aside
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.report import plots
 from rarefold.report.findings import conclusion, data_warnings, findings
@@ -27,19 +29,27 @@ RULES = {
     "alarms_per": "at most {max_alarms:g} alarm(s) per {period}",
     "fixed": "a fixed value",
 }
+# By name, a function that gives each figure's SVG.
+Figures = dict[str, Callable[[], str]]
 
 
-def write_report(path: Path, model: RareClassifier, data: str, summary: dict[str, Any]) -> None:
+def write_report(
+    path: Path,
+    model: RareClassifier,
+    data: str,
+    summary: dict[str, Any],
+    figures: Figures | None = None,
+) -> None:
     """Where the rows are another cohort's, `summary` says nothing of training."""
+    shared = _shared(model, data, summary, figures or start_figures(model, summary))
     if model.schema_.is_background:
-        figure = plots.svg(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
-        write_page(path, "background.html", **_shared(model, data, summary, {"scores": figure}))
+        write_page(path, "background.html", **shared)
         return
     others = summary["helped"]["others"] if summary["helped"] else {}
     write_page(
         path,
         "model.html",
-        **_shared(model, data, summary, _figures(model, summary)),
+        **shared,
         **findings(summary),
         rebalancing=_rebalancing(model.about_["params"]),
         baselines=BASELINES,
@@ -48,7 +58,7 @@ def write_report(path: Path, model: RareClassifier, data: str, summary: dict[str
 
 
 def _shared(
-    model: RareClassifier, data: str, summary: dict[str, Any], figures: dict[str, str]
+    model: RareClassifier, data: str, summary: dict[str, Any], figures: Figures
 ) -> dict[str, Any]:
     params, columns = model.about_["params"], (summary["profile"] or {}).get("columns", [])
     rule, with_gaps = params["train"]["threshold"], [c for c in columns if c["missing"]]
@@ -57,7 +67,7 @@ def _shared(
         "schema": model.schema_,
         "about": model.about_,
         "rule": RULES[rule["rule"]].format(**rule),
-        "figures": {name: plots.embedded(image) for name, image in figures.items()},
+        "figures": {name: plots.embedded(drawn()) for name, drawn in figures.items()},
         "gaps": sorted(with_gaps, key=lambda column: -column["missing"]),
         "data_warnings": data_warnings(summary),
         "uses": _uses(model, columns),
@@ -90,36 +100,44 @@ def _rebalancing(params: dict[str, Any]) -> str:
     return " and ".join(used) or "no rebalancing"
 
 
-def _figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
+def _draw(*figure: Any, **options: Any) -> Callable[[], str]:
+    return aside(plots.svg, *figure, **options)
+
+
+def start_figures(model: RareClassifier, summary: dict[str, Any]) -> Figures:
+    """They need nothing from the baselines, so they can be drawn while those are fitted."""
+    if model.schema_.is_background:
+        scores, limit = summary["scores"], summary["limit"]
+        return {"scores": _draw(plots.scores_in_order, scores, limit, size=(7, 3))}
     points = summary["plots"]["thresholds"]
     metrics = summary["metrics"]
     synthetic = summary["synthetic"]
     binary = len(model.classes_) == 2
     figures = {
-        "precision_recall": plots.svg(
+        "precision_recall": _draw(
             plots.precision_recall,
             points,
             [(metrics["recall"], metrics["precision"])] if binary else [],
         ),
-        "roc": plots.svg(
+        "roc": _draw(
             plots.roc, points, [(metrics["false_alarm_rate"], metrics["recall"])] if binary else []
         ),
-        "calibration": plots.svg(plots.calibration, summary["plots"]["calibration"]),
-        "decision_curve": plots.svg(plots.decision_curve, summary["plots"]["decision_curve"]),
+        "calibration": _draw(plots.calibration, summary["plots"]["calibration"]),
+        "decision_curve": _draw(plots.decision_curve, summary["plots"]["decision_curve"]),
     }
     judged = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     for slot, label in enumerate(judged[:6]):
         threshold = model.decision_.thresholds[model.schema_.classes.index(label)]
-        figures[f"trade_off_{slot}"] = plots.svg(
+        figures[f"trade_off_{slot}"] = _draw(
             plots.trade_off, points[points["label"] == label], threshold
         )
     if spectra := summary["spectra"]:
-        figures["along_axis"] = plots.svg(plots.importance_along_axis, spectra["importance"])
-        figures["excess"] = plots.svg(plots.excess, spectra["excess"])
+        figures["along_axis"] = _draw(plots.importance_along_axis, spectra["importance"])
+        figures["excess"] = _draw(plots.excess, spectra["excess"])
     if synthetic:
-        figures["projection"] = plots.svg(plots.projection, synthetic["points"])
+        figures["projection"] = _draw(plots.projection, synthetic["points"])
     if synthetic and synthetic["curves"]:
-        figures["spectra"] = plots.svg(plots.spectra, synthetic["curves"])
+        figures["spectra"] = _draw(plots.spectra, synthetic["curves"])
     return figures
 
 

@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
-from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = [
@@ -31,7 +28,6 @@ KINDS = {
 }
 GUIDE = {"color": "#8a939c", "linestyle": "--", "linewidth": 1}
 _STYLE: Any = {
-    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 10,
@@ -44,7 +40,13 @@ _STYLE: Any = {
 
 
 def svg(draw: Callable[..., None], *data: Any, size: tuple[float, float] = (4.4, 3.4)) -> str:
-    with rc_context(_STYLE), warnings.catch_warnings():
+    # Imported here, since a run's worker leaves the drawing to its helper.
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
+
+    lines = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
+    with rc_context(_STYLE | {"axes.prop_cycle": lines}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser supplies the fonts
         figure, text = Figure(figsize=size, layout="tight"), io.StringIO()
         draw(figure.subplots(), *data)

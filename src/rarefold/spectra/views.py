@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from chemotools.baseline import AsLs, PolynomialCorrection, RubberbandCorrection
-from chemotools.derivative import SavitzkyGolay
-from chemotools.scatter import MultiplicativeScatterCorrection, StandardNormalVariate
 
 from rarefold.numerics import Array
 
@@ -42,6 +39,11 @@ class View:
         return rows[1:]
 
     def _steps(self, size: int) -> list[Any]:
+        # Imported here, since a table that is no spectrum would wait for them too.
+        from chemotools.baseline import AsLs, PolynomialCorrection, RubberbandCorrection
+        from chemotools.derivative import SavitzkyGolay
+        from chemotools.scatter import MultiplicativeScatterCorrection, StandardNormalVariate
+
         baselines = {
             "polynomial": [PolynomialCorrection(order=3)],
             "asls": [AsLs(lam=(size / 20) ** 4)],

@@ -7,7 +7,7 @@ import numpy as np
 from rarefold.metrics import headline
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import Steps, working_on
+from rarefold.model.steps import Steps, fitting_on
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.refits import load_held_out, save_held_out
@@ -48,6 +48,6 @@ def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> St
     X, seed_rows, synthetic = resampled_rows(project, split, steps)
     numbers, first_copies = np.unique(real.X.index, return_index=True)
     rows = real.take(first_copies[np.searchsorted(numbers, seed_rows)], X)
-    with working_on(rows.X):
+    with fitting_on(rows.X):
         steps.fit_classifier(replace(rows, synthetic=synthetic))
     return steps

@@ -9,7 +9,7 @@ import pandas as pd
 from rarefold.evaluation.evidence import paired_differences
 from rarefold.model.held_out import fit_quietly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import working_on
+from rarefold.model.steps import fitting_on
 from rarefold.numerics import Array
 from rarefold.parameters.params import Update
 from rarefold.project import held_out_rows
@@ -98,7 +98,7 @@ def _cross_fitted(new: RareClassifier, split: TrainTestSplit, recent: pd.Index) 
         return np.full((len(recent), len(new.classes_)), np.nan)
     half, steps = rows.splitter.take(at).fold_numbers(2, 0), new.unfitted_steps(new.schema_, rows)
     for held in (at[half == number] for number in np.unique(half)):
-        with working_on(rows.X):
+        with fitting_on(rows.X):
             fitted = fit_quietly(
                 steps, rows.take(np.flatnonzero(~np.isin(rows.units, rows.units[held])))
             )
