@@ -40,7 +40,13 @@ def small(folder: Path, env: Variables) -> Costs:
     found = {"First run, 1,000 × 20": measure(project, "rarefold", "run", env=env)}
     edit(project, "class_weight: balanced", "class_weight: 5")
     found["After editing train"] = measure(project, "rarefold", "run", env=env)
-    return found | {"Nothing changed": measure(project, "rarefold", "run", env=env)}
+    found["Nothing changed"] = measure(project, "rarefold", "run", env=env)
+    # Release 0.1 always holds rows out, which takes far fewer fits.
+    if (default := "evaluation: cross_validation") in (project / "params.yaml").read_text():
+        edit(project, default, "evaluation: holdout")
+        measure(project, "rarefold", "run", env=env)
+    edit(project, "class_weight: 5", "class_weight: 3")
+    return found | {"The same edit under holdout": measure(project, "rarefold", "run", env=env)}
 
 
 def wide(folder: Path, env: Variables, columns: int = 10_000) -> Costs:
@@ -68,8 +74,8 @@ def main() -> None:
         releases = both_releases(given.commit, Path(scratch))
         for part in given.parts.split(","):
             work, found = {"small": small, "wide": wide, "predict": predict}[part], []
-            # A short command is timed three times, by turns, and its median counts.
-            for name, env in list(releases.items()) * (3 if work is small else 1):
+            # A short command is timed five times, by turns, and its median counts.
+            for name, env in list(releases.items()) * (5 if work is small else 1):
                 with TemporaryDirectory() as folder:
                     costs = work(Path(folder), env).items()
                 found += [{"work": key, "release": name, **cost._asdict()} for key, cost in costs]
