@@ -397,3 +397,20 @@ def test_any_table_in_any_form_reads_back_equal_or_is_refused(tmp_path_factory, 
 
     check()
     assert np.mean(outcomes) > 0.25
+
+
+@pytest.mark.parametrize(
+    ("text", "doses"),
+    [
+        ("dose size site\n1,5 2,5 a\n2,5 3,5 b\n3,5 4,5 c\n", [1.5, 2.5, 3.5]),
+        ("dose size site\n1 2 c,d\n2 3 c,d\n3 4 e\n4 5 f\n", [1, 2, 3, 4]),
+        ("dose size site\n1 2 c;d\n2 3 c;d\n3 4 c;d\n", [1, 2, 3]),
+        # Here the spaces line up in the title too, and are still no separator.
+        ("Trial of 2024\ndose, size, site\n1, 2, 7\n2, 3, 8\n3, 4, 9\n", [1, 2, 3]),
+        ("dose,size,site\n1,2,Ward 7 east\n2,3,Ward 8 west\n3,4,Ward 9 east\n", [1, 2, 3]),
+    ],
+)
+def test_a_mark_inside_cells_does_not_hide_a_separator_of_spaces(read, text, doses):
+    table = read(text, "table.txt")
+    assert list(table.columns) == ["dose", "size", "site"]
+    assert table["dose"].tolist() == doses

@@ -79,7 +79,7 @@ def test_changing_test_rows_changes_nothing_fitted(trained):
 
 def test_shuffled_labels_score_as_chance(tmp_path, trained_once):
     table = patients(3_000)
-    table["label"] = np.random.default_rng(1).permutation(table["label"])
+    table["label"] = np.random.default_rng(1).permutation(table["label"].to_numpy(copy=True))
     changes = {"oversample.method": "smote", "train.classifier": "knn", "evaluate.baselines": False}
     run_stages(project := make_project(tmp_path, table, changes))
     assert read_json(project.reports / "metrics.json")["roc_auc"] == pytest.approx(0.5, abs=0.08)

@@ -88,14 +88,18 @@ def _separator(block: str, reading: Reading) -> str:
         return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
     scores = {one: agreement(survey(one)) if one in block else 0 for one in SEPARATORS}
-    if max(scores.values()) <= 1 and " " in block:
-        # A column of sentences has spaces too, but neither one width nor numbers of its own.
-        rows = [words for row in survey(" ") if (words := list(filter(None, row)))]
-        has_numbers = sum(any(map(is_number, row)) for row in rows) >= len(rows) / 2
-        if agreement(rows) > max(1, 0.8 * len(rows)) and has_numbers:
-            return " "
     # Decimal commas line up by chance and a title can add to their count, so commas go last.
-    return next(one for one in SEPARATORS if scores[one] >= 0.7 * max(scores.values()))
+    best = next(one for one in SEPARATORS if scores[one] >= 0.7 * max(scores.values()))
+    if " " not in block:
+        return best
+    rows = [words for row in survey(" ") if (words := list(filter(None, row)))]
+    # A column of sentences has spaces too, but neither one width nor numbers of its own.
+    has_numbers = sum(any(map(is_number, row)) for row in rows) >= len(rows) / 2
+    # In "1, 2, 3" the spaces only pad the real separator.
+    padded = sum(any(word.endswith(best) for word in row) for row in rows)
+    is_padding = scores[best] > 1 and padded >= scores[best] / 2
+    lines_up = agreement(rows) > max(1, 0.8 * len(rows), *scores.values())
+    return " " if lines_up and has_numbers and not is_padding else best
 
 
 def _padding(block: str, separator: str) -> str:

@@ -43,7 +43,7 @@ split:
   method: auto  # stratified, grouped, time, or auto: by data.time, else by data.group, else stratified
   repeats: auto  # equal rows: together on one side, independent, or auto: unless chance explains them
   test_size: 0.25  # the share of rows kept for the final test
-  evaluation: holdout  # or cross_validation, for few rare rows: every row trains, and every row tests
+  evaluation: holdout  # holdout, or for few rare rows cross_validation: every row trains and tests
   folds: 5  # cross_validation: the whole procedure is fitted without each of these
   rounds: 2  # cross_validation: with other folds each time
 
