@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -24,6 +25,12 @@ threadpool_limits(1)
 os.environ.pop("PREFECT_API_URL", None)
 # Hundreds of processes would each compile our source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# With every library loaded, each full collection walks millions of objects.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
