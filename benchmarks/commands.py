@@ -29,7 +29,8 @@ def both_releases(commit: str, scratch: Path) -> dict[str, Variables]:
         ["git", "archive", commit, "src"], cwd=ROOT, check=True, capture_output=True
     )
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=scratch, check=True)
-    subprocess.run(["python", "-m", "compileall", "-q", "src"], cwd=scratch, env=environment())
+    for folder in (scratch, ROOT):
+        subprocess.run(["python", "-m", "compileall", "-q", "src"], cwd=folder, env=environment())
     return {"then": {**environment(), "PYTHONPATH": str(scratch / "src")}, "now": environment()}
 
 

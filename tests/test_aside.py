@@ -1,29 +1,62 @@
-"""The helper process that draws the report's figures during a run."""
+"""The helper processes that draw figures and share small refits during a run."""
 
 import sys
 
-from helpers import shell
+import pytest
+
+from helpers import QUICK, patients, shell
+from rarefold.aside import shared
+from rarefold.evaluation.sharing import job_maker
+from rarefold.parameters.params import Params
+from rarefold.training_rows import TrainingRows
 
 PROGRAM = """
 import os, signal
-from rarefold.aside import aside, start_helper
+from concurrent.futures import Future
+from rarefold import aside as module
+from rarefold.aside import aside, results_of, shared, start_helpers
 
 is_here = lambda result: result() == os.getpid()
-print(is_here(aside(os.getpid)))
-start_helper(os.open(os.devnull, os.O_RDONLY))
+print("alone", is_here(aside(os.getpid)))
+module.cpu_count = lambda: 2
+start_helpers(os.open(os.devnull, os.O_RDONLY))
 helper = aside(os.getpid)()
-print(helper == os.getpid())
+print("helped", helper != os.getpid())
+print("in_order", results_of([shared(abs, -n) for n in range(50)], "", "") == list(range(50)))
+print("unpicklable", is_here(aside(lambda: os.getpid())))
 try:
     aside(int, "x")()
 except ValueError:
-    print("raised")
+    print("raised", True)
 os.kill(helper, signal.SIGSTOP)
-under_way = aside(os.getpid)
+jobs = [shared(os.getpid) for _ in range(10)]
+print("taken_back", is_here(jobs[-1]))
+jobs.append(aside(os.getpid))
 os.kill(helper, signal.SIGKILL)
-print(is_here(under_way), is_here(aside(os.getpid)))
+print("after_its_death", all(map(is_here, jobs)))
+module._pool.submit = lambda work: Future()
+print("lost_by_the_pool", is_here(aside(os.getpid)))
 """
 
 
-def test_work_goes_to_the_helper_and_comes_back_when_that_dies(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="helpers are forked on Linux alone")
+def test_work_goes_to_a_helper_and_comes_back_when_that_is_busy_or_dies(tmp_path):
     said = shell(tmp_path, sys.executable, "-c", PROGRAM)
-    assert said.split() == ["True", "False", "raised", "True", "True"]
+    steps = "alone helped in_order unpicklable raised taken_back after_its_death lost_by_the_pool"
+    assert said.splitlines() == [f"{step} True" for step in steps.split()]
+
+
+@pytest.mark.parametrize(
+    ("count", "changes", "is_shared"),
+    [
+        (600, {}, True),
+        (20_000, {}, False),
+        (600, {"oversample.method": "autoencoder"}, False),
+        (600, {"train.classifier": "sklearn.svm.SVC"}, False),
+    ],
+)
+def test_only_small_fits_of_our_own_methods_are_shared(count, changes, is_shared):
+    table = patients(count)
+    codes = (table.pop("label") == "ill").to_numpy(int)
+    params = Params().changed(QUICK | changes)
+    assert (job_maker(params, TrainingRows(table, codes, codes)) is shared) == is_shared

@@ -16,6 +16,7 @@ from rarefold.evaluation import budgets, nested
 from rarefold.evaluation.intervals import calibration_line, ranking_intervals
 from rarefold.files import read_json
 from rarefold.model.steps import Steps
+from rarefold.project import head_start
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
 from rarefold.versions.publishing import History
@@ -166,7 +167,8 @@ def test_each_outer_fold_is_judged_by_the_model_that_a_user_would_fit_on_the_res
         load_model(trained.trained),
     )
     rows, (X, y) = split.training_rows(split.train), labelled()
-    judged = nested.judged_in_folds(model, params, rows, nested.nested_scores(model, params, rows))
+    scores = head_start.nested_scores(model.about_["fit"], split, params)
+    judged = nested.judged_in_folds(model, params, rows, scores)
     fold = nested.fold_numbers(rows, params, split.schema.classes, 0)
     inner = [
         (np.flatnonzero(fold[fold > 0] != at), np.flatnonzero(fold[fold > 0] == at))

@@ -5,9 +5,12 @@ import os
 import resource
 import shutil
 import signal
+import sys
 import zipfile
 
+import psutil
 import pytest
+from joblib import cpu_count
 
 from helpers import (
     QUICK,
@@ -66,10 +69,11 @@ def failed_cleanly(process, project, message):
 def working(process, *words):
     """The stage's command, and the process that does its work, once that is well under way."""
     command = eventually(lambda: descendant(process, *words))
-    helper = descendant(process, "rarefold.cli.worker")  # a fork, with its worker's command line
-    worker = helper.parent() if helper else command
+    children = psutil.Process(process.pid).children()
+    worker = next((one for one in children if "rarefold.cli.worker" in one.cmdline()), command)
     eventually(lambda: sum(worker.cpu_times()[:2]) > 1)
-    return command, worker, helper or command
+    has_helpers = worker is not command and sys.platform == "linux" and cpu_count() > 1
+    return command, worker, *(eventually(worker.children) if has_helpers else [])
 
 
 def test_signals_in_a_stage_leave_no_orphan(project):

@@ -31,10 +31,15 @@ def init(given: Namespace) -> None:
 
 
 def run(given: Namespace) -> None:
-    from rarefold.stages import running
+    from rarefold.project.processes import is_quiet, stage_worker
 
     project = Project.find()
-    if version := running.run(project, *given.rest):
+    with project.lock(), stage_worker(project, quiet=is_quiet(given.rest)) as variables:
+        # The worker's imports are the longest part of a short run, so they begin first.
+        from rarefold.stages.running import reproduce_with
+
+        version = reproduce_with(variables, project, *given.rest)
+    if version:
         print(f"The model is {project.model} (version {version}).")
         print(f"The report is {project.reports / 'report.html'}.")
 

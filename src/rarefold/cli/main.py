@@ -1,6 +1,8 @@
 """The `rarefold` command."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -14,6 +16,8 @@ from rarefold.cli.worker import hand_over
 from rarefold.errors import RarefoldError, RarefoldWarning
 
 INTERRUPTED = 130
+# Or the exit would look through every object of every library for garbage.
+atexit.register(gc.freeze)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,8 +17,9 @@ from typing import Any
 ADDRESS = "RAREFOLD_WORKER"
 # DVC and shells set these for each command.
 _SET_ON_THE_WAY = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
-# Modules that are imported while a core would otherwise be idle.
-FOR_EVERY_STAGE = ("rarefold.stages.running", "rarefold.project.training")
+# Modules that are imported while a core would otherwise be idle. skops looks for each function of
+# scipy.special in every module that was imported before it, so that comes first.
+FOR_EVERY_STAGE = ("scipy.special", "rarefold.stages.running", "rarefold.project.training")
 FOR_EVALUATING = ("rarefold.stages.evaluate", "dvc.repo", "dvc.scm")
 FOR_DRAWING = ("rarefold.report.plots", "matplotlib.figure", "matplotlib.backends.backend_svg")
 
@@ -48,14 +49,14 @@ def hand_over(stage: str) -> int | None:
 
 
 def serve(listener: socket.socket, owner: int) -> None:
-    from rarefold.aside import aside, start_helper
-    from rarefold.lifetime import exit_with
-
     surroundings = json.loads(json.dumps(_surroundings()))
-    start_helper(unwanted_file=listener.fileno())
-    exit_with([owner])
     # While DVC starts.
     _import_ahead(*FOR_EVERY_STAGE)
+    from rarefold.aside import aside, start_helpers
+    from rarefold.lifetime import exit_with
+
+    start_helpers(unwanted_file=listener.fileno())
+    exit_with([owner])
     while True:
         with listener.accept()[0] as connection:
             request = json.loads(connection.makefile().readline())

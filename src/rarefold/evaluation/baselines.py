@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from rarefold.aside import results_of
 from rarefold.errors import RarefoldError
 from rarefold.evaluation.evidence import paired_differences
+from rarefold.evaluation.sharing import job_maker
+from rarefold.model.building import build_steps
 from rarefold.model.held_out import quietly
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.steps import Steps, fitting_on
 from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.params import Params, assign, parse_params, rebalancing
-from rarefold.progress import progress
 from rarefold.training_rows import TrainingRows
 
 REGRESSION, OWN = "logistic_regression", "own"
@@ -40,21 +42,35 @@ def baseline_scores(
         del variants[REGRESSION]
     is_known = is_whole and own is not None
     variants |= {} if is_known else {OWN: params}
-    parts: dict[str, list[Array]] = {name: [] for name in variants}
-    failures = {}
-    for train, test in progress(samples, "Baselines", "fold"):
-        refitting = _Refitting(model, params, train, test, is_whole)
-        for name in [name for name in variants if name not in failures]:
-            try:
-                parts[name].append(refitting.scores(variants[name]))
-            except RarefoldError as error:
-                if name == OWN:
-                    raise
-                failures[name] = np.array(str(error))
-    found = {name: np.concatenate(parts[name]) for name in variants if name not in failures}
-    found |= failures | ({OWN: np.asarray(own)} if is_known else {})
+    start = job_maker(params, pairs[0][0])
+    jobs = [start(_scores_of_pair, model, params, variants, *pair, is_whole) for pair in samples]
+    by_pair, found = results_of(jobs, "Baselines", "fold"), {}
+    for name in variants:
+        parts = [scores[name] for scores in by_pair]
+        errors = [part for part in parts if not part.ndim]
+        found[name] = errors[0] if errors else np.concatenate(parts)
+    found |= {OWN: np.asarray(own)} if is_known else {}
     found |= {REGRESSION: found["none"]} if has_twin else {}
     return found if is_whole else found | {"rows": np.array(len(samples[0][0]))}
+
+
+def _scores_of_pair(
+    model: RareClassifier,
+    params: Params,
+    variants: dict[str, Params],
+    train: TrainingRows,
+    test: TrainingRows,
+    is_whole: bool,
+) -> dict[str, Array]:
+    refitting, found = _Refitting(model, params, train, test, is_whole), {}
+    for name, variant in variants.items():
+        try:
+            found[name] = refitting.scores(variant)
+        except RarefoldError as error:
+            if name == OWN:
+                raise
+            found[name] = np.array(str(error))
+    return found
 
 
 class _Refitting:
@@ -75,7 +91,7 @@ class _Refitting:
             self.test = first.prepare(test.X)
 
     def _steps(self, variant: Params) -> Steps:
-        return RareClassifier.from_params(variant).unfitted_steps(self.model.schema_, self.train)
+        return build_steps(variant, self.model.schema_, self.train)
 
     def scores(self, variant: Params) -> Array:
         steps, ours = self._steps(variant), self.model.steps_.classifier

@@ -22,7 +22,7 @@ from rarefold.model.held_out import HeldOut
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array
 from rarefold.parameters.params import Params
-from rarefold.project import held_out_rows
+from rarefold.project import head_start, held_out_rows
 from rarefold.project.layout import Project
 from rarefold.project.recipe import recipe_of
 from rarefold.project.refits import Refits, save_held_out
@@ -88,9 +88,8 @@ class Assessment:
 
     @property
     def _rows(self) -> pd.DataFrame:
-        """Those that the figures are about, without the copies that weigh a batch."""
-        split = self.split
-        return split.train[~split.train.index.duplicated()] if self._is_in_folds else split.test
+        """Those that the figures are about."""
+        return self.split.unweighted if self._is_in_folds else self.split.test
 
     def _about_split(self) -> dict[str, Any]:
         split, wanted = self.split, self.params.split
@@ -104,10 +103,10 @@ class Assessment:
         }
 
     def _nested_scores(self) -> Array:
-        rows, wanted = self.split.training_rows(self._rows), self.params.split
+        fit, wanted = self.model.about_["fit"], self.params.split
 
         def work() -> dict[str, Array]:
-            return {"scores": nested.nested_scores(self.model, self.params, rows)}
+            return {"scores": head_start.nested_scores(fit, self.split, self.params)}
 
         return self.refits.get(f"nested-{wanted.folds}-{wanted.rounds}", work)["scores"]
 
@@ -167,7 +166,7 @@ class Assessment:
             at, first = np.unique(
                 self.split.train.index[self.held_out.positions], return_index=True
             )
-            rows = self.split.train[~self.split.train.index.duplicated()].loc[at]
+            rows = self.split.unweighted.loc[at]
             probabilities = model.decision_.probabilities(self.held_out.scores[first])
             predicted = model.decision_.predict(probabilities)
         known, classes = {"row": rows[ROW]}, np.array(schema.classes, object)

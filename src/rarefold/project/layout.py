@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock, Timeout
 from ruamel.yaml import YAML, YAMLError
@@ -15,7 +15,10 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from rarefold.errors import Busy, RarefoldError, require_format
 from rarefold.files import write_text
 from rarefold.live import HISTORY, MODEL
-from rarefold.parameters.params import FORMAT, Params, assign, parse_params
+
+# Imported where it is used, so that a run can start its worker first.
+if TYPE_CHECKING:
+    from rarefold.parameters.params import Params
 
 STAGES = ("validate", "split", "impute", "manifold-augment", "oversample", "train", "evaluate")
 
@@ -79,7 +82,9 @@ class Project:
     def check_report(self, name: str) -> Path:
         return self.reports / f"checks/{name}.json"
 
-    def params(self, overrides: dict[str, Any] | None = None) -> Params:
+    def params(self, overrides: dict[str, Any] | None = None) -> "Params":
+        from rarefold.parameters.params import FORMAT, parse_params
+
         path = self.root / "params.yaml"
         # DVC reads YAML 1.2, as ruamel does and PyYAML does not.
         given = _parse_yaml(YAML(typ="safe", pure=True), path)
@@ -120,6 +125,8 @@ class Project:
 
 def edited_params(path: Path, changes: dict[str, Any]) -> str:
     """The file's text with new values at dotted keys, and its comments kept."""
+    from rarefold.parameters.params import assign
+
     yaml, text = YAML(), io.StringIO()
     yaml.preserve_quotes, yaml.width = True, 4_096
     yaml.representer.add_representer(

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -23,19 +23,15 @@ OWNER = "RAREFOLD_OWNER"
 # Set for a run whose model is not to be published. `dvc exp run` sets the second.
 EXPERIMENT, DVC_EXPERIMENT = "RAREFOLD_EXPERIMENT", "DVC_EXP_BASELINE_REV"
 GRACE_SECONDS = 5
-# `python -m dvc`, without collecting garbage all through its imports and again at its exit.
-QUICK_DVC = """
-import gc, sys
-gc.set_threshold(100_000)
-from dvc.cli import main
-status = main(sys.argv[2:])
-gc.freeze()
-sys.exit(status)
-"""
+QUICK_DVC = "rarefold.project.quick_dvc"
 
 
 def is_experiment() -> bool:
     return EXPERIMENT in os.environ or DVC_EXPERIMENT in os.environ
+
+
+def is_quiet(arguments: Iterable[str]) -> bool:
+    return bool({"-q", "--quiet"} & set(arguments))
 
 
 def environment() -> dict[str, str]:
@@ -121,7 +117,7 @@ def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = No
     note_git(project)
     note = project.state / "failure.json"
     note.unlink(missing_ok=True)
-    command = [sys.executable, "-P", "-c", QUICK_DVC, "dvc", "--wait-for-lock", *arguments]
+    command = [sys.executable, "-P", "-m", QUICK_DVC, "dvc", "--wait-for-lock", *arguments]
     with process_group(
         command, project.root, **({"env": variables} if variables else {})
     ) as process:

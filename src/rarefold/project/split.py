@@ -50,6 +50,11 @@ class TrainTestSplit:
         """The rows that the pipeline is fitted on."""
         return self.train[~self.train[BATCH].isin(self.later)] if self.later else self.train
 
+    @property
+    def unweighted(self) -> pd.DataFrame:
+        """The training rows without the copies that weigh a batch."""
+        return self.train[~self.train.index.duplicated()]
+
     def training_rows(self, rows: pd.DataFrame) -> TrainingRows:
         """Some of this split's rows, as a model is fitted on them."""
         schema, cut = self.schema, self.schema.cut

@@ -3,6 +3,7 @@
 import logging
 from contextlib import chdir, suppress
 from pathlib import Path
+from typing import Any
 
 from rarefold.errors import RarefoldError
 from rarefold.files import write_text
@@ -20,7 +21,6 @@ def track(project: Project, path: Path) -> None:
     """`dvc add`, in this process."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo, lock_repo
-    from dvc.repo.index import Index
 
     note_git(project)
     logger = logging.getLogger("dvc")
@@ -28,17 +28,31 @@ def track(project: Project, path: Path) -> None:
     logger.setLevel(logging.ERROR)
     try:
         with chdir(project.root), Repo(_wait_for_lock=True) as repo, lock_repo(repo):
-            if path.is_relative_to(project.models):
-                # No stage writes there, so DVC need not read every stage and version's pointer.
-                repo.index = Index(repo)
             # DVC would take a path with some characters in it for a pattern or an address.
-            repo.add(f"./{path.relative_to(project.root)}", relink=False)
+            target = f"./{path.relative_to(project.root)}"
+            if path.is_relative_to(project.models):
+                _add_outside_the_stages(repo, target)
+            else:
+                repo.add(target, relink=False)
     except DvcException as error:
         if isinstance(error.__cause__, OSError):
             raise error.__cause__ from None
         raise RarefoldError(f"DVC cannot keep {path}: {' '.join(str(error).split())}") from None
     finally:
         logger.setLevel(level)
+
+
+def _add_outside_the_stages(repo: Any, target: str) -> None:
+    """`repo.add`, without reading every stage and pointer to see whether one has that output."""
+    from dvc.utils import resolve_paths
+
+    file, folder, name = resolve_paths(repo, target)
+    with repo.scm_context():
+        stage = repo.stage.create(
+            single_stage=True, validate=False, fname=file, wdir=folder, outs=[name]
+        )
+        stage.add_outs(relink=False)
+        stage.dump()
 
 
 def mend_after_kill(project: Project) -> None:

@@ -104,6 +104,10 @@ def _draw(*figure: Any, **options: Any) -> Callable[[], str]:
     return aside(plots.svg, *figure, **options)
 
 
+def _draw_shares(*figure: Any, **margins: float) -> Callable[[], str]:
+    return _draw(*figure, margins=plots.SHARE_MARGINS | margins)
+
+
 def start_figures(model: RareClassifier, summary: dict[str, Any]) -> Figures:
     """They need nothing from the baselines, so they can be drawn while those are fitted."""
     if model.schema_.is_background:
@@ -114,12 +118,12 @@ def start_figures(model: RareClassifier, summary: dict[str, Any]) -> Figures:
     synthetic = summary["synthetic"]
     binary = len(model.classes_) == 2
     figures = {
-        "precision_recall": _draw(
+        "precision_recall": _draw_shares(
             plots.precision_recall,
             points,
             [(metrics["recall"], metrics["precision"])] if binary else [],
         ),
-        "roc": _draw(
+        "roc": _draw_shares(
             plots.roc, points, [(metrics["false_alarm_rate"], metrics["recall"])] if binary else []
         ),
         "calibration": _draw(plots.calibration, summary["plots"]["calibration"]),
@@ -128,8 +132,8 @@ def start_figures(model: RareClassifier, summary: dict[str, Any]) -> Figures:
     judged = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     for slot, label in enumerate(judged[:6]):
         threshold = model.decision_.thresholds[model.schema_.classes.index(label)]
-        figures[f"trade_off_{slot}"] = _draw(
-            plots.trade_off, points[points["label"] == label], threshold
+        figures[f"trade_off_{slot}"] = _draw_shares(
+            plots.trade_off, points[points["label"] == label], threshold, top=0.87
         )
     if spectra := summary["spectra"]:
         figures["along_axis"] = _draw(plots.importance_along_axis, spectra["importance"])

@@ -37,9 +37,16 @@ _STYLE: Any = {
     "svg.hashsalt": "rarefold",
     "text.parse_math": False,  # a label with two $ is not a formula
 }
+# Room for the labels of axes that show shares. Measuring it would double the time of a figure.
+SHARE_MARGINS = {"left": 0.16, "right": 0.96, "bottom": 0.15, "top": 0.96}
 
 
-def svg(draw: Callable[..., None], *data: Any, size: tuple[float, float] = (4.4, 3.4)) -> str:
+def svg(
+    draw: Callable[..., None],
+    *data: Any,
+    size: tuple[float, float] = (4.4, 3.4),
+    margins: dict[str, float] | None = None,
+) -> str:
     # Imported here, since a run's worker leaves the drawing to its helper.
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -48,8 +55,8 @@ def svg(draw: Callable[..., None], *data: Any, size: tuple[float, float] = (4.4,
     lines = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
     with rc_context(_STYLE | {"axes.prop_cycle": lines}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser supplies the fonts
-        figure, text = Figure(figsize=size, layout="tight"), io.StringIO()
-        draw(figure.subplots(), *data)
+        figure, text = Figure(figsize=size, layout=None if margins else "tight"), io.StringIO()
+        draw(figure.subplots(gridspec_kw=margins), *data)
         figure.savefig(
             text,
             format="svg",

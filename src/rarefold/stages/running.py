@@ -11,7 +11,7 @@ from rarefold.files import write_json
 from rarefold.lifetime import exit_with, quick_imports
 from rarefold.project.code_versions import refresh
 from rarefold.project.layout import Project, stage_module
-from rarefold.project.processes import OWNER, dvc, is_experiment, stage_worker
+from rarefold.project.processes import OWNER, dvc, is_experiment, is_quiet, stage_worker
 from rarefold.project.tracking import note_git, pointer
 from rarefold.versions.publishing import publish_trained, settled
 from rarefold.versions.reading import read_record
@@ -40,13 +40,18 @@ def run(project: Project, *arguments: str) -> int | None:
 
 def reproduce(project: Project, *arguments: str) -> int | None:
     """The caller holds the project's lock."""
-    with stage_worker(project, quiet=bool({"-q", "--quiet"} & set(arguments))) as variables:
-        prepare(project)
-        before = read_record(project).current
-        try:
-            dvc(project, "repro", *arguments, variables=variables)
-        except StageFailed as error:
-            raise StageFailed(f"{error} {live_since(project, before)}".strip()) from None
+    with stage_worker(project, quiet=is_quiet(arguments)) as variables:
+        return reproduce_with(variables, project, *arguments)
+
+
+def reproduce_with(variables: dict[str, str], project: Project, *arguments: str) -> int | None:
+    """`variables` are those of a worker that has been started."""
+    prepare(project)
+    before = read_record(project).current
+    try:
+        dvc(project, "repro", *arguments, variables=variables)
+    except StageFailed as error:
+        raise StageFailed(f"{error} {live_since(project, before)}".strip()) from None
     return publish_trained(project) if set(arguments) <= WHOLE_RUN else None
 
 

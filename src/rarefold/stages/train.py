@@ -9,6 +9,7 @@ from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.steps import Steps, fitting_on
 from rarefold.parameters.params import Params
+from rarefold.project import head_start
 from rarefold.project.layout import Project
 from rarefold.project.refits import load_held_out, save_held_out
 from rarefold.project.split import TrainTestSplit
@@ -19,18 +20,19 @@ from rarefold.versions.reading import folder_with_fit
 
 def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"), test=False)
-    model = _without_refitting(project, params, split) or train_model(
-        split, params, _fitted_steps(project, params, split)
-    )
+    fit = identities(split, params)["fit"]
+    if (model := _without_refitting(project, params, split, fit)) is None:
+        head_start.begin(fit, split, params)
+        model = train_model(split, params, _fitted_steps(project, params, split))
     model.save(project.trained)
     save_held_out(model.held_out, project.trained.parent)
     print(f"Cross-validated {headline(model.about_['cross_validation'])}.")
 
 
 def _without_refitting(
-    project: Project, params: Params, split: TrainTestSplit
+    project: Project, params: Params, split: TrainTestSplit, fit: str
 ) -> RareClassifier | None:
-    folder = folder_with_fit(project, identities(split, params)["fit"])
+    folder = folder_with_fit(project, fit)
     if folder is None or (held_out := load_held_out(folder)) is None:
         return None
     print(f"Version {int(folder.name)} has this fit, so only the threshold is set again.")
