@@ -34,6 +34,13 @@ def both_releases(commit: str, scratch: Path) -> dict[str, Variables]:
     return {"then": {**environment(), "PYTHONPATH": str(scratch / "src")}, "now": environment()}
 
 
+def timed(folder: Path, *command: str, env: Variables) -> Cost:
+    """Without the memory, since watching it takes a twentieth of a core from the command."""
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, check=True)
+    return Cost(time.perf_counter() - start, float("nan"))
+
+
 def measure(
     folder: Path, *command: Any, env: Variables | None = None, check: bool = True, **options: Any
 ) -> Cost:

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pyarrow as pa
-from commands import RELEASE_0_1, Cost, Variables, both_releases, measure
+from commands import RELEASE_0_1, Cost, Variables, both_releases, measure, timed
 from common import arguments, report
 from pyarrow import csv
 from simulated import numbers
@@ -37,16 +37,16 @@ def edit(project: Path, old: str, new: str) -> None:
 def small(folder: Path, env: Variables) -> Costs:
     project = project_of(folder, env, 1_000, 20, 0.05)
     edit(project, "classifier: blend", "classifier: logistic_regression")
-    found = {"First run, 1,000 × 20": measure(project, "rarefold", "run", env=env)}
+    found = {"First run, 1,000 × 20": timed(project, "rarefold", "run", env=env)}
     edit(project, "class_weight: balanced", "class_weight: 5")
-    found["After editing train"] = measure(project, "rarefold", "run", env=env)
-    found["Nothing changed"] = measure(project, "rarefold", "run", env=env)
+    found["After editing train"] = timed(project, "rarefold", "run", env=env)
+    found["Nothing changed"] = timed(project, "rarefold", "run", env=env)
     # Release 0.1 always holds rows out, which takes far fewer fits.
     if (default := "evaluation: cross_validation") in (project / "params.yaml").read_text():
         edit(project, default, "evaluation: holdout")
-        measure(project, "rarefold", "run", env=env)
+        timed(project, "rarefold", "run", env=env)
     edit(project, "class_weight: 5", "class_weight: 3")
-    return found | {"The same edit under holdout": measure(project, "rarefold", "run", env=env)}
+    return found | {"The same edit under holdout": timed(project, "rarefold", "run", env=env)}
 
 
 def wide(folder: Path, env: Variables, columns: int = 10_000) -> Costs:
@@ -82,7 +82,7 @@ def main() -> None:
             table = pd.DataFrame(found).pivot_table(
                 ["seconds", "gigabytes"], "work", "release", "median"
             )
-            table["times faster"] = table["seconds", "then"] / table["seconds", "now"]
+            table["times faster", ""] = table["seconds", "then"] / table["seconds", "now"]
             report(table, given.out, f"daily_loop_{part}")
 
 

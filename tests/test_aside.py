@@ -11,7 +11,7 @@ from rarefold.parameters.params import Params
 from rarefold.training_rows import TrainingRows
 
 PROGRAM = """
-import os, signal
+import os, signal, time
 from concurrent.futures import Future
 from rarefold import aside as module
 from rarefold.aside import aside, results_of, shared, start_helpers
@@ -22,19 +22,27 @@ module.cpu_count = lambda: 2
 start_helpers(os.open(os.devnull, os.O_RDONLY))
 helper = aside(os.getpid)()
 print("helped", helper != os.getpid())
-print("in_order", results_of([shared(abs, -n) for n in range(50)], "", "") == list(range(50)))
+print("in_order", results_of([shared(abs, -n) for n in range(3000)], "", "") == list(range(3000)))
 print("unpicklable", is_here(aside(lambda: os.getpid())))
 try:
     aside(int, "x")()
 except ValueError:
     print("raised", True)
 os.kill(helper, signal.SIGSTOP)
+jobs = [shared(os.mkdir, str(n)) for n in range(10)]
+time.sleep(0.2)  # for the pool to queue the first ones
+print("taken_back", [job() for job in jobs] == [None] * 10)
+for n in range(10):
+    os.rmdir(str(n))
+os.kill(helper, signal.SIGCONT)
+print("not_done_again", aside(os.listdir)() == [])
+os.kill(helper, signal.SIGSTOP)
 jobs = [shared(os.getpid) for _ in range(10)]
-print("taken_back", is_here(jobs[-1]))
+jobs[-1]()
 jobs.append(aside(os.getpid))
 os.kill(helper, signal.SIGKILL)
 print("after_its_death", all(map(is_here, jobs)))
-module._pool.submit = lambda work: Future()
+module._pool.submit = lambda *job: Future()
 print("lost_by_the_pool", is_here(aside(os.getpid)))
 """
 
@@ -42,7 +50,10 @@ print("lost_by_the_pool", is_here(aside(os.getpid)))
 @pytest.mark.skipif(sys.platform != "linux", reason="helpers are forked on Linux alone")
 def test_work_goes_to_a_helper_and_comes_back_when_that_is_busy_or_dies(tmp_path):
     said = shell(tmp_path, sys.executable, "-c", PROGRAM)
-    steps = "alone helped in_order unpicklable raised taken_back after_its_death lost_by_the_pool"
+    steps = (
+        "alone helped in_order unpicklable raised taken_back not_done_again after_its_death "
+        "lost_by_the_pool"
+    )
     assert said.splitlines() == [f"{step} True" for step in steps.split()]
 
 

@@ -108,6 +108,24 @@ def test_weighted_ranking_equals_scikit_learns():
     np.testing.assert_allclose(evidence.Ranking(y, scores)(weights), theirs)
 
 
+def test_many_draws_at_once_equal_scikit_learns_for_each(monkeypatch):
+    monkeypatch.setattr(evidence, "WEIGHTS_AT_ONCE", 7 * 40)
+    rng, y = np.random.default_rng(0), np.arange(40) < 2
+    scores = (y + rng.normal(size=40)).round(1)
+    weights = np.hstack(list(evidence.resampled_weights(np.arange(40), 30, 0)))
+    assert weights.shape == (40, 30)
+    assert (weights.sum(axis=0) == 40).all()
+    found, has_rare = evidence.Ranking(y.astype(int), scores)(weights), weights[y].any(axis=0)
+    assert 0 < has_rare.sum() < 30
+    assert np.isnan(found[~has_rare]).all()
+    measures = (metrics.roc_auc_score, metrics.average_precision_score)
+    theirs = [
+        [measure(y, scores, sample_weight=draw) for measure in measures]
+        for draw in weights.T[has_rare]
+    ]
+    np.testing.assert_allclose(found[has_rare], theirs)
+
+
 def test_a_real_gain_is_called_better_and_luck_is_not():
     rng, y = np.random.default_rng(0), (np.arange(600) % 6 == 0).astype(int)
 

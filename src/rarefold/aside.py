@@ -1,5 +1,6 @@
 """Further processes that take small jobs off a run's worker, where it has started them."""
 
+import itertools
 import multiprocessing
 import os
 import sys
@@ -16,11 +17,16 @@ from rarefold.lifetime import POLL_SECONDS, exit_with
 from rarefold.progress import progress
 
 MOST_HELPERS = 3
+CLAIM_SLOTS = 1_024
 # A function that gives a job's result.
 Job = Callable[[], Any]
 
 _pool: ProcessPoolExecutor | None = None
 _helpers: list[BaseProcess] = []
+_numbers = itertools.count(1)
+# The pool cannot cancel the next few jobs, so a job is claimed in memory that all can see. A helper
+# writes the job's number, and this process its negative. If both do, the work is only done twice.
+_claims: Any = None
 
 
 def start_helpers(unwanted_file: int) -> None:
@@ -28,13 +34,14 @@ def start_helpers(unwanted_file: int) -> None:
 
     Even then a fork is safe on Linux alone.
     """
-    global _pool
+    global _pool, _claims
     count = min(cpu_count() - 1, MOST_HELPERS)
     if sys.platform != "linux" or not count:
         return
     # Some containers have no semaphores, and the work is then done in place.
     with suppress(OSError, NotImplementedError):
         fork = multiprocessing.get_context("fork")
+        _claims = fork.RawArray("q", CLAIM_SLOTS)
         pool = ProcessPoolExecutor(count, fork, _settle_in, (os.getpid(), unwanted_file))
         pool.submit(int)  # the first job forks them all
         _pool = pool
@@ -61,23 +68,34 @@ def shared(work: Callable[..., Any], *arguments: Any) -> Job:
 
 
 def _job(in_place: Job, take_back: bool) -> Job:
-    future = None
+    future, number = None, next(_numbers)
     with suppress(BrokenExecutor):
-        future = _pool.submit(in_place) if _pool else None
+        future = _pool.submit(_unless_taken_back, number, in_place) if _pool else None
 
     def result() -> Any:
-        if future is None or (take_back and _withdraw(future)) or not _succeeds(future):
+        if future is None or (take_back and _take_back(number, future)) or not _succeeds(future):
             return in_place()
-        return future.result()
+        return future.result()[0] if future.result() else in_place()
 
     return result
 
 
-def _withdraw(future: Future[Any]) -> bool:
-    if is_cancelled := future.cancel():
+def _unless_taken_back(number: int, work: Job) -> list[Any]:
+    """In a helper: a list of the result, or an empty one."""
+    if _claims[number % CLAIM_SLOTS] == -number:
+        return []
+    _claims[number % CLAIM_SLOTS] = number
+    return [work()]
+
+
+def _take_back(number: int, future: Future[Any]) -> bool:
+    if _claims[number % CLAIM_SLOTS] == number or (future.done() and not future.cancelled()):
+        return False
+    _claims[number % CLAIM_SLOTS] = -number
+    if future.cancel():
         # Python 3.11's pool would raise on telling a cancelled job of a helper's death.
         future.set_exception = lambda exception: None  # type: ignore[method-assign]
-    return is_cancelled
+    return True
 
 
 def _succeeds(future: Future[Any]) -> bool:

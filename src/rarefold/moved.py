@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -54,12 +53,18 @@ FORMAT_1_CLASSES = [
 ]
 
 
-class _OldPaths(MetaPathFinder, Loader):
+class _OldPaths:
+    """A finder and a loader. Importing their base classes would slow the start of each command."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         old = name.removeprefix("rarefold.")
         if old == name or old not in MODULES:
             return None
-        return ModuleSpec(name, self, is_package=any(key.startswith(f"{old}.") for key in MODULES))
+        is_package = any(key.startswith(f"{old}.") for key in MODULES)
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         for new in reversed(MODULES[module.__name__.removeprefix("rarefold.")].split()):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csc_array
 
 from rarefold.evaluation.judged import Judged
 from rarefold.metrics import one_against_rest
@@ -13,6 +14,8 @@ from rarefold.numerics import Array, generator
 Z_95 = 1.959964
 RESAMPLES = 400
 ENOUGH_RARE_ROWS = 30
+WEIGHTS_AT_ONCE = 500_000
+TINY = 1e-12
 
 
 def wilson(share: Any, count: Any) -> tuple[Any, Any]:
@@ -58,33 +61,50 @@ def verdicts(judged: Judged, classes: list[str]) -> list[dict[str, Any]]:
 
 
 def resampled_weights(units: Array, count: int, seed: int) -> Iterator[Array]:
-    """How often each row is drawn, when whole units are drawn with replacement."""
+    """How often each row is drawn, when whole units are drawn with replacement.
+
+    Each array has a column for each of several draws.
+    """
     rng, unit = generator(seed), pd.factorize(units)[0]
-    size = unit.max() + 1
-    for _ in range(count):
-        yield np.bincount(rng.integers(size, size=size), minlength=size)[unit].astype(float)
+    size, at_once = unit.max() + 1, max(1, WEIGHTS_AT_ONCE // len(unit))
+    for done in range(0, count, at_once):
+        draws = [rng.integers(size, size=size) for _ in range(min(at_once, count - done))]
+        counts = np.column_stack([np.bincount(draw, minlength=size) for draw in draws])
+        yield counts[unit].astype(float)
 
 
 class Ranking:
     """ROC AUC and average precision under any row weights, with the sorting done once."""
 
     def __init__(self, codes: Array, scores: Array) -> None:
-        self.sides = [
-            (truth, np.unique(-score, return_inverse=True)[1])
-            for _, truth, score in one_against_rest(codes, scores)
-        ]
+        self.sides = [_by_step(truth, score) for _, truth, score in one_against_rest(codes, scores)]
 
     def __call__(self, weights: Array) -> Array:
-        found = []
-        for truth, level in self.sides:
-            everyone = np.bincount(level, weights)
-            rare = np.bincount(level[truth], weights[truth], len(everyone))
-            caught, others = rare.cumsum(), everyone - rare
-            if caught[-1] > 0 and others.sum() > 0:
-                area = others @ (caught - rare / 2) / others.sum()
-                precision = rare @ (caught / np.maximum(everyone.cumsum(), 1e-12))
-                found.append(np.array([area, precision]) / caught[-1])
-        return np.mean(found, axis=0) if found else np.full(2, np.nan)
+        """Both measures, or both for each column of weights. They are NaN with only one class."""
+        total, measured = np.zeros((2, *weights.shape[1:])), np.zeros(weights.shape[1:])
+        for rare_rows, other_rows in self.sides:
+            rare, others = rare_rows @ weights, other_rows @ weights
+            caught, false_alarms = rare.cumsum(axis=0), others.cumsum(axis=0)
+            has_both = (caught[-1] > 0) & (false_alarms[-1] > 0)
+            area = (others * (caught - rare / 2)).sum(axis=0) / np.maximum(false_alarms[-1], TINY)
+            precision = (rare * caught / np.maximum(caught + false_alarms, TINY)).sum(axis=0)
+            total += has_both * np.array([area, precision]) / np.maximum(caught[-1], TINY)
+            measured += has_both
+        return (total / np.where(measured, measured, np.nan)).T
+
+
+def _by_step(truth: Array, score: Array) -> tuple[csc_array, csc_array]:
+    """Matrices that sum the rare rows' weights, and the others', from the highest score down.
+
+    Each rare row's score is a step, and all the scores between two of them are one step.
+    """
+    levels, rows = np.unique(-score[truth]), len(truth)
+    step = np.searchsorted(levels, -score, "left") + np.searchsorted(levels, -score, "right")
+    rare, others = (
+        csc_array((side.astype(float), step, np.arange(rows + 1)), (2 * len(levels) + 1, rows))
+        for side in (truth, ~truth)
+    )
+    return rare, others
 
 
 def paired_differences(
@@ -93,7 +113,8 @@ def paired_differences(
     """Each other model's scores, and ours less theirs, with 95% intervals from resampled units."""
     rankings = [Ranking(codes, scores) for scores in (ours, *others)]
     draws = resampled_weights(units, RESAMPLES, seed)
-    resampled = np.array([[ranking(weights) for ranking in rankings] for weights in draws])
+    by_batch = [np.stack([ranking(weights) for ranking in rankings], axis=1) for weights in draws]
+    resampled = np.concatenate(by_batch)
     whole = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
     low, high = np.nanquantile(resampled[:, :1] - resampled, [0.025, 0.975], axis=0)
     return [

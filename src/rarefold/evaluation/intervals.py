@@ -31,7 +31,7 @@ def ranking_intervals(
     if not ranking.sides:
         return {}
     values = ranking(np.ones(len(codes)))
-    draws = [ranking(weights) for weights in resampled_weights(units, RESAMPLES, seed)]
+    draws = np.vstack([ranking(weights) for weights in resampled_weights(units, RESAMPLES, seed)])
     scarcest = min(len(np.unique(units[codes == code])) for code in np.unique(codes))
     found = {}
     for (name, most), value, variance in zip(
