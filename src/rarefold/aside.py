@@ -1,4 +1,4 @@
-"""Further processes that take small jobs off a run's worker, where it has started them."""
+"""Further processes that take small refits off a run's worker, where it has started them."""
 
 import itertools
 import multiprocessing
@@ -29,23 +29,25 @@ _numbers = itertools.count(1)
 _claims: Any = None
 
 
-def start_helpers(unwanted_file: int) -> None:
-    """Call this after the imports, which the helpers inherit, and before any work or thread.
+def cores_for_helpers() -> int:
+    """Even before any work or thread, a fork is safe on Linux alone."""
+    return min(cpu_count() - 1, MOST_HELPERS) if sys.platform == "linux" else 0
 
-    Even then a fork is safe on Linux alone.
-    """
+
+def start_helpers(unwanted_file: int) -> None:
+    """Call this after the imports, which the helpers inherit, and before any work or thread."""
     global _pool, _claims
-    count = min(cpu_count() - 1, MOST_HELPERS)
-    if sys.platform != "linux" or not count:
+    if not (count := cores_for_helpers()):
         return
     # Some containers have no semaphores, and the work is then done in place.
     with suppress(OSError, NotImplementedError):
         fork = multiprocessing.get_context("fork")
         _claims = fork.RawArray("q", CLAIM_SLOTS)
         pool = ProcessPoolExecutor(count, fork, _settle_in, (os.getpid(), unwanted_file))
+        others = multiprocessing.active_children()
         pool.submit(int)  # the first job forks them all
         _pool = pool
-        _helpers.extend(multiprocessing.active_children())
+        _helpers.extend(set(multiprocessing.active_children()) - set(others))
 
 
 def has_helpers() -> bool:
@@ -57,23 +59,14 @@ def _settle_in(parent: int, unwanted_file: int) -> None:
     exit_with([parent])
 
 
-def aside(work: Callable[..., Any], *arguments: Any, **options: Any) -> Job:
-    """Give the work to a helper. Without one, or if it fails, asking for the result does it."""
-    return _job(partial(work, *arguments, **options), take_back=False)
-
-
 def shared(work: Callable[..., Any], *arguments: Any) -> Job:
-    """The same, but work that no helper has begun is done by whoever asks for its result."""
-    return _job(partial(work, *arguments), take_back=True)
-
-
-def _job(in_place: Job, take_back: bool) -> Job:
-    future, number = None, next(_numbers)
+    """Offer work to the helpers. If none has begun it, or one fails, asking for it does it."""
+    in_place, future, number = partial(work, *arguments), None, next(_numbers)
     with suppress(BrokenExecutor):
         future = _pool.submit(_unless_taken_back, number, in_place) if _pool else None
 
     def result() -> Any:
-        if future is None or (take_back and _take_back(number, future)) or not _succeeds(future):
+        if future is None or _take_back(number, future) or not _succeeds(future):
             return in_place()
         return future.result()[0] if future.result() else in_place()
 

@@ -19,9 +19,9 @@ ADDRESS = "RAREFOLD_WORKER"
 _SET_ON_THE_WAY = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # Modules that are imported while a core would otherwise be idle. skops looks for each function of
 # scipy.special in every module that was imported before it, so that comes first.
-FOR_EVERY_STAGE = ("scipy.special", "rarefold.stages.running", "rarefold.project.training")
+FOR_THE_PAINTER_TOO = ("scipy.special", "pandas", "scipy.stats")
+FOR_EVERY_STAGE = ("rarefold.stages.running", "rarefold.project.training")
 FOR_EVALUATING = ("rarefold.stages.evaluate", "dvc.repo", "dvc.scm")
-FOR_DRAWING = ("rarefold.report.plots", "matplotlib.figure", "matplotlib.backends.backend_svg")
 
 
 def _surroundings() -> dict[str, Any]:
@@ -51,10 +51,13 @@ def hand_over(stage: str) -> int | None:
 def serve(listener: socket.socket, owner: int) -> None:
     surroundings = json.loads(json.dumps(_surroundings()))
     # While DVC starts.
-    _import_ahead(*FOR_EVERY_STAGE)
-    from rarefold.aside import aside, start_helpers
+    _import_ahead(*FOR_THE_PAINTER_TOO)
+    from rarefold.aside import start_helpers
     from rarefold.lifetime import exit_with
+    from rarefold.report.painter import start_painter
 
+    start_painter(unwanted_file=listener.fileno())
+    _import_ahead(*FOR_EVERY_STAGE)
     start_helpers(unwanted_file=listener.fileno())
     exit_with([owner])
     while True:
@@ -63,8 +66,6 @@ def serve(listener: socket.socket, owner: int) -> None:
             status = None
             if request["surroundings"] == surroundings:
                 os.environ.update(request["dvc"])
-                if request["stage"] in ("train", "evaluate"):
-                    aside(_import_ahead, *FOR_DRAWING)
                 status = _run(request["stage"], connection)
             connection.sendall(json.dumps(status).encode() + b"\n")
         if request["stage"] == "train" and status == 0:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rarefold.aside import aside
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.report import plots
 from rarefold.report.findings import conclusion, data_warnings, findings
 from rarefold.report.page import write_page
+from rarefold.report.painter import painted
 
 BASELINES = {
     "none": "No rebalancing",
@@ -101,7 +101,7 @@ def _rebalancing(params: dict[str, Any]) -> str:
 
 
 def _draw(*figure: Any, **options: Any) -> Callable[[], str]:
-    return aside(plots.svg, *figure, **options)
+    return painted(plots.svg, *figure, **options)
 
 
 def _draw_shares(*figure: Any, **margins: float) -> Callable[[], str]:
