@@ -6,6 +6,7 @@ on a core that has nothing else to do.
 
 import multiprocessing
 import os
+import pickle
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -58,5 +59,5 @@ def painted(draw: Callable[..., Any], *arguments: Any, **options: Any) -> Job:
 
 
 def _ask(line: Connection, work: Job) -> Any:
-    line.send(work)
+    line.send_bytes(pickle.dumps(work))  # a failed `send` leaves a buffer that Python 3.14 reports
     return line.recv()
