@@ -46,7 +46,7 @@ def dask(tmp_path):
         )
 
 
-def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained_once):  # noqa: F811
+def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained):  # noqa: F811
     expected = run(data, trials=30).drop(columns="seconds")
     assert_frame_equal(run(data, "cores", jobs=2, trials=30).drop(columns="seconds"), expected)
     workers = dask.workers(2)
@@ -65,7 +65,7 @@ def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, t
     (data / "parts").mkdir()
     for seed in range(3):
         patients(100, seed).to_parquet(data / f"parts/{seed}.parquet")
-    predict = ("predict", "parts", "--model", trained_once.root, "--explain", "-o")
+    predict = ("predict", "parts", "--model", trained.root, "--explain", "-o")
     assert cli(data, *predict, "here.parquet")[0] == 0
     assert cli(data, *predict, "there.parquet", "--scheduler", dask.address)[0] == 0
     here, there = (pd.read_parquet(data / f"{name}.parquet") for name in ("here", "there"))

@@ -38,8 +38,18 @@ PROMPT = {
 }
 
 
+def asked(method, address, body=None):
+    """While its database is busy the server answers 503, and its own clients ask again."""
+
+    def answer():
+        reply = httpx.request(method, address, json=body, timeout=60)
+        return reply.status_code != 503 and reply
+
+    return eventually(answer, 60, 0.5).raise_for_status().json()
+
+
 def listed(api, what, **filters):
-    return httpx.post(f"{api}/{what}/filter", json=filters, timeout=60).json()
+    return asked("POST", f"{api}/{what}/filter", filters)
 
 
 def stop(process):
@@ -182,12 +192,11 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
 
             def launch(**overrides):
                 body = {"parameters": {"overrides": overrides}}
-                return httpx.post(
-                    f"{api}/deployments/{deployments['pipeline']['id']}/create_flow_run", json=body
-                ).json()["id"]
+                deployment = f"{api}/deployments/{deployments['pipeline']['id']}"
+                return asked("POST", f"{deployment}/create_flow_run", body)["id"]
 
             def outcome(run):
-                state = httpx.get(f"{api}/flow_runs/{run}").json()["state_type"]
+                state = asked("GET", f"{api}/flow_runs/{run}")["state_type"]
                 return state if state in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") else None
 
             run = launch(**{"train.classifier": "knn"})
@@ -214,10 +223,8 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
                 }
             )
             stage = eventually(lambda: descendant(worker, "stage"))
-            httpx.post(
-                f"{api}/flow_runs/{run}/set_state",
-                json={"state": {"type": "CANCELLING"}, "force": True},
-            )
+            cancelling = {"state": {"type": "CANCELLING"}, "force": True}
+            asked("POST", f"{api}/flow_runs/{run}/set_state", cancelling)
             assert eventually(lambda: outcome(run), pause=0.5) == "CANCELLED"
             eventually(lambda: is_gone(stage) and not descendant(worker, "dvc"), 30)
         finally:
