@@ -43,7 +43,7 @@ def start_helpers(unwanted_file: int) -> None:
     with suppress(OSError, NotImplementedError):
         fork = multiprocessing.get_context("fork")
         _claims = fork.RawArray("q", CLAIM_SLOTS)
-        pool = ProcessPoolExecutor(count, fork, _settle_in, (os.getpid(), unwanted_file))
+        pool = ProcessPoolExecutor(count, fork, settle_in, (os.getpid(), unwanted_file))
         others = multiprocessing.active_children()
         pool.submit(int)  # the first job forks them all
         _pool = pool
@@ -54,7 +54,7 @@ def has_helpers() -> bool:
     return _pool is not None
 
 
-def _settle_in(parent: int, unwanted_file: int) -> None:
+def settle_in(parent: int, unwanted_file: int) -> None:
     os.close(unwanted_file)
     exit_with([parent])
 

@@ -11,7 +11,6 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 ADDRESS = "RAREFOLD_WORKER"
@@ -49,15 +48,16 @@ def hand_over(stage: str) -> int | None:
 
 
 def serve(listener: socket.socket, owner: int) -> None:
+    from rarefold.lifetime import exit_with, import_quickly
+
     surroundings = json.loads(json.dumps(_surroundings()))
     # While DVC starts.
-    _import_ahead(*FOR_THE_PAINTER_TOO)
+    import_quickly(*FOR_THE_PAINTER_TOO)
     from rarefold.aside import start_helpers
-    from rarefold.lifetime import exit_with
     from rarefold.report.painter import start_painter
 
     start_painter(unwanted_file=listener.fileno())
-    _import_ahead(*FOR_EVERY_STAGE)
+    import_quickly(*FOR_EVERY_STAGE)
     start_helpers(unwanted_file=listener.fileno())
     exit_with([owner])
     while True:
@@ -70,15 +70,7 @@ def serve(listener: socket.socket, owner: int) -> None:
             connection.sendall(json.dumps(status).encode() + b"\n")
         if request["stage"] == "train" and status == 0:
             # While DVC stores the model.
-            _import_ahead(*FOR_EVALUATING)
-
-
-def _import_ahead(*modules: str) -> None:
-    from rarefold.lifetime import quick_imports
-
-    with quick_imports():
-        for name in modules:
-            import_module(name)
+            import_quickly(*FOR_EVALUATING)
 
 
 def _run(stage: str, connection: socket.socket) -> int:

@@ -11,12 +11,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rarefold.aside import Job, cores_for_helpers
-from rarefold.lifetime import exit_with, quick_imports
+from rarefold.aside import Job, cores_for_helpers, settle_in
+from rarefold.lifetime import import_quickly
 
 FOR_DRAWING = ("rarefold.report.plots", "matplotlib.figure", "matplotlib.backends.backend_svg")
 
@@ -38,13 +37,10 @@ def start_painter(unwanted_file: int) -> None:
 
 
 def _paint(line: Connection, parent: int, unwanted_file: int) -> None:
-    os.close(unwanted_file)
-    exit_with([parent])
+    settle_in(parent, unwanted_file)
     # After any failure the worker draws the figures, and shows the error itself.
     with suppress(Exception):
-        with quick_imports():
-            for name in FOR_DRAWING:
-                import_module(name)
+        import_quickly(*FOR_DRAWING)
         while True:
             line.send(line.recv()())
 
