@@ -34,14 +34,30 @@ def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*FORMAT_2.glob("*.skops"), FORMAT_3 / "three_classes.skops"]),
-    ids=lambda path: path.stem,
+    [
+        path
+        for folder in (FORMAT_2, FORMAT_3)
+        for path in sorted(folder.glob("*.skops"))
+        if path.with_suffix(".parquet").exists()
+    ],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
 def test_a_model_of_a_later_format_predicts_what_it_predicted_when_it_was_saved(path):
     """The rows are simulated."""
     rows = pd.read_parquet(path.with_suffix(".parquet"))
     expected, model = rows.pop("expected"), load_model(path)
     np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FORMAT_3.glob("methods/*.skops")), ids=lambda path: path.stem
+)
+def test_each_named_classifier_of_format_3_predicts_what_it_predicted_when_it_was_saved(path):
+    """Between them, these models also hold every scaling and most imputers."""
+    rows = pd.read_parquet(path.with_name("predictions.parquet"))
+    np.testing.assert_allclose(
+        load_model(path).predict_proba(rows)[:, 1], rows[path.stem], atol=1e-5
+    )
 
 
 def test_a_wide_model_of_format_3_passes_its_own_probe_and_keeps_its_columns():
