@@ -12,7 +12,7 @@ from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold.files import read_json
 from rarefold.project.split import TrainTestSplit
 from rarefold.schema.cut import Cut
-from rarefold.schema.schema import VALUE
+from rarefold.schema.targets.extremes import VALUE
 from rarefold.versions.publishing import History
 
 

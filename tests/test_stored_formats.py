@@ -9,7 +9,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from helpers import ROOT, cli, patients, run_stages, served, states, update
-from rarefold import load_model, moved
+from rarefold import load_model
+from rarefold._legacy import former_paths
 from rarefold.evaluation.engine import read_cells
 from rarefold.project import ledger
 from rarefold.project.layout import Project
@@ -109,7 +110,7 @@ def test_a_program_for_release_0_1_finds_its_imports_and_a_models_attributes():
     from rarefold.sampling.base import ClassManifold, Learned
     from rarefold.tables.read import read_table
 
-    assert all(vars(import_module(f"rarefold.{old}")) for old in moved.MODULES)
+    assert all(vars(import_module(f"rarefold.{old}")) for old in former_paths.MODULES)
     model, rows = load_model(FORMAT_1 / "blend.skops"), read_table(FORMAT_1 / "predictions.csv")
     assert (isinstance(model, Model), Learned) == (True, ClassManifold)
     assert model.classes_.tolist() == model.schema.classes == ["well", "ill"]

@@ -6,9 +6,9 @@ Names are imported on first use, so that ``import rarefold`` loads no numerical 
 from importlib import import_module
 from typing import Any
 
-from rarefold import moved
+from rarefold._legacy.import_paths import keep_old_paths_working
 
-moved.keep_old_paths_working()
+keep_old_paths_working()
 
 __version__ = "0.3.0"
 

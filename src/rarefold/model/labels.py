@@ -13,9 +13,10 @@ from rarefold.errors import RarefoldError, suggestion
 from rarefold.frames import as_pandas, is_polars
 from rarefold.numerics import Array
 from rarefold.reading.options import tidy
-from rarefold.schema.infer import find_classes, refuse_numeric_target, with_cut
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles
+from rarefold.schema.targets.classes import find_classes, refuse_numeric_target
+from rarefold.schema.targets.extremes import with_cut
 
 
 @dataclass

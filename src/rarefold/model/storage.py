@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from rarefold._legacy.former_paths import FORMAT_1_CLASSES
 from rarefold.errors import RarefoldError, listing
 from rarefold.model.soundness import check_trees
-from rarefold.moved import FORMAT_1_CLASSES
 from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, class_path
 
 # What a model may hold besides the types that skops itself trusts. Saved models name these

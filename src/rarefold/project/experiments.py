@@ -22,6 +22,7 @@ from rarefold.project.rows import read_rows, supplied_rows, with_batches
 from rarefold.project.split import divide
 from rarefold.reading.write import write_table
 from rarefold.report.experiments import write_benchmark_report, write_comparison_report
+from rarefold.schema.targets.registry import target_class
 
 
 def compare(
@@ -29,7 +30,7 @@ def compare(
 ) -> comparison.Standings:
     """Rank candidates on the rows that the pipeline trains on. The test rows play no part."""
     check_options(params)
-    if params.data.background:
+    if not target_class(params.data).has_rare_rows:
         raise RarefoldError(
             "Methods are compared on rare rows, and this project has only background."
         )

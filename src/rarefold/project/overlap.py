@@ -6,7 +6,7 @@ from scipy.stats import binom
 
 from rarefold.numerics import Array
 from rarefold.repeats import row_hashes
-from rarefold.schema.schema import VALUE, Schema
+from rarefold.schema.schema import Schema
 
 # 0 for the project's own table, then a batch's place in the ledger from 1.
 BATCH = "rarefold:batch"
@@ -17,7 +17,7 @@ FEWEST_IN_ORDER = 20
 
 
 def label_columns(schema: Schema) -> list[str]:
-    return [schema.target, VALUE] if schema.cut else [schema.target]
+    return schema.target_type.label_columns
 
 
 def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:

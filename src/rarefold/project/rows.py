@@ -49,7 +49,7 @@ def read_batch(
     """The labelled rows of a file, typed by the schema, and the count of those without a label."""
     cells = read_cells(path, parser.reading, schema.axis)
     table = schema.typed(cells, parser, labelled=True, context=context)
-    labelled = table if schema.is_background else table[table[schema.target].notna()]
+    labelled = schema.target_type.labelled_rows(table)
     if labelled.empty:
         raise RarefoldError(f"No row of {path} has a label in {schema.target!r}.")
     if context and schema.time and (undated := labelled[schema.time].isna()).any():

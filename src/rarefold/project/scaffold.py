@@ -111,7 +111,7 @@ def init_table(
 
 def _has_few_rare_rows(rows: pd.DataFrame, schema: Schema) -> bool:
     """So few that a quarter is too few to judge by, and yet enough to fill the folds."""
-    if schema.time or schema.is_background or len(rows) > MOST_ROWS_IN_FOLDS:
+    if schema.time or not schema.target_type.has_rare_rows or len(rows) > MOST_ROWS_IN_FOLDS:
         return False
     groups = rows[schema.group] if schema.group else None
     codes = rows[schema.target].to_numpy()

@@ -15,7 +15,7 @@ from rarefold.project.ledger import Batch
 from rarefold.project.rows import BATCH, FIRST_LABEL
 from rarefold.project.stored_tables import load_table, save_table
 from rarefold.repeats import find_units, number_copies
-from rarefold.schema.schema import VALUE, Schema
+from rarefold.schema.schema import Schema
 from rarefold.splits import Splitter, split_methods
 from rarefold.training_rows import TrainingRows
 
@@ -57,13 +57,13 @@ class TrainTestSplit:
 
     def training_rows(self, rows: pd.DataFrame) -> TrainingRows:
         """Some of this split's rows, as a model is fitted on them."""
-        schema, cut = self.schema, self.schema.cut
+        schema = self.schema
         return TrainingRows(
             rows[list(dict.fromkeys([*schema.columns, *schema.context]))],
             rows[schema.target].to_numpy(),
             rows[UNIT].to_numpy(),
             times=rows[schema.time].to_numpy() if self.method == "time" else None,
-            extremity=cut.direction * rows[VALUE].to_numpy() if cut else None,
+            extremity=schema.target_type.extremity(rows),
         )
 
     def save(self, folder: Path) -> None:
@@ -98,7 +98,7 @@ def divide(
         rows = pd.concat([rows, supplied])
         units = _units(rows, schema, params, method)
         side[(side == TEST) & np.isin(units, units[side == TRAIN])] = NEITHER
-    rows, schema = _with_cut_from_training(rows.assign(**{UNIT: units}), schema, side)
+    rows, schema = _with_target_fixed(rows.assign(**{UNIT: units}), schema, side)
     if problem := _lacking(rows[schema.target].to_numpy(), side, schema, params, method):
         raise RarefoldError(problem)
     if schema.time:
@@ -120,14 +120,14 @@ def _method(rows: pd.DataFrame, schema: Schema, params: Params) -> str:
     methods = split_methods(wanted.method, bool(schema.time), bool(schema.group))
     if wanted.evaluation == "cross_validation":
         methods = [method for method in methods if method != "time"]
-        if not methods or params.data.test or schema.is_background:
+        if not methods or params.data.test or not schema.target_type.has_rare_rows:
             raise RarefoldError(
                 "split.evaluation is cross_validation, which cannot go with a split by time, with "
                 "data.test or with background alone. Set it to holdout."
             )
     for method in methods[:-1]:
         side = _sides(first, schema, params, method)[0]
-        labelled, fixed = _with_cut_from_training(first, schema, side)
+        labelled, fixed = _with_target_fixed(first, schema, side)
         codes = labelled[schema.target if schema.cut else FIRST_LABEL].to_numpy()
         if not _lacking(codes, side, fixed, params, method):
             return method
@@ -140,15 +140,11 @@ def _units(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> A
     return find_units(copies, rows[schema.group] if schema.group else None)
 
 
-def _with_cut_from_training(
+def _with_target_fixed(
     rows: pd.DataFrame, schema: Schema, side: Array
 ) -> tuple[pd.DataFrame, Schema]:
-    """A share becomes a bound on the first table's training rows, so that no batch moves it."""
-    if not schema.cut:
-        return rows, schema
-    schema = schema.with_cut_fixed_on(rows[VALUE][(side == TRAIN) & (rows[BATCH] == 0)])
-    assert schema.cut is not None
-    return rows.assign(**{schema.target: schema.cut.codes(rows[VALUE].to_numpy())}), schema
+    """Set any class boundary on the first table's training rows, so that no batch moves it."""
+    return schema.target_type.fixed_on(rows, (side == TRAIN) & (rows[BATCH] == 0).to_numpy())
 
 
 def _sides(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> tuple[Array, Array]:
@@ -166,8 +162,8 @@ def _sides(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> t
         )
         if len(fresh := start + np.flatnonzero(~trains & ~tests)):
             times = rows[schema.time].to_numpy()[fresh] if method == "time" else None
-            if schema.is_background and method == "stratified":
-                times = fresh  # the last rows, since a monitor must hold on later background
+            if schema.target_type.keeps_row_order and method == "stratified":
+                times = fresh
             fit, held = Splitter(codes[fresh], units[fresh], times).holdout(
                 params.split.test_size, step_seed(params.seed, "split", int(number))
             )

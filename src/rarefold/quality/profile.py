@@ -54,7 +54,7 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
             f"{source.unlabelled:,} row(s) have no label and are set aside. Label them to use them."
         )
         findings.append(("unlabelled", [], text))
-    if schema.classes and not schema.is_background:
+    if len(schema.labelled_classes) > 1:
         codes = rows[schema.target].to_numpy()
         counts = np.bincount(codes, minlength=len(schema.classes))
         described["target"] = schema.target

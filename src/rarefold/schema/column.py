@@ -144,3 +144,7 @@ def _far_from_the_rest(values: Array) -> Array:
     with np.errstate(invalid="ignore"):
         width = (second := np.fmax.reduce(rest)) - np.fmin.reduce(rest)
         return np.isfinite(highest) & (width > 0) & (highest > second + FAR_OUT_WIDTHS * width)
+
+
+def distinct_texts(values: pd.Series) -> pd.Series:
+    return pd.Series(values.dropna().unique()).astype("str")

@@ -4,7 +4,6 @@ No kind is decided by looking at the label.
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,18 +25,17 @@ from rarefold.schema.column import (
     FREE_TEXT,
     NUMBER,
     Column,
+    distinct_texts,
 )
 from rarefold.schema.conform import TIME_OF_DAY, TRUTH
-from rarefold.schema.cut import Cut
 from rarefold.schema.identifiers import UNIQUE, identifier_reason, is_named_as_id
 from rarefold.schema.schema import Schema
-from rarefold.schema.source import Roles, Source
+from rarefold.schema.source import Source
+from rarefold.schema.targets.registry import target_class
 
-MAX_CLASSES = 100
-SURVEY_VALUES = 2_000
 EMPTY, DROPPED = "it has no values", "it is listed under data.drop"
 OF_THE_RUN = "it tells the runs of the instrument apart; list it under data.keep to use it"
-BESIDE_BACKGROUND = "with background alone, only the channels are used"
+SURVEY_VALUES = 2_000
 FEWEST_DECLARED_CHANNELS = 10
 _OF_THE_RUN = re.compile(r"(?i)file([\W_]*name)?|path|spectrum|detector|real[\W_]*time")
 _SPAN = r"-?\d+ days?,?(?: \+?\d+:\d\d:\d\d(?:\.\d+)?)?|P(?=.*\d[DHMS]$)(?:\d+D)?(?:T[\d.HMS]+)?"
@@ -56,56 +54,11 @@ def cells_of_type(dtype: Any) -> str:
 
 
 def infer_schema(source: Source) -> Schema:
-    """For a table that holds its label."""
-    roles = source.roles
-    if roles.background:
-        return _of_background(source)
-    if roles.target is None:
+    """Return the schema of a training table: its columns, and the classes of its target."""
+    target = target_class(source.roles)
+    if target.label_type and source.roles.target is None:
         raise RarefoldError("Set data.target to the column that holds the label.")
-    labels = source.table[roles.target]
-    schema = infer_columns(source)
-    if roles.cut:
-        return with_cut(schema, roles, labels.to_numpy(np.float64))
-    classes, mapping = find_classes(labels, roles.positive, source.reading)
-    return replace(schema, classes=classes, labels=mapping)
-
-
-def _of_background(source: Source) -> Schema:
-    schema, roles = infer_columns(source), source.roles
-    if roles.cut or roles.positive or (roles.target and source.table[roles.target].nunique() > 1):
-        raise RarefoldError(
-            "data.background says that every row is background, and yet there is a rare class. "
-            "Leave its rows out, or set data.background to false to learn from them."
-        )
-    if not schema.spectrum:
-        raise RarefoldError(
-            "data.background needs spectra, and no channels were found. If the columns of numbers "
-            "are channels, set data.spectrum to true."
-        )
-    used = {*schema.channels, schema.live_time}
-    others = dict.fromkeys([name for name in schema.columns if name not in used], BESIDE_BACKGROUND)
-    return replace(
-        schema,
-        columns={name: column for name, column in schema.columns.items() if name in used},
-        left_out=schema.left_out | others,
-        classes=["background", "alarm"],
-        is_background=True,
-    )
-
-
-def with_cut(schema: Schema, roles: Roles, values: np.ndarray) -> Schema:
-    if roles.positive:
-        raise RarefoldError("data.cut and data.positive both name the rare class. Keep one.")
-    if not np.isfinite(values).all():
-        raise RarefoldError("With data.cut, every value of the target must be a finite number.")
-    schema = replace(schema, cut=Cut.parse(roles.cut)).with_cut_fixed_on(values)
-    assert schema.cut is not None
-    if (rare := int(schema.cut.codes(values).sum())) in (0, len(values)):
-        raise RarefoldError(
-            f"data.cut is {roles.cut!r}, which {'every' if rare else 'no'} value meets: they run "
-            f"from {values.min():g} to {values.max():g}. Choose a cut between them."
-        )
-    return schema
+    return target.define(infer_columns(source), source)
 
 
 def infer_columns(source: Source, merge_case: bool = False) -> Schema:
@@ -208,60 +161,6 @@ def _case_variants(spellings: list[str], reading: Reading) -> dict[str, str]:
     }
 
 
-def _distinct(values: pd.Series) -> pd.Series:
-    return pd.Series(values.dropna().unique()).astype("str")
-
-
-def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:
-    """Measurements are no classes. Whole numbers are, while each is shared by enough rows."""
-    numbers = pd.to_numeric(_distinct(labels).str.replace(",", "."), errors="coerce")
-    if numbers.isna().any() or len(numbers) <= 10:
-        return
-    counts = labels.value_counts()
-    if len(numbers) <= MAX_CLASSES and counts[counts > 0].min() > 1:
-        return
-    values = pd.to_numeric(labels.astype("str").str.replace(",", "."))
-    side = "bottom" if values.skew() < -1 else "top"
-    example = Cut.parse(f"{side} 5%").fixed_on(values.to_numpy()).classes[1]
-    raise RarefoldError(
-        f"{opening}The target {labels.name!r} is continuous: it has {len(numbers):,} different "
-        f"numbers, and the limit is {MAX_CLASSES} classes of several rows each. To make its "
-        f"extremes the rare class, set data.cut (--cut, or cut= in Python) to '{side} 5%' or to a "
-        f"bound such as {example!r}."
-    )
-
-
-def find_classes(
-    column: pd.Series, positive: Sequence[str], reading: Reading
-) -> tuple[list[str], dict[str, str]]:
-    """The classes, with the rare one of two second, and the class of each label."""
-    counts = column.value_counts().loc[lambda counts: counts > 0]
-    names = sorted(counts.index)
-    if len(names) < 2:
-        held = f"a single class, {names[0]!r}" if names else "no labels"
-        raise RarefoldError(
-            f"The target {column.name!r} has {held}. It needs two or more classes. For spectra of "
-            "background alone, set data.background (--background)."
-        )
-    rare = sorted({reading.require("data.positive", name, names, "label") for name in positive})
-    if not rare:
-        refuse_numeric_target(column)
-    if not rare and len(names) > MAX_CLASSES:
-        raise RarefoldError(
-            f"The target {column.name!r} has {len(names):,} different values, and the limit is "
-            f"{MAX_CLASSES} classes. Name a column of classes, or set data.positive."
-        )
-    if not rare and len(names) > 2:
-        return names, {name: name for name in names}
-    rare = rare or [min(reversed(names), key=counts.get)]
-    rest = [name for name in names if name not in rare]
-    if not rest:
-        raise RarefoldError(f"data.positive names every label ({listing(names)}). Leave one out.")
-    yes = " or ".join(rare) if len(rare) <= 4 else unused_name("rare", names)
-    no = rest[0] if len(rest) == 1 else unused_name("other", rare)
-    return [no, yes], {name: yes if name in rare else no for name in names}
-
-
 def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
     """The kind of the time column, and the time-of-day column that completes it."""
     times = table[name]
@@ -276,7 +175,7 @@ def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
     if kind == parse.NUMBER or (times != times.dt.normalize()).any():
         return kind, None
     words = [other for other in table if cells_of(table[other]) == parse.TEXT]
-    clocks = [other for other in words if are_clock_times(_distinct(table[other]))]
+    clocks = [other for other in words if are_clock_times(distinct_texts(table[other]))]
     return kind, clocks[0] if len(clocks) == 1 else None
 
 

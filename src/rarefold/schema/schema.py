@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rarefold._legacy.schemas import upgraded_schema
 from rarefold.channels import COUNTS, axis_value, bare_numbers, named_alike, on_axis_of, other_axis
 from rarefold.errors import RarefoldError, listing, require_format
 from rarefold.layout_keys import NONE, checked_skip
@@ -27,12 +28,12 @@ from rarefold.schema.column import (
     Column,
     described_columns,
 )
-from rarefold.schema.conform import RULES, as_categories, as_numbers
+from rarefold.schema.conform import RULES, as_categories
 from rarefold.schema.cut import Cut
+from rarefold.schema.targets.base import Target
+from rarefold.schema.targets.registry import TARGETS
 
-FORMAT = 3
-# Beside the class codes, where the target is a number.
-VALUE = "rarefold:value"
+FORMAT = 4
 _PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.int64))
 
 
@@ -56,8 +57,8 @@ class Schema:
         A column that names each row, and is copied into the predictions.
     spectrum : {"counts", "continuous"}, optional
         What the channels hold, if there are any. `live_time` names the seconds that counts took.
-    is_background : bool
-        Whether every row is background, so that there is no label.
+    target_kind : {"classes", "cut", "background"}
+        What the model learns. `target_type` is the `Target` of this kind.
     rare : list of int
         The positions in `classes` of all but the commonest class of the real training rows.
     training_rows : int
@@ -80,7 +81,7 @@ class Schema:
     id: str | None = None
     spectrum: str | None = None
     live_time: str | None = None
-    is_background: bool = False
+    target_kind: str = "classes"
     cut: Cut | None = None
     rare: list[int] = field(default_factory=lambda: [1])
     training_rows: int = 0
@@ -92,18 +93,20 @@ class Schema:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        fields = dict(stored)
-        require_format("The schema", version := fields.pop("format", None), FORMAT)
-        if version == 1:
-            fields["columns"] = {
-                name: {"kind": NUMBER if cells == parse.NUMBER else CATEGORY, "cells": cells}
-                for name, cells in fields.pop("features").items()
-            }
+        require_format("The schema", stored.get("format"), FORMAT)
+        fields = upgraded_schema(stored)
         fields["columns"] = {name: Column(**column) for name, column in fields["columns"].items()}
         fields["reading"] = Reading(**fields["reading"])
         fields["cut"] = Cut(**fields["cut"]) if fields.get("cut") else None
-        schema = cls(**fields)
-        return replace(schema, rare=list(range(1, len(schema.classes)))) if version == 1 else schema
+        return cls(**fields)
+
+    @property
+    def target_type(self) -> Target:
+        """The rules for this schema's label column."""
+        return TARGETS[self.target_kind](self)
+
+    # Release 0.3 offered this attribute. Rarefold itself asks `target_type`.
+    is_background = property(lambda self: self.target_kind == "background")
 
     @cached_property
     def features(self) -> dict[str, str]:
@@ -118,7 +121,7 @@ class Schema:
     @property
     def labelled_classes(self) -> list[str]:
         """The classes that training rows have."""
-        return self.classes[:1] if self.is_background else self.classes
+        return self.target_type.training_classes
 
     @cached_property
     def channels(self) -> list[str]:
@@ -209,8 +212,8 @@ class Schema:
         if context:
             roles = ((self.group, parse.TEXT), (self.time, self.time_kind))
             wanted |= {name: cells for name, cells in roles if name}
-        if labelled and not self.is_background:
-            wanted[self.target] = parse.NUMBER if self.cut else parse.TEXT
+        if labelled and (label_type := self.target_type.label_type):
+            wanted[self.target] = label_type
         return wanted
 
     def find(self, wanted: list[str], present: list[Any], source: str) -> list[int]:
@@ -298,7 +301,8 @@ class Schema:
         if columns:
             arrays = {name: values.array for name, values in columns.items()}
             parts.append(pd.DataFrame(arrays, table.index))
-        roles = [name for name in (*self.context, self.target, VALUE) if name in columns]
+        roles = [*self.context, *self.target_type.label_columns]
+        roles = [name for name in roles if name in columns]
         return side_by_side(parts, list(dict.fromkeys([*self.columns, *roles])))
 
     def _conform_roles(self, table: pd.DataFrame, parser: Parser) -> dict[str, pd.Series]:
@@ -314,14 +318,7 @@ class Schema:
             columns[self.time] = times
         if self.group and self.group in table:
             columns[self.group] = as_categories(table[self.group], words, parser)
-        if self.is_background:
-            columns[self.target] = pd.Series(np.zeros(len(table), np.int64))
-        elif self.target in table and self.cut:
-            values = as_numbers(table[self.target], Column(NUMBER, parse.NUMBER), parser)
-            columns |= {self.target: pd.Series(self.cut.codes(values.to_numpy())), VALUE: values}
-        elif self.target in table:
-            columns[self.target] = self.class_codes(table[self.target])
-        return columns
+        return columns | self.target_type.encode(table, parser)
 
     def probability_columns(self, probabilities: Array) -> dict[str, Array]:
         """Under their names in a file of predictions."""
@@ -329,8 +326,7 @@ class Schema:
             return dict(
                 zip([f"probability_{c}" for c in self.classes], probabilities.T, strict=True)
             )
-        # With no rare row to learn from there is no probability of being one.
-        return {"background_below" if self.is_background else "probability": probabilities[:, 1]}
+        return {self.target_type.score_column: probabilities[:, 1]}
 
     def class_codes(self, labels: pd.Series) -> pd.Series:
         fold = self.reading.fold

@@ -22,7 +22,8 @@ from rarefold.project.recipe import differing, model_settings, recipe_of, with_s
 from rarefold.project.rows import read_data
 from rarefold.reading.any_file import read_cells
 from rarefold.schema.infer import infer_schema
-from rarefold.schema.schema import VALUE, Schema
+from rarefold.schema.schema import Schema
+from rarefold.schema.targets.registry import target_class
 from rarefold.versions.gate import LiveModel
 from rarefold.versions.intake import Rejected, checked_batch, keep
 from rarefold.versions.learning import Learner
@@ -169,14 +170,13 @@ def _same_table(trained: Schema, now: Schema) -> bool:
         if trained.training_rows
         else trained.features.items() <= now.features.items()
     )
-    cuts = [schema.cut and (schema.cut.share or schema.cut) for schema in (trained, now)]
-    roles = [(schema.labels, schema.context) for schema in (trained, now)]
-    return same_columns and cuts[0] == cuts[1] and roles[0] == roles[1]
+    same_target = trained.target_type.definition() == now.target_type.definition()
+    return same_columns and same_target and trained.context == now.context
 
 
 def _check_settings(params: Params) -> None:
     check_options(params)
-    if params.data.background:
+    if not target_class(params.data).has_rare_rows:
         raise RarefoldError(
             "An update is judged on rare rows, and this project has only background. Add the new "
             "spectra to data.path, and run `rarefold run`."
@@ -194,8 +194,7 @@ def _check_settings(params: Params) -> None:
 
 
 def _codes(learner: Learner, rows: pd.DataFrame) -> Any:
-    cut = learner.live.model.schema_.cut
-    return cut.codes(rows[VALUE].to_numpy()) if cut else rows[learner.schema.target].to_numpy()
+    return learner.live.model.schema_.target_type.codes(rows)
 
 
 def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> None:

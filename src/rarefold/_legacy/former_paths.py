@@ -1,10 +1,7 @@
-"""The paths of release 0.1, which programs import and stored models name."""
+"""Where the modules, functions and classes of earlier releases are now.
 
-import sys
-from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+Programs import these paths, and stored models name them. All are relative to `rarefold`.
+"""
 
 _READING = "cells dates delimited header numbers options parse read write"
 _STAGES = "evaluate handover impute manifold_augment oversample split train validate"
@@ -12,8 +9,8 @@ _STAGES = "evaluate handover impute manifold_augment oversample split train vali
 MODULES = {
     "evaluation.metrics": "metrics",
     "evaluation.protocol": "benchmark.protocol",
-    "evaluation.summary": "benchmark.summary",
     "impute.design": "impute.standardised",
+    "moved": "_legacy.former_paths _legacy.import_paths",
     "project.fingerprints": "project.layout",
     "project.intake": "versions.intake",
     "project.parts": "project.split",
@@ -42,7 +39,18 @@ MODULES = {
     "tables.sources": "reading.sources reading.any_file",
     **{f"project.stages.{name}": f"stages.{name}" for name in _STAGES.split()},
 }
-RENAMED = {"Design": "StandardisedColumns", "Model": "RareClassifier", "Parts": "TrainTestSplit"}
+# For each of today's modules, the names that it used to have, and where each one is now.
+NAMES = {
+    "impute.standardised": {"Design": "impute.standardised.StandardisedColumns"},
+    "model.model_file": {"Model": "model.rare_classifier.RareClassifier"},
+    "project.split": {"Parts": "project.split.TrainTestSplit"},
+    "schema.infer": {
+        "find_classes": "schema.targets.classes.find_classes",
+        "refuse_numeric_target": "schema.targets.classes.refuse_numeric_target",
+        "with_cut": "schema.targets.extremes.with_cut",
+    },
+    "schema.schema": {"VALUE": "schema.targets.extremes.VALUE"},
+}
 # The classes in models of format 1 that have since moved or been renamed.
 FORMAT_1_CLASSES = [
     "rarefold.classify.scores.Scored",
@@ -51,30 +59,3 @@ FORMAT_1_CLASSES = [
     "rarefold.recipe.decision.Decision",
     "rarefold.recipe.encode.Encoder",
 ]
-
-
-class _OldPaths:
-    """A finder and a loader. Importing their base classes would slow the start of each command."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        old = name.removeprefix("rarefold.")
-        if old == name or old not in MODULES:
-            return None
-        is_package = any(key.startswith(f"{old}.") for key in MODULES)
-        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        for new in reversed(MODULES[module.__name__.removeprefix("rarefold.")].split()):
-            names = vars(import_module(f"rarefold.{new}"))
-            if not hasattr(module, "__path__"):
-                vars(module).update({key: names[key] for key in names if not key.startswith("__")})
-                vars(module).update(
-                    {old: names[now] for old, now in RENAMED.items() if now in names}
-                )
-
-
-def keep_old_paths_working() -> None:
-    sys.meta_path.append(_OldPaths())

@@ -1,0 +1,89 @@
+"""The target for a column of class labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from rarefold.errors import RarefoldError, listing
+from rarefold.numerics import unused_name
+from rarefold.reading import parse
+from rarefold.reading.options import Reading
+from rarefold.schema.column import distinct_texts
+from rarefold.schema.cut import Cut
+from rarefold.schema.targets.base import Target
+
+if TYPE_CHECKING:
+    from rarefold.schema.schema import Schema
+    from rarefold.schema.source import Source
+
+# A label with more distinct values than this is almost always an amount or an identifier.
+MAX_CLASSES = 100
+
+
+class ClassTarget(Target):
+    """Two or more classes, named by the label column. `data.positive` can merge labels."""
+
+    kind = "classes"
+    label_type = parse.TEXT
+
+    @classmethod
+    def define(cls, schema: "Schema", source: "Source") -> "Schema":
+        labels = source.table[schema.target]
+        classes, class_of_label = find_classes(labels, source.roles.positive, source.reading)
+        return replace(schema, classes=classes, labels=class_of_label)
+
+    def encode(self, table: pd.DataFrame, parser: parse.Parser) -> dict[str, pd.Series]:
+        name = self.schema.target
+        return {name: self.schema.class_codes(table[name])} if name in table else {}
+
+
+def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:
+    """Measurements are no classes. Whole numbers are, while each is shared by enough rows."""
+    numbers = pd.to_numeric(distinct_texts(labels).str.replace(",", "."), errors="coerce")
+    if numbers.isna().any() or len(numbers) <= 10:
+        return
+    counts = labels.value_counts()
+    if len(numbers) <= MAX_CLASSES and counts[counts > 0].min() > 1:
+        return
+    values = pd.to_numeric(labels.astype("str").str.replace(",", "."))
+    side = "bottom" if values.skew() < -1 else "top"
+    example = Cut.parse(f"{side} 5%").fixed_on(values.to_numpy()).classes[1]
+    raise RarefoldError(
+        f"{opening}The target {labels.name!r} is continuous: it has {len(numbers):,} different "
+        f"numbers, and the limit is {MAX_CLASSES} classes of several rows each. To make its "
+        f"extremes the rare class, set data.cut (--cut, or cut= in Python) to '{side} 5%' or to a "
+        f"bound such as {example!r}."
+    )
+
+
+def find_classes(
+    column: pd.Series, positive: Sequence[str], reading: Reading
+) -> tuple[list[str], dict[str, str]]:
+    """The classes, with the rare one of two second, and the class of each label."""
+    counts = column.value_counts().loc[lambda counts: counts > 0]
+    names = sorted(counts.index)
+    if len(names) < 2:
+        held = f"a single class, {names[0]!r}" if names else "no labels"
+        raise RarefoldError(
+            f"The target {column.name!r} has {held}. It needs two or more classes. For spectra of "
+            "background alone, set data.background (--background)."
+        )
+    rare = sorted({reading.require("data.positive", name, names, "label") for name in positive})
+    if not rare:
+        refuse_numeric_target(column)
+    if not rare and len(names) > MAX_CLASSES:
+        raise RarefoldError(
+            f"The target {column.name!r} has {len(names):,} different values, and the limit is "
+            f"{MAX_CLASSES} classes. Name a column of classes, or set data.positive."
+        )
+    if not rare and len(names) > 2:
+        return names, {name: name for name in names}
+    rare = rare or [min(reversed(names), key=counts.get)]
+    rest = [name for name in names if name not in rare]
+    if not rest:
+        raise RarefoldError(f"data.positive names every label ({listing(names)}). Leave one out.")
+    yes = " or ".join(rare) if len(rare) <= 4 else unused_name("rare", names)
+    no = rest[0] if len(rest) == 1 else unused_name("other", rare)
+    return [no, yes], {name: yes if name in rare else no for name in names}

@@ -1,0 +1,82 @@
+"""The target for a numeric column whose extreme values are the rare class."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold.errors import RarefoldError
+from rarefold.numerics import Array
+from rarefold.reading import parse
+from rarefold.schema.column import NUMBER, Column
+from rarefold.schema.conform import as_numbers
+from rarefold.schema.cut import Cut
+from rarefold.schema.targets.base import Target
+
+if TYPE_CHECKING:
+    from rarefold.schema.schema import Schema
+    from rarefold.schema.source import Roles, Source
+
+# The column of a conformed table that keeps the numbers, beside their class codes.
+VALUE = "rarefold:value"
+
+
+class CutTarget(Target):
+    """Two classes: the values beyond `data.cut`, and all the others."""
+
+    kind = "cut"
+    label_type = parse.NUMBER
+
+    @classmethod
+    def define(cls, schema: "Schema", source: "Source") -> "Schema":
+        return with_cut(schema, source.roles, source.table[schema.target].to_numpy(np.float64))
+
+    @property
+    def cut(self) -> Cut:
+        assert self.schema.cut is not None
+        return self.schema.cut
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [self.schema.target, VALUE]
+
+    def encode(self, table: pd.DataFrame, parser: parse.Parser) -> dict[str, pd.Series]:
+        name = self.schema.target
+        if name not in table:
+            return {}
+        values = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser)
+        return {name: pd.Series(self.cut.codes(values.to_numpy())), VALUE: values}
+
+    def codes(self, rows: pd.DataFrame) -> Array:
+        """Apply this schema's bound, which may differ from the one that conformed the rows."""
+        return self.cut.codes(rows[VALUE].to_numpy())
+
+    def extremity(self, rows: pd.DataFrame) -> Array:
+        return self.cut.direction * rows[VALUE].to_numpy()
+
+    def fixed_on(self, rows: pd.DataFrame, is_training: Array) -> tuple[pd.DataFrame, "Schema"]:
+        """Turn a cut such as "top 5%" into a bound, and label every row by that bound."""
+        schema = self.schema.with_cut_fixed_on(rows[VALUE][is_training])
+        return rows.assign(**{schema.target: schema.target_type.codes(rows)}), schema
+
+    def definition(self) -> Any:
+        # The bound of a percentage depends on the split, so only the percentage is compared.
+        return self.kind, self.cut.share or self.cut
+
+
+def with_cut(schema: "Schema", roles: "Roles", values: Array) -> "Schema":
+    """Return the schema with `data.cut` as its target. Both classes must occur in `values`."""
+    if roles.positive:
+        raise RarefoldError("data.cut and data.positive both name the rare class. Keep one.")
+    if not np.isfinite(values).all():
+        raise RarefoldError("With data.cut, every value of the target must be a finite number.")
+    schema = replace(schema, target_kind=CutTarget.kind, cut=Cut.parse(roles.cut))
+    schema = schema.with_cut_fixed_on(values)
+    assert schema.cut is not None
+    if (rare := int(schema.cut.codes(values).sum())) in (0, len(values)):
+        raise RarefoldError(
+            f"data.cut is {roles.cut!r}, which {'every' if rare else 'no'} value meets: they run "
+            f"from {values.min():g} to {values.max():g}. Choose a cut between them."
+        )
+    return schema

@@ -1,0 +1,19 @@
+"""The table of targets, and the choice among them."""
+
+from typing import Any
+
+from rarefold.schema.targets.background import BackgroundTarget
+from rarefold.schema.targets.base import Target
+from rarefold.schema.targets.classes import ClassTarget
+from rarefold.schema.targets.extremes import CutTarget
+
+TARGETS: dict[str, type[Target]] = {
+    target.kind: target for target in (ClassTarget, CutTarget, BackgroundTarget)
+}
+
+
+def target_class(data: Any) -> type[Target]:
+    """Return the target that the `data` section of the parameters, or its `Roles`, asks for."""
+    if data.background:
+        return BackgroundTarget
+    return CutTarget if data.cut else ClassTarget
