@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.cross_fit import out_of_fold
 from rarefold.features.cross_fit import CrossFit
 from rarefold.numerics import Array, by_frequency, codes_in
 
@@ -24,9 +25,11 @@ class LevelRates:
         ).tolist()
         slots = self._slots(X)
         self.table = self._table(slots, cross_fit.targets, cross_fit.real)
-        features = np.empty((len(X), self.table.shape[1]))
-        for fit, held in cross_fit.folds:
-            features[held] = self._table(slots, cross_fit.targets, fit)[slots[held]]
+        features = out_of_fold(
+            lambda train: self._table(slots, cross_fit.targets, train),
+            lambda table, test: table[slots[test]],
+            cross_fit.folds,
+        )
         # A later row is not among those counted, so a training row does not count itself.
         features[:, 0] = np.log(np.maximum(np.exp(self.table[slots, 0]) - 1, 1))
         # An unseen level is taken to be no scarcer than any that a classifier has met.

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+from rarefold._core.cross_fit import out_of_fold
 from rarefold.features.cross_fit import CrossFit
 from rarefold.features.grams import MOST_CHARACTERS, Grams
 from rarefold.numerics import Array
@@ -33,16 +34,23 @@ class SparseScore:
         matrix = self._fitted_matrix(X.iloc[used])
         place = np.full(len(X), -1)
         place[used] = np.arange(len(used))
-        scores, self.slopes = np.empty(targets.shape), np.zeros((matrix.shape[1], targets.shape[1]))
-        for fit, held in cross_fit.folds:
-            fit = fit[place[fit] >= 0]
-            rows = matrix[place[fit]]
-            slopes = np.column_stack([self._slopes(rows, target) for target in targets[fit].T])
+        self.slopes = np.zeros((matrix.shape[1], targets.shape[1]))
+
+        def fit(train: Array) -> Array:
+            train = train[place[train] >= 0]
+            rows = matrix[place[train]]
+            slopes = np.column_stack([self._slopes(rows, target) for target in targets[train].T])
             self.slopes += slopes / len(cross_fit.folds)
-            known, others = held[place[held] >= 0], held[place[held] < 0]
-            scores[known] = matrix[place[known]] @ slopes
-            scores[others] = self._scores(X.iloc[others], slopes)
-        return scores
+            return slopes
+
+        def score(slopes: Array, test: Array) -> Array:
+            scores = np.empty((len(test), targets.shape[1]))
+            in_matrix = place[test] >= 0
+            scores[in_matrix] = matrix[place[test[in_matrix]]] @ slopes
+            scores[~in_matrix] = self._scores(X.iloc[test[~in_matrix]], slopes)
+            return scores
+
+        return out_of_fold(fit, score, cross_fit.folds)
 
     def transform(self, X: pd.DataFrame) -> Array:
         return self._scores(X, self.slopes)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.cross_fit import out_of_fold
 from rarefold.channels import binned
 from rarefold.features.cross_fit import CrossFit
 from rarefold.numerics import Array, as_floats, spread
@@ -45,12 +46,13 @@ class RidgeScores:
         ]
         kept = {member.view for members in self.members for member in members}
         self.rows = [rows if view in kept else rows[:0] for view, rows in enumerate(self.rows)]
-        own, scores = self._kernels(self.rows), np.empty(targets.shape)
-        for fit, held in cross_fit.folds:
-            duals = self._duals(own, targets[used], np.isin(used, fit))
-            scores[held] = self._scores([view[held] for view in views], duals)
-        self.duals = self._duals(own, targets[used], np.ones(len(used), bool))
-        return scores
+        kernels = self._kernels(self.rows)
+        self.duals = self._duals(kernels, targets[used], np.ones(len(used), bool))
+        return out_of_fold(
+            lambda train: self._duals(kernels, targets[used], np.isin(used, train)),
+            lambda duals, test: self._scores([view[test] for view in views], duals),
+            cross_fit.folds,
+        )
 
     def transform(self, views: list[Array]) -> Array:
         return self._scores(views, self.duals)
@@ -141,11 +143,11 @@ class CountsFeatures:
                 SourceFilter(background, counts[r], exposures[r], self.resolution) for r in rare
             ]
 
-        filtered = np.empty(targets.shape)
-        for fit, held in cross_fit.folds:
-            filtered[held] = _filtered(
-                filters_from(fit if len(fit) else held), counts[held], exposures[held]
-            )
+        filtered = out_of_fold(
+            filters_from,
+            lambda filters, test: _filtered(filters, counts[test], exposures[test]),
+            [(train if len(train) else test, test) for train, test in cross_fit.folds],
+        )
         self.filters, self.score_shares = filters_from(cross_fit.real), [FILTER_SHARE]
         features = np.hstack([_bands(counts, exposures), filtered])
         self.width = features.shape[1]

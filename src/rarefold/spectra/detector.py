@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold import channels
+from rarefold._core.cross_fit import out_of_fold
 from rarefold.errors import RarefoldError, listing, require_choice, require_number, warn
 from rarefold.frames import as_pandas
 from rarefold.mixture.subspace import components_for, principal_axes
@@ -156,10 +157,12 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
                 return PeakSearch(values[rows], exposures[rows], self.resolution)
             return SubspaceDistance(values[rows])
 
-        everyone, scores = np.arange(len(frame)), np.empty(len(frame))
-        for stretch in np.array_split(everyone, STRETCHES):
-            scorer = fitted_on(np.delete(everyone, stretch))
-            scores[stretch] = scorer(values[stretch], exposures[stretch])
+        everyone = np.arange(len(frame))
+        scores = out_of_fold(
+            fitted_on,
+            lambda scorer, test: scorer(values[test], exposures[test]),
+            [(np.delete(everyone, test), test) for test in np.array_split(everyone, STRETCHES)],
+        )
         self.scorer_, self.held_out_scores_ = fitted_on(everyone), -scores
         self.offset_ = -limit_for_every_stretch(scores, self.false_alarm_rate_)
         if self.false_alarm_rate_ * (len(frame) + 1) < 1:

@@ -1,0 +1,1 @@
+"""Errors, files, numerical helpers and processes, which every other package may use."""
