@@ -28,7 +28,7 @@ def tables(given: Any) -> Iterator[tuple[str, pd.DataFrame, Any, pd.DataFrame]]:
 
 def rates(model: RareClassifier, test: pd.DataFrame, batches: int) -> dict[str, float]:
     rng, rows = np.random.default_rng(0), model.schema_.conform(model.schema_.select(test))
-    alarms = model.decision_.predict(model.probabilities(rows)) == 1
+    alarms = model.decide(model.probabilities(rows)) == 1
 
     def warned(size: int, name: str | None = None, factor: float = 1) -> bool:
         chosen, check = rng.permutation(len(rows))[:size], model.batch_check()

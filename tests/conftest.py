@@ -22,6 +22,7 @@ settings.load_profile("quick")
 # The test processes share the cores, and idle OpenMP threads spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 threadpool_limits(1)
+os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 os.environ.pop("PREFECT_API_URL", None)
 # Hundreds of processes would each compile our source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

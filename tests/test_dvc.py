@@ -5,12 +5,10 @@ import re
 import shutil
 
 import pytest
-from ruamel.yaml import YAML, CommentedMap
 
-from helpers import OWN_MODULE, QUICK, claims, cli, make_project, patients, run_stages, shell
+from helpers import OWN_MODULE, QUICK, cli, make_project, patients, shell
 from rarefold import load_model
 from rarefold.project.layout import STAGES
-from rarefold.project.quick_dvc import parse_each_text_once
 
 pytestmark = pytest.mark.xdist_group("dvc")
 FILE = 'it\'s a "$HOME" é.csv'
@@ -52,30 +50,6 @@ def test_rarefold_run_gives_what_plain_dvc_repro_gave(project, tmp_path):
     assert ran(shell(again.root, "rarefold", "run")) == list(STAGES)
     for name in ("metrics.json", "out_of_fold.csv", "report.html"):
         assert (again.reports / name).read_text() == (project.reports / name).read_text()
-
-
-def test_refits_that_helpers_share_equal_those_of_one_process(tmp_path):
-    table, fraud = claims(240)
-    changes = {**QUICK, "split.evaluation": "cross_validation", "split.folds": 4}
-    shared, alone = (
-        make_project(tmp_path / name, table.drop(columns="note").assign(label=fraud), changes)
-        for name in ("shared", "alone")
-    )
-    shell(shared.root, "rarefold", "run")
-    run_stages(alone)
-    for name in ("metrics.json", "out_of_fold.csv", "report.html"):
-        assert (shared.reports / name).read_text() == (alone.reports / name).read_text()
-
-
-def test_yaml_that_dvc_parsed_before_comes_back_as_a_copy_and_follows_the_text(monkeypatch):
-    monkeypatch.setattr(YAML, "load", YAML.load)  # so that it is put back
-    parse_each_text_once()
-    YAML(typ="safe").load("a: [1]")["a"].append(2)
-    assert [YAML(typ="safe").load(text) for text in ("a: [1]", "a: [3]")] == [
-        {"a": [1]},
-        {"a": [3]},
-    ]
-    assert isinstance(YAML().load("a: [1]"), CommentedMap)
 
 
 def test_metrics_and_plots(project):

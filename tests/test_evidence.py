@@ -12,11 +12,12 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_stages, update
 from rarefold import RareClassifier, RarefoldError, load_model
-from rarefold.evaluation import budgets, nested
+from rarefold.evaluation import budgets
 from rarefold.evaluation.intervals import calibration_line, ranking_intervals
+from rarefold.evaluation.judged import judged_in_folds
 from rarefold.files import read_json
+from rarefold.model import nested
 from rarefold.model.steps import Steps
-from rarefold.project import head_start
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
 from rarefold.versions.publishing import History
@@ -167,8 +168,8 @@ def test_each_outer_fold_is_judged_by_the_model_that_a_user_would_fit_on_the_res
         load_model(trained.trained),
     )
     rows, (X, y) = split.training_rows(split.train), labelled()
-    scores = head_start.nested_scores(model.about_["fit"], split, params)
-    judged = nested.judged_in_folds(model, params, rows, scores)
+    scores = nested.nested_scores(params, split.schema, rows)
+    judged = judged_in_folds(model, params, rows, scores)
     fold = nested.fold_numbers(rows, params, split.schema.classes, 0)
     inner = [
         (np.flatnonzero(fold[fold > 0] != at), np.flatnonzero(fold[fold > 0] == at))

@@ -5,12 +5,10 @@ import os
 import resource
 import shutil
 import signal
-import sys
 import zipfile
 
 import psutil
 import pytest
-from joblib import cpu_count
 
 from helpers import (
     QUICK,
@@ -72,8 +70,7 @@ def working(process, *words):
     children = psutil.Process(process.pid).children()
     worker = next((one for one in children if "rarefold.cli.worker" in one.cmdline()), command)
     eventually(lambda: sum(worker.cpu_times()[:2]) > 1)
-    has_helpers = worker is not command and sys.platform == "linux" and cpu_count() > 1
-    return command, worker, *(eventually(worker.children) if has_helpers else [])
+    return command, worker
 
 
 def test_signals_in_a_stage_leave_no_orphan(project):

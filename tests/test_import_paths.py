@@ -14,8 +14,23 @@ RELEASED = {
     )
 }
 
+# A run's own scheduler, its process for drawing, and a patch of DVC's parser were removed.
+REMOVED_MODULES = {
+    "rarefold.aside",
+    "rarefold.evaluation.sharing",
+    "rarefold.project.head_start",
+    "rarefold.project.quick_dvc",
+    "rarefold.report.painter",
+}
+REMOVED = {
+    "rarefold.evaluation.nested": {"start_nested_scores"},
+    "rarefold.lifetime": {"import_quickly"},
+    "rarefold.report.model": {"start_figures"},
+}
 
-@pytest.mark.parametrize("path", RELEASED)
+
+@pytest.mark.parametrize("path", sorted(RELEASED.keys() - REMOVED_MODULES))
 def test_a_released_module_keeps_its_functions_and_classes(path):
     module = import_module(path)
-    assert [name for name in RELEASED[path] if not hasattr(module, name)] == []
+    absent = {name for name in RELEASED[path] if not hasattr(module, name)}
+    assert absent == REMOVED.get(path, set())

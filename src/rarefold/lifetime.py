@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
 import psutil
 
@@ -24,12 +23,6 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def import_quickly(*modules: str) -> None:
-    with quick_imports():
-        for name in modules:
-            import_module(name)
 
 
 def exit_with(pids: list[int]) -> None:

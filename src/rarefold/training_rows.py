@@ -1,5 +1,6 @@
 """Conformed rows with all that is known about each, as they pass from step to step."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold.numerics import Array
-from rarefold.splits import Splitter
+from rarefold.splits import Fold, Splitter
 
 
 @dataclass
@@ -46,6 +47,23 @@ class TrainingRows:
     @property
     def splitter(self) -> Splitter:
         return Splitter(self.codes, self.units, self.times)
+
+    @property
+    def has_weight(self) -> Array:
+        """Whether each row counts. One with a weight of 0 is as good as absent."""
+        return np.ones(len(self), bool) if self.weights is None else self.weights > 0
+
+    def with_weight(self) -> Self:
+        """Return the rows that count."""
+        return self if self.has_weight.all() else self.take(np.flatnonzero(self.has_weight))
+
+    def time_order(self) -> Array:
+        """Return the rows' positions from earliest to latest, or as they are without times."""
+        return np.arange(len(self)) if self.times is None else np.argsort(self.times, kind="stable")
+
+    def in_folds(self, folds: list[Fold]) -> Iterator[tuple[Self, pd.DataFrame]]:
+        """Yield each fold's training rows and its test table, for `cross_fit`."""
+        return ((self.take(train), self.X.iloc[test]) for train, test in folds)
 
     def take(self, positions: Array, X: pd.DataFrame | None = None) -> Self:
         """Those rows. With `X`, its rows inherit all else from them, as from their seeds."""

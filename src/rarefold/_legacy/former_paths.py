@@ -8,6 +8,7 @@ _STAGES = "evaluate handover impute manifold_augment oversample split train vali
 # Each old module, and the modules that now hold its names.
 MODULES = {
     "evaluation.metrics": "metrics",
+    "evaluation.nested": "model.nested evaluation.judged",
     "evaluation.protocol": "benchmark.protocol",
     "impute.design": "impute.standardised",
     "moved": "_legacy.former_paths _legacy.import_paths",
@@ -42,8 +43,20 @@ MODULES = {
 # For each of today's modules, the names that it used to have, and where each one is now.
 NAMES = {
     "impute.standardised": {"Design": "impute.standardised.StandardisedColumns"},
+    "evaluation.trials": {"shared": "model.variants.cached"},
+    "model.building": {"build_steps": "model.procedure.build_steps"},
+    "model.unusual": {"ShareOfBackground": "_legacy.background.ShareOfBackground"},
+    "model.rare_classifier": {"RECORDED_SECTIONS": "model.engine.RECORDED_SECTIONS"},
     "model.model_file": {"Model": "model.rare_classifier.RareClassifier"},
     "project.split": {"Parts": "project.split.TrainTestSplit"},
+    "project.training": {
+        "imputation_of": "_legacy.stage_functions.imputation_of",
+        "unfitted": "_legacy.stage_functions.unfitted",
+    },
+    "stages.handover": {
+        "load_step": "_legacy.stage_functions.load_step",
+        "save_step": "_legacy.stage_functions.save_step",
+    },
     "schema.infer": {
         "find_classes": "schema.targets.classes.find_classes",
         "refuse_numeric_target": "schema.targets.classes.refuse_numeric_target",

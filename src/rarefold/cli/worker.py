@@ -16,11 +16,6 @@ from typing import Any
 ADDRESS = "RAREFOLD_WORKER"
 # DVC and shells set these for each command.
 _SET_ON_THE_WAY = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
-# Modules that are imported while a core would otherwise be idle. skops looks for each function of
-# scipy.special in every module that was imported before it, so that comes first.
-FOR_THE_PAINTER_TOO = ("scipy.special", "pandas", "scipy.stats")
-FOR_EVERY_STAGE = ("rarefold.stages.running", "rarefold.project.training")
-FOR_EVALUATING = ("rarefold.stages.evaluate", "dvc.repo", "dvc.scm")
 
 
 def _surroundings() -> dict[str, Any]:
@@ -48,17 +43,9 @@ def hand_over(stage: str) -> int | None:
 
 
 def serve(listener: socket.socket, owner: int) -> None:
-    from rarefold.lifetime import exit_with, import_quickly
+    from rarefold.lifetime import exit_with
 
     surroundings = json.loads(json.dumps(_surroundings()))
-    # While DVC starts.
-    import_quickly(*FOR_THE_PAINTER_TOO)
-    from rarefold.aside import start_helpers
-    from rarefold.report.painter import start_painter
-
-    start_painter(unwanted_file=listener.fileno())
-    import_quickly(*FOR_EVERY_STAGE)
-    start_helpers(unwanted_file=listener.fileno())
     exit_with([owner])
     while True:
         with listener.accept()[0] as connection:
@@ -68,9 +55,6 @@ def serve(listener: socket.socket, owner: int) -> None:
                 os.environ.update(request["dvc"])
                 status = _run(request["stage"], connection)
             connection.sendall(json.dumps(status).encode() + b"\n")
-        if request["stage"] == "train" and status == 0:
-            # While DVC stores the model.
-            import_quickly(*FOR_EVALUATING)
 
 
 def _run(stage: str, connection: socket.socket) -> int:

@@ -4,14 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.aside import results_of
 from rarefold.errors import RarefoldError
 from rarefold.evaluation.evidence import paired_differences
-from rarefold.evaluation.sharing import job_maker
-from rarefold.model.building import build_steps
-from rarefold.model.held_out import quietly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import Steps, fitting_on
+from rarefold.model.variants import Variant, score_variants, scores_or_raise
 from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.params import Params, assign, parse_params, rebalancing
 from rarefold.training_rows import TrainingRows
@@ -33,76 +29,34 @@ def baseline_scores(
     model's, if it was fitted on the same rows at once.
     """
     params = parse_params(model.about_["params"])
-    samples = [(sample_at_real_rates(train, params.seed), test) for train, test in pairs]
-    is_whole = len(samples[0][0]) == len(pairs[0][0])
-
-    variants = {name: _variant(params, name) for name in BASELINES}
-    variants = {name: variant for name, variant in variants.items() if variant != params}
-    if has_twin := REGRESSION in variants and variants[REGRESSION] == variants.get("none"):
-        del variants[REGRESSION]
-    is_known = is_whole and own is not None
-    variants |= {} if is_known else {OWN: params}
-    start = job_maker(params, pairs[0][0])
-    jobs = [start(_scores_of_pair, model, params, variants, *pair, is_whole) for pair in samples]
-    by_pair, found = results_of(jobs, "Baselines", "fold"), {}
-    for name in variants:
-        parts = [scores[name] for scores in by_pair]
-        errors = [part for part in parts if not part.ndim]
-        found[name] = errors[0] if errors else np.concatenate(parts)
-    found |= {OWN: np.asarray(own)} if is_known else {}
-    found |= {REGRESSION: found["none"]} if has_twin else {}
-    return found if is_whole else found | {"rows": np.array(len(samples[0][0]))}
-
-
-def _scores_of_pair(
-    model: RareClassifier,
-    params: Params,
-    variants: dict[str, Params],
-    train: TrainingRows,
-    test: TrainingRows,
-    is_whole: bool,
-) -> dict[str, Array]:
-    refitting, found = _Refitting(model, params, train, test, is_whole), {}
-    for name, variant in variants.items():
+    folds = [(sample_at_real_rates(train, params.seed), test.X) for train, test in pairs]
+    n_fitted_rows = len(folds[0][0])
+    uses_all_rows = n_fitted_rows == len(pairs[0][0])
+    wanted = {name: _variant(params, name) for name in BASELINES}
+    wanted = {name: changed for name, changed in wanted.items() if changed != params}
+    regression_is_none = REGRESSION in wanted and wanted[REGRESSION] == wanted.get("none")
+    if regression_is_none:
+        del wanted[REGRESSION]
+    scores = {}
+    if uses_all_rows and own is not None:
+        scores[OWN] = np.asarray(own)
+    else:
+        wanted[OWN] = params
+    blend_like = model if uses_all_rows else None
+    variants = [Variant.of(changed, model.schema_, blend_like) for changed in wanted.values()]
+    results = score_variants(variants, folds, title="Baselines")
+    for name, by_fold in zip(wanted, results, strict=True):
         try:
-            found[name] = refitting.scores(variant)
+            scores[name] = np.concatenate(scores_or_raise(by_fold))
         except RarefoldError as error:
             if name == OWN:
                 raise
-            found[name] = np.array(str(error))
-    return found
-
-
-class _Refitting:
-    """One pair's rows, filled once for all the baselines, which differ only in later steps."""
-
-    def __init__(
-        self,
-        model: RareClassifier,
-        params: Params,
-        train: TrainingRows,
-        test: TrainingRows,
-        is_whole: bool,
-    ) -> None:
-        self.model, self.train, self.is_whole = model, train, is_whole
-        first = self._steps(params)
-        with fitting_on(train.X), quietly():
-            self.filled = first.fit_augmenter(first.fit_imputer(train))
-            self.test = first.prepare(test.X)
-
-    def _steps(self, variant: Params) -> Steps:
-        return build_steps(variant, self.model.schema_, self.train)
-
-    def scores(self, variant: Params) -> Array:
-        steps, ours = self._steps(variant), self.model.steps_.classifier
-        is_like_ours = steps.classifier.has_members and self.is_whole
-        if is_like_ours:
-            steps.classifier.choose_members_like(ours)
-        with fitting_on(self.train.X), quietly():
-            steps.fit_classifier(steps.resample(self.filled)[0])
-            if is_like_ours:
-                steps.classifier.take_shares_of(ours)
-            return steps.prepared_scores(self.test)
+            scores[name] = np.array(str(error))
+    if regression_is_none:
+        scores[REGRESSION] = scores["none"]
+    if not uses_all_rows:
+        scores["rows"] = np.array(n_fitted_rows)
+    return scores
 
 
 def _variant(params: Params, name: str) -> Params:

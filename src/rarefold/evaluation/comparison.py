@@ -11,10 +11,9 @@ import pandas as pd
 from scipy.stats import t as student
 
 from rarefold.errors import RarefoldError
-from rarefold.evaluation.trials import Candidate, Split, Trial, chained_keys, shared
+from rarefold.evaluation.trials import Candidate, Split, Trial
 from rarefold.files import digest, step_seed
-from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import working_on
+from rarefold.model.variants import Variant, score_variants, scores_or_raise
 from rarefold.numerics import Array
 from rarefold.parameters.params import Params, rebalancing
 from rarefold.repeats import row_hashes
@@ -34,24 +33,14 @@ class ModelCandidate(Candidate):
     ) -> None:
         self.names, self.changes, self.schema = names, changes, schema
         self.params = params.changed(changes)
-        tree = self.params.to_dict()
-        first = [tree[section] for section in ("seed", "impute", "manifold-augment")]
-        self.keys = chained_keys([[schema.to_dict(), first], tree["oversample"], tree["train"]])
+        self.variant = Variant.of(self.params, schema)
+        self.keys = self.variant.keys
 
     def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
-        # With a seed for each trial, so that trials do not share their luck.
-        seed = step_seed(self.params.seed, trial_names)
-        model = RareClassifier.from_params(self.params).set_params(random_state=seed)
-        steps = model.unfitted_steps(self.schema, split.train)
-
-        def fill() -> tuple[Any, ...]:
-            rows = steps.fit_augmenter(steps.fit_imputer(split.train))
-            return rows, steps.imputer, steps.augmenter
-
-        with working_on(split.test, n_jobs=1):
-            filled, steps.imputer, steps.augmenter = shared(prepared, self.keys[0], fill)
-            steps.fit_classifier(shared(prepared, self.keys[1], lambda: steps.resample(filled)[0]))
-            return steps.scores(split.test)
+        # Each trial has its own seed, so that the trials' random errors are independent.
+        variant = self.variant.with_seed(step_seed(self.params.seed, trial_names))
+        [by_fold] = score_variants([variant], [(split.train, split.test)], cache=prepared, n_jobs=1)
+        return scores_or_raise(by_fold)[0]
 
 
 def changes(imputer: str, sampler: str, classifier: str) -> dict[str, str]:

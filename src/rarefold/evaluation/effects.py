@@ -24,7 +24,7 @@ def directions(
     if not tried:
         return {}
     # After filling, so that an imputer does not carry the change into other rows.
-    some = model.steps_.prepare(
+    some = model.prepare(
         survey.iloc[evenly(len(survey), np.clip(CELLS // survey.shape[1], 5, ROWS))]
     )
     sizes = [len(values) * len(some) for values in tried.values()]
@@ -34,7 +34,7 @@ def directions(
             column = table[name].copy()
             column.iloc[end - size : end] = values[name].repeat(len(some)).array
             table[name] = column
-    scores = model.decision_.probabilities(model.steps_.prepared_scores(table))
+    scores = model.prepared_probabilities(table)
     risk = np.log(scores[:, schema.rare].sum(axis=1) + 1e-300).reshape(-1, len(some)).mean(axis=1)
     curves = np.split(risk, np.cumsum([len(values) for values in tried.values()])[:-1])
     return {

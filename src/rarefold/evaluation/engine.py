@@ -1,7 +1,6 @@
 """Running trials on local cores or a Dask cluster, and remembering every finished cell."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
@@ -11,14 +10,14 @@ from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count, delayed
 
+from rarefold._core.cross_fit import process_pool
 from rarefold.cluster import Fingerprint, cluster_at
 from rarefold.environment import code_versions
 from rarefold.errors import Busy, require_format
 from rarefold.evaluation.trials import Cell, Trial, run_trial
 from rarefold.files import digest
-from rarefold.lifetime import exit_with
 from rarefold.progress import progress
 
 FORMAT = 1
@@ -95,14 +94,7 @@ def _complete(trials: list[Trial], path: Path, workers: Workers) -> tuple[dict[s
 
 
 def _on_cores(tasks: Iterable[Any], jobs: int) -> Iterator[list[Cell]]:
-    pool = Parallel(
-        jobs,
-        return_as="generator_unordered",
-        batch_size=1,
-        max_nbytes=None,
-        initializer=exit_with,
-        initargs=([os.getpid()],),
-    )
+    pool = process_pool(jobs, return_as="generator_unordered")
     try:
         yield from pool(delayed(run_trial)(*task) for task in tasks)
     except BrokenProcessPool:

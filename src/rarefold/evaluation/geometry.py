@@ -28,7 +28,7 @@ def synthetic_rows(
         for kind, mask in masks.items()
         if mask.any()
     }
-    encoded = {kind: model.steps_.encoder.transform(rows.iloc[at]) for kind, at in chosen.items()}
+    encoded = {kind: model.feature_matrix(rows.iloc[at]) for kind, at in chosen.items()}
     drawn = {kind: matrix[evenly(len(matrix), DRAWN_POINTS)] for kind, matrix in encoded.items()}
     found: dict[str, Any] = {
         "count": int(synthetic.sum()),

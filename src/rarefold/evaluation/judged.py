@@ -6,8 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from rarefold.model.nested import nested_predictions
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array
+from rarefold.parameters.params import Params
+from rarefold.training_rows import TrainingRows
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Judged:
     @classmethod
     def by(cls, model: RareClassifier, rows: pd.DataFrame, units: Array) -> Self:
         probabilities, schema = model.probabilities(rows), model.schema_
-        predicted = model.decision_.predict(probabilities)
+        predicted = model.decide(probabilities)
         return cls(
             rows, rows[schema.target].to_numpy(), units, probabilities, predicted, schema.rare
         )
@@ -57,3 +60,13 @@ class Judged:
         return type(self)(
             self.rows.loc[chosen, []], codes, units, probabilities, predicted, self.rare
         )
+
+
+def judged_in_folds(
+    model: RareClassifier, params: Params, rows: TrainingRows, scores: Array
+) -> Judged:
+    """Return the predictions of nested cross-validation, from the scores of `nested_scores`."""
+    probabilities, predicted = nested_predictions(params, model.schema_, rows, scores)
+    codes = np.tile(rows.codes, len(scores))
+    units = np.tile(rows.units, len(scores))
+    return Judged(rows.X, codes, units, probabilities, predicted, model.schema_.rare)

@@ -30,7 +30,7 @@ def on_labelled_rows(
     truth, score = judged.truth, judged.risk
     recalls = {rate: recall_at(rate, truth, score) for rate in FALSE_ALARM_RATES}
     return {
-        "treatment": str(model.steps_.encoder.spectrum_),
+        "treatment": model.describe_spectrum(),
         "importance": [
             (axis[names[0]], axis[names[-1]], share)
             for names, share in lost.items()
@@ -73,8 +73,9 @@ def _excess(schema: Schema, train: pd.DataFrame) -> pd.DataFrame:
 
 def on_background(model: RareClassifier, test: pd.DataFrame, units: Array) -> dict[str, Any]:
     """For a model that has seen no rare row, and so can be judged only by its false alarms."""
-    shares, detector = model.probabilities(test), model.steps_.classifier.detector_
-    false_alarms = proportion(model.decision_.predict(shares) == 1, units)
+    shares = model.probabilities(test)
+    limit, asked_rate = model.alarm_limit
+    false_alarms = proportion(model.decide(shares) == 1, units)
     assert false_alarms is not None
     levels = np.sort(shares[:, 1])[::-1]
     rates = pd.DataFrame(
@@ -82,13 +83,14 @@ def on_background(model: RareClassifier, test: pd.DataFrame, units: Array) -> di
     )
     rates = rates.iloc[evenly(len(rates), POINTS)].assign(recall=np.nan, precision=np.nan)
     return {
+        "page": "detector",
         "metrics": {
             "false_alarm_rate": false_alarms["share"],
-            "false_alarm_rate_asked": detector.false_alarm_rate_,
+            "false_alarm_rate_asked": asked_rate,
         },
         "false_alarms": false_alarms,
         "scores": model.scores(test),
-        "limit": -detector.offset_,
+        "limit": limit,
         # DVC's plots name these columns. Those that need rare rows stay empty.
         "plots": {
             "thresholds": rates,

@@ -1,5 +1,6 @@
 """All that a report says of a model's answers on some rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import pandas as pd
 from rarefold.evaluation import budgets, curves, effects, evidence, importance, spectra, subgroups
 from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
 from rarefold.evaluation.judged import Judged
-from rarefold.metrics import all_metrics
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.parameters.params import Evaluate
 
 CROSS_VALIDATED = (
     "roc_auc",
@@ -21,12 +22,55 @@ CROSS_VALIDATED = (
 )
 
 
+def evaluate(
+    model: RareClassifier,
+    judged: Judged,
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    wanted: Evaluate,
+    read_columns: Callable[[list[str]], pd.DataFrame],
+) -> dict[str, Any]:
+    """Return the metrics, plots and findings that suit the model's target.
+
+    `judged` has the predictions for the rows of `test`. `read_columns` returns further columns of
+    those rows, for the subgroups that `wanted` names.
+    """
+    return EVALUATIONS[model.schema_.target_kind](model, judged, train, test, wanted, read_columns)
+
+
+def _evaluate_classifier(
+    model: RareClassifier,
+    judged: Judged,
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    wanted: Evaluate,
+    read_columns: Callable[[list[str]], pd.DataFrame],
+) -> dict[str, Any]:
+    summary = summarise(model, judged, wanted.beta, read_columns(wanted.by))
+    summary |= reasons(model, judged, train, test)
+    if summary["spectra"]:
+        summary["metrics"] |= summary["spectra"]["metrics"]
+    return summary
+
+
+def _evaluate_detector(model: RareClassifier, judged: Judged, *unused: Any) -> dict[str, Any]:
+    return spectra.on_background(model, judged.rows, judged.units)
+
+
+# How a model of each kind of target is evaluated.
+EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
+    "classes": _evaluate_classifier,
+    "cut": _evaluate_classifier,
+    "background": _evaluate_detector,
+}
+
+
 def summarise(
     model: RareClassifier, judged: Judged, beta: float, by: pd.DataFrame
 ) -> dict[str, Any]:
     """`by` has the columns whose subgroups are wanted, for the judged rows."""
     schema, codes, units = model.schema_, judged.codes, judged.units
-    metrics = all_metrics(codes, judged.probabilities, judged.predicted, beta)
+    metrics = schema.target_type.metrics(codes, judged.probabilities, judged.predicted, beta)
     # The running totals are rounded, so that each class keeps its count of rows.
     running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
     counts = np.diff(np.round(running).astype(int), axis=1, prepend=0)
@@ -47,6 +91,7 @@ def summarise(
         plots["subgroups"] = subgroups.as_table(by_column)
         metrics["subgroups"] = _nested(plots["subgroups"])
     return {
+        "page": "classifier",
         "metrics": metrics,
         "estimates": estimates,
         "plots": plots,

@@ -2,10 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from rarefold.environment import all_versions
 from rarefold.errors import RarefoldError
 from rarefold.files import digest, step_seed
 from rarefold.metrics import balanced_accuracy, ranking
+from rarefold.model.variants import cached, chained_keys
 from rarefold.numerics import Array
 from rarefold.parameters.methods import class_path
 
@@ -47,29 +47,12 @@ class Candidate:
     def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
         """For the test rows. `prepared` holds the work that candidates share, by key."""
         for step, key in zip(self.steps[:-1], self.keys, strict=False):
-            split = shared(prepared, key, partial(_apply, _seeded(step, trial_names), split))
+            split = cached(prepared, key, partial(_apply, _seeded(step, trial_names), split))
         train, test = split.train, split.test
         if split.scaler:
             train, test = split.scaler.transform(train), split.scaler.transform(test)
         model = _seeded(self.steps[-1], trial_names).fit(train, split.train_labels)
         return model.decision_function(test)
-
-
-def chained_keys(descriptions: Iterable[Any]) -> list[str]:
-    """A key for each leading run of steps, by which candidates share what those steps made."""
-    return list(accumulate(descriptions, digest, initial=""))[1:]
-
-
-def shared(prepared: dict[str, Any], key: str, work: Callable[[], Any]) -> Any:
-    """The work's result or its error, worked out once for all the candidates with that key."""
-    if key not in prepared:
-        try:
-            prepared[key] = work()
-        except Exception as error:
-            prepared[key] = error
-    if isinstance(prepared[key], Exception):
-        raise prepared[key]
-    return prepared[key]
 
 
 @dataclass

@@ -15,8 +15,6 @@ from rarefold.files import step_seed
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
-from rarefold.model.steps import Steps
-from rarefold.model.unusual import DetectorScorer, SpectraOnly, detector_for
 from rarefold.numerics import Array
 from rarefold.parameters.methods import (
     CLASSIFIERS,
@@ -27,11 +25,11 @@ from rarefold.parameters.methods import (
     method_named,
     options_for,
 )
-from rarefold.parameters.params import Params, Threshold, flattened
+from rarefold.parameters.params import Params, Threshold
 from rarefold.sampling.adapted import AdaptedOverSampler
 from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.sampling.base import Resampling
-from rarefold.schema.column import DATE, FREE_TEXT
+from rarefold.schema.column import FREE_TEXT
 from rarefold.schema.schema import Schema
 from rarefold.spectra.exposure import rate_for_limit
 from rarefold.training_rows import TrainingRows
@@ -42,37 +40,6 @@ SLOTS = {
     "oversample": (SAMPLERS, "method", ("fit_resample",)),
     "train": (CLASSIFIERS, "classifier", ("decision_function", "predict_proba")),
 }
-
-
-def build_steps(
-    params: Params, schema: Schema, rows: TrainingRows, given: Mapping[str, Any] | None = None
-) -> Steps:
-    """For these real rows. `given` has the user's estimators, by section."""
-    counts = np.bincount(rows.codes)
-    check_options(params)
-    check_scale(params, counts)
-    rule, schema = threshold_rule(params, schema, rows), schema.with_rare_classes(counts)
-    given, unfilled = given or {}, schema.of_kind(DATE, FREE_TEXT)
-    imputer = _imputer(params, schema, given.get("impute"))
-    context = context_of(imputer)
-    if len(unfilled) == len(schema.columns):
-        imputer, context = None, []
-    last: tuple[Any, Any]
-    if schema.is_background:
-        last = _detector_steps(params, schema, rule)
-    else:
-        last = _encoder(params, schema), classifier(params, schema, counts, given.get("train"))
-    return Steps(
-        schema.classes,
-        list(dict.fromkeys([*schema.columns, *context])),
-        unfilled,
-        context,
-        imputer,
-        augmenter(params),
-        _downsampler(params),
-        oversampler(params, schema, given.get("oversample")),
-        *last,
-    )
 
 
 def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Threshold:
@@ -90,24 +57,7 @@ def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Thresh
     return rule
 
 
-def _detector_steps(params: Params, schema: Schema, rule: Threshold) -> tuple[Any, Any]:
-    usual = Params().changed({"train.threshold": params.train.threshold.model_dump()})
-    usual = usual.changed({"train.spectra.resolution": params.train.spectra.resolution})
-    wanted, plain = (flattened(given.to_dict()) for given in (params, usual))
-    for key in wanted:
-        is_for_labels = key.startswith(("train.", "oversample.")) and not key.endswith(".options")
-        if is_for_labels and wanted[key] != plain[key]:
-            raise RarefoldError(f"{key} needs rare rows, and data.background says there are none.")
-    if rule.rule != "false_alarm_rate" or not 0 < rule.max_false_alarm_rate <= 0.5:
-        raise RarefoldError(
-            "With background alone, train.threshold.rule must be false_alarms_per, or "
-            "false_alarm_rate with a rate above 0 and at most 0.5."
-        )
-    detector = detector_for(schema, rule.max_false_alarm_rate, params.train.spectra.resolution)
-    return SpectraOnly(schema.channels, schema.live_time), DetectorScorer(detector)
-
-
-def _encoder(params: Params, schema: Schema) -> Encoder:
+def encoder(params: Params, schema: Schema) -> Encoder:
     seed, wanted = step_seed(params.seed, "encode"), params.train.spectra
     corrections = wanted.model_dump(exclude={"resolution"})
     spectrum: Any = None
@@ -159,31 +109,31 @@ def named_estimator(params: Params, section: str) -> Any:
     return method.build(f"{section}.options.{name}", options_for(options, name), **shared)
 
 
-def _imputer(params: Params, schema: Schema, given: Any) -> Any:
+def imputer(params: Params, schema: Schema, given: Any) -> Any:
     name, indicators = params.impute.method, params.impute.indicators
     if name == "auto":
         suits = {"channels": schema.is_spectrum, "time_series": schema.time, "most_frequent": False}
         candidates = {
-            method: _imputer(params.changed({"impute.method": method}), schema, None)
+            method: imputer(params.changed({"impute.method": method}), schema, None)
             for method in IMPUTERS
             if suits.get(method, True)
         }
         context = schema.context if schema.time else []
         return AutoImputer(candidates, context, step_seed(params.seed, "impute"))
-    imputer = _estimator(params, "impute", given, "impute")
+    estimator = _estimator(params, "impute", given, "impute")
     if name == "time_series":
         if not schema.time:
             raise RarefoldError("impute.method is time_series, so data.time must name a column.")
-        imputer.set_params(time=schema.time, group=schema.group)
-    if not isinstance(imputer, Imputer):
-        return AdaptedImputer(imputer, add_indicator=indicators)
+        estimator.set_params(time=schema.time, group=schema.group)
+    if not isinstance(estimator, Imputer):
+        return AdaptedImputer(estimator, add_indicator=indicators)
     if not indicators:
-        imputer.set_params(add_indicator=False)
-    if unknown := set(context_of(imputer)) - {*schema.context, *schema.columns}:
+        estimator.set_params(add_indicator=False)
+    if unknown := set(context_of(estimator)) - {*schema.context, *schema.columns}:
         raise RarefoldError(f"The imputer reads {unknown.pop()!r}. Name it as data.time or .group.")
-    if set(context_of(imputer)) & set(schema.context):
-        imputer.set_params(keep_context=False)
-    return imputer
+    if set(context_of(estimator)) & set(schema.context):
+        estimator.set_params(keep_context=False)
+    return estimator
 
 
 def context_of(imputer: Any) -> list[str]:
@@ -196,7 +146,7 @@ def augmenter(params: Params) -> ManifoldAugmenter:
     return ManifoldAugmenter(params.augment.p, random_state=step_seed(params.seed, "augment"))
 
 
-def _downsampler(params: Params) -> Any:
+def downsampler(params: Params) -> Any:
     if (name := params.oversample.downsample) == "none":
         return None
     ratio, seed = params.oversample.downsample_ratio, step_seed(params.seed, "downsample")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -10,6 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix_at_thresholds
 
+from rarefold.model.head import Head
 from rarefold.numerics import Array
 from rarefold.parameters.params import Threshold
 
@@ -82,7 +83,7 @@ def choose_threshold(
 
 
 @dataclass
-class Decision:
+class Decision(Head):
     """Each class's calibration and threshold.
 
     The class furthest past its threshold, as a ratio, is predicted. Of two classes that is the
@@ -91,6 +92,8 @@ class Decision:
 
     calibrations: Sequence[Callable[[Array], Array]]
     thresholds: Array
+
+    own_keys: ClassVar[tuple[str, ...]] = ("calibration", "threshold")
 
     @classmethod
     def fit(

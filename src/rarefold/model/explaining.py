@@ -10,7 +10,7 @@ import pandas as pd
 from rarefold.errors import RarefoldError
 from rarefold.explanation.explainer import Explainer
 from rarefold.explanation.usual import usual_value
-from rarefold.model.decision import Decision
+from rarefold.model.head import Head
 from rarefold.model.probe import probe_rows
 from rarefold.model.steps import Steps, working_on
 from rarefold.numerics import Array
@@ -35,9 +35,9 @@ def explainer_for(model: Any, codes: list[int]) -> Explainer:
 
 
 def _explainer(
-    schema: Schema, steps: Steps, decision: Decision, codes: list[int], n_jobs: int | None
+    schema: Schema, steps: Steps, decision: Head, codes: list[int], n_jobs: int | None
 ) -> Explainer:
-    if schema.is_background:
+    if not decision.gives_odds:
         raise RarefoldError(
             "A model of background alone gives no odds, so there are none to explain."
         )

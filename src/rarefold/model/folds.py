@@ -39,7 +39,7 @@ def choose_folds(
 
 
 def own_folds(params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
-    counted = np.flatnonzero(np.ones(len(rows)) if rows.weights is None else rows.weights)
+    counted = np.flatnonzero(rows.has_weight)
     seed = step_seed(params.seed, "folds")
     folds = rows.splitter.take(counted).folds(params.train.folds, seed, schema.classes)
     return [(counted[fit], counted[held]) for fit, held in folds]

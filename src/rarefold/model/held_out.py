@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from rarefold._core.cross_fit import cross_fit
 from rarefold.classify.stacking import fit_shares, weighted_sum
 from rarefold.errors import muted
 from rarefold.model.steps import Steps
 from rarefold.numerics import Array
-from rarefold.progress import progress
 from rarefold.splits import Fold
 from rarefold.training_rows import TrainingRows
 
@@ -43,13 +45,30 @@ def score_held_out(
     steps: Steps, rows: TrainingRows, folds: list[Fold], kept: list[Steps] | None = None
 ) -> HeldOut:
     """Each fold's fitted steps are appended to `kept`, if that is given."""
-    parts = []
-    for fit, held in progress(folds, "Cross-validating", "fold"):
-        fitted = fit_quietly(steps, rows.take(fit))
-        parts.append(fitted.scores(rows.X.iloc[held], steps.classifier.has_members))
+
+    def fit(train: TrainingRows) -> Steps:
+        fitted = fit_quietly(steps, train)
         if kept is not None:
             kept.append(fitted)
-    return joined(parts, [held for _, held in folds], rows, usual_shares(fitted))
+        return fitted
+
+    scored = cross_fit(
+        fit, score_by_member, rows.in_folds(folds), n_folds=len(folds), title="Cross-validating"
+    )
+    scores = [fold.scores for fold in scored]
+    return joined(scores, [test for _, test in folds], rows, scored[-1].default_weights)
+
+
+class FoldScores(NamedTuple):
+    """One fold's test scores. A blend's are by member, and come with the members' weights."""
+
+    scores: Array
+    default_weights: Array | None
+
+
+def score_by_member(fitted: Steps, test: pd.DataFrame) -> FoldScores:
+    """Score a fold, and keep a blend's members apart so that they can be weighted afterwards."""
+    return FoldScores(fitted.scores(test, fitted.classifier.has_members), usual_shares(fitted))
 
 
 def usual_shares(steps: Steps) -> Array | None:

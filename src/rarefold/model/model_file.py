@@ -16,6 +16,7 @@ import pandas as pd
 from sklearn.exceptions import InconsistentVersionWarning
 
 from rarefold import __version__
+from rarefold._legacy.background import upgraded_head
 from rarefold.compact import packed, unpacked
 from rarefold.environment import library_versions
 from rarefold.errors import RarefoldError, require_format, warn
@@ -173,7 +174,7 @@ def _restored(stored: dict[str, Any], described: dict[str, Any]) -> RareClassifi
         stored.get("schema") or Schema.from_dict(described["schema"]),
         described["about"],
     )
-    model.steps_, model.decision_ = stored["steps"], stored["decision"]
+    model.steps_, model.decision_ = stored["steps"], upgraded_head(stored["decision"])
     model.unusual_, model.fold_models_ = stored.get("unusual"), stored.get("fold_models")
     model.version_, model._held_out = described["version"], None
     model._set_classes(stored["classes"], stored["order"])

@@ -1,6 +1,5 @@
 """The model: what users, stages, updates and comparisons all fit."""
 
-from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,35 +12,31 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from rarefold.environment import library_versions
 from rarefold.errors import BatchWarning, RarefoldError, listing, require_choice, warn
 from rarefold.explanation.explainer import Explainer
-from rarefold.metrics import all_metrics
 from rarefold.model import building, settings
-from rarefold.model.decision import Decision
+from rarefold.model.engine import ModelEngine
 from rarefold.model.explaining import explainer_for
-from rarefold.model.folds import choose_folds, own_folds
-from rarefold.model.held_out import HeldOut, score_held_out
-from rarefold.model.incremental import FoldModels
+from rarefold.model.folds import choose_folds
+from rarefold.model.held_out import HeldOut
 from rarefold.model.inputs import input_frame
 from rarefold.model.labels import label_array, read_labels, read_weights
-from rarefold.model.steps import Steps, fitting_on, working_on
-from rarefold.model.unusual import Unusual
+from rarefold.model.pipeline import as_pipeline
+from rarefold.model.procedure import Procedure, procedure_for
+from rarefold.model.staged import StagedFit
+from rarefold.model.steps import Steps
 from rarefold.numerics import Array, without_columns
 from rarefold.parameters.methods import INCREMENTAL
-from rarefold.parameters.params import Params, Threshold
-from rarefold.schema.batch_check import BatchCheck
+from rarefold.parameters.params import Params
 from rarefold.schema.identifiers import NUMBERED, REPEATED
 from rarefold.schema.infer import EMPTY, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import frame_source, settings_of
-from rarefold.splits import Fold
+from rarefold.schema.targets.registry import target_class
 from rarefold.training_rows import TrainingRows
 
-RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
 
-
-class RareClassifier(ClassifierMixin, BaseEstimator):
+class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     """Impute, rebalance, classify, calibrate and choose a threshold, on a raw table.
 
     The table is a pandas or polars frame, a dict of columns, a list of records or an array. It may
@@ -118,8 +113,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     ['ill', 'well']
     """
 
-    fold_models_: FoldModels | None
-
     def __init__(
         self,
         *,
@@ -181,7 +174,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         y = label_array(y)
         check_consistent_length(frame, y, groups)
         reading, roles = settings_of(params.data)
-        if roles.background:
+        if not target_class(roles).has_rare_rows:
             raise RarefoldError(
                 "data.background is for projects. In Python, use BackgroundDetector."
             )
@@ -199,7 +192,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         groups = table[schema.group] if schema.group else groups
         weights = read_weights(sample_weight, labels.codes, schema.classes)
         rows = TrainingRows(table, labels.codes, labels.codes, weights, extremity=labels.extremity)
-        self._fit(params, schema, *choose_folds(self.cv, params, schema, rows, groups))
+        rows, folds = choose_folds(self.cv, params, schema, rows, groups)
+        self._fit(self._procedure(params, schema), rows, folds)
         self._set_classes(labels.classes, labels.order)
         return self
 
@@ -208,107 +202,45 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         given = self.settings or {}
         return given.get("data.keep_case", given.get("data", {}).get("keep_case")) is False
 
-    def fit_rows(self, schema: Schema, rows: TrainingRows, steps: Steps | None = None) -> Self:
-        """Fit on a project's conformed rows. `steps` are given if the stages have fitted them."""
-        params = self._params()
-        if schema.is_background:
-            self._fit_background(params, schema, rows, steps)
-        else:
-            folds = own_folds(params, schema, rows)
-            kept: list[Steps] | None = [] if params.train.classifier in INCREMENTAL else None
-            self._fit(params, schema, rows, folds, steps, kept)
-            if kept:
-                self.fold_models_ = FoldModels(kept, [held for _, held in folds])
+    def fit_rows(
+        self,
+        schema: Schema,
+        rows: TrainingRows,
+        steps: StagedFit | Steps | None = None,
+        params: Params | None = None,
+    ) -> Self:
+        """Fit on a project's conformed rows.
+
+        `steps` are given if the stages have already fitted them. `params` are the project's,
+        which spares working them out again from this model's arguments.
+        """
+        params = params or self._params()
+        self._fit(
+            self._procedure(params, schema),
+            rows,
+            fitted_steps=steps.steps_ if isinstance(steps, StagedFit) else steps,
+            keep_fold_models=params.train.classifier in INCREMENTAL,
+        )
         self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
         self.feature_names_in_ = np.array(self.columns, dtype=object)
         self.n_features_in_ = len(self.columns)
         return self
 
+    def _procedure(self, params: Params, schema: Schema) -> Procedure:
+        estimators = settings.given_estimators(self.get_params(deep=False))
+        return procedure_for(params, schema, estimators)
+
     def unfitted_steps(
         self, schema: Schema, rows: TrainingRows, params: Params | None = None
     ) -> Steps:
-        """The steps that this model would fit on these real rows."""
-        params = params or self._params()
-        given = settings.given_estimators(self.get_params(deep=False))
-        return building.build_steps(params, schema, rows, given)
-
-    def _fit(
-        self,
-        params: Params,
-        schema: Schema,
-        rows: TrainingRows,
-        folds: list[Fold],
-        steps: Steps | None = None,
-        kept: list[Steps] | None = None,
-    ) -> None:
-        counts = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
-        folds = [(fit[counts[fit]], held[counts[held]]) for fit, held in folds]
-        folds = [fold for fold in folds if len(fold[1])]
-        counted = rows if counts.all() else rows.take(np.flatnonzero(counts))
-        unfitted = self.unfitted_steps(schema, counted, params)
-        with fitting_on(rows.X, self.n_jobs):
-            held_out = score_held_out(unfitted, rows, folds, kept)
-            self.steps_ = steps or unfitted.fit(counted)
-        if held_out.shares is not None:
-            self.steps_.classifier.estimator_.shares_ = held_out.shares
-        self.schema_ = schema.described(counted.X, counted.codes)
-        self.unusual_: Unusual | None = None
-        self.fold_models_ = None
-        if schema.spectrum:
-            self.unusual_ = Unusual.fit(self.schema_, counted, params.train.spectra.resolution)
-        self._decide(params, rows, held_out)
-
-    def _decide(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> None:
-        """Calibrate and set the threshold, on the scores that real rows got while held out."""
-        at, rule = held_out.positions, building.threshold_rule(params, self.schema_, rows)
-        codes, weights = rows.codes[at], None if rows.weights is None else rows.weights[at]
-        self._held_out: HeldOut | None = held_out
-        self.decision_ = Decision.fit(
-            held_out.scores, codes, params.train.calibration, rule, weights
-        )
-        probabilities = self.decision_.probabilities(held_out.scores)
-        predicted = self.decision_.predict(probabilities)
-        _warn_if_too_few_for(rule, codes, self.schema_)
-        cross_validation = all_metrics(codes, probabilities, predicted, 1.0)
-        self._record(params, cross_validation, np.isin(predicted, self.schema_.rare).mean())
+        """Return the steps that this model would fit on these real rows."""
+        return self._procedure(params or self._params(), schema).steps(rows)
 
     def decided_again(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
-        """A copy with the same fitted steps, and the calibration and threshold of `params`."""
-        model = copy(self).set_params(**settings.to_arguments(params))
-        model._decide(params, rows, held_out)
+        model = super().decided_again(params, rows, held_out)
+        model.set_params(**settings.to_arguments(params))
         model._set_classes(self.classes_, self.order_)
         return model
-
-    @property
-    def held_out(self) -> HeldOut | None:
-        """The training rows' scores in the folds. A model's file does not keep them."""
-        return self._held_out
-
-    def _fit_background(
-        self, params: Params, schema: Schema, rows: TrainingRows, steps: Steps | None
-    ) -> None:
-        with fitting_on(rows.X, self.n_jobs):
-            self.steps_ = steps or self.unfitted_steps(schema, rows, params).fit(rows)
-        self.schema_, self.unusual_ = schema.described(rows.X, rows.codes), None
-        self.decision_, self.fold_models_, self._held_out = (
-            self.steps_.classifier.decision(),
-            None,
-            None,
-        )
-        detector = self.steps_.classifier.detector_
-        flagged = float(np.mean(detector.held_out_scores_ < detector.offset_))
-        self._record(params, {"false_alarm_rate": flagged}, flagged)
-
-    def _record(self, params: Params, cross_validation: dict[str, Any], alarm_share: Any) -> None:
-        sections = params.to_dict()
-        self.version_: int | None = None
-        self.about_: dict[str, Any] = {
-            "inputs": self.steps_.inputs,
-            "params": {name: sections[name] for name in RECORDED_SECTIONS},
-            "versions": library_versions(),
-            "cross_validation": cross_validation,
-            "alarm_share": float(alarm_share),
-        }
 
     def _set_classes(self, classes: Array, order: Array) -> None:
         self.classes_, self.order_, thresholds = classes, order, self.decision_.thresholds
@@ -318,37 +250,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         if len(classes) == 2:
             self.pos_label_ = classes.tolist()[order[1]]
 
-    def learned_further(
-        self, params: Params, schema: Schema, rows: TrainingRows, batches: list[Array]
-    ) -> Self:
-        """A copy whose incremental classifier has also learned the rows at these positions.
-
-        The folds' models learn them too, so that all of `rows` can calibrate it again.
-        """
-        assert self.fold_models_ is not None
-        model = copy(self)
-        model.schema_ = replace(self.schema_, training_share=schema.training_share)
-        with fitting_on(rows.X, self.n_jobs):
-            model.steps_, model.fold_models_ = self.fold_models_.learned_further(
-                self.steps_, rows, batches, params.seed
-            )
-            held_out = model.fold_models_.held_out(rows)
-        return model.decided_again(params, rows, held_out)
-
-    def probabilities(self, rows: pd.DataFrame) -> Array:
-        """For rows that the schema has conformed, in the order of the schema's classes."""
-        if not len(rows):
-            return np.empty((0, len(self.classes_)))
-        return self.decision_.probabilities(self.scores(rows))
-
-    def scores(self, rows: pd.DataFrame) -> Array:
-        """Uncalibrated, for rows that the schema has conformed."""
-        with working_on(rows, self.n_jobs):
-            return self.steps_.scores(rows)
-
-    def batch_check(self) -> BatchCheck:
-        return BatchCheck(self.schema_, self.about_.get("alarm_share"))
-
     def _conformed(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self, "steps_")
         self.require_usable()
@@ -357,7 +258,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def _score_table(self, X: Any) -> tuple[Array, Array]:
         probabilities = self.probabilities(rows := self._conformed(X))
-        codes, check = self.decision_.predict(probabilities), self.batch_check()
+        codes, check = self.decide(probabilities), self.batch_check()
         check.add(rows, np.isin(codes, self.schema_.rare))
         for finding in check.findings():
             warn(finding, BatchWarning)
@@ -383,8 +284,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         The odds are those of the class `label`, or by default of any rare class.
         """
         rows, explainer = self._conformed(X), self.explainer(label)
-        with working_on(rows, self.n_jobs):
-            filled = self.steps_.prepare(rows) if len(rows) else explainer.usual.iloc[:0]
+        filled = self.prepare(rows) if len(rows) else explainer.usual.iloc[:0]
         parts = explainer.by_column(filled).set_axis(rows.index)
         parts.attrs["baseline"] = explainer.baseline
         return parts
@@ -404,7 +304,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         rows = self._conformed(X)
         if self.unusual_ is None:
             raise RarefoldError("Only a model of spectra that had a rare class can tell that.")
-        codes = self.decision_.predict(self.probabilities(rows))
+        codes = self.decide(self.probabilities(rows))
         return self.unusual_(rows, np.isin(codes, self.schema_.rare))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -416,13 +316,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             y = self.classes_[self.order_[self.schema_.class_codes(pd.Series(label_array(y)))]]
         return super().score(X, y, sample_weight)
 
-    def require_usable(self) -> None:
-        if added := self.steps_.augmenter.n_added_:
-            raise RarefoldError(
-                f"This model is an experiment: it was trained with {added} columns of pure noise, "
-                "which make it worse on purpose. Set manifold-augment.p to 0 and run again."
-            )
-
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file for `load_model` and `rarefold predict --model`."""
         from rarefold.model.model_file import save_model
@@ -432,16 +325,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def pipeline_(self) -> Pipeline:
-        return self.steps_.as_pipeline()
-
-    @property
-    def columns(self) -> list[str]:
-        """What the steps read: the features and, for interpolation, time and group."""
-        return list(self.steps_.inputs)
-
-    @property
-    def reads_neighbours(self) -> bool:
-        return bool(self.steps_.context)
+        return as_pipeline(self.schema_, self.steps_)
 
     # Release 0.1 gave a loaded model these names.
     schema = property(lambda self: self.schema_)
@@ -459,12 +343,3 @@ def _warn_of_left_out(schema: Schema, groups: Any) -> None:
     for reason in (EMPTY, NUMBERED, *([] if groups is not None else [REPEATED])):
         if names := [name for name, why in schema.left_out.items() if why == reason]:
             warn(f"{len(names)} column(s) are left out. For {listing(names)}, {reason}.")
-
-
-def _warn_if_too_few_for(rule: Threshold, codes: Array, schema: Schema) -> None:
-    usual, rate = int((~np.isin(codes, schema.rare)).sum()), rule.max_false_alarm_rate
-    if rule.rule == "false_alarm_rate" and 0 < rate * usual < 1:
-        warn(
-            f"{usual:,} ordinary rows cannot show a false-alarm rate of {rate:.2g}, so later rows "
-            f"may have up to about {1 / usual:.2g}. It takes about {1 / rate:,.0f} rows."
-        )

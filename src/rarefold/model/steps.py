@@ -10,7 +10,6 @@ import pandas as pd
 from joblib import effective_n_jobs, parallel_config
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
 from rarefold.compact import CompactState
 from rarefold.errors import RarefoldError
@@ -57,7 +56,7 @@ class Steps(CompactState):
 
     def fit_imputer(self, rows: TrainingRows) -> TrainingRows:
         if self.imputer is not None:
-            self.imputer = clone(self.imputer).fit(self._fillable(rows.X))
+            self.imputer = clone(self.imputer).fit(self.imputer_columns(rows.X))
         return replace(rows, X=self.fill(rows.X))
 
     def fit_augmenter(self, rows: TrainingRows) -> TrainingRows:
@@ -101,14 +100,14 @@ class Steps(CompactState):
         """Teach an incremental classifier these rows. Every other step stays as it is."""
         self.classifier.partial_fit(self.encoder.transform(self.prepare(rows.X)), rows.codes)
 
-    def _fillable(self, X: pd.DataFrame) -> pd.DataFrame:
+    def imputer_columns(self, X: pd.DataFrame) -> pd.DataFrame:
         left = set(self.unfilled) - set(self.context)
         return columns_of(X, [name for name in self.inputs if name not in left])
 
     def fill(self, X: pd.DataFrame) -> pd.DataFrame:
         if self.imputer is None:
             return X[self.unfilled]
-        filled = self.imputer.transform(self._fillable(X))
+        filled = self.imputer.transform(self.imputer_columns(X))
         if not self.unfilled:
             return filled
         return filled.assign(**{name: X[name].array for name in self.unfilled})
@@ -129,15 +128,20 @@ class Steps(CompactState):
         )
         return np.concatenate([score(self.encoder.transform(piece)) for piece in pieces])
 
-    def as_pipeline(self) -> Pipeline:
-        return Pipeline(
-            [
-                ("impute", self.imputer or "passthrough"),
-                ("augment", self.augmenter),
-                ("encode", self.encoder),
-                ("classify", self.classifier),
-            ]
-        )
+
+def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
+    """Return the method that a fitted imputer used, why it was chosen, and how it went."""
+    chosen = getattr(imputer, "imputer_", imputer)
+    details = {
+        name: getattr(chosen, f"{name}_")
+        for name in ("n_components", "ridge", "n_iter", "converged")
+        if hasattr(chosen, f"{name}_")
+    }
+    return {
+        "method": getattr(imputer, "chosen_", method),
+        "reason": getattr(imputer, "reason_", ""),
+        **details,
+    }
 
 
 def fitting_on(X: pd.DataFrame, n_jobs: int | None = None) -> AbstractContextManager[None]:

@@ -59,6 +59,7 @@ TRUSTED = [
     "rarefold.impute.standardised.StandardisedColumns",
     "rarefold.mixture.incomplete.Gaussians",
     "rarefold.mixture.incremental.IncrementalGaussianMixture",
+    "rarefold.model.alarm_limit.AlarmLimit",
     "rarefold.model.decision.Calibration",
     "rarefold.model.decision.Decision",
     "rarefold.model.incremental.FoldModels",

@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from rarefold.errors import muted
-from rarefold.model.decision import Decision
 from rarefold.numerics import Array, evenly
 from rarefold.schema.schema import Schema
 from rarefold.spectra.detector import FEWEST_ROWS, FIT_ROWS, BackgroundDetector
@@ -86,10 +85,7 @@ class SpectraOnly(BaseEstimator):
         return spectra_of(X, self.channels, self.live_time)
 
     def fit_rows(self, rows: TrainingRows) -> pd.DataFrame:
-        in_time = (
-            rows.X if rows.times is None else rows.X.iloc[np.argsort(rows.times, kind="stable")]
-        )
-        return self.transform(in_time)
+        return self.transform(rows.X.iloc[rows.time_order()])
 
 
 class DetectorScorer(BaseEstimator):
@@ -107,27 +103,7 @@ class DetectorScorer(BaseEstimator):
     def decision_function(self, X: pd.DataFrame) -> Array:
         return -self.detector_.score_samples(X)
 
-    def decision(self) -> Decision:
-        """In the place of a probability, the share of background rows that score lower."""
-        detector = self.detector_
-        curve = ShareOfBackground(
-            np.sort(-detector.held_out_scores_), -detector.offset_, detector.false_alarm_rate_
-        )
-        threshold = float(curve(np.nextafter([curve.limit], np.inf))[0])
-        return Decision([curve], np.array([1 - threshold, threshold]))
-
-
-@dataclass
-class ShareOfBackground:
-    """Rises with the score, and passes 1 − `rate` at `limit`."""
-
-    scores: Array
-    limit: float
-    rate: float
-
-    def __call__(self, scores: Array) -> Array:
-        below = self.scores[self.scores < self.limit]
-        shares = np.linspace(0, 1 - self.rate, len(below) + 1)
-        within = np.interp(scores, np.append(below, self.limit), shares)
-        beyond = np.maximum(scores - self.limit, 0)
-        return within + self.rate * beyond / (1 + beyond)
+    @property
+    def held_out_scores(self) -> Array:
+        """The training rows' scores, from the detector's own folds, in the order of `fit`."""
+        return -self.detector_.held_out_scores_

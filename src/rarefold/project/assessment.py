@@ -4,6 +4,7 @@ import io
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ import pandas as pd
 from ruamel.yaml import YAML
 
 from rarefold.errors import RarefoldError
-from rarefold.evaluation import baselines, nested, spectra
-from rarefold.evaluation.judged import Judged
-from rarefold.evaluation.summary import reasons, summarise
+from rarefold.evaluation import baselines
+from rarefold.evaluation.judged import Judged, judged_in_folds
+from rarefold.evaluation.summary import evaluate
 from rarefold.files import digest, write_json, write_text
 from rarefold.live import STAMP
+from rarefold.model import nested
 from rarefold.model.held_out import HeldOut
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.numerics import Array
 from rarefold.parameters.params import Params
-from rarefold.project import head_start, held_out_rows
+from rarefold.project import held_out_rows
 from rarefold.project.layout import Project
 from rarefold.project.recipe import recipe_of
 from rarefold.project.refits import Refits, save_held_out
@@ -31,7 +33,7 @@ from rarefold.project.rows import BATCH, ROW
 from rarefold.project.split import UNIT, TrainTestSplit
 from rarefold.reading.write import write_table
 from rarefold.repeats import row_hashes
-from rarefold.report.model import Figures, start_figures, write_report
+from rarefold.report.model import write_report
 
 METRICS_FORMAT = 1
 
@@ -55,17 +57,14 @@ class Assessment:
         split, model, self.refits = self.split, self.model, Refits(self.earlier)
         shutil.rmtree(folder, ignore_errors=True)
         summary = context | {"split": self._about_split()}
-        if model.schema_.is_background:
-            summary |= spectra.on_background(model, split.test, split.test[UNIT].to_numpy())
-            write_text(folder / "out_of_fold.csv", "row\n")
-        else:
-            judged = self._judged()
-            summary |= self._on_labelled_rows(judged)
-            write_table([self._out_of_fold(judged)], folder / "out_of_fold.csv")
-        figures = start_figures(model, summary)
-        is_compared = self.params.evaluate.baselines and not model.schema_.is_background
-        summary["helped"] = self._what_helped() if is_compared else None
-        write_results(folder, model, self.params.data.path, summary, figures)
+        judged = self._judged()
+        read_columns = partial(self._columns, self._rows, key="evaluate.by")
+        wanted = self.params.evaluate
+        summary |= evaluate(model, judged, split.first, self._rows, wanted, read_columns)
+        has_baselines = wanted.baselines and model.schema_.target_type.has_rare_rows
+        summary["helped"] = self._what_helped() if has_baselines else None
+        write_table([self._out_of_fold(judged)], folder / "out_of_fold.csv")
+        write_results(folder, model, self.params.data.path, summary)
         held_out_rows.save(folder, split, model, self.held_out)
         save_held_out(self.held_out, folder)
         self.refits.save(folder)
@@ -103,10 +102,11 @@ class Assessment:
         }
 
     def _nested_scores(self) -> Array:
-        fit, wanted = self.model.about_["fit"], self.params.split
+        wanted = self.params.split
 
         def work() -> dict[str, Array]:
-            return {"scores": head_start.nested_scores(fit, self.split, self.params)}
+            rows = self.split.training_rows(self.split.unweighted)
+            return {"scores": nested.nested_scores(self.params, self.split.schema, rows)}
 
         return self.refits.get(f"nested-{wanted.folds}-{wanted.rounds}", work)["scores"]
 
@@ -114,17 +114,7 @@ class Assessment:
         if not self._is_in_folds:
             return Judged.by(self.model, self._rows, self._rows[UNIT].to_numpy())
         self.nested, rows = self._nested_scores(), self.split.training_rows(self._rows)
-        return nested.judged_in_folds(self.model, self.params, rows, self.nested)
-
-    def _on_labelled_rows(self, judged: Judged) -> dict[str, Any]:
-        model, wanted = self.model, self.params.evaluate
-        summary = summarise(
-            model, judged, wanted.beta, self._columns(self._rows, wanted.by, "evaluate.by")
-        )
-        summary |= reasons(model, judged, self.split.first, self._rows)
-        if summary["spectra"]:
-            summary["metrics"] |= summary["spectra"]["metrics"]
-        return summary
+        return judged_in_folds(self.model, self.params, rows, self.nested)
 
     def _columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
         files = files_of(self.project, self.params, self.split)
@@ -167,8 +157,8 @@ class Assessment:
                 self.split.train.index[self.held_out.positions], return_index=True
             )
             rows = self.split.unweighted.loc[at]
-            probabilities = model.decision_.probabilities(self.held_out.scores[first])
-            predicted = model.decision_.predict(probabilities)
+            probabilities = model.calibrate(self.held_out.scores[first])
+            predicted = model.decide(probabilities)
         known, classes = {"row": rows[ROW]}, np.array(schema.classes, object)
         known |= {"batch": rows[BATCH]} if self.split.batches else {}
         with suppress(RarefoldError):  # only the files that are scored need have the id
@@ -185,9 +175,8 @@ def write_results(
     model: RareClassifier,
     data: str,
     summary: dict[str, Any],
-    figures: Figures | None = None,
 ) -> None:
-    write_report(folder / "report.html", model, data, summary, figures)
+    write_report(folder / "report.html", model, data, summary)
     for name, points in summary["plots"].items():
         write_table([points], folder / f"plots/{name}.csv")
     write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **summary["metrics"]})

@@ -28,7 +28,7 @@ def answers(split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | No
     rows, names = distinct_rows(split), probability_names(model)
     parts = [pd.DataFrame(model.probabilities(split.test), split.test.index, names)]
     if held_out is not None:
-        in_folds = model.decision_.probabilities(held_out.scores)
+        in_folds = model.calibrate(held_out.scores)
         parts.append(pd.DataFrame(in_folds, split.train.index[held_out.positions], names))
     known = {
         "key": row_keys(rows, split.schema),

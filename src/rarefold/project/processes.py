@@ -23,7 +23,6 @@ OWNER = "RAREFOLD_OWNER"
 # Set for a run whose model is not to be published. `dvc exp run` sets the second.
 EXPERIMENT, DVC_EXPERIMENT = "RAREFOLD_EXPERIMENT", "DVC_EXP_BASELINE_REV"
 GRACE_SECONDS = 5
-QUICK_DVC = "rarefold.project.quick_dvc"
 
 
 def is_experiment() -> bool:
@@ -117,7 +116,7 @@ def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = No
     note_git(project)
     note = project.state / "failure.json"
     note.unlink(missing_ok=True)
-    command = [sys.executable, "-P", "-m", QUICK_DVC, "dvc", "--wait-for-lock", *arguments]
+    command = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments]
     with process_group(
         command, project.root, **({"env": variables} if variables else {})
     ) as process:

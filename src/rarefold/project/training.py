@@ -7,19 +7,17 @@ import joblib
 import numpy as np
 
 from rarefold.files import digest
+from rarefold.model.engine import RECORDED_SECTIONS
 from rarefold.model.held_out import HeldOut
-from rarefold.model.rare_classifier import RECORDED_SECTIONS, RareClassifier
-from rarefold.model.steps import Steps
+from rarefold.model.procedure import procedure_for
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.staged import StagedFit
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project.code_versions import code_identity
 from rarefold.project.rows import BATCH
 from rarefold.project.split import TrainTestSplit
 from rarefold.repeats import row_hashes
-from rarefold.training_rows import TrainingRows
-
-# These keys of `train` act on scores that are already there.
-DECIDING_KEYS = ("calibration", "threshold")
 
 
 def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
@@ -28,10 +26,8 @@ def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
     """
     split, tree = _as_learned(split, params), params.to_dict()
     settings: dict[str, Any] = {name: tree[name] for name in RECORDED_SECTIONS}
-    # A detector of background has its threshold inside it.
-    deciding = (
-        [] if split.schema.is_background else [settings["train"].pop(k) for k in DECIDING_KEYS]
-    )
+    head = procedure_for(params, split.schema).head
+    deciding = [settings["train"].pop(key) for key in head.own_keys]
     rows, schema = joblib.hash(row_hashes(split.train)), split.schema.to_dict()
     fit = digest(rows, split.method, split.later, schema, settings, code_identity(params))
     return {"fit": fit, "identity": digest(fit, deciding, split.batches)}
@@ -46,20 +42,19 @@ def _as_learned(split: TrainTestSplit, params: Params) -> TrainTestSplit:
     return split if params.train.classifier in INCREMENTAL else replace(split, later=[])
 
 
-def unfitted(split: TrainTestSplit, params: Params) -> tuple[Steps, TrainingRows]:
-    """The model's steps and the rows that they start from, for the stages to fit one by one."""
-    rows = split.training_rows(split.first)
-    return RareClassifier.from_params(params).unfitted_steps(split.schema, rows), rows
+def staged_fit(split: TrainTestSplit, params: Params) -> StagedFit:
+    """Return the model's unfitted steps, for the stages to fit one by one."""
+    return StagedFit(params, split.schema, split.training_rows(split.first))
 
 
 def train_model(
-    split: TrainTestSplit, params: Params, steps: Steps | None = None
+    split: TrainTestSplit, params: Params, steps: StagedFit | None = None
 ) -> RareClassifier:
     """`steps` are fitted here unless the stages have fitted them."""
     if split.later != (split := _as_learned(split, params)).later:
         steps = None
     rows = split.training_rows(split.first)
-    model = RareClassifier.from_params(params).fit_rows(split.schema, rows, steps)
+    model = RareClassifier.from_params(params).fit_rows(split.schema, rows, steps, params)
     return learn_batches(model, split, params, split.later)
 
 
@@ -87,18 +82,3 @@ def _described(model: RareClassifier, split: TrainTestSplit, params: Params) -> 
     later = len(_as_learned(split, params).later)
     model.about_ = model.about_ | identities(split, params) | {"learned_later": later}
     return model
-
-
-def imputation_of(imputer: Any, params: Params) -> dict[str, Any]:
-    """For the report: the method that a fitted imputer used, why, and how it went."""
-    used = getattr(imputer, "imputer_", imputer)
-    details = {
-        name: getattr(used, f"{name}_")
-        for name in ("n_components", "ridge", "n_iter", "converged")
-        if hasattr(used, f"{name}_")
-    }
-    method, reason = (
-        getattr(imputer, "chosen_", params.impute.method),
-        getattr(imputer, "reason_", ""),
-    )
-    return {"method": method, "reason": reason, **details}

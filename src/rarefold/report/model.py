@@ -1,6 +1,5 @@
 """The report on one trained model."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,6 @@ from rarefold.model.rare_classifier import RareClassifier
 from rarefold.report import plots
 from rarefold.report.findings import conclusion, data_warnings, findings
 from rarefold.report.page import write_page
-from rarefold.report.painter import painted
 
 BASELINES = {
     "none": "No rebalancing",
@@ -29,37 +27,37 @@ RULES = {
     "alarms_per": "at most {max_alarms:g} alarm(s) per {period}",
     "fixed": "a fixed value",
 }
-# By name, a function that gives each figure's SVG.
-Figures = dict[str, Callable[[], str]]
 
 
-def write_report(
-    path: Path,
-    model: RareClassifier,
-    data: str,
-    summary: dict[str, Any],
-    figures: Figures | None = None,
-) -> None:
-    """Where the rows are another cohort's, `summary` says nothing of training."""
-    shared = _shared(model, data, summary, figures or start_figures(model, summary))
-    if model.schema_.is_background:
-        write_page(path, "background.html", **shared)
-        return
+def write_report(path: Path, model: RareClassifier, data: str, summary: dict[str, Any]) -> None:
+    """Write the HTML report. For rows from another cohort, `summary` says nothing of training."""
+    template, own_values = PAGES[summary["page"]]
+    write_page(path, template, **_shared(model, data, summary), **own_values(model, summary))
+
+
+def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[str, Any]:
     others = summary["helped"]["others"] if summary["helped"] else {}
-    write_page(
-        path,
-        "model.html",
-        **shared,
-        **findings(summary),
-        rebalancing=_rebalancing(model.about_["params"]),
-        baselines=BASELINES,
-        conclusions={name: conclusion(name, scores) for name, scores in others.items()},
-    )
+    return findings(summary) | {
+        "figures": _classifier_figures(model, summary),
+        "rebalancing": _rebalancing(model.about_["params"]),
+        "baselines": BASELINES,
+        "conclusions": {name: conclusion(name, scores) for name, scores in others.items()},
+    }
 
 
-def _shared(
-    model: RareClassifier, data: str, summary: dict[str, Any], figures: Figures
-) -> dict[str, Any]:
+def _detector_values(model: RareClassifier, summary: dict[str, Any]) -> dict[str, Any]:
+    scores = _draw(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
+    return {"figures": {"scores": scores}}
+
+
+# For each kind of summary, its template and the function that gives that template's own values.
+PAGES = {
+    "classifier": ("model.html", _classifier_values),
+    "detector": ("background.html", _detector_values),
+}
+
+
+def _shared(model: RareClassifier, data: str, summary: dict[str, Any]) -> dict[str, Any]:
     params, columns = model.about_["params"], (summary["profile"] or {}).get("columns", [])
     rule, with_gaps = params["train"]["threshold"], [c for c in columns if c["missing"]]
     return summary | {
@@ -67,7 +65,6 @@ def _shared(
         "schema": model.schema_,
         "about": model.about_,
         "rule": RULES[rule["rule"]].format(**rule),
-        "figures": {name: plots.embedded(drawn()) for name, drawn in figures.items()},
         "gaps": sorted(with_gaps, key=lambda column: -column["missing"]),
         "data_warnings": data_warnings(summary),
         "uses": _uses(model, columns),
@@ -80,7 +77,7 @@ def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, lis
     uses: dict[str, list[str]] = {}
     for column in columns:
         use = column.get("use", column["type"])
-        if column["name"] in model.steps_.encoder.following_time_:
+        if column["name"] in model.columns_following_time:
             use = "left out: it only rises or falls with time"
         uses.setdefault(use, []).append(column["name"])
     return uses
@@ -100,19 +97,15 @@ def _rebalancing(params: dict[str, Any]) -> str:
     return " and ".join(used) or "no rebalancing"
 
 
-def _draw(*figure: Any, **options: Any) -> Callable[[], str]:
-    return painted(plots.svg, *figure, **options)
+def _draw(*figure: Any, **options: Any) -> str:
+    return plots.embedded(plots.svg(*figure, **options))
 
 
-def _draw_shares(*figure: Any, **margins: float) -> Callable[[], str]:
+def _draw_shares(*figure: Any, **margins: float) -> str:
     return _draw(*figure, margins=plots.SHARE_MARGINS | margins)
 
 
-def start_figures(model: RareClassifier, summary: dict[str, Any]) -> Figures:
-    """They need nothing from the baselines, so they can be drawn while those are fitted."""
-    if model.schema_.is_background:
-        scores, limit = summary["scores"], summary["limit"]
-        return {"scores": _draw(plots.scores_in_order, scores, limit, size=(7, 3))}
+def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
     points = summary["plots"]["thresholds"]
     metrics = summary["metrics"]
     synthetic = summary["synthetic"]
@@ -131,7 +124,7 @@ def start_figures(model: RareClassifier, summary: dict[str, Any]) -> Figures:
     }
     judged = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     for slot, label in enumerate(judged[:6]):
-        threshold = model.decision_.thresholds[model.schema_.classes.index(label)]
+        threshold = model.class_thresholds[model.schema_.classes.index(label)]
         figures[f"trade_off_{slot}"] = _draw_shares(
             plots.trade_off, points[points["label"] == label], threshold, top=0.87
         )

@@ -47,7 +47,7 @@ def svg(
     size: tuple[float, float] = (4.4, 3.4),
     margins: dict[str, float] | None = None,
 ) -> str:
-    # Imported here, since a run's worker leaves the drawing to its painter.
+    # Imported here, since commands that draw nothing also import this module.
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.rcsetup import cycler

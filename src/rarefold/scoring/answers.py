@@ -8,7 +8,6 @@ import pandas as pd
 from rarefold.errors import require_number
 from rarefold.explanation.reasons import LEADING, Reason, leading_reasons
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import working_on
 from rarefold.numerics import Array
 
 
@@ -30,7 +29,7 @@ def check_threshold(threshold: float | None) -> None:
 def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = None) -> Answers:
     """With a `threshold`, an alarm is that probability or more of the rare classes together."""
     schema, probabilities = model.schema_, model.probabilities(rows)
-    codes, risk = model.decision_.predict(probabilities), probabilities[:, schema.rare].sum(axis=1)
+    codes, risk = model.decide(probabilities), probabilities[:, schema.rare].sum(axis=1)
     alarms = usual_alarms = np.isin(codes, schema.rare)
     if threshold is not None:
         usual = next(code for code in range(len(schema.classes)) if code not in schema.rare)
@@ -38,14 +37,13 @@ def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = 
         codes = np.where(alarms := risk >= threshold, likeliest, usual)
     columns = {"prediction": np.array(schema.classes, object)[codes]}
     columns |= schema.probability_columns(probabilities)
-    if model.unusual_:
-        columns["unusual"] = model.unusual_(rows, usual_alarms)
+    if (unusual := model.unusual_rows(rows, usual_alarms)) is not None:
+        columns["unusual"] = unusual
     return Answers(columns, risk, alarms, usual_alarms)
 
 
 def filled(model: RareClassifier, rows: pd.DataFrame) -> pd.DataFrame:
-    with working_on(rows, model.n_jobs):
-        return model.steps_.prepare(rows)
+    return model.prepare(rows)
 
 
 def reasons_for(

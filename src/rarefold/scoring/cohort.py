@@ -1,5 +1,6 @@
 """A report on labelled rows from elsewhere. Nothing is fitted on them."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rarefold.errors import RarefoldError, warn
-from rarefold.evaluation import spectra
 from rarefold.evaluation.judged import Judged
-from rarefold.evaluation.summary import reasons, summarise
+from rarefold.evaluation.summary import evaluate
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
 from rarefold.project.assessment import write_results
@@ -34,7 +34,7 @@ def evaluate_file(
     typed, unlabelled = read_batch(path, schema, parser, has_context or model.reads_neighbours)
     rows = numbered(schema.conform(typed), schema, 0)
     codes, doubts = rows[schema.target].to_numpy(), []
-    if not schema.is_background and len(np.unique(np.isin(codes, schema.rare))) < 2:
+    if schema.target_type.has_rare_rows and len(np.unique(np.isin(codes, schema.rare))) < 2:
         raise RarefoldError(f"{path} must have both rare and common rows to judge a model by.")
     groups = rows[schema.group] if schema.group and has_context else None
     units = find_units(number_copies(rows[list(schema.columns)], codes), groups)
@@ -55,12 +55,9 @@ def evaluate_file(
     split = {"train": 0, "test": len(rows), "set_aside": 0, "rounds": 0, "model": name}
     summary: dict[str, Any] = dict.fromkeys(("profile", "synthetic", "helped"))
     summary |= {"split": split, "checks": {}, "doubts": doubts}
-    if schema.is_background:
-        summary |= spectra.on_background(model, rows, units)
-    else:
-        by = columns_for(rows, wanted.by, schema, {0: (path, parser.reading)}, "evaluate.by")
-        summary |= summarise(model, judged, wanted.beta, by) | reasons(model, judged, rows, rows)
-        summary["metrics"] |= summary["spectra"]["metrics"] if summary["spectra"] else {}
+    files = {0: (path, parser.reading)}
+    read_columns = partial(columns_for, rows, schema=schema, files=files, key="evaluate.by")
+    summary |= evaluate(model, judged, rows, rows, wanted, read_columns)
     summary["metrics"] |= {} if model.version_ is None else {"version": model.version_}
     write_results(out, model, str(path), summary)
     return summary["metrics"]

@@ -51,7 +51,7 @@ def _synthetic_rows(
 ) -> dict[str, Any] | None:
     if params.oversample.method == "none":
         return None
-    rows, seeds, synthetic = resampled_rows(project, split, model.steps_)
+    rows, seeds, synthetic = resampled_rows(project, split, model)
     labels = split.train[split.schema.target]
     codes = labels[~labels.index.duplicated()].loc[seeds].to_numpy()
     return geometry.synthetic_rows(model, rows, codes, synthetic) if synthetic.any() else None

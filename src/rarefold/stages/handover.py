@@ -4,43 +4,47 @@ Filling gaps and adding noise follow from the fitted step, so later stages do th
 reading a copy of the table.
 """
 
-from pathlib import Path
-from typing import Any
-
 import joblib
 import numpy as np
 import pandas as pd
 
 from rarefold.files import write_text
-from rarefold.model.steps import Steps
-from rarefold.model.storage import dump_object, load_object
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.staged import StagedFit
 from rarefold.numerics import Array
+from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
 from rarefold.project.stored_tables import load_table
+from rarefold.project.training import staged_fit
 from rarefold.repeats import row_hashes
 
 SYNTHETIC, SEED_ROW = "rarefold:synthetic", "rarefold:seed_row"
 # By this file DVC sees that a stage's rows have changed, and that the later stages must run.
 FINGERPRINT = "rows.txt"
+STEP = "step.skops"
 
 
-def save_step(folder: Path, step: Any, fingerprint: str) -> None:
-    write_text(folder / FINGERPRINT, fingerprint)
-    dump_object(step, folder / "step.skops")
+def hand_on(project: Project, stage: str, fit: StagedFit, fingerprint: str) -> None:
+    """Write the step that this stage has fitted, and the fingerprint of its rows."""
+    write_text(project.interim(stage) / FINGERPRINT, fingerprint)
+    fit.save_step(stage, project.interim(stage) / STEP)
+
+
+def resume_fit(project: Project, params: Params, split: TrainTestSplit, *stages: str) -> StagedFit:
+    """Return the model's steps, with those that these earlier stages have fitted."""
+    fit = staged_fit(split, params)
+    for stage in stages:
+        fit.load_step(stage, project.interim(stage) / STEP, params.trusted_types())
+    return fit
 
 
 def fingerprint_of(rows: pd.DataFrame) -> str:
     return joblib.hash((list(rows.columns), row_hashes(rows))) + "\n"
 
 
-def load_step(folder: Path, trusted: list[str]) -> Any:
-    path = folder / "step.skops"
-    return load_object(path.read_bytes(), path, trusted)
-
-
 def resampled_rows(
-    project: Project, split: TrainTestSplit, steps: Steps
+    project: Project, split: TrainTestSplit, steps: StagedFit | RareClassifier
 ) -> tuple[pd.DataFrame, Array, Array]:
     """The rows for the classifier, the number of each or of its seed, and which are synthetic."""
     if not (path := project.interim("oversample") / "train.parquet").exists():

@@ -6,21 +6,21 @@ from rarefold.files import write_json
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
-from rarefold.project.training import imputation_of, unfitted
+from rarefold.project.training import staged_fit
 from rarefold.quality.statistics import changed_cells, column_statistics
 from rarefold.quality.suites import guard, run_suite
-from rarefold.stages.handover import fingerprint_of, save_step
+from rarefold.stages.handover import fingerprint_of, hand_on
 
 
 def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"))
-    steps, rows = unfitted(split, params)
-    before, after = [rows.X[steps.inputs]], [steps.fit_imputer(rows).X]
+    steps = staged_fit(split, params)
+    before, after = [steps.rows.X[steps.inputs]], [steps.fit_imputer()]
     if len(split.test):
         before.append(split.test[steps.inputs])
         after.append(steps.fill(split.test))
 
-    filled, imputer = pd.concat(after), steps.imputer
+    filled = pd.concat(after)
     columns = column_statistics(filled).assign(changed=sum(map(changed_cells, before, after)))
     columns = columns.drop(index=steps.unfilled)
     checks = run_suite(
@@ -28,8 +28,8 @@ def run(project: Project, params: Params) -> None:
     )
     guard(checks, project.check_report("imputed"))
 
-    about = imputation_of(imputer, params)
+    about = steps.imputation()
     write_json(project.reports / "imputation.json", about)
-    save_step(project.interim("impute"), imputer, fingerprint_of(after[0]))
+    hand_on(project, "impute", steps, fingerprint_of(after[0]))
     gaps = sum(int(part.drop(columns=steps.unfilled).isna().sum().sum()) for part in before)
     print(f"Filled {gaps:,} gaps by {about['method']}. {about['reason']}".strip())

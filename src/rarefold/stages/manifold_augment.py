@@ -3,15 +3,13 @@
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
-from rarefold.project.training import unfitted
-from rarefold.stages.handover import FINGERPRINT, load_step, save_step
+from rarefold.stages.handover import FINGERPRINT, hand_on, resume_fit
 
 
 def run(project: Project, params: Params) -> None:
-    steps, rows = unfitted(TrainTestSplit.load(project.interim("split"), test=False), params)
-    steps.imputer = load_step(project.interim("impute"), params.trusted_types())
-    # It learns only the columns' names.
-    step = steps.augmenter.fit(steps.fill(rows.X.iloc[:1]))
+    split = TrainTestSplit.load(project.interim("split"), test=False)
+    fit = resume_fit(project, params, split, "impute")
+    n_added, seed = fit.fit_augmenter()
     filled = (project.interim("impute") / FINGERPRINT).read_text()
-    save_step(project.interim("manifold-augment"), step, f"{filled}{step.n_added_} {step.seed_}\n")
-    print(f"Added {step.n_added_} columns of noise.")
+    hand_on(project, "manifold-augment", fit, f"{filled}{n_added} {seed}\n")
+    print(f"Added {n_added} columns of noise.")

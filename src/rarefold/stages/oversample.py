@@ -1,7 +1,5 @@
 """Rebalance the training rows, mark each real or synthetic, and check them."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from rarefold.files import write_text
@@ -9,21 +7,17 @@ from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.split import TrainTestSplit
 from rarefold.project.stored_tables import save_table
-from rarefold.project.training import unfitted
 from rarefold.quality.statistics import changed_cells, class_statistics, column_statistics
 from rarefold.quality.suites import guard, run_suite
-from rarefold.stages.handover import FINGERPRINT, SEED_ROW, SYNTHETIC, fingerprint_of, load_step
+from rarefold.stages.handover import FINGERPRINT, SEED_ROW, SYNTHETIC, fingerprint_of, resume_fit
 
 
 def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"), test=False)
-    steps, given = unfitted(split, params)
-    steps.imputer, steps.augmenter = (
-        load_step(project.interim(stage), params.trusted_types())
-        for stage in ("impute", "manifold-augment")
-    )
+    steps = resume_fit(project, params, split, "impute", "manifold-augment")
+    given = steps.rows
     real, schema = steps.prepare(given.X), split.schema
-    rows, seeds = steps.resample(replace(given, X=real))
+    rows, seeds = steps.resample(real)
 
     is_real = rows.is_real
     changed = changed_cells(real.iloc[seeds[is_real]], rows.X[is_real])
@@ -43,6 +37,6 @@ def run(project: Project, params: Params) -> None:
     folder = project.interim("oversample")
     write_text(folder / FINGERPRINT, fingerprint_of(marked))
     (folder / "train.parquet").unlink(missing_ok=True)
-    if steps.downsampler or steps.oversampler:
+    if steps.resamples:
         save_table(marked, folder / "train.parquet")
     print(f"Kept {is_real.sum():,} real rows and made {(~is_real).sum():,} synthetic ones.")

@@ -7,14 +7,13 @@ import numpy as np
 from rarefold.metrics import headline
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import Steps, fitting_on
+from rarefold.model.staged import StagedFit
 from rarefold.parameters.params import Params
-from rarefold.project import head_start
 from rarefold.project.layout import Project
 from rarefold.project.refits import load_held_out, save_held_out
 from rarefold.project.split import TrainTestSplit
-from rarefold.project.training import decided_again, identities, train_model, unfitted
-from rarefold.stages.handover import load_step, resampled_rows
+from rarefold.project.training import decided_again, identities, train_model
+from rarefold.stages.handover import resampled_rows, resume_fit
 from rarefold.versions.reading import folder_with_fit
 
 
@@ -22,7 +21,6 @@ def run(project: Project, params: Params) -> None:
     split = TrainTestSplit.load(project.interim("split"), test=False)
     fit = identities(split, params)["fit"]
     if (model := _without_refitting(project, params, split, fit)) is None:
-        head_start.begin(fit, split, params)
         model = train_model(split, params, _fitted_steps(project, params, split))
     model.save(project.trained)
     save_held_out(model.held_out, project.trained.parent)
@@ -40,16 +38,12 @@ def _without_refitting(
     return decided_again(model, held_out, split, params)
 
 
-def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> Steps:
+def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> StagedFit:
     """The earlier stages' steps, and a classifier fitted on the rows that they made."""
-    steps, real = unfitted(split, params)
-    steps.imputer, steps.augmenter = (
-        load_step(project.interim(stage), params.trusted_types())
-        for stage in ("impute", "manifold-augment")
-    )
+    steps = resume_fit(project, params, split, "impute", "manifold-augment")
+    real = steps.rows
     X, seed_rows, synthetic = resampled_rows(project, split, steps)
     numbers, first_copies = np.unique(real.X.index, return_index=True)
     rows = real.take(first_copies[np.searchsorted(numbers, seed_rows)], X)
-    with fitting_on(rows.X):
-        steps.fit_classifier(replace(rows, synthetic=synthetic))
+    steps.fit_classifier(replace(rows, synthetic=synthetic))
     return steps

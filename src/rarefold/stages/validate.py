@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from rarefold.files import write_json
-from rarefold.model.building import build_steps, check_options
+from rarefold.model.building import check_options
+from rarefold.model.procedure import build_steps
 from rarefold.numerics import evenly
 from rarefold.parameters.params import Params
 from rarefold.project import ledger

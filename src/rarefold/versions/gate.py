@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from rarefold.evaluation.evidence import paired_differences
-from rarefold.model.held_out import fit_quietly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import fitting_on
+from rarefold.model.variants import Variant, score_variants, scores_or_raise
 from rarefold.numerics import Array
-from rarefold.parameters.params import Update
+from rarefold.parameters.params import Update, parse_params
 from rarefold.project import held_out_rows
 from rarefold.project.rows import BATCH
 from rarefold.project.split import UNIT, TrainTestSplit
@@ -92,21 +91,17 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
 
 def _cross_fitted(new: RareClassifier, split: TrainTestSplit, recent: pd.Index) -> Array:
     """Where no recent row is set aside: each half's answers, from a model of all other rows."""
-    rows, found = split.training_rows(split.train), []
+    rows = split.training_rows(split.train)
     at = np.flatnonzero(split.train.index.isin(recent))
     if len(at) < 2 * FEWEST_ROWS or not recent.isin(split.train.index).all():
         return np.full((len(recent), len(new.classes_)), np.nan)
-    half, steps = rows.splitter.take(at).fold_numbers(2, 0), new.unfitted_steps(new.schema_, rows)
-    for held in (at[half == number] for number in np.unique(half)):
-        with fitting_on(rows.X):
-            fitted = fit_quietly(
-                steps, rows.take(np.flatnonzero(~np.isin(rows.units, rows.units[held])))
-            )
-            if fitted.classifier.has_members:
-                fitted.classifier.take_shares_of(new.steps_.classifier)
-            scores = fitted.scores(rows.X.iloc[held])
-        found.append(pd.DataFrame(new.decision_.probabilities(scores), rows.X.index[held]))
-    answers = pd.concat(found)
+    half = rows.splitter.take(at).fold_numbers(2, 0)
+    tests = [at[half == number] for number in np.unique(half)]
+    folds = [(np.flatnonzero(~np.isin(rows.units, rows.units[test])), test) for test in tests]
+    variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
+    [by_fold] = score_variants([variant], list(rows.in_folds(folds)))
+    probabilities = new.calibrate(np.concatenate(scores_or_raise(by_fold)))
+    answers = pd.DataFrame(probabilities, rows.X.index[np.concatenate(tests)])
     return answers[~answers.index.duplicated()].loc[recent].to_numpy()
 
 

@@ -17,7 +17,7 @@ from rarefold.project.ledger import Batch, Entry
 from rarefold.project.overlap import label_columns
 from rarefold.project.rows import stored_batch, supplied_rows, with_batch, with_batches
 from rarefold.project.split import TrainTestSplit, divide
-from rarefold.project.training import identities, imputation_of, learn_batches, train_model
+from rarefold.project.training import identities, learn_batches, train_model
 from rarefold.quality.profile import profile
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
@@ -116,7 +116,7 @@ class Learner:
             params = params.changed({"evaluate.baselines": False})
         context = {
             "profile": profile(self.source, self.schema),
-            "imputation": imputation_of(new.model.steps_.imputer, params),
+            "imputation": new.model.describe_imputation(),
             "checks": {"batch": checks},
             "synthetic": None,
         }

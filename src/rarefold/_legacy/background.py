@@ -1,0 +1,24 @@
+"""The head of a background-only model in formats 2 and 3."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.numerics import Array
+
+
+@dataclass
+class ShareOfBackground:
+    """The curve that such a model kept in the place of its `Decision`'s calibration."""
+
+    scores: Array
+    limit: float
+    rate: float
+
+
+def upgraded_head(head: Any) -> Any:
+    """Return a stored head as today's class for it."""
+    curve = getattr(head, "calibrations", [None])[0]
+    if isinstance(curve, ShareOfBackground):
+        return AlarmLimit(curve.scores, curve.limit, curve.rate)
+    return head

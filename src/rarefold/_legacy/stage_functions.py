@@ -1,0 +1,31 @@
+"""Functions with which release 0.3 fitted a model in stages. `StagedFit` has taken their place."""
+
+from pathlib import Path
+from typing import Any
+
+from rarefold.files import write_text
+from rarefold.model.procedure import build_steps
+from rarefold.model.steps import Steps, describe_imputer
+from rarefold.model.storage import dump_object, load_object
+from rarefold.parameters.params import Params
+from rarefold.project.split import TrainTestSplit
+from rarefold.stages.handover import FINGERPRINT, STEP
+from rarefold.training_rows import TrainingRows
+
+
+def unfitted(split: TrainTestSplit, params: Params) -> tuple[Steps, TrainingRows]:
+    rows = split.training_rows(split.first)
+    return build_steps(params, split.schema, rows), rows
+
+
+def imputation_of(imputer: Any, params: Params) -> dict[str, Any]:
+    return describe_imputer(imputer, params.impute.method)
+
+
+def save_step(folder: Path, step: Any, fingerprint: str) -> None:
+    write_text(folder / FINGERPRINT, fingerprint)
+    dump_object(step, folder / STEP)
+
+
+def load_step(folder: Path, trusted: list[str]) -> Any:
+    return load_object((folder / STEP).read_bytes(), folder / STEP, trusted)

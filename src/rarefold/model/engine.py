@@ -1,0 +1,197 @@
+"""Fitting and scoring on conformed rows: the one way into a fit, and all that others may ask."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rarefold.environment import library_versions
+from rarefold.errors import RarefoldError
+from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.model.head import Head
+from rarefold.model.held_out import HeldOut
+from rarefold.model.incremental import FoldModels
+from rarefold.model.procedure import Procedure, procedure_for
+from rarefold.model.steps import Steps, describe_imputer, fitting_on, working_on
+from rarefold.model.unusual import Unusual
+from rarefold.numerics import Array
+from rarefold.parameters.params import Params
+from rarefold.schema.batch_check import BatchCheck
+from rarefold.schema.schema import Schema
+from rarefold.splits import Fold
+from rarefold.training_rows import TrainingRows
+
+# The sections of the parameters that a model records in `about_`.
+RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
+
+
+class ModelEngine:
+    """The part of a model that works on rows which its schema has already conformed.
+
+    `RareClassifier` adds scikit-learn's interface for raw tables. Code outside this package uses
+    the methods here, and never reads `steps_`, `decision_`, `unusual_` or `fold_models_`.
+    Classes are in the order of `schema_.classes` throughout.
+    """
+
+    n_jobs: int | None
+    schema_: Schema
+    steps_: Steps
+    decision_: Head
+    unusual_: Unusual | None
+    fold_models_: FoldModels | None
+    about_: dict[str, Any]
+    version_: int | None
+    _held_out: HeldOut | None
+
+    def _fit(
+        self,
+        procedure: Procedure,
+        rows: TrainingRows,
+        folds: list[Fold] | None = None,
+        fitted_steps: Steps | None = None,
+        keep_fold_models: bool = False,
+    ) -> None:
+        """Fit the steps and then the head. Every fit of a whole model comes through here."""
+        with fitting_on(rows.X, self.n_jobs):
+            parts = procedure.fit(rows, folds, fitted_steps, keep_fold_models)
+        weighted_rows = rows.with_weight()
+        self.schema_ = procedure.schema.described(weighted_rows.X, weighted_rows.codes)
+        self.steps_ = parts.steps
+        self.unusual_ = parts.unusual
+        self.fold_models_ = parts.fold_models
+        self._fit_head(procedure.params, rows, parts.held_out)
+
+    def _fit_head(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> None:
+        """Fit the head on the held-out scores, and record how it does on them."""
+        procedure = procedure_for(params, self.schema_)
+        rule = procedure.threshold_rule(rows)
+        codes = rows.codes[held_out.positions]
+        weights = None if rows.weights is None else rows.weights[held_out.positions]
+        self.decision_ = procedure.fit_head(held_out.scores, codes, rule, weights)
+        self._held_out = held_out
+        procedure.warn_if_too_few_rows(rule, codes)
+        probabilities = self.calibrate(held_out.scores)
+        predicted = self.decide(probabilities)
+        sections = params.to_dict()
+        self.version_ = None
+        self.about_ = {
+            "inputs": self.steps_.inputs,
+            "params": {name: sections[name] for name in RECORDED_SECTIONS},
+            "versions": library_versions(),
+            "cross_validation": self.schema_.target_type.metrics(codes, probabilities, predicted),
+            "alarm_share": float(np.isin(predicted, self.schema_.rare).mean()),
+        }
+
+    def decided_again(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
+        """Return a copy with the same fitted steps, and a head fitted with these parameters."""
+        model = copy(self)
+        model._fit_head(params, rows, held_out)
+        return model
+
+    def learned_further(
+        self, params: Params, schema: Schema, rows: TrainingRows, batches: list[Array]
+    ) -> Self:
+        """Return a copy whose incremental classifier has also learned these batches.
+
+        Each batch is given as positions in `rows`. The folds' models learn the batches too, so
+        that all of `rows` can calibrate the copy.
+        """
+        assert self.fold_models_ is not None
+        model = copy(self)
+        model.schema_ = replace(self.schema_, training_share=schema.training_share)
+        with fitting_on(rows.X, self.n_jobs):
+            model.steps_, model.fold_models_ = self.fold_models_.learned_further(
+                self.steps_, rows, batches, params.seed
+            )
+            held_out = model.fold_models_.held_out(rows)
+        return model.decided_again(params, rows, held_out)
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        """The training rows' cross-validated scores. A model's file does not keep them."""
+        return self._held_out
+
+    def scores(self, rows: pd.DataFrame) -> Array:
+        """Return the uncalibrated scores of conformed rows."""
+        with working_on(rows, self.n_jobs):
+            return self.steps_.scores(rows)
+
+    def calibrate(self, scores: Array) -> Array:
+        """Return the probabilities for uncalibrated scores."""
+        return self.decision_.probabilities(scores)
+
+    def probabilities(self, rows: pd.DataFrame) -> Array:
+        """Return the calibrated probabilities of conformed rows."""
+        if not len(rows):
+            return np.empty((0, len(self.schema_.classes)))
+        return self.calibrate(self.scores(rows))
+
+    def decide(self, probabilities: Array) -> Array:
+        """Return the code of the class that the model predicts at these probabilities."""
+        return self.decision_.predict(probabilities)
+
+    def prepare(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return conformed rows with their gaps filled and any columns of noise added."""
+        with working_on(rows, self.n_jobs):
+            return self.steps_.prepare(rows)
+
+    def prepared_probabilities(self, prepared: pd.DataFrame) -> Array:
+        """Return the calibrated probabilities of rows from `prepare`."""
+        with working_on(prepared, self.n_jobs):
+            return self.calibrate(self.steps_.prepared_scores(prepared))
+
+    def feature_matrix(self, prepared: pd.DataFrame) -> Array:
+        """Return the numbers that the classifier sees for rows from `prepare`."""
+        return self.steps_.encoder.transform(prepared)
+
+    def unusual_rows(self, rows: pd.DataFrame, alarms: Array) -> Array | None:
+        """Return whether each spectrum is unlike every class, or None if the model cannot tell."""
+        return None if self.unusual_ is None else self.unusual_(rows, alarms)
+
+    def batch_check(self) -> BatchCheck:
+        """Return a new check of whether later rows resemble the training rows."""
+        return BatchCheck(self.schema_, self.about_.get("alarm_share"))
+
+    def require_usable(self) -> None:
+        """Raise if the model is one of the paper's experiments with added noise."""
+        if n_added := self.steps_.augmenter.n_added_:
+            raise RarefoldError(
+                f"This model is an experiment: it was trained with {n_added} columns of pure "
+                "noise, which make it worse on purpose. Set manifold-augment.p to 0 and run again."
+            )
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the steps read: the features and, for interpolation, time and group."""
+        return list(self.steps_.inputs)
+
+    @property
+    def reads_neighbours(self) -> bool:
+        """Whether a gap is filled from other rows, so that a file must be scored whole."""
+        return bool(self.steps_.context)
+
+    @property
+    def columns_following_time(self) -> list[str]:
+        """The columns that were left out because they only rise or fall with time."""
+        return list(self.steps_.encoder.following_time_)
+
+    @property
+    def class_thresholds(self) -> Array:
+        """For each class, the probability from which it can be predicted."""
+        return self.decision_.thresholds
+
+    @property
+    def alarm_limit(self) -> tuple[float, float]:
+        """A detector's limit on its score, and the false-alarm rate that it was set for."""
+        assert isinstance(self.decision_, AlarmLimit)
+        return self.decision_.limit, self.decision_.rate
+
+    def describe_imputation(self) -> dict[str, Any]:
+        """Return the method that filled the gaps, why it was chosen, and how it went."""
+        return describe_imputer(self.steps_.imputer, self.about_["params"]["impute"]["method"])
+
+    def describe_spectrum(self) -> str:
+        """Return a phrase for how the channels of a spectrum are treated."""
+        return str(self.steps_.encoder.spectrum_)

@@ -1,0 +1,232 @@
+"""An unfitted model: the steps, folds and head that the parameters and the target call for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rarefold.errors import RarefoldError, warn
+from rarefold.model import building
+from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.model.decision import Decision
+from rarefold.model.folds import own_folds
+from rarefold.model.head import Head
+from rarefold.model.held_out import HeldOut, score_held_out
+from rarefold.model.incremental import FoldModels
+from rarefold.model.steps import THREADED_FROM_CELLS, Steps
+from rarefold.model.unusual import DetectorScorer, SpectraOnly, Unusual, detector_for
+from rarefold.numerics import Array
+from rarefold.parameters.params import Params, Threshold, flattened
+from rarefold.schema.column import DATE, FREE_TEXT
+from rarefold.schema.schema import Schema
+from rarefold.splits import Fold
+from rarefold.training_rows import TrainingRows
+
+
+@dataclass
+class FittedParts:
+    """The steps fitted on all rows, with the scores that those rows got while held out."""
+
+    steps: Steps
+    held_out: HeldOut
+    fold_models: FoldModels | None = None
+    unusual: Unusual | None = None
+
+
+@dataclass(frozen=True)
+class Procedure(ABC):
+    """Everything that decides how a model is fitted. `procedure_for` picks the subclass.
+
+    Attributes
+    ----------
+    estimators : mapping
+        Estimators that the user gave in place of named methods, by section of the parameters.
+    """
+
+    params: Params
+    schema: Schema
+    estimators: Mapping[str, Any] = field(default_factory=dict)
+
+    head: ClassVar[type[Head]]
+
+    @abstractmethod
+    def _final_steps(self, schema: Schema, rows: TrainingRows) -> tuple[Any, Any]:
+        """Return the unfitted encoder, and the unfitted scorer that takes its output."""
+
+    @abstractmethod
+    def fit(
+        self,
+        rows: TrainingRows,
+        folds: list[Fold] | None = None,
+        fitted_steps: Steps | None = None,
+        keep_fold_models: bool = False,
+    ) -> FittedParts:
+        """Fit everything but the head.
+
+        `folds` replace the default ones. `fitted_steps` are given when a project's stages have
+        already fitted them on these rows.
+        """
+
+    def steps(self, rows: TrainingRows) -> Steps:
+        """Return the unfitted steps for these real rows, or raise if a parameter cannot work."""
+        params = self.params
+        class_counts = np.bincount(rows.codes)
+        building.check_options(params)
+        building.check_scale(params, class_counts)
+        self.threshold_rule(rows)  # a rule that these rows cannot support is refused before any fit
+        schema = self.schema.with_rare_classes(class_counts)
+        unfilled = schema.of_kind(DATE, FREE_TEXT)
+        imputer = building.imputer(params, schema, self.estimators.get("impute"))
+        if len(unfilled) == len(schema.columns):
+            imputer = None
+        context = building.context_of(imputer)
+        encoder, scorer = self._final_steps(schema, rows)
+        return Steps(
+            classes=schema.classes,
+            inputs=list(dict.fromkeys([*schema.columns, *context])),
+            unfilled=unfilled,
+            context=context,
+            imputer=imputer,
+            augmenter=building.augmenter(params),
+            downsampler=building.downsampler(params),
+            oversampler=building.oversampler(params, schema, self.estimators.get("oversample")),
+            encoder=encoder,
+            classifier=scorer,
+        )
+
+    def threshold_rule(self, rows: TrainingRows) -> Threshold:
+        """Return the threshold rule, with any limit per period turned into a rate per row."""
+        return building.threshold_rule(self.params, self.schema, rows)
+
+    def fit_head(
+        self, scores: Array, codes: Array, rule: Threshold, weights: Array | None = None
+    ) -> Head:
+        """Return the head for the scores that real rows got while they were held out."""
+        return self.head.fit(scores, codes, self.params.train.calibration, rule, weights)
+
+    def warn_if_too_few_rows(self, rule: Threshold, codes: Array) -> None:  # noqa: B027
+        """Warn if the held-out rows with these codes are too few to set the threshold by."""
+
+    def allows_processes(self, rows: TrainingRows) -> bool:
+        """Return whether fits on these rows may run side by side in other processes.
+
+        A larger table already uses threads. The autoencoder or a user's own class may use threads
+        or a GPU, and another process may be unable to import that class.
+        """
+        params = self.params
+        is_built_in = not params.class_paths() and params.oversample.method != "autoencoder"
+        return is_built_in and rows.X.size <= THREADED_FROM_CELLS
+
+
+class ClassifierProcedure(Procedure):
+    """A classifier, calibrated and given a threshold on cross-validated scores."""
+
+    head = Decision
+
+    def _final_steps(self, schema: Schema, rows: TrainingRows) -> tuple[Any, Any]:
+        encoder = building.encoder(self.params, schema)
+        given = self.estimators.get("train")
+        return encoder, building.classifier(self.params, schema, np.bincount(rows.codes), given)
+
+    def fit(
+        self,
+        rows: TrainingRows,
+        folds: list[Fold] | None = None,
+        fitted_steps: Steps | None = None,
+        keep_fold_models: bool = False,
+    ) -> FittedParts:
+        if folds is None:
+            folds = own_folds(self.params, self.schema, rows)
+        has_weight = rows.has_weight
+        folds = [(train[has_weight[train]], test[has_weight[test]]) for train, test in folds]
+        folds = [(train, test) for train, test in folds if len(test)]
+        weighted_rows = rows.with_weight()
+        unfitted = self.steps(weighted_rows)
+        fold_steps: list[Steps] | None = [] if keep_fold_models else None
+        held_out = score_held_out(unfitted, rows, folds, fold_steps)
+        parts = FittedParts(fitted_steps or unfitted.fit(weighted_rows), held_out)
+        if held_out.shares is not None:
+            parts.steps.classifier.estimator_.shares_ = held_out.shares
+        if fold_steps:
+            parts.fold_models = FoldModels(fold_steps, [test for _, test in folds])
+        if self.schema.spectrum:
+            schema = self.schema.with_rare_classes(np.bincount(weighted_rows.codes))
+            parts.unusual = Unusual.fit(schema, weighted_rows, self.params.train.spectra.resolution)
+        return parts
+
+    def warn_if_too_few_rows(self, rule: Threshold, codes: Array) -> None:
+        n_common = int((~np.isin(codes, self.schema.rare)).sum())
+        rate = rule.max_false_alarm_rate
+        if rule.rule == "false_alarm_rate" and 0 < rate * n_common < 1:
+            warn(
+                f"{n_common:,} ordinary rows cannot show a false-alarm rate of {rate:.2g}, so "
+                f"later rows may have up to about {1 / n_common:.2g}. It takes about "
+                f"{1 / rate:,.0f} rows."
+            )
+
+
+class DetectorProcedure(Procedure):
+    """A detector of spectra that are unlike the background, with a limit on its false alarms."""
+
+    head = AlarmLimit
+
+    def _final_steps(self, schema: Schema, rows: TrainingRows) -> tuple[Any, Any]:
+        self._refuse_keys_that_need_labels()
+        rule = self.threshold_rule(rows)
+        if rule.rule != "false_alarm_rate" or not 0 < rule.max_false_alarm_rate <= 0.5:
+            raise RarefoldError(
+                "With background alone, train.threshold.rule must be false_alarms_per, or "
+                "false_alarm_rate with a rate above 0 and at most 0.5."
+            )
+        resolution = self.params.train.spectra.resolution
+        detector = detector_for(schema, rule.max_false_alarm_rate, resolution)
+        return SpectraOnly(schema.channels, schema.live_time), DetectorScorer(detector)
+
+    def _refuse_keys_that_need_labels(self) -> None:
+        train = self.params.train
+        usable = {
+            "train.threshold": train.threshold.model_dump(),
+            "train.spectra.resolution": train.spectra.resolution,
+        }
+        allowed = flattened(Params().changed(usable).to_dict())
+        for key, value in flattened(self.params.to_dict()).items():
+            needs_labels = key.startswith(("train.", "oversample."))
+            if needs_labels and not key.endswith(".options") and value != allowed[key]:
+                raise RarefoldError(
+                    f"{key} needs rare rows, and data.background says there are none."
+                )
+
+    def fit(
+        self,
+        rows: TrainingRows,
+        folds: list[Fold] | None = None,
+        fitted_steps: Steps | None = None,
+        keep_fold_models: bool = False,
+    ) -> FittedParts:
+        """The detector holds out consecutive periods by itself, so it takes no `folds`."""
+        steps = fitted_steps or self.steps(rows).fit(rows)
+        return FittedParts(steps, HeldOut(rows.time_order(), steps.classifier.held_out_scores))
+
+
+# The procedure for each kind of target.
+PROCEDURES: dict[str, type[Procedure]] = {
+    "classes": ClassifierProcedure,
+    "cut": ClassifierProcedure,
+    "background": DetectorProcedure,
+}
+
+
+def procedure_for(
+    params: Params, schema: Schema, estimators: Mapping[str, Any] | None = None
+) -> Procedure:
+    """Return the procedure for the schema's target."""
+    return PROCEDURES[schema.target_kind](params, schema, estimators or {})
+
+
+def build_steps(
+    params: Params, schema: Schema, rows: TrainingRows, given: Mapping[str, Any] | None = None
+) -> Steps:
+    """Return the unfitted steps for these real rows. `given` has the user's estimators."""
+    return procedure_for(params, schema, given).steps(rows)
