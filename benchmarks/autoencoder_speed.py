@@ -28,7 +28,7 @@ if __name__ == "__main__":
         )[0]
 
     def one_by_one() -> Any:
-        # The peer is the same lean Trainer, not Lightning's slower defaults.
+        # The peer is the same lean training loop, not Lightning's slower defaults.
         return [search(one) for one in widths[:, None]]
 
     # In turns, so that a slow spell of the machine falls on both.

@@ -12,7 +12,9 @@ import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from imblearn.pipeline import make_pipeline
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 from helpers import LINEAR, claims, cli, labelled, patients
 from rarefold import (
@@ -251,14 +253,28 @@ def test_synthetic_rows_get_labels_of_their_own(index):
     assert rows.index[:120].tolist() == index.tolist()
 
 
-def test_a_pipeline_cannot_give_resampled_rows_the_old_rows_weights():
+def test_a_routing_pipeline_cannot_give_resampled_rows_the_old_rows_weights():
     X, y = patients(120, rate=1 / 6)[["marker", "weight"]], np.arange(120) % 6 == 0
     samplers = GMMUnderSampler(sampling_strategy={False: 60}), TangentOverSampler()
-    pipeline = make_pipeline(*samplers, LogisticRegression())
-    assert len(pipeline[:2].fit_resample(X, y)[1]) == len(y)  # so no count gives it away
-    with pytest.raises(RarefoldError, match="sample_weight for 'logisticregression'"):
-        pipeline.fit(X, y, logisticregression__sample_weight=np.where(y, 9.0, 1.0))
-    assert pipeline.fit(X, y).predict(X).shape == (120,)
+    assert len(make_pipeline(*samplers).fit_resample(X, y)[1]) == len(y)  # no count gives it away
+    with config_context(enable_metadata_routing=True):
+        classifier = LogisticRegression().set_fit_request(sample_weight=True)
+        pipeline = make_pipeline(*samplers, classifier)
+        with pytest.raises(RarefoldError, match="would not match the rows that GMMUnderSampler"):
+            pipeline.fit(X, y, sample_weight=np.where(y, 9.0, 1.0))
+        assert pipeline.fit(X, y).predict(X).shape == (120,)
+
+
+def test_weights_can_be_routed_to_a_step_before_the_sampler():
+    X, y = patients(120, rate=1 / 6)[["marker", "weight"]], np.arange(120) % 6 == 0
+    weights = np.where(y, 9.0, 1.0)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=True),
+            TangentOverSampler().set_fit_resample_request(sample_weight=False),
+            LogisticRegression().set_fit_request(sample_weight=False),
+        ).fit(X, y, sample_weight=weights)
+    np.testing.assert_allclose(pipeline[0].mean_, np.average(X, axis=0, weights=weights))
 
 
 def test_a_mask_names_the_categorical_columns(tmp_path):

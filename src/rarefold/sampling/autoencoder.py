@@ -117,9 +117,9 @@ class AutoencoderOverSampler(SyntheticOverSampler):
             if len(ends) != 2 or ends[0] > ends[1]:
                 raise RarefoldError(f"{name} must be one value or [least, most], not {ends}.")
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def fit_resample(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[Any, Any]:
         self.searches_: list[dict[str, Any]] = []
-        return super().fit_resample(X, y)
+        return super().fit_resample(X, y, sample_weight=sample_weight)
 
     def _learn_class(
         self, data: Labelled, members: Array, count: int, rng: np.random.Generator

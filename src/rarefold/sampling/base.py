@@ -1,6 +1,5 @@
 """What every sampler shares: checking the input, counting rows, and recording their origin."""
 
-import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -62,20 +61,30 @@ class Resampling:
     sampling_strategy: Any
     random_state: Any
     adds_rows: ClassVar[bool]
+    # With scikit-learn's metadata routing on, a pipeline then shows the sampler its row weights.
+    __metadata_request__fit_resample: ClassVar[dict[str, bool]] = {"sample_weight": True}
 
     def fit(self, X: Any, y: Any) -> Self:
         """Check the input and work out `sampling_strategy_`."""
         self._prepare(X, y)
         return self
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """Return the rebalanced rows and labels, in the types they were given in."""
+    def fit_resample(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[Any, Any]:
+        """Return the rebalanced rows and labels, in the types they were given in.
+
+        `sample_weight` is refused, because a pipeline does not resample weights: it would give
+        the returned rows the weights of other rows. Use `sample_weight[sampler.seed_indices_]`
+        for the returned rows, or use `RareClassifier`, which does so.
+        """
+        if sample_weight is not None:
+            raise RarefoldError(
+                f"sample_weight would not match the rows that {type(self).__name__} returns. Use "
+                "RareClassifier, which carries weights through its sampler, or class_weight. If "
+                "the weights are only for an earlier step or a scorer, call the sampler's "
+                "set_fit_resample_request(sample_weight=False)."
+            )
         data, wanted = self._prepare(X, y)
         made = self._fit_resample(data, wanted)
-        if not np.array_equal(data.codes[made.sources], data.codes) or made.n_real < len(
-            data.codes
-        ):
-            _refuse_row_weights(type(self).__name__)
         self.seed_indices_ = made.sources
         self.is_synthetic_ = np.arange(len(made.sources)) >= made.n_real
         rows = data.rows_like(made.sources, made.n_real, made.values, made.donors)
@@ -128,28 +137,6 @@ class Resampling:
         require_choice("sampling_strategy", strategy, chosen)
         size = counts[most] * ratio if self.adds_rows else counts[least] / ratio
         return dict.fromkeys(sorted(chosen[strategy]), int(size + 1e-9))
-
-
-def _refuse_row_weights(sampler: str) -> None:
-    """Stop an imbalanced-learn pipeline that would give the new rows the old rows' weights.
-
-    It hands a later step its weights as they came, and nothing fails if the count of rows happens
-    to match. It tells a sampler nothing about them, so they are looked for among its variables.
-    """
-    frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__") != "imblearn.pipeline":
-        frame = frame.f_back
-    while frame and "step_idx" not in frame.f_locals:
-        frame = frame.f_back
-    if not frame or "routed_params" not in frame.f_locals:
-        return
-    for name, _ in frame.f_locals["self"].steps[frame.f_locals["step_idx"] + 1 :]:
-        calls = frame.f_locals["routed_params"].get(name, {}).values()
-        if any(given.get("sample_weight") is not None for given in calls):
-            raise RarefoldError(
-                f"The sample_weight for {name!r} would not match the rows that {sampler} returns. "
-                "Use RareClassifier, which carries weights through its sampler, or class_weight."
-            )
 
 
 def sound_rows(data: Labelled, code: int, minimum: int) -> Array:

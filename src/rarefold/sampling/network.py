@@ -1,10 +1,6 @@
-"""Denoising autoencoders, many at once, as one stacked network that Lightning trains."""
+"""Denoising autoencoders, many at once, as one stacked network trained with Lightning Fabric."""
 
-import logging
-import os
-import signal
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import LightningModule
 from numpy.typing import NDArray
 
 from rarefold.errors import RarefoldError, warn
@@ -23,7 +19,7 @@ from rarefold.errors import RarefoldError, warn
 Array = NDArray[Any]
 # On smaller batches, threads cost more than they save.
 THREADED_FROM_CELLS = 60_000
-# A Trainer changes settings of the whole process, which two at once could not put back.
+# torch's number of threads is shared, and two fits at once could not put it back.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -92,39 +88,37 @@ class StackedAutoencoders(LightningModule):
 
 
 def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
-    """Each candidate's encoder, its bias, decoder and its bias, after that candidate's steps."""
-    network = StackedAutoencoders(rows, search)
-    accelerator = usable_accelerator(accelerator)
-    with _ONE_AT_A_TIME, _without_side_effects(), _hiding_cuda(accelerator == "cpu"):
-        cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
-        if cells < THREADED_FROM_CELLS:
-            torch.set_num_threads(1)
-        try:
-            trainer = Trainer(
-                accelerator=accelerator,
-                devices=1,
-                max_epochs=1,
-                barebones=True,
-                # Otherwise SLURM's variables make Lightning wait for a cluster.
-                plugins=[LightningEnvironment()],
-            )
-        except (MisconfigurationException, ValueError) as error:
-            raise RarefoldError(f"accelerator={accelerator!r} cannot be used: {error}") from None
-        try:
-            trainer.fit(network, train_dataloaders=range(int(search.steps.max())))
-        except SIGTERMException:
-            # Lightning would exit with status 0, and a stage would look finished.
-            raise SystemExit(128 + signal.SIGTERM) from None
-        except SystemExit as stop:
-            # Lightning turns Ctrl-C into an exit. Any other is a signal handler's own.
-            if isinstance(stop.__context__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
-            raise
+    """Return each candidate's encoder, encoder bias, decoder and decoder bias after its steps.
+
+    Lightning's Trainer is not used, because it reads every GPU's random state, and so starts
+    CUDA, even for a fit on the CPU.
+    """
+    fabric = _fabric_for(accelerator)
+    network = fabric.to_device(StackedAutoencoders(rows, search))
+    optimizer = network.configure_optimizers()
+    batch_cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
+    with _ONE_AT_A_TIME, _threads_for(batch_cells), torch.enable_grad():
+        network.on_fit_start()
+        for step in range(int(search.steps.max())):
+            optimizer.zero_grad()
+            loss = network.training_step(step, step)
+            fabric.backward(loss)
+            optimizer.step()
+            network.on_train_batch_end(loss, step, step)
     return [network.finished[candidate] for candidate in range(len(search.hidden))]
 
 
+def _fabric_for(accelerator: str) -> Fabric:
+    accelerator = usable_accelerator(accelerator)
+    try:
+        # Naming the environment keeps Lightning from taking SLURM's variables for a cluster.
+        return Fabric(accelerator=accelerator, devices=1, plugins=[LightningEnvironment()])
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
+        raise RarefoldError(f"accelerator={accelerator!r} cannot be used: {error}") from None
+
+
 def usable_accelerator(wanted: str) -> str:
-    """A card counts only once it has done a sum: the driver or torch's build may not suit it."""
+    """Return the device to train on. A GPU is tried first, since its driver may not suit torch."""
     if wanted not in ("auto", "gpu", "cuda", "mps"):
         return wanted
     has_cuda = wanted == "cuda" or (wanted != "mps" and torch.cuda.device_count() > 0)
@@ -144,44 +138,15 @@ def usable_accelerator(wanted: str) -> str:
 
 
 @contextmanager
-def _hiding_cuda(hide: bool) -> Iterator[None]:
-    """Lightning saves every card's random state, which starts CUDA even for a fit on the CPU."""
-    is_available = torch.cuda.is_available
+def _threads_for(batch_cells: int) -> Iterator[None]:
+    """Train small batches on one thread, and restore torch's setting afterwards."""
+    threads = torch.get_num_threads()
     try:
-        if hide:
-            torch.cuda.is_available = lambda: False
+        if batch_cells < THREADED_FROM_CELLS:
+            torch.set_num_threads(1)
         yield
     finally:
-        torch.cuda.is_available = is_available
-
-
-@contextmanager
-def _without_side_effects() -> Iterator[None]:
-    """Silence Lightning, and put back the global settings that a Trainer overwrites."""
-    loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    benchmark, on_interrupt = torch.backends.cudnn.benchmark, signal.getsignal(signal.SIGINT)
-    threads, variables = torch.get_num_threads(), set(os.environ)
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(), torch.enable_grad():
-            # Only theirs, since another thread may copy these filters and keep them.
-            warnings.filterwarnings("ignore", module=r"lightning|torch")
-            warnings.filterwarnings("ignore", category=PossibleUserWarning)
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
-        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
-        torch.backends.cudnn.benchmark = benchmark
         torch.set_num_threads(threads)
-        for added in set(os.environ) - variables:
-            os.environ.pop(added, None)
-        if signal.getsignal(signal.SIGINT) is not on_interrupt:
-            signal.signal(signal.SIGINT, on_interrupt)
 
 
 def _tensor(values: Array) -> torch.Tensor:
