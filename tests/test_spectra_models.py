@@ -1,13 +1,19 @@
 """Models of spectra, on simulated ones."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import numpy as np
 import pandas as pd
 import pytest
+from chemotools.derivative import SavitzkyGolay
 from scipy.signal import savgol_filter
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
+from helpers import cli
 from rarefold import (
     AutoencoderOverSampler,
     BackgroundDetector,
@@ -15,11 +21,13 @@ from rarefold import (
     RareClassifier,
     RarefoldError,
     RarefoldWarning,
+    environment,
     load_model,
     make_gamma_spectra,
 )
 from rarefold.channels import are_counts
 from rarefold.metrics import recall_at
+from rarefold.reading import delimited
 from rarefold.spectra import background, ridge
 from rarefold.spectra.detector import limit_for_every_stretch, upper_limit
 from rarefold.spectra.views import View
@@ -288,3 +296,63 @@ def test_on_counts_the_autoencoder_helps_where_algorithm_1_does_not():
         for way in ("auto", "ignore")
     ]
     pd.testing.assert_frame_equal(*made)
+
+
+@pytest.mark.parametrize("baseline", ["none", "polynomial", "asls", "rubberband"])
+@pytest.mark.parametrize("scatter", ["snv", "msc"])
+def test_a_flat_spectrum_is_corrected_without_a_warning(baseline, scatter):
+    spectra = infrared(4, 0)[0].to_numpy()
+    view = View(baseline, scatter, derivative=1)
+    with warnings.catch_warnings(action="error"):
+        corrected = view(np.vstack([spectra, np.zeros(len(AXIS))]), spectra.mean(axis=0))
+    assert not corrected[-1].any()
+    np.testing.assert_allclose(corrected[:-1], view(spectra, spectra.mean(axis=0)), atol=1e-9)
+
+
+def test_a_correction_in_one_thread_does_not_silence_another(monkeypatch):
+    started, has_warned = Event(), Event()
+
+    def paused(self, rows):
+        started.set()
+        has_warned.wait(30)
+        return rows
+
+    monkeypatch.setattr(SavitzkyGolay, "transform", paused)
+    spectra = infrared(4, 0)[0].to_numpy()
+    with pytest.warns(BatchWarning), ThreadPoolExecutor(1) as pool:
+        pool.submit(View(derivative=1), spectra, spectra[0])
+        assert started.wait(30)
+        warnings.warn("These rows have shifted.", BatchWarning, stacklevel=1)
+        has_warned.set()
+
+
+def test_shifted_spectra_bring_the_same_warnings_with_two_jobs(on_infrared, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 60_000)  # so that a small file has many pieces
+    on_infrared.save(tmp_path / "model.skops")
+    (infrared(600, 5)[0] + 50).to_csv(tmp_path / "rows.csv", index=False)
+
+    def warnings_with(jobs):
+        command = ["predict", "rows.csv", "--model", "model.skops", "-o", f"{jobs}.csv"]
+        status, said = cli(tmp_path, *command, "--jobs", jobs)
+        assert status == 0
+        return [line for line in said.splitlines() if line.startswith("Warning")]
+
+    expected = warnings_with(1)
+    assert len(expected) >= 6
+    assert warnings_with(2) == expected
+
+
+def test_a_model_that_another_chemotools_changes_names_that_library(
+    on_infrared, tmp_path, monkeypatch
+):
+    on_infrared.save(tmp_path / "model.skops")
+    installed = environment.installed_version
+    assert on_infrared.about_["versions"]["chemotools"] == installed("chemotools")
+    monkeypatch.setattr(
+        environment,
+        "installed_version",
+        lambda name: "99" if name == "chemotools" else installed(name),
+    )
+    monkeypatch.setattr(View, "__call__", lambda self, spectra, reference: -spectra)
+    with pytest.raises(RarefoldError, match="this is chemotools 99"):
+        load_model(tmp_path / "model.skops")

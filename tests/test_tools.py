@@ -140,7 +140,7 @@ def test_openmls_own_errors_get_a_message(monkeypatch):
         collection.from_openml("sonar")
 
 
-@pytest.mark.parametrize("library", ["imbalanced-learn", "torch"])
+@pytest.mark.parametrize("library", ["imbalanced-learn", "torch", "chemotools", "pyreadstat"])
 def test_an_upgraded_library_changes_the_file_that_every_stage_depends_on(
     trained, monkeypatch, library
 ):
@@ -150,6 +150,23 @@ def test_an_upgraded_library_changes_the_file_that_every_stage_depends_on(
         environment, "installed_version", lambda name: "99" if name == library else installed(name)
     )
     assert refresh(trained, trained.params())
+
+
+def test_every_library_that_a_models_steps_import_is_recorded_and_checked_on_workers():
+    imported = set()
+    for package in ("impute", "features", "classify", "spectra", "mixture"):
+        for path in (ROOT / "src/rarefold" / package).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import):
+                    imported |= {alias.name.partition(".")[0] for alias in node.names}
+                elif isinstance(node, ast.ImportFrom):
+                    imported.add(node.module.partition(".")[0])
+    distributions = packages_distributions()
+    libraries = {name for module in imported for name in distributions.get(module, [])}
+    libraries -= {"joblib", "threadpoolctl"}  # they only share out the work
+    assert "chemotools" in libraries
+    assert libraries <= environment.library_versions().keys()
+    assert libraries <= environment.code_versions().keys()
 
 
 def test_every_library_that_is_imported_is_declared():

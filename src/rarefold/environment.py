@@ -8,8 +8,28 @@ from pathlib import Path
 from rarefold import __version__
 from rarefold.files import PACKAGE
 
-MODEL_LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "imbalanced-learn", "skops")
-PIPELINE_LIBRARIES = ("pyarrow", "torch", "lightning", "great-expectations")
+# These run whenever a model is opened or predicts.
+MODEL_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "pandas",
+    "scikit-learn",
+    "imbalanced-learn",
+    "skops",
+    "chemotools",
+)
+# These make synthetic rows, check the data or read its files. The optional readers of instruments'
+# files are left out, or a clone without them would train and publish the same model again.
+PIPELINE_LIBRARIES = (
+    "pyarrow",
+    "torch",
+    "lightning",
+    "great-expectations",
+    "charset-normalizer",
+    "liac-arff",
+    "pyreadstat",
+    "python-calamine",
+)
 
 
 def is_installed(path: Path) -> bool:

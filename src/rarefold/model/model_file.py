@@ -155,7 +155,7 @@ def _other_versions(described: dict[str, Any]) -> str:
     then = described.get("saved_with") or described.get("about", {}).get("versions", {})
     now = library_versions()
     # Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
-    judged = ("scikit-learn", "skops", "imbalanced-learn")
+    judged = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
     if not (names := [name for name in judged if then.get(name, now[name]) != now[name]]):
         return ""
     saved, here = (", ".join(f"{n} {versions[n]}" for n in names) for versions in (then, now))

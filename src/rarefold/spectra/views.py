@@ -1,6 +1,5 @@
 """Corrections of continuous spectra, from chemotools. Each reads one row at a time."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,13 +28,10 @@ class View:
         return ", ".join(filter(None, parts)) or "no correction"
 
     def __call__(self, spectra: Array, reference: Array) -> Array:
-        """`reference` is the mean training spectrum."""
+        """Return the corrected spectra. `reference` is the mean training spectrum."""
         rows = np.vstack([reference, spectra])
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            # A flat spectrum has no spread to divide by, and becomes zeros.
-            warnings.simplefilter("ignore")
-            for step in self._steps(len(reference)):
-                rows = np.nan_to_num(step.fit(rows[:1]).transform(rows), posinf=0, neginf=0)
+        for step in self._steps(len(reference)):
+            rows = _corrected(step, rows)
         return rows[1:]
 
     def _steps(self, size: int) -> list[Any]:
@@ -56,6 +52,27 @@ class View:
             window = min(max(least, int(share * size) | 1), size - 1 + size % 2)
             steps.append(SavitzkyGolay(window, polyorder=2, deriv=self.derivative, mode="interp"))
         return steps
+
+
+def _corrected(step: Any, rows: Array) -> Array:
+    """Fit a correction on the first row, and apply it to all.
+
+    A flat spectrum has no spread for a scatter correction to divide by, and becomes zeros.
+    """
+    from chemotools.scatter import StandardNormalVariate
+
+    step.fit(rows[:1])
+    with np.errstate(all="ignore"):
+        if isinstance(step, StandardNormalVariate):
+            # SNV warns of flat rows, so it is not given them. Filtering the warning instead
+            # would silence other threads, since Python's filters belong to the whole process.
+            varies = rows.std(axis=1) != 0
+            corrected = np.zeros(rows.shape)
+            if varies.any():
+                corrected[varies] = step.transform(rows[varies])
+        else:
+            corrected = step.transform(rows)
+    return np.nan_to_num(corrected, posinf=0, neginf=0)
 
 
 CANDIDATES = (
