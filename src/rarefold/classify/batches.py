@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarefold.classify.weights import checked_weights
 from rarefold.errors import RarefoldError
 from rarefold.numerics import Array
 
@@ -22,26 +23,36 @@ class BatchClassifier(ClassifierMixin, BaseEstimator):
         """Check the parameters, and set up a model that knows nothing."""
 
     @abstractmethod
-    def _learn(self, X: Array, y: Array, first: bool) -> None:
-        """Learn a batch whose labels are already in `classes_`."""
+    def _learn(self, X: Array, y: Array, first: bool, weights: Array | None = None) -> None:
+        """Learn a batch whose labels are already in `classes_`. Every weight is above zero."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget everything, and learn these rows as the first batch."""
-        self._take(X, y, first=True)._require_classes()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget everything, and learn these rows as the first batch.
+
+        A row with a `sample_weight` of 3 counts as three copies of it.
+        """
+        self._learn_batch(X, y, sample_weight, first=True)
+        self._require_classes()
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn a batch, which may lack classes or bring new ones. `classes` is not needed."""
-        return self._take(X, y, first=not hasattr(self, "classes_"))
+        self._learn_batch(X, y, sample_weight, first=not hasattr(self, "classes_"))
+        return self
 
-    def _take(self, X: Any, y: Any, first: bool) -> Self:
+    def _learn_batch(self, X: Any, y: Any, sample_weight: Any, first: bool) -> None:
         X, y = validate_data(self, X, y, reset=first, dtype=np.float64)
         check_classification_targets(y)
+        # A subclass whose `_learn` takes no weights works as long as none are given.
+        weighting = {}
+        if sample_weight is not None:
+            weights = checked_weights(sample_weight, len(X))
+            X, y = X[weights > 0], y[weights > 0]
+            weighting["weights"] = weights[weights > 0]
         if first:
             self._start()
         self.classes_ = np.unique(y) if first else unique_labels(self.classes_, y)
-        self._learn(X, y, first)
-        return self
+        self._learn(X, y, first, **weighting)
 
     def _rows(self, X: Any) -> Array:
         check_is_fitted(self, "classes_")

@@ -72,7 +72,7 @@ class IncrementalGMMClassifier(BatchClassifier):
         self.mixtures_: list[IncrementalGaussianMixture] = []
         self.labels_: list[Any] = []
 
-    def _learn(self, X: Array, y: Array, first: bool) -> None:
+    def _learn(self, X: Array, y: Array, first: bool, weights: Array | None = None) -> None:
         own = ("shrinkage", "class_weight")
         shared = {name: value for name, value in self.get_params().items() if name not in own}
         known = dict(zip(self.labels_, self.mixtures_, strict=True))
@@ -81,7 +81,8 @@ class IncrementalGMMClassifier(BatchClassifier):
             rows = X[y == label]
             mixture = known.get(label, IncrementalGaussianMixture()).set_params(**shared)
             if len(rows):
-                mixture.partial_fit(rows)
+                row_weights = None if weights is None else weights[y == label]
+                mixture.partial_fit(rows, sample_weight=row_weights)
             else:
                 mixture.forget()
             if label not in known and not first:

@@ -22,6 +22,7 @@ class IncrementalSVC(BatchClassifier):
 
     A batch that satisfies the margin changes nothing. Otherwise the problem is solved again
     from the old solution, and gamma="scale" and balanced weights catch up with the rows seen.
+    Both of these count a row as many times as its `sample_weight`, which `SVC` does not.
 
     Parameters
     ----------
@@ -35,6 +36,8 @@ class IncrementalSVC(BatchClassifier):
     ----------
     rows_ : ndarray
         The retained rows.
+    row_weights_ : ndarray
+        The `sample_weight` of each retained row.
     changed_ : bool
         Whether the last batch moved the solution.
 
@@ -87,13 +90,17 @@ class IncrementalSVC(BatchClassifier):
         if self.keep_margin is not None:
             require_number("keep_margin", self.keep_margin)
         self.rows_, self.codes_ = np.empty((0, self.n_features_in_)), np.empty(0, dtype=np.intp)
+        self.row_weights_ = np.empty(0)
         self.labels_: list[Any] = []
         self.counts_, self.moments_ = np.empty(0), np.zeros(3)
         self.pairs_: list[Pair] = []
 
-    def _learn(self, X: Array, y: Array, first: bool) -> None:
+    def _learn(self, X: Array, y: Array, first: bool, weights: Array | None = None) -> None:
+        if not hasattr(self, "row_weights_"):  # a model stored by a release without weights
+            self.row_weights_ = np.ones(len(self.rows_))
         pairs = dict(zip(combinations(self.labels_, 2), self.pairs_, strict=True))
-        start, codes = len(self.rows_), self._remember(X, y)
+        start = len(self.rows_)
+        codes = self._remember(X, y, np.ones(len(X)) if weights is None else weights)
         sides = list(combinations(range(len(self.labels_)), 2))
         known = [pairs.get((self.labels_[a], self.labels_[b])) for a, b in sides]
         violated = [
@@ -116,16 +123,18 @@ class IncrementalSVC(BatchClassifier):
         if self.keep_margin is not None and self.pairs_:
             self._forget_distant(1 + self.keep_margin)
 
-    def _remember(self, X: Array, y: Array) -> Array:
+    def _remember(self, X: Array, y: Array, weights: Array) -> Array:
         """Retain the batch, renumber the classes if it brought one, and return its codes."""
         moved = np.searchsorted(self.classes_, self.labels_) if self.labels_ else self.codes_
         codes = np.searchsorted(self.classes_, y)
-        counts = np.bincount(codes, minlength=len(self.classes_)).astype(float)
+        counts = np.bincount(codes, weights, minlength=len(self.classes_))
         counts[moved] += self.counts_
         self.rows_ = np.vstack([self.rows_, X])
         self.codes_ = np.concatenate([moved[self.codes_], codes])
         self.labels_, self.counts_ = self.classes_.tolist(), counts
-        self.moments_ += [X.size, X.sum(), np.square(X).sum()]
+        self.row_weights_ = np.concatenate([self.row_weights_, weights])
+        weighted = X * weights[:, None]
+        self.moments_ += [weights.sum() * X.shape[1], weighted.sum(), (weighted * X).sum()]
         return codes
 
     def _gamma(self) -> float:
@@ -153,6 +162,9 @@ class IncrementalSVC(BatchClassifier):
     def _first_solution(self, a: int, b: int, limits: Array) -> Pair:
         members = np.flatnonzero((self.codes_ == a) | (self.codes_ == b))
         rows, signs = self.rows_[members], np.where(self.codes_[members] == b, 1.0, -1.0)
+        weights = self.row_weights_[members]
+        distinct, case_of_row = _distinct_cases(rows, signs, weights)
+        case_weights = np.bincount(case_of_row, weights)
         solved = SVC(
             kernel=self.kernel,
             gamma=self.kernel_.gamma,
@@ -160,14 +172,18 @@ class IncrementalSVC(BatchClassifier):
             coef0=self.coef0,
             tol=self.tol,
             class_weight={-1: limits[a], 1: limits[b]},
-        ).fit(rows, signs)
-        pair = Pair(members, signs, np.zeros(len(rows)), np.empty(0), float(solved.intercept_[0]))
-        pair.coefficients[solved.support_] = solved.dual_coef_[0]
+        ).fit(rows[distinct], signs[distinct], sample_weight=case_weights)
+        case_coefficients = np.zeros(len(distinct))
+        case_coefficients[solved.support_] = solved.dual_coef_[0]
+        # Equal rows share their coefficient in proportion to their weights.
+        coefficients = case_coefficients[case_of_row] * (weights / case_weights[case_of_row])
+        pair = Pair(members, signs, coefficients, np.empty(0), float(solved.intercept_[0]))
         pair.outputs = self._outputs(pair, rows)
         return pair
 
     def _resolve(self, pair: Pair, by_class: Array, new_kernel: bool) -> Pair:
-        rows, limits = self.rows_[pair.members], by_class[self.codes_[pair.members]]
+        rows = self.rows_[pair.members]
+        limits = by_class[self.codes_[pair.members]] * self.row_weights_[pair.members]
         # A row well inside the margin belongs at its limit, wherever that has moved to.
         inside = (pair.coefficients != 0) & (pair.margins() < 1 - 10 * self.tol)
         start = np.where(inside, pair.signs * limits, pair.coefficients)
@@ -190,6 +206,7 @@ class IncrementalSVC(BatchClassifier):
             pair.members, pair.signs = position[pair.members[stay]], pair.signs[stay]
             pair.coefficients, pair.outputs = pair.coefficients[stay], pair.outputs[stay]
         self.rows_, self.codes_ = self.rows_[kept], self.codes_[kept]
+        self.row_weights_ = self.row_weights_[kept]
 
     def _scores(self, X: Any, shape: str) -> Array:
         X = self._rows(X)
@@ -207,3 +224,17 @@ class IncrementalSVC(BatchClassifier):
     def predict(self, X: Any) -> Array:
         best = winners(self._scores(X, "ovr"))
         return self.classes_[best]
+
+
+def _distinct_cases(rows: Array, signs: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the position of one row of each set of equal rows, and each row's set.
+
+    libsvm stops within a tolerance, at a point that depends on the order of its rows. Merging
+    and sorting them makes a weight of 3 give exactly the solution that three copies give.
+    """
+    labelled = np.column_stack([rows, signs])
+    _, distinct, case_of_row = np.unique(labelled, axis=0, return_index=True, return_inverse=True)
+    if len(distinct) == len(rows) and (weights == 1).all():
+        # With nothing to merge the order is kept, so that the solution is that of `SVC`.
+        return np.arange(len(rows)), np.arange(len(rows))
+    return distinct, case_of_row.ravel()

@@ -5,15 +5,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.mixture import GaussianMixture
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold.errors import require_choice, require_number
+from rarefold.errors import RarefoldError, require_choice, require_number
 
 Array = NDArray[Any]
 ROUNDS = 5
+# The limit on EM's rounds in scikit-learn's GaussianMixture.
+WEIGHTED_ROUNDS = 100
 
 
 class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
@@ -87,24 +90,33 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
             check_is_fitted(self)
         return validate_data(self, X, reset=reset, dtype=np.float64)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Forget everything, and learn these rows as the first batch."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Forget everything, and learn these rows as the first batch.
+
+        A row with a `sample_weight` of 3 counts as three copies of it.
+        """
         X = self._check(X, reset=True)
-        size, width = min(self.n_components, len(np.unique(X, axis=0))), X.shape[1]
+        weights = _row_weights(sample_weight, len(X))
+        X, weights = X[weights > 0], weights[weights > 0, None]
+        size = min(self.n_components, len(np.unique(X, axis=0)))
+        width = X.shape[1]
+        empty = np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width))
         shares = np.ones((len(X), 1))
         if size > 1:
             batch = GaussianMixture(size, reg_covar=self.reg_covar, random_state=self.random_state)
             shares = batch.fit(X).predict_proba(X)
-        self._merge(
-            np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width)), X, shares
-        )
+        self._merge(*empty, X, shares * weights)
+        if size > 1 and np.ptp(weights) > 0:
+            # GaussianMixture takes no weights, so its solution is only where weighted EM starts.
+            for _ in range(WEIGHTED_ROUNDS):
+                self._merge(*empty, X, softmax(self.log_joint(X), axis=1) * weights)
         self.novelty_ = np.empty(0)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn a batch. `sample_weight` multiplies `new_weight`."""
+        """Learn a batch. After the first, `sample_weight` multiplies `new_weight`."""
         if not hasattr(self, "masses_"):
-            return self.fit(X)
+            return self.fit(X, sample_weight=sample_weight)
         self.novelty_ = self.novelty(X)
         X = self._check(X, reset=False)
         weight = self.new_weight * np.ones(len(X)) * (1 if sample_weight is None else sample_weight)
@@ -181,3 +193,18 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         return self.predict_proba(X).argmax(axis=1)
+
+
+def _row_weights(sample_weight: Any, count: int) -> Array:
+    if sample_weight is None:
+        return np.ones(count)
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(count, weights)
+    weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (count,) or (weights < 0).any() or not weights.any():
+        raise RarefoldError(
+            f"sample_weight must have a number of at least 0 for each of the {count:,} rows, and "
+            "not every weight can be zero."
+        )
+    return weights
