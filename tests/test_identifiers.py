@@ -112,3 +112,53 @@ def test_the_id_goes_into_the_predictions_as_it_was_written(tmp_path, name, in_t
     patients(50, 1).assign(**{name: ids}).to_csv(tmp_path / "new.csv", index=False)
     status, said = cli(tmp_path, "predict", "new.csv", "--model", project.trained)
     assert (status, pd.read_csv(io.StringIO(said), dtype=str)[name].tolist()) == (0, ids)
+
+
+def with_a_frequent_row(rows, seed):
+    """Simulated measurements, of which the last 30% are one row of the majority class."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(rows, 4))).add_prefix("x")
+    y = rng.random(rows) < 1 / (1 + np.exp(2.3 - X["x0"].to_numpy()))
+    start = round(0.7 * rows)
+    X.iloc[start:] = 0.5
+    y[start:] = False
+    return X, y
+
+
+def test_a_frequent_row_leaves_the_default_model_calibrated():
+    X, y = with_a_frequent_row(1_500, seed=0)
+    new = with_a_frequent_row(3_000, seed=1)[0]
+
+    def mean_over_rate(**arguments):
+        return RareClassifier(**arguments).fit(X, y).predict_proba(new)[:, 1].mean() / y.mean()
+
+    assert mean_over_rate() == pytest.approx(1, abs=0.07)
+    assert mean_over_rate(settings={"split.repeats": "together"}) != pytest.approx(1, abs=0.12)
+
+
+def test_a_project_gives_each_side_its_share_of_a_frequent_row(tmp_path):
+    X, y = with_a_frequent_row(1_000, seed=0)
+    run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK), last="split")
+    split = TrainTestSplit.load(project.interim("split"))
+    for side in (split.train, split.test):
+        assert (side["x0"] == 0.5).mean() == pytest.approx(0.3, abs=0.06)
+        assert side["label"].mean() == pytest.approx(y.mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("rare_among_frequent", [0, 20])
+def test_real_copies_stay_together_beside_a_frequent_row(rare_among_frequent):
+    X, y = with_a_frequent_row(1_000, seed=0)
+    y[700 : 700 + rare_among_frequent] = True
+    rare, common = np.flatnonzero(y)[:3], np.flatnonzero(~y)[0]
+    originals = np.repeat([*rare, common], [1, 2, 100, 3])  # a rare row may be frequent too
+    order = np.append(np.arange(1_000), originals)
+    numbers = number_copies(X.iloc[order], y[order].astype(int))
+    np.testing.assert_array_equal(numbers[1_000:], numbers[originals])
+    assert len(set(numbers[700:1_000])) == 300
+
+
+def test_a_table_that_is_repeated_as_a_whole_has_no_frequent_row():
+    X, y = labelled(40)
+    order = np.tile(np.arange(40), 25)
+    numbers = number_copies(X.iloc[order], (y == "ill").to_numpy(int)[order])
+    np.testing.assert_array_equal(numbers, order)

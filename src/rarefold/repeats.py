@@ -13,6 +13,12 @@ from rarefold.numerics import Array
 EXPLAINED_SHARE = 0.1
 # A column whose values have fewer rows each than this is a measurement, not a set of levels.
 ROWS_FOR_EACH_LEVEL = 10
+# A frequent row makes up at least this share of the table, so that new data will hold it too,
+FREQUENT_SHARE = 0.01
+# and has at least this many copies, so that a small table's few duplicates are not taken for it,
+FREQUENT_COPIES = 20
+# and has this many times the median row's copies, so that a table repeated as a whole has none.
+FREQUENT_OVER_MEDIAN = 10
 HASHED_CELLS = 1_000_000
 
 
@@ -39,7 +45,11 @@ def row_hashes(rows: pd.DataFrame, precision: Any = np.float64) -> Array:
 
 
 def number_copies(rows: pd.DataFrame, codes: Array | None = None, repeats: str = "auto") -> Array:
-    """A number for each row, which its copies share. `repeats` is `split.repeats`."""
+    """Return a number for each row, which its copies share. `repeats` is `split.repeats`.
+
+    With "auto", equal rows are separate cases if chance explains them, or if they are a frequent
+    row of the majority class.
+    """
     alone = np.arange(len(rows))
     if repeats == "independent":
         return alone
@@ -47,8 +57,12 @@ def number_copies(rows: pd.DataFrame, codes: Array | None = None, repeats: str =
     sizes = np.bincount(same)[same]
     if repeats == "together" or sizes.max(initial=1) == 1:
         return same
-    if codes is not None and _labels_disagree(same, sizes, codes):
-        return alone
+    is_frequent = np.zeros(len(rows), bool)
+    if codes is not None:
+        is_frequent = _is_frequent_majority_row(same, codes)
+        # A frequent row's mixed labels say nothing about whether the other equal rows are copies.
+        if _labels_disagree(same, (sizes > 1) & ~is_frequent, codes):
+            return alone
     expected = np.full(len(rows), float(len(rows)))
     for _, values in rows.items():
         levels = pd.factorize(values, use_na_sentinel=False)[0]
@@ -56,15 +70,35 @@ def number_copies(rows: pd.DataFrame, codes: Array | None = None, repeats: str =
         # A measurement that only the copies share says nothing of how common it is.
         own = sizes if len(counts) * ROWS_FOR_EACH_LEVEL > len(rows) else 0
         expected *= (counts[levels] - own) / len(rows)
-    return pd.factorize(np.where(expected >= EXPLAINED_SHARE * sizes, -1 - alone, same))[0]
+    is_separate = is_frequent | (expected >= EXPLAINED_SHARE * sizes)
+    return pd.factorize(np.where(is_separate, -1 - alone, same))[0]
 
 
-def _labels_disagree(same: Array, sizes: Array, codes: Array) -> bool:
-    """Copies share their label. Where most equal rows do not, the table has few distinct rows."""
-    is_usual = codes == np.bincount(codes).argmax()
-    judged = ~is_usual & (sizes > 1)
-    has_usual_twin = np.bincount(same, is_usual)[same[judged]] > 0
-    return bool(has_usual_twin.sum() >= max(5, 0.5 * judged.sum()))
+def _is_frequent_majority_row(same: Array, codes: Array) -> Array:
+    """Mark the rows of each large set of equal rows that is mostly of the majority class.
+
+    Such a row, like an idle machine's or an unfilled form's, comes again in new data. Kept in one
+    fold, it would be scored only by a model that never saw it, and would leave the other folds
+    with too high a rate of rare rows. The calibration would then not suit the final model.
+    """
+    copies = np.bincount(same)
+    is_majority = codes == np.bincount(codes).argmax()
+    majority_copies = np.bincount(same, is_majority)
+    fewest = max(
+        FREQUENT_COPIES, FREQUENT_SHARE * len(same), FREQUENT_OVER_MEDIAN * np.median(copies)
+    )
+    return ((copies >= fewest) & (majority_copies > copies / 2))[same]
+
+
+def _labels_disagree(same: Array, is_repeated: Array, codes: Array) -> bool:
+    """Tell whether most repeated rare rows equal a row of the majority class.
+
+    Real copies share their label, so such a table only has few distinct rows.
+    """
+    is_majority = codes == np.bincount(codes).argmax()
+    judged = ~is_majority & is_repeated
+    has_majority_twin = np.bincount(same, is_majority)[same[judged]] > 0
+    return bool(has_majority_twin.sum() >= max(5, 0.5 * judged.sum()))
 
 
 def find_units(copies: Array, groups: pd.Series | None = None) -> Array:
