@@ -1,5 +1,6 @@
 """What each format stored must open in every later release. Never regenerate these fixtures."""
 
+import re
 import shutil
 from importlib import import_module
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
+from sklearn.metrics import roc_auc_score
 
 from helpers import ROOT, cli, patients, run_stages, served, states, update
 from rarefold import load_model
@@ -94,6 +96,47 @@ def test_a_project_keeps_its_history_and_batches_and_goes_on(tmp_path):
     patients(200, 7).to_csv(tmp_path / "batch.csv", index=False)
     assert (cli(tmp_path, "update", "batch.csv")[0], len(ledger.learned(project))) == (0, 3)
     assert cli(tmp_path, "rollback", 1)[0] == 0
+
+
+def coded_rows(rows, seed):
+    """Simulated rows like those of `project_with_codes.zip`. Branch 007 is mostly ill."""
+    rng = np.random.default_rng(seed)
+    ill = rng.permutation(rows) < 0.15 * rows
+    marker = (rng.normal(size=rows) + 1.4 * ill).round(3)
+    is_007 = rng.random(rows) < np.where(ill, 0.7, 0.15)
+    return pd.DataFrame(
+        {
+            "marker": marker,
+            "branch": np.where(is_007, "007", rng.choice(["112", "130", "150"], rows)),
+            "customer_id": [f"{number:05d}" for number in rng.integers(60, size=rows)],
+            "label": np.where(ill, "ill", "well"),
+        }
+    )
+
+
+def test_a_model_of_format_1_that_read_codes_as_numbers_is_updated(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project_with_codes.zip", tmp_path)
+    project, batch = Project(tmp_path), coded_rows(200, 1)
+    old = load_model(project.model)
+    assert old.schema_.features["branch"] == old.schema_.features["customer_id"] == "number"
+    as_numbers = batch.assign(branch=batch["branch"].astype(int), customer_id=np.nan)
+    old_auc = roc_auc_score(batch["label"] == "ill", old.predict_proba(as_numbers)[:, 1])
+
+    status, said = update(project, batch)
+    assert (status, History(project).current) == (0, 2), said
+    printed_auc = float(re.search(r"roc_auc on its \d+ rows was (\d\.\d+)", said)[1])
+    assert printed_auc == pytest.approx(old_auc, abs=0.002)  # one row repeats a known one
+    assert "the old model scores" in said
+    assert set(load_model(project.model).schema_.columns["branch"].levels) == set(batch["branch"])
+
+
+def test_a_model_of_format_1_is_not_updated_once_its_codes_have_become_words(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project_with_codes.zip", tmp_path)
+    table = tmp_path / "data/raw/table.csv"
+    coded_rows(300, 0).assign(branch=["north", "south"] * 150).to_csv(table, index=False)
+    status, said = update(Project(tmp_path), coded_rows(200, 1))
+    assert (status, History(Project(tmp_path)).current) == (2, 1)
+    assert "table changed" in said
 
 
 def test_a_project_of_format_1_comes_to_depend_on_the_file_of_versions(tmp_path):

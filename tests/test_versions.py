@@ -7,9 +7,10 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from helpers import ROOT, cli, killed_at, patients, run_stages, served, states, update
-from rarefold import RarefoldError, load_model
+from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold.errors import RarefoldWarning, StageFailed
 from rarefold.files import read_json
 from rarefold.project import assessment, code_versions, ledger
@@ -217,3 +218,52 @@ def test_history_shows_how_the_scored_files_have_moved(trained):
     assert (usual[1:4], usual[-1]) == (["usual.csv", "1", "300"], "none")
     assert (heavier[4], heavier[-2]) == (f"{flagged:.1%}", "weight")
     assert float(heavier[5]) == pytest.approx(100 * flagged - float(usual[4][:-1]), abs=0.11)
+
+
+def files_of(project):
+    paths = [*project.models.rglob("*"), *project.reports.rglob("*"), *project.batches.rglob("*")]
+    return {path: path.read_bytes() for path in paths if path.is_file()}
+
+
+def break_logistic_regression(monkeypatch):
+    """As an upgrade of scikit-learn might, after which a stored model predicts otherwise."""
+    monkeypatch.setattr(LogisticRegression, "decision_function", lambda self, rows: -rows[:, 0])
+
+
+@pytest.mark.parametrize("history_is_damaged", [False, True])
+def test_a_rollback_to_a_version_that_cannot_be_loaded_changes_nothing(
+    trained, monkeypatch, history_is_damaged
+):
+    first = served(trained)
+    rerun(trained, KNN)
+    if history_is_damaged:
+        trained.history.write_text("{")
+    before = files_of(trained)
+    with monkeypatch.context() as upgraded:
+        break_logistic_regression(upgraded)
+        status, said = cli(trained.root, "rollback", 1)
+    assert status == 2
+    assert "Version 1 cannot be loaded" in said
+    assert files_of(trained) == before
+    (trained.root / "params.yaml").write_text("train: [")  # which must not stop a rollback
+    assert cli(trained.root, "rollback", 1)[0] == 0
+    assert served(trained) == first
+
+
+def test_a_run_does_not_return_to_an_equal_version_that_cannot_be_loaded(trained, monkeypatch):
+    draft = trained.models / "versions/0001"
+    rerun(trained, KNN)
+    break_logistic_regression(monkeypatch)
+    with pytest.raises(RarefoldError, match="Version 1 cannot be loaded"):
+        settled(trained).publish(draft / "model.skops", draft, "run")
+    assert served(trained)[0] == 2
+
+
+def test_an_update_whose_saved_model_cannot_be_loaded_is_not_published(trained, monkeypatch):
+    first = served(trained)
+    monkeypatch.setattr(RareClassifier, "save", lambda self, path: path.write_bytes(b"cut off"))
+    status, said = update(trained, patients(400, 7))
+    assert status == 2
+    assert "The new model cannot be loaded" in said
+    assert served(trained) == first
+    assert not (trained.models / "versions/0002").exists()

@@ -14,6 +14,7 @@ from rarefold.parameters.params import Update, parse_params
 from rarefold.project import held_out_rows
 from rarefold.project.rows import BATCH
 from rarefold.project.split import UNIT, TrainTestSplit
+from rarefold.versions.old_columns import as_trained
 
 # A resample of fewer rows of a class than this says nothing about its spread.
 FEWEST_ROWS = 3
@@ -68,7 +69,7 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     is_unseen = ~np.isin(cases, cases[~is_recent & ~was_test])
     afresh = (is_recent & is_unseen) | (was_test if live.rows is None else False)
     theirs[is_recent] = np.nan
-    theirs[afresh] = live.model.probabilities(rows[afresh])
+    theirs[afresh] = live.model.probabilities(as_trained(live.model.schema_, rows[afresh]))
     new_scores, codes = ours[names].to_numpy(copy=True), rows[split.schema.target].to_numpy()
     new_scores[is_recent & ~is_test] = np.nan
     # An incremental update must not refit on every row.

@@ -14,6 +14,7 @@ from rarefold.project.ledger import Entry
 from rarefold.project.recipe import Recipe
 from rarefold.project.tracking import mend_after_kill
 from rarefold.versions import folders, migration
+from rarefold.versions.loading import require_loadable
 from rarefold.versions.reading import current_model, highest_published, read_record
 from rarefold.versions.rebuilding import adopt, rebuilt_record
 from rarefold.versions.record import (
@@ -73,7 +74,10 @@ class History:
         equal = (one for one in record.versions[::-1] if one["identity"] == described["identity"])
         version = next((one for one in equal if folders.is_intact(project, one)), None)
         if version is None:
+            require_loadable(project, model, described["recipe"], "The new model")
             version = self._store(model, draft, {**described, "source": source})
+        elif version["version"] != record.current:
+            _require_servable(project, version)
         number, before = version["version"], asdict(record)
         record.updates += [
             entry | ({"version": number} if entry["status"] == "published" else {})
@@ -120,11 +124,7 @@ class History:
         if not (version := record.version(number) or adopt(project, record, number)):
             choices = suggestion(number, [one["version"] for one in record.versions])
             raise RarefoldError(f"There is no version {number}. {choices}")
-        if not folders.is_intact(project, version):
-            raise RarefoldError(
-                f"{self.file(version)} is missing or damaged. Restore it with `dvc pull` or "
-                "`dvc checkout --force`, or choose another version."
-            )
+        _require_servable(project, version)
         if record.current not in (None, number):
             self._withdraw_for(version)
         self._go_live(number)
@@ -185,6 +185,17 @@ class History:
         self._unfinished.unlink(missing_ok=True)
 
 
+def _require_servable(project: Project, version: Version) -> None:
+    """Raise unless a stored version's file is unchanged and loads here."""
+    path = model_file(project, version["version"])
+    if not folders.is_intact(project, version):
+        raise RarefoldError(
+            f"{path} is missing or damaged. Restore it with `dvc pull` or "
+            "`dvc checkout --force`, or choose another version."
+        )
+    require_loadable(project, path, version["recipe"], f"Version {version['version']}")
+
+
 def settled(project: Project) -> History:
     """The history, after any migration and after finishing what a kill cut short."""
     mend_after_kill(project)
@@ -210,6 +221,8 @@ def roll_back(project: Project, number: int | None) -> int:
     except DamagedRecord:
         if number is None or not (version_folder(project.models, number) / STAMP).exists():
             raise
+        # Checked first, since rebuilding the record writes files.
+        _require_servable(project, read_json(version_folder(project.models, number) / STAMP))
         history = History(project, rebuilt_record(project, number))
         (project.state / UNFINISHED).unlink(missing_ok=True)
     return history.roll_back(number)

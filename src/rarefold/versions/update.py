@@ -27,6 +27,7 @@ from rarefold.schema.targets.registry import target_class
 from rarefold.versions.gate import LiveModel
 from rarefold.versions.intake import Rejected, checked_batch, keep
 from rarefold.versions.learning import Learner
+from rarefold.versions.old_columns import as_trained, has_same_columns
 from rarefold.versions.outcome import Outcome
 from rarefold.versions.publishing import History, current_model, settled
 
@@ -145,7 +146,8 @@ def learner_for(history: History, params: Params) -> Learner:
     model, learned = load_model(path, trusted), history.record.learned(project)
     model.require_usable()
     source = read_data(project.root / params.data.path, params.data)
-    if not _same_table(model.schema_, schema := infer_schema(source)):
+    schema = infer_schema(source)
+    if not _same_table(model.schema_, schema, source.table):
         raise RarefoldError(
             "The `data` parameters or the table changed since the model was trained. Run "
             "`rarefold run` first."
@@ -163,13 +165,8 @@ def learner_for(history: History, params: Params) -> Learner:
     )
 
 
-def _same_table(trained: Schema, now: Schema) -> bool:
-    # Format 1 left dates and text out, which an update brings in.
-    same_columns = (
-        trained.features == now.features
-        if trained.training_rows
-        else trained.features.items() <= now.features.items()
-    )
+def _same_table(trained: Schema, now: Schema, table: pd.DataFrame) -> bool:
+    same_columns = has_same_columns(trained, now, table)
     same_target = trained.target_type.definition() == now.target_type.definition()
     return same_columns and same_target and trained.context == now.context
 
@@ -200,7 +197,9 @@ def _codes(learner: Learner, rows: pd.DataFrame) -> Any:
 def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> None:
     moved = drift(rows[drifting_columns(learner.schema)], learner.before.train)
     outcome.drift = moved[moved > 0].head(5).to_dict()
-    outcome.before = ranking(_codes(learner, rows), learner.live.model.probabilities(rows))
+    model = learner.live.model
+    probabilities = model.probabilities(as_trained(model.schema_, rows))
+    outcome.before = ranking(_codes(learner, rows), probabilities)
 
 
 def _need(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> str:
