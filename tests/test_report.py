@@ -1,12 +1,9 @@
-import os
-import shutil
-
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from scipy.stats import binomtest
 from sklearn import metrics
 
+from browser import opened
 from helpers import QUICK, cli, make_project, patients, run_stages
 from rarefold import load_model, make_gamma_spectra
 from rarefold.evaluation import evidence, geometry, importance
@@ -15,37 +12,6 @@ from rarefold.project.split import TrainTestSplit
 from rarefold.report.model import conclusion
 
 HOSTILE = '<img src="/x" onerror="document.title=1"> $a^{ $'
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
-
-
-def opened(*paths):
-    """Each page's text, after checking it for errors, requests and overflow at a phone's width."""
-    if not CHROMIUM:
-        assert not os.environ.get("CI"), "CI must install Chromium."
-        pytest.skip("needs Chromium")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
-        page, problems, texts = browser.new_page(viewport={"width": 375, "height": 700}), [], []
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on(
-            "request",
-            lambda request: (
-                request.is_navigation_request()
-                or request.url.startswith("data:")
-                or problems.append(request.url)
-            ),
-        )
-        for path in paths:
-            page.goto(path.as_uri())
-            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-            assert page.evaluate("document.documentElement.scrollWidth") <= 375
-            texts.append(page.inner_text("main"))
-        browser.close()
-    assert problems == []
-    return texts
 
 
 def test_the_reports_open_offline_and_keep_names_as_text(tmp_path):

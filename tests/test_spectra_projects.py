@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 import spectra_files as files
+from browser import opened
 from helpers import cli, run_stages
 from rarefold import load_model, make_gamma_spectra
 from rarefold.files import read_json
 from rarefold.project.layout import Project
 from rarefold.versions.publishing import History
-from test_report import opened
 
 
 def write_folder(folder, rows, share, seed, channels=128, labelled=True):

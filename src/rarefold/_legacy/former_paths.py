@@ -62,6 +62,9 @@ NAMES = {
         "refuse_numeric_target": "schema.targets.classes.refuse_numeric_target",
         "with_cut": "schema.targets.extremes.with_cut",
     },
+    "schema.source": {"read_source": "reading.training_table.read_source"},
+    "reading.header": {"name_blanks": "reading.cells.name_blanks"},
+    "project.experiments": {"benchmark": "benchmark.running.benchmark"},
     "schema.schema": {"VALUE": "schema.targets.extremes.VALUE"},
 }
 # The classes in models of format 1 that have since moved or been renamed.

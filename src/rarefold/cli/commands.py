@@ -93,9 +93,9 @@ def compare(given: Namespace) -> None:
 
 
 def benchmark(given: Namespace) -> None:
+    from rarefold.benchmark import running
     from rarefold.benchmark.protocol import QUICK, Protocol
     from rarefold.evaluation.engine import Workers
-    from rarefold.project import experiments
     from rarefold.report.experiments import title
 
     chosen = given_values(
@@ -110,7 +110,7 @@ def benchmark(given: Namespace) -> None:
         "seed",
     )
     protocol = Protocol(**(QUICK if given.quick else {}) | chosen)
-    tables = experiments.benchmark(protocol, given.out, Workers(given.jobs, given.scheduler))
+    tables = running.benchmark(protocol, given.out, Workers(given.jobs, given.scheduler))
     for name in ("overall", "table2_wins", "table1_spectra", "failures"):
         if name in tables:
             print(f"\n{title(name)}\n{tables[name].round(4).to_string()}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect import flow
 
+from rarefold.benchmark import running
 from rarefold.benchmark.protocol import Protocol
 from rarefold.evaluation.engine import Workers
 from rarefold.orchestration.tasks import show
@@ -37,5 +38,5 @@ def benchmark(
 ) -> None:
     """`protocol` takes `datasets`, `samplers`, `classifiers`, `p` and `trials`."""
     chosen = Protocol(Path(data_dir) if data_dir else None, **(protocol or {}))
-    for name, table in experiments.benchmark(chosen, Path(out), Workers(jobs, scheduler)).items():
+    for name, table in running.benchmark(chosen, Path(out), Workers(jobs, scheduler)).items():
         show(name.replace("_", "-"), table.reset_index().to_dict("records"))

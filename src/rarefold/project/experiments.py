@@ -1,14 +1,11 @@
-"""Running `compare` and `benchmark`, and writing their files."""
+"""Running `compare`, and writing its files."""
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from rarefold.benchmark import summary
-from rarefold.benchmark.protocol import Protocol
 from rarefold.errors import RarefoldError
 from rarefold.evaluation import comparison, tuning
 from rarefold.evaluation.engine import Workers, run_trials
@@ -21,7 +18,7 @@ from rarefold.project.layout import Project
 from rarefold.project.rows import read_rows, supplied_rows, with_batches
 from rarefold.project.split import divide
 from rarefold.reading.write import write_table
-from rarefold.report.experiments import write_benchmark_report, write_comparison_report
+from rarefold.report.experiments import write_comparison_report
 from rarefold.schema.targets.registry import target_class
 
 
@@ -55,20 +52,3 @@ def compare(
     write_table([standings.table], folder / "ranking.csv")
     write_comparison_report(folder / "report.html", standings, len(trials))
     return standings
-
-
-def benchmark(protocol: Protocol, folder: Path, workers: Workers) -> dict[str, pd.DataFrame]:
-    if folder.is_file():
-        raise RarefoldError(f"--out must name a folder, and {folder} is a file.")
-    results = run_trials(protocol.plan(), folder, workers)
-    print(
-        f"Computed {results.attrs['computed']:,} of {len(results):,} cells; the rest were stored."
-    )
-    write_table([results], folder / "results.csv")
-    tables = summary.tables(results)
-    for stale in folder.glob("tables/*.csv"):
-        stale.unlink()
-    for name, table in tables.items():
-        write_table([table.reset_index()], folder / f"tables/{name}.csv")
-    write_benchmark_report(folder, tables, len(results))
-    return tables

@@ -14,9 +14,10 @@ from rarefold.project.ledger import Batch
 from rarefold.project.overlap import BATCH, label_columns, sort_batch
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.parse import Parser
+from rarefold.reading.training_table import read_source
 from rarefold.schema.infer import EMPTY, infer_schema
 from rarefold.schema.schema import Schema
-from rarefold.schema.source import Source, read_source, settings_of
+from rarefold.schema.source import Source, settings_of
 
 __all__ = ["BATCH"]
 # A row's number in its own file, and the label that it had before any correction.

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
-from rarefold.reading.header import name_blanks
+from rarefold.numerics import Array, unused_name
 
 # From this many columns, they are handled together.
 WIDE = 100
@@ -103,6 +102,11 @@ class Cells:
     def place(self, name: str, position: int) -> str:
         value = self.table[name][int(position)].as_py()
         return f"Column {name!r} of {self.source} has {value!r:.60} in row {self.rows[position]}"
+
+
+def name_blanks(names: list[str]) -> list[str]:
+    taken = set(names)
+    return [name or unused_name(f"unnamed_{slot + 1}", taken) for slot, name in enumerate(names)]
 
 
 def _all_plain(source: Any, names: list[str], columns: Sequence[Any]) -> list[Any]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from rarefold.errors import RarefoldError, listing
 from rarefold.layout_keys import NONE
-from rarefold.numerics import unused_name
 from rarefold.reading.first_rows import SURVEY_COLUMNS, FirstRows, is_number
 from rarefold.reading.options import Reading, refuse_size
 
@@ -141,8 +140,3 @@ def column_names(path: Any, header: list[str], reading: Reading, remedy: str = "
             + (f" {remedy}" if remedy and not by_case else "")
         )
     return names
-
-
-def name_blanks(names: list[str]) -> list[str]:
-    taken = set(names)
-    return [name or unused_name(f"unnamed_{slot + 1}", taken) for slot, name in enumerate(names)]

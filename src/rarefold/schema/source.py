@@ -1,7 +1,6 @@
 """A training table with typed columns and known roles, from a file or from a frame."""
 
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -9,13 +8,10 @@ import pandas as pd
 from rarefold.errors import RarefoldError, listing, warn
 from rarefold.numerics import evenly, is_number, without_columns
 from rarefold.reading import parse
-from rarefold.reading.any_file import read_cells
 from rarefold.reading.cells import Cells
 from rarefold.reading.limits import found_limits, frame_with_flags
 from rarefold.reading.options import GAPS, NUMBER_GAPS, OF_LATER_FILES, Reading
 from rarefold.reading.parse import Parser
-from rarefold.reading.read import with_kinds
-from rarefold.reading.spectra import holds_spectra
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 
@@ -83,34 +79,6 @@ def settings_of(data: Any) -> tuple[Reading, Roles]:
         for half in (Reading, Roles)
     )
     return Reading(**reading), Roles(**roles)
-
-
-def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
-    cells = read_cells(path, reading)
-    if roles.background and reading.find(roles.target, cells.names) is None:
-        roles = replace(roles, target=None)
-    if (
-        roles.target
-        and path.is_dir()
-        and holds_spectra(path, reading)
-        and reading.find(roles.target, cells.names) is None
-    ):
-        raise RarefoldError(
-            f"The spectra in {path} have no {roles.target!r}. Put each class in a subfolder, add a "
-            "labels.csv and name its column with --target, or say that all are --background."
-        )
-    roles = roles.spelled_as(cells.names, reading)
-    text = [name for name in (roles.target, roles.group, roles.id, *roles.text) if name]
-    cells, kinds = with_kinds(cells, reading, text, roles.drop)
-    if roles.time and kinds[roles.time] is None:
-        kinds[roles.time] = parse.MEASURE
-    if roles.cut and roles.target:
-        kinds[roles.target] = parse.NUMBER
-    parser = Parser(reading)
-    table = parser.parse(cells, kinds)
-    labelled = table[table[roles.target].notna()] if roles.target else table
-    unlabelled = len(table) - len(labelled)
-    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts)
 
 
 def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:

@@ -1,0 +1,41 @@
+"""Reading a training table from a file, with the role of each column."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rarefold.errors import RarefoldError
+from rarefold.reading import parse
+from rarefold.reading.any_file import read_cells
+from rarefold.reading.options import Reading
+from rarefold.reading.parse import Parser
+from rarefold.reading.read import with_kinds
+from rarefold.reading.spectra import holds_spectra
+from rarefold.schema.source import Roles, Source
+
+
+def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
+    cells = read_cells(path, reading)
+    if roles.background and reading.find(roles.target, cells.names) is None:
+        roles = replace(roles, target=None)
+    if (
+        roles.target
+        and path.is_dir()
+        and holds_spectra(path, reading)
+        and reading.find(roles.target, cells.names) is None
+    ):
+        raise RarefoldError(
+            f"The spectra in {path} have no {roles.target!r}. Put each class in a subfolder, add a "
+            "labels.csv and name its column with --target, or say that all are --background."
+        )
+    roles = roles.spelled_as(cells.names, reading)
+    text = [name for name in (roles.target, roles.group, roles.id, *roles.text) if name]
+    cells, kinds = with_kinds(cells, reading, text, roles.drop)
+    if roles.time and kinds[roles.time] is None:
+        kinds[roles.time] = parse.MEASURE
+    if roles.cut and roles.target:
+        kinds[roles.target] = parse.NUMBER
+    parser = Parser(reading)
+    table = parser.parse(cells, kinds)
+    labelled = table[table[roles.target].notna()] if roles.target else table
+    unlabelled = len(table) - len(labelled)
+    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts)
