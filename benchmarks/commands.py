@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from rarefold.project.processes import environment
+from rarefold.project.run.processes import environment
 
 ROOT = Path(__file__).parent.parent
 RELEASE_0_1 = "2607382"

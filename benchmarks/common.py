@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rarefold import read_table
-from rarefold.datasets.collection import catalogue
+from rarefold.benchmark.collection import catalogue
 
 
 def arguments(about: str | None, data: bool = True, **options: Any) -> Namespace:

@@ -7,7 +7,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from rarefold import IncrementalSVC
-from rarefold.datasets.collection import from_folder
+from rarefold.benchmark.collection import from_folder
 
 if __name__ == "__main__":
     given, found = arguments(__doc__), {}

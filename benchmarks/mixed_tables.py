@@ -14,7 +14,7 @@ import pandas as pd
 from common import arguments, report
 from mixed_protocol import catalogue
 
-from rarefold.environment import own_version
+from rarefold._core.environment import own_version
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 

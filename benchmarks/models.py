@@ -18,11 +18,11 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from rarefold import RareClassifier
+from rarefold._core.environment import own_version
 from rarefold.benchmark.protocol import Protocol
-from rarefold.environment import own_version
 from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.evaluation.trials import Candidate
-from rarefold.metrics import ranking
+from rarefold.schema.targets.metrics import ranking
 
 
 class Ranked(BaseEstimator):

@@ -12,7 +12,7 @@ from common import arguments, report
 from daily_loop import wide
 from pyarrow import csv
 
-from rarefold.project.processes import environment
+from rarefold.project.run.processes import environment
 
 
 def simulated(path: Path, rows: int) -> None:

@@ -20,7 +20,7 @@ from simulated import numbers
 
 from rarefold.orchestration.server import free_port
 from rarefold.project.layout import Project
-from rarefold.project.processes import environment
+from rarefold.project.run.processes import environment
 
 CLIENTS, SECONDS = 8, 60
 

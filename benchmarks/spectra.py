@@ -18,8 +18,8 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from spectra_protocol import Task
 
 from rarefold import BackgroundDetector, RareClassifier
-from rarefold.datasets import collection
-from rarefold.metrics import recall_at
+from rarefold.benchmark import collection
+from rarefold.schema.targets.metrics import recall_at
 
 Model = Callable[[Task], Any]
 

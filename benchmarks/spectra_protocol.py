@@ -10,7 +10,7 @@ import pandas as pd
 from mixed_protocol import at_most, catalogue, halves
 
 from rarefold import make_gamma_spectra
-from rarefold.datasets import collection
+from rarefold.benchmark import collection
 
 RARE_ROWS, OTHER_ROWS, BACKGROUND_ROWS = 25, 250, 1_000
 SIMULATED = {"simulated, SNR 7-14": (7, 14), "simulated, SNR 4-8": (4, 8)}

@@ -16,13 +16,13 @@ from common import arguments, labelled, report
 from simulated import numbers
 from sklearn.metrics import roc_auc_score
 
-from rarefold.files import file_digest
+from rarefold._core.files import file_digest
+from rarefold.project.data.ledger import Batch
 from rarefold.project.layout import Project
-from rarefold.project.ledger import Batch
+from rarefold.project.run.running import run
 from rarefold.project.scaffold import init_table
-from rarefold.stages.running import run
-from rarefold.versions.publishing import settled
-from rarefold.versions.update import learner_for
+from rarefold.project.versions.publishing import settled
+from rarefold.project.versions.update import learner_for
 
 # Each table's rows in the project, and the share of them that is rare.
 TABLES = {

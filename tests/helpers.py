@@ -22,7 +22,7 @@ import psutil
 
 from rarefold.cli.main import main
 from rarefold.project.layout import STAGES, stage_module
-from rarefold.project.processes import environment
+from rarefold.project.run.processes import environment
 from rarefold.project.scaffold import init_table
 
 ROOT = Path(__file__).parent.parent

@@ -10,7 +10,7 @@ import pytest
 
 from helpers import ROOT, shell
 from rarefold import __version__
-from rarefold.files import read_json
+from rarefold._core.files import read_json
 from rarefold.project.layout import STAGES, Project
 
 pytestmark = pytest.mark.xdist_group("dvc")

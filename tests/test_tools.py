@@ -18,19 +18,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from helpers import LINEAR, ROOT, blobs, labelled
-from rarefold import (
-    AutoencoderOverSampler,
-    RareClassifier,
-    RarefoldError,
-    RarefoldWarning,
-    environment,
-    progress,
-)
-from rarefold.datasets import collection
-from rarefold.errors import warn
-from rarefold.files import write_json
-from rarefold.lifetime import stop_on_sigterm
-from rarefold.project.code_versions import refresh
+from rarefold import AutoencoderOverSampler, RareClassifier, RarefoldError, RarefoldWarning
+from rarefold._core import environment, progress
+from rarefold._core.errors import warn
+from rarefold._core.files import write_json
+from rarefold._core.lifetime import stop_on_sigterm
+from rarefold.benchmark import collection
+from rarefold.project.run.code_versions import refresh
 from rarefold.quality.suites import run_suite
 from rarefold.sampling.network import StackedAutoencoders
 

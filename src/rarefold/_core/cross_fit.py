@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
-from rarefold.errors import StageFailed
-from rarefold.lifetime import exit_with
-from rarefold.numerics import Array
-from rarefold.progress import progress
+from rarefold._core.errors import StageFailed
+from rarefold._core.lifetime import exit_with
+from rarefold._core.numerics import Array
+from rarefold._core.progress import progress
 
 Train = TypeVar("Train")
 Test = TypeVar("Test")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rarefold._core.numerics import Array
 from rarefold.model.alarm_limit import AlarmLimit
-from rarefold.numerics import Array
 
 
 @dataclass

@@ -5,8 +5,42 @@ Programs import these paths, and stored models name them. All are relative to `r
 
 _READING = "cells dates delimited header numbers options parse read write"
 _STAGES = "evaluate handover impute manifold_augment oversample split train validate"
-# Each old module, and the modules that now hold its names.
+
+
+def _moved(old_package: str, new_package: str, modules: str) -> dict[str, str]:
+    return {
+        f"{old_package}.{module}".lstrip("."): f"{new_package}.{module}"
+        for module in modules.split()
+    }
+
+
+# Each old module, and the modules that took its place. These may have moved again since.
 MODULES = {
+    **_moved("", "_core", "cluster compact environment errors files frames"),
+    **_moved("", "_core", "lifetime numerics progress"),
+    **_moved("", "model", "live"),
+    **_moved("", "project", "versions"),
+    **_moved("", "project.run", "stages"),
+    **_moved("", "schema", "channels repeats splits training_rows"),
+    **_moved("", "schema.parsing", "layout_keys"),
+    **_moved("", "schema.targets", "metrics"),
+    **_moved("", "serving", "scoring service"),
+    **_moved("datasets", "benchmark", "collection"),
+    **_moved("datasets", "spectra", "gamma"),
+    **_moved("project", "project.data", "held_out_rows inbox ledger overlap row_files rows"),
+    **_moved("project", "project.data", "split stored_tables"),
+    **_moved("project", "project.run", "assessment code_versions experiments overrides"),
+    **_moved("project", "project.run", "processes refits training"),
+    **_moved("reading", "schema.parsing", "cells dates limits notation numbers options"),
+    **_moved("reading", "schema.parsing", "parse skipping"),
+    **_moved("scoring", "serving.scoring", "answers cohort monitoring pieces predict spreading"),
+    **_moved("service", "serving.service", "app export listening rows served"),
+    **_moved("stages", "project.run", "running"),
+    **_moved("stages", "project.run.stages", _STAGES),
+    **_moved("versions", "project.versions", "folders gate intake learning migration outcome"),
+    **_moved("versions", "project.versions", "publishing reading rebuilding record scored update"),
+    "datasets": "spectra benchmark",
+    "features.cross_fit": "features.folds",
     "evaluation.metrics": "metrics",
     "evaluation.nested": "model.nested evaluation.judged",
     "evaluation.protocol": "benchmark.protocol",
@@ -48,12 +82,12 @@ NAMES = {
     "model.unusual": {"ShareOfBackground": "_legacy.background.ShareOfBackground"},
     "model.rare_classifier": {"RECORDED_SECTIONS": "model.engine.RECORDED_SECTIONS"},
     "model.model_file": {"Model": "model.rare_classifier.RareClassifier"},
-    "project.split": {"Parts": "project.split.TrainTestSplit"},
-    "project.training": {
+    "project.data.split": {"Parts": "project.data.split.TrainTestSplit"},
+    "project.run.training": {
         "imputation_of": "_legacy.stage_functions.imputation_of",
         "unfitted": "_legacy.stage_functions.unfitted",
     },
-    "stages.handover": {
+    "project.run.stages.handover": {
         "load_step": "_legacy.stage_functions.load_step",
         "save_step": "_legacy.stage_functions.save_step",
     },
@@ -63,8 +97,8 @@ NAMES = {
         "with_cut": "schema.targets.extremes.with_cut",
     },
     "schema.source": {"read_source": "reading.training_table.read_source"},
-    "reading.header": {"name_blanks": "reading.cells.name_blanks"},
-    "project.experiments": {"benchmark": "benchmark.running.benchmark"},
+    "reading.header": {"name_blanks": "schema.parsing.cells.name_blanks"},
+    "project.run.experiments": {"benchmark": "benchmark.running.benchmark"},
     "schema.schema": {"VALUE": "schema.targets.extremes.VALUE"},
 }
 # The classes in models of format 1 that have since moved or been renamed.

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from rarefold.files import write_text
+from rarefold._core.files import write_text
 from rarefold.model.procedure import build_steps
 from rarefold.model.steps import Steps, describe_imputer
 from rarefold.model.storage import dump_object, load_object
 from rarefold.parameters.params import Params
-from rarefold.project.split import TrainTestSplit
-from rarefold.stages.handover import FINGERPRINT, STEP
-from rarefold.training_rows import TrainingRows
+from rarefold.project.data.split import TrainTestSplit
+from rarefold.project.run.stages.handover import FINGERPRINT, STEP
+from rarefold.schema.training_rows import TrainingRows
 
 
 def unfitted(split: TrainTestSplit, params: Params) -> tuple[Steps, TrainingRows]:

@@ -13,17 +13,17 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import StratifiedKFold, train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from rarefold.channels import are_counts, has_smooth_mean
-from rarefold.datasets import collection
-from rarefold.datasets.collection import UCI, Dataset
-from rarefold.datasets.gamma import make_gamma_spectra
-from rarefold.errors import RarefoldError, require_choice, require_number
+from rarefold._core.errors import RarefoldError, require_choice, require_number
+from rarefold._core.files import digest, step_seed
+from rarefold._core.numerics import Array, at_most, generator
+from rarefold.benchmark import collection
+from rarefold.benchmark.collection import UCI, Dataset
 from rarefold.evaluation.trials import Candidate, Split, Trial
-from rarefold.files import digest, step_seed
 from rarefold.model.building import classifier, oversampler
-from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.methods import CLASSIFIERS, REBALANCING_NAMES
 from rarefold.parameters.params import Params, rebalancing
+from rarefold.schema.channels import are_counts, has_smooth_mean
+from rarefold.spectra.gamma import make_gamma_spectra
 
 RARE_ROWS, MAJORITY_ROWS, TEST_ROWS = 25, 250, 2_000
 WEAK_ROWS = 100

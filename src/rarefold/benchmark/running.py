@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from rarefold._core.errors import RarefoldError
 from rarefold.benchmark import summary
 from rarefold.benchmark.protocol import Protocol
-from rarefold.errors import RarefoldError
 from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.reading.write import write_table
 from rarefold.report.experiments import write_benchmark_report

@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 from rarefold.classify.weights import checked_weights
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
 
 
 class BatchClassifier(ClassifierMixin, BaseEstimator):

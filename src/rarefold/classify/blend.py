@@ -9,6 +9,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarefold._core.errors import RarefoldError, require_number
+from rarefold._core.numerics import Array, draw_seed, generator, thin_classes
 from rarefold.classify.extremes import fit_value_members
 from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.members import (
@@ -25,9 +27,7 @@ from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.stacking import weighted_sum
 from rarefold.classify.trees import ForestScorer, boosted_members
 from rarefold.classify.weights import as_copies, class_weights
-from rarefold.errors import RarefoldError, require_number
 from rarefold.mixture.subspace import principal_axes
-from rarefold.numerics import Array, draw_seed, generator, thin_classes
 
 AXES = 10
 # The most rows that each member is fitted on. The plentiful classes are thinned first.

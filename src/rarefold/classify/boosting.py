@@ -8,10 +8,10 @@ from sklearn.utils import check_array, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarefold._core.numerics import Array, evenly, thread_pools
 from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks, derived
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.weights import as_copies
-from rarefold.numerics import Array, evenly, thread_pools
 
 SURVEY_ROWS = 50_000
 THREADED_FROM_ROWS = 50_000

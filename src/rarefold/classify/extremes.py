@@ -7,10 +7,10 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
+from rarefold._core.numerics import Array, draw_seed, thin_classes
 from rarefold.classify.boosting import threads_for
 from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.members import Distances, in_pieces
-from rarefold.numerics import Array, draw_seed, thin_classes
 
 FOREST_ROWS, KERNEL_ROWS, BOOSTING_ROWS = 12_000, 1_500, 200_000
 # Beside a share of 1 for all the members that learn from the labels.

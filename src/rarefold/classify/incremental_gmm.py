@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from rarefold._core.errors import require_number
+from rarefold._core.numerics import Array
 from rarefold.classify.batches import BatchClassifier
 from rarefold.classify.scores import joint_log_odds
 from rarefold.classify.weights import class_weights
-from rarefold.errors import require_number
 from rarefold.mixture.incremental import IncrementalGaussianMixture
-from rarefold.numerics import Array
 
 
 class IncrementalGMMClassifier(BatchClassifier):

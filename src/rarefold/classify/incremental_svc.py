@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.svm import SVC
 
+from rarefold._core.errors import require_choice, require_number
+from rarefold._core.numerics import Array
 from rarefold.classify.batches import BatchClassifier
 from rarefold.classify.margin import Kernel, Pair, fit_within, solve
 from rarefold.classify.scores import winners
 from rarefold.classify.weights import class_weights
-from rarefold.errors import require_choice, require_number
-from rarefold.numerics import Array
 
 # A smaller change of gamma moves decisions by less than the solver's tolerance does.
 GAMMA_SLACK = 5e-4

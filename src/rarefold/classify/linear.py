@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from rarefold._core.numerics import Array, evenly, spread
 from rarefold.classify.members import scored_classes
 from rarefold.classify.quick_trees import derived
 from rarefold.classify.sorted_columns import SortedColumns
-from rarefold.numerics import Array, evenly, spread
 
 KNOTS, SURVEY_ROWS = 101, 20_000
 # The ranks at which a column's line may bend, and the standard deviations at which it ends.

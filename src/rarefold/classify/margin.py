@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg.lapack import dgesv
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 CACHE_CELLS = 50_000_000
 NEWTON_SIZE = 300

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from rarefold._core.numerics import Array, evenly, spread
 from rarefold.classify.neighbours import Side
 from rarefold.classify.quick_trees import derived
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.mixture.subspace import principal_axes
-from rarefold.numerics import Array, evenly, spread
 
 CHUNK_ROWS = 200
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 PLANE_RIDGE = 0.15
 # Far above any sum of squares, so that a border keeps its matrix positive definite.

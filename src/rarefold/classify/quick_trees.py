@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 # Up to this many rows, all the trees are walked together in NumPy.
 FEW_ROWS = 24

@@ -7,9 +7,9 @@ from scipy.special import logsumexp, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import has_fit_parameter
 
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 from rarefold.classify.weights import class_weights
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
 
 # A vote of none in a few hundred is not certainty.
 VOTE_FLOOR = 0.005

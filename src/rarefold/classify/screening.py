@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 # With more columns than this, and many more than rows, most can only add noise and time.
 SCREENED_FROM, COLUMNS_FOR_EACH_ROW = 2_000, 2

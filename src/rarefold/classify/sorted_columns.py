@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 # With fewer rows, comparing each cell with every knot is quicker than a call for each column.
 FEW_ROWS = 64

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 # The price of moving a share, in units of one rare row's log-loss. With few rare rows it keeps
 # the shares where they usually do best, and with hundreds it hardly counts.

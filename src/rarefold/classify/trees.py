@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 
+from rarefold._core.numerics import Array, draw_seed
 from rarefold.classify.boosting import Boosting
 from rarefold.classify.quick_trees import forest_probabilities
 from rarefold.classify.scores import log_odds
-from rarefold.numerics import Array, draw_seed
 
 # From this many rare rows, the deep member gets all its rounds and finer bins.
 PLENTY_OF_RARE_ROWS = 1_000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from rarefold.errors import RarefoldError, require_choice, require_number
-from rarefold.numerics import Array
+from rarefold._core.errors import RarefoldError, require_choice, require_number
+from rarefold._core.numerics import Array
 
 MOST_COPIES = 4
 

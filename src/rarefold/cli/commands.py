@@ -3,10 +3,10 @@
 import json
 from argparse import Namespace
 
+from rarefold._core.errors import RarefoldError, require_choice, require_number, warn
 from rarefold.cli import display
 from rarefold.cli.flags import data_keys, given_values, reading_flags
 from rarefold.cli.model_commands import evaluate, export, predict, serve
-from rarefold.errors import RarefoldError, require_choice, require_number, warn
 from rarefold.project.layout import STAGES, Project
 
 __all__ = ["evaluate", "export", "predict", "serve"]
@@ -31,12 +31,12 @@ def init(given: Namespace) -> None:
 
 
 def run(given: Namespace) -> None:
-    from rarefold.project.processes import is_quiet, stage_worker
+    from rarefold.project.run.processes import is_quiet, stage_worker
 
     project = Project.find()
     with project.lock(), stage_worker(project, quiet=is_quiet(given.rest)) as variables:
         # The worker's imports are the longest part of a short run, so they begin first.
-        from rarefold.stages.running import reproduce_with
+        from rarefold.project.run.running import reproduce_with
 
         version = reproduce_with(variables, project, *given.rest)
     if version:
@@ -45,7 +45,7 @@ def run(given: Namespace) -> None:
 
 
 def stage(given: Namespace) -> None:
-    from rarefold.stages import running
+    from rarefold.project.run import running
 
     require_choice("The stage", given.name, STAGES)
     running.run_stage(Project.find(), given.name)
@@ -53,7 +53,7 @@ def stage(given: Namespace) -> None:
 
 def inspect(given: Namespace) -> None:
     from rarefold.parameters.params import Params
-    from rarefold.project.rows import read_data
+    from rarefold.project.data.rows import read_data
     from rarefold.quality.profile import profile
     from rarefold.schema.infer import infer_schema
 
@@ -68,7 +68,7 @@ def inspect(given: Namespace) -> None:
 
 def compare(given: Namespace) -> None:
     from rarefold.evaluation.engine import Workers
-    from rarefold.project import experiments
+    from rarefold.project.run import experiments
 
     project = Project.find()
     methods = given_values(given, "imputers", "samplers", "classifiers")
@@ -120,8 +120,8 @@ def benchmark(given: Namespace) -> None:
 def update(given: Namespace) -> None:
     project = Project.find()
     with project.lock():
-        from rarefold.stages.running import catch_up
-        from rarefold.versions import update
+        from rarefold.project.run.running import catch_up
+        from rarefold.project.versions import update
 
         outcome = update.update(project, project.params(), given.file, **reading_flags(given))
         print(*outcome.lines(), sep="\n", flush=True)
@@ -131,7 +131,7 @@ def update(given: Namespace) -> None:
 
 def history(given: Namespace) -> None:
     from rarefold.cli.history import print_history
-    from rarefold.versions.reading import notices, read_record
+    from rarefold.project.versions.reading import notices, read_record
 
     record = read_record(project := Project.find())
     print_history(project, record)
@@ -140,7 +140,7 @@ def history(given: Namespace) -> None:
 
 
 def rollback(given: Namespace) -> None:
-    from rarefold.versions.publishing import roll_back
+    from rarefold.project.versions.publishing import roll_back
 
     project = Project.find()
     with project.lock():

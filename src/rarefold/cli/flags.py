@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from rarefold.layout_keys import checked_header, checked_skip
+from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 
 def given_values(given: Namespace, *names: str) -> dict[str, Any]:

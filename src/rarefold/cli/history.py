@@ -3,10 +3,10 @@
 from typing import Any
 
 from rarefold.cli.display import print_rows
-from rarefold.project import ledger
+from rarefold.project.data import ledger
 from rarefold.project.layout import Project
-from rarefold.versions.record import Record
-from rarefold.versions.scored import read_scored
+from rarefold.project.versions.record import Record
+from rarefold.project.versions.scored import read_scored
 
 RECENT_FILES = 20
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from rarefold._core.errors import RarefoldError, RarefoldWarning
 from rarefold.cli.arguments import build_parser
 from rarefold.cli.worker import hand_over
-from rarefold.errors import RarefoldError, RarefoldWarning
 
 INTERRUPTED = 130
 # Or the exit would look through every object of every library for garbage.
@@ -36,8 +36,8 @@ def run_command(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        from rarefold._core.lifetime import stop_on_sigterm
         from rarefold.cli import commands
-        from rarefold.lifetime import stop_on_sigterm
 
         stop_on_sigterm()
         os.environ.setdefault("RAREFOLD_PROGRESS", "1")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from rarefold._core.errors import RarefoldError, require_number, warn
 from rarefold.cli.flags import given_values, reading_flags
-from rarefold.errors import RarefoldError, require_number, warn
-from rarefold.live import live_file
+from rarefold.model.live import live_file
 from rarefold.project.layout import Project
 
 
@@ -27,7 +27,7 @@ def _chosen(given: Namespace, quietly: bool = False) -> Chosen:
     if given.model is not None and not given.model.is_dir():
         return Chosen(live_file(given.model), given.trust)
     from rarefold.project.recipe import with_settings
-    from rarefold.versions.reading import current_model, notices, read_record
+    from rarefold.project.versions.reading import current_model, notices, read_record
 
     project, trusted = Project.find(given.model or "."), list(given.trust)
     record = read_record(project)
@@ -45,9 +45,9 @@ def _chosen(given: Namespace, quietly: bool = False) -> Chosen:
 
 
 def predict(given: Namespace) -> None:
-    from rarefold.live import number_of
-    from rarefold.scoring.monitoring import note_scored
-    from rarefold.scoring.predict import predict_file
+    from rarefold.model.live import number_of
+    from rarefold.serving.scoring.monitoring import note_scored
+    from rarefold.serving.scoring.predict import predict_file
 
     chosen, names = _chosen(given), ("id", "threshold", "top", "explain", "jobs", "scheduler")
     options, version = reading_flags(given) | given_values(given, *names), number_of(chosen.path)
@@ -66,10 +66,10 @@ def predict(given: Namespace) -> None:
 
 
 def evaluate(given: Namespace) -> None:
-    from rarefold.metrics import headline
     from rarefold.model.model_file import load_model
     from rarefold.parameters.params import Evaluate
-    from rarefold.scoring.cohort import evaluate_file
+    from rarefold.schema.targets.metrics import headline
+    from rarefold.serving.scoring.cohort import evaluate_file
 
     chosen = _chosen(given)
     wanted = chosen.project.params().evaluate if chosen.project else Evaluate()
@@ -82,8 +82,8 @@ def evaluate(given: Namespace) -> None:
 
 
 def serve(given: Namespace) -> None:
-    from rarefold.service import listening
-    from rarefold.service.served import Following
+    from rarefold.serving.service import listening
+    from rarefold.serving.service.served import Following
 
     def find() -> tuple[Path, list[str]]:
         now = _chosen(given, quietly=True)
@@ -98,7 +98,7 @@ def serve(given: Namespace) -> None:
 
 
 def export(given: Namespace) -> None:
-    from rarefold.service import export
+    from rarefold.serving.service import export
 
     chosen = _chosen(given)
     export.export(chosen.path, chosen.trusted, given.folder)

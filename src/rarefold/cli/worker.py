@@ -43,7 +43,7 @@ def hand_over(stage: str) -> int | None:
 
 
 def serve(listener: socket.socket, owner: int) -> None:
-    from rarefold.lifetime import exit_with
+    from rarefold._core.lifetime import exit_with
 
     surroundings = json.loads(json.dumps(_surroundings()))
     exit_with([owner])

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.errors import RarefoldError
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array, at_most, generator
 from rarefold.evaluation.evidence import paired_differences
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
-from rarefold.numerics import Array, at_most, generator
 from rarefold.parameters.params import Params, assign, parse_params, rebalancing
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 REGRESSION, OWN = "logistic_regression", "own"
 BASELINES = ("none", "class_weights", "smote", REGRESSION)

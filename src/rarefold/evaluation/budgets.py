@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import Judged
-from rarefold.numerics import Array
 
 SHARES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
 FEWEST_REVIEWED = 3

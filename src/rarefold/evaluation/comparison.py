@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from rarefold.errors import RarefoldError
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import digest, step_seed
+from rarefold._core.numerics import Array
 from rarefold.evaluation.trials import Candidate, Split, Trial
-from rarefold.files import digest, step_seed
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params, rebalancing
-from rarefold.repeats import row_hashes
+from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
-from rarefold.splits import Fold
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.splits import Fold
+from rarefold.schema.training_rows import TrainingRows
 
 NAMES = ["imputer", "sampler", "classifier", "options"]
 OWN_REBALANCING = "as in params.yaml"

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import confusion_matrix_at_thresholds
 
+from rarefold._core.numerics import Array, evenly
 from rarefold.evaluation.evidence import wilson
-from rarefold.metrics import one_against_rest
-from rarefold.numerics import Array, evenly
+from rarefold.schema.targets.metrics import one_against_rest
 
 POINTS = 300
 CALIBRATION_BINS = 6

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from rarefold.numerics import evenly, is_number
+from rarefold._core.numerics import evenly, is_number
 from rarefold.schema.column import CATEGORY, FLAG, MEASURED
 from rarefold.schema.schema import Schema
 

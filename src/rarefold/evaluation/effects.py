@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array, by_frequency, evenly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array, by_frequency, evenly
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT
 
 ROWS, CELLS, MOST_LEVELS = 40, 40_000, 8

@@ -12,13 +12,13 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from joblib import cpu_count, delayed
 
+from rarefold._core.cluster import Fingerprint, cluster_at
 from rarefold._core.cross_fit import process_pool
-from rarefold.cluster import Fingerprint, cluster_at
-from rarefold.environment import code_versions
-from rarefold.errors import Busy, require_format
+from rarefold._core.environment import code_versions
+from rarefold._core.errors import Busy, require_format
+from rarefold._core.files import digest
+from rarefold._core.progress import progress
 from rarefold.evaluation.trials import Cell, Trial, run_trial
-from rarefold.files import digest
-from rarefold.progress import progress
 
 FORMAT = 1
 MEASURES = ["roc_auc", "average_precision", "balanced_accuracy"]

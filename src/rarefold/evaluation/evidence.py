@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
+from rarefold._core.numerics import Array, generator
 from rarefold.evaluation.judged import Judged
-from rarefold.metrics import one_against_rest
-from rarefold.numerics import Array, generator
+from rarefold.schema.targets.metrics import one_against_rest
 
 Z_95 = 1.959964
 RESAMPLES = 400

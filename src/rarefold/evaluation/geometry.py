@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array, at_most, evenly, generator
 from rarefold.mixture.subspace import principal_axes
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array, at_most, evenly, generator
 from rarefold.sampling.neighbourhood import NEIGHBOURS, NOISE, difficulty, nearest
 
 REFERENCE_ROWS, JUDGED_ROWS, DRAWN_POINTS, DRAWN_CURVES = 20_000, 1_000, 400, 12

@@ -5,9 +5,9 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from rarefold.metrics import one_against_rest
+from rarefold._core.numerics import Array, at_most, evenly, generator, side_by_side, without_columns
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array, at_most, evenly, generator, side_by_side, without_columns
+from rarefold.schema.targets.metrics import one_against_rest
 
 TRIED, SHOWN = 30, 12
 ROWS, FEWEST_ROWS, CELLS = 400, 60, 400_000

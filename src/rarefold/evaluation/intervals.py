@@ -9,8 +9,8 @@ from scipy.special import expit, logit
 from scipy.stats import t as student
 from sklearn.linear_model import LogisticRegression
 
+from rarefold._core.numerics import Array
 from rarefold.evaluation.evidence import Ranking, resampled_weights, wilson
-from rarefold.numerics import Array
 
 Estimate = dict[str, float]
 RESAMPLES = 200

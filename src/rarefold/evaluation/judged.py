@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array
 from rarefold.model.nested import nested_predictions
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 
 @dataclass

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.channels import COUNTS, axis_value
+from rarefold._core.numerics import Array, as_floats, evenly
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import Judged
-from rarefold.metrics import recall_at
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.numerics import Array, as_floats, evenly
+from rarefold.schema.channels import COUNTS, axis_value
 from rarefold.schema.schema import Schema
+from rarefold.schema.targets.metrics import recall_at
 from rarefold.spectra.exposure import exposures_of, usual_live_time
 
 FALSE_ALARM_RATES = (0.001, 0.01)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array, by_frequency, is_number
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.intervals import ranking_intervals
 from rarefold.evaluation.judged import Judged
-from rarefold.numerics import Array, by_frequency, is_number
 
 MOST_LEVELS, FEW_NUMBERS, BANDS = 12, 6, 4
 # A smaller gap between two subgroups' rates is not worth a warning.

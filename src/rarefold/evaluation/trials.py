@@ -11,14 +11,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from threadpoolctl import threadpool_limits
 
+from rarefold._core.environment import all_versions
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import digest, step_seed
+from rarefold._core.numerics import Array
 from rarefold.classify.scores import winners
-from rarefold.environment import all_versions
-from rarefold.errors import RarefoldError
-from rarefold.files import digest, step_seed
-from rarefold.metrics import balanced_accuracy, ranking
 from rarefold.model.variants import cached, chained_keys
-from rarefold.numerics import Array
 from rarefold.parameters.methods import class_path
+from rarefold.schema.targets.metrics import balanced_accuracy, ranking
 
 Cell = dict[str, Any]
 OUT_OF_TIME = "The time budget ran out."

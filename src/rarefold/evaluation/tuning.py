@@ -6,11 +6,11 @@ from itertools import islice
 
 import pandas as pd
 
-from rarefold.errors import RarefoldError
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import step_seed
+from rarefold._core.numerics import generator
 from rarefold.evaluation.comparison import ModelCandidate, own_names
 from rarefold.evaluation.trials import OUT_OF_TIME
-from rarefold.files import step_seed
-from rarefold.numerics import generator
 from rarefold.parameters.params import Params
 from rarefold.parameters.search_spaces import search_space
 from rarefold.schema.schema import Schema

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.screening import CHUNK_CELLS, LoneEffects
 from rarefold.explanation.shapley import MOST_PLAYERS, design
 from rarefold.explanation.usual import Mixer, references
-from rarefold.numerics import Array, as_floats
 from rarefold.schema.schema import Schema
 
 MOST_BANDS = 24

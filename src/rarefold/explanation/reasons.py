@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.explainer import Explainer
 from rarefold.explanation.usual import references
-from rarefold.numerics import Array, as_floats
 from rarefold.schema.column import CHANNEL, DURATION, FREE_TEXT
 
 LEADING = 3

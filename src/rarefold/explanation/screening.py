@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array, as_floats, codes_in, is_number
 from rarefold.explanation.usual import Mixer
-from rarefold.numerics import Array, as_floats, codes_in, is_number
 from rarefold.schema.schema import Schema
 
 MOST_LEVELS = 8

@@ -6,7 +6,7 @@ from math import comb
 
 import numpy as np
 
-from rarefold.numerics import Array, generator
+from rarefold._core.numerics import Array, generator
 
 # About this many mixed rows are scored for each row that is explained.
 BUDGET = 64

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.channels import COUNTS
-from rarefold.numerics import Array, as_floats, is_number, without_columns
+from rarefold._core.numerics import Array, as_floats, is_number, without_columns
+from rarefold.schema.channels import COUNTS
 from rarefold.schema.column import DATE, FREE_TEXT, Column
 from rarefold.schema.schema import Schema
 

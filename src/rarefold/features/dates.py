@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 from rarefold.schema.column import days_since_1970
 
 # Each part, and the days after which it comes round again.

@@ -10,14 +10,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
 
-from rarefold.compact import CompactState
-from rarefold.errors import RarefoldError
-from rarefold.features.cross_fit import cross_fit
-from rarefold.features.dates import DateParts, counts_the_calendar
-from rarefold.features.grams import Grams, OneHot
-from rarefold.features.levels import LevelRates
-from rarefold.features.sparse_score import SparseScore
-from rarefold.numerics import (
+from rarefold._core.compact import CompactState
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import (
     Array,
     as_floats,
     by_frequency,
@@ -26,8 +21,13 @@ from rarefold.numerics import (
     evenly,
     is_number,
 )
+from rarefold.features.dates import DateParts, counts_the_calendar
+from rarefold.features.folds import cross_fit
+from rarefold.features.grams import Grams, OneHot
+from rarefold.features.levels import LevelRates
+from rarefold.features.sparse_score import SparseScore
 from rarefold.schema.conform import TRUTH
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 # A category with more levels than this has a column only for those in this share of the rows.
 FEW_LEVELS, COMMON_SHARE = 20, 0.02

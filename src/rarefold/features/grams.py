@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rarefold.numerics import Array, columns_of
+from rarefold._core.numerics import Array, columns_of
 
 HASH_BITS = 20
 # Of a longer text, only the start is read.

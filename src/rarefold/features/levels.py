@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.cross_fit import out_of_fold
-from rarefold.features.cross_fit import CrossFit
-from rarefold.numerics import Array, by_frequency, codes_in
+from rarefold._core.numerics import Array, by_frequency, codes_in
+from rarefold.features.folds import CrossFit
 
 # A level's rate leans on the table's as if it had this many rows of it.
 PRIOR_ROWS = 10

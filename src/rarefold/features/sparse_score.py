@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from rarefold._core.cross_fit import out_of_fold
-from rarefold.features.cross_fit import CrossFit
+from rarefold._core.numerics import Array
+from rarefold.features.folds import CrossFit
 from rarefold.features.grams import MOST_CHARACTERS, Grams
-from rarefold.numerics import Array
 
 # What it is fitted on is bounded, with the plentiful class thinned first.
 FIT_ROWS, FIT_CHARACTERS = 200_000, 6_000_000

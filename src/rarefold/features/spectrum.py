@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.cross_fit import out_of_fold
-from rarefold.channels import binned
-from rarefold.features.cross_fit import CrossFit
-from rarefold.numerics import Array, as_floats, spread
+from rarefold._core.numerics import Array, as_floats, spread
+from rarefold.features.folds import CrossFit
+from rarefold.schema.channels import binned
 from rarefold.spectra import ridge
 from rarefold.spectra.background import CountsBackground, stabilised
 from rarefold.spectra.exposure import exposures_of, usual_live_time

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from rarefold.errors import RarefoldError
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 from rarefold.impute.base import Imputer
-from rarefold.numerics import Array
 
 
 class AdaptedImputer(Imputer):

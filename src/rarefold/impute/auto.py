@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array, generator, is_number
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array, generator, is_number
 
 TRIAL_ROWS = 4_000
 HIDDEN_SHARE = 0.1

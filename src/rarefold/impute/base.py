@@ -7,10 +7,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from rarefold.compact import CompactState
-from rarefold.errors import RarefoldError
-from rarefold.frames import as_pandas, checked_frame, feature_names, like_input
-from rarefold.numerics import (
+from rarefold._core.compact import CompactState
+from rarefold._core.errors import RarefoldError
+from rarefold._core.frames import as_pandas, checked_frame, feature_names, like_input
+from rarefold._core.numerics import (
     Array,
     as_floats,
     by_frequency,

@@ -10,11 +10,11 @@ import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from rarefold.errors import RarefoldError, require_choice, require_number
+from rarefold._core.errors import RarefoldError, require_choice, require_number
+from rarefold._core.numerics import Array, at_most, draw_seed, generator, row_noise
 from rarefold.impute.base import Imputer
 from rarefold.impute.standardised import StandardisedColumns
 from rarefold.mixture.incomplete import Gaussians, Incomplete, estimate
-from rarefold.numerics import Array, at_most, draw_seed, generator, row_noise
 
 RIDGES = (1e-5, 1e-4, 1e-3, 0.004, 0.015, 0.05, 0.15, 0.4, 1.2, 4.0)
 FIT_ROWS = 20_000

@@ -7,10 +7,10 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
-from rarefold.errors import require_number
+from rarefold._core.errors import require_number
+from rarefold._core.numerics import Array, at_most, draw_seed, generator
 from rarefold.impute.base import Imputer
 from rarefold.impute.standardised import MAX_LEVELS, StandardisedColumns
-from rarefold.numerics import Array, at_most, draw_seed, generator
 
 MIN_ROWS = 3
 

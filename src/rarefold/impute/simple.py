@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import mode
 
-from rarefold.errors import require_choice
+from rarefold._core.errors import require_choice
+from rarefold._core.numerics import Array
 from rarefold.impute.base import Imputer
-from rarefold.numerics import Array
 
 
 class TypicalImputer(Imputer):

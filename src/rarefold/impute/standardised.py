@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.numerics import Array, spread
+from rarefold._core.numerics import Array, spread
 
 MAX_LEVELS = 20
 

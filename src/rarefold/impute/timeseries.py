@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from rarefold.errors import RarefoldError, require_choice, require_number, suggestion
+from rarefold._core.errors import RarefoldError, require_choice, require_number, suggestion
+from rarefold._core.numerics import Array, is_number
 from rarefold.impute.base import Imputer
-from rarefold.numerics import Array, is_number
 
 
 class TimeSeriesImputer(Imputer):

@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold.errors import RarefoldError, require_choice, require_number
+from rarefold._core.errors import RarefoldError, require_choice, require_number
 
 Array = NDArray[Any]
 ROUNDS = 5

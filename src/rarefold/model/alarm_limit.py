@@ -5,8 +5,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from rarefold._core.numerics import Array
 from rarefold.model.head import Head
-from rarefold.numerics import Array
 from rarefold.parameters.params import Threshold
 from rarefold.spectra.detector import limit_for_every_stretch
 

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from rarefold.channels import COUNTS
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import step_seed
+from rarefold._core.numerics import Array
 from rarefold.classify.scores import WeightedScorer
-from rarefold.errors import RarefoldError
 from rarefold.features.encode import Encoder
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
-from rarefold.files import step_seed
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
-from rarefold.numerics import Array
 from rarefold.parameters.methods import (
     CLASSIFIERS,
     DOWNSAMPLERS,
@@ -29,10 +28,11 @@ from rarefold.parameters.params import Params, Threshold
 from rarefold.sampling.adapted import AdaptedOverSampler
 from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.sampling.base import Resampling
+from rarefold.schema.channels import COUNTS
 from rarefold.schema.column import FREE_TEXT
 from rarefold.schema.schema import Schema
+from rarefold.schema.training_rows import TrainingRows
 from rarefold.spectra.exposure import rate_for_limit
-from rarefold.training_rows import TrainingRows
 
 # For each section of the parameters: its table of methods, its key, and what a method must have.
 SLOTS = {

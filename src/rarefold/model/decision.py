@@ -10,8 +10,8 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix_at_thresholds
 
+from rarefold._core.numerics import Array
 from rarefold.model.head import Head
-from rarefold.numerics import Array
 from rarefold.parameters.params import Threshold
 
 # Per standard deviation of the score. A calibration must never reverse or flatten the ranking.

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold.environment import library_versions
-from rarefold.errors import RarefoldError
+from rarefold._core.environment import library_versions
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut
@@ -16,12 +17,11 @@ from rarefold.model.incremental import FoldModels
 from rarefold.model.procedure import Procedure, procedure_for
 from rarefold.model.steps import Steps, describe_imputer, fitting_on, working_on
 from rarefold.model.unusual import Unusual
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.schema import Schema
-from rarefold.splits import Fold
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.splits import Fold
+from rarefold.schema.training_rows import TrainingRows
 
 # The sections of the parameters that a model records in `about_`.
 RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.errors import RarefoldError
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 from rarefold.explanation.explainer import Explainer
 from rarefold.explanation.usual import usual_value
 from rarefold.model.head import Head
 from rarefold.model.probe import probe_rows
 from rarefold.model.steps import Steps, working_on
-from rarefold.numerics import Array
 from rarefold.schema.schema import Schema
 
 # A probability rounds to 0 or 1 beyond these odds.

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import check_cv
 
-from rarefold.errors import RarefoldError, warn
-from rarefold.files import step_seed
+from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.files import step_seed
 from rarefold.parameters.params import Params
-from rarefold.repeats import find_units, number_copies
+from rarefold.schema.repeats import find_units, number_copies
 from rarefold.schema.schema import Schema
-from rarefold.splits import Fold, split_methods
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.splits import Fold, split_methods
+from rarefold.schema.training_rows import TrainingRows
 
 
 def choose_folds(

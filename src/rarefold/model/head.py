@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 from rarefold.parameters.params import Threshold
 
 

@@ -11,12 +11,12 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from rarefold._core.cross_fit import cross_fit
+from rarefold._core.errors import muted
+from rarefold._core.numerics import Array
 from rarefold.classify.stacking import fit_shares, weighted_sum
-from rarefold.errors import muted
 from rarefold.model.steps import Steps
-from rarefold.numerics import Array
-from rarefold.splits import Fold
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.splits import Fold
+from rarefold.schema.training_rows import TrainingRows
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from rarefold.files import step_seed
+from rarefold._core.files import step_seed
+from rarefold._core.numerics import Array
 from rarefold.model.held_out import HeldOut
 from rarefold.model.steps import Steps
-from rarefold.numerics import Array
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 
 @dataclass

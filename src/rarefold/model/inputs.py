@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from rarefold.errors import RarefoldError
-from rarefold.frames import as_pandas
+from rarefold._core.errors import RarefoldError
+from rarefold._core.frames import as_pandas
 
 
 def input_frame(model: Any, X: Any, reset: bool) -> pd.DataFrame:

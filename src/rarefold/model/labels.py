@@ -8,11 +8,11 @@ import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from rarefold._core.errors import RarefoldError, suggestion
+from rarefold._core.frames import as_pandas, is_polars
+from rarefold._core.numerics import Array
 from rarefold.classify.weights import checked_weights
-from rarefold.errors import RarefoldError, suggestion
-from rarefold.frames import as_pandas, is_polars
-from rarefold.numerics import Array
-from rarefold.reading.options import tidy
+from rarefold.schema.parsing.options import tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles
 from rarefold.schema.targets.classes import find_classes, refuse_numeric_target

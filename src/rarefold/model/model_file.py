@@ -16,14 +16,14 @@ import pandas as pd
 from sklearn.exceptions import InconsistentVersionWarning
 
 from rarefold import __version__
+from rarefold._core.compact import packed, unpacked
+from rarefold._core.environment import library_versions
+from rarefold._core.errors import RarefoldError, require_format, warn
+from rarefold._core.files import replacing
 from rarefold._legacy.background import upgraded_head
-from rarefold.compact import packed, unpacked
-from rarefold.environment import library_versions
-from rarefold.errors import RarefoldError, require_format, warn
-from rarefold.files import replacing
-from rarefold.live import live_file, stamped_number
 from rarefold.model import settings
 from rarefold.model.building import context_of
+from rarefold.model.live import live_file, stamped_number
 from rarefold.model.probe import probe_rows
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.steps import Steps

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.cross_fit import cross_fit
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import step_seed
+from rarefold._core.numerics import Array
 from rarefold.classify.stacking import weighted_sum
-from rarefold.errors import RarefoldError
-from rarefold.files import step_seed
 from rarefold.model.held_out import FoldScores, fit_quietly, joined, score_by_member
 from rarefold.model.procedure import procedure_for
 from rarefold.model.steps import Steps, fitting_on
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params
 from rarefold.schema.schema import Schema
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 # With two folds left out, a class must still have a third to be fitted on.
 MIN_FOLDS_PER_CLASS = 3

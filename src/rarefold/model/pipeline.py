@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
-from rarefold.frames import as_pandas
+from rarefold._core.frames import as_pandas
 from rarefold.model.steps import Steps
 from rarefold.schema.schema import Schema
 

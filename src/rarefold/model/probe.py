@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.numerics import generator
-from rarefold.reading import parse
+from rarefold._core.numerics import generator
 from rarefold.schema.column import DATE, DURATION, FREE_TEXT, Column
+from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 
 ROWS = 8

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rarefold.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.numerics import Array
 from rarefold.model import building
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.decision import Decision
@@ -17,12 +18,11 @@ from rarefold.model.held_out import HeldOut, score_held_out
 from rarefold.model.incremental import FoldModels
 from rarefold.model.steps import THREADED_FROM_CELLS, Steps
 from rarefold.model.unusual import DetectorScorer, SpectraOnly, Unusual, detector_for
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params, Threshold, flattened
 from rarefold.schema.column import DATE, FREE_TEXT
 from rarefold.schema.schema import Schema
-from rarefold.splits import Fold
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.splits import Fold
+from rarefold.schema.training_rows import TrainingRows
 
 
 @dataclass

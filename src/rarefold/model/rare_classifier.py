@@ -12,7 +12,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from rarefold.errors import BatchWarning, RarefoldError, listing, require_choice, warn
+from rarefold._core.errors import BatchWarning, RarefoldError, listing, require_choice, warn
+from rarefold._core.numerics import Array, without_columns
 from rarefold.explanation.explainer import Explainer
 from rarefold.model import building, settings
 from rarefold.model.engine import ModelEngine
@@ -25,7 +26,6 @@ from rarefold.model.pipeline import as_pipeline
 from rarefold.model.procedure import Procedure, procedure_for
 from rarefold.model.staged import StagedFit
 from rarefold.model.steps import Steps
-from rarefold.numerics import Array, without_columns
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.schema.identifiers import NUMBERED, REPEATED
@@ -33,7 +33,7 @@ from rarefold.schema.infer import EMPTY, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import frame_source, settings_of
 from rarefold.schema.targets.registry import target_class
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 
 class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from rarefold.errors import RarefoldError, warn
-from rarefold.numerics import draw_seed, generator
+from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.numerics import draw_seed, generator
 from rarefold.parameters.methods import class_path
 from rarefold.parameters.params import Params, changed_keys, flattened
 

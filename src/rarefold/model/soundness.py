@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import BaseEnsemble
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 
 def check_trees(stored: Any) -> None:

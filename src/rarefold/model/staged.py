@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from rarefold._core.numerics import Array
 from rarefold.model.procedure import procedure_for
 from rarefold.model.steps import describe_imputer, fitting_on
 from rarefold.model.storage import dump_object, load_object
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params
 from rarefold.schema.schema import Schema
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 # The step that each stage fits and saves for the later ones.
 _STEP_OF_STAGE = {"impute": "imputer", "manifold-augment": "augmenter"}

@@ -11,10 +11,10 @@ from joblib import effective_n_jobs, parallel_config
 from sklearn import config_context
 from sklearn.base import clone
 
-from rarefold.compact import CompactState
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array, columns_of, thread_pools
-from rarefold.training_rows import TrainingRows
+from rarefold._core.compact import CompactState
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array, columns_of, thread_pools
+from rarefold.schema.training_rows import TrainingRows
 
 # A tree of few rows is mostly Python, so threads only wait for each other.
 THREADED_FROM_CELLS, THREADED_FROM_ROWS = 50_000, 1_000

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from rarefold._core.errors import RarefoldError, listing
 from rarefold._legacy.former_paths import FORMAT_1_CLASSES
-from rarefold.errors import RarefoldError, listing
 from rarefold.model.soundness import check_trees
 from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, class_path
 

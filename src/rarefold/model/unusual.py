@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from rarefold.errors import muted
-from rarefold.numerics import Array, evenly
+from rarefold._core.errors import muted
+from rarefold._core.numerics import Array, evenly
 from rarefold.schema.schema import Schema
+from rarefold.schema.training_rows import TrainingRows
 from rarefold.spectra.detector import FEWEST_ROWS, FIT_ROWS, BackgroundDetector
-from rarefold.training_rows import TrainingRows
 
 # The share of usual rows, and of rare ones, that may be called unlike both classes.
 USUAL_ROWS_FLAGGED, RARE_ROWS_FLAGGED = 0.002, 0.05

@@ -12,16 +12,16 @@ from typing import Any, Self
 import pandas as pd
 
 from rarefold._core.cross_fit import cross_fit
-from rarefold.errors import RarefoldError
-from rarefold.files import digest
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import digest
+from rarefold._core.numerics import Array
 from rarefold.model.engine import ModelEngine
 from rarefold.model.held_out import quietly
 from rarefold.model.procedure import Procedure, procedure_for
 from rarefold.model.steps import Steps, fitting_on
-from rarefold.numerics import Array
 from rarefold.parameters.params import Params
 from rarefold.schema.schema import Schema
-from rarefold.training_rows import TrainingRows
+from rarefold.schema.training_rows import TrainingRows
 
 # The results of finished work, or its errors, by key.
 Cache = dict[str, Any]

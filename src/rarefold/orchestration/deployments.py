@@ -13,8 +13,8 @@ from prefect.deployments.runner import EntrypointType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
-from rarefold.errors import RarefoldError
-from rarefold.files import digest
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import digest
 from rarefold.orchestration.inboxes import score, update
 from rarefold.orchestration.pipeline import pipeline
 from rarefold.orchestration.server import connected

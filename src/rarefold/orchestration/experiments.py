@@ -9,8 +9,8 @@ from rarefold.benchmark import running
 from rarefold.benchmark.protocol import Protocol
 from rarefold.evaluation.engine import Workers
 from rarefold.orchestration.tasks import show
-from rarefold.project import experiments
 from rarefold.project.layout import Project
+from rarefold.project.run import experiments
 
 
 @flow(name="rarefold-compare")

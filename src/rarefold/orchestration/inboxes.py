@@ -7,8 +7,8 @@ from typing import Any
 
 from prefect import flow, get_run_logger
 
-from rarefold.errors import CheckFailed, RarefoldError, StageFailed
-from rarefold.files import free_path
+from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed
+from rarefold._core.files import free_path
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
@@ -17,11 +17,11 @@ from rarefold.orchestration.tasks import (
     show_checks,
 )
 from rarefold.parameters.params import Params
-from rarefold.project.inbox import StillChanging, attempt, file_away, settled_files, unchanged
+from rarefold.project.data.inbox import StillChanging, attempt, file_away, settled_files, unchanged
 from rarefold.project.layout import Project
-from rarefold.stages.running import catch_up
-from rarefold.versions.publishing import settled
-from rarefold.versions.reading import current_model, notices, read_record
+from rarefold.project.run.running import catch_up
+from rarefold.project.versions.publishing import settled
+from rarefold.project.versions.reading import current_model, notices, read_record
 
 
 @flow(name="rarefold-update")
@@ -43,8 +43,8 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
 
     def take(path: Path) -> None:
         # Imported here, since most scheduled runs find the inbox empty.
-        from rarefold.versions.intake import Rejected
-        from rarefold.versions.update import update as learn
+        from rarefold.project.versions.intake import Rejected
+        from rarefold.project.versions.update import update as learn
 
         try:
             outcome = as_task(
@@ -57,7 +57,7 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
         statuses.append(outcome.status)
 
     def reject(path: Path, error: Exception, reason: str) -> bool:
-        from rarefold.versions.update import record_rejection
+        from rarefold.project.versions.update import record_rejection
 
         if isinstance(error, RarefoldError):
             return isinstance(error, CheckFailed)  # any other is a fault of the project's
@@ -88,8 +88,8 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
     def take(path: Path) -> None:
         from rarefold.model.model_file import load_model
         from rarefold.reading.write import write_table
-        from rarefold.scoring.monitoring import note_scored
-        from rarefold.scoring.predict import predictions
+        from rarefold.serving.scoring.monitoring import note_scored
+        from rarefold.serving.scoring.predict import predictions
 
         try:
             stored = current_model(home, record := read_record(home))

@@ -6,15 +6,15 @@ from dvc.repo import Repo
 from networkx import topological_sort
 from prefect import flow, get_run_logger
 
-from rarefold.files import read_json
+from rarefold._core.files import read_json
 from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
-from rarefold.project.overrides import run_folder
-from rarefold.project.processes import dvc, stage_worker
-from rarefold.stages.running import prepare
-from rarefold.versions.folders import copy_file
-from rarefold.versions.publishing import publish_trained
+from rarefold.project.run.overrides import run_folder
+from rarefold.project.run.processes import dvc, stage_worker
+from rarefold.project.run.running import prepare
+from rarefold.project.versions.folders import copy_file
+from rarefold.project.versions.publishing import publish_trained
 
 
 def stage_names(project: Project) -> list[str]:

@@ -19,15 +19,16 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from rarefold.errors import Busy, RarefoldError, StageFailed
-from rarefold.lifetime import stop_on_sigterm
+from rarefold._core.errors import Busy, RarefoldError, StageFailed
+from rarefold._core.lifetime import stop_on_sigterm
 from rarefold.project.layout import Project
-from rarefold.project.processes import environment, process_group
+from rarefold.project.run.processes import environment, process_group
 
 USUAL_PORT = 4200
 START_SECONDS = 120
 _SERVE = (
-    "from rarefold.lifetime import exit_with; exit_with([{}]); from prefect.cli import app; app()"
+    "from rarefold._core.lifetime import exit_with; exit_with([{}]); "
+    "from prefect.cli import app; app()"
 )
 
 

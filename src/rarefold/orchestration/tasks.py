@@ -9,8 +9,8 @@ from prefect import Task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from rarefold.errors import Busy, StageFailed
-from rarefold.lifetime import exit_with
+from rarefold._core.errors import Busy, StageFailed
+from rarefold._core.lifetime import exit_with
 from rarefold.parameters.params import Params
 
 # A scheduled run waits this long for another to let go of the project.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from rarefold.errors import RarefoldError, suggestion
+from rarefold._core.errors import RarefoldError, suggestion
 
 # The pipeline sets these from other keys.
 _RESERVED = {

@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from rarefold.errors import RarefoldError, suggestion
-from rarefold.layout_keys import checked_header, checked_skip
+from rarefold._core.errors import RarefoldError, suggestion
 from rarefold.parameters import methods
+from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 FORMAT = 1
 # Mappings whose keys are the user's columns and labels.

@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from rarefold.errors import Busy, RarefoldError, require_format
-from rarefold.files import write_text
-from rarefold.live import HISTORY, MODEL
+from rarefold._core.errors import Busy, RarefoldError, require_format
+from rarefold._core.files import write_text
+from rarefold.model.live import HISTORY, MODEL
 
 # Imported where it is used, so that a run can start its worker first.
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ STAGES = ("validate", "split", "impute", "manifold-augment", "oversample", "trai
 
 
 def stage_module(stage: str) -> str:
-    return f"rarefold.stages.{stage.replace('-', '_')}"
+    return f"rarefold.project.run.stages.{stage.replace('-', '_')}"
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from rarefold.files import digest, file_digest
+from rarefold._core.files import digest, file_digest
 from rarefold.parameters.params import Params, changed_keys, flattened
-from rarefold.project.code_versions import own_code
 from rarefold.project.layout import Project
+from rarefold.project.run.code_versions import own_code
 
 MODEL_SECTIONS = ("seed", "data", "split", "impute", "manifold-augment", "oversample", "train")
 Settings = dict[str, Any]

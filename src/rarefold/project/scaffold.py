@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.datasets.gamma import make_gamma_spectra
-from rarefold.errors import RarefoldError, listing
-from rarefold.files import PACKAGE, replacing, write_text
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.files import PACKAGE, replacing, write_text
 from rarefold.parameters.params import Params
-from rarefold.project.code_versions import METHODS, VERSIONS, refresh
+from rarefold.project.data.rows import checked_columns, read_batch, read_data
 from rarefold.project.layout import Project, edited_params
-from rarefold.project.rows import checked_columns, read_batch, read_data
+from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
 from rarefold.reading.write import write_table
-from rarefold.repeats import find_units, number_copies
 from rarefold.schema.infer import infer_schema
+from rarefold.schema.repeats import find_units, number_copies
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.spectra.gamma import make_gamma_spectra
 
 TEMPLATE = PACKAGE / "project/template"
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"

@@ -5,8 +5,8 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any
 
-from rarefold.errors import RarefoldError
-from rarefold.files import write_text
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import write_text
 from rarefold.project.layout import Project
 
 NO_GIT = "[core]\n    no_scm = true\n"

@@ -2,7 +2,7 @@
 
 import re
 
-from rarefold.files import write_text
+from rarefold._core.files import write_text
 from rarefold.project.layout import Project
 
 VERSIONS, METHODS = ".rarefold/versions.json", ".rarefold/methods"

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import hypergeom
 
-from rarefold.errors import listing
-from rarefold.numerics import Array, evenly, float_columns, is_number
-from rarefold.repeats import number_copies
+from rarefold._core.errors import listing
+from rarefold._core.numerics import Array, evenly, float_columns, is_number
 from rarefold.schema.column import CHANNEL, FREE_TEXT, NUMBER
 from rarefold.schema.identifiers import NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.infer import EMPTY
+from rarefold.schema.repeats import number_copies
 from rarefold.schema.schema import Schema
 
 SURVEY_ROWS = 20_000

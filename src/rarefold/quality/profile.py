@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.features.encode import FEW_LEVELS, Encoder
-from rarefold.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.quality import advice
 from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT

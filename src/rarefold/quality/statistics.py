@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rarefold.numerics import as_floats, float_columns
+from rarefold._core.numerics import as_floats, float_columns
 
 Tables = dict[str, pd.DataFrame]
 MANY_VALUES = 10

@@ -8,8 +8,8 @@ import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from rarefold.errors import CheckFailed, RarefoldError, listing, require_format, suggestion
-from rarefold.files import read_json, write_json
+from rarefold._core.errors import CheckFailed, RarefoldError, listing, require_format, suggestion
+from rarefold._core.files import read_json, write_json
 
 FORMAT = 1
 Check = dict[str, Any]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rarefold.numerics import Array
-from rarefold.reading.cells import Cells
-from rarefold.reading.options import Reading
+from rarefold._core.numerics import Array
 from rarefold.reading.sources import read_table_pieces
 from rarefold.reading.spectra import holds_spectra, spectra_as_cells
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading
 
 
 def read_pieces(path: Path, reading: Reading, axis: Array | None = None) -> Iterator[Cells]:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold.errors import RarefoldError
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError
 from rarefold.reading.header import column_names
-from rarefold.reading.options import Reading, refuse_size
 from rarefold.reading.parquet import PIECE_CELLS
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading, refuse_size
 
 # Each suffix, and its reader in pyreadstat.
 STATISTICS = {

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from rarefold.errors import RarefoldError, listing, warn
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError, listing, warn
 from rarefold.reading.first_rows import is_number
 from rarefold.reading.header import SURVEY_ROWS, layout_of
-from rarefold.reading.options import MAX_COLUMNS, Reading, refuse_size
-from rarefold.reading.skipping import REMEDY
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import MAX_COLUMNS, Reading, refuse_size
+from rarefold.schema.parsing.skipping import REMEDY
 
 BLOCK, MAX_LINE = 2**23, 2**23
 SEPARATORS = "\t;|,"

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from rarefold.reading.options import GAPS, NUMBER_GAPS, Reading
+from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _INFINITY = re.compile(r"(?i)[-+]?inf(inity)?")

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from rarefold.errors import RarefoldError, listing
-from rarefold.layout_keys import NONE
+from rarefold._core.errors import RarefoldError, listing
 from rarefold.reading.first_rows import SURVEY_COLUMNS, FirstRows, is_number
-from rarefold.reading.options import Reading, refuse_size
+from rarefold.schema.parsing.layout_keys import NONE
+from rarefold.schema.parsing.options import Reading, refuse_size
 
 SURVEY_ROWS = 200
 HEADER_KEY = "data.header (--header) to the number of the row that has the names, or to none."

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 
 MAX_BYTES = 2**30
 # The second byte of a Galactic SPC file. ORTEC's files share the suffix and nothing else.

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefold.errors import RarefoldError, listing
-from rarefold.numerics import unused_name
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.numerics import unused_name
 from rarefold.reading.header import column_names
-from rarefold.reading.options import Reading, refuse_size
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading, refuse_size
 
 PIECE_CELLS = 2_000_000
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

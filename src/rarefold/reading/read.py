@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from rarefold.reading.cells import Cells
-from rarefold.reading.limits import found_limits, with_flags
-from rarefold.reading.options import GAPS, NUMBER_GAPS, Reading
-from rarefold.reading.parse import NUMBER, TEXT, Parser
 from rarefold.reading.sources import read_table_pieces
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.limits import found_limits, with_flags
+from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
+from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
 
 
 def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rarefold.errors import RarefoldError
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError
 from rarefold.reading.declared import STATISTICS, read_arff, read_libsvm, read_statistics
 from rarefold.reading.delimited import read_delimited
 from rarefold.reading.instruments import reader_for
-from rarefold.reading.options import Reading
 from rarefold.reading.parquet import is_parquet, parts_in, read_parquet
-from rarefold.reading.skipping import without_skipped
 from rarefold.reading.unpacking import text_of
 from rarefold.reading.workbooks import WORKBOOKS, read_workbook
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading
+from rarefold.schema.parsing.skipping import without_skipped
 
 PARQUET = {".parquet", ".pq"}
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid, OSError)

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold import channels
-from rarefold.errors import RarefoldError, listing, warn
-from rarefold.numerics import Array
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError, listing, warn
+from rarefold._core.numerics import Array
 from rarefold.reading.instruments import Spectrum, read_instrument, reader_for
-from rarefold.reading.options import Reading, refuse_size
 from rarefold.reading.parquet import parts_in
-from rarefold.reading.parse import TEXT, Parser
 from rarefold.reading.read import typed_table
 from rarefold.reading.sources import PARQUET, WORKBOOKS, read_table_pieces
 from rarefold.reading.spectra_text import from_columns, read_columns_of_text
+from rarefold.schema import channels
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading, refuse_size
+from rarefold.schema.parsing.parse import TEXT, Parser
 
 LABEL, SHEET_NAME = "class", "labels"
 TWO_COLUMNS = {".dpt", ".xy", ".asc", ".prn"}

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold.channels import MIN_CHANNELS
-from rarefold.errors import RarefoldError
-from rarefold.numerics import is_number
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import is_number
 from rarefold.reading.instruments import Spectrum
-from rarefold.reading.options import Reading
-from rarefold.reading.parse import NUMBER, Parser
 from rarefold.reading.unpacking import text_of
+from rarefold.schema.channels import MIN_CHANNELS
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading
+from rarefold.schema.parsing.parse import NUMBER, Parser
 
 _STARTS_WITH_NUMBER = re.compile(r"\s*\"?[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\"?([\s;|,]|$)")
 _SPOILED_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)

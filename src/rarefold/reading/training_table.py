@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rarefold.errors import RarefoldError
-from rarefold.reading import parse
+from rarefold._core.errors import RarefoldError
 from rarefold.reading.any_file import read_cells
-from rarefold.reading.options import Reading
-from rarefold.reading.parse import Parser
 from rarefold.reading.read import with_kinds
 from rarefold.reading.spectra import holds_spectra
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.options import Reading
+from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.source import Roles, Source
 
 

@@ -11,9 +11,9 @@ from charset_normalizer import from_bytes
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from rarefold.errors import RarefoldError, listing
-from rarefold.reading import options
-from rarefold.reading.options import Reading, refuse_size
+from rarefold._core.errors import RarefoldError, listing
+from rarefold.schema.parsing import options
+from rarefold.schema.parsing.options import Reading, refuse_size
 
 CHUNK_BYTES = 2**23
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rarefold.errors import RarefoldError, listing
-from rarefold.reading.cells import Cells
+from rarefold._core.errors import RarefoldError, listing
 from rarefold.reading.header import SURVEY_ROWS, layout_of
-from rarefold.reading.options import Reading, refuse_size
 from rarefold.reading.unpacking import CHUNK_BYTES
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading, refuse_size
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 # A sheet is loaded as a full grid up to its furthest cell, so a large one must not be mostly empty.

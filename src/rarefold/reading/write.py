@@ -10,8 +10,8 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 
-from rarefold.errors import RarefoldError
-from rarefold.files import replacing
+from rarefold._core.errors import RarefoldError
+from rarefold._core.files import replacing
 
 _FORMULA = re.compile(r"\s*(=|[-+@](?!$|\d*\.?\d+([eE][-+]?\d+)?$))|[\t\r]")
 SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}

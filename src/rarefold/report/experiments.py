@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from rarefold._core.files import write_text
 from rarefold.evaluation.comparison import NAMES, Standings
-from rarefold.files import write_text
 from rarefold.report import plots
 from rarefold.report.page import write_page
 

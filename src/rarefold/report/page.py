@@ -7,7 +7,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rarefold import __version__
-from rarefold.files import write_text
+from rarefold._core.files import write_text
 
 
 def cell(value: Any) -> str:

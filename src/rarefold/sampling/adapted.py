@@ -8,12 +8,12 @@ from imblearn import over_sampling, under_sampling
 from imblearn.base import BaseSampler
 from sklearn.base import clone
 
-from rarefold.errors import RarefoldError, require_choice, require_number, warn
-from rarefold.numerics import Array, draw_seed, generator
-from rarefold.repeats import row_hashes
+from rarefold._core.errors import RarefoldError, require_choice, require_number, warn
+from rarefold._core.numerics import Array, draw_seed, generator
 from rarefold.sampling.base import Resampled, Resampling, require_rows, sound_rows
 from rarefold.sampling.inputs import Labelled
 from rarefold.sampling.neighbourhood import nearest
+from rarefold.schema.repeats import row_hashes
 
 CLEANERS = {
     "smote_tomek": under_sampling.TomekLinks,

@@ -7,10 +7,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold.compact import CompactState
-from rarefold.errors import require_number
-from rarefold.frames import as_pandas, checked_frame, feature_names, like_input
-from rarefold.numerics import Array, draw_seed, generator, row_noise, unused_name
+from rarefold._core.compact import CompactState
+from rarefold._core.errors import require_number
+from rarefold._core.frames import as_pandas, checked_frame, feature_names, like_input
+from rarefold._core.numerics import Array, draw_seed, generator, row_noise, unused_name
 
 
 class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):

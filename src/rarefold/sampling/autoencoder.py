@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.errors import RarefoldError, require_choice, require_number
-from rarefold.numerics import Array, draw_seed
+from rarefold._core.errors import RarefoldError, require_choice, require_number
+from rarefold._core.numerics import Array, draw_seed
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.counts import CountedSpectra
 from rarefold.sampling.inputs import Labelled

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from imblearn.over_sampling.base import BaseOverSampler
 
-from rarefold.errors import RarefoldError, require_choice, require_number, suggestion
-from rarefold.numerics import Array, at_most, generator
+from rarefold._core.errors import RarefoldError, require_choice, require_number, suggestion
+from rarefold._core.numerics import Array, at_most, generator
 from rarefold.sampling.inputs import Labelled
 from rarefold.sampling.neighbourhood import NOISE, difficulty
 

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from rarefold import channels
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 from rarefold.sampling.inputs import Labelled
+from rarefold.schema import channels
 from rarefold.spectra.background import CountsBackground
 from rarefold.spectra.exposure import exposures_of, usual_live_time
 from rarefold.spectra.sources import MOST_CHANNELS, SourceFilter

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.errors import require_number
+from rarefold._core.errors import require_number
+from rarefold._core.numerics import Array, at_most, draw_seed
 from rarefold.mixture.subspace import fit_subspace_mixture
-from rarefold.numerics import Array, at_most, draw_seed
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
 FIT_ROWS = 3_000

@@ -10,9 +10,9 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from rarefold.errors import RarefoldError, listing
-from rarefold.frames import as_pandas, is_polars, like_input
-from rarefold.numerics import (
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.frames import as_pandas, is_polars, like_input
+from rarefold._core.numerics import (
     Array,
     as_floats,
     evenly,

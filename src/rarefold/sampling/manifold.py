@@ -9,9 +9,9 @@ from scipy.special import ndtr, ndtri
 from sklearn.base import clone
 from sklearn.decomposition import KernelPCA
 
-from rarefold.errors import RarefoldError, require_number
+from rarefold._core.errors import RarefoldError, require_number
+from rarefold._core.numerics import Array, at_most, draw_seed, evenly
 from rarefold.mixture.subspace import components_for, principal_axes
-from rarefold.numerics import Array, at_most, draw_seed, evenly
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.neighbourhood import nearest
 

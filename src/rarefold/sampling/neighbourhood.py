@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 SAFE, DANGER, NOISE = "safe", "danger", "noise"
 NEIGHBOURS = 5

@@ -14,7 +14,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import LightningModule
 from numpy.typing import NDArray
 
-from rarefold.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError, warn
 
 Array = NDArray[Any]
 # On smaller batches, threads cost more than they save.

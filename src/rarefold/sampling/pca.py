@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.errors import require_number
+from rarefold._core.errors import require_number
+from rarefold._core.numerics import Array
 from rarefold.mixture.subspace import components_for, principal_axes
-from rarefold.numerics import Array
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from rarefold.errors import require_number
-from rarefold.numerics import Array, at_most
+from rarefold._core.errors import require_number
+from rarefold._core.numerics import Array, at_most
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.neighbourhood import nearest
 

@@ -7,9 +7,9 @@ import numpy as np
 from imblearn.under_sampling import RandomUnderSampler
 from imblearn.under_sampling.base import BaseUnderSampler
 
-from rarefold.errors import require_number
+from rarefold._core.errors import require_number
+from rarefold._core.numerics import Array, at_most, draw_seed, generator
 from rarefold.mixture.subspace import fit_subspace_mixture
-from rarefold.numerics import Array, at_most, draw_seed, generator
 from rarefold.sampling.base import Resampled, Resampling
 from rarefold.sampling.inputs import Labelled
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import betabinom
 
-from rarefold.channels import COUNTS
-from rarefold.errors import listing
-from rarefold.numerics import Array, as_floats, columns_of
+from rarefold._core.errors import listing
+from rarefold._core.numerics import Array, as_floats, columns_of
+from rarefold.schema.channels import COUNTS
 from rarefold.schema.column import CATEGORY, FAR_OUT_WIDTHS, FLAG, MEASURED, count_levels
 from rarefold.schema.schema import Schema
 

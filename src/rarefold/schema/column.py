@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold.numerics import FEW_ROWS, Array, as_floats, column_quantiles, columns_of, evenly
+from rarefold._core.numerics import FEW_ROWS, Array, as_floats, column_quantiles, columns_of, evenly
 
 NUMBER, FLAG, CATEGORY, DATE, DURATION = "number", "flag", "category", "date", "duration"
 FREE_TEXT, CHANNEL = "free text", "channel"

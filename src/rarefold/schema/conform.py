@@ -8,12 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold.errors import RarefoldError, warn
-from rarefold.numerics import is_number
-from rarefold.reading import parse
-from rarefold.reading.dates import clock_times
-from rarefold.reading.options import tidy
-from rarefold.reading.parse import Parser
+from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.numerics import is_number
 from rarefold.schema.column import (
     CATEGORY,
     CHANNEL,
@@ -24,6 +20,10 @@ from rarefold.schema.column import (
     NUMBER,
     Column,
 )
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.dates import clock_times
+from rarefold.schema.parsing.options import tidy
+from rarefold.schema.parsing.parse import Parser
 
 TRUTH = {
     **dict.fromkeys(("true", "yes", "t", "y", "1"), "true"),

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 
 _BOUND = re.compile(r"([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)")
 _SHARE = re.compile(r"(top|bottom)\s*(\d+\.?\d*|\.\d+)\s*%")

@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from rarefold.numerics import is_number
+from rarefold._core.numerics import is_number
 
 UNIQUE = "it looks like an identifier; list it under data.keep to use it"
 NUMBERED = "it seems to number the rows; list it under data.keep if it is a measurement"

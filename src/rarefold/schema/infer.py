@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold import channels
-from rarefold.errors import RarefoldError, listing
-from rarefold.numerics import as_floats, evenly, is_number, unused_name
-from rarefold.reading import parse
-from rarefold.reading.dates import are_clock_times
-from rarefold.reading.options import Reading, tidy
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.numerics import as_floats, evenly, is_number, unused_name
+from rarefold.schema import channels
 from rarefold.schema.column import (
     CATEGORY,
     CHANNEL,
@@ -29,6 +26,9 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.conform import TIME_OF_DAY, TRUTH
 from rarefold.schema.identifiers import UNIQUE, identifier_reason, is_named_as_id
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.dates import are_clock_times
+from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.targets.registry import target_class

@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rarefold._core.errors import RarefoldError, listing, require_format
+from rarefold._core.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
 from rarefold._legacy.schemas import upgraded_schema
-from rarefold.channels import COUNTS, axis_value, bare_numbers, named_alike, on_axis_of, other_axis
-from rarefold.errors import RarefoldError, listing, require_format
-from rarefold.layout_keys import NONE, checked_skip
-from rarefold.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
-from rarefold.reading import parse
-from rarefold.reading.cells import Cells
-from rarefold.reading.dates import clock_times
-from rarefold.reading.limits import flags_made_from, frame_with_flags, with_flags
-from rarefold.reading.options import Reading
-from rarefold.reading.parse import Parser
+from rarefold.schema.channels import (
+    COUNTS,
+    axis_value,
+    bare_numbers,
+    named_alike,
+    on_axis_of,
+    other_axis,
+)
 from rarefold.schema.column import (
     CATEGORY,
     CHANNEL,
@@ -30,6 +30,13 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.conform import RULES, as_categories
 from rarefold.schema.cut import Cut
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.dates import clock_times
+from rarefold.schema.parsing.layout_keys import NONE, checked_skip
+from rarefold.schema.parsing.limits import flags_made_from, frame_with_flags, with_flags
+from rarefold.schema.parsing.options import Reading
+from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.targets.base import Target
 from rarefold.schema.targets.registry import TARGETS
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from rarefold.errors import RarefoldError, listing, warn
-from rarefold.numerics import evenly, is_number, without_columns
-from rarefold.reading import parse
-from rarefold.reading.cells import Cells
-from rarefold.reading.limits import found_limits, frame_with_flags
-from rarefold.reading.options import GAPS, NUMBER_GAPS, OF_LATER_FILES, Reading
-from rarefold.reading.parse import Parser
+from rarefold._core.errors import RarefoldError, listing, warn
+from rarefold._core.numerics import evenly, is_number, without_columns
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.limits import found_limits, frame_with_flags
+from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, OF_LATER_FILES, Reading
+from rarefold.schema.parsing.parse import Parser
 
 SURVEY_ROWS = 200
 # A number or a date is no longer than this, even with a weekday and a zone.

@@ -11,8 +11,8 @@ from scipy.stats import poisson
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
+from rarefold._core.numerics import Array, evenly
 from rarefold.mixture.subspace import principal_axes
-from rarefold.numerics import Array, evenly
 
 FIT_ROWS, MOST_AXES = 5_000, 12
 # A background has states, such as sites or weather. Each needs this many rows to be learned.

@@ -8,12 +8,12 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold import channels
 from rarefold._core.cross_fit import out_of_fold
-from rarefold.errors import RarefoldError, listing, require_choice, require_number, warn
-from rarefold.frames import as_pandas
+from rarefold._core.errors import RarefoldError, listing, require_choice, require_number, warn
+from rarefold._core.frames import as_pandas
+from rarefold._core.numerics import Array, as_floats, evenly, is_number, refuse_infinity, spread
 from rarefold.mixture.subspace import components_for, principal_axes
-from rarefold.numerics import Array, as_floats, evenly, is_number, refuse_infinity, spread
+from rarefold.schema import channels
 from rarefold.spectra.background import CountsBackground
 from rarefold.spectra.exposure import PERIODS, exposures_of, rate_for_limit, usual_live_time
 from rarefold.spectra.sources import MOST_CHANNELS, peak_shapes

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 
 PERIODS = {"hour": "1h", "day": "24h", "week": "168h", "month": "730h"}
 

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 from sklearn.metrics.pairwise import euclidean_distances
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 PENALTIES = {"linear": 10.0 ** np.arange(-5, 3), "gaussian": 10.0 ** np.arange(-3, 1)}
 # A constant in the kernel gives an intercept that is hardly penalised.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, softmax
 
-from rarefold.numerics import Array, evenly
+from rarefold._core.numerics import Array, evenly
 from rarefold.spectra.background import CountsBackground
 
 # Spectra with more channels are summed down to this many.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.numerics import Array
+from rarefold._core.numerics import Array
 
 # The window of a first and of a second derivative, as a share of the axis and at least.
 WINDOWS = {1: (1 / 45, 5), 2: (1 / 20, 9)}

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
-from rarefold.reading.parse import Parser
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
+from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.targets.base import Target
 
 if TYPE_CHECKING:

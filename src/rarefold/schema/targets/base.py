@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from rarefold.numerics import Array
-from rarefold.reading.parse import Parser
+from rarefold._core.numerics import Array
+from rarefold.schema.parsing.parse import Parser
 
 if TYPE_CHECKING:
     from rarefold.schema.schema import Schema
@@ -87,6 +87,6 @@ class Target(ABC):
     ) -> dict[str, Any]:
         """Return the measures by which predictions of this target are judged."""
         # Imported here, so that reading a table does not wait for scikit-learn's metrics.
-        from rarefold.metrics import all_metrics
+        from rarefold.schema.targets.metrics import all_metrics
 
         return all_metrics(codes, probabilities, predicted, beta)

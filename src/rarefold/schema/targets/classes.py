@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from rarefold.errors import RarefoldError, listing
-from rarefold.numerics import unused_name
-from rarefold.reading import parse
-from rarefold.reading.options import Reading
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.numerics import unused_name
 from rarefold.schema.column import distinct_texts
 from rarefold.schema.cut import Cut
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.options import Reading
 from rarefold.schema.targets.base import Target
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rarefold.errors import RarefoldError
-from rarefold.numerics import Array
-from rarefold.reading import parse
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 from rarefold.schema.cut import Cut
+from rarefold.schema.parsing import parse
 from rarefold.schema.targets.base import Target
 
 if TYPE_CHECKING:

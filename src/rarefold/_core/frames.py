@@ -1,0 +1,85 @@
+"""The tables that estimators take: pandas and polars frames, dicts, records and arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils.validation import validate_data
+
+from rarefold._core.errors import RarefoldError, listing
+
+
+def is_polars(data: Any) -> bool:
+    return type(data).__module__.split(".")[0] == "polars"
+
+
+def as_pandas(data: Any) -> Any:
+    """A polars frame, a dict of columns, one record or a list of records as a pandas frame.
+
+    Anything else is returned as it came.
+
+    >>> as_pandas({"dose": 2, "site": "north"}).shape, as_pandas([{"dose": 2}, {}]).shape
+    ((1, 2), (2, 1))
+    """
+    if is_polars(data):
+        return (data.collect() if hasattr(data, "collect") else data).to_pandas()
+    if isinstance(data, Mapping) and not issparse(data):
+        is_record = not any(pd.api.types.is_list_like(value) for value in data.values())
+        return pd.DataFrame([data] if is_record else dict(data))
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        return pd.DataFrame(list(data))
+    return data
+
+
+def like_input(result: Any, given: Any) -> Any:
+    """A pandas result as a polars one, if that is what was given."""
+    if not is_polars(given):
+        return result
+    import polars
+
+    converted: Any = polars.from_pandas(result)
+    if isinstance(converted, polars.Series):
+        return converted.cast(given.dtype)
+    # Numbers are left alone, since filling may have put fractions among integers.
+    kept = {name: kind for name, kind in given.collect_schema().items() if not kind.is_numeric()}
+    return converted.cast({name: kind for name, kind in kept.items() if name in converted.columns})
+
+
+def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
+    """The input as a DataFrame, after checking its columns against those seen in `fit`."""
+    X = as_pandas(X)
+    if reset:
+        vars(estimator).pop("numbered_columns_", None)
+    if not isinstance(X, pd.DataFrame):
+        array = validate_data(
+            estimator, X, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite="allow-nan"
+        )
+        return pd.DataFrame(array, copy=False)
+    if reset or X.columns.tolist() != list(getattr(estimator, "feature_names_in_", [None])):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if X.shape[1] == 0 or (reset and len(X) == 0):
+        raise RarefoldError(f"The table is empty: its shape is {X.shape}.")
+    if not hasattr(estimator, "feature_names_in_"):
+        X = _in_training_order(estimator, X, reset)
+    # Numbers with None among them arrive as objects.
+    return X.infer_objects() if np.dtype(object) in set(X.dtypes.tolist()) else X
+
+
+def _in_training_order(estimator: Any, X: pd.DataFrame, reset: bool) -> pd.DataFrame:
+    """scikit-learn matches columns by position where they are named by numbers, as channels are."""
+    if reset and X.columns.is_unique and X.columns.inferred_type in ("integer", "floating"):
+        estimator.numbered_columns_ = X.columns.tolist()
+    known = getattr(estimator, "numbered_columns_", None)
+    if known is None or X.columns.tolist() == known:
+        return X
+    if absent := [name for name in known if name not in X.columns]:
+        raise RarefoldError(f"The table lacks columns that were there in fit: {listing(absent)}.")
+    return X[known]
+
+
+def feature_names(estimator: Any, input_features: Any = None) -> list[str]:
+    """The names of a fitted estimator's input columns: x0, x1, … where it saw none."""
+    return list(OneToOneFeatureMixin.get_feature_names_out(estimator, input_features))

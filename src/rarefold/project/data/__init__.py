@@ -1,0 +1,1 @@
+"""A project's labelled rows: its table, its batches, and their split."""

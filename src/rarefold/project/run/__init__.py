@@ -1,0 +1,1 @@
+"""Running a project: its stages, the processes behind them, and their results."""

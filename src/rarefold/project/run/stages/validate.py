@@ -1,0 +1,44 @@
+"""Read the user's file into a typed table and a schema, and check it."""
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.files import write_json
+from rarefold._core.numerics import evenly
+from rarefold.model.building import check_options
+from rarefold.model.procedure import build_steps
+from rarefold.parameters.params import Params
+from rarefold.project.data import ledger
+from rarefold.project.data.rows import checked_columns, read_data, supplied_rows, with_batches
+from rarefold.project.data.stored_tables import save_table
+from rarefold.project.layout import Project
+from rarefold.quality.profile import profile
+from rarefold.quality.statistics import raw_statistics
+from rarefold.quality.suites import guard, run_suite
+from rarefold.schema.infer import infer_schema
+from rarefold.schema.training_rows import TrainingRows
+
+
+def run(project: Project, params: Params) -> None:
+    check_options(params)
+    source = read_data(project.root / params.data.path, params.data)
+    schema = infer_schema(source)
+    rows, limits = schema.conform(source.table), params.checks
+    codes = rows[schema.target].to_numpy()
+    # On as many rows as will train, so that a later stage's mistake stops the run now.
+    training = evenly(len(rows), round(len(rows) * (1 - params.split.test_size)))
+    build_steps(params, schema, TrainingRows(rows, codes, np.arange(len(rows))).take(training))
+
+    checked = rows.reindex(columns=checked_columns(schema))
+    tables = raw_statistics(checked, codes, schema.labelled_classes, limits.max_missing_per_row)
+    checks = run_suite(project.suite("raw"), {"rows": source.table, **tables}, limits.model_dump())
+    described = profile(source, schema)
+    write_json(project.reports / "profile.json", described)
+    for warning in described["warnings"]:
+        print("Warning:", warning["message"])
+    guard(checks, project.check_report("raw"))
+
+    folder = project.interim("validate")
+    write_json(folder / "schema.json", schema.to_dict())
+    table = with_batches(rows, project, schema, ledger.learned(project))
+    save_table(pd.concat([table, supplied_rows(project, params, schema)]), folder / "table.parquet")

@@ -1,0 +1,1 @@
+"""The rules that turn text into numbers, dates and categories."""

@@ -1,0 +1,1 @@
+"""Using a trained model: scoring files, the HTTP service, and exports."""

@@ -1,0 +1,143 @@
+"""Simulated spectra from a NaI(Tl) monitoring station."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtr
+
+from rarefold._core.errors import require_choice, require_number
+from rarefold._core.numerics import Array, generator
+
+# (keV, photons per decay), as in ICRP Publication 107.
+Lines = list[tuple[float, float]]
+POTASSIUM: Lines = [(1460.8, 0.107)]
+RADON_PROGENY: Lines = [
+    *[(242.0, 0.074), (295.2, 0.193), (351.9, 0.376)],  # Pb-214
+    *[(609.3, 0.461), (768.4, 0.049), (1120.3, 0.151)],  # Bi-214
+    *[(1238.1, 0.058), (1764.5, 0.154), (2204.2, 0.051)],
+]
+THORIUM_SERIES: Lines = [
+    (238.6, 0.433),  # Pb-212
+    *[(338.3, 0.113), (463.0, 0.044), (794.9, 0.043), (911.2, 0.258), (969.0, 0.158)],  # Ac-228
+    *[(510.8, 0.081), (583.2, 0.304), (860.6, 0.045), (2614.5, 0.357)],  # Tl-208, a 36% branch
+]
+ISOTOPES: dict[str, Lines] = {
+    "Xe-133": [(81.0, 0.38)],
+    "Xe-135": [(249.8, 0.90)],
+    "Ar-41": [(1293.6, 0.992)],
+    "I-131": [(284.3, 0.061), (364.5, 0.817), (637.0, 0.072)],
+    "Tc-99m": [(140.5, 0.891)],
+    "Cs-137": [(661.7, 0.85)],
+    "Co-60": [(1173.2, 1.0), (1332.5, 1.0)],
+}
+TOP_KEV = 3_000.0
+ELECTRON_KEV = 511.0
+_GRID = np.arange(0.0, 3_400.0, 2.0)
+
+
+def make_gamma_spectra(
+    n_samples: int = 4_000,
+    *,
+    n_channels: int = 250,
+    rare_fraction: float = 0.01,
+    snr: tuple[float, float] = (7.0, 14.0),
+    rain_fraction: float = 0.15,
+    dropout_fraction: float = 0.05,
+    labels: str = "binary",
+    return_X_y: bool = False,
+    random_state: Any = None,
+) -> Any:
+    """Simulate background spectra, a few of which also hold a weak isotope.
+
+    Parameters
+    ----------
+    n_samples : int, default=4000
+    n_channels : int, default=250
+        Equal bins from 0 to 3 MeV.
+    rare_fraction : float, default=0.01
+    snr : (float, float), default=(7, 14)
+        The range of an isotope's strength: the norm of its counts over the channels, each in
+        units of the background's Poisson noise.
+    rain_fraction : float, default=0.15
+        The share of rows in which rain brings down Pb-214 and Bi-214.
+    dropout_fraction : float, default=0.05
+        The share of rows in which a run of channels is missing.
+    labels : {"binary", "isotope"}, default="binary"
+        "background" and "isotope", or the isotope's name.
+    return_X_y : bool, default=False
+    random_state : int, Generator or RandomState, optional
+
+    Returns
+    -------
+    DataFrame
+        Counts in ch000, ch001, … and the label in `class`; or those two parts with `return_X_y`.
+
+    Examples
+    --------
+    >>> make_gamma_spectra(200, random_state=0)["class"].value_counts().to_dict()
+    {'background': 198, 'isotope': 2}
+    """
+    require_number("n_samples", n_samples, 1, 5_000_000, whole=True)
+    require_number("n_channels", n_channels, 8, 4_096, whole=True)
+    require_number("n_samples × n_channels", n_samples * n_channels, 1, 500_000_000)
+    for name, share in (
+        ("rare", rare_fraction),
+        ("rain", rain_fraction),
+        ("dropout", dropout_fraction),
+    ):
+        require_number(f"{name}_fraction", share, 0, 1)
+    require_choice("labels", labels, ("binary", "isotope"))
+    rng = generator(random_state)
+    gain = rng.normal(1, 0.008, (n_samples, 1))
+    edges = np.linspace(0, TOP_KEV, n_channels + 1) / gain
+
+    def varied(level: float, spread: float) -> Array:
+        return level * rng.lognormal(0, spread, (n_samples, 1))
+
+    wet = rng.random((n_samples, 1)) < rain_fraction
+    rain = wet * rng.exponential(1_500, (n_samples, 1))
+    expected = varied(6_000, 0.03) * _binned(POTASSIUM, edges, buried=True)
+    expected += varied(6_000, 0.08) * _binned(RADON_PROGENY, edges, buried=True)
+    expected += varied(7_000, 0.03) * _binned(THORIUM_SERIES, edges, buried=True)
+    expected += rain * _binned(RADON_PROGENY, edges) + 60 / n_channels  # and cosmic rays
+
+    names = np.full(n_samples, "background", dtype=object)
+    rare = rng.permutation(n_samples)[: round(rare_fraction * n_samples)]
+    for slot, (isotope, lines) in enumerate(ISOTOPES.items()):
+        rows = rare[slot :: len(ISOTOPES)]
+        shape = _binned(lines, edges[rows])
+        unit = np.sqrt((shape**2 / expected[rows]).sum(axis=1, keepdims=True))
+        expected[rows] += shape / unit * rng.uniform(*snr, size=(len(rows), 1))
+        names[rows] = isotope if labels == "isotope" else "isotope"
+
+    counts = rng.poisson(expected).astype(np.float64)
+    for row in np.flatnonzero(rng.random(n_samples) < dropout_fraction):
+        start = rng.integers(n_channels)
+        counts[row, start : start + rng.integers(1, max(2, n_channels // 20))] = np.nan
+    X = pd.DataFrame(counts, columns=[f"ch{channel:03d}" for channel in range(n_channels)])
+    y = pd.Series(names, name="class", dtype="str")
+    return (X, y) if return_X_y else pd.concat([X, y], axis=1)
+
+
+def _binned(lines: Lines, edges: Array, buried: bool = False) -> Array:
+    """The share of a source's counts in each channel. Soil scatters a buried source's photons."""
+    density = np.zeros(len(_GRID))
+    for energy, photons in lines:
+        detected = photons / (1 + (energy / 400) ** 0.8)
+        in_peak = 1 / (1 + (energy / 550) ** 1.3)
+        # 7% FWHM at 662 keV, widening as the root of the energy.
+        width = 0.07 * np.sqrt(662 * energy) / 2.355
+        compton_edge = energy / (1 + ELECTRON_KEV / (2 * energy))
+        parts = (
+            (in_peak, np.exp(-0.5 * ((_GRID - energy) / width) ** 2)),
+            (1 - in_peak, ndtr((compton_edge - _GRID) / width)),
+            (
+                2.5 if buried else 0.2,
+                np.exp(-_GRID / 170) * (energy > _GRID) * expit(_GRID / 15 - 4),
+            ),
+        )
+        density += detected * sum(share * shape / shape.sum() for share, shape in parts)
+    # The electronics ignore pulses below about 30 keV.
+    below = np.cumsum(density * expit((_GRID - 30) / 4))
+    return np.diff(np.interp(edges, _GRID + 1, below / below[-1]), axis=1)

@@ -1,0 +1,172 @@
+"""What each format stored must open in every later release. Never regenerate these fixtures."""
+
+import re
+import shutil
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+import pytest
+from ruamel.yaml import YAML
+from sklearn.metrics import roc_auc_score
+
+from helpers import ROOT, cli, patients, run_stages, served, states, update
+from rarefold import load_model
+from rarefold._legacy import former_paths
+from rarefold.evaluation.engine import read_cells
+from rarefold.project.data import ledger
+from rarefold.project.layout import Project
+from rarefold.project.run.running import prepare
+from rarefold.project.scaffold import TEMPLATE
+from rarefold.project.versions.publishing import History
+
+FORMAT_1 = ROOT / "tests/fixtures/format_1"
+FORMAT_2 = ROOT / "tests/fixtures/format_2"
+FORMAT_3 = ROOT / "tests/fixtures/format_3"
+
+
+@pytest.mark.parametrize(
+    "name", ["blend", "blend_with_ellipsoids", "incremental_gmm", "incremental_svc"]
+)
+def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
+    rows = pd.read_csv(FORMAT_1 / "predictions.csv")
+    np.testing.assert_allclose(
+        load_model(FORMAT_1 / f"{name}.skops").predict_proba(rows)[:, 1], rows[name], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        path
+        for folder in (FORMAT_2, FORMAT_3)
+        for path in sorted(folder.glob("*.skops"))
+        if path.with_suffix(".parquet").exists()
+    ],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_a_model_of_a_later_format_predicts_what_it_predicted_when_it_was_saved(path):
+    """The rows are simulated."""
+    rows = pd.read_parquet(path.with_suffix(".parquet"))
+    expected, model = rows.pop("expected"), load_model(path)
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FORMAT_3.glob("methods/*.skops")), ids=lambda path: path.stem
+)
+def test_each_named_classifier_of_format_3_predicts_what_it_predicted_when_it_was_saved(path):
+    """Between them, these models also hold every scaling and most imputers."""
+    rows = pd.read_parquet(path.with_name("predictions.parquet"))
+    np.testing.assert_allclose(
+        load_model(path).predict_proba(rows)[:, 1], rows[path.stem], atol=1e-5
+    )
+
+
+def test_a_wide_model_of_format_3_passes_its_own_probe_and_keeps_its_columns():
+    model = load_model(FORMAT_3 / "wide.skops")
+    assert (len(model.columns), len(model.steps_.classifier.estimator_.kept_)) == (2_050, 1_000)
+
+
+def test_a_history_of_format_2_keeps_its_versions_and_batches_and_goes_on(tmp_path):
+    shutil.unpack_archive(FORMAT_3 / "project.zip", tmp_path / "project")
+    project = Project(tmp_path / "project")
+    assert states(project) == {"first.csv": "learned", "second.csv": "waiting"}
+    rows = pd.read_parquet(FORMAT_3 / "project.parquet")
+    assert served(project) == (2, pytest.approx(rows["expected"].tolist(), abs=1e-5))
+    assert update(project, patients(200, 7))[0] == 0
+    assert (served(project)[0], set(states(project).values())) == (3, {"learned"})
+    assert (cli(project.root, "rollback", 1)[0], served(project)[0]) == (0, 1)
+
+
+def test_a_project_keeps_its_history_and_batches_and_goes_on(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project.zip", tmp_path)
+    project = Project(tmp_path)
+    assert (
+        History(project).current,
+        len(ledger.learned(project)),
+        len(ledger.waiting(project)),
+    ) == (2, 1, 1)
+    assert len(read_cells(project.reports / "compare/cells.jsonl")) == 4
+    before = load_model(project.model).predict_proba(patients())
+    run_stages(project)
+    np.testing.assert_allclose(
+        load_model(project.trained).predict_proba(patients()), before, atol=0.02
+    )
+    patients(200, 7).to_csv(tmp_path / "batch.csv", index=False)
+    assert (cli(tmp_path, "update", "batch.csv")[0], len(ledger.learned(project))) == (0, 3)
+    assert cli(tmp_path, "rollback", 1)[0] == 0
+
+
+def coded_rows(rows, seed):
+    """Simulated rows like those of `project_with_codes.zip`. Branch 007 is mostly ill."""
+    rng = np.random.default_rng(seed)
+    ill = rng.permutation(rows) < 0.15 * rows
+    marker = (rng.normal(size=rows) + 1.4 * ill).round(3)
+    is_007 = rng.random(rows) < np.where(ill, 0.7, 0.15)
+    return pd.DataFrame(
+        {
+            "marker": marker,
+            "branch": np.where(is_007, "007", rng.choice(["112", "130", "150"], rows)),
+            "customer_id": [f"{number:05d}" for number in rng.integers(60, size=rows)],
+            "label": np.where(ill, "ill", "well"),
+        }
+    )
+
+
+def test_a_model_of_format_1_that_read_codes_as_numbers_is_updated(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project_with_codes.zip", tmp_path)
+    project, batch = Project(tmp_path), coded_rows(200, 1)
+    old = load_model(project.model)
+    assert old.schema_.features["branch"] == old.schema_.features["customer_id"] == "number"
+    as_numbers = batch.assign(branch=batch["branch"].astype(int), customer_id=np.nan)
+    old_auc = roc_auc_score(batch["label"] == "ill", old.predict_proba(as_numbers)[:, 1])
+
+    status, said = update(project, batch)
+    assert (status, History(project).current) == (0, 2), said
+    printed_auc = float(re.search(r"roc_auc on its \d+ rows was (\d\.\d+)", said)[1])
+    assert printed_auc == pytest.approx(old_auc, abs=0.002)  # one row repeats a known one
+    assert "the old model scores" in said
+    assert set(load_model(project.model).schema_.columns["branch"].levels) == set(batch["branch"])
+
+
+def test_a_model_of_format_1_is_not_updated_once_its_codes_have_become_words(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project_with_codes.zip", tmp_path)
+    table = tmp_path / "data/raw/table.csv"
+    coded_rows(300, 0).assign(branch=["north", "south"] * 150).to_csv(table, index=False)
+    status, said = update(Project(tmp_path), coded_rows(200, 1))
+    assert (status, History(Project(tmp_path)).current) == (2, 1)
+    assert "table changed" in said
+
+
+def test_a_project_of_format_1_comes_to_depend_on_the_file_of_versions(tmp_path):
+    shutil.unpack_archive(FORMAT_1 / "project.zip", tmp_path)
+    for _ in range(2):
+        prepare(Project(tmp_path))
+    stages, wanted = (YAML(typ="safe").load(path / "dvc.yaml") for path in (tmp_path, TEMPLATE))
+    assert stages == wanted
+    assert (tmp_path / ".gitignore").read_text().count("!/.rarefold/versions.json") == 1
+
+
+def test_a_program_for_release_0_1_finds_its_imports_and_a_models_attributes():
+    from rarefold.recipe.model import Model, load_model
+    from rarefold.sampling.base import ClassManifold, Learned
+    from rarefold.tables.read import read_table
+
+    assert all(vars(import_module(f"rarefold.{old}")) for old in former_paths.MODULES)
+    model, rows = load_model(FORMAT_1 / "blend.skops"), read_table(FORMAT_1 / "predictions.csv")
+    assert (isinstance(model, Model), Learned) == (True, ClassManifold)
+    assert model.classes_.tolist() == model.schema.classes == ["well", "ill"]
+    assert model.columns == list(model.schema.features) == model.about["inputs"]
+    assert model.schema.features["site"] == "text"
+    assert list(model.steps.named_steps) == ["impute", "augment", "encode", "classify"]
+    flagged = model.predict_proba(rows)[:, 1] >= model.threshold
+    np.testing.assert_array_equal(model.predict(rows) == "ill", flagged)
+    assert model.threshold == model.decision.thresholds[1]
+
+
+def test_a_model_of_format_1_can_be_saved_again(tmp_path):
+    load_model(FORMAT_1 / "blend.skops").save(tmp_path / "model.skops")
+    rows = pd.read_csv(FORMAT_1 / "predictions.csv")
+    again = load_model(tmp_path / "model.skops").predict_proba(rows)[:, 1]
+    np.testing.assert_allclose(again, rows["blend"], atol=1e-6)

@@ -1,0 +1,164 @@
+"""Identifiers and repeated rows, which make a test flatter a model."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_stages
+from rarefold import RareClassifier, RarefoldWarning, load_model
+from rarefold._core.files import read_json
+from rarefold.project.data.split import TrainTestSplit
+from rarefold.schema.repeats import number_copies
+
+RNG = np.random.default_rng(0)
+SIX_EACH, UNEVEN = np.arange(600) // 6, RNG.zipf(1.5, 600) % 200
+
+
+def sites(rows=3_000):
+    rng = np.random.default_rng(0)
+    site = rng.choice(list("abcdefgh"), rows)
+    rate = pd.Series([0.3, 0.01, 0.02, 0.01, 0.15, 0.01, 0.02, 0.01], list("abcdefgh"))[site]
+    return pd.DataFrame({"site": site}), rng.random(rows) < rate.to_numpy()
+
+
+@pytest.mark.parametrize("redundant", [0, 8])
+def test_rows_equal_by_chance_are_independent(redundant):
+    X, y = sites()
+    X = X.assign(**{f"code{at}": X["site"] + str(at) for at in range(redundant)})
+
+    def chance(**settings):
+        model = RareClassifier(settings=settings, **LINEAR).fit(X, y)
+        return model.predict_proba(X[X["site"] == "a"][:1])[0, 1]
+
+    assert chance() == pytest.approx(0.3, abs=0.05)
+    assert chance(**{"split.repeats": "together"}) != pytest.approx(0.3, abs=0.1)
+
+
+def test_copies_stay_together_unless_the_user_says_otherwise():
+    X, y = labelled(200)
+    for rows in (X, X[["marker"]]):
+        twice, codes = pd.concat([rows, rows]), np.tile(y == "ill", 2).astype(int)
+        numbers = number_copies(twice, codes)
+        assert (numbers[:200] == numbers[200:]).all()
+        assert len(set(number_copies(twice, codes, "independent"))) == 400
+
+
+def test_a_project_splits_a_table_of_few_distinct_rows(tmp_path):
+    X, y = sites()
+    run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK))
+    split, metrics = TrainTestSplit.load(project.interim("split")), project.reports / "metrics.json"
+    assert set(split.test["site"]) == set(split.train["site"]) == set("abcdefgh")
+    assert read_json(metrics)["mean_probability"] == pytest.approx(y.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_used"),
+    [
+        ("patient_id", SIX_EACH, False),
+        ("patient_id", UNEVEN, False),
+        ("CustomerNo", UNEVEN, False),
+        ("subject", [f"S{n}" for n in SIX_EACH], False),
+        ("visit_key", SIX_EACH, False),
+        ("code", [f"P-{n}" for n in SIX_EACH], False),
+        ("policy_number", RNG.permutation(600) + 10**6, False),
+        ("Order #", RNG.permutation(600), False),
+        ("product_id", UNEVEN, True),
+        ("admission_type_id", SIX_EACH % 5, True),
+        ("sensor_56", SIX_EACH, True),
+        ("loan", 100 * SIX_EACH, True),
+        ("salary", RNG.permutation(600), True),
+        ("humid", SIX_EACH, True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::rarefold.RarefoldWarning")
+def test_an_identifier_is_no_feature_unless_it_is_kept(name, values, is_used):
+    X, y = labelled()
+    table = X.assign(**{name: values})
+    assert (name in RareClassifier(**LINEAR).fit(table, y).schema_.features) == is_used
+    kept = RareClassifier(settings={"data.keep": [name]}, **LINEAR).fit(table, y)
+    assert name in kept.schema_.features
+
+
+def test_a_repeated_identifier_is_proposed_as_the_group(tmp_path):
+    ill = np.isin(SIX_EACH, RNG.choice(100, 15, replace=False))
+    table = patients().assign(patient_id=SIX_EACH, label=np.where(ill, "ill", "well"))
+    with pytest.warns(RarefoldWarning, match="'patient_id'.*data.group"):
+        model = RareClassifier(folds=2).fit(table.drop(columns="label"), ill)
+    assert model.about_["cross_validation"]["average_precision"] < 0.3
+    table.to_csv(tmp_path / "a.csv", index=False)
+    start = ("--data", "a.csv", "--target", "label")
+    assert "Add --group 'patient_id'" in cli(tmp_path, "init", "first", *start)[1]
+    status, said = cli(tmp_path, "inspect", *start[1:], "--group", "patient_id")
+    assert (status, "Warning" in said) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "in_training", "changes"),
+    [
+        ("policy_number", True, {}),
+        ("policy_number", False, {}),
+        ("ticket", True, {"data.id": "ticket"}),
+        ("ticket", False, {"data.id": "ticket"}),
+    ],
+)
+def test_the_id_goes_into_the_predictions_as_it_was_written(tmp_path, name, in_training, changes):
+    table = patients().assign(**{name: RNG.permutation(600)} if in_training else {})
+    project = make_project(tmp_path, table, QUICK | changes)
+    run_stages(project, last="train")
+    assert name not in load_model(project.trained).schema_.features
+    ids = [f"{n:022d}" for n in range(50)]
+    patients(50, 1).assign(**{name: ids}).to_csv(tmp_path / "new.csv", index=False)
+    status, said = cli(tmp_path, "predict", "new.csv", "--model", project.trained)
+    assert (status, pd.read_csv(io.StringIO(said), dtype=str)[name].tolist()) == (0, ids)
+
+
+def with_a_frequent_row(rows, seed):
+    """Simulated measurements, of which the last 30% are one row of the majority class."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(rows, 4))).add_prefix("x")
+    y = rng.random(rows) < 1 / (1 + np.exp(2.3 - X["x0"].to_numpy()))
+    start = round(0.7 * rows)
+    X.iloc[start:] = 0.5
+    y[start:] = False
+    return X, y
+
+
+def test_a_frequent_row_leaves_the_default_model_calibrated():
+    X, y = with_a_frequent_row(1_500, seed=0)
+    new = with_a_frequent_row(3_000, seed=1)[0]
+
+    def mean_over_rate(**arguments):
+        return RareClassifier(**arguments).fit(X, y).predict_proba(new)[:, 1].mean() / y.mean()
+
+    assert mean_over_rate() == pytest.approx(1, abs=0.07)
+    assert mean_over_rate(settings={"split.repeats": "together"}) != pytest.approx(1, abs=0.12)
+
+
+def test_a_project_gives_each_side_its_share_of_a_frequent_row(tmp_path):
+    X, y = with_a_frequent_row(1_000, seed=0)
+    run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK), last="split")
+    split = TrainTestSplit.load(project.interim("split"))
+    for side in (split.train, split.test):
+        assert (side["x0"] == 0.5).mean() == pytest.approx(0.3, abs=0.06)
+        assert side["label"].mean() == pytest.approx(y.mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("rare_among_frequent", [0, 20])
+def test_real_copies_stay_together_beside_a_frequent_row(rare_among_frequent):
+    X, y = with_a_frequent_row(1_000, seed=0)
+    y[700 : 700 + rare_among_frequent] = True
+    rare, common = np.flatnonzero(y)[:3], np.flatnonzero(~y)[0]
+    originals = np.repeat([*rare, common], [1, 2, 100, 3])  # a rare row may be frequent too
+    order = np.append(np.arange(1_000), originals)
+    numbers = number_copies(X.iloc[order], y[order].astype(int))
+    np.testing.assert_array_equal(numbers[1_000:], numbers[originals])
+    assert len(set(numbers[700:1_000])) == 300
+
+
+def test_a_table_that_is_repeated_as_a_whole_has_no_frequent_row():
+    X, y = labelled(40)
+    order = np.tile(np.arange(40), 25)
+    numbers = number_copies(X.iloc[order], (y == "ill").to_numpy(int)[order])
+    np.testing.assert_array_equal(numbers, order)
