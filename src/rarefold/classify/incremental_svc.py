@@ -127,7 +127,7 @@ class IncrementalSVC(BatchClassifier):
         """Retain the batch, renumber the classes if it brought one, and return its codes."""
         moved = np.searchsorted(self.classes_, self.labels_) if self.labels_ else self.codes_
         codes = np.searchsorted(self.classes_, y)
-        counts = np.bincount(codes, weights, minlength=len(self.classes_))
+        counts = np.bincount(codes, weights, minlength=len(self.classes_)).astype(float)
         counts[moved] += self.counts_
         self.rows_ = np.vstack([self.rows_, X])
         self.codes_ = np.concatenate([moved[self.codes_], codes])
