@@ -77,6 +77,15 @@ def listing(names: Iterable[Any], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def counted(n: float, noun: str, plural: str | None = None) -> str:
+    """Return a count with its noun in the singular or the plural. Give `plural` if it is irregular.
+
+    >>> counted(1, "row"), counted(1200, "row"), counted(2, "class", "classes")
+    ('1 row', '1,200 rows', '2 classes')
+    """
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
 def suggestion(name: Any, choices: Iterable[Any], most: int = 30) -> str:
     """Offer the closest choice, then list the choices."""
     options = [str(choice) for choice in choices]
