@@ -9,6 +9,7 @@ from rarefold.parameters import methods
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.scaffold import DEMO_FILE, TEMPLATE, init_demo
+from rarefold.schema.source import settings_of
 
 
 @pytest.mark.parametrize(
@@ -88,3 +89,11 @@ def test_the_repository_is_what_init_demo_writes(tmp_path):
                 assert (ROOT / name).read_text() == path.read_text(), name
     assert Project(ROOT).params().oversample.method == "autoencoder"
     assert "already has" in cli(tmp_path, "init", "demo", "--demo")[1]
+
+
+def test_each_data_key_reaches_the_reader_or_the_roles_and_has_a_default_of_its_own():
+    data = Params().changed({"data.live_time": 60, "data.missing": -1}).data
+    reading, roles = settings_of(data)
+    assert (roles.live_time, reading.missing) == ("60", ["-1"])
+    assert data.model_dump().keys() - vars(reading).keys() - vars(roles).keys() == {"path", "test"}
+    assert Params().data.drop is not Params().data.drop

@@ -6,6 +6,7 @@ from typing import Any
 
 from rarefold import __version__
 from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES, REBALANCING_NAMES
+from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 
 
 def _names(text: str) -> list[str]:
@@ -42,69 +43,40 @@ def _sentinel(text: str) -> tuple[str, float]:
         raise ArgumentTypeError("use COLUMN=NUMBER, or a number for every column") from None
 
 
-def _reading(command: ArgumentParser) -> Any:
+# What argparse needs for the flags whose values are not plain text.
+_FLAG_OPTIONS: dict[str, dict[str, Any]] = {
+    "decimal": {"choices": [".", ","]},
+    "dayfirst": {"type": _truth, "nargs": "?", "const": True},
+    "quotes": {"type": _truth},
+    "separator": {"type": _separator},
+    "sentinels": {"type": _sentinel, "dest": "sentinel"},
+}
+
+
+def _add_data_flags(parser: Any, keys: type, only_per_file: bool = False) -> None:
+    """Add a flag for each of the `data` keys in the class `keys` that has one."""
+    for name, info, default in keys_of(keys):
+        if not info.help or (only_per_file and not info.per_file):
+            continue
+        options = {"dest": name, "metavar": info.metavar, **_FLAG_OPTIONS.get(name, {})}
+        if default is False:
+            options = {"dest": name, "action": "store_true"}
+        elif isinstance(default, list | dict):
+            options |= {"action": "append", "default": []}
+        flag = "--" + options["dest"].replace("_", "-")
+        parser.add_argument(flag, help=info.help.replace("%", "%%"), **options)
+
+
+def _reading(command: ArgumentParser, only_per_file: bool = True) -> None:
+    """Add the flags that say how a file is read."""
     group = command.add_argument_group("for a file that is ambiguous")
-    group.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,"
-    )
-    group.add_argument(
-        "--dayfirst",
-        type=_truth,
-        nargs="?",
-        const=True,
-        metavar="true|false",
-        help="whether 03/04 is 3 April",
-    )
-    group.add_argument("--sheet", help="the sheet of a workbook")
-    group.add_argument("--encoding", help="such as cp1250")
-    group.add_argument("--header", metavar="ROW", help="the number of the row of names, or none")
-    group.add_argument(
-        "--skip",
-        action="append",
-        metavar="ROW",
-        help="a row that is no data: its number, -1 for the last, or its first cell",
-    )
-    group.add_argument(
-        "--separator", type=_separator, metavar="CHAR", help="one character, tab or space"
-    )
-    group.add_argument(
-        "--quotes", type=_truth, metavar="true|false", help='false: a " is plain text'
-    )
-    return group
+    _add_data_flags(group, ReadingKeys, only_per_file)
 
 
 def _roles(command: ArgumentParser) -> None:
-    several: dict[str, Any] = {"action": "append", "default": []}
-    command.add_argument("--target", metavar="COL", help="the column that holds the label")
-    command.add_argument("--positive", metavar="LABEL", help="a label of the rare class", **several)
-    command.add_argument(
-        "--cut", metavar="CUT", help="the rare values of a numeric target: '>150000' or 'top 5%%'"
-    )
-    command.add_argument("--id", metavar="COL", help="a column to copy into the predictions")
-    command.add_argument("--text", metavar="COL", help="a column to read as language", **several)
-    command.add_argument("--drop", metavar="COL", help="a column not to use", **several)
-    command.add_argument("--group", metavar="COL", help="rows that share it are never split up")
-    command.add_argument("--time", metavar="COL", help="test on the latest rows")
-    command.add_argument("--background", action="store_true", help="every spectrum is background")
-    group = _reading(command)
-    group.add_argument(
-        "--spectra-in-columns", action="store_true", help="the first column is an axis"
-    )
-    group.add_argument(
-        "--sentinel",
-        type=_sentinel,
-        metavar="COL=NUMBER",
-        help="a value that means no signal",
-        **several,
-    )
-    group.add_argument("--missing", metavar="WORD", help="a word that means a gap", **several)
-    group.add_argument(
-        "--not-missing", metavar="WORD", help="a word, such as NA, that is a value", **several
-    )
-    group.add_argument("--categorical", metavar="COL", help="a column of codes", **several)
-    group.add_argument(
-        "--keep-case", action="store_true", help="tell names and labels apart by letter case"
-    )
+    """Add the flags of all the `data` keys, for a command that reads a training table."""
+    _add_data_flags(command, RoleKeys)
+    _reading(command, only_per_file=False)
 
 
 def _model(command: ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
+from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 
@@ -12,22 +13,20 @@ def given_values(given: Namespace, *names: str) -> dict[str, Any]:
 
 
 def reading_flags(given: Namespace) -> dict[str, Any]:
-    layout = given_values(given, "header", "skip", "separator", "quotes")
-    for key, checked in (("header", checked_header), ("skip", checked_skip)):
-        layout |= {key: checked(layout[key])} if key in layout else {}
-    return given_values(given, "decimal", "dayfirst", "sheet", "encoding") | layout
+    """Return the flags that say how this one file is read, as arguments of `Reading`."""
+    flags = given_values(given, *(name for name, info, _ in keys_of(ReadingKeys) if info.per_file))
+    for name, check in (("header", checked_header), ("skip", checked_skip)):
+        if name in flags:
+            flags[name] = check(flags[name])
+    return flags
 
 
 def data_keys(given: Namespace) -> dict[str, Any]:
-    roles = ("target", "positive", "cut", "id", "text", "drop", "group", "time")
-    keys = reading_flags(given) | given_values(
-        given, *roles, "missing", "not_missing", "categorical"
-    )
-    keys |= {
-        name: True
-        for name in ("keep_case", "background", "spectra_in_columns")
-        if getattr(given, name)
-    }
+    """Return the `data.*` keys that the flags of `init` or `inspect` set, by dotted name."""
+    keys = reading_flags(given)
+    for name, info, default in keys_of(RoleKeys, ReadingKeys):
+        if not info.per_file and getattr(given, name, default) != default:
+            keys[name] = getattr(given, name)
     for column, value in given.sentinel:
         keys.setdefault("sentinels", {}).setdefault(column, []).append(value)
     return {f"data.{name}": value for name, value in keys.items()}

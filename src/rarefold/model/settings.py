@@ -9,6 +9,7 @@ from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import draw_seed, generator
 from rarefold.parameters.methods import class_path
 from rarefold.parameters.params import Params, changed_keys, flattened
+from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 
 # Each argument that is also a key.
 KEYS = {
@@ -25,8 +26,8 @@ KEYS = {
 SLOTS = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
 # These speak of a project's files and test rows, which a model in memory does not have.
 PROJECT_KEYS = (
-    "data.path", "data.test", "data.sheet", "data.encoding", "data.separator", "data.header",
-    "data.skip", "data.quotes", "data.spectra_in_columns",
+    "data.path", "data.test",
+    *(f"data.{name}" for name, info, _ in keys_of(RoleKeys, ReadingKeys) if info.files_only),
     "split.test_size", "split.evaluation", "split.folds", "split.rounds", "trusted",
     "validate.", "evaluate.", "compare.", "update.", "schedule.",
 )  # fmt: skip

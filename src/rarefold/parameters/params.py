@@ -15,6 +15,7 @@ from pydantic import (
 
 from rarefold._core.errors import RarefoldError, suggestion
 from rarefold.parameters import methods
+from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 FORMAT = 1
@@ -99,35 +100,30 @@ class Section(BaseModel):
         return {} if given is None else given
 
 
-class Data(Section):
+class Data(Section, ReadingKeys, RoleKeys):
+    """The `data` section. Its keys are inherited; those below are a project's own, or stricter."""
+
     path: str = ""
     test: str | None = None
-    target: Name = "class"
-    positive: Names = []
-    cut: str | None = None
-    id: Name | None = None
-    drop: Names = []
-    keep: Names = []
-    group: Name | None = None
-    time: Name | None = None
+    target: str = "class"
     spectrum: bool | Literal["counts", "continuous"] | None = None
-    live_time: Name | None = None
-    background: bool = False
-    spectra_in_columns: bool = False
-    sheet: Name | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    missing: Names = []
-    categorical: Names = []
-    text: Names = []
     sentinels: dict[Name, Annotated[list[float], BeforeValidator(_as_list)]] = {}
-    keep_case: bool = False
     header: Annotated[Any, BeforeValidator(checked_header)] = None
     skip: Annotated[Any, BeforeValidator(checked_skip)] = []
-    quotes: bool | None = None
-    not_missing: Names = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_as_text(cls, section: Any) -> Any:
+        """Turn names into text, and give every list of names a list, even if it is left out."""
+        if not isinstance(section, dict | None):
+            return section
+        section = dict(section or {})
+        for key, info, _ in keys_of(RoleKeys, ReadingKeys):
+            if cls.model_fields[key].annotation == list[str]:
+                section[key] = [_as_name(name) for name in _as_list(section.get(key))]
+            elif info.is_name and key in section:
+                section[key] = _as_name(section[key])
+        return section
 
 
 class Validate(Section):

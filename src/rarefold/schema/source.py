@@ -1,6 +1,6 @@
 """A training table with typed columns and known roles, from a file or from a frame."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -9,10 +9,11 @@ from rarefold._core.errors import RarefoldError, listing, warn
 from rarefold._core.numerics import evenly, is_number, without_columns
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
+from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.limits import found_limits, frame_with_flags
-from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, OF_LATER_FILES, Reading
+from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
 from rarefold.schema.parsing.parse import Parser
 
 SURVEY_ROWS = 200
@@ -21,30 +22,18 @@ LONGEST_DATE = 45
 
 
 @dataclass
-class Roles:
+class Roles(RoleKeys):
     """Each field is the `data.*` key of the same name in `params.yaml`."""
-
-    target: str | None = None
-    positive: list[str] = field(default_factory=list)
-    drop: list[str] = field(default_factory=list)
-    keep: list[str] = field(default_factory=list)
-    group: str | None = None
-    time: str | None = None
-    spectrum: bool | str | None = None
-    id: str | None = None
-    text: list[str] = field(default_factory=list)
-    cut: str | None = None
-    live_time: str | None = None
-    background: bool = False
 
     def spelled_as(self, names: list[str], reading: Reading) -> "Roles":
         """With each column spelled as the table spells it."""
         changes: dict[str, Any] = {}
-        for key in ("target", "group", "time", "live_time"):
-            if (name := getattr(self, key)) is not None:
-                changes[key] = reading.require(f"data.{key}", name, names)
-        for key in ("drop", "keep", "text"):
-            changes[key] = [reading.require(f"data.{key}", n, names) for n in getattr(self, key)]
+        for key, info, default in keys_of(RoleKeys):
+            value = getattr(self, key)
+            if info.is_column and isinstance(default, list):
+                changes[key] = [reading.require(f"data.{key}", name, names) for name in value]
+            elif info.is_column and value is not None:
+                changes[key] = reading.require(f"data.{key}", value, names)
         # Only the files that are scored need have the id.
         roles = replace(self, **changes, id=self.id and (reading.find(self.id, names) or self.id))
         special = [name for name in (roles.target, roles.group, roles.time) if name]
@@ -70,14 +59,8 @@ class Source:
 
 def settings_of(data: Any) -> tuple[Reading, Roles]:
     """The two halves of the `data` section."""
-    reading, roles = (
-        {
-            key.name: getattr(data, key.name)
-            for key in fields(half)
-            if key.name not in OF_LATER_FILES
-        }
-        for half in (Reading, Roles)
-    )
+    reading = {key: getattr(data, key) for key, _, _ in keys_of(ReadingKeys)}
+    roles = {key: getattr(data, key) for key, _, _ in keys_of(RoleKeys)}
     return Reading(**reading), Roles(**roles)
 
 

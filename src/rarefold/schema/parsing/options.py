@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from rarefold._core.errors import RarefoldError, require_choice, suggestion
+from rarefold.schema.data_keys import ReadingKeys
 from rarefold.schema.parsing.layout_keys import NONE, checked_header, checked_skip
 
 MAX_ROWS = 50_000_000
@@ -22,32 +23,17 @@ PACKING_CHECKED_FROM = 2**28
 GAPS = ("?", "nan", "n/a", "#n/a", "na", "<na>", "null", "nat")
 # These can be real categories, so they are gaps only among numbers and dates.
 NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "n.a.")
-OF_LATER_FILES = ("usual_decimal", "usual_dayfirst", "expected")
 _WHOLE = re.compile(r"[+]?(-?\d+)[.,]0{1,2}")
 
 
 @dataclass
-class Reading:
+class Reading(ReadingKeys):
     """Each field is the `data.*` key of the same name in `params.yaml`, but for three.
 
     For a later file, `usual_decimal` and `usual_dayfirst` are the training file's, and `expected`
     has the model's columns.
     """
 
-    sheet: str | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    missing: list[str] = field(default_factory=list)
-    categorical: list[str] = field(default_factory=list)
-    sentinels: Any = field(default_factory=dict)
-    keep_case: bool = False
-    spectra_in_columns: bool = False
-    header: int | str | None = None
-    skip: Any = field(default_factory=list)
-    quotes: bool | None = None
-    not_missing: list[str] = field(default_factory=list)
     usual_decimal: str | None = None
     usual_dayfirst: bool | None = None
     expected: list[str] = field(default_factory=list)
