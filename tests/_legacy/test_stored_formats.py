@@ -1,7 +1,9 @@
 """What each format stored must open in every later release. Never regenerate these fixtures."""
 
+import io
 import re
 import shutil
+import zipfile
 from importlib import import_module
 
 import numpy as np
@@ -9,10 +11,12 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 from sklearn.metrics import roc_auc_score
+from sklearn.utils import all_estimators
 
 from helpers import ROOT, cli, patients, run_stages, served, states, update
 from rarefold import load_model
 from rarefold._legacy import former_paths
+from rarefold._legacy.stand_ins import with_stand_ins
 from rarefold.evaluation.engine import read_cells
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
@@ -61,6 +65,27 @@ def test_each_named_classifier_of_format_3_predicts_what_it_predicted_when_it_wa
     np.testing.assert_allclose(
         load_model(path).predict_proba(rows)[:, 1], rows[path.stem], atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        FORMAT_1 / "blend.skops",
+        FORMAT_2 / "cut.skops",
+        FORMAT_3 / "mixed.skops",
+        *(FORMAT_3 / f"methods/{name}.skops" for name in ("balanced_forest", "gradient_boosting")),
+    ],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_no_private_class_of_scikit_learn_is_built_to_open_an_old_model(path):
+    def private_classes(content):
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            schema = archive.read("schema.json").decode()
+        names = re.findall(r'"__class__": "(\w+)",\s*"__module__": "sklearn', schema)
+        return set(names) - {name for name, _ in all_estimators()}
+
+    assert private_classes(path.read_bytes())
+    assert private_classes(with_stand_ins(path.read_bytes())) == set()
 
 
 def test_a_wide_model_of_format_3_passes_its_own_probe_and_keeps_its_columns():

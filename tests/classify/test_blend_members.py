@@ -7,8 +7,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
-from rarefold.classify.blend import SHARES
-from rarefold.classify.members import EllipsoidScorer, KernelScorer, NeighbourScorer
+from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
 from rarefold.classify.neighbours import PLANE_RIDGE, Side
 
 
@@ -91,7 +90,7 @@ def test_the_kernel_scorer_equals_scikit_learns_kernel_ridge():
     assert found != pytest.approx(peer(None), abs=0.01)
 
 
-@pytest.mark.parametrize("kind", SHARES)
+@pytest.mark.parametrize("kind", [KernelScorer, AdditiveScorer, EllipsoidScorer, NeighbourScorer])
 @pytest.mark.parametrize("spread", [0, 1], ids=["constant", "wide"])
 @pytest.mark.parametrize(("counts", "shape"), [([9, 1], (3,)), ([8, 1, 1], (3, 3))])
 def test_members_score_with_one_rare_row(kind, spread, counts, shape):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestRegressor
 from sklearn.metrics import roc_auc_score
 
 from rarefold.classify.blend import BlendClassifier
-from rarefold.classify.boosting import Boosting
+from rarefold.classify.forests import Forest
 from rarefold.classify.linear import SplineScorer
 from rarefold.classify.quick_trees import forest_probabilities
 
@@ -35,17 +35,14 @@ def test_a_forest(size, classes):
         np.testing.assert_allclose(forest_probabilities(forest, new), forest.predict_proba(new))
 
 
-@each_size
-@each_task
-@pytest.mark.parametrize("leaves", [16, 31])
-def test_boosted_trees(size, classes, leaves):
-    boosting = Boosting(max_iter=8, max_leaf_nodes=leaves, min_samples_leaf=3)
-    boosting.fit(*rows(600, 0, classes))
-    new = rows(size, 1)[0]
-    bins = np.column_stack([*map(np.searchsorted, boosting.edges_, new.T)])
-    plain = HistGradientBoostingClassifier.decision_function
-    np.testing.assert_allclose(boosting.decision_function(new), plain(boosting, bins))
-    assert not np.allclose(boosting.decision_function(new), plain(boosting, 0 * bins))
+@pytest.mark.parametrize("kind", [ExtraTreesRegressor, RandomForestRegressor])
+def test_a_copied_forest_has_the_predictions_and_importances_of_the_original(kind):
+    X, y = rows(300, 0)
+    forest = kind(10, random_state=0).fit(X, y)
+    # Training rows lie on or next to the thresholds, where rounding them would show.
+    new = np.vstack([X, rows(300, 1)[0]])
+    np.testing.assert_allclose(Forest(forest).predict(new), forest.predict(new))
+    np.testing.assert_allclose(Forest(forest).feature_importances_, forest.feature_importances_)
 
 
 @each_size

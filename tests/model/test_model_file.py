@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import sys
 import warnings
 import zipfile
@@ -12,6 +13,7 @@ import pytest
 import sklearn.base
 from imblearn.over_sampling import SMOTE
 from sklearn.base import clone
+from sklearn.ensemble import AdaBoostClassifier, HistGradientBoostingClassifier
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
@@ -33,12 +35,27 @@ def rewritten(path, change):
     return path
 
 
+def with_damaged_roots(path, field, value):
+    """Return the model with a field of the first node set to `value` in each array of nodes."""
+
+    def edited(name, content):
+        nodes = np.load(io.BytesIO(content)) if name.endswith(".npy") else np.empty(0)
+        if field not in (nodes.dtype.names or ()):
+            return content
+        nodes[field][0] = value
+        buffer = io.BytesIO()
+        np.save(buffer, nodes)
+        return buffer.getvalue()
+
+    return rewritten(path, edited)
+
+
 @pytest.mark.parametrize("labels", [Y, (Y == "well").to_numpy(), X["site"].fillna("East")])
 def test_a_loaded_model_keeps_its_attributes_and_its_class_order(tmp_path, labels):
     model = RareClassifier(
         imputer=KNNImputer(),
         sampler=SMOTE(k_neighbors=3),
-        classifier=LogisticRegression(C=0.5),
+        classifier=LogisticRegression(tol=1e-3),
         threshold={"rule": "recall", "min_recall": 0.8},
         cv=StratifiedKFold(3),
     ).fit(table := X.drop(columns="site"), labels)
@@ -92,26 +109,38 @@ def test_other_library_versions_are_judged_by_the_probe_rows(tmp_path, monkeypat
         ("extra_trees", "left_child", 10**9),
         ("decision_tree", "right_child", 0),
         ("extra_trees", "feature", 10**6),
-        ("gradient_boosting", "left", 10**9),
-        ("gradient_boosting", "feature_idx", -(10**6)),
+        ("gradient_boosting", "left_child", 10**9),
+        ("gradient_boosting", "feature", -(10**6)),
+        ("blend", "right_child", 0),
+        ("blend", "threshold", np.nan),
+        (AdaBoostClassifier(n_estimators=2), "left_child", 10**9),
+        (AdaBoostClassifier(n_estimators=2), "feature", 10**6),
+        (HistGradientBoostingClassifier(max_iter=2), "left", 10**9),
+        (HistGradientBoostingClassifier(max_iter=2), "feature_idx", -(10**6)),
     ],
+    ids=str,
 )
 def test_a_tree_that_points_outside_its_arrays_is_refused(tmp_path, classifier, field, value):
-    few = {"extra_trees": {"n_estimators": 3}, "gradient_boosting": {"max_iter": 3}}
+    few = {
+        "blend": {"n_estimators": 3},
+        "extra_trees": {"n_estimators": 3},
+        "gradient_boosting": {"max_iter": 3},
+    }
     model = RareClassifier(classifier=classifier, folds=2, settings={"train.options": few})
     model.fit(X, Y).save(path := tmp_path / "model.skops")
-
-    def edited(name, content):
-        nodes = np.load(io.BytesIO(content)) if name.endswith(".npy") else np.empty(0)
-        if field not in (nodes.dtype.names or ()):
-            return content
-        nodes[field][0] = value
-        np.save(buffer := io.BytesIO(), nodes)
-        return buffer.getvalue()
-
     assert load_model(rewritten(path, lambda name, content: content)).threshold > 0
     with pytest.raises(RarefoldError, match=r"damaged.*a tree"):
-        load_model(rewritten(path, edited))
+        load_model(with_damaged_roots(path, field, value))
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [("random_forest", "left_child", 10**9), ("gradient_boosting", "right", 0)],
+)
+def test_a_damaged_tree_of_format_3_is_refused(tmp_path, name, field, value):
+    path = shutil.copy(ROOT / f"tests/fixtures/format_3/methods/{name}.skops", tmp_path)
+    with pytest.raises(RarefoldError, match="a tree has a branch that leads nowhere"):
+        load_model(with_damaged_roots(path, field, value))
 
 
 def test_a_model_that_unpacks_to_far_more_than_its_size_is_refused(trained, monkeypatch):

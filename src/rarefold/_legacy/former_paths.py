@@ -76,6 +76,8 @@ MODULES = {
 }
 # For each of today's modules, the names that it used to have, and where each one is now.
 NAMES = {
+    "classify.extremes": {"fit_value_members": "_legacy.blend_functions.fit_value_members"},
+    "classify.trees": {"boosted_members": "_legacy.blend_functions.boosted_members"},
     "impute.standardised": {"Design": "impute.standardised.StandardisedColumns"},
     "evaluation.trials": {"shared": "model.variants.cached"},
     "model.building": {"build_steps": "model.procedure.build_steps"},

@@ -1,20 +1,38 @@
 """Gradient boosting that is as quick with class weights as without."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.utils import check_array, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, evenly, thread_pools
-from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks, derived
+from rarefold._legacy.hook import ReadsOldStates
+from rarefold.classify.boosted_trees import checked_copy
+from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks
+from rarefold.classify.scores import winners
 from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.tree_arrays import derived
 from rarefold.classify.weights import as_copies
 
-SURVEY_ROWS = 50_000
+# The edges of at most 255 bins hardly move with more rows than this.
+BINNED_FROM_ROWS = 50_000
 THREADED_FROM_ROWS = 50_000
+# What scikit-learn's booster learns besides its trees. All are numbers or arrays.
+_COPIED_ATTRIBUTES = (
+    "classes_",
+    "do_early_stopping_",
+    "is_categorical_",
+    "n_iter_",
+    "n_trees_per_iteration_",
+    "train_score_",
+    "validation_score_",
+)
 
 
 def threads_for(X: Array) -> Any:
@@ -24,7 +42,7 @@ def threads_for(X: Array) -> Any:
     )
 
 
-class Boosting(HistGradientBoostingClassifier):
+class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
     """scikit-learn's histogram boosting, on columns that are binned beforehand.
 
     Its own search for weighted bins sorts a column once for each bin, which on a wide table
@@ -45,6 +63,10 @@ class Boosting(HistGradientBoostingClassifier):
     ----------
     edges_ : ndarray
         The edges of each column's bins.
+    trees_ : BoostedTrees
+        The fitted trees, which read bins.
+    classes_, n_iter_, n_trees_per_iteration_, train_score_, validation_score_
+        As in `HistGradientBoostingClassifier`.
 
     See Also
     --------
@@ -61,71 +83,168 @@ class Boosting(HistGradientBoostingClassifier):
     [False, True]
     """
 
+    def __init__(
+        self,
+        loss: Any = "log_loss",
+        *,
+        learning_rate: float = 0.1,
+        max_iter: int = 100,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: int = 20,
+        l2_regularization: float = 0.0,
+        max_features: float = 1.0,
+        max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        warm_start: bool = False,
+        early_stopping: bool | str = "auto",
+        scoring: Any = "loss",
+        validation_fraction: float | None = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-7,
+        verbose: int = 0,
+        random_state: Any = None,
+        class_weight: Any = None,
+    ) -> None:
+        self.loss = loss
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.max_leaf_nodes = max_leaf_nodes
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.l2_regularization = l2_regularization
+        self.max_features = max_features
+        self.max_bins = max_bins
+        self.categorical_features = categorical_features
+        self.monotonic_cst = monotonic_cst
+        self.interaction_cst = interaction_cst
+        self.warm_start = warm_start
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.class_weight = class_weight
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._validate_params()
-        X, y = check_X_y(X, y, dtype=np.float64, estimator=self)
-        self.n_features_in_ = X.shape[1]
+        """Bin the columns and boost on the bins.
+
+        With `warm_start`, it keeps the bins and adds rounds to the last fit. A copy that was saved
+        or pickled has only its arrays, so it fits all the rounds anew.
+        """
+        require_number("max_bins", self.max_bins, 2, 255, whole=True)
+        booster = vars(self).get("_warm_booster") if self.warm_start else None
+        X, y = validate_data(self, X, y, dtype=np.float64, reset=booster is None)
         check_classification_targets(y)
         if sample_weight is not None:
             order, sample_weight = as_copies(X, y, sample_weight)
-            X, y = X[order], y[order]
-        each = [np.flatnonzero(y == label) for label in np.unique(y)]
-        # Every class has its say, so that the bins are fine where the rare rows are.
-        size = min(len(X), SURVEY_ROWS)
-        own = [np.resize(rows[evenly(len(rows), size)], size // len(each)) for rows in each]
-        survey = np.sort(X[np.concatenate([evenly(len(X), size), *own])], axis=0)
-        self.edges_ = np.full((X.shape[1], self.max_bins - 1), np.inf)
-        for edges, column in zip(self.edges_, survey.T, strict=True):
-            values = np.unique(column)
-            below = np.arange(len(values) - 1)
-            if len(values) > self.max_bins:
-                cuts = np.searchsorted(values, column[evenly(len(column), self.max_bins + 1)[1:-1]])
-                below = np.unique(np.minimum(cuts, len(values) - 2))
-            edges[: len(below)] = (values[below] + values[below + 1]) / 2
+            X = X[order]
+            y = y[order]
+        if booster is None:
+            booster = HistGradientBoostingClassifier()
+            self.edges_ = _bin_edges(X, y, self.max_bins)
+        booster.set_params(**self.get_params(deep=False))
+        bins = self._bins(SortedColumns(X))
         with threads_for(X):
-            return super().fit(self._binned(X), y, sample_weight=sample_weight)
+            booster.fit(bins, y, sample_weight=sample_weight)
+            self.trees_ = checked_copy(booster, bins)
+        self.classes_: Array
+        vars(self).update({name: getattr(booster, name) for name in _COPIED_ATTRIBUTES})
+        self._warm_booster = booster if self.warm_start else None
+        return self
 
-    def _checked(self, X: Any) -> Array:
-        check_is_fitted(self, "edges_")
-        X = check_array(X, dtype=np.float64)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return X
-
-    def _binned(self, X: Any) -> Array:
-        return SortedColumns(self._checked(X)).bins(np.arange(len(self.edges_)), self.edges_)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_warm_booster"}
 
     def decision_function(self, X: Any) -> Array:
-        return self.scores(SortedColumns(self._checked(X)))
-
-    def scores(self, columns: SortedColumns) -> Array:
-        """`decision_function` for a matrix that is known to be sound."""
-        by_class = derived(self, self.edges_, self._leaf_masks)
-        if by_class is None:
-            with threads_for(bins := self._binned(columns.X)):
-                return super().decision_function(bins)
-        totals = [
-            masks.total(columns.bins(masks.columns, self.edges_[masks.columns]))
-            for masks in by_class
-        ]
-        scores = np.column_stack(totals) + self._baseline_prediction
-        return scores[:, 0] if len(totals) == 1 else scores
-
-    def _leaf_masks(self) -> list[LeafMasks] | None:
-        by_class = [[tree.nodes for tree in trees] for trees in zip(*self._predictors, strict=True)]
-        is_small = all(len(nodes) < 2 * MOST_LEAVES for trees in by_class for nodes in trees)
-        if not is_small or self.is_categorical_ is not None:
-            return None
-        return [LeafMasks(trees, self.max_bins) for trees in by_class]
+        """Return the log-odds of the second of two classes, or a logit for each of several."""
+        return self.scores(self._checked(X))
 
     def predict_proba(self, X: Any) -> Array:
-        with threads_for(bins := self._binned(X)):
-            return super().predict_proba(bins)
+        """Return each class's probability."""
+        return _probabilities(self.decision_function(X))
 
     def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
+        """Return the likeliest class."""
+        best = winners(self.decision_function(X))
         return self.classes_[best]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = False
-        return tags
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """Yield `decision_function` as it was after each round."""
+        bins = self._bins(self._checked(X))
+        for scores in self.trees_.staged_raw_scores(bins):
+            yield _flat_if_single(scores)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """Yield `predict_proba` as it was after each round."""
+        for scores in self.staged_decision_function(X):
+            yield _probabilities(scores)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """Yield `predict` as it was after each round."""
+        for scores in self.staged_decision_function(X):
+            yield self.classes_[winners(scores)]
+
+    def scores(self, columns: SortedColumns) -> Array:
+        """Return `decision_function` for rows that have already been checked."""
+        masks_by_output = derived(self, self.trees_, self._leaf_masks)
+        if masks_by_output is None:
+            return _flat_if_single(self.trees_.raw_scores(self._bins(columns)))
+        totals = [
+            masks.total(columns.bins(masks.columns, self.edges_[masks.columns]))
+            for masks in masks_by_output
+        ]
+        return _flat_if_single(np.column_stack(totals) + self.trees_.baseline)
+
+    def _checked(self, X: Any) -> SortedColumns:
+        check_is_fitted(self, "trees_")
+        return SortedColumns(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def _bins(self, columns: SortedColumns) -> Array:
+        return columns.bins(np.arange(len(self.edges_)), self.edges_)
+
+    def _leaf_masks(self) -> list[LeafMasks] | None:
+        """Return the quicker form of the trees, if they are small and split only on numbers."""
+        by_output = self.trees_.by_output
+        are_small = all(trees.sizes.max() < 2 * MOST_LEAVES for trees in by_output)
+        if not are_small or len(self.trees_.category_columns):
+            return None
+        return [LeafMasks(trees, self.edges_.shape[1] + 1) for trees in by_output]
+
+
+def _bin_edges(X: Array, y: Array, max_bins: int) -> Array:
+    """Return each column's bin edges, padded with infinity.
+
+    They are quantiles of a sample of which half has the classes in equal numbers, so that the
+    bins are fine where the rare rows are.
+    """
+    rows_by_class = [np.flatnonzero(y == label) for label in np.unique(y)]
+    size = min(len(X), BINNED_FROM_ROWS)
+    balanced = [
+        np.resize(rows[evenly(len(rows), size)], size // len(rows_by_class))
+        for rows in rows_by_class
+    ]
+    sample = np.sort(X[np.concatenate([evenly(len(X), size), *balanced])], axis=0)
+    all_edges = np.full((X.shape[1], max_bins - 1), np.inf)
+    for edges, column in zip(all_edges, sample.T, strict=True):
+        values = np.unique(column)
+        below = np.arange(len(values) - 1)
+        if len(values) > max_bins:
+            quantiles = column[evenly(len(column), max_bins + 1)[1:-1]]
+            below = np.unique(np.minimum(np.searchsorted(values, quantiles), len(values) - 2))
+        edges[: len(below)] = (values[below] + values[below + 1]) / 2
+    return all_edges
+
+
+def _flat_if_single(scores: Array) -> Array:
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def _probabilities(scores: Array) -> Array:
+    if scores.ndim == 1:
+        return np.column_stack([expit(-scores), expit(scores)])
+    return softmax(scores, axis=1)

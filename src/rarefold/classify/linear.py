@@ -5,18 +5,29 @@ from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from rarefold._core.numerics import Array, evenly, spread
+from rarefold._core.solvers import lasso_logistic, logistic
+from rarefold.classify.member import Member
 from rarefold.classify.members import scored_classes
-from rarefold.classify.quick_trees import derived
 from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.tree_arrays import derived
 
-KNOTS, SURVEY_ROWS = 101, 20_000
-# The ranks at which a column's line may bend, and the standard deviations at which it ends.
-BENDS, STRAIGHT_LIMIT = (0.5, 0.9, 0.1), 4
+# Ranks are interpolated between percentiles, which so many rows estimate well enough.
+KNOTS = 101
+SURVEY_ROWS = 20_000
+# A column's line may bend at its median and in each tail, where rare rows tend to lie.
+BENDS = (0.5, 0.9, 0.1)
+# Each bend is scaled so that it can matter about as much as a 0/1 column does. The ranks beyond a
+# bend span only 0.5 in the middle and 0.1 in a tail, and the penalty would otherwise flatten them.
+MIDDLE_GAIN = 1.5
+UPPER_TAIL_GAIN = 7
+LOWER_TAIL_GAIN = 5
+# The straight part ends at so many standard deviations, so that one wild cell cannot decide a row.
+STRAIGHT_LIMIT = 4
 
 
 class Ranks:
@@ -46,28 +57,34 @@ class Ranks:
         return with_flags
 
 
-class SplineScorer(BaseEstimator):
+class SplineScorer(Member):
     """Logistic regression on each column, and on its rank with bends in the middle and tails.
 
     With `sparse`, a lasso: it keeps a few strong effects whole, where a ridge keeps many weak ones.
     """
 
-    # scikit-learn's C for each, and its alpha for a target of numbers.
-    RIDGE_STRENGTH, LASSO_STRENGTH, REGRESSION_RIDGE = 0.1, 0.3, 30.0
+    # Each column is expanded to five, and there may be few rare rows, so the penalties are strong.
+    # The first two are scikit-learn's C, and the third is the alpha for a numeric target.
+    RIDGE_STRENGTH = 0.1
+    LASSO_STRENGTH = 0.3
+    REGRESSION_RIDGE = 30.0
 
     def __init__(self, sparse: bool = False) -> None:
         self.sparse = sparse
 
-    def fit(self, X: Array, target: Array, weights: Array | None) -> Self:
-        """A target of floats is regressed on, and one of class codes is classified."""
+    def fit(
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
+    ) -> Self:
+        """Regress on a `y` of floats, or classify a `y` of class codes."""
         self.ranks_ = Ranks(X)
         curved = X[:, self.ranks_.curved]
-        self.centre_, self.unit_ = curved.mean(axis=0), spread(curved)
-        self.low_, self.high_ = X.min(axis=0), X.max(axis=0)
-        if target.dtype.kind == "f":
-            regression, targets = Ridge(self.REGRESSION_RIDGE), [target]
-        else:
-            regression, targets = self._logistic(), [target == c for c in scored_classes(target)]
+        self.centre_ = curved.mean(axis=0)
+        self.unit_ = spread(curved)
+        self.low_ = X.min(axis=0)
+        self.high_ = X.max(axis=0)
+        is_numeric = y.dtype.kind == "f"
+        regression = Ridge(self.REGRESSION_RIDGE) if is_numeric else self._logistic()
+        targets = [y] if is_numeric else [y == code for code in scored_classes(y)]
         expanded = self._expanded(X)
         with warnings.catch_warnings():
             # Stopping early only adds to the shrinking.
@@ -78,17 +95,12 @@ class SplineScorer(BaseEstimator):
         return self
 
     def _logistic(self) -> LogisticRegression:
-        if not self.sparse:
-            return LogisticRegression(C=self.RIDGE_STRENGTH, max_iter=60)
-        return LogisticRegression(
-            C=self.LASSO_STRENGTH, l1_ratio=1, solver="liblinear", tol=0.01, random_state=0
-        )
+        if self.sparse:
+            return lasso_logistic(self.LASSO_STRENGTH)
+        return logistic(self.RIDGE_STRENGTH, max_iter=60)
 
-    def decision_function(self, X: Array) -> Array:
-        return self.scores(SortedColumns(X))
-
-    def scores(self, columns: SortedColumns) -> Array:
-        """The regression on `_expanded`, which is a sum of one broken line for each column."""
+    def score(self, columns: SortedColumns) -> Array:
+        """Return the regression on `_expanded`, as a sum of one broken line for each column."""
         slots, knots, by_class = derived(self, self.slopes_, self._broken_lines)
         totals = [columns.interpolated(slots, knots, heights).sum(axis=1) for heights in by_class]
         scores = np.column_stack(totals) + self.intercept_
@@ -127,6 +139,9 @@ class SplineScorer(BaseEstimator):
         straight = (
             np.clip((X[:, curved] - self.centre_) / self.unit_, -STRAIGHT_LIMIT, STRAIGHT_LIMIT) / 2
         )
-        # Scaled so that each bend can matter about as much as a flag does.
-        bends = 1.5 * (ranks - BENDS[0]), 7 * (ranks - BENDS[1]), 5 * (BENDS[2] - ranks)
+        bends = (
+            MIDDLE_GAIN * (ranks - BENDS[0]),
+            UPPER_TAIL_GAIN * (ranks - BENDS[1]),
+            LOWER_TAIL_GAIN * (BENDS[2] - ranks),
+        )
         return np.hstack([flags, straight, bends[0], *np.maximum(bends, 0)])

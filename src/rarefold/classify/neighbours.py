@@ -1,18 +1,27 @@
-"""A new row's nearest training rows of one side, and its distance from their plane."""
+"""A new row's distance from its nearest training rows, and from the plane through them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from rarefold._core.numerics import Array
 
+# Without a ridge, enough neighbours would span the whole space and explain any row.
 PLANE_RIDGE = 0.15
 # Far above any sum of squares, so that a border keeps its matrix positive definite.
 HUGE = 1e300
+# These are added before taking logs, so that a copy of a training row gets a finite score.
+DISTANCE_FLOOR = 0.05
+PLANE_ERROR_FLOOR = 0.01
+
+# Runs of consecutive training rows, among which neighbours are sought.
+Blocks = Sequence[slice]
+EVERY_ROW = (slice(None),)
 
 
 class Side:
-    """The training rows of one class, or of all the others."""
+    """Training rows, prepared for finding the neighbours of new rows."""
 
     def __init__(self, rows: Array) -> None:
         self.centre = rows.mean(axis=0)
@@ -20,51 +29,80 @@ class Side:
         self.squares = np.square(self.rows).sum(axis=1)
         self._to_keys = np.vstack([-2 * self.rows.T, self.squares])
 
-    def _keys(self, X: Array) -> tuple[Array, Array]:
-        """Each row's squared length, and the rest of each squared distance, which orders them."""
+    def measure(self, X: Array) -> "Measured":
+        """Return the distances from each new row to every training row."""
         X = X - self.centre
-        return np.square(X).sum(axis=1), np.column_stack([X, np.ones(len(X))]) @ self._to_keys
+        keys = np.column_stack([X, np.ones(len(X))]) @ self._to_keys
+        return Measured(self, np.square(X).sum(axis=1), keys)
 
     def log_distance(self, X: Array, count: int) -> Array:
-        """Of the mean distance to the nearest rows."""
-        return _log_distance(*self._keys(X), count)
+        """Return the log of the mean distance to the `count` nearest training rows."""
+        return self.measure(X).log_distance(count)
 
     def log_distances(self, X: Array, count: int, on_plane: int) -> tuple[Array, Array]:
-        """`log_distance`, and the log of the error of making each row from more of its nearest."""
-        lengths, keys = self._keys(X)
-        on_plane = min(on_plane, len(self.rows))
-        near = np.argpartition(keys, on_plane - 1, axis=1)[:, :on_plane]
-        keys = np.take_along_axis(keys, near, axis=1)
-        error = lengths + self._plane_error(near, (self.squares[near] - keys) / 2)
-        return _log_distance(lengths, keys, count), np.log(np.maximum(error, 0) + 0.01)
+        """Return `log_distance`, and the log of the error of the plane through `on_plane` rows."""
+        return self.measure(X).log_distances(count, on_plane)
 
     @cached_property
-    def _products(self) -> Array:
-        """Those of the rows with the ridge, and two more lines: one to be filled, and ones."""
+    def _bordered_gram(self) -> Array:
+        """The regularised Gram matrix, bordered by a row for the query and a row of ones."""
         size = len(self.rows)
-        products = np.ones((size + 2, size + 2))
-        products[:size, :size] = self.rows @ self.rows.T + PLANE_RIDGE * np.eye(size)
-        products[size:, size:] = HUGE * np.eye(2)
-        return products
+        gram = np.ones((size + 2, size + 2))
+        gram[:size, :size] = self.rows @ self.rows.T
+        gram[np.arange(size), np.arange(size)] += PLANE_RIDGE
+        gram[size:, size:] = HUGE * np.eye(2)
+        return gram
 
-    def _plane_error(self, near: Array, with_row: Array) -> Array:
-        """Ridge regression round the neighbours' mean, less the row's squared length.
+    def plane_error(self, neighbours: Array, products: Array) -> Array:
+        """Return the error of a ridge regression on a row's neighbours, less its squared length.
 
-        Its weights a add up to 1 and minimise a'Ma - 2a'b. With M = LL', the answer needs only
-        L⁻¹b and L⁻¹1, which are the last lines of the factor of M with b and 1 as its border.
+        `products` has the row's dot product b with each neighbour. The regression's weights a add
+        up to 1 and minimise a'Ma - 2a'b. With M = LL', the answer needs only u = L⁻¹b and
+        v = L⁻¹1, which are the last rows of the Cholesky factor of M bordered by b and 1.
         """
-        size, count = len(self.rows), near.shape[1]
-        lines = np.hstack([near, np.tile([size, size + 1], (len(near), 1))])
-        bordered = self._products.take(lines[:, :, None] * (size + 2) + lines[:, None, :])
-        bordered[:, count, :count] = with_row
+        size = len(self.rows)
+        count = neighbours.shape[1]
+        lines = np.hstack([neighbours, np.tile([size, size + 1], (len(neighbours), 1))])
+        bordered = self._bordered_gram.take(lines[:, :, None] * (size + 2) + lines[:, None, :])
+        bordered[:, count, :count] = products
         u, v = np.linalg.cholesky(bordered)[:, count:, :count].transpose(1, 0, 2)
         least = np.square(1 - np.vecdot(u, v)) / np.vecdot(v, v) - np.vecdot(u, u)
         return least - PLANE_RIDGE / count
 
 
-def _log_distance(lengths: Array, keys: Array, count: int) -> Array:
-    count = min(count, keys.shape[1])
-    keys.partition(count - 1, axis=1)
-    # The floor hides rounding error, which the root would magnify.
-    distances = np.sqrt(np.maximum(keys[:, :count] + lengths[:, None], 1e-8))
-    return np.log(distances.mean(axis=1) + 0.05)
+class Measured:
+    """Squared distances from new rows to training rows, as `lengths[:, None] + keys`.
+
+    A row's own squared length does not change which rows are nearest, so it is added last.
+    """
+
+    def __init__(self, side: Side, lengths: Array, keys: Array) -> None:
+        self.side = side
+        self.lengths = lengths
+        self.keys = keys
+
+    def log_distance(self, count: int, among: Blocks = EVERY_ROW) -> Array:
+        """Return the log of the mean distance to the `count` nearest rows among those blocks."""
+        return self._log_mean_distance(np.hstack([self.keys[:, block] for block in among]), count)
+
+    def log_distances(
+        self, count: int, on_plane: int, among: Blocks = EVERY_ROW
+    ) -> tuple[Array, Array]:
+        """Return `log_distance`, and the log of the error of the plane through `on_plane` rows."""
+        candidates = np.hstack([np.arange(self.keys.shape[1])[block] for block in among])
+        keys = np.hstack([self.keys[:, block] for block in among])
+        on_plane = min(on_plane, len(candidates))
+        nearest = np.argpartition(keys, on_plane - 1, axis=1)[:, :on_plane]
+        keys = np.take_along_axis(keys, nearest, axis=1)
+        neighbours = candidates[nearest]
+        products = (self.side.squares[neighbours] - keys) / 2
+        error = self.lengths + self.side.plane_error(neighbours, products)
+        log_error = np.log(np.maximum(error, 0) + PLANE_ERROR_FLOOR)
+        return self._log_mean_distance(keys, count), log_error
+
+    def _log_mean_distance(self, keys: Array, count: int) -> Array:
+        count = min(count, keys.shape[1])
+        keys.partition(count - 1, axis=1)
+        # The floor hides rounding error, which the root would magnify.
+        distances = np.sqrt(np.maximum(keys[:, :count] + self.lengths[:, None], 1e-8))
+        return np.log(distances.mean(axis=1) + DISTANCE_FLOOR)

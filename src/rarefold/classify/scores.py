@@ -1,5 +1,6 @@
 """One kind of score from every classifier."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
+from rarefold._legacy.hook import ReadsOldStates
+from rarefold.classify.forests import NamedForest, is_plain_forest
 from rarefold.classify.weights import class_weights
 
 # A vote of none in a few hundred is not certainty.
@@ -41,15 +44,12 @@ def _gives_logits(model: Any, rows: Any) -> bool:
     )
 
 
-class WeightedScorer(ClassifierMixin, BaseEstimator):
+class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
     """Any classifier, with class weights and a `decision_function` fit for calibration.
 
     Weights go to its `class_weight`, or else to its rows. One that takes neither, such as
     nearest neighbours, has its votes weighted.
     """
-
-    # What a model of format 1 or 2 does not record. It was calibrated on the logits themselves.
-    gives_logits_ = False
 
     def __init__(self, estimator: Any, class_weight: Any = None) -> None:
         self.estimator = estimator
@@ -103,6 +103,14 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
 
     def member_scores(self, X: Any) -> Array:
         return self.estimator_.member_scores(X)
+
+    def storable(self) -> "WeightedScorer":
+        """Return itself, or a copy in which a fitted forest or tree has become plain arrays."""
+        if not is_plain_forest(getattr(self, "estimator_", None)):
+            return self
+        stored = copy(self)
+        stored.estimator_ = NamedForest(self.estimator_)
+        return stored
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         self.estimator_.partial_fit(X, np.searchsorted(self.classes_, y))

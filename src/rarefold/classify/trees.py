@@ -1,73 +1,155 @@
-"""The blend's members that are made of trees and need more than a few rare rows."""
+"""The blend's members that are made of trees and learn from the class labels."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
-from rarefold._core.numerics import Array, draw_seed
+from rarefold._core.numerics import Array
 from rarefold.classify.boosting import Boosting
-from rarefold.classify.quick_trees import forest_probabilities
+from rarefold.classify.forests import Forest
+from rarefold.classify.linear import Ranks
+from rarefold.classify.member import Member, none_if_equal
 from rarefold.classify.scores import log_odds
+from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.mixture.subspace import principal_axes
 
-# From this many rare rows, the deep member gets all its rounds and finer bins.
+# A leaf needs one more row for each so many training rows, which bounds the size of a tree.
+ROWS_FOR_EACH_LEAF_ROW = 4_000
+# From this many rare rows, the deep booster gets all its rounds and both get finer bins.
 PLENTY_OF_RARE_ROWS = 1_000
-# On a wide table, the cost of a split is bins × columns.
+# The cost of a split is bins × columns, so a wide table gets fewer bins.
 MOST_BINS_IN_ALL = 16_000
 
 
-class ForestScorer(BaseEstimator):
+def fewest_leaf_rows(n_rows: int) -> int:
+    """Return `min_samples_leaf` for a forest that is fitted on so many rows."""
+    return 2 + n_rows // ROWS_FOR_EACH_LEAF_ROW
+
+
+class ExtraTreesScorer(Member):
+    """The log-odds of extra trees, which see the columns and their leading principal components.
+
+    With `ranks`, the trees see each column's ranks, so that their random cuts fall among the rows
+    of a skewed column. `importance_` tells the other members which columns matter.
+    """
+
+    # Components let a tree cut across correlated columns. Later ones are mostly noise.
+    COMPONENTS = 10
+    # No vote among a few hundred trees is not certainty, so it counts as this share of them.
+    VOTE_FLOOR = 0.02
+
+    def __init__(self, n_estimators: int, random_state: int, ranks: Ranks | None = None) -> None:
+        self.n_estimators = n_estimators
+        self.random_state = random_state
+        self.ranks = ranks
+
+    def fit(
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
+    ) -> Self:
+        self.centre_ = X.mean(axis=0)
+        self.axes_ = np.ascontiguousarray(principal_axes(X - self.centre_)[1][: self.COMPONENTS].T)
+        width = X.shape[1] + self.axes_.shape[1]
+        forest = ExtraTreesClassifier(
+            self.n_estimators,
+            criterion="entropy",
+            # Random cuts need many columns to choose from. The root bounds a wide table's cost.
+            max_features=max(1, round(min(0.4 * width, 3 * width**0.5))),
+            min_samples_leaf=fewest_leaf_rows(len(X)),
+            random_state=self.random_state,
+        )
+        self.forest_ = Forest(forest.fit(self._with_components(SortedColumns(X)), y, weights))
+        return self
+
+    @property
+    def importance_(self) -> Array:
+        """How much the trees rely on each column. It is never zero, since others divide by it."""
+        return self.forest_.feature_importances_[: len(self.centre_)] + 1e-12
+
+    def score(self, columns: SortedColumns) -> Array:
+        return log_odds(self.forest_.mean(self._with_components(columns)), self.VOTE_FLOOR)
+
+    def _with_components(self, columns: SortedColumns) -> Array:
+        plain = columns.X if self.ranks is None else self.ranks.of(columns)
+        components = (columns.X - self.centre_) @ self.axes_
+        return np.hstack([plain, components], dtype=np.float32)
+
+
+class ForestScorer(Member):
     """A random forest's log-odds. Its exact cuts find the small pure corners that others blur."""
 
     def __init__(self, n_estimators: int, random_state: int) -> None:
         self.n_estimators = n_estimators
         self.random_state = random_state
 
-    def fit(self, X: Array, codes: Array, weights: Array) -> Self:
-        self.forest_ = RandomForestClassifier(
+    def fit(
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
+    ) -> Self:
+        forest = RandomForestClassifier(
             self.n_estimators,
             criterion="entropy",
+            # Exact cuts cost more than random ones, so a tree sees fewer columns and rows.
             max_features=max(1, round(min(X.shape[1] / 2, 1.5 * X.shape[1] ** 0.5))),
-            min_samples_leaf=2 + len(X) // 4_000,
             max_samples=0.7,
+            min_samples_leaf=fewest_leaf_rows(len(X)),
             random_state=self.random_state,
-        ).fit(X, codes, weights if np.ptp(weights) else None)
+        )
+        self.forest_ = Forest(forest.fit(X, y, none_if_equal(weights)))
         # A vote of none counts as a fifth of the rarest class's rate.
-        self.floor_ = 0.2 * np.bincount(codes).min() / len(codes)
+        self.floor_ = 0.2 * np.bincount(y).min() / len(y)
         return self
 
-    def decision_function(self, X: Array) -> Array:
-        return log_odds(forest_probabilities(self.forest_, X), self.floor_)
+    def score(self, columns: SortedColumns) -> Array:
+        return log_odds(self.forest_.mean(columns.X), self.floor_)
 
 
-def boosted_members(
-    shape: tuple[int, ...], rare: float, rounds: int, rng: np.random.Generator
-) -> list[Boosting]:
-    """A deep one for columns that interact, and a shallow one for faint effects in noise."""
-    is_plenty, fewer_rounds = rare >= PLENTY_OF_RARE_ROWS, max(1, 2 * rounds // 3)
-    shared = {
-        "max_bins": int(np.clip(MOST_BINS_IN_ALL // shape[1], 32, 255 if is_plenty else 64)),
-        "early_stopping": False,
-    }
-    deep = Boosting(
-        max_iter=rounds if is_plenty else max(1, rounds // 2),
+class BoostedScorer(Member):
+    """The log-odds of gradient boosting. `booster` is an unfitted `Boosting`."""
+
+    def __init__(self, booster: Boosting) -> None:
+        self.booster = booster
+
+    def fit(
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
+    ) -> Self:
+        self.booster.fit(X, y, none_if_equal(weights))
+        return self
+
+    def score(self, columns: SortedColumns) -> Array:
+        return self.booster.scores(columns)
+
+
+def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
+    """Return a booster for columns that interact. Few rare rows would overfit all its rounds."""
+    return Boosting(
+        max_iter=rounds if rare_rows >= PLENTY_OF_RARE_ROWS else max(1, rounds // 2),
         learning_rate=0.1,
         max_leaf_nodes=16,
         max_features=0.3,
         min_samples_leaf=10,
         l2_regularization=5,
-        random_state=draw_seed(rng),
-        **shared,
+        **_shared_settings(n_columns, rare_rows, seed),
     )
-    shallow = Boosting(
-        max_iter=fewer_rounds,
+
+
+def shallow_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
+    """Return a booster of small trees and small steps, for faint effects in noise."""
+    return Boosting(
+        max_iter=max(1, 2 * rounds // 3),
         learning_rate=0.05,
         max_leaf_nodes=7,
         max_features=0.6,
         min_samples_leaf=3,
         l2_regularization=1,
-        random_state=draw_seed(rng),
-        **shared,
+        **_shared_settings(n_columns, rare_rows, seed),
     )
-    return [deep, shallow]
+
+
+def _shared_settings(n_columns: int, rare_rows: float, seed: int) -> dict[str, Any]:
+    finest = 255 if rare_rows >= PLENTY_OF_RARE_ROWS else 64
+    return {
+        "max_bins": int(np.clip(MOST_BINS_IN_ALL // n_columns, 32, finest)),
+        # Early stopping would take rare rows away from the fit.
+        "early_stopping": False,
+        "random_state": seed,
+    }

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
 
 from rarefold._core.compact import CompactState
 from rarefold._core.errors import RarefoldError
@@ -21,10 +20,12 @@ from rarefold._core.numerics import (
     evenly,
     is_number,
 )
+from rarefold._legacy.hook import ReadsOldStates
 from rarefold.features.dates import DateParts, counts_the_calendar
 from rarefold.features.folds import cross_fit
 from rarefold.features.grams import Grams, OneHot
 from rarefold.features.levels import LevelRates
+from rarefold.features.scaling import SCALERS, Scaler
 from rarefold.features.sparse_score import SparseScore
 from rarefold.schema.conform import TRUTH
 from rarefold.schema.training_rows import TrainingRows
@@ -39,15 +40,9 @@ MOST_CROSSED = 10
 FIT_ROWS = 200_000
 # Far beyond any scaled value seen in training, and within what a tree's float32 holds.
 LARGEST = 1e30
-_SCALERS = {
-    "standard": StandardScaler,
-    "minmax": MinMaxScaler,
-    "robust": RobustScaler,
-    "none": FunctionTransformer,
-}
 
 
-class Encoder(CompactState, TransformerMixin, BaseEstimator):
+class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
     """Scale numbers, one-hot common levels, and derive numbers from text, dates and other levels.
 
     A column that was constant in training is left out, so that what it holds later changes no
@@ -61,10 +56,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         Columns of the matrix that are a score of the rare class, and each one's share in a blend.
     """
 
-    # What a model of format 1 does not record.
-    free_text: Sequence[Any] = ()
-    random_state = 0
-    spectrum: Any = None
+    # These stay empty unless the table calls for them.
     spectrum_: Any = None
     given_scores_: dict[int, float] | None = None
     derivers_: Sequence[Any] = ()
@@ -186,10 +178,11 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
                 "Every column is constant or only follows time, so there is nothing to learn from."
             )
         if self.numbers_ or self.derived_:
-            self.scaler_ = _SCALERS[self.scaling]()
+            scaler = SCALERS[self.scaling]()
             is_weighted = weights is not None and self.scaling == "standard"
             extra = {"sample_weight": weights[survey]} if is_weighted else {}
-            self.scaler_.fit(self._unscaled(X.iloc[survey], derived[survey]), **extra)
+            scaler.fit(self._unscaled(X.iloc[survey], derived[survey]), **extra)
+            self.scaler_ = Scaler(self.scaling, scaler)
 
     def transform(self, X: Any) -> Array:
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, copy=False)

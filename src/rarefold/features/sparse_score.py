@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 
 from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.numerics import Array
+from rarefold._core.solvers import sparse_logistic
 from rarefold.features.folds import CrossFit
 from rarefold.features.grams import MOST_CHARACTERS, Grams
 
@@ -74,12 +74,8 @@ class SparseScore:
     def _slopes(self, matrix: sparse.csr_array, target: Array) -> Array:
         if len(np.unique(target)) < 2:
             return np.zeros(matrix.shape[1])
-        regression = LogisticRegression(
-            C=self.strength,
-            solver="liblinear",
-            dual=True,
-            tol=0.5,
-            max_iter=1_000,
+        regression = sparse_logistic(
+            self.strength,
             fit_intercept=False,
             class_weight="balanced" if self.balanced else None,
             random_state=self.seed,

@@ -9,13 +9,32 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, at_most, draw_seed, generator
+from rarefold._legacy.hook import ReadsOldStates
 from rarefold.impute.base import Imputer
 from rarefold.impute.standardised import MAX_LEVELS, StandardisedColumns
 
 MIN_ROWS = 3
 
 
-class RegressionImputer(Imputer):
+class LinearPredictor:
+    """The coefficients of a fitted ridge or logistic regression, which need no library to store."""
+
+    def __init__(self, fitted: Any) -> None:
+        self.coef_ = fitted.coef_
+        self.intercept_ = fitted.intercept_
+        self.classes_ = getattr(fitted, "classes_", None)
+
+    def predict(self, X: Array) -> Array:
+        """Return the predicted number, or the likeliest class."""
+        scores = X @ self.coef_.T + self.intercept_
+        if self.classes_ is None:
+            return scores
+        if len(self.classes_) == 2:
+            return self.classes_[(scores[:, 0] > 0).astype(np.intp)]
+        return self.classes_[scores.argmax(axis=1)]
+
+
+class RegressionImputer(ReadsOldStates, Imputer):
     """Predict each column's gaps from the columns most correlated with it, in rounds.
 
     Numbers get a regressor and categories a classifier. Fills stay within the range seen in
@@ -101,6 +120,8 @@ class RegressionImputer(Imputer):
                 if len(predictors) and np.ptp(target) > 0:
                     model = self._model(design.is_text[column], rng)
                     model.fit(rows[np.ix_(known, predictors)], target)
+                    if type(model) in (LogisticRegression, RidgeCV):
+                        model = LinearPredictor(model)
                     self.models_.append((column, predictors, model))
                     self._predict(rows, gaps[:, column], *self.models_[-1])
 

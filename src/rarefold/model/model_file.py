@@ -6,7 +6,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable
-from dataclasses import replace
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,20 +18,25 @@ from sklearn.exceptions import InconsistentVersionWarning
 from rarefold import __version__
 from rarefold._core.compact import packed, unpacked
 from rarefold._core.environment import library_versions
-from rarefold._core.errors import RarefoldError, require_format, warn
+from rarefold._core.errors import RarefoldError, listing, require_format, warn
 from rarefold._core.files import replacing
 from rarefold._legacy.background import upgraded_head
+from rarefold._legacy.format_1 import from_format_1
+from rarefold.classify.scores import WeightedScorer
 from rarefold.model import settings
-from rarefold.model.building import context_of
 from rarefold.model.live import live_file, stamped_number
 from rarefold.model.probe import probe_rows
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.steps import Steps
-from rarefold.model.storage import Untrusted, dump_object, load_object
-from rarefold.parameters.params import parse_params
+from rarefold.model.storage import (
+    Untrusted,
+    add_new_arguments,
+    dump_object,
+    library_estimators_in,
+    load_object,
+)
 from rarefold.schema.schema import Schema
 
-FORMAT = 3
+FORMAT = 4
 ABOUT = "rarefold.json"
 # Real models shrink up to about 20 times.
 MAX_PACKING, PACKING_CHECKED_FROM = 60, 2**28
@@ -50,9 +55,12 @@ def save_model(model: RareClassifier, path: Path) -> None:
     if type(arguments["cv"]).__module__.split(".")[0] != "sklearn":
         # Folds that were listed mean nothing for other rows.
         arguments["cv"] = arguments["cv"] if isinstance(arguments["cv"], int | str) else None
+    steps = copy(model.steps_)
+    if isinstance(steps.classifier, WeightedScorer):
+        steps.classifier = steps.classifier.storable()
     content = {
         "arguments": arguments,
-        "steps": model.steps_,
+        "steps": steps,
         "decision": model.decision_,
         "unusual": model.unusual_,
         "fold_models": model.fold_models_,
@@ -66,6 +74,7 @@ def save_model(model: RareClassifier, path: Path) -> None:
     described = {
         "format": FORMAT,
         "rarefold": __version__,
+        "tied_to_libraries": library_estimators_in(content),
         "saved_with": library_versions(),
         "schema": model.schema_.to_dict(),
         "about": model.about_,
@@ -110,8 +119,10 @@ def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareCl
             warnings.simplefilter("ignore", InconsistentVersionWarning)
             stored = load_object(content, path, trusted)
         require_format(path, described.get("format"), FORMAT)
+        if differences:
+            add_new_arguments(stored)
         model = _restored(
-            _from_format_1(stored, described) if described["format"] == 1 else stored, described
+            from_format_1(stored, described) if described["format"] == 1 else stored, described
         )
         probe = described.get("probe")
         error = np.abs(_probe(model, probe["rows"]) - probe["probabilities"]).max() if probe else 0
@@ -159,7 +170,10 @@ def _other_versions(described: dict[str, Any]) -> str:
     if not (names := [name for name in judged if then.get(name, now[name]) != now[name]]):
         return ""
     saved, here = (", ".join(f"{n} {versions[n]}" for n in names) for versions in (then, now))
-    return f"It was saved with {saved}, and this is {here}. Install those, or train it again."
+    advice = f"It was saved with {saved}, and this is {here}. Install those, or train it again."
+    if tied := described.get("tied_to_libraries"):
+        advice += f" It holds {listing(tied)}, which another library stores in its own way."
+    return advice
 
 
 def _probe(model: RareClassifier, rows: dict[str, list[Any]]) -> np.ndarray:
@@ -180,38 +194,3 @@ def _restored(stored: dict[str, Any], described: dict[str, Any]) -> RareClassifi
     model._set_classes(stored["classes"], stored["order"])
     model.threshold = settings.ChosenThreshold.of(model.decision_.thresholds[1], model.threshold)
     return model
-
-
-def _from_format_1(stored: dict[str, Any], described: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 held a list of steps, and no record of the training columns."""
-    schema, about, named = (
-        Schema.from_dict(described["schema"]),
-        described["about"],
-        dict(stored["steps"]),
-    )
-    imputer = getattr(named["impute"], "imputer_", named["impute"])
-    for position, levels in zip(imputer.columns_, imputer.categories_, strict=True):
-        name = imputer.feature_names_in_[position]
-        schema.columns[name] = replace(schema.columns[name], levels=dict.fromkeys(levels or [], 1))
-    steps = Steps(
-        schema.classes,
-        about["inputs"],
-        unfilled=[],
-        context=context_of(named["impute"]),
-        imputer=named["impute"],
-        augmenter=named["augment"],
-        downsampler=None,
-        oversampler=None,
-        encoder=named["encode"],
-        classifier=named["classify"],
-    )
-    names = np.array(about["inputs"], dtype=object)
-    return {
-        "arguments": settings.to_arguments(parse_params(about.get("params", {}))),
-        "schema": schema,
-        "steps": steps,
-        "decision": stored["decision"],
-        "classes": np.array(schema.classes, dtype=object),
-        "order": np.arange(len(schema.classes)),
-        "input": {"n_features_in_": len(names), "feature_names_in_": names},
-    }

@@ -1,38 +1,51 @@
-"""Refusing stored trees whose compiled code would read outside its arrays."""
+"""Refusing stored trees that would be read outside their arrays, or never be left."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import BaseEnsemble
 
 from rarefold._core.numerics import Array
+from rarefold.classify.tree_arrays import Trees
 
 
 def check_trees(stored: Any) -> None:
-    """Raise ValueError for any tree, however deep in the object, that is not sound."""
+    """Raise ValueError for any tree, however deep in the object, that is not sound.
+
+    Our own trees check themselves. Those of scikit-learn can be in a user's own estimator, and
+    its compiled code trusts their arrays.
+    """
+    for part, width in parts_of(stored):
+        if isinstance(part, Trees):
+            part.check()
+        elif type(part).__name__ in _CHECKS:
+            _CHECKS[type(part).__name__](part, width)
+
+
+def parts_of(stored: Any) -> Iterator[tuple[Any, int | None]]:
+    """Yield every object in a stored one, with the width of the rows that it would be given."""
     waiting: list[tuple[Any, int | None, bool]] = [(stored, None, False)]
     seen = set()
     while waiting:
-        value, width, is_member = waiting.pop()
+        value, width, is_in_ensemble = waiting.pop()
         if isinstance(value, str | float | int | type) or (id(value), width) in seen:
             continue
         seen.add((id(value), width))
-        name = type(value).__name__
-        if name in _CHECKS:
-            _CHECKS[name](value, width)
-            continue
         if isinstance(value, np.ndarray):
             inner = value.ravel().tolist() if value.dtype == object else []
         elif isinstance(value, dict | list | tuple):
             inner = list(value.values() if isinstance(value, dict) else value)
         else:
-            inner = list(getattr(value, "__dict__", {}).values())
-            own = getattr(value, "__dict__", {}).get("n_features_in_")
+            yield value, width
+            attributes = getattr(value, "__dict__", {})
+            inner = list(attributes.values())
+            own_width = attributes.get("n_features_in_")
             # A forest checks the rows' width itself, and tells its trees not to.
-            if own is not None:
-                width = min(own, width) if is_member and width else own
-            is_member = is_member or isinstance(value, BaseEnsemble)
-        waiting += [(part, width, is_member) for part in inner]
+            if own_width is not None:
+                width = min(own_width, width) if is_in_ensemble and width else own_width
+            is_in_ensemble = is_in_ensemble or isinstance(value, BaseEnsemble)
+        waiting += [(part, width, is_in_ensemble) for part in inner]
 
 
 def _check_nodes(left: Array, right: Array, feature: Array, is_leaf: Array, width: Any) -> None:

@@ -5,42 +5,44 @@ import zipfile
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._legacy.former_paths import FORMAT_1_CLASSES
-from rarefold.model.soundness import check_trees
+from rarefold._legacy.stand_ins import STAND_INS, with_stand_ins
+from rarefold.classify.member_table import member_types
+from rarefold.model.soundness import check_trees, parts_of
 from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, class_path
 
 # What a model may hold besides the types that skops itself trusts. Saved models name these
-# paths, so a class that moves needs a line in `rarefold/moved.py`.
+# paths, so a class that moves needs a line in `_legacy/former_paths.py`. The classes of the
+# blend's members come from their table.
 TRUSTED = [
     *(m.path for table in (IMPUTERS, SAMPLERS, DOWNSAMPLERS, CLASSIFIERS) for m in table.values()),
     "collections.OrderedDict",
     "imblearn.pipeline.Pipeline",
     "numpy.dtype",
-    "rarefold.classify.extremes.ValueKernel",
-    "rarefold.classify.extremes.ValueScorer",
+    "rarefold.classify.boosted_trees.BoostedTrees",
+    "rarefold.classify.forests.Forest",
+    "rarefold.classify.forests.NamedForest",
     "rarefold.classify.linear.Ranks",
-    "rarefold.classify.linear.SplineScorer",
     "rarefold.classify.margin.Kernel",
     "rarefold.classify.margin.Pair",
-    "rarefold.classify.members.AdditiveScorer",
     "rarefold.classify.members.Distances",
-    "rarefold.classify.members.EllipsoidScorer",
-    "rarefold.classify.members.KernelScorer",
-    "rarefold.classify.members.NeighbourScorer",
     "rarefold.classify.scores.WeightedScorer",
-    "rarefold.classify.trees.ForestScorer",
+    "rarefold.classify.tree_arrays.Trees",
     "rarefold.features.dates.DateParts",
     "rarefold.features.encode.Encoder",
     "rarefold.features.encode.TextLengths",
     "rarefold.features.grams.Grams",
     "rarefold.features.grams.OneHot",
     "rarefold.features.levels.LevelRates",
+    "rarefold.features.scaling.Scaler",
     "rarefold.features.sparse_score.SparseScore",
-    "rarefold.classify.members.GivenScorer",
     "rarefold.features.spectrum.ContinuousFeatures",
     "rarefold.features.spectrum.CountsFeatures",
     "rarefold.features.spectrum.RidgeScores",
@@ -56,6 +58,7 @@ TRUSTED = [
     "rarefold.spectra.sources.SourceFilter",
     "rarefold.impute.adapted.AdaptedImputer",
     "rarefold.impute.auto.AutoImputer",
+    "rarefold.impute.regression.LinearPredictor",
     "rarefold.impute.standardised.StandardisedColumns",
     "rarefold.mixture.incomplete.Gaussians",
     "rarefold.mixture.incremental.IncrementalGaussianMixture",
@@ -84,6 +87,7 @@ def import_skops() -> Any:
 
     skops walks through scikit-learn's modules, among them adapters that import torch and Dask.
     The walk passes over a module that fails to import, which None in `sys.modules` brings about.
+    Neither library has a setting for this, and importing torch would take seconds at every load.
     """
     adapters = {f"sklearn.externals.array_api_compat.{name}" for name in ("torch", "dask")}
     blocked: dict[str, Any] = dict.fromkeys(adapters - sys.modules.keys())
@@ -100,9 +104,10 @@ def dump_object(content: Any, path: Path) -> None:
 
 
 def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
-    """`trusted` has further classes or their paths. Nothing else is imported."""
+    """Open a skops file. `trusted` has further classes or their paths, and no other is imported."""
     skops = import_skops()
-    allowed = [*TRUSTED, *FORMAT_1_CLASSES]
+    content = with_stand_ins(content)
+    allowed = _own_types()
     try:
         stored = skops.loads(content, trusted=allowed)
     except skops.exceptions.UntrustedTypesFoundException:
@@ -121,9 +126,36 @@ def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
 
 
 def foreign_types(content: bytes) -> list[str]:
-    """Those in a model's file that the user must say they trust."""
-    known = {*TRUSTED, *FORMAT_1_CLASSES, *_library_estimators()}
-    return [name for name in import_skops().get_untrusted_types(data=content) if name not in known]
+    """Return the types in a model's file that the user must say they trust."""
+    known = {*_own_types(), *_library_estimators()}
+    untrusted = import_skops().get_untrusted_types(data=with_stand_ins(content))
+    return [name for name in untrusted if name not in known]
+
+
+def add_new_arguments(stored: Any) -> None:
+    """Give stored estimators the defaults of arguments that their library has gained since.
+
+    Without them, an estimator could be neither printed nor cloned.
+    """
+    for part, _ in parts_of(stored):
+        if isinstance(part, BaseEstimator):
+            for name, argument in signature(type(part)).parameters.items():
+                if argument.default is not argument.empty and not hasattr(part, name):
+                    setattr(part, name, argument.default)
+
+
+def library_estimators_in(stored: Any) -> list[str]:
+    """Return the names of the fitted estimators that are not Rarefold's own."""
+    kinds = {
+        type(part)
+        for part, _ in parts_of(stored)
+        if isinstance(part, BaseEstimator) and "n_features_in_" in vars(part)
+    }
+    return sorted(kind.__name__ for kind in kinds if not kind.__module__.startswith("rarefold."))
+
+
+def _own_types() -> list[str]:
+    return [*TRUSTED, *map(class_path, member_types()), *FORMAT_1_CLASSES, *STAND_INS]
 
 
 def _is_trusted(name: str, named: list[str]) -> bool:

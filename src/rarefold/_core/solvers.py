@@ -1,0 +1,31 @@
+"""Logistic regressions, in the arguments that the installed scikit-learn takes.
+
+Release 1.10 deprecates `C` for `alpha`, and the liblinear solver for new ones that 1.9 lacks.
+"""
+
+from inspect import signature
+from typing import Any
+
+from sklearn.linear_model import LogisticRegression
+
+_TAKES_ALPHA = "alpha" in signature(LogisticRegression).parameters
+
+
+def logistic(C: float, **settings: Any) -> LogisticRegression:
+    """Return a logistic regression whose penalty has the strength 1 / C."""
+    penalty = {"alpha": 1 / C} if _TAKES_ALPHA else {"C": C}
+    return LogisticRegression(**penalty, **settings)
+
+
+def lasso_logistic(C: float) -> LogisticRegression:
+    """Return a logistic regression with an L1 penalty. A rough fit is enough to rank rows."""
+    if _TAKES_ALPHA:
+        return logistic(C, l1_ratio=1, tol=1e-3, random_state=0)
+    return logistic(C, l1_ratio=1, solver="liblinear", tol=0.01, random_state=0)
+
+
+def sparse_logistic(C: float, **settings: Any) -> LogisticRegression:
+    """Return a logistic regression for a sparse matrix of very many columns, fitted roughly."""
+    if _TAKES_ALPHA:
+        return logistic(C, solver="newton-cg", **settings)
+    return logistic(C, solver="liblinear", dual=True, tol=0.5, max_iter=1_000, **settings)

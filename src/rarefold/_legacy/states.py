@@ -1,0 +1,123 @@
+"""Giving an object of an earlier release the attributes that it has today.
+
+Objects are loaded from the inside out, so an object's parts are already up to date. A part from
+scikit-learn is a stand-in if it came from a model file, and the real thing if it was pickled.
+Each function leaves an object of today as it is.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rarefold._legacy.stand_ins import StoredObject
+from rarefold.classify.blend import BlendClassifier
+from rarefold.classify.boosted_trees import BoostedTrees
+from rarefold.classify.boosting import Boosting
+from rarefold.classify.extremes import ValueScorer, as_arrays
+from rarefold.classify.forests import Forest, NamedForest
+from rarefold.classify.members import KernelScorer
+from rarefold.classify.scores import WeightedScorer
+from rarefold.classify.trees import BoostedScorer, ExtraTreesScorer, ForestScorer
+from rarefold.features.encode import Encoder
+from rarefold.features.scaling import Scaler
+from rarefold.impute.regression import LinearPredictor, RegressionImputer
+
+
+def upgrade(loaded: Any) -> None:
+    """Bring the attributes of an object that was just loaded up to date."""
+    for kind, upgrade_attributes in _UPGRADES.items():
+        if isinstance(loaded, kind):
+            upgrade_attributes(loaded)
+
+
+def _set_defaults(loaded: Any, **defaults: Any) -> None:
+    for name, value in defaults.items():
+        vars(loaded).setdefault(name, value)
+
+
+def _blend(blend: Any) -> None:
+    """Up to format 3, the blend itself held the extra trees, and the boosters were bare."""
+    _set_defaults(blend, rare_rows=None)
+    state = vars(blend)
+    if "forest_" not in state:
+        return
+    _set_defaults(blend, kept_=None, ranks_=None)
+    if "offset_" in state:
+        # Format 1 added one offset to the sum, for its last member.
+        weights = np.array([1, *(weight for weight, _ in blend.members_)])
+        blend.offsets_ = [0.0] * (len(weights) - 2) + [state.pop("offset_") / weights[-1]]
+        blend.shares_ = weights / blend.scale_
+        blend.n_features_in_ = len(blend.centre_)
+    forest = state.pop("forest_")
+    extra_trees = ExtraTreesScorer(forest.n_estimators, forest.random_state, state.pop("ranks_"))
+    extra_trees.forest_ = Forest(forest)
+    extra_trees.centre_ = state.pop("centre_")
+    extra_trees.axes_ = state.pop("axes_")
+    others = [
+        (weight, BoostedScorer(member) if isinstance(member, Boosting) else member)
+        for weight, member in blend.members_
+    ]
+    blend.members_ = [(1.0, extra_trees), *others]
+    blend.offsets_ = [0.0, *blend.offsets_]
+
+
+def _boosting(boosting: Any) -> None:
+    """Up to format 3, it was a subclass of scikit-learn's booster."""
+    state = vars(boosting)
+    if "_predictors" not in state:
+        return
+    boosting.trees_ = BoostedTrees(boosting)
+    boosting.n_iter_ = boosting.trees_.n_rounds
+    for name in [name for name in state if name.startswith("_")]:
+        del state[name]
+
+
+def _forest_scorer(member: Any) -> None:
+    if hasattr(member, "forest_") and not isinstance(member.forest_, Forest):
+        member.forest_ = Forest(member.forest_)
+
+
+def _value_scorer(member: Any) -> None:
+    if hasattr(member, "ranks_"):
+        member.regressor = as_arrays(member.regressor)
+
+
+def _kernel_scorer(member: Any) -> None:
+    """A model that does not record its kernel had this one."""
+    if hasattr(member, "dual_"):
+        _set_defaults(member, rate_=2.1, power_=1)
+
+
+def _weighted_scorer(scorer: Any) -> None:
+    if not hasattr(scorer, "estimator_"):
+        return
+    # Formats 1 and 2 were calibrated on the logits themselves.
+    _set_defaults(scorer, gives_logits_=False)
+    if isinstance(scorer.estimator_, StoredObject):
+        scorer.estimator_ = NamedForest(scorer.estimator_)
+
+
+def _encoder(encoder: Any) -> None:
+    _set_defaults(encoder, free_text=(), random_state=0, spectrum=None)
+    if hasattr(encoder, "scaler_") and not isinstance(encoder.scaler_, Scaler):
+        encoder.scaler_ = Scaler(encoder.scaling, encoder.scaler_)
+
+
+def _regression_imputer(imputer: Any) -> None:
+    models = getattr(imputer, "models_", [])
+    for position, (column, predictors, model) in enumerate(models):
+        if isinstance(model, StoredObject):
+            models[position] = (column, predictors, LinearPredictor(model))
+
+
+_UPGRADES: dict[type, Callable[[Any], None]] = {
+    BlendClassifier: _blend,
+    Boosting: _boosting,
+    Encoder: _encoder,
+    ForestScorer: _forest_scorer,
+    KernelScorer: _kernel_scorer,
+    RegressionImputer: _regression_imputer,
+    ValueScorer: _value_scorer,
+    WeightedScorer: _weighted_scorer,
+}

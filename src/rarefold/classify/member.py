@@ -1,0 +1,63 @@
+"""What every member of the blend has in common."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from rarefold._core.numerics import Array
+from rarefold._legacy.hook import ReadsOldStates
+from rarefold.classify.sorted_columns import SortedColumns
+
+
+class Member(ReadsOldStates, BaseEstimator):
+    """One scorer of the blend. A subclass writes `fit` and `score`, and gets a line in `MEMBERS`.
+
+    A fitted member must hold only arrays, numbers, text, lists and dicts, and Rarefold's own
+    stored classes. Any other class of its own is listed in `stored_types`.
+    """
+
+    stored_types: ClassVar[tuple[type, ...]] = ()
+
+    def fit(
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
+    ) -> Self:
+        """Learn from a sample of the training rows.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n_rows, n_columns)
+            Scaled numbers, with no missing values.
+        y : ndarray of shape (n_rows,)
+            Class codes from 0, or floats for a member that learns from a numeric target.
+        weights : ndarray of shape (n_rows,), optional
+            The rows' weights, which are equal by default.
+        importance : ndarray of shape (n_columns,), optional
+            How much the extra trees relied on each column. It is equal by default.
+        """
+        raise NotImplementedError
+
+    def score(self, columns: SortedColumns) -> Array:
+        """Return a score for the second of two classes, or a column of scores for each of several.
+
+        `columns.X` holds the rows. The members share `columns`, so that it is sorted only once.
+        """
+        raise NotImplementedError
+
+    def decision_function(self, X: Array) -> Array:
+        """Return `score` for a plain matrix."""
+        return self.score(SortedColumns(X))
+
+    def scores(self, columns: SortedColumns) -> Array:
+        """Return `score`, under the name that release 0.3 gave it."""
+        return self.score(columns)
+
+
+def ones_if_none(values: Array | None, count: int) -> Array:
+    """Return the weights or importances, which are all 1 if none were given."""
+    return np.ones(count) if values is None else values
+
+
+def none_if_equal(weights: Array | None) -> Array | None:
+    """Return None for equal weights, with which scikit-learn fits sooner."""
+    return weights if weights is not None and np.ptp(weights) else None

@@ -1,0 +1,283 @@
+"""Which members join the blend, when, and with what weight. A new one needs a line in `MEMBERS`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+
+from rarefold.classify.extremes import ValueKernel, ValueScorer
+from rarefold.classify.linear import Ranks, SplineScorer
+from rarefold.classify.member import Member
+from rarefold.classify.member_samples import Sample, Task
+from rarefold.classify.members import (
+    AdditiveScorer,
+    EllipsoidScorer,
+    GivenScorer,
+    KernelScorer,
+    NeighbourScorer,
+)
+from rarefold.classify.trees import (
+    BoostedScorer,
+    ExtraTreesScorer,
+    ForestScorer,
+    deep_booster,
+    fewest_leaf_rows,
+    shallow_booster,
+)
+
+# Boosting joins above this many rare rows, and the members made for few have left by that many.
+BOOSTING_FROM = 30
+FEW_UNTIL = 200
+# A growing member's weight is multiplied by 1 for each so many further rare rows, up to a limit.
+ROWS_FOR_EACH_STEP = 30
+MOST_STEPS = 3
+
+# The most rows that a member is fitted on, which bounds its time. A kernel's is cubic in the rows.
+FOREST_ROWS = 12_000
+KERNEL_ROWS = 1_500
+LINEAR_ROWS = 30_000
+LINEAR_CELLS = 5_000_000
+BOOSTING_ROWS = 400_000
+VALUE_BOOSTING_ROWS = 200_000
+# Beside boosting, a forest needs only this many rows for each rare one, and at least that many.
+FOREST_ROWS_PER_RARE = 5
+FEWEST_FOREST_ROWS = 2_000
+
+# The typical standard deviation of a member's scores. The blend is divided by the weighted sum of
+# these, so that it keeps one scale whichever members join.
+EXTRA_TREES_SPREAD = 0.85
+LOG_ODDS_SPREAD = 1.1
+# The four members for few rare rows have a spread of 1.5 together, and weights that add up to 5.4.
+FEW_SPREAD = 1.5 / 5.4
+
+
+# When a member joins. Each function returns a factor for its weight, and 0 leaves it out.
+
+
+def always(task: Task) -> float:
+    """Join every blend."""
+    return 1.0
+
+
+def very_few_rare(task: Task) -> float:
+    """Join while there are too few rare rows for boosting."""
+    return float(task.rare_rows <= BOOSTING_FROM)
+
+
+def few_rare(task: Task) -> float:
+    """Join in full up to half of `FEW_UNTIL` rare rows, and then fade out."""
+    return float(np.clip(2 * (1 - task.rare_rows / FEW_UNTIL), 0, 1))
+
+
+def many_rare(task: Task) -> float:
+    """Join once there are enough rare rows for boosting."""
+    return float(task.rare_rows > BOOSTING_FROM)
+
+
+def growing(task: Task) -> float:
+    """Join with boosting, and gain weight with the number of rare rows."""
+    return float(np.clip((task.rare_rows - BOOSTING_FROM) / ROWS_FOR_EACH_STEP, 0, MOST_STEPS))
+
+
+def has_values(task: Task) -> float:
+    """Join when the labels were cut from a numeric target."""
+    return float(task.values is not None)
+
+
+def has_given_scores(task: Task) -> float:
+    """Join when some columns already score the rare class, as those made from spectra do."""
+    return float(bool(task.given_scores))
+
+
+# The rows that a member is fitted on.
+
+
+def kernel_rows(task: Task) -> Sample:
+    """Draw few enough rows for a member that compares every row with every other."""
+    return task.balanced_sample(KERNEL_ROWS // 2 if many_rare(task) else KERNEL_ROWS)
+
+
+def extra_trees_rows(task: Task) -> Sample:
+    """Draw the rows of the extra trees, which need fewer beside boosting."""
+    return task.balanced_sample(_forest_size(task) if many_rare(task) else FOREST_ROWS)
+
+
+def forest_rows(task: Task) -> Sample:
+    """Draw the rows of the random forest."""
+    return task.natural_sample(_forest_size(task))
+
+
+def boosting_rows(task: Task) -> Sample:
+    """Draw the rows of the boosters, which gain most from a large table."""
+    return task.natural_sample(BOOSTING_ROWS)
+
+
+def linear_rows(task: Task) -> Sample:
+    """Draw the rows of the linear members, which get fewer of a wide table."""
+    return task.natural_sample(min(LINEAR_ROWS, LINEAR_CELLS // task.X.shape[1]))
+
+
+def value_rows(most_rows: int) -> Callable[[Task], Sample]:
+    """Return a function that draws at most so many rows, with a numeric target."""
+    return lambda task: task.value_sample(most_rows)
+
+
+def _forest_size(task: Task) -> int:
+    return int(np.clip(FOREST_ROWS_PER_RARE * task.rare_rows, FEWEST_FOREST_ROWS, FOREST_ROWS))
+
+
+# The arguments of a member's constructor.
+
+
+def _no_arguments(task: Task) -> dict[str, Any]:
+    return {}
+
+
+def _forest(task: Task) -> dict[str, Any]:
+    """Beside boosting a forest has little weight, so a quarter of the trees is enough."""
+    trees = max(1, task.n_estimators // 4) if many_rare(task) else task.n_estimators
+    return {"n_estimators": trees, "random_state": task.seed()}
+
+
+def _extra_trees(task: Task) -> dict[str, Any]:
+    return _forest(task) | {"ranks": Ranks(task.X) if many_rare(task) else None}
+
+
+def _deep(task: Task) -> dict[str, Any]:
+    booster = deep_booster(task.X.shape[1], task.rare_rows, task.boosting_rounds, task.seed())
+    return {"booster": booster}
+
+
+def _shallow(task: Task) -> dict[str, Any]:
+    booster = shallow_booster(task.X.shape[1], task.rare_rows, task.boosting_rounds, task.seed())
+    return {"booster": booster}
+
+
+def _lasso(task: Task) -> dict[str, Any]:
+    return {"sparse": True}
+
+
+def _value_forest(task: Task) -> dict[str, Any]:
+    forest = ExtraTreesRegressor(
+        100,
+        max_features=0.5,
+        min_samples_leaf=fewest_leaf_rows(len(task.order)),
+        random_state=task.value_task.forest_seed,
+    )
+    return {"regressor": forest}
+
+
+def _value_kernel(task: Task) -> dict[str, Any]:
+    return {"forest": next(member for member in task.fitted if isinstance(member, ValueScorer))}
+
+
+def _value_booster(task: Task) -> dict[str, Any]:
+    """Small trees, small steps and a penalty, since only the extreme rows have a target above 0."""
+    booster = HistGradientBoostingRegressor(
+        max_iter=120,
+        learning_rate=0.06,
+        max_leaf_nodes=12,
+        min_samples_leaf=5,
+        max_features=0.4,
+        l2_regularization=5,
+        max_bins=100,
+        early_stopping=False,
+        random_state=task.value_task.boosting_seed,
+    )
+    return {"regressor": booster}
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of the table of members.
+
+    Attributes
+    ----------
+    kind : type
+        A subclass of `Member`.
+    when : function
+        Returns a factor for the weight, and 0 to leave the member out.
+    weight : float
+        The member's weight, beside 1 for the extra trees.
+    spread : float or None
+        The typical standard deviation of its scores. With None, it takes no part in the blend's
+        scale, and its weight is beside 1 for all the members that have a spread.
+    rows : function
+        Draws the sample that it is fitted on. Neighbouring lines with one function share a draw.
+    arguments : function
+        Returns the arguments of its constructor.
+    """
+
+    kind: type[Member]
+    when: Callable[[Task], float]
+    weight: float
+    spread: float | None
+    rows: Callable[[Task], Sample]
+    arguments: Callable[[Task], dict[str, Any]] = _no_arguments
+
+    def members(self, task: Task) -> list[tuple[float, Member]]:
+        """Return the unfitted members that this line adds, each with its weight."""
+        return [(self.when(task) * self.weight, self.kind(**self.arguments(task)))]
+
+
+class LineForEachGivenScore(Line):
+    """A line that adds a member for each given score, with the weight that came with it."""
+
+    def members(self, task: Task) -> list[tuple[float, Member]]:
+        return [
+            (self.weight * weight, self.kind(column=column))
+            for column, weight in task.given_scores.items()
+        ]
+
+
+# Members are fitted in this order. The extra trees come first, since the others use their
+# importances. Random draws follow the order too, so a line at the end changes no other member.
+MEMBERS = [
+    Line(ExtraTreesScorer, always, 1.0, EXTRA_TREES_SPREAD, extra_trees_rows, _extra_trees),
+    Line(KernelScorer, few_rare, 0.8, FEW_SPREAD, kernel_rows),
+    Line(AdditiveScorer, few_rare, 1.6, FEW_SPREAD, kernel_rows),
+    Line(EllipsoidScorer, few_rare, 2.0, FEW_SPREAD, kernel_rows),
+    Line(NeighbourScorer, few_rare, 1.0, FEW_SPREAD, kernel_rows),
+    Line(SplineScorer, very_few_rare, 0.35, 0.0, kernel_rows),
+    Line(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
+    Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
+    Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
+    Line(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
+    Line(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),
+    Line(ValueScorer, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),
+    Line(ValueKernel, has_values, 1.0, None, value_rows(KERNEL_ROWS), _value_kernel),
+    Line(ValueScorer, has_values, 0.75, None, value_rows(VALUE_BOOSTING_ROWS), _value_booster),
+    Line(SplineScorer, has_values, 0.6, None, value_rows(FOREST_ROWS)),
+    LineForEachGivenScore(GivenScorer, has_given_scores, 1.0, None, Task.majority_sample),
+]
+
+
+class Fitted(NamedTuple):
+    """A fitted member, with its weight, its spread and the offset of its scores."""
+
+    member: Member
+    weight: float
+    spread: float | None
+    offset: Any
+
+
+def fit_members(task: Task, lines: list[Line]) -> Iterator[Fitted]:
+    """Fit the members of those lines that join for this task."""
+    drawn_by = None
+    importance = None
+    for line in (line for line in lines if line.when(task) > 0):
+        if line.rows is not drawn_by:
+            sample = line.rows(task)
+            drawn_by = line.rows
+        for weight, member in line.members(task):
+            member.fit(sample.X, sample.y, sample.weights, importance)
+            importance = getattr(member, "importance_", importance)
+            task.fitted.append(member)
+            yield Fitted(member, weight, line.spread, sample.offset)
+
+
+def member_types() -> list[type]:
+    """Return the classes that the table's members put into a saved model."""
+    return [kind for line in MEMBERS for kind in (line.kind, *line.kind.stored_types)]

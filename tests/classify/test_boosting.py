@@ -1,0 +1,75 @@
+"""`Boosting` answers as scikit-learn's booster does when that is given the same bins."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import roc_auc_score
+
+from helpers import blobs
+from rarefold import RarefoldError
+from rarefold.classify.boosted_trees import checked_copy
+from rarefold.classify.boosting import Boosting
+
+
+def table(n_rows, seed, n_classes=2):
+    """Return a category, a skewed column and a wide one, with labels that depend on them all."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack(
+        [rng.normal(0, 500, n_rows), rng.lognormal(size=n_rows), rng.integers(6, size=n_rows)]
+    )
+    risk = X[:, 0] / 500 + np.log(X[:, 1]) + 2 * (X[:, 2] % 2) + rng.normal(size=n_rows)
+    return X, np.digitize(risk, [2, 3][: n_classes - 1])
+
+
+def bins_of(boosting, X):
+    return np.column_stack([*map(np.searchsorted, boosting.edges_, X.T)])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "settings",
+    [{"max_leaf_nodes": 16}, {"max_leaf_nodes": 31}, {"categorical_features": [2]}],
+    ids=["leaf masks", "walker", "categories"],
+)
+def test_every_method_equals_scikit_learns_on_the_bins(settings, n_classes):
+    X, y = table(600, 0, n_classes)
+    boosting = Boosting(max_iter=5, min_samples_leaf=3, **settings).fit(X, y)
+    peer = HistGradientBoostingClassifier(**boosting.get_params()).fit(bins_of(boosting, X), y)
+    # Few rows and many take different paths.
+    for n_rows in (1, 20, 5_000):
+        new = table(n_rows, 1)[0]
+        for method in ("decision_function", "predict_proba", "predict"):
+            expected = getattr(peer, method)(bins_of(boosting, new))
+            np.testing.assert_allclose(getattr(boosting, method)(new), expected)
+            stages = list(getattr(boosting, f"staged_{method}")(new))
+            peer_stages = list(getattr(peer, f"staged_{method}")(bins_of(boosting, new)))
+            np.testing.assert_allclose(np.ravel(stages), np.ravel(peer_stages))
+    assert not np.allclose(boosting.decision_function(new), peer.decision_function(new))
+
+
+def test_the_last_stage_ranks_rows_as_the_whole_model_does():
+    X, y = blobs(50, 200)
+    boosting = Boosting(max_iter=10).fit(X, y)
+    *_, last = boosting.staged_predict_proba(X)
+    np.testing.assert_allclose(last, boosting.predict_proba(X))
+    assert roc_auc_score(y, last[:, 1]) > 0.95
+
+
+def test_a_warm_start_adds_rounds_and_is_not_pickled():
+    X, y = table(300, 0)
+    warm = Boosting(max_iter=3, warm_start=True).fit(X, y).set_params(max_iter=6).fit(X, y)
+    cold = Boosting(max_iter=6).fit(X, y)
+    assert warm.n_iter_ == 6
+    np.testing.assert_allclose(warm.decision_function(X), cold.decision_function(X))
+    assert b"sklearn" not in pickle.dumps(warm)
+
+
+def test_trees_that_a_later_scikit_learn_reads_differently_are_refused(monkeypatch):
+    X, y = table(100, 0)
+    booster = HistGradientBoostingRegressor(max_iter=2).fit(X, y)
+    np.testing.assert_allclose(checked_copy(booster, X).predict(X), booster.predict(X))
+    monkeypatch.setattr(booster, "predict", lambda rows: np.zeros(len(rows)))
+    with pytest.raises(RarefoldError, match="cannot read the boosted trees"):
+        checked_copy(booster, X)
