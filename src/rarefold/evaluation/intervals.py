@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 from scipy.stats import t as student
-from sklearn.linear_model import LogisticRegression
 
 from rarefold._core.numerics import Array
+from rarefold._core.solvers import logistic
 from rarefold.evaluation.evidence import Ranking, resampled_weights, wilson
 
 Estimate = dict[str, float]
@@ -53,9 +53,7 @@ def calibration_line(truth: Array, risk: Array, units: Array) -> dict[str, Estim
     ones = np.ones((len(odds), 1))
     found = {"calibration_intercept": _estimate(shift, ones, odds + shift, truth, units)}
     if odds[truth].min() < odds[~truth].max() and odds[~truth].min() < odds[truth].max():
-        line = LogisticRegression(C=1e9, solver="newton-cholesky", tol=1e-9).fit(
-            odds[:, None], truth
-        )
+        line = logistic(C=1e9, solver="newton-cholesky", tol=1e-9).fit(odds[:, None], truth)
         fitted, design = line.decision_function(odds[:, None]), np.column_stack([ones, odds])
         found["calibration_slope"] = _estimate(line.coef_[0, 0], design, fitted, truth, units)
     return found

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.isotonic import IsotonicRegression
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix_at_thresholds
 
 from rarefold._core.numerics import Array
+from rarefold._core.solvers import logistic
 from rarefold.model.head import Head
 from rarefold.parameters.params import Threshold
 
@@ -36,7 +36,7 @@ class Calibration:
         unit = np.sqrt(np.average((scores - centre) ** 2, weights=weights)) or 1.0
         twice, size = np.tile((scores - centre) / unit, 2)[:, None], len(scores)
         masses = np.concatenate([targets, 1 - targets]) * np.tile(weights, 2)
-        fitted = LogisticRegression(C=1e6, solver="newton-cholesky", tol=1e-9)
+        fitted = logistic(C=1e6, solver="newton-cholesky", tol=1e-9)
         fitted.fit(twice, np.arange(2 * size) < size, sample_weight=masses)
         slope, intercept = fitted.coef_[0, 0], fitted.intercept_[0]
         if slope < LEAST_SLOPE:

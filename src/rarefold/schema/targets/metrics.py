@@ -39,7 +39,7 @@ def all_metrics(y: Array, probabilities: Array, predicted: Array, beta: float) -
     """Precision, recall and F-beta are the rare class's, or means over several classes."""
     codes, present = np.arange(probabilities.shape[1]), np.unique(y)
     precision, recall, fbeta, _ = metrics.precision_recall_fscore_support(
-        y, predicted, beta=beta, labels=codes, zero_division=0
+        y, predicted, beta=beta, labels=codes, average=None, zero_division=0
     )
     judged = [1] if len(codes) == 2 else present
     measured = {
