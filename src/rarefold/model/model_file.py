@@ -87,7 +87,7 @@ def save_model(model: RareClassifier, path: Path) -> None:
 
 
 def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareClassifier:
-    """Open a model file. It runs no code from the file, and imports no torch.
+    """Open a model file. It runs no code from the file, and needs no torch.
 
     Parameters
     ----------

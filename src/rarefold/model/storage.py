@@ -1,6 +1,5 @@
 """Storing fitted estimators with skops, which runs no code from a file."""
 
-import sys
 import zipfile
 from collections.abc import Iterable
 from functools import cache
@@ -81,22 +80,12 @@ class Untrusted(RarefoldError):
     """A file holds a type that the user has not said they trust."""
 
 
-@cache
 def import_skops() -> Any:
-    """Import skops without torch.
+    """Return `skops.io`, which is imported on first use because that takes seconds.
 
-    skops walks through scikit-learn's modules, among them adapters that import torch and Dask.
-    The walk passes over a module that fails to import, which None in `sys.modules` brings about.
-    Neither library has a setting for this, and importing torch would take seconds at every load.
+    skops lists scikit-learn's estimators, and that walk imports torch if torch is installed.
     """
-    adapters = {f"sklearn.externals.array_api_compat.{name}" for name in ("torch", "dask")}
-    blocked: dict[str, Any] = dict.fromkeys(adapters - sys.modules.keys())
-    sys.modules.update(blocked)
-    try:
-        return import_module("skops.io")
-    finally:
-        for name in blocked:
-            sys.modules.pop(name, None)
+    return import_module("skops.io")
 
 
 def dump_object(content: Any, path: Path) -> None:
