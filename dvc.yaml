@@ -1,5 +1,5 @@
-# .rarefold/versions.json stands for the libraries, and .rarefold/methods/ for your own classes
-# and data.test.
+# The stages depend on .rarefold/versions.json, so that they rerun when a library changes, and on
+# .rarefold/methods/, which links to your own classes and to the data.test file.
 stages:
   validate:
     cmd: rarefold stage validate
@@ -92,7 +92,7 @@ stages:
       - reports/out_of_fold.csv
       - data/interim/evaluate
       - reports/report.html
-      # Not cached, so that the stage is never skipped for an old run's outputs: it publishes.
+      # Not cached, so that DVC never restores this stage from an old run. It must run to publish.
       - reports/metrics.json:
           cache: false
 

@@ -1,4 +1,4 @@
-# For `prefect deploy --all` with a process worker. `rarefold schedule` needs none of this.
+# For `prefect deploy --all` with a process worker. `rarefold schedule` does not use this file.
 name: rarefold
 
 build:

@@ -113,7 +113,7 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
             one["data"] for one in listed(api, "artifacts") if one["key"] == "update-decision"
         )
         assert "published" in decisions
-        assert "jump in gaps" in decisions
+        assert "jump in missing values" in decisions
         tries = eventually(
             lambda: [
                 one["run_count"]
@@ -275,7 +275,7 @@ def test_no_file_blocks_those_behind_it(tmp_path):
     }
     for name in errors:
         (tmp_path / name).touch()
-    (tmp_path / f".tried-{digest('d huge')}").write_bytes(b"x" * inbox.MOST_DEATHS)
+    (tmp_path / f".tried-{digest('d huge')}").write_bytes(b"x" * inbox.MAX_KILLED_RUNS)
 
     def take(path):
         if errors[path.name]:

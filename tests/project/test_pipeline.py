@@ -223,7 +223,7 @@ def test_a_model_with_an_untrusted_type_is_refused(trained):
     [
         ({"validate.max_missing_per_column": 0.05}, {}, "'echo'.*'site'"),
         ({"validate.min_rare_rows": 100}, {}, r"'ill' \(72\)"),
-        ({"validate.max_missing_per_row": 0.1}, {}, "mostly gaps"),
+        ({"validate.max_missing_per_row": 0.1}, {}, "mostly missing"),
         ({}, {"visits": np.nan}, "'visits'"),
         ({}, {"weight": [np.inf, *range(599)]}, "infinity.*'weight'"),
     ],
@@ -238,7 +238,10 @@ def test_a_failed_check_names_the_columns_and_leaves_its_report(trained, change,
 
 @pytest.mark.parametrize(
     ("fault", "named"),
-    [({"marker": 0.0}, "unchanged.*'marker'"), ({"echo": np.nan}, "No gap is left.*'echo'")],
+    [
+        ({"marker": 0.0}, "unchanged.*'marker'"),
+        ({"echo": np.nan}, "No missing value is left.*'echo'"),
+    ],
 )
 def test_a_faulty_imputer_is_caught(trained, monkeypatch, fault, named):
     transform = TypicalImputer.transform

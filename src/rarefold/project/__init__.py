@@ -1,1 +1,1 @@
-"""A DVC project: its layout, its rows and their split, and how it is made."""
+"""A DVC project: its files, its data, the pipeline that trains it, and its model versions."""

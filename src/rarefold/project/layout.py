@@ -1,4 +1,4 @@
-"""Where a project keeps things, and its parameters."""
+"""Where a project keeps its files, and how its `params.yaml` is read and edited."""
 
 import io
 import sys
@@ -16,24 +16,29 @@ from rarefold._core.errors import Busy, RarefoldError, require_format
 from rarefold._core.files import write_text
 from rarefold.model.live import HISTORY, MODEL
 
-# Imported where it is used, so that a run can start its worker first.
+# The parameters are imported where they are used, so that commands without them start sooner.
 if TYPE_CHECKING:
     from rarefold.parameters.params import Params
 
 STAGES = ("validate", "split", "impute", "manifold-augment", "oversample", "train", "evaluate")
+# Wide enough that ruamel never wraps a line of params.yaml.
+YAML_WIDTH = 4_096
 
 
 def stage_module(stage: str) -> str:
+    """Return the dotted name of the module that implements a stage of `dvc.yaml`."""
     return f"rarefold.project.run.stages.{stage.replace('-', '_')}"
 
 
 @dataclass(frozen=True)
 class Project:
+    """A folder with a `params.yaml` and a `dvc.yaml`, and the paths of what it contains."""
+
     root: Path
 
     @classmethod
     def find(cls, start: str | Path = ".") -> Self:
-        """The project that holds the folder `start`."""
+        """Return the project in the folder `start`, or in the nearest folder above it."""
         here = Path(start).resolve()
         for folder in (here, *here.parents):
             if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
@@ -45,6 +50,7 @@ class Project:
 
     @property
     def state(self) -> Path:
+        """Return the folder for Rarefold's own files, such as locks and library versions."""
         return self.root / ".rarefold"
 
     @property
@@ -53,6 +59,7 @@ class Project:
 
     @property
     def batches(self) -> Path:
+        """Return the folder of the labelled files that `rarefold update` has accepted."""
         return self.root / "data/batches"
 
     @property
@@ -61,54 +68,68 @@ class Project:
 
     @property
     def history(self) -> Path:
+        """Return the path of `history.json`, which lists the versions and names the live one."""
         return self.models / HISTORY
 
     @property
     def model(self) -> Path:
-        """A copy of the live version's model."""
+        """Return the path of `models/model.skops`, a copy of the live version's model."""
         return self.models / MODEL
 
     @property
     def trained(self) -> Path:
-        """The train stage's output, which DVC deletes before the stage runs."""
+        """Return the path of the train stage's model, which DVC deletes before that stage runs."""
         return self.interim("train") / "model.skops"
 
     def interim(self, stage: str) -> Path:
+        """Return the folder in which a stage leaves its outputs for later stages."""
         return self.root / "data/interim" / stage
 
     def suite(self, name: str) -> Path:
+        """Return the path of a Great Expectations suite, such as "raw" or "imputed"."""
         return self.root / f"expectations/{name}.json"
 
     def check_report(self, name: str) -> Path:
+        """Return the path of the results of the suite of this name."""
         return self.reports / f"checks/{name}.json"
 
     def params(self, overrides: dict[str, Any] | None = None) -> "Params":
+        """Read and validate `params.yaml`, with any `overrides` applied by dotted key.
+
+        If the parameters name a class by its path, the project's modules become importable.
+        """
         from rarefold.parameters.params import FORMAT, parse_params
 
         path = self.root / "params.yaml"
         # DVC reads YAML 1.2, as ruamel does and PyYAML does not.
-        given = _parse_yaml(YAML(typ="safe", pure=True), path)
-        if isinstance(given, dict):
-            require_format(path, given.get("format", FORMAT), FORMAT)
-        params = parse_params(given)
-        params = params.changed(overrides) if overrides else params
+        content = _parse_yaml(YAML(typ="safe", pure=True), path)
+        if isinstance(content, dict):
+            require_format(path, content.get("format", FORMAT), FORMAT)
+        params = parse_params(content)
+        if overrides:
+            params = params.changed(overrides)
         compared = [*params.compare.imputers, *params.compare.samplers, *params.compare.classifiers]
         if params.class_paths() or any("." in name for name in compared):
             self.allow_own_modules()
         return params
 
     def allow_own_modules(self) -> None:
-        # Last, so that a folder of the project's never hides an installed package.
+        """Make the user's modules in the project's folder importable."""
+        # Append, so that a folder in the project never hides an installed package.
         if str(self.root) not in sys.path:
             sys.path.append(str(self.root))
 
     def edit_params(self, changes: dict[str, Any]) -> None:
+        """Write new values into `params.yaml` by dotted key, and keep its comments."""
         path = self.root / "params.yaml"
         write_text(path, edited_params(path, changes))
 
     @contextmanager
     def lock(self, wait: float = 0, name: str = "run") -> Iterator[None]:
-        """Hold the project. The system frees the lock if the process is killed."""
+        """Hold one of the project's file locks, or raise `Busy` after waiting `wait` seconds.
+
+        The operating system frees the lock if the process is killed.
+        """
         self.state.mkdir(exist_ok=True)
         lock = FileLock(self.state / f"{name}.lock")
         try:
@@ -124,21 +145,24 @@ class Project:
 
 
 def edited_params(path: Path, changes: dict[str, Any]) -> str:
-    """The file's text with new values at dotted keys, and its comments kept."""
+    """Return a parameters file's text with new values at dotted keys, and its comments kept."""
     from rarefold.parameters.params import assign
 
-    yaml, text = YAML(), io.StringIO()
-    yaml.preserve_quotes, yaml.width = True, 4_096
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = YAML_WIDTH
+    # By default ruamel writes None as an empty value.
     yaml.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
     )
-    inline = {key: _inline(value) for key, value in changes.items()}
-    yaml.dump(assign(_parse_yaml(yaml, path), inline), text)
+    styled_changes = {key: _in_flow_style(value) for key, value in changes.items()}
+    text = io.StringIO()
+    yaml.dump(assign(_parse_yaml(yaml, path), styled_changes), text)
     return text.getvalue()
 
 
-def _inline(value: Any) -> Any:
-    """Lists and mappings on one line, so that the comment stays beside them."""
+def _in_flow_style(value: Any) -> Any:
+    """Mark a list or mapping to be written on one line, so that its comment stays beside it."""
     if not isinstance(value, list | dict):
         return value
     styled = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)

@@ -1,4 +1,4 @@
-"""Making a new project."""
+"""Creating a new project from the template, for `rarefold init`."""
 
 import filecmp
 import re
@@ -41,10 +41,14 @@ DEMO = {
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.001,
 }
-# With fewer rare rows, a test quarter would have under 25. On more rows, 30 fits take too long.
-FEW_RARE_ROWS, MOST_ROWS_IN_FOLDS = 100, 50_000
-# Past this many cells there are 10 fits instead, each on as many rows as a holdout leaves.
-MOST_CELLS_IN_TWO_ROUNDS, FEWER_FITS = 500_000, {"split.folds": 4, "split.rounds": 1}
+# With fewer rare rows than this, a 25% test set would have under 25, so `init` cross-validates.
+FEW_RARE_ROWS = 100
+# Nested cross-validation takes 30 fits, which is too slow on more rows than this.
+MAX_CROSS_VALIDATED_ROWS = 50_000
+# Past this many cells it takes 10 fits instead, each on as many rows as a holdout leaves.
+MAX_CELLS_FOR_TWO_ROUNDS = 500_000
+FEWER_FITS = {"split.folds": 4, "split.rounds": 1}
+# Without rare rows, only a false alarm rate can set the threshold.
 BACKGROUND = {
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.01,
@@ -52,93 +56,111 @@ BACKGROUND = {
 
 
 def write_spectra(path: Path, **settings: Any) -> int:
-    """Write simulated spectra, in the format that the name gives."""
+    """Write simulated gamma-ray spectra, and return their number. The suffix sets the format."""
     table = make_gamma_spectra(**settings)
     return write_table([table.astype(dict.fromkeys(table.columns[:-1], "Int64"))], path)
 
 
 def init_demo(folder: Path) -> Project:
-    _refuse_taken(folder)
+    """Create the demonstration project, on simulated gamma-ray spectra."""
+    _require_free_folder(folder)
     with _undone_on_failure(folder):
-        project = _write(folder, DEMO)
+        project = _write_template(folder, DEMO)
         write_spectra(project.root / DEMO_FILE, random_state=0)
-        _start_git(project, [])
+        _start_git_and_dvc(project, [])
     return project
 
 
 def init_table(
     folder: Path, data: Path, changes: dict[str, Any], test: Path | None = None
 ) -> tuple[Project, Source, Schema]:
-    """Nothing is written until the file has been read and its label found."""
-    _refuse_taken(folder)
-    changes = BACKGROUND | changes if changes.get("data.background") else changes
+    """Create a project for the file `data`, and return it with the table and its schema.
+
+    `changes` sets parameters by dotted key, and `test` is an optional file of test rows. Nothing
+    is written until the files have been read and the label column has been found.
+    """
+    _require_free_folder(folder)
+    if changes.get("data.background"):
+        changes = BACKGROUND | changes
     params = Params().changed(changes)
     source = read_data(data, params.data)
     schema = infer_schema(source)
-    counts = np.bincount((rows := schema.conform(source.table))[schema.target])
-    if counts.min() < (least := params.checks.min_rare_rows):
+    rows = schema.conform(source.table)
+    counts = np.bincount(rows[schema.target])
+    rarest = schema.classes[counts.argmin()]
+    if counts.min() < params.checks.min_rare_rows:
         raise RarefoldError(
-            f"Class {schema.classes[counts.argmin()]!r} has too few rows: {counts.min()}, and at "
-            "least "
-            f"{least} are needed. Add rows, or name the labels that make the rare class with "
-            "--positive."
+            f"Class {rarest!r} has too few rows: {counts.min()}, and at least "
+            f"{params.checks.min_rare_rows} are needed. Add rows, or name the labels that make the "
+            "rare class with --positive."
         )
-    missing = source.table[checked_columns(schema)].isna().mean()
-    if hollow := list(missing.index[missing > params.checks.max_missing_per_column]):
+    missing_rate = source.table[checked_columns(schema)].isna().mean()
+    mostly_missing = list(missing_rate.index[missing_rate > params.checks.max_missing_per_column])
+    if mostly_missing:
         print(
-            f"Listed under data.drop, because they are all or nearly all gaps: {listing(hollow)}."
+            "Listed under data.drop, because all or nearly all of their values are missing: "
+            f"{listing(mostly_missing)}."
         )
-    stored = {"data.path": (data, _place(folder, data, "raw"))}
+    originals = {"data.path": data}
+    destinations = {"data.path": _destination(folder, data, "raw")}
     if test:
-        schema.conform(read_batch(test, schema, schema.parser())[0])
-        stored["data.test"] = test, _place(folder, test, "test")
-    elif "split.evaluation" not in changes and _has_few_rare_rows(rows, schema):
+        schema.conform(read_batch(test, schema, schema.parser())[0])  # raises if it does not fit
+        originals["data.test"] = test
+        destinations["data.test"] = _destination(folder, test, "test")
+    elif "split.evaluation" not in changes and _needs_cross_validation(rows, schema):
         changes = changes | {"split.evaluation": "cross_validation"}
-        changes = (FEWER_FITS if rows.size > MOST_CELLS_IN_TWO_ROUNDS else {}) | changes
+        if rows.size > MAX_CELLS_FOR_TWO_ROUNDS:
+            changes = FEWER_FITS | changes
         print(
-            f"With {counts.min()} rows of {schema.classes[counts.argmin()]!r}, none is set aside: "
+            f"With only {counts.min()} rows of {rarest!r}, no test set is held out: "
             "the whole procedure is cross-validated (split.evaluation)."
         )
-    named = {"data.target": schema.target, "data.drop": source.roles.drop + hollow}
+    inferred = {"data.target": schema.target, "data.drop": source.roles.drop + mostly_missing}
     with _undone_on_failure(folder):
-        project = _write(folder, changes | named | {key: to for key, (_, to) in stored.items()})
-        for given, place in stored.values():
-            _copy(given, project.root / place)
-        refresh(project, Params().changed({"data.test": stored["data.test"][1]} if test else {}))
-        _start_git(project, [place for _, place in stored.values()])
+        project = _write_template(folder, changes | inferred | destinations)
+        for key, original in originals.items():
+            _copy_data(original, project.root / destinations[key])
+        refresh(project, Params().changed({"data.test": destinations["data.test"]} if test else {}))
+        _start_git_and_dvc(project, list(destinations.values()))
     return project, source, schema
 
 
-def _has_few_rare_rows(rows: pd.DataFrame, schema: Schema) -> bool:
-    """So few that a quarter is too few to judge by, and yet enough to fill the folds."""
-    if schema.time or not schema.target_type.has_rare_rows or len(rows) > MOST_ROWS_IN_FOLDS:
+def _needs_cross_validation(rows: pd.DataFrame, schema: Schema) -> bool:
+    """Return whether the rare rows are too few for a test set, yet enough to fill the folds."""
+    if schema.time or not schema.target_type.has_rare_rows or len(rows) > MAX_CROSS_VALIDATED_ROWS:
         return False
     groups = rows[schema.group] if schema.group else None
-    codes = rows[schema.target].to_numpy()
-    units = find_units(number_copies(rows[schema.compared()], codes), groups)
-    cases = min(len(np.unique(units[codes == code])) for code in np.unique(codes))
-    return cases >= 2 * Params().split.folds and np.bincount(codes).min() < FEW_RARE_ROWS
+    class_indices = rows[schema.target].to_numpy()
+    split_groups = find_units(number_copies(rows[schema.compared()], class_indices), groups)
+    fewest_groups = min(
+        len(np.unique(split_groups[class_indices == index])) for index in np.unique(class_indices)
+    )
+    fills_folds = fewest_groups >= 2 * Params().split.folds
+    return fills_folds and np.bincount(class_indices).min() < FEW_RARE_ROWS
 
 
-def _place(folder: Path, data: Path, kind: str) -> str:
+def _destination(folder: Path, data: Path, subfolder: str) -> str:
+    """Return the path within the project that `data` is copied to, or raise if it cannot be."""
     # DVC would read these characters in a path as a pattern or a variable.
     name = re.sub(r"[${}\[\]*?\\\n]", "_", data.resolve().name if data.is_dir() else data.name)
-    target = folder / (place := f"data/{kind}/{name}")
+    destination = f"data/{subfolder}/{name}"
+    target = folder / destination
     if data.is_dir() and data.resolve() in target.resolve().parents:
         raise RarefoldError(f"{folder} lies within {data}. Name a folder outside it.")
-    if target.exists() and not _is_same(data, target):
+    if target.exists() and not _has_same_content(data, target):
         raise RarefoldError(f"{target} is another file of the same name. Name a new folder.")
-    return place
+    return destination
 
 
-def _copy(data: Path, target: Path) -> None:
+def _copy_data(data: Path, target: Path) -> None:
+    """Copy a file, or a folder without its hidden files, unless `target` exists."""
     if target.exists():
         return
     if data.is_dir():
         hidden = shutil.ignore_patterns(".*")
         shutil.copytree(data, target, copy_function=shutil.copyfile, ignore=hidden)
-        for inner in (target, *target.rglob("*/")):
-            inner.chmod(inner.stat().st_mode | 0o700)  # a read-only folder could not be restored
+        for folder in (target, *target.rglob("*/")):
+            folder.chmod(folder.stat().st_mode | 0o700)  # DVC cannot restore a read-only folder
     else:
         with replacing(target) as scratch:
             shutil.copyfile(data, scratch)
@@ -146,93 +168,101 @@ def _copy(data: Path, target: Path) -> None:
 
 @contextmanager
 def _undone_on_failure(folder: Path) -> Iterator[None]:
-    """Remove what the block added to the folder, so that `init` can be given it again."""
-    tops = [folder / name for name in {".git", ".rarefold", *(name.parts[0] for name in _files())}]
+    """Remove what the block added to the folder if it fails, so that `init` can be run again."""
+    top_names = {".git", ".rarefold", *(name.parts[0] for name in _template_files())}
+    top_paths = [folder / name for name in top_names]
 
-    def present() -> set[Path]:
-        inner = (path for top in tops if top.name != ".git" for path in top.rglob("*"))
-        return {path for path in (folder, *tops, *inner) if path.exists()}
+    def existing_paths() -> set[Path]:
+        paths = [folder, *top_paths]
+        for top in top_paths:
+            if top.name != ".git":
+                paths += top.rglob("*")
+        return {path for path in paths if path.exists()}
 
-    before = present()
-    rules = {path: path.read_bytes() for path in before if path.name == ".gitignore"}
+    before = existing_paths()
+    ignore_files = {path: path.read_bytes() for path in before if path.name == ".gitignore"}
     try:
         yield
     except BaseException:
-        for path in sorted(present() - before, reverse=True):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for path, content in rules.items():
+        for path in sorted(existing_paths() - before, reverse=True):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        for path, content in ignore_files.items():
             path.write_bytes(content)
         raise
 
 
-def _is_same(data: Path, stored: Path) -> bool:
+def _has_same_content(data: Path, stored: Path) -> bool:
     return data.samefile(stored) or (data.is_file() and filecmp.cmp(data, stored, shallow=False))
 
 
-def _files() -> dict[Path, Path]:
-    """Each template file by its place in a project. Packaging tools skip names with a dot first."""
-    paths = [
-        path for path in TEMPLATE.rglob("*") if path.is_file() and "__pycache__" not in path.parts
-    ]
-    return {
-        Path(re.sub(r"(^|/)dot-", r"\1.", path.relative_to(TEMPLATE).as_posix())): path
-        for path in paths
-    }
+def _template_files() -> dict[Path, Path]:
+    """Return the template's files, keyed by their paths within a project.
+
+    Packaging tools skip hidden files, so the template spells a leading dot as "dot-".
+    """
+    files = {}
+    for path in TEMPLATE.rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:
+            name = re.sub(r"(^|/)dot-", r"\1.", path.relative_to(TEMPLATE).as_posix())
+            files[Path(name)] = path
+    return files
 
 
-def _refuse_taken(folder: Path) -> None:
+def _require_free_folder(folder: Path) -> None:
+    """Raise if a new project in this folder would overwrite anything."""
     if folder.exists() and not folder.is_dir():
         raise RarefoldError(f"{folder} is a file. Name a folder for the project.")
-    taken = [name for name in _files() if (folder / name).exists() and name.name != ".gitignore"]
+    taken = [
+        name for name in _template_files() if (folder / name).exists() and name.name != ".gitignore"
+    ]
     taken += [path.relative_to(folder) for path in folder.glob("data/raw/*.dvc")]
     if taken:
         raise RarefoldError(f"{folder} already has {listing(sorted(taken), 3)}. Name a new folder.")
 
 
-def _write(folder: Path, changes: dict[str, Any]) -> Project:
+def _write_template(folder: Path, changes: dict[str, Any]) -> Project:
+    """Copy the template into the folder, with `changes` made to its `params.yaml`."""
     project = Project(folder.resolve())
-    for name, source in _files().items():
-        target, text = project.root / name, source.read_text(encoding="utf-8")
+    for name, source in _template_files().items():
+        target = project.root / name
         if name == Path("params.yaml"):
             text = edited_params(source, changes)
-        write_text(
-            target, target.read_text(encoding="utf-8") + "\n" + text if target.exists() else text
-        )
+        else:
+            text = source.read_text(encoding="utf-8")
+        if target.exists():  # a .gitignore, whose rules are kept
+            text = target.read_text(encoding="utf-8") + "\n" + text
+        write_text(target, text)
     refresh(project, Params())
     return project
 
 
-def _start_git(project: Project, tracked: list[str]) -> None:
-    """Give a new folder a repository with one commit, which `dvc exp run` needs."""
+def _start_git_and_dvc(project: Project, data_paths: list[str]) -> None:
+    """Add the data to DVC, and give a folder outside Git a repository with one commit.
+
+    `dvc exp run` needs that commit.
+    """
 
     def git(*arguments: str) -> bool:
-        return not subprocess.run(
-            ["git", *arguments], cwd=project.root, capture_output=True
-        ).returncode
+        result = subprocess.run(["git", *arguments], cwd=project.root, capture_output=True)
+        return result.returncode == 0
 
-    # A folder that an enclosing repository ignores is not part of it.
-    own = (
+    # A folder that an enclosing repository ignores is not part of that repository.
+    is_new_repository = (
         shutil.which("git")
         and (not git("rev-parse", "--git-dir") or git("check-ignore", "dvc.yaml"))
         and git("init")
     )
-    for name in tracked:
+    data_files = []
+    for name in data_paths:
         track(project, project.root / name)
-    if own:
-        ours = [str(name) for name in _files()] + [VERSIONS, METHODS]
-        pointers = [
-            part
-            for name in tracked
-            for part in (f"{name}.dvc", str(Path(name).with_name(".gitignore")))
-        ]
-        git("add", "--", *ours, *(pointers or [DEMO_FILE]))
-        if not git("commit", "-m", "Start a Rarefold project"):
-            git(
-                "-c",
-                "user.name=rarefold init",
-                "-c",
-                "user.email=",
-                "commit",
-                "-m",
-                "Start a Rarefold project",
-            )
+        data_files += [f"{name}.dvc", str(Path(name).with_name(".gitignore"))]
+    if not is_new_repository:
+        return
+    project_files = [str(name) for name in _template_files()] + [VERSIONS, METHODS]
+    git("add", "--", *project_files, *(data_files or [DEMO_FILE]))
+    commit = ("commit", "-m", "Start a Rarefold project")
+    if not git(*commit):  # Git may not know the user's name
+        git("-c", "user.name=rarefold init", "-c", "user.email=", *commit)

@@ -1,4 +1,4 @@
-"""Putting files under DVC, so that `dvc push` carries them."""
+"""Putting files under DVC's control, so that `dvc push` uploads them."""
 
 import logging
 from contextlib import chdir, suppress
@@ -13,25 +13,25 @@ NO_GIT = "[core]\n    no_scm = true\n"
 
 
 def pointer(path: Path) -> Path:
-    """The small file that Git keeps in the place of `path`."""
+    """Return the path of the small `.dvc` file that Git keeps in place of `path`."""
     return path.with_name(f"{path.name}.dvc")
 
 
 def track(project: Project, path: Path) -> None:
-    """`dvc add`, in this process."""
+    """Add a file or folder to DVC, as `dvc add` does, but without starting a process."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo, lock_repo
 
     note_git(project)
     logger = logging.getLogger("dvc")
-    level = logger.level
+    original_level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with chdir(project.root), Repo(_wait_for_lock=True) as repo, lock_repo(repo):
-            # DVC would take a path with some characters in it for a pattern or an address.
+            # Without "./", DVC takes a name with certain characters for a pattern or a URL.
             target = f"./{path.relative_to(project.root)}"
             if path.is_relative_to(project.models):
-                _add_outside_the_stages(repo, target)
+                _add_without_overlap_check(repo, target)
             else:
                 repo.add(target, relink=False)
     except DvcException as error:
@@ -39,11 +39,14 @@ def track(project: Project, path: Path) -> None:
             raise error.__cause__ from None
         raise RarefoldError(f"DVC cannot keep {path}: {' '.join(str(error).split())}") from None
     finally:
-        logger.setLevel(level)
+        logger.setLevel(original_level)
 
 
-def _add_outside_the_stages(repo: Any, target: str) -> None:
-    """`repo.add`, without reading every stage and pointer to see whether one has that output."""
+def _add_without_overlap_check(repo: Any, target: str) -> None:
+    """Add a path that is known to be no stage's output.
+
+    `repo.add` would read every stage and `.dvc` file to check that, which is slow.
+    """
     from dvc.utils import resolve_paths
 
     file, folder, name = resolve_paths(repo, target)
@@ -56,7 +59,10 @@ def _add_outside_the_stages(repo: Any, target: str) -> None:
 
 
 def mend_after_kill(project: Project) -> None:
-    """DVC empties a file before it writes it, and stops at one that a kill left empty."""
+    """Delete the `.dvc` files and DVC's lock file if a killed run left them empty.
+
+    DVC truncates a file before it writes it, and later refuses to work if one is empty.
+    """
     pointers = [*project.batches.glob("*.dvc"), *project.models.glob("*.dvc")]
     for path in (*pointers, project.root / ".dvc/tmp/rwlock"):
         with suppress(FileNotFoundError):
@@ -65,11 +71,16 @@ def mend_after_kill(project: Project) -> None:
 
 
 def note_git(project: Project) -> None:
-    """DVC refuses a folder outside Git, such as a zip download, unless it is told."""
-    local = project.root / ".dvc/config.local"
-    text = local.read_text() if local.exists() else ""
-    if any((folder / ".git").exists() for folder in (project.root, *project.root.parents)):
+    """Set DVC's local `no_scm` option if the project is outside Git, and remove it otherwise.
+
+    Without that option DVC refuses a folder that has no repository, such as a zip download.
+    """
+    config = project.root / ".dvc/config.local"
+    text = config.read_text() if config.exists() else ""
+    is_in_git = any((folder / ".git").exists() for folder in (project.root, *project.root.parents))
+    if is_in_git:
         if NO_GIT in text:
-            write_text(local, text.replace(NO_GIT, ""))
+            write_text(config, text.replace(NO_GIT, ""))
     elif "no_scm" not in text:
-        write_text(local, text.replace("[core]\n", NO_GIT) if "[core]\n" in text else text + NO_GIT)
+        has_core_section = "[core]\n" in text
+        write_text(config, text.replace("[core]\n", NO_GIT) if has_core_section else text + NO_GIT)

@@ -158,7 +158,7 @@ def test_a_corrected_label_replaces_the_old_one_and_moves_no_row(trained):
     before, table = TrainTestSplit.load(trained.interim("split")), patients()
     wrong = table[table["label"] == "well"].nlargest(3, "marker")
     said = update(trained, pd.concat([wrong.assign(label="ill"), table[:20], patients(5, 1)]))[1]
-    assert "3 known row(s) have another label" in said
+    assert "another label to 3 known rows" in said
     run_stages(trained, last="split")
     after = TrainTestSplit.load(trained.interim("split"))
     rows = pd.concat([after.train, after.test])
@@ -252,7 +252,7 @@ def test_a_model_that_forgets_is_not_published(trained):
             lambda table: table.drop(columns="echo"),
             "missing 1 column(s) that the model needs: 'echo'",
         ),
-        (lambda table: table.assign(marker=table["marker"][::2]), "jump in gaps"),
+        (lambda table: table.assign(marker=table["marker"][::2]), "jump in missing values"),
         (
             lambda table: table.assign(weight=table["weight"].mask(table.index < 90, -999)),
             "new sentinel. Not met by: 'weight'",

@@ -1,1 +1,1 @@
-"""A project's labelled rows: its table, its batches, and their split."""
+"""A project's labelled data: its training table, later batches, and the train/test split."""

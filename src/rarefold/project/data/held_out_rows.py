@@ -1,4 +1,7 @@
-"""A version's record of its rows: each one's side, and its answer while it was held out."""
+"""The record that each model version keeps of its rows and their held-out probabilities.
+
+An update compares a new model with these probabilities, so it need not refit the old model.
+"""
 
 from pathlib import Path
 
@@ -14,42 +17,52 @@ from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import TrainTestSplit
 
 SPLIT = "split.parquet"
-SAMPLE_ROWS, SAMPLE_CELLS = 2_000, 200_000
+# Drift is measured against a subsample of the training rows. The cap on cells keeps the file small
+# for wide tables, and the floor leaves enough rows to compare distributions.
+SAMPLE_ROWS = 2_000
+SAMPLE_CELLS = 200_000
+MIN_SAMPLE_ROWS = 200
 
 
 def distinct_rows(split: TrainTestSplit) -> pd.DataFrame:
-    """Both sides, in the order of their files."""
+    """Return the training and test rows together, in file order, without the weighting copies."""
     rows = pd.concat([split.train[~split.train.index.duplicated()], split.test])
     return rows.sort_index(kind="stable")
 
 
 def answers(split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | None) -> pd.DataFrame:
-    """For each of `distinct_rows`. A training row that was in no fold has no probabilities."""
-    rows, names = distinct_rows(split), probability_names(model)
-    parts = [pd.DataFrame(model.probabilities(split.test), split.test.index, names)]
+    """Return each row's key, batch, row number, side of the split and held-out probabilities.
+
+    The rows are those of `distinct_rows`. A test row is scored by `model`, and a training row has
+    its calibrated out-of-fold score from `held_out`. A training row that no fold held out has NaN.
+    """
+    rows = distinct_rows(split)
+    names = probability_names(model)
+    scored = [pd.DataFrame(model.probabilities(split.test), split.test.index, names)]
     if held_out is not None:
-        in_folds = model.calibrate(held_out.scores)
-        parts.append(pd.DataFrame(in_folds, split.train.index[held_out.positions], names))
-    known = {
+        out_of_fold = model.calibrate(held_out.scores)
+        scored.append(pd.DataFrame(out_of_fold, split.train.index[held_out.positions], names))
+    row_details = {
         "key": row_keys(rows, split.schema),
         "batch": rows[BATCH],
         "row": rows[ROW],
         "side": np.where(rows.index.isin(split.test.index), "test", "train"),
     }
-    scored = pd.concat(parts)
-    return pd.DataFrame(known).join(scored[~scored.index.duplicated()])
+    probabilities = pd.concat(scored)
+    return pd.DataFrame(row_details).join(probabilities[~probabilities.index.duplicated()])
 
 
 def probability_names(model: RareClassifier) -> list[str]:
-    return [f"probability_{code}" for code in range(len(model.schema_.classes))]
+    """Return the names of the stored probability columns, one for each class index."""
+    return [f"probability_{index}" for index in range(len(model.schema_.classes))]
 
 
 def save(
     folder: Path, split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | None
 ) -> None:
+    """Write the held-out probabilities, and a subsample of training rows for measuring drift."""
     answers(split, model, held_out).to_parquet(folder / SPLIT, index=False)
     names = drifting_columns(split.schema)
-    count = int(np.clip(SAMPLE_CELLS // max(1, len(names)), 200, SAMPLE_ROWS))
-    split.train[names].iloc[evenly(len(split.train), count)].to_parquet(
-        folder / SAMPLE, index=False
-    )
+    n_rows = int(np.clip(SAMPLE_CELLS // max(1, len(names)), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
+    subsample = split.train[names].iloc[evenly(len(split.train), n_rows)]
+    subsample.to_parquet(folder / SAMPLE, index=False)

@@ -1,4 +1,7 @@
-"""The batches that a project has learned, and what became of every batch that it was given."""
+"""The ledger of batches: the files of new labelled rows given to `rarefold update`.
+
+It says which batches the live model has learned, and what was decided about each of the others.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,19 +10,30 @@ from rarefold._core.files import read_json, write_json
 from rarefold.project.layout import Project
 
 FORMAT = 1
+# One decision in the log of updates, as `Outcome.entry` makes it.
 Entry = dict[str, Any]
 
 
 @dataclass
 class Batch:
-    """A file under `data/batches/`, and how it is read and learned.
+    """A file of labelled rows under `data/batches/`, and how it is read and learned.
 
     Attributes
     ----------
     id : str
-        A fingerprint of its rows, whatever their order and the file's format.
+        A hash of its rows, whatever their order and the file's format.
+    file : str
+        Its name under `data/batches/`.
+    checksum : str
+        A hash of the file's bytes.
+    reading : dict
+        The reading options that were used when it arrived.
     update : int
-        Batches learned together share this number.
+        The number of the update that learned it. Batches learned together have the same number.
+    mode : {"retrain", "incremental"}
+        How that update learned it.
+    weight : float
+        The weight of one of its rows, against 1 for an older row.
     """
 
     id: str
@@ -32,51 +46,69 @@ class Batch:
 
 
 def learned(project: Project) -> list[Batch]:
-    """As the stages see them. The file is a copy of the current version's list."""
-    return [Batch(**one) for one in read_json(project.batches / "learned.json", FORMAT)["batches"]]
+    """Return the batches that the pipeline trains on, from `data/batches/learned.json`.
+
+    That file is a copy of the live version's list.
+    """
+    stored = read_json(project.batches / "learned.json", FORMAT)
+    return [Batch(**fields) for fields in stored["batches"]]
 
 
 def set_learned(project: Project, batches: list[Batch]) -> None:
-    """The stages depend on this file, and on the batches through its checksums."""
+    """Write the list of batches that the pipeline trains on.
+
+    The DVC stages depend on this file, and through its checksums on the batches themselves.
+    """
     content = {"format": FORMAT, "batches": [asdict(batch) for batch in batches]}
     write_json(project.batches / "learned.json", content)
 
 
 def read_log(project: Project) -> list[Entry]:
-    """Each decision, with the batch that it was about."""
+    """Return every decision that an update made about a batch, oldest first."""
     stored = read_json(project.history) if project.history.exists() else {}
     return stored["updates"] if "updates" in stored else log_of_format_1(project)
 
 
 def log_of_format_1(project: Project) -> list[Entry]:
-    """Its entries also listed the batches that had waited, and declined them with the last."""
+    """Return the decisions in a format 1 project's `log.json`, with one batch for each.
+
+    Format 1 also listed the waiting batches in an entry. Only the last is the entry's own.
+    """
     path = project.batches / "log.json"
     entries = read_json(path, FORMAT)["updates"] if path.exists() else []
     return [entry | {"batches": entry["batches"][-1:]} for entry in entries]
 
 
 def states(log: list[Entry], known: list[Batch]) -> list[tuple[str, Entry]]:
-    """Each batch's state and its latest entry, where `known` are the live model's batches.
+    """Return each batch's state (learned, waiting, declined or rejected) and its latest entry.
 
-    A rollback changes only `known`: a batch that had waited then waits again, and the one that
-    brought the update about is declined.
+    `known` lists the batches that the live model has learned. A rollback changes only that list.
+    A batch that had been waiting then waits again, and the one that caused the update is declined.
     """
-    latest = {
-        entry["batches"][0]["id"] if entry["batches"] else position: entry
-        for position, entry in enumerate(log)
-    }
-    ids, unlearned = {batch.id for batch in known}, {"published": "declined"}
-    return [
-        ("learned" if key in ids else str(unlearned.get(entry["status"], entry["status"])), entry)
-        for key, entry in latest.items()
-    ]
+    latest = {}
+    for position, entry in enumerate(log):
+        # A rejected file has no batch, so each rejection stands alone.
+        key = entry["batches"][0]["id"] if entry["batches"] else position
+        latest[key] = entry
+    learned_ids = {batch.id for batch in known}
+    batch_states = []
+    for key, entry in latest.items():
+        if key in learned_ids:
+            state = "learned"
+        elif entry["status"] == "published":
+            state = "declined"
+        else:
+            state = str(entry["status"])
+        batch_states.append((state, entry))
+    return batch_states
 
 
 def waiting_among(log: list[Entry], known: list[Batch]) -> list[Batch]:
-    found = states(log, known)
-    return [Batch(**entry["batches"][0]) for state, entry in found if state == "waiting"]
+    """Return the logged batches that wait for the next update, given those already learned."""
+    batch_states = states(log, known)
+    return [Batch(**entry["batches"][0]) for state, entry in batch_states if state == "waiting"]
 
 
 def waiting(project: Project) -> list[Batch]:
-    """Batches that the model did not need when they came. The next update takes them too."""
+    """Return the batches that the model did not need on arrival, which the next update learns."""
     return waiting_among(read_log(project), learned(project))

@@ -1,4 +1,4 @@
-"""Telling a batch's new rows from those that repeat or correct rows already known."""
+"""Separating a batch's new rows from those that repeat a known row or correct its label."""
 
 import numpy as np
 import pandas as pd
@@ -8,25 +8,32 @@ from rarefold._core.numerics import Array
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 
-# 0 for the project's own table, then a batch's place in the ledger from 1.
+# The column with a row's batch number: 0 for the project's own table, then 1, 2, ... in the ledger.
 BATCH = "rarefold:batch"
-# Where more rows than this repeat, a row seen before is no sign of an overlapping file.
-USUAL_REPEATS = 0.1
-# So many rows in the same order are the same file, however often rows repeat.
-FEWEST_IN_ORDER = 20
+# If more than this fraction of a table's rows duplicate an earlier row, a row that was seen before
+# is no evidence that two files overlap.
+MAX_DUPLICATE_RATE = 0.1
+# This many equal rows in the same order mean the same file, however often rows repeat by chance.
+MIN_ROWS_IN_ORDER = 20
+# A batch can correct labels only if chance explains its known rows with at most this p-value.
+OVERLAP_P_VALUE = 0.01
 
 
 def label_columns(schema: Schema) -> list[str]:
+    """Return the names of the columns that hold a conformed row's label."""
     return schema.target_type.label_columns
 
 
 def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:
-    """Equal for rows that agree in all but the label, to the seven digits that any file keeps."""
+    """Return a hash of each row without its label.
+
+    Numbers are compared in single precision, which is the seven digits that any file format keeps.
+    """
     return row_hashes(rows[list(dict.fromkeys([*schema.columns, *schema.context]))], np.float32)
 
 
 def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
-    """Like `case_keys`, but the second of two equal rows has a key of its own."""
+    """Return a hash of each row without its label, different for each copy of a duplicated row."""
     keys = pd.Series(case_keys(rows, schema))
     return row_hashes(pd.DataFrame({"case": keys, "copy": keys.groupby(keys).cumcount()}))
 
@@ -34,33 +41,47 @@ def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
 def sort_batch(
     batch: pd.DataFrame, known: pd.DataFrame, schema: Schema
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The batch's new rows, and new labels by the number of the known row that each corrects."""
+    """Return the batch's new rows, and the labels with which it corrects known rows.
+
+    The corrections are indexed like the rows of `known` that they apply to. A row that repeats a
+    known row with the same label is in neither table, unless such duplicates are common anyway.
+    """
     labels = label_columns(schema)
-    old, new = (
-        pd.DataFrame(
-            {"case": case_keys(rows, schema), "label": row_hashes(rows[labels[-1:]], np.float32)},
-            rows.index,
-        )
-        for rows in (known, batch)
-    )
-    nothing = batch[labels].iloc[:0]
+    old = _case_and_label_hashes(known, schema)
+    new = _case_and_label_hashes(batch, schema)
+    no_rows = batch.iloc[:0]
+    no_corrections = batch[labels].iloc[:0]
+
+    # The batch may be an earlier file again, as it was or with some labels changed.
     for _, earlier in old.groupby(known[BATCH].to_numpy()):
         if len(earlier) != len(new):
             continue
         if np.array_equal(np.sort(row_hashes(earlier)), np.sort(row_hashes(new))):
-            return batch.iloc[:0], nothing
-        if len(new) >= FEWEST_IN_ORDER and np.array_equal(earlier["case"], new["case"]):
+            return no_rows, no_corrections
+        if len(new) >= MIN_ROWS_IN_ORDER and np.array_equal(earlier["case"], new["case"]):
             differs = earlier["label"].to_numpy() != new["label"].to_numpy()
-            return batch.iloc[:0], batch[labels].set_axis(earlier.index)[differs]
-    if (repeats := old["case"].duplicated(keep=False).mean()) > 2 * USUAL_REPEATS:
-        return batch, nothing
+            return no_rows, batch[labels].set_axis(earlier.index)[differs]
+
+    # This rate counts both rows of a pair, so the limit is doubled.
+    twin_rate = old["case"].duplicated(keep=False).mean()
+    if twin_rate > 2 * MAX_DUPLICATE_RATE:
+        return batch, no_corrections
     is_repeat = pd.Series(row_hashes(new)).isin(row_hashes(old)).to_numpy()
     is_known = new["case"].isin(old["case"]).to_numpy()
-    # Rows that are equal by chance may differ in their labels, and are no correction.
-    if binom.sf(is_known.sum() - 1, len(new), 2 * repeats) > 0.01:
-        return batch[~is_repeat], nothing
-    corrects = is_known & (new.groupby("case")["label"].transform("nunique") == 1).to_numpy()
-    corrects &= ~is_repeat
-    by_case = batch[labels][corrects].groupby(new["case"].to_numpy()[corrects]).first()
-    cases = old["case"][old["case"].isin(by_case.index)]
-    return batch[~is_repeat & ~corrects], by_case.loc[cases].set_axis(cases.index)
+    # Rows that are equal by chance may differ in their labels, and correct nothing.
+    if binom.sf(is_known.sum() - 1, len(new), 2 * twin_rate) > OVERLAP_P_VALUE:
+        return batch[~is_repeat], no_corrections
+
+    has_one_label = (new.groupby("case")["label"].transform("nunique") == 1).to_numpy()
+    is_correction = is_known & has_one_label & ~is_repeat
+    corrected_cases = new["case"].to_numpy()[is_correction]
+    label_by_case = batch[labels][is_correction].groupby(corrected_cases).first()
+    old_cases = old["case"][old["case"].isin(label_by_case.index)]
+    corrections = label_by_case.loc[old_cases].set_axis(old_cases.index)
+    return batch[~is_repeat & ~is_correction], corrections
+
+
+def _case_and_label_hashes(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """Return two hashes for each row: "label" of its label, and "case" of everything else."""
+    label_hashes = row_hashes(rows[label_columns(schema)[-1:]], np.float32)
+    return pd.DataFrame({"case": case_keys(rows, schema), "label": label_hashes}, rows.index)

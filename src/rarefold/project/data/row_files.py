@@ -1,4 +1,4 @@
-"""Going back to the files for columns that the model does not use."""
+"""Reading columns that the model does not use, such as an id, back from the rows' own files."""
 
 from pathlib import Path
 
@@ -14,50 +14,58 @@ from rarefold.schema.parsing.parse import TEXT, Parser
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import settings_of
 
-# By the number of a batch: its file, and how that is read.
+# For each batch number, the file's path and its reading options.
 Files = dict[int, tuple[Path, Reading]]
 
 
 def files_of(project: Project, params: Params, split: TrainTestSplit) -> Files:
-    parser = split.schema.parser
+    """Return the files that the split's rows came from, with reading options, by batch number."""
     files = {0: (project.root / params.data.path, settings_of(params.data)[0])}
     for number, batch in enumerate(split.batches, start=1):
-        files[number] = (
-            project.batches / batch["file"],
-            batch_parser(split.schema, batch["reading"]).reading,
-        )
+        reading = batch_parser(split.schema, batch["reading"]).reading
+        files[number] = project.batches / batch["file"], reading
     if params.data.test:
-        files[SUPPLIED] = project.root / params.data.test, parser().reading
+        files[SUPPLIED] = project.root / params.data.test, split.schema.parser().reading
     return files
 
 
 def columns_for(
     rows: pd.DataFrame, names: list[str], schema: Schema, files: Files, key: str
 ) -> pd.DataFrame:
-    """Those columns for these rows. `key` is the setting that names them."""
-    known = [name for name in (*schema.columns, *schema.context) if name in rows]
-    spelled = {name: schema.reading.find(name, known) for name in names}
-    found = {name: rows[spelling] for name, spelling in spelled.items() if spelling}
-    if others := [name for name in names if name not in found]:
-        parts = [
-            _read(*files[number], others, schema, key).loc[part[ROW]].set_axis(part.index)
-            for number, part in rows[[BATCH, ROW]][~rows.index.duplicated()].groupby(BATCH)
+    """Return the named columns for these rows, reading from `files` any that `rows` lacks.
+
+    `key` is the parameter that asked for the columns, such as "evaluate.by". Errors name it.
+    """
+    available = [name for name in (*schema.columns, *schema.context) if name in rows]
+    spellings = {name: schema.reading.find(name, available) for name in names}
+    columns = {name: rows[spelling] for name, spelling in spellings.items() if spelling}
+    to_read = [name for name in names if name not in columns]
+    if to_read:
+        origins = rows[[BATCH, ROW]][~rows.index.duplicated()]
+        by_file = [
+            _read_columns(*files[number], to_read, schema, key)
+            .loc[batch_rows[ROW]]
+            .set_axis(batch_rows.index)
+            for number, batch_rows in origins.groupby(BATCH)
         ]
-        found |= dict(pd.concat(parts).loc[rows.index].items())
-    return pd.DataFrame({name: found[name].array for name in names}, rows.index)
+        columns |= dict(pd.concat(by_file).loc[rows.index].items())
+    return pd.DataFrame({name: columns[name].array for name in names}, rows.index)
 
 
-def _read(path: Path, reading: Reading, names: list[str], schema: Schema, key: str) -> pd.DataFrame:
-    cells, fold = read_cells(path, reading, schema.axis), schema.reading.fold
-    spelled = [
+def _read_columns(
+    path: Path, reading: Reading, names: list[str], schema: Schema, key: str
+) -> pd.DataFrame:
+    """Return the named columns of one file. Text is normalised as categories are, except an id."""
+    cells = read_cells(path, reading, schema.axis)
+    spellings = [
         schema.reading.require(key, name, cells.names, f"column in {path.name}") for name in names
     ]
-    as_text = [schema.id, *schema.reading.categorical]
-    kinds = {
-        name: TEXT if schema.reading.find(name, map(str, as_text)) else None for name in spelled
-    }
-    table = Parser(reading).parse(cells, kinds)[spelled].set_axis(names, axis=1)
+    text_columns = [str(name) for name in (schema.id, *schema.reading.categorical)]
+    kinds = {name: TEXT if schema.reading.find(name, text_columns) else None for name in spellings}
+    table = Parser(reading).parse(cells, kinds)[spellings].set_axis(names, axis=1)
     for name in table.select_dtypes("category"):
-        words = table[name].astype("str")
-        table[name] = words if key == "data.id" else words.map(fold, na_action="ignore")
+        text = table[name].astype("str")
+        if key != "data.id":
+            text = text.map(schema.reading.fold, na_action="ignore")
+        table[name] = text
     return table

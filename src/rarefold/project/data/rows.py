@@ -1,4 +1,7 @@
-"""A project's labelled rows: its table, and the batches that it has learned."""
+"""Reading a project's labelled rows: its training table, and the batches that it has learned.
+
+Rows are "conformed" once `Schema.conform` has set their column types and class indices.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -20,25 +23,32 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source, settings_of
 
 __all__ = ["BATCH"]
-# A row's number in its own file, and the label that it had before any correction.
-ROW, FIRST_LABEL = "rarefold:row", "rarefold:first_label"
-# In the place of a batch's number, for the rows of `data.test`.
+# The column with a row's number in its own file.
+ROW = "rarefold:row"
+# The column with the label that a row had before any later batch corrected it.
+FIRST_LABEL = "rarefold:first_label"
+# The batch number of the rows from `data.test`.
 SUPPLIED = -1
 
 
 def read_data(path: Path, data: Data, labelled: bool = True) -> Source:
+    """Read a table as the `data` parameters say. Without `labelled`, ignore `data.target`."""
     reading, roles = settings_of(data)
     roles.target = roles.target if labelled else None
     return read_source(path, reading, roles)
 
 
 def checked_columns(schema: Schema) -> list[str]:
-    """The features and the empty columns, since one that has emptied is a fault to report."""
-    return [*schema.columns, *(name for name, why in schema.left_out.items() if why == EMPTY)]
+    """Return the columns that the data checks cover: the features, and any empty columns.
+
+    The model leaves an empty column out, but a column that has become empty must be reported.
+    """
+    empty = [name for name, reason in schema.left_out.items() if reason == EMPTY]
+    return [*schema.columns, *empty]
 
 
 def read_rows(project: Project, params: Params) -> tuple[pd.DataFrame, Schema]:
-    """The project's own table, conformed, and its schema."""
+    """Return the conformed rows of `data.path`, and the schema inferred from them."""
     source = read_data(project.root / params.data.path, params.data)
     schema = infer_schema(source)
     return schema.conform(source.table), schema
@@ -47,34 +57,48 @@ def read_rows(project: Project, params: Params) -> tuple[pd.DataFrame, Schema]:
 def read_batch(
     path: Path, schema: Schema, parser: Parser, context: bool = True
 ) -> tuple[pd.DataFrame, int]:
-    """The labelled rows of a file, typed by the schema, and the count of those without a label."""
+    """Return a file's labelled rows, typed by the schema, and the number of unlabelled rows.
+
+    With `context`, the file must also have the schema's group and time columns.
+    """
     cells = read_cells(path, parser.reading, schema.axis)
     table = schema.typed(cells, parser, labelled=True, context=context)
     labelled = schema.target_type.labelled_rows(table)
     if labelled.empty:
         raise RarefoldError(f"No row of {path} has a label in {schema.target!r}.")
-    if context and schema.time and (undated := labelled[schema.time].isna()).any():
-        raise RarefoldError(f"Row {labelled.index[undated][0]} of {path} has no {schema.time!r}.")
+    if context and schema.time:
+        undated = labelled.index[labelled[schema.time].isna()]
+        if len(undated):
+            raise RarefoldError(f"Row {undated[0]} of {path} has no {schema.time!r}.")
     return labelled, len(table) - len(labelled)
 
 
 def supplied_rows(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
-    """The conformed rows of `data.test`."""
+    """Return the conformed rows of the user's test file, `data.test`, or None without one.
+
+    Their index is negative, so that it never collides with a training row's.
+    """
     if not params.data.test:
         return None
-    rows = schema.conform(read_batch(project.root / params.data.test, schema, schema.parser())[0])
+    typed, _ = read_batch(project.root / params.data.test, schema, schema.parser())
+    rows = schema.conform(typed)
     return numbered(rows, schema, SUPPLIED).set_axis(-rows.index)
 
 
 def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:
-    marks = {BATCH: batch, ROW: rows.index.to_numpy(), FIRST_LABEL: rows[schema.target].to_numpy()}
-    return pd.concat([rows, pd.DataFrame(marks, rows.index)], axis=1)
+    """Return the rows with columns added for their batch number, row number and original label."""
+    origin = {
+        BATCH: batch,
+        ROW: rows.index.to_numpy(),
+        FIRST_LABEL: rows[schema.target].to_numpy(),
+    }
+    return pd.concat([rows, pd.DataFrame(origin, rows.index)], axis=1)
 
 
 def with_batches(
     rows: pd.DataFrame, project: Project, schema: Schema, batches: list[Batch]
 ) -> pd.DataFrame:
-    """The conformed rows and then each batch's, numbered on from the last."""
+    """Return the table's conformed rows with each batch's corrections and new rows, in order."""
     rows = numbered(rows, schema, 0)
     for number, batch in enumerate(batches, start=1):
         rows = with_batch(rows, stored_batch(project, schema, batch), schema, number)
@@ -82,31 +106,42 @@ def with_batches(
 
 
 def stored_batch(project: Project, schema: Schema, batch: Batch) -> pd.DataFrame:
+    """Return the conformed rows of a batch under `data/batches/`, after checking its checksum."""
     path = project.batches / batch.file
     if not path.is_file() or file_digest(path) != batch.checksum:
         raise RarefoldError(
             f"The batch {path} is missing or has changed, and batches are immutable. "
             "Restore it with `dvc checkout` or `dvc pull`."
         )
-    return schema.conform(read_batch(path, schema, batch_parser(schema, batch.reading))[0])
+    typed, _ = read_batch(path, schema, batch_parser(schema, batch.reading))
+    return schema.conform(typed)
 
 
 def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:
-    """Format 1 recorded a notation that the file need not show, and looked for no total or note."""
+    """Return a parser that reads a stored batch as on its arrival, from the options recorded then.
+
+    Options without "skip" are of format 1. There the decimal mark and the date order were only
+    fallbacks for an ambiguous file, and no total or note rows were skipped.
+    """
     if "skip" in settled:
         return schema.parser(**settled)
-    usual = {
-        f"usual_{key}" if key in ("decimal", "dayfirst") else key: settled[key] for key in settled
+    options = {
+        f"usual_{key}" if key in ("decimal", "dayfirst") else key: value
+        for key, value in settled.items()
     }
-    return schema.parser(**usual, skip=NONE)
+    return schema.parser(**options, skip=NONE)
 
 
 def with_batch(
     known: pd.DataFrame, batch: pd.DataFrame, schema: Schema, number: int
 ) -> pd.DataFrame:
-    """The known rows with the batch's corrections, and then its new rows."""
+    """Return the known rows with the batch's label corrections, followed by its new rows.
+
+    `number` is the batch's position in the ledger, counted from 1.
+    """
     new, corrected = sort_batch(batch, known, schema)
-    rows = pd.concat([known, numbered(new, schema, number).set_axis(new.index + known.index.max())])
+    appended = numbered(new, schema, number).set_axis(new.index + known.index.max())
+    rows = pd.concat([known, appended])
     for name in label_columns(schema):
         rows.loc[corrected.index, name] = corrected[name]
     return rows

@@ -1,1 +1,1 @@
-"""Running a project: its stages, the processes behind them, and their results."""
+"""Running a project's pipeline: its DVC stages, their processes, and their results."""

@@ -1,4 +1,4 @@
-"""Judging a project's model, and writing all that its version will hold beside the model."""
+"""Evaluating a project's model, and writing every file of its version except the model itself."""
 
 import io
 import shutil
@@ -40,9 +40,15 @@ METRICS_FORMAT = 1
 
 @dataclass
 class Assessment:
-    """`held_out` has the training rows' scores in the model's own folds.
+    """The evaluation of a trained model, on the test rows or by nested cross-validation.
 
-    `earlier` is the folder of a version with the same fit, whose refitted scores are used again.
+    Attributes
+    ----------
+    held_out : HeldOut or None
+        The training rows' out-of-fold scores, from the model's own calibration folds.
+    earlier : Path or None
+        The folder of a version that differs from this model at most in its threshold. Its stored
+        scores are reused, so that nothing is refitted.
     """
 
     project: Project
@@ -53,121 +59,146 @@ class Assessment:
     earlier: Path | None = None
 
     def write(self, folder: Path, context: dict[str, Any]) -> dict[str, Any]:
-        """Returns the metrics. `context` has the profile, checks, imputation and synthetic rows."""
-        split, model, self.refits = self.split, self.model, Refits(self.earlier)
+        """Evaluate the model, replace `folder` with the results, and return the metrics.
+
+        `context` has what the report shows from earlier stages: the data profile, the checks, the
+        imputation and the synthetic rows.
+        """
+        split = self.split
+        model = self.model
+        self.refits = Refits(self.earlier)
         shutil.rmtree(folder, ignore_errors=True)
-        summary = context | {"split": self._about_split()}
-        judged = self._judged()
-        read_columns = partial(self._columns, self._rows, key="evaluate.by")
-        wanted = self.params.evaluate
-        summary |= evaluate(model, judged, split.first, self._rows, wanted, read_columns)
-        has_baselines = wanted.baselines and model.schema_.target_type.has_rare_rows
-        summary["helped"] = self._what_helped() if has_baselines else None
-        write_table([self._out_of_fold(judged)], folder / "out_of_fold.csv")
+
+        summary = context | {"split": self._describe_split()}
+        predictions = self._held_out_predictions()
+        rows = self._evaluated_rows
+        read_columns = partial(self._read_columns, rows, key="evaluate.by")
+        settings = self.params.evaluate
+        summary |= evaluate(model, predictions, split.first, rows, settings, read_columns)
+        has_baselines = settings.baselines and model.schema_.target_type.has_rare_rows
+        summary["helped"] = self._compare_with_baselines() if has_baselines else None
+
+        write_table([self._out_of_fold_table(predictions)], folder / "out_of_fold.csv")
         write_results(folder, model, self.params.data.path, summary)
         held_out_rows.save(folder, split, model, self.held_out)
         save_held_out(self.held_out, folder)
         self.refits.save(folder)
-        YAML().dump(self.params.to_dict(), text := io.StringIO())
-        write_text(folder / "params.yaml", text.getvalue())
-        described = {
-            **{name: model.about_[name] for name in ("identity", "fit")},
+        params_text = io.StringIO()
+        YAML().dump(self.params.to_dict(), params_text)
+        write_text(folder / "params.yaml", params_text.getvalue())
+        description = {
+            "identity": model.about_["identity"],
+            "fit": model.about_["fit"],
             "metrics": {
                 name: summary["metrics"].get(name) for name in ("roc_auc", "average_precision")
             },
             "batches": split.batches,
             "recipe": recipe_of(self.project, self.params),
         }
-        write_json(folder / STAMP, described)
+        write_json(folder / STAMP, description)
         return summary["metrics"]
 
     @property
-    def _is_in_folds(self) -> bool:
+    def _is_cross_validated(self) -> bool:
         return self.split.test.empty
 
     @property
-    def _rows(self) -> pd.DataFrame:
-        """Those that the figures are about."""
-        return self.split.unweighted if self._is_in_folds else self.split.test
+    def _evaluated_rows(self) -> pd.DataFrame:
+        """Return the rows behind the metrics: the test rows, or all rows in cross-validation."""
+        return self.split.unweighted if self._is_cross_validated else self.split.test
 
-    def _about_split(self) -> dict[str, Any]:
-        split, wanted = self.split, self.params.split
+    def _describe_split(self) -> dict[str, Any]:
         return {
-            "method": split.method,
-            "train": len(split.train),
-            "test": len(self._rows),
-            "set_aside": split.set_aside,
-            "rounds": wanted.rounds if self._is_in_folds else 0,
+            "method": self.split.method,
+            "train": len(self.split.train),
+            "test": len(self._evaluated_rows),
+            "set_aside": self.split.set_aside,
+            "rounds": self.params.split.rounds if self._is_cross_validated else 0,
             "supplied": self.params.data.test and Path(self.params.data.test).name,
         }
 
     def _nested_scores(self) -> Array:
-        wanted = self.params.split
+        """Return the nested cross-validation's scores, reusing an earlier version's if stored."""
 
-        def work() -> dict[str, Array]:
+        def compute() -> dict[str, Array]:
             rows = self.split.training_rows(self.split.unweighted)
             return {"scores": nested.nested_scores(self.params, self.split.schema, rows)}
 
-        return self.refits.get(f"nested-{wanted.folds}-{wanted.rounds}", work)["scores"]
+        name = f"nested-{self.params.split.folds}-{self.params.split.rounds}"
+        return self.refits.get(name, compute)["scores"]
 
-    def _judged(self) -> Judged:
-        if not self._is_in_folds:
-            return Judged.by(self.model, self._rows, self._rows[UNIT].to_numpy())
-        self.nested, rows = self._nested_scores(), self.split.training_rows(self._rows)
-        return judged_in_folds(self.model, self.params, rows, self.nested)
+    def _held_out_predictions(self) -> Judged:
+        """Return each evaluated row's prediction, from a model that was fitted without it."""
+        rows = self._evaluated_rows
+        if not self._is_cross_validated:
+            return Judged.by(self.model, rows, rows[UNIT].to_numpy())
+        self.nested = self._nested_scores()
+        return judged_in_folds(self.model, self.params, self.split.training_rows(rows), self.nested)
 
-    def _columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
+    def _read_columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
+        """Return the named columns for these rows, from the data files where necessary."""
         files = files_of(self.project, self.params, self.split)
         return columns_for(rows, names, self.model.schema_, files, key)
 
-    def _what_helped(self) -> dict[str, Any]:
-        model, rows = self.model, self.split.training_rows(self._rows)
-        if self._is_in_folds:
+    def _compare_with_baselines(self) -> dict[str, Any]:
+        """Return the report's comparison of the model with simpler ones, on the same rows."""
+        model = self.model
+        rows = self.split.training_rows(self._evaluated_rows)
+        if self._is_cross_validated:
             fold = nested.fold_numbers(rows, self.params, model.schema_.classes, 0)
-            order, numbers = np.argsort(fold, kind="stable"), range(fold.max() + 1)
-            pairs = [
-                (rows.take(np.flatnonzero(fold != at)), rows.take(np.flatnonzero(fold == at)))
-                for at in numbers
-            ]
+            order = np.argsort(fold, kind="stable")
+            train_test_pairs = []
+            for number in range(fold.max() + 1):
+                train = rows.take(np.flatnonzero(fold != number))
+                test = rows.take(np.flatnonzero(fold == number))
+                train_test_pairs.append((train, test))
         else:
-            order, pairs = (
-                np.arange(len(rows)),
-                [(self.split.training_rows(self.split.train), rows)],
-            )
+            order = np.arange(len(rows))
+            train_test_pairs = [(self.split.training_rows(self.split.train), rows)]
 
-        def work() -> dict[str, Array]:
-            if self._is_in_folds:
-                return baselines.baseline_scores(model, pairs, self.nested[0, fold[order], order])
-            own = None if model.about_.get("learned_later") else model.scores(rows.X)
-            return baselines.baseline_scores(model, pairs, own)
+        def compute() -> dict[str, Array]:
+            if self._is_cross_validated:
+                first_round = self.nested[0, fold[order], order]
+                return baselines.baseline_scores(model, train_test_pairs, first_round)
+            model_scores = None if model.about_.get("learned_later") else model.scores(rows.X)
+            return baselines.baseline_scores(model, train_test_pairs, model_scores)
 
-        name = f"baselines-{digest(joblib.hash((row_hashes(rows.X), order)), len(pairs))}"
-        return baselines.what_helped(
-            self.refits.get(name, work), rows.codes[order], rows.units[order]
-        )
+        rows_hash = joblib.hash((row_hashes(rows.X), order))
+        scores = self.refits.get(f"baselines-{digest(rows_hash, len(train_test_pairs))}", compute)
+        return baselines.what_helped(scores, rows.codes[order], rows.units[order])
 
-    def _out_of_fold(self, judged: Judged) -> pd.DataFrame:
-        """Each training row's answer from a model that was fitted without it."""
-        model, schema = self.model, self.model.schema_
-        if self._is_in_folds:
-            rows, probabilities, predicted = self._rows, judged.probabilities, judged.predicted
+    def _out_of_fold_table(self, predictions: Judged) -> pd.DataFrame:
+        """Return `out_of_fold.csv`: each training row's prediction from a fit that left it out."""
+        model = self.model
+        schema = model.schema_
+        if self._is_cross_validated:
+            rows = self._evaluated_rows
+            probabilities = predictions.probabilities
+            predicted = predictions.predicted
         else:
             assert self.held_out is not None
-            at, first = np.unique(
+            row_numbers, first_copies = np.unique(
                 self.split.train.index[self.held_out.positions], return_index=True
             )
-            rows = self.split.unweighted.loc[at]
-            probabilities = model.calibrate(self.held_out.scores[first])
+            rows = self.split.unweighted.loc[row_numbers]
+            probabilities = model.calibrate(self.held_out.scores[first_copies])
             predicted = model.decide(probabilities)
-        known, classes = {"row": rows[ROW]}, np.array(schema.classes, object)
-        known |= {"batch": rows[BATCH]} if self.split.batches else {}
-        with suppress(RarefoldError):  # only the files that are scored need have the id
-            known |= dict(self._columns(rows, [schema.id] if schema.id else [], "data.id").items())
-        rounds = len(predicted) // len(rows)
-        table = pd.concat([pd.DataFrame(known).assign(label=classes[rows[schema.target]])] * rounds)
-        answers = {"round": np.repeat(np.arange(1, rounds + 1), len(rows))} if rounds > 1 else {}
-        answers["prediction"] = classes[predicted]
-        return table.assign(**answers, **schema.probability_columns(probabilities))
+
+        identifiers = {"row": rows[ROW]}
+        if self.split.batches:
+            identifiers["batch"] = rows[BATCH]
+        with suppress(RarefoldError):  # a training file need not have the id column
+            id_columns = self._read_columns(rows, [schema.id] if schema.id else [], "data.id")
+            identifiers |= dict(id_columns.items())
+        classes = np.array(schema.classes, object)
+        labelled = pd.DataFrame(identifiers).assign(label=classes[rows[schema.target]])
+        n_rounds = len(predicted) // len(rows)
+        columns = {}
+        if n_rounds > 1:
+            columns["round"] = np.repeat(np.arange(1, n_rounds + 1), len(rows))
+        columns["prediction"] = classes[predicted]
+        table = pd.concat([labelled] * n_rounds)
+        return table.assign(**columns, **schema.probability_columns(probabilities))
 
 
 def write_results(
@@ -176,6 +207,7 @@ def write_results(
     data: str,
     summary: dict[str, Any],
 ) -> None:
+    """Write `report.html`, `metrics.json` and the plots' CSV files. `data` names the data file."""
     write_report(folder / "report.html", model, data, summary)
     for name, points in summary["plots"].items():
         write_table([points], folder / f"plots/{name}.csv")

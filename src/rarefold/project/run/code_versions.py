@@ -22,47 +22,58 @@ from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.upgrade import METHODS, SECTIONS, TEST_FILE, VERSIONS, upgrade_stages
 
-# Git keeps no empty folder, and DVC stops at a dependency that does not exist.
+# Written even if empty: Git keeps no empty folder, and DVC stops at a missing dependency.
 LISTING = "packages.txt"
 
 
 def refresh(project: Project, params: Params) -> bool:
-    """Bring the dependencies up to date, and tell whether the versions had changed."""
+    """Update the stages' dependencies under `.rarefold/`, and return whether a version changed.
+
+    The versions are those of Rarefold and its libraries.
+    """
     upgrade_stages(project)
     for section in SECTIONS:
-        path = params.class_paths().get(section)
-        _link_all(project.root / METHODS / section, *(code_of(path) if path else ("", [])))
-    test = [project.root / params.data.test] if params.data.test else []
-    files = [file for path in test for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
-    _link_all(project.root / TEST_FILE, "", files)
+        class_path = params.class_paths().get(section)
+        packages, sources = code_of(class_path) if class_path else ("", [])
+        _sync_links(project.root / METHODS / section, packages, sources)
+    test_files = []
+    if params.data.test:
+        test = project.root / params.data.test
+        test_files = [file for file in (test, *sorted(test.rglob("*"))) if file.is_file()]
+    _sync_links(project.root / TEST_FILE, "", test_files)
     return _write_if_changed(project.root / VERSIONS, json.dumps(all_versions(), indent=2) + "\n")
 
 
-def _link_all(folder: Path, packages: str, sources: list[Path]) -> None:
+def _sync_links(folder: Path, packages: str, sources: list[Path]) -> None:
+    """Make the folder hold the list of packages, a link to each source file, and nothing else."""
     _write_if_changed(folder / LISTING, packages)
     links = {f"{number}-{source.name}": source for number, source in enumerate(sources)}
-    for old in folder.iterdir():
-        is_wanted = old.name in links and old.resolve() == links[old.name].resolve()
-        if old.name != LISTING and not is_wanted:
-            old.unlink()
+    for existing in folder.iterdir():
+        is_wanted = existing.name in links and existing.resolve() == links[existing.name].resolve()
+        if existing.name != LISTING and not is_wanted:
+            existing.unlink()
     for name, source in links.items():
         if not (folder / name).exists():
             _link(source, folder / name)
 
 
 def code_identity(params: Params) -> str:
-    """Equal while the libraries and the user's own methods are."""
+    """Return a hash of all the code behind a fit: library versions, and the user's own methods."""
     packages = [code_of(path)[0] for path in params.class_paths().values()]
     return digest(all_versions(), packages, own_code(params))
 
 
 def own_code(params: Params) -> str:
-    sources = [code_of(path)[1] for path in params.class_paths().values()]
-    return digest([file_digest(file) for files in sources for file in files])
+    """Return a hash of the source files of the user's own classes that the parameters name."""
+    file_hashes: list[str] = []
+    for class_path in params.class_paths().values():
+        _, sources = code_of(class_path)
+        file_hashes += map(file_digest, sources)
+    return digest(file_hashes)
 
 
 def methods_versions(class_paths: tuple[str, ...]) -> dict[str, str | None]:
-    """What a cluster's workers must have too."""
+    """Return the library versions and each class's code hash, which Dask workers must match."""
     versions = code_versions()
     for path in class_paths:
         packages, sources = code_of(path)
@@ -71,30 +82,34 @@ def methods_versions(class_paths: tuple[str, ...]) -> dict[str, str | None]:
 
 
 def code_of(class_path: str) -> tuple[str, list[Path]]:
-    """The installed package that has a class, or else the files that it is made from."""
-    module, package = class_path.rpartition(".")[0], class_path.partition(".")[0]
+    """Return where a class's code comes from, as (pinned packages, source files).
+
+    An installed class gives lines of "name==version" and no files. A class of the user's gives ""
+    and its module's file, with the local files that it imports. Rarefold's own give neither.
+    """
+    module = class_path.rpartition(".")[0]
+    package = class_path.partition(".")[0]
     spec = PathFinder.find_spec(package)
     if spec is None or package == "rarefold":
         return "", []
-    home = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))).parent
-    if is_installed(home):
+    locations = spec.submodule_search_locations or [spec.origin or ""]
+    import_root = Path(next(iter(locations))).parent
+    if is_installed(import_root):
         names = sorted(packages_distributions().get(package, []))
         return "".join(f"{name}=={installed_version(name)}\n" for name in names), []
     if spec.origin is None:
-        # A folder without __init__.py, which ModuleFinder cannot enter.
-        return "", sorted(path.resolve() for path in (home / package).rglob("*.py"))
-    # It reads the imports without running them, and follows those that lie in the same folder.
-    finder = ModuleFinder([str(home)])
-    with suppress(ImportError, SyntaxError, AttributeError):  # its stage says what is wrong
+        # ModuleFinder cannot enter a folder that has no __init__.py.
+        return "", sorted(path.resolve() for path in (import_root / package).rglob("*.py"))
+    # This reads the imports without running them, and follows those within the same folder.
+    finder = ModuleFinder([str(import_root)])
+    with suppress(ImportError, SyntaxError, AttributeError):  # the stage reports the mistake
         finder.import_hook(module)
-    files = (getattr(imported, "__file__", None) for imported in finder.modules.values())
-    return "", sorted(
-        {Path(spec.origin).resolve(), *(Path(name).resolve() for name in files if name)}
-    )
+    files = [getattr(imported, "__file__", None) for imported in finder.modules.values()]
+    return "", sorted({Path(name).resolve() for name in (spec.origin, *files) if name})
 
 
 def _link(source: Path, link: Path) -> None:
-    """A relative link, so that plain `dvc repro` sees an edit, in a clone too."""
+    """Make a relative symbolic link, so that a bare `dvc repro` sees an edit, in a clone too."""
     try:
         link.symlink_to(os.path.relpath(source, link.parent.resolve()))
     except OSError:  # not every file system has links
@@ -102,6 +117,8 @@ def _link(source: Path, link: Path) -> None:
 
 
 def _write_if_changed(path: Path, text: str) -> bool:
-    if is_stale := not path.is_file() or path.read_text() != text:
+    """Write the text unless the file already has it, and return whether it was written."""
+    is_stale = not path.is_file() or path.read_text() != text
+    if is_stale:
         write_text(path, text)
     return is_stale

@@ -1,4 +1,4 @@
-"""Running `compare`, and writing its files."""
+"""Running `rarefold compare` on a project, and writing its results."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,30 +25,41 @@ from rarefold.schema.targets.registry import target_class
 def compare(
     project: Project, params: Params, workers: Workers, tune: bool = False
 ) -> comparison.Standings:
-    """Rank candidates on the rows that the pipeline trains on. The test rows play no part."""
+    """Cross-validate the candidate methods, write `reports/compare/`, and return their ranking.
+
+    Only the project's training rows are used. With `tune`, the candidates come from a search over
+    the options of the project's own methods, and not from the lists under `compare`.
+    """
     check_options(params)
     if not target_class(params.data).has_rare_rows:
         raise RarefoldError(
             "Methods are compared on rare rows, and this project has only background."
         )
-    batches, (rows, schema) = ledger.learned(project), read_rows(project, params)
+    batches = ledger.learned(project)
+    rows, schema = read_rows(project, params)
     supplied = supplied_rows(project, params, schema)
     split = divide(with_batches(rows, project, schema, batches), schema, params, batches, supplied)
-    schema, folder = split.schema, project.reports / "compare"
-    entrants = comparison.candidates(params, schema)
-    code = digest(sorted({code_identity(entrant.params) for entrant in entrants}))
-    trials, ratio = comparison.plan(split.training_rows(split.train), schema, params, code)
+    schema = split.schema
+    folder = project.reports / "compare"
+    candidates = comparison.candidates(params, schema)
+    code_hash = digest(sorted({code_identity(candidate.params) for candidate in candidates}))
+    trials, ratio = comparison.plan(split.training_rows(split.train), schema, params, code_hash)
 
-    paths = sorted({path for entrant in entrants for path in entrant.params.class_paths().values()})
-    workers = replace(workers, fingerprint=partial(methods_versions, tuple(paths)))
+    class_paths: set[str] = set()
+    for candidate in candidates:
+        class_paths.update(candidate.params.class_paths().values())
+    workers = replace(workers, fingerprint=partial(methods_versions, tuple(sorted(class_paths))))
 
-    def score(candidates: list[Any]) -> pd.DataFrame:
-        planned = [replace(trial, candidates=candidates) for trial in trials]
+    def score(to_score: list[Any]) -> pd.DataFrame:
+        planned = [replace(trial, candidates=to_score) for trial in trials]
         return run_trials(planned, folder, workers)
 
-    entrants, results = tuning.tune(params, schema, score) if tune else (entrants, score(entrants))
+    if tune:
+        candidates, results = tuning.tune(params, schema, score)
+    else:
+        results = score(candidates)
     write_table([results], folder / "results.csv")
-    standings = comparison.rank(results, entrants, params.compare.metric, ratio)
+    standings = comparison.rank(results, candidates, params.compare.metric, ratio)
     write_table([standings.table], folder / "ranking.csv")
     write_comparison_report(folder / "report.html", standings, len(trials))
     return standings

@@ -1,4 +1,4 @@
-"""Running DVC and other programs, so that nothing outlives the run."""
+"""Running DVC and other programs as child processes that never outlive the run."""
 
 import os
 import signal
@@ -18,36 +18,48 @@ from rarefold._core.files import read_json
 from rarefold.project.layout import Project
 from rarefold.project.tracking import note_git
 
-# The process that holds the project's lock for the stages that it starts.
+# The variable with the id of the process that holds the project's lock for the stages it starts.
 OWNER = "RAREFOLD_OWNER"
-# Set for a run whose model is not to be published. `dvc exp run` sets the second.
-EXPERIMENT, DVC_EXPERIMENT = "RAREFOLD_EXPERIMENT", "DVC_EXP_BASELINE_REV"
+# Either variable marks a run whose model must not be published. `dvc exp run` sets the second.
+EXPERIMENT = "RAREFOLD_EXPERIMENT"
+DVC_EXPERIMENT = "DVC_EXP_BASELINE_REV"
+# The time between SIGTERM and SIGKILL: enough to clean up, without making Ctrl-C feel stuck.
 GRACE_SECONDS = 5
 
 
 def is_experiment() -> bool:
+    """Return whether this process is part of a run whose model must not be published."""
     return EXPERIMENT in os.environ or DVC_EXPERIMENT in os.environ
 
 
 def is_quiet(arguments: Iterable[str]) -> bool:
+    """Return whether these arguments for DVC ask for no output."""
     return bool({"-q", "--quiet"} & set(arguments))
 
 
 def environment() -> dict[str, str]:
-    """This environment's programs first on the PATH, whether or not it is activated."""
+    """Return the environment variables with which a child process can run `rarefold`.
+
+    The PATH starts with this Python environment's programs, whether or not it is activated, and
+    SHELL names a shell that works.
+    """
     folders = [sysconfig.get_path("scripts"), str(Path(sys.argv[0]).resolve().parent)]
-    found = [folder for folder in folders if Path(folder, "rarefold").exists()] or folders[:1]
+    scripts = next((folder for folder in folders if Path(folder, "rarefold").exists()), folders[0])
     return {
         **os.environ,
-        "PATH": os.pathsep.join([found[0], os.environ.get("PATH", "")]),
+        "PATH": os.pathsep.join([scripts, os.environ.get("PATH", "")]),
         "SHELL": _usable_shell(os.environ.get("SHELL", "")),
     }
 
 
 @cache
 def _usable_shell(shell: str) -> str:
-    """DVC runs each stage in $SHELL, and a service account's runs nothing."""
+    """Return `shell` if it runs commands, and otherwise /bin/sh.
+
+    DVC runs each stage in $SHELL, which for a service account is often `nologin`.
+    """
     with suppress(OSError):
+        # Any status will do that `nologin` and `false` do not return by themselves.
         trial = subprocess.run(
             [shell, "-c", "exit 7"], stdin=subprocess.DEVNULL, capture_output=True
         )
@@ -60,17 +72,20 @@ def _usable_shell(shell: str) -> str:
 def process_group(
     command: list[str], cwd: Path, **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a command, and end it with all that it started when the block is left."""
-    settings = {"env": {**environment(), OWNER: str(os.getpid())}, **options}
+    """Start a command and yield its process. On leaving the block, end it and its descendants.
+
+    `options` are passed to `subprocess.Popen`.
+    """
+    options = {"env": {**environment(), OWNER: str(os.getpid())}, **options}
     process = subprocess.Popen(
-        command, cwd=cwd, start_new_session=True, stdin=subprocess.DEVNULL, **settings
+        command, cwd=cwd, start_new_session=True, stdin=subprocess.DEVNULL, **options
     )
     try:
         yield process
     finally:
-        for stop in (signal.SIGTERM, signal.SIGKILL):
+        for stop_signal in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, stop)
+                os.killpg(process.pid, stop_signal)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)
 
@@ -79,52 +94,53 @@ def process_group(
 def stage_worker(
     project: Project, experiment: bool = False, quiet: bool = False
 ) -> Iterator[dict[str, str]]:
-    """Start `cli/worker.py`, and yield the variables with which `dvc` gives it the stages."""
-    variables = {**environment(), OWNER: str(os.getpid())} | (
-        {EXPERIMENT: "1"} if experiment else {}
-    )
+    """Start one process to run all the stages, and yield the environment variables for `dvc`.
+
+    With those variables each stage's command hands its work to that process (`cli/worker.py`), so
+    the libraries are imported only once. With `experiment`, the stages publish no model.
+    """
+    owner = str(os.getpid())
+    variables = {**environment(), OWNER: owner}
+    if experiment:
+        variables[EXPERIMENT] = "1"
     with ExitStack() as stack:
         address = str(Path(stack.enter_context(TemporaryDirectory(prefix="rarefold-")), "worker"))
-        # Where no socket can be made, each stage runs in its own process.
+        # If no socket can be made, each stage runs in its own process.
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
             listener.bind(address)
             listener.listen()
-            variables["RAREFOLD_WORKER"], number = address, listener.fileno()
+            variables["RAREFOLD_WORKER"] = address
+            descriptor = listener.fileno()
             # -P keeps the project's own files from hiding installed packages.
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "rarefold.cli.worker",
-                str(number),
-                variables[OWNER],
-            ]
-            stack.enter_context(
-                process_group(
-                    command,
-                    project.root,
-                    env=variables,
-                    pass_fds=[number],
-                    stdout=subprocess.DEVNULL if quiet else None,
-                )
+            command = [sys.executable, "-P", "-m", "rarefold.cli.worker", str(descriptor), owner]
+            worker = process_group(
+                command,
+                project.root,
+                env=variables,
+                pass_fds=[descriptor],
+                stdout=subprocess.DEVNULL if quiet else None,
             )
+            stack.enter_context(worker)
         yield variables
 
 
 def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = None) -> None:
-    """Run a DVC command. A stage's own error comes back as the kind that it was."""
+    """Run a DVC command in the project, with `variables` as its environment if they are given.
+
+    If a stage reports a failed data check or a user's mistake, that error is raised here with its
+    message. Any other failure raises `StageFailed`.
+    """
     note_git(project)
-    note = project.state / "failure.json"
-    note.unlink(missing_ok=True)
+    failure_file = project.state / "failure.json"
+    failure_file.unlink(missing_ok=True)
     command = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments]
-    with process_group(
-        command, project.root, **({"env": variables} if variables else {})
-    ) as process:
+    options = {"env": variables} if variables else {}
+    with process_group(command, project.root, **options) as process:
         status = process.wait()
-    if status and note.exists():
-        failure = read_json(note)
-        kind = CheckFailed if failure["exit_code"] == CheckFailed.exit_code else RarefoldError
-        raise kind(failure["message"])
+    if status and failure_file.exists():
+        failure = read_json(failure_file)
+        error_type = CheckFailed if failure["exit_code"] == CheckFailed.exit_code else RarefoldError
+        raise error_type(failure["message"])
     if status:
         raise StageFailed(
             f"`dvc {arguments[0]}` stopped before it finished; see the messages above. The next "

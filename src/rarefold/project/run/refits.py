@@ -1,4 +1,4 @@
-"""The scores that cost fits to get, stored so that another threshold needs no fit."""
+"""Storing cross-validated scores with a version, so that changing the threshold refits nothing."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,36 +9,47 @@ from rarefold._core.files import replacing
 from rarefold._core.numerics import Array
 from rarefold.model.held_out import HeldOut
 
-HELD_OUT, REFITS = "held_out.npz", "refits.npz"
+HELD_OUT = "held_out.npz"
+REFITS = "refits.npz"
 Arrays = dict[str, Array]
 
 
 def save_held_out(held_out: HeldOut | None, folder: Path) -> None:
+    """Write a model's out-of-fold scores into the folder, if it has any."""
     if held_out is not None:
         _save({"positions": held_out.positions, "scores": held_out.scores}, folder / HELD_OUT)
 
 
 def load_held_out(folder: Path) -> HeldOut | None:
+    """Return the out-of-fold scores stored in the folder, or None if there are none."""
     stored = _load(folder / HELD_OUT)
     return HeldOut(stored["positions"], stored["scores"]) if stored else None
 
 
 class Refits:
-    """Work by name. What the folder `earlier` holds under the same name is not done again."""
+    """A cache of named results that take extra fits to compute, such as the baselines' scores.
+
+    It starts with the results that were saved in the folder `earlier`.
+    """
 
     def __init__(self, earlier: Path | None) -> None:
-        self.earlier, self.used = _load(earlier / REFITS) if earlier else {}, Arrays()
+        self.earlier = _load(earlier / REFITS) if earlier else {}
+        self.used: Arrays = {}
 
     def get(self, name: str, work: Callable[[], Arrays]) -> Arrays:
+        """Return the arrays stored under `name`, or else call `work` to compute them."""
         prefix = f"{name}:"
         stored = {
-            k.removeprefix(prefix): v for k, v in self.earlier.items() if k.startswith(prefix)
+            key.removeprefix(prefix): values
+            for key, values in self.earlier.items()
+            if key.startswith(prefix)
         }
-        found = stored or work()
-        self.used |= {prefix + key: values for key, values in found.items()}
-        return found
+        arrays = stored or work()
+        self.used |= {prefix + key: values for key, values in arrays.items()}
+        return arrays
 
     def save(self, folder: Path) -> None:
+        """Write every result that `get` has returned into the folder."""
         _save(self.used, folder / REFITS)
 
 
@@ -48,6 +59,7 @@ def _save(arrays: Arrays, path: Path) -> None:
 
 
 def _load(path: Path) -> Arrays:
+    """Return the arrays in an `.npz` file by name, or none if the file does not exist."""
     if not path.exists():
         return {}
     with np.load(path) as stored:

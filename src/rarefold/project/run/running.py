@@ -1,4 +1,4 @@
-"""Running the pipeline, and running one stage for DVC."""
+"""Running the whole pipeline through DVC, and running one stage when DVC asks for it."""
 
 import os
 from contextlib import nullcontext
@@ -16,11 +16,18 @@ from rarefold.project.tracking import note_git, pointer
 from rarefold.project.versions.publishing import publish_trained, settled
 from rarefold.project.versions.reading import read_record
 
+# The arguments of `dvc repro` that leave no stage out.
 WHOLE_RUN = {"-f", "--force", "-q", "--quiet", "-v", "--verbose", "--pull"}
+# How long a stage waits for a killed run's stage to notice the kill and stop writing.
+STAGE_LOCK_SECONDS = 60
 
 
 def prepare(project: Project, experiment: bool = False) -> None:
-    """Check the parameters and bring the stages' inputs up to date, under the lock."""
+    """Check the parameters and the data paths, and bring the stages' dependencies up to date.
+
+    Outside an experiment, this also completes any interrupted publication. The caller holds the
+    project's lock.
+    """
     params = project.params()
     for key, name in (("path", params.data.path), ("test", params.data.test)):
         data = project.root / (name or "")
@@ -33,31 +40,38 @@ def prepare(project: Project, experiment: bool = False) -> None:
 
 
 def run(project: Project, *arguments: str) -> int | None:
-    """`dvc repro`. Returns the live version, unless the arguments may have left stages out."""
+    """Lock the project, run `dvc repro` with these arguments, and return the live version number.
+
+    The result is None if the arguments may have left stages out.
+    """
     with project.lock():
         return reproduce(project, *arguments)
 
 
 def reproduce(project: Project, *arguments: str) -> int | None:
-    """The caller holds the project's lock."""
+    """Run `dvc repro` as `run` does, for a caller that already holds the project's lock."""
     with stage_worker(project, quiet=is_quiet(arguments)) as variables:
         return reproduce_with(variables, project, *arguments)
 
 
 def reproduce_with(variables: dict[str, str], project: Project, *arguments: str) -> int | None:
-    """`variables` are those of a worker that has been started."""
+    """Run `dvc repro` as `reproduce` does, with the variables of a running `stage_worker`."""
     prepare(project)
-    before = read_record(project).current
+    live_before = read_record(project).current
     try:
         dvc(project, "repro", *arguments, variables=variables)
     except StageFailed as error:
-        raise StageFailed(f"{error} {live_since(project, before)}".strip()) from None
+        raise StageFailed(f"{error} {live_since(project, live_before)}".strip()) from None
     return publish_trained(project) if set(arguments) <= WHOLE_RUN else None
 
 
 def live_since(project: Project, before: int | None) -> str:
-    """What a run that failed has left live."""
-    if (current := read_record(project).current) is None:
+    """Return a sentence that says which version is live after a failed run, or "" if none is.
+
+    `before` is the version that was live when the run began.
+    """
+    current = read_record(project).current
+    if current is None:
         return ""
     if current == before:
         return f"The published model is unchanged: version {current}."
@@ -65,7 +79,10 @@ def live_since(project: Project, before: int | None) -> str:
 
 
 def catch_up(project: Project) -> None:
-    """After an update, run the stages, so that `dvc.lock` and a clone have the new version too."""
+    """Rerun the stages after an update, so that `dvc.lock` matches the new version.
+
+    A failure only gives a warning, since the update is already published.
+    """
     if not (project.root / "dvc.lock").exists():
         return
     try:
@@ -75,16 +92,20 @@ def catch_up(project: Project) -> None:
 
 
 def run_stage(project: Project, stage: str) -> None:
-    """What `dvc.yaml` calls."""
-    owner, ancestors = os.environ.get(OWNER), psutil.Process().parents()
-    # DVC is the parent, or the grandparent where its shell stays.
-    exit_with(
-        [parent.pid for parent in ancestors[: 1 + _is_shell(ancestors[0])]]
-        + ([int(owner)] if owner else [])
-    )
+    """Run one stage in this process, as `rarefold stage NAME` in `dvc.yaml` asks.
+
+    The process ends itself if DVC dies, or the `rarefold run` that started DVC.
+    """
+    owner = os.environ.get(OWNER)
+    ancestors = psutil.Process().parents()
+    # DVC is the parent, or the grandparent if its shell stays between them.
+    watched = [parent.pid for parent in ancestors[: 2 if _is_shell(ancestors[0]) else 1]]
+    if owner:
+        watched.append(int(owner))
+    exit_with(watched)
     try:
-        # The second lock waits for a killed run's stage to notice, and to stop writing.
-        with nullcontext() if owner else project.lock(), project.lock(60, "stage"):
+        # An owner already holds the project's lock.
+        with nullcontext() if owner else project.lock(), project.lock(STAGE_LOCK_SECONDS, "stage"):
             params = project.params()
             if refresh(project, params) and stage != "validate":
                 print("Rarefold or a library has changed, so the next run repeats every stage.")
@@ -97,12 +118,12 @@ def run_stage(project: Project, stage: str) -> None:
     except RarefoldError as error:
         if not owner:
             raise
-        write_json(
-            project.state / "failure.json", {"exit_code": error.exit_code, "message": str(error)}
-        )
-        # The owner prints the message, after DVC's own, where the user looks.
+        # The owner prints the message after DVC's own output, where the user will see it.
+        failure = {"exit_code": error.exit_code, "message": str(error)}
+        write_json(project.state / "failure.json", failure)
         raise SystemExit(error.exit_code) from None
 
 
 def _is_shell(process: psutil.Process) -> bool:
+    """Return whether the process is a shell that runs one command, as in `sh -c COMMAND`."""
     return "-c" in process.cmdline()[1:4] and "python" not in process.name()

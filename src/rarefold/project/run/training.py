@@ -1,4 +1,4 @@
-"""From a project's training rows to its model, in stages or in memory."""
+"""Training a project's model from its training rows, in the DVC stages or in one process."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,24 +21,30 @@ from rarefold.schema.repeats import row_hashes
 
 
 def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
-    """`identity` is equal for models with the same rows, parameters and code, whose bytes would
-    still differ. `fit` is also equal where they differ in the deciding keys.
+    """Return two hashes that recognise the model that this split and these parameters would give.
+
+    "identity" covers the training rows, the parameters and the code. It is needed because equal
+    models do not give equal files. "fit" leaves out the threshold's parameters, so two models with
+    the same "fit" differ at most in their threshold.
     """
-    split, tree = _as_learned(split, params), params.to_dict()
-    settings: dict[str, Any] = {name: tree[name] for name in RECORDED_SECTIONS}
+    split = _split_for_classifier(split, params)
+    sections = params.to_dict()
+    settings: dict[str, Any] = {name: sections[name] for name in RECORDED_SECTIONS}
     head = procedure_for(params, split.schema).head
-    deciding = [settings["train"].pop(key) for key in head.own_keys]
-    rows, schema = joblib.hash(row_hashes(split.train)), split.schema.to_dict()
-    fit = digest(rows, split.method, split.later, schema, settings, code_identity(params))
-    return {"fit": fit, "identity": digest(fit, deciding, split.batches)}
+    decision_settings = [settings["train"].pop(key) for key in head.own_keys]
+    rows_hash = joblib.hash(row_hashes(split.train))
+    schema = split.schema.to_dict()
+    fit = digest(rows_hash, split.method, split.later, schema, settings, code_identity(params))
+    return {"fit": fit, "identity": digest(fit, decision_settings, split.batches)}
 
 
 def identity(split: TrainTestSplit, params: Params) -> str:
+    """Return a hash of the training rows, parameters and code, which is equal for equal models."""
     return identities(split, params)["identity"]
 
 
-def _as_learned(split: TrainTestSplit, params: Params) -> TrainTestSplit:
-    """A classifier that cannot learn batches one by one takes them at once, in every step."""
+def _split_for_classifier(split: TrainTestSplit, params: Params) -> TrainTestSplit:
+    """Return the split, with no batch left for later unless the classifier is incremental."""
     return split if params.train.classifier in INCREMENTAL else replace(split, later=[])
 
 
@@ -50,9 +56,14 @@ def staged_fit(split: TrainTestSplit, params: Params) -> StagedFit:
 def train_model(
     split: TrainTestSplit, params: Params, steps: StagedFit | None = None
 ) -> RareClassifier:
-    """`steps` are fitted here unless the stages have fitted them."""
-    if split.later != (split := _as_learned(split, params)).later:
-        steps = None
+    """Fit and return the project's model, including any batches that it learns incrementally.
+
+    `steps` has the steps that the stages have already fitted. Without it, all are fitted here.
+    """
+    staged_split = split
+    split = _split_for_classifier(split, params)
+    if split.later != staged_split.later:
+        steps = None  # they were fitted without batches that this classifier needs from the start
     rows = split.training_rows(split.first)
     model = RareClassifier.from_params(params).fit_rows(split.schema, rows, steps, params)
     return learn_batches(model, split, params, split.later)
@@ -61,24 +72,31 @@ def train_model(
 def learn_batches(
     model: RareClassifier, split: TrainTestSplit, params: Params, numbers: list[int]
 ) -> RareClassifier:
-    """A model whose classifier has also learned these batches, from their rows alone."""
+    """Return the model after its classifier has incrementally learned the numbered batches."""
     if numbers:
-        batches = [np.flatnonzero(split.train[BATCH] == number) for number in numbers]
-        model = model.learned_further(
-            params, split.schema, split.training_rows(split.train), list(filter(len, batches))
-        )
-    return _described(model, split, params)
+        positions = [np.flatnonzero(split.train[BATCH] == number) for number in numbers]
+        batches = [batch for batch in positions if len(batch)]
+        rows = split.training_rows(split.train)
+        model = model.learned_further(params, split.schema, rows, batches)
+    return _record_identities(model, split, params)
 
 
 def decided_again(
     model: RareClassifier, held_out: HeldOut, split: TrainTestSplit, params: Params
 ) -> RareClassifier:
-    """What `train_model` would give, from a model with the same `fit`."""
+    """Return the model with its threshold set afresh from its out-of-fold scores, with no refit.
+
+    If the model has the "fit" hash of this split and these parameters, the result equals what
+    `train_model` would give.
+    """
     rows = split.training_rows(split.train)
-    return _described(model.decided_again(params, rows, held_out), split, params)
+    return _record_identities(model.decided_again(params, rows, held_out), split, params)
 
 
-def _described(model: RareClassifier, split: TrainTestSplit, params: Params) -> RareClassifier:
-    later = len(_as_learned(split, params).later)
-    model.about_ = model.about_ | identities(split, params) | {"learned_later": later}
+def _record_identities(
+    model: RareClassifier, split: TrainTestSplit, params: Params
+) -> RareClassifier:
+    """Store the model's hashes and its number of incremental batches in `about_`, and return it."""
+    n_incremental = len(_split_for_classifier(split, params).later)
+    model.about_ = model.about_ | identities(split, params) | {"learned_later": n_incremental}
     return model

@@ -1,1 +1,1 @@
-"""Published models, and the updates that make new ones."""
+"""A project's published model versions, and the updates that make new ones."""

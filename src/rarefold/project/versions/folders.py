@@ -1,4 +1,4 @@
-"""A version's immutable folder, and the copies of it that people and programs open."""
+"""Each version's immutable folder, and the copies of the live version's files that users open."""
 
 import hashlib
 import shutil
@@ -11,10 +11,13 @@ from rarefold.project.layout import Project
 from rarefold.project.tracking import pointer, track
 from rarefold.project.versions.record import FORMAT, Record, Version, model_file
 
-REPORT, METRICS, OUT_OF_FOLD = "report.html", "metrics.json", "out_of_fold.csv"
+REPORT = "report.html"
+METRICS = "metrics.json"
+OUT_OF_FOLD = "out_of_fold.csv"
 
 
 def copy_file(source: Path, target: Path) -> None:
+    """Copy a file atomically. If `target` is a symbolic link, the link itself is replaced."""
     if target.is_symlink():
         target.unlink()  # DVC may have linked it to its cache, which must not be written
     with replacing(target) as scratch:
@@ -22,7 +25,11 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def store_version(project: Project, version: Version, model: Path, draft: Path) -> None:
-    """Write the folder from a model and its assessment. It counts once the record lists it."""
+    """Write a version's folder atomically, add it to DVC, and set `version["checksum"]`.
+
+    The folder gets the file `model`, and the evaluation results in the folder `draft`. The version
+    is not published until the history lists it.
+    """
     folder = version_folder(project.models, version["version"])
     scratch = folder.with_name(f".partial-{folder.name}")
     shutil.rmtree(scratch, ignore_errors=True)
@@ -42,35 +49,38 @@ def store_version(project: Project, version: Version, model: Path, draft: Path) 
 
 
 def discard_version(project: Project, number: int) -> None:
-    """For a folder that the record never came to list."""
+    """Delete the folder and the `.dvc` file of a version that was stored but never published."""
     folder = version_folder(project.models, number)
     pointer(folder).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_intact(project: Project, version: Version) -> bool:
+    """Return whether the version's model file exists and has its recorded checksum."""
     path = model_file(project, version["version"])
     return path.is_file() and file_digest(path) == version["checksum"]
 
 
 def refresh_copies(project: Project, record: Record) -> None:
-    """Make `models/model.skops` and the stages' list of batches those of the live version."""
-    if (live := record.live) is None:
+    """Make `models/model.skops` and `data/batches/learned.json` match the live version."""
+    live = record.live
+    if live is None:
         return
-    learned, listed = record.learned(project), project.batches / "learned.json"
-    if not listed.exists() or ledger.learned(project) != learned:
+    learned = record.learned(project)
+    if not (project.batches / "learned.json").exists() or ledger.learned(project) != learned:
         ledger.set_learned(project, learned)
     if not is_intact(project, live):
         return
     if not project.model.is_file() or file_digest(project.model) != live["checksum"]:
         copy_file(model_file(project, live["version"]), project.model)
-    in_dvc = hashlib.md5(project.model.read_bytes(), usedforsecurity=False).hexdigest()
-    if not pointer(project.model).exists() or in_dvc not in pointer(project.model).read_text():
+    dvc_hash = hashlib.md5(project.model.read_bytes(), usedforsecurity=False).hexdigest()
+    dvc_file = pointer(project.model)
+    if not dvc_file.exists() or dvc_hash not in dvc_file.read_text():
         track(project, project.model)
 
 
 def show_report(project: Project, folder: Path) -> None:
-    """Put a model's report, metrics and plots under `reports/`."""
+    """Copy a model's report, metrics, plots and out-of-fold table from `folder` to `reports/`."""
     if not (folder / REPORT).exists():
         return
     for stale in project.reports.glob("plots/*"):
@@ -81,4 +91,4 @@ def show_report(project: Project, folder: Path) -> None:
         if path.exists():
             copy_file(path, target)
         else:
-            write_text(target, "row\n")  # DVC expects the file, and format 1 had none
+            write_text(target, "row\n")  # DVC expects the out-of-fold table, which format 1 lacks

@@ -1,4 +1,4 @@
-"""Whether a new model is worse than the live one, on rows that were held out from each."""
+"""The update gate, which checks on held-out rows that a new model is no worse than the live one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,20 +16,29 @@ from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.versions.old_columns import as_trained
 
-# A resample of fewer rows of a class than this says nothing about its spread.
-FEWEST_ROWS = 3
-# The whole interval must show this share of the allowed loss. One from a few rare rows is
-# too narrow, and two sets of rows are judged.
-SURELY_LOST = 0.5
+# With fewer rows of a class than this, a bootstrap says nothing about the metric's spread.
+MIN_ROWS_PER_CLASS = 3
+# To decline a model, the whole confidence interval must show at least this fraction of the allowed
+# loss. Excluding zero is not enough: an interval from a few rare rows is too narrow, and two sets
+# of rows are tested.
+MIN_CERTAIN_LOSS_FRACTION = 0.5
+# For each set of rows, the key under `update` that limits the loss on it.
 LIMITS = {"earlier": "max_forgetting", "recent": "tolerance"}
 Comparison = dict[str, dict[str, float]]
 
 
 @dataclass
 class LiveModel:
-    """`rows` is the version's record of its split, which format 1 did not keep.
+    """The model that is being served, with what is known about the rows that it was trained on.
 
-    `same_split` says that the present settings give the split that it was trained with.
+    Attributes
+    ----------
+    rows : DataFrame or None
+        Its version's record of each row's side and held-out probabilities. Format 1 has none.
+    batches : int
+        The number of batches that it has learned.
+    same_split : bool
+        Whether the present parameters give the train/test split that it was trained with.
     """
 
     model: RareClassifier
@@ -39,83 +48,107 @@ class LiveModel:
 
     @classmethod
     def of(cls, model: RareClassifier, folder: Path, batches: int, same_split: bool) -> "LiveModel":
+        """Return the live model with the record of its rows, read from its version's `folder`."""
         path = folder / held_out_rows.SPLIT
         return cls(model, pd.read_parquet(path) if path.exists() else None, batches, same_split)
 
 
 def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric: str) -> Comparison:
-    """For the "earlier" and "recent" rows: both models' figures, and an interval of the gain.
+    """Return both models' metric on the "earlier" rows, and on the new batches' "recent" rows.
 
-    A test row is scored by the model itself, and an earlier training row by each model's fold that
-    lacked it. A fold's model is weaker than a whole one, so the two kinds are never compared.
+    Each entry has the "old" and "new" metric, the "low" and "high" ends of a paired interval for
+    the new model's gain, and the number of "rows". It is absent if too few rows could be scored.
+
+    A test row is scored by the final models, and an earlier training row by each model's fold that
+    left it out. A fold's model is weaker than a final one, so the two kinds are never compared.
     """
-    rows, names = held_out_rows.distinct_rows(split), held_out_rows.probability_names(new)
-    ours = held_out_rows.answers(split, new, new.held_out)
-    is_recent, is_test = (
-        (rows[BATCH] > live.batches).to_numpy(),
-        (ours["side"] == "test").to_numpy(),
-    )
-    theirs, was_test = np.full((len(rows), len(names)), np.nan), is_test & live.same_split
-    if live.rows is not None:
-        recorded = live.rows.drop_duplicates("key").set_index("key").reindex(ours["key"])
-        theirs, was_test = (
-            recorded[names].to_numpy(copy=True),
-            (recorded["side"] == "test").to_numpy(),
-        )
+    rows = held_out_rows.distinct_rows(split)
+    names = held_out_rows.probability_names(new)
+    new_record = held_out_rows.answers(split, new, new.held_out)
+    is_recent = (rows[BATCH] > live.batches).to_numpy()
+    is_test = (new_record["side"] == "test").to_numpy()
+
+    if live.rows is None:
+        old_scores = np.full((len(rows), len(names)), np.nan)
+        was_test = is_test & live.same_split
+    else:
+        old_record = live.rows.drop_duplicates("key").set_index("key").reindex(new_record["key"])
+        old_scores = old_record[names].to_numpy(copy=True)
+        was_test = (old_record["side"] == "test").to_numpy()
     if split.method == "time":
-        # The earlier rows' folds come before the batch, so they cannot show its harm.
-        theirs[~(is_test & was_test)] = np.nan
-    cases = _cases(rows, is_test)
-    is_unseen = ~np.isin(cases, cases[~is_recent & ~was_test])
-    afresh = (is_recent & is_unseen) | (was_test if live.rows is None else False)
-    theirs[is_recent] = np.nan
-    theirs[afresh] = live.model.probabilities(as_trained(live.model.schema_, rows[afresh]))
-    new_scores, codes = ours[names].to_numpy(copy=True), rows[split.schema.target].to_numpy()
+        # The earlier rows' folds come before the batch in time, so they cannot show its harm.
+        old_scores[~(is_test & was_test)] = np.nan
+    groups = _split_groups(rows, is_test)
+    is_unseen = ~np.isin(groups, groups[~is_recent & ~was_test])
+    needs_scoring = is_recent & is_unseen
+    if live.rows is None:
+        needs_scoring |= was_test
+    old_scores[is_recent] = np.nan
+    rows_to_score = as_trained(live.model.schema_, rows[needs_scoring])
+    old_scores[needs_scoring] = live.model.probabilities(rows_to_score)
+
+    new_scores = new_record[names].to_numpy(copy=True)
     new_scores[is_recent & ~is_test] = np.nan
-    # An incremental update must not refit on every row.
+    # Cross-fitting refits on every row, which an incremental update must not do.
     if split.method != "time" and not (split.later or (is_recent & is_test).any()):
-        new_scores[is_recent] = _cross_fitted(new, split, rows.index[is_recent])
-    is_scored, found = ~np.isnan(theirs[:, 0] + new_scores[:, 0]), {}
-    for name, chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
-        if (np.bincount(codes[chosen]) >= FEWEST_ROWS).sum() < 2:
+        new_scores[is_recent] = _cross_fitted_probabilities(new, split, rows.index[is_recent])
+
+    class_indices = rows[split.schema.target].to_numpy()
+    is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
+    comparison = {}
+    for name, mask in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
+        if (np.bincount(class_indices[mask]) >= MIN_ROWS_PER_CLASS).sum() < 2:
             continue
-        own, other = (
-            scores[metric]
-            for scores in paired_differences(
-                codes[chosen], cases[chosen], new_scores[chosen], [theirs[chosen]], 0
-            )
+        new_metrics, old_metrics = paired_differences(
+            class_indices[mask], groups[mask], new_scores[mask], [old_scores[mask]], 0
         )
-        interval = {"low": other["low"], "high": other["high"], "rows": int(chosen.sum())}
-        found[name] = {"old": other["value"], "new": own["value"], **interval}
-    return found
+        comparison[name] = {
+            "old": old_metrics[metric]["value"],
+            "new": new_metrics[metric]["value"],
+            "low": old_metrics[metric]["low"],
+            "high": old_metrics[metric]["high"],
+            "rows": int(mask.sum()),
+        }
+    return comparison
 
 
-def _cross_fitted(new: RareClassifier, split: TrainTestSplit, recent: pd.Index) -> Array:
-    """Where no recent row is set aside: each half's answers, from a model of all other rows."""
+def _cross_fitted_probabilities(
+    new: RareClassifier, split: TrainTestSplit, recent: pd.Index
+) -> Array:
+    """Return held-out probabilities for the recent rows, when all of them are training rows.
+
+    Each half of them is scored by a model that is refitted on every other row. The result is NaN
+    if they are too few, or if some are not training rows.
+    """
     rows = split.training_rows(split.train)
-    at = np.flatnonzero(split.train.index.isin(recent))
-    if len(at) < 2 * FEWEST_ROWS or not recent.isin(split.train.index).all():
+    positions = np.flatnonzero(split.train.index.isin(recent))
+    if len(positions) < 2 * MIN_ROWS_PER_CLASS or not recent.isin(split.train.index).all():
         return np.full((len(recent), len(new.classes_)), np.nan)
-    half = rows.splitter.take(at).fold_numbers(2, 0)
-    tests = [at[half == number] for number in np.unique(half)]
+    half = rows.splitter.take(positions).fold_numbers(2, 0)
+    tests = [positions[half == number] for number in np.unique(half)]
     folds = [(np.flatnonzero(~np.isin(rows.units, rows.units[test])), test) for test in tests]
     variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
     [by_fold] = score_variants([variant], list(rows.in_folds(folds)))
     probabilities = new.calibrate(np.concatenate(scores_or_raise(by_fold)))
-    answers = pd.DataFrame(probabilities, rows.X.index[np.concatenate(tests)])
-    return answers[~answers.index.duplicated()].loc[recent].to_numpy()
+    by_row = pd.DataFrame(probabilities, rows.X.index[np.concatenate(tests)])
+    return by_row[~by_row.index.duplicated()].loc[recent].to_numpy()
 
 
-def _cases(rows: pd.DataFrame, is_test: Array) -> Array:
-    """The units, which the split numbers afresh on the training side."""
+def _split_groups(rows: pd.DataFrame, is_test: Array) -> Array:
+    """Return split group numbers that are unique across the training and the test rows."""
     return 2 * rows[UNIT].to_numpy() + is_test
 
 
 def objection(comparison: Comparison, rule: Update) -> str:
-    """Why the new model is declined: it is worse by more than is allowed, and not by chance."""
-    for name, found in comparison.items():
+    """Return the reason to decline the new model, or "" if there is none.
+
+    It is declined if it is worse by more than `rule` allows, and chance does not explain that.
+    """
+    for name, result in comparison.items():
         allowed = getattr(rule, LIMITS[name])
-        if found["old"] - found["new"] > allowed and found["high"] < -SURELY_LOST * allowed:
+        is_worse = result["old"] - result["new"] > allowed
+        is_significant = result["high"] < -MIN_CERTAIN_LOSS_FRACTION * allowed
+        if is_worse and is_significant:
             return (
                 f"The new model's {rule.metric} is worse on {name} rows by more than "
                 f"update.{LIMITS[name]}, and chance does not explain it, so the old one stays."

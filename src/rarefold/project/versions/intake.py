@@ -1,4 +1,4 @@
-"""Checking a new batch, and keeping it or setting it aside."""
+"""Checking a new batch of labelled rows, and then storing it or rejecting it."""
 
 import shutil
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import CheckFailed, RarefoldError
+from rarefold._core.errors import CheckFailed, RarefoldError, counted
 from rarefold._core.files import file_digest, free_path, replacing, write_text
 from rarefold.parameters.params import Params
 from rarefold.project.data.inbox import StillChanging
@@ -22,13 +22,20 @@ from rarefold.quality.suites import Check, failures, run_suite
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 
+# These options are recorded with a batch as they were used on its arrival, so that a later
+# training file cannot change how it is read.
+RECORDED_OPTIONS = (
+    "sheet", "encoding", "header", "skip", "quotes", "usual_decimal", "usual_dayfirst",
+)  # fmt: skip
+
 
 class Rejected(CheckFailed):
-    """A batch that was set aside."""
+    """A batch could not be read or failed its checks, and was copied to `data/rejected/`."""
 
     def __init__(self, message: str, checks: list[Check], reasons: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.checks, self.reasons = checks, reasons
+        self.checks = checks
+        self.reasons = reasons
 
 
 def checked_batch(
@@ -39,15 +46,20 @@ def checked_batch(
     known: pd.DataFrame,
     reading: dict[str, Any],
 ) -> tuple[Batch, pd.DataFrame, list[Check]]:
-    """The batch's record, its conformed rows and its checks. A bad one raises `Rejected`."""
-    parser, checksum = schema.parser(**reading), file_digest(path)
+    """Read and check a batch, and return its ledger record, its conformed rows and the checks.
+
+    It is compared with `known`, the rows that the project already has. `reading` has the user's
+    options for this file. A batch that cannot be read or fails a check raises `Rejected`.
+    """
+    parser = schema.parser(**reading)
+    checksum = file_digest(path)
     try:
-        typed, unlabelled = read_batch(path, schema, parser)
+        typed, n_unlabelled = read_batch(path, schema, parser)
         rows = schema.conform(typed)
     except RarefoldError as error:
-        raise _set_aside(project, path, [str(error)], []) from None
-    if unlabelled:
-        print(f"{unlabelled:,} row(s) have no label and are set aside.")
+        raise _reject(project, path, [str(error)], []) from None
+    if n_unlabelled:
+        print(f"Left out {counted(n_unlabelled, 'row')} with no label.")
     features = rows[list(schema.features)]
     tables = raw_statistics(
         features, rows[schema.target], schema.classes, params.checks.max_missing_per_row
@@ -58,21 +70,19 @@ def checked_batch(
         project.suite("batch"), {"rows": typed, "columns": jumps(features, known)}, limits
     )
     if reasons := failures(checks):
-        raise _set_aside(project, path, reasons, checks)
-    name = joblib.hash(np.sort(row_hashes(rows)))[:16]
-    ending = "".join(
-        path.suffixes[-2:]
-        if path.suffixes[-2:-1] in ([".csv"], [".tsv"], [".arff"])
-        else [path.suffix]
-    )
-    # As it was read now, whatever a later training file shows.
-    keys = ("sheet", "encoding", "header", "skip", "quotes", "usual_decimal", "usual_dayfirst")
-    settled = {key: getattr(parser.reading, key) for key in keys}
-    settled |= {key: value for key, value in reading.items() if key not in keys}
-    return Batch(name, f"{name}-{checksum[:8]}{ending.lower()}", checksum, settled), rows, checks
+        raise _reject(project, path, reasons, checks)
+
+    batch_id = joblib.hash(np.sort(row_hashes(rows)))[:16]
+    is_compressed = path.suffixes[-2:-1] in ([".csv"], [".tsv"], [".arff"])
+    suffix = "".join(path.suffixes[-2:]) if is_compressed else path.suffix
+    options = {key: getattr(parser.reading, key) for key in RECORDED_OPTIONS}
+    options |= {key: value for key, value in reading.items() if key not in RECORDED_OPTIONS}
+    batch = Batch(batch_id, f"{batch_id}-{checksum[:8]}{suffix.lower()}", checksum, options)
+    return batch, rows, checks
 
 
-def _set_aside(project: Project, path: Path, reasons: list[str], checks: list[Check]) -> Rejected:
+def _reject(project: Project, path: Path, reasons: list[str], checks: list[Check]) -> Rejected:
+    """Copy the file to `data/rejected/` with the reasons beside it, and return the error."""
     copy = free_path(project.root / "data/rejected" / path.name)
     with replacing(copy) as scratch:
         shutil.copyfile(path, scratch)
@@ -86,7 +96,7 @@ def _set_aside(project: Project, path: Path, reasons: list[str], checks: list[Ch
 
 
 def keep(project: Project, path: Path, batch: Batch) -> None:
-    """Store the file byte for byte, and put it under DVC."""
+    """Store an exact, read-only copy of a batch's file under `data/batches/`, and add it to DVC."""
     stored = project.batches / batch.file
     if stored.is_symlink():
         stored.unlink()  # DVC may have linked it to its cache

@@ -1,4 +1,4 @@
-"""Training a model on further batches, judging it, and publishing it."""
+"""Training a candidate model on new batches, comparing it with the live one, and publishing it."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -27,7 +27,10 @@ from rarefold.schema.source import Source
 
 @dataclass
 class Candidate:
-    """A model that has also learned `added`. It may go live unless there is an `objection`."""
+    """A model that has also learned the batches in `added`, and how it compares with the live one.
+
+    `objection` is the reason to decline it. If that is empty, the model may be published.
+    """
 
     added: list[Batch]
     split: TrainTestSplit
@@ -38,7 +41,10 @@ class Candidate:
 
 @dataclass
 class Learner:
-    """The project's rows and its live model, as an update finds them."""
+    """The trainer of an update's candidate models, with the project's data and its live model.
+
+    `source` is the project's own table, and `learned` lists the live model's batches.
+    """
 
     project: Project
     params: Params
@@ -49,43 +55,51 @@ class Learner:
 
     @cached_property
     def known(self) -> pd.DataFrame:
+        """Return the conformed rows of the project's table and of the batches already learned."""
         table = self.schema.conform(self.source.table)
         return with_batches(table, self.project, self.schema, self.learned)
 
     @cached_property
     def supplied(self) -> pd.DataFrame | None:
+        """Return the conformed rows of `data.test`, or None without such a file."""
         return supplied_rows(self.project, self.params, self.schema)
 
     @cached_property
     def before(self) -> TrainTestSplit:
+        """Return the train/test split of the known rows, before any new batch is added."""
         return divide(self.known, self.schema, self.params, self.learned, self.supplied)
 
     def rows_with(self, added: list[Batch]) -> pd.DataFrame:
+        """Return the known rows with the label corrections and new rows of these stored batches."""
         rows = self.known
         for number, batch in enumerate(added, start=len(self.learned) + 1):
-            rows = with_batch(
-                rows, stored_batch(self.project, self.schema, batch), self.schema, number
-            )
+            batch_rows = stored_batch(self.project, self.schema, batch)
+            rows = with_batch(rows, batch_rows, self.schema, number)
         return rows
 
-    def _corrects(self, rows: pd.DataFrame) -> bool:
+    def _changes_known_labels(self, rows: pd.DataFrame) -> bool:
         labels = label_columns(self.schema)
         return not rows[labels].iloc[: len(self.known)].equals(self.known[labels])
 
     def candidate(self, added: list[Batch]) -> Candidate:
-        params, rows, old = self.params, self.rows_with(added), self.live.model
-        # A wrong label cannot be unlearned.
-        mode = "retrain" if self._corrects(rows) else params.update.mode
-        number = max((batch.update for batch in self.learned), default=0) + 1
+        """Train a model that also learns these batches, and compare it with the live model."""
+        params = self.params
+        live_model = self.live.model
+        rows = self.rows_with(added)
+        # An incremental learner cannot unlearn a wrong label.
+        mode = "retrain" if self._changes_known_labels(rows) else params.update.mode
+        update_number = max((batch.update for batch in self.learned), default=0) + 1
         added = [
-            replace(one, update=number, mode=mode, weight=params.update.new_weight) for one in added
+            replace(batch, update=update_number, mode=mode, weight=params.update.new_weight)
+            for batch in added
         ]
         split = divide(rows, self.schema, params, [*self.learned, *added], self.supplied)
-        if (
+        can_continue_live_model = (
             mode == "incremental"
-            and old.about_.get("fit") == identities(self.before, params)["fit"]
-        ):
-            model = learn_batches(old, split, params, split.later[-len(added) :])
+            and live_model.about_.get("fit") == identities(self.before, params)["fit"]
+        )
+        if can_continue_live_model:
+            model = learn_batches(live_model, split, params, split.later[-len(added) :])
         else:
             check_scale(params, np.bincount(split.first[split.schema.target]))
             model = train_model(split, params)
@@ -93,26 +107,36 @@ class Learner:
         return Candidate(added, split, model, comparison, gate.objection(comparison, params.update))
 
     def best(self, waiting: list[Batch], new: Batch) -> tuple[Candidate, list[Candidate]]:
-        """The model for the new batch, and those that show a waiting batch to be harmful.
+        """Return the candidate that learns the new batch and every harmless waiting batch.
 
-        The harm is traced to its batch, so that a bad one takes no good one with it.
+        If the model of all the batches is declined, the waiting ones are added one at a time, so
+        that a bad batch does not take good ones with it. The second result lists the candidates
+        that were declined in that search. In each, the harmful batch is `added[-2]`.
         """
         together = self.candidate([*waiting, new])
         if not together.objection or not waiting:
             return together, []
-        best, harmful = self.candidate([new]), []
-        for batch in [] if best.objection else waiting:
+        best = self.candidate([new])
+        if best.objection:
+            return best, []
+        declined = []
+        for batch in waiting:
             batches = [*best.added[:-1], batch, new]
-            tried = together if len(batches) == len(together.added) else self.candidate(batches)
-            if tried.objection:
-                harmful.append(tried)
+            trial = together if len(batches) == len(together.added) else self.candidate(batches)
+            if trial.objection:
+                declined.append(trial)
             else:
-                best = tried
-        return best, harmful
+                best = trial
+        return best, declined
 
     def publish(self, history: History, new: Candidate, checks: Any, decisions: list[Entry]) -> int:
-        params, draft = self.params, self.project.state / "candidate"
-        if new.split.later:  # the baselines would be refitted on every row
+        """Write the candidate's report, make it the live model, and return its version number.
+
+        The batch's `checks` go into the report, and `decisions` into the history.
+        """
+        params = self.params
+        draft = self.project.state / "candidate"
+        if new.split.later:  # an incremental update must not refit baselines on every row
             params = params.changed({"evaluate.baselines": False})
         context = {
             "profile": profile(self.source, self.schema),

@@ -1,7 +1,8 @@
 """Letting a model of format 1 score a table that this release reads differently.
 
-Release 0.1 read codes such as 007, and identifiers, as numbers. They are now categories, or are
-left out. The table is the same, so the model can be updated, and must be scored to judge that.
+Release 0.1 read codes such as 007, and identifiers, as numbers. This release reads them as
+categories or leaves them out. The table is the same, so the model can be updated, and the update
+must score the old model to compare the two.
 """
 
 import numpy as np
@@ -13,39 +14,43 @@ from rarefold.schema.schema import Schema
 
 
 def has_same_columns(trained: Schema, now: Schema, table: pd.DataFrame) -> bool:
-    """Tell whether `table`, whose schema is `now`, has the columns that a model was trained on."""
-    if trained.training_rows:
+    """Return whether `table`, whose schema is `now`, has the feature columns of `trained`."""
+    if trained.training_rows:  # format 1 did not record them
         return trained.features == now.features
-    # Format 1 left dates and text out, so the table may now give more columns.
+    # Format 1 left dates and text out, so the same table may give more columns.
     return all(
-        now.features.get(name) == cells
+        now.features.get(name) == cell_type
         or now.left_out.get(name) in (UNIQUE, NUMBERED, REPEATED)
-        or (cells == parse.NUMBER and _holds_numeric_codes(name, now, table))
-        for name, cells in trained.features.items()
+        or (cell_type == parse.NUMBER and _holds_numeric_codes(name, now, table))
+        for name, cell_type in trained.features.items()
     )
 
 
-def _holds_numeric_codes(name: str, now: Schema, table: pd.DataFrame) -> bool:
-    if now.features.get(name) != parse.TEXT:
+def _holds_numeric_codes(name: str, schema: Schema, table: pd.DataFrame) -> bool:
+    """Return whether a column is read as text although all of its values look like numbers."""
+    if schema.features.get(name) != parse.TEXT:
         return False
     return bool(_as_numbers(table[name].dropna()).notna().all())
 
 
 def as_trained(trained: Schema, rows: pd.DataFrame) -> pd.DataFrame:
-    """Return rows that the present schema conformed, with the types that the model expects."""
+    """Return conformed rows with the column types of the schema that a model was trained with.
+
+    Only a model of format 1 needs any change.
+    """
     if trained.training_rows:
         return rows
     columns = {}
-    for name, cells in trained.features.items():
+    for name, cell_type in trained.features.items():
         if name not in rows:
-            # The model fills in an identifier that is now left out, as it does any gap.
-            dtype = np.float64 if cells == parse.NUMBER else "str"
+            # This release leaves the identifier out, so the model imputes it as a missing value.
+            dtype = np.float64 if cell_type == parse.NUMBER else "str"
             columns[name] = pd.Series(np.nan, rows.index, dtype)
-        elif cells == parse.NUMBER:
+        elif cell_type == parse.NUMBER:
             columns[name] = _as_numbers(rows[name])
     return rows.assign(**columns)
 
 
 def _as_numbers(codes: pd.Series) -> pd.Series:
-    """A code that is no number, which only a later batch can have, becomes a gap."""
+    """Convert codes such as "007" to floats. A code that is not a number becomes NaN."""
     return pd.to_numeric(codes.astype(object), errors="coerce").astype(np.float64)

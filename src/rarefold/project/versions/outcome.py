@@ -1,25 +1,39 @@
-"""What became of a batch."""
+"""The result of giving a batch to `rarefold update`."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from rarefold._core.errors import counted
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.versions.record import now
 
 
 @dataclass
 class Outcome:
-    """The decision on one file.
+    """The decision on one file of labelled rows, and the figures behind it.
 
     Attributes
     ----------
+    file : str
+        The file's name.
     status : {"published", "waiting", "declined", "duplicate", "rejected"}
-    corrected : int
-        The known rows that it gives another label.
+        The decision, which `reason` explains.
+    rows : int
+        The number of its rows that the project did not have.
     before : dict
-        The current model's scores on the batch, before anything was learned from it.
+        The live model's metrics on those rows, before anything was learned from them.
+    drift : dict
+        The columns that drifted most from the training rows, with the size of the drift.
     comparison : dict
-        For "earlier" and "recent" held-out rows, the "old" and "new" model's score.
+        For "earlier" and "recent" held-out rows, the "old" and the "new" model's metric.
+    version : int or None
+        The version that was published, if any.
+    checks : list of dict
+        The results of the data checks.
+    corrected : int
+        The number of known rows to which it gives another label.
+    notes : list of str
+        Further sentences for the user.
     """
 
     file: str
@@ -35,29 +49,30 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
     def entry(self, batch: Batch | None) -> Entry:
-        """As the record keeps it."""
-        kept = asdict(replace(self, checks=[]))
-        del kept["checks"]
-        return {"time": now(), **kept, "batches": [asdict(batch)] if batch else []}
+        """Return the decision as an entry for `history.json`: with the time, without the checks."""
+        fields = asdict(replace(self, checks=[]))
+        del fields["checks"]
+        return {"time": now(), **fields, "batches": [asdict(batch)] if batch else []}
 
     def lines(self) -> list[str]:
-        said = list(self.notes)
+        """Return the sentences that tell the user what happened, with the decision last."""
+        lines = list(self.notes)
         if self.corrected:
-            said.append(
-                f"{self.corrected:,} known row(s) have another label in this file. Once it is "
-                "learned, the correction replaces the old label."
+            lines.append(
+                f"This file gives another label to {counted(self.corrected, 'known row')}. Once "
+                "it is learned, the correction replaces the old label."
             )
-        said += [
-            f"Before learning, {name} on its {self.rows:,} rows was {score:.3f}."
-            for name, score in self.before.items()
+        lines += [
+            f"Before learning, {metric} on its {self.rows:,} rows was {score:.3f}."
+            for metric, score in self.before.items()
         ]
         if self.drift:
-            moved = ", ".join(f"{name!r} {size:.2f}" for name, size in self.drift.items())
-            said.append(f"Drift: {moved}.")
-        said += [
-            f"On {rows} held-out rows the old model scores {found['old']:.3f} and the new "
-            f"{found['new']:.3f} (a gain of {found['low']:+.3f} to {found['high']:+.3f})."
-            for rows, found in self.comparison.items()
+            columns = ", ".join(f"{name!r} {size:.2f}" for name, size in self.drift.items())
+            lines.append(f"Drift: {columns}.")
+        lines += [
+            f"On {rows} held-out rows the old model scores {result['old']:.3f} and the new "
+            f"{result['new']:.3f} (a gain of {result['low']:+.3f} to {result['high']:+.3f})."
+            for rows, result in self.comparison.items()
         ]
         version = f" The new model is version {self.version}." if self.version else ""
-        return [*said, f"{self.file}: {self.status}. {self.reason}{version}"]
+        return [*lines, f"{self.file}: {self.status}. {self.reason}{version}"]

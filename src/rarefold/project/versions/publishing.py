@@ -1,4 +1,4 @@
-"""Changing which model is live: publishing, rolling back, and finishing after a kill."""
+"""Changing which model is live: publishing, rolling back, and recovering after a kill."""
 
 import shutil
 from collections.abc import Iterable
@@ -30,19 +30,22 @@ from rarefold.project.versions.record import (
 )
 
 __all__ = ["History", "current_model", "now", "publish_trained", "roll_back", "settled"]
-# This file names the version that is going live, until its copies are in place.
+# While a version is going live, this file under .rarefold/ has its number and then "new" or
+# "stored". After a kill it tells `History.finish` what to complete or undo.
 UNFINISHED = "publishing"
 
 
 class History:
-    """A project's record. Whoever changes it holds the project's lock."""
+    """The operations that change `history.json`. Their caller holds the project's lock."""
 
     def __init__(self, project: Project, record: Record | None = None) -> None:
-        self.project, self.record = project, record or read_record(project)
+        self.project = project
+        self.record = record or read_record(project)
         self._unfinished = project.state / UNFINISHED
 
     @property
     def current(self) -> int | None:
+        """Return the live version's number, or None if nothing has been published."""
         return self.record.current
 
     @property
@@ -50,35 +53,41 @@ class History:
         return self.record.versions
 
     def file(self, version: Version) -> Path:
+        """Return the path of a version's model file."""
         return model_file(self.project, version["version"])
 
     def holding_back(self, recipe: Recipe) -> Version | None:
-        """The version that was rolled back, if a model from this recipe would bring it back."""
+        """Return the rolled-back version that these recorded settings would bring back, or None."""
         live = self.record.live
-        for version in filter(None, map(self.record.version, self.record.held_back)):
-            left = version["recipe"]
+        for version in self.record.held_back_versions:
+            withdrawn = version["recipe"]
             # Withdrawn settings stay withdrawn when the table grows.
-            is_other = live is not None and left["settings"] != live["recipe"]["settings"]
-            if recipe == left or (is_other and recipe["settings"] == left["settings"]):
+            was_for_settings = (
+                live is not None and withdrawn["settings"] != live["recipe"]["settings"]
+            )
+            has_same_settings = recipe["settings"] == withdrawn["settings"]
+            if recipe == withdrawn or (was_for_settings and has_same_settings):
                 return version
         return None
 
     def publish(
         self, model: Path, draft: Path, source: str, decisions: Iterable[Entry] = ()
     ) -> int:
-        """Make a model live, with the decisions that led to it. An equal model keeps its version.
+        """Make a model live, and return its version number. An equal model keeps its old number.
 
-        `draft` is the folder of its assessment.
+        `draft` is the folder of its evaluation results, and `source` is "run" or "update". The
+        `decisions` on batches that led to it are recorded in the same write.
         """
-        record, project, described = self.record, self.project, read_json(draft / STAMP)
-        equal = (one for one in record.versions[::-1] if one["identity"] == described["identity"])
-        version = next((one for one in equal if folders.is_intact(project, one)), None)
+        record = self.record
+        description = read_json(draft / STAMP)
+        version = self._intact_version_with(description["identity"])
         if version is None:
-            require_loadable(project, model, described["recipe"], "The new model")
-            version = self._store(model, draft, {**described, "source": source})
+            require_loadable(self.project, model, description["recipe"], "The new model")
+            version = self._store_new_version(model, draft, {**description, "source": source})
         elif version["version"] != record.current:
-            _require_servable(project, version)
-        number, before = version["version"], asdict(record)
+            _require_servable(self.project, version)
+        number = version["version"]
+        record_before = asdict(record)
         record.updates += [
             entry | ({"version": number} if entry["status"] == "published" else {})
             for entry in decisions
@@ -88,75 +97,95 @@ class History:
         if source == "run":
             record.held_back = []
             # Other settings or another file may give an equal model.
-            version["recipe"] = described["recipe"]
+            version["recipe"] = description["recipe"]
         if number != record.current:
-            record.earlier += [record.current] if record.current else []
+            if record.current:
+                record.earlier.append(record.current)
             self._go_live(number, draft)
-        elif asdict(record) != before:
-            record.commit(project)
+        elif asdict(record) != record_before:
+            record.commit(self.project)
         return number
 
-    def _store(self, model: Path, draft: Path, described: dict[str, Any]) -> Version:
-        record, project = self.record, self.project
+    def _intact_version_with(self, identity: str) -> Version | None:
+        """Return the latest version with this identity hash whose model file is undamaged."""
+        for version in reversed(self.record.versions):
+            if version["identity"] == identity and folders.is_intact(self.project, version):
+                return version
+        return None
+
+    def _store_new_version(self, model: Path, draft: Path, description: dict[str, Any]) -> Version:
+        """Write a version's folder under the next unused number, without yet publishing it."""
+        record = self.record
+        project = self.project
         if not project.history.exists():
-            record.commit(project)  # so that a version without a record always means damage
-        taken = [*stored_versions(project), *(one["version"] for one in record.versions)]
-        number = max([highest_published(project), *taken]) + 1
-        first = {"version": number, "parent": record.current, "published": now()}
-        version: Any = {**first, **described}
+            record.commit(project)  # so that a version without a history always means damage
+        listed = [version["version"] for version in record.versions]
+        number = max([highest_published(project), *stored_versions(project), *listed]) + 1
+        version: Any = {"version": number, "parent": record.current, "published": now()}
+        version |= description
         write_text(self._unfinished, f"{number} new")
         folders.store_version(project, version, model, draft)
         return version
 
     def note(self, decisions: Iterable[Entry]) -> None:
-        """Record decisions that leave the live model as it is."""
+        """Record decisions on batches that leave the live model as it is."""
         self.record.updates += decisions
         self.record.commit(self.project)
 
     def roll_back(self, number: int | None) -> int:
-        """Return to a version, by default the one that was live before, and to its batches."""
-        record, project = self.record, self.project
+        """Make a stored version live again, with its batches, and return its number.
+
+        If `number` is None, it is the version that was live before the current one.
+        """
+        record = self.record
         if number is None:
-            others = [one for one in record.earlier if one != record.current]
+            others = [earlier for earlier in record.earlier if earlier != record.current]
             if not others:
                 raise RarefoldError("There is no earlier model to return to.")
             number = others[-1]
-        if not (version := record.version(number) or adopt(project, record, number)):
-            choices = suggestion(number, [one["version"] for one in record.versions])
+        version = record.version(number) or adopt(self.project, record, number)
+        if not version:
+            choices = suggestion(number, [listed["version"] for listed in record.versions])
             raise RarefoldError(f"There is no version {number}. {choices}")
-        _require_servable(project, version)
+        _require_servable(self.project, version)
         if record.current not in (None, number):
-            self._withdraw_for(version)
+            self._withdraw_in_favour_of(version)
         self._go_live(number)
         return number
 
-    def _withdraw_for(self, version: Version) -> None:
-        record, number = self.record, version["version"]
+    def _withdraw_in_favour_of(self, restored: Version) -> None:
+        """Mark as withdrawn the versions that a rollback to `restored` leaves behind."""
+        record = self.record
+        number = restored["version"]
         assert record.current is not None
         lineage = [*record.earlier, record.current]
         if number in lineage:
-            place = len(lineage) - 1 - lineage[::-1].index(number)
-            left = set(lineage[place + 1 :])
-            record.earlier = [one for one in lineage[:place] if one not in left]
+            last_position = len(lineage) - 1 - lineage[::-1].index(number)
+            abandoned = set(lineage[last_position + 1 :])
+            record.earlier = [kept for kept in lineage[:last_position] if kept not in abandoned]
         else:
-            left = {record.current}
-            # Undoing a rollback leaves the way back open.
-            record.earlier = lineage if version["parent"] == record.current else record.earlier
-        record.withdrawn = sorted({*record.withdrawn, *left})
-        # The stages follow the live version's batches by themselves.
+            abandoned = {record.current}
+            # After a rollback is undone, it must be possible to roll back again.
+            if restored["parent"] == record.current:
+                record.earlier = lineage
+        record.withdrawn = sorted({*record.withdrawn, *abandoned})
+        # The stages train on the live version's batches, so they cannot bring back a version that
+        # differs from it only in its batches. Any other must be held back.
+        unwanted = {*record.held_back, *abandoned} - {number}
         record.held_back = [
-            one["version"]
-            for one in record.versions
-            if one["version"] in {*record.held_back, *left} - {number}
-            and (one["recipe"] != version["recipe"] or one["batches"] == version["batches"])
+            version["version"]
+            for version in record.versions
+            if version["version"] in unwanted
+            and (
+                version["recipe"] != restored["recipe"] or version["batches"] == restored["batches"]
+            )
         ]
 
     def _go_live(self, number: int, report: Path | None = None) -> None:
+        """Commit the history with this version live, and then update the copies of its files."""
         record = self.record
-        record.current, record.withdrawn = (
-            number,
-            [one for one in record.withdrawn if one != number],
-        )
+        record.current = number
+        record.withdrawn = [withdrawn for withdrawn in record.withdrawn if withdrawn != number]
         if not self._unfinished.exists():
             write_text(self._unfinished, f"{number} stored")
         record.commit(self.project)
@@ -169,14 +198,21 @@ class History:
             )
 
     def finish(self, report: Path | None = None) -> None:
-        """Bring all that follows from the record into line with it. It can be repeated."""
-        record, project = self.record, self.project
-        number, kind = (
-            self._unfinished.read_text().split() if self._unfinished.exists() else (0, "")
-        )
-        if (going_live := int(number)) and kind == "new" and not record.version(going_live):
-            folders.discard_version(project, going_live)
-        highest = max((one["version"] for one in record.versions), default=0)
+        """Make the project's other files agree with the history. It is safe to repeat.
+
+        This deletes a version that a kill left unpublished, and updates the copies of the live
+        model, its list of batches and its report. `report` is a folder to copy the report from,
+        in place of the version's own.
+        """
+        record = self.record
+        project = self.project
+        going_live = 0
+        if self._unfinished.exists():
+            number, kind = self._unfinished.read_text().split()
+            going_live = int(number)
+            if going_live and kind == "new" and not record.version(going_live):
+                folders.discard_version(project, going_live)
+        highest = max((version["version"] for version in record.versions), default=0)
         if highest > highest_published(project):
             write_text(project.state / "highest_version", str(highest))
         folders.refresh_copies(project, record)
@@ -197,16 +233,22 @@ def _require_servable(project: Project, version: Version) -> None:
 
 
 def settled(project: Project) -> History:
-    """The history, after any migration and after finishing what a kill cut short."""
+    """Return the project's history, after migrating an old format and cleaning up after a kill.
+
+    This writes files, so the caller holds the project's lock.
+    """
     mend_after_kill(project)
     for folder in (project.models, project.models / "versions", project.batches, project.reports):
         for leftover in folder.glob(".partial-*"):
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink()
     stored = stored_record(project)
-    is_migrated = stored is not None and stored["format"] == FORMAT
-    record = (
-        parsed_record(project, stored or {}) if is_migrated else migration.migrate(project, stored)
-    )
+    if stored is not None and stored["format"] == FORMAT:
+        record = parsed_record(project, stored)
+    else:
+        record = migration.migrate(project, stored)
     if project.history.exists():
         migration.remove_format_1(project, record)
     history = History(project, record)
@@ -215,13 +257,16 @@ def settled(project: Project) -> History:
 
 
 def roll_back(project: Project, number: int | None) -> int:
-    """Naming a version also rebuilds a record that is damaged."""
+    """Make a stored version live, by default the previous one, and return its number.
+
+    If `history.json` is damaged and a version is named, it is rebuilt from the versions' folders.
+    """
     try:
         history = settled(project)
     except DamagedRecord:
         if number is None or not (version_folder(project.models, number) / STAMP).exists():
             raise
-        # Checked first, since rebuilding the record writes files.
+        # Check first, since rebuilding the history writes files.
         _require_servable(project, read_json(version_folder(project.models, number) / STAMP))
         history = History(project, rebuilt_record(project, number))
         (project.state / UNFINISHED).unlink(missing_ok=True)
@@ -229,21 +274,30 @@ def roll_back(project: Project, number: int | None) -> int:
 
 
 def publish_trained(project: Project) -> int | None:
-    """Publish the pipeline's evaluated model, unless it must not be. Returns the live version."""
-    history, draft = settled(project), project.interim("evaluate")
-    described, live = read_json(draft / STAMP), history.record.live
-    is_live = live is not None and live["identity"] == described["identity"]
-    if described["batches"] != [asdict(batch) for batch in history.record.learned(project)]:
+    """Publish the model that the pipeline has evaluated, and return the live version's number.
+
+    It is not published if its batches differ from the live model's, if it has columns of noise, or
+    if it would bring back a version that was rolled back.
+    """
+    history = settled(project)
+    draft = project.interim("evaluate")
+    description = read_json(draft / STAMP)
+    live = history.record.live
+    if description["batches"] != [asdict(batch) for batch in history.record.learned(project)]:
         warn("The pipeline's model has other batches than the live one. Run `rarefold run`.")
-    elif described["recipe"]["settings"].get("manifold-augment.p"):
+        return history.current
+    if description["recipe"]["settings"].get("manifold-augment.p"):
         print("A model with columns of noise is an experiment, so it is not published.")
-    elif live and not is_live and (left := history.holding_back(described["recipe"])):
+        return history.current
+    withdrawn = history.holding_back(description["recipe"])
+    if live is None or withdrawn is None:
+        return history.publish(project.trained, draft, "run")
+    if live["identity"] != description["identity"]:
         print(
-            f"The pipeline makes the model of version {left['version']} again, which was rolled "
-            f"back, so version {live['version']} stays live and reports/ describes that. Change "
-            f"params.yaml or the table, or restore it with `rarefold rollback {left['version']}`."
+            f"The pipeline makes the model of version {withdrawn['version']} again, which was "
+            f"rolled back, so version {live['version']} stays live and reports/ describes that. "
+            "Change params.yaml or the table, or restore it with "
+            f"`rarefold rollback {withdrawn['version']}`."
         )
         folders.show_report(project, version_folder(project.models, live["version"]))
-    elif not (is_live and history.holding_back(described["recipe"])):
-        return history.publish(project.trained, draft, "run")
     return history.current

@@ -1,4 +1,4 @@
-"""Finding the live model, without changing the project."""
+"""Reading a project's history and finding its live model, without changing any file."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,15 +19,22 @@ from rarefold.project.versions.record import (
 
 
 def read_record(project: Project) -> Record:
-    if (stored := stored_record(project)) is None:
+    """Return the project's history in any known format. It has no versions before the first run."""
+    stored = stored_record(project)
+    if stored is None:
         return Record(None, updates=ledger.log_of_format_1(project))
-    read = parsed_record if stored["format"] == FORMAT else migration.from_format_1
-    return read(project, stored)
+    if stored["format"] == FORMAT:
+        return parsed_record(project, stored)
+    return migration.from_format_1(project, stored)
 
 
 def current_model(project: Project, record: Record | None = None) -> Path:
-    """The live version's model, and never another in its place."""
-    if (live := (record or read_record(project)).live) is None:
+    """Return the path of the live version's model file.
+
+    If that file is missing or damaged this raises, and never falls back to another version.
+    """
+    live = (record or read_record(project)).live
+    if live is None:
         if migration.is_pulled_clone(project):
             return project.trained
         raise RarefoldError(f"{project.root} has published no model. Run `rarefold run`.")
@@ -41,37 +48,49 @@ def current_model(project: Project, record: Record | None = None) -> Path:
 
 
 def folder_with_fit(project: Project, fit: str) -> Path | None:
-    """The latest version whose model differs from one with this `fit` at most in its threshold."""
-    same = (version for version in read_record(project).versions[::-1] if version["fit"] == fit)
-    found = next((version for version in same if is_intact(project, version)), None)
-    return model_file(project, found["version"]).parent if found else None
+    """Return the folder of the latest undamaged version with this `fit` hash, or None.
+
+    Models with the same hash differ at most in their threshold, so its fit can be reused.
+    """
+    for version in reversed(read_record(project).versions):
+        if version["fit"] == fit and is_intact(project, version):
+            return model_file(project, version["version"]).parent
+    return None
 
 
 def highest_published(project: Project) -> int:
-    """In this folder. Git does not keep it, so a number is not used again when Git goes back."""
+    """Return the highest version number that this copy of the project has ever published, or 0.
+
+    It is kept outside Git, so that no number is reused after Git restores an older history.
+    """
     path = project.state / "highest_version"
     return int(path.read_text()) if path.exists() else 0
 
 
 def notices(project: Project, record: Record) -> list[str]:
-    """Where the live model may not be the one that the user expects."""
-    found: list[str] = []
+    """Return warnings that the live model may not be the one that the user expects.
+
+    That is so if an older history was restored, or if `params.yaml` has unpublished changes.
+    """
+    messages: list[str] = []
     live = record.live
     if live is None:
-        return found
-    if (highest := highest_published(project)) and not record.version(highest):
-        found.append(
+        return messages
+    highest = highest_published(project)
+    if highest and not record.version(highest):
+        messages.append(
             f"This folder had published version {highest}, which the history no longer lists: Git "
             f"or `dvc exp apply` has put back an older one. Version {live['version']} is served. "
             f"If its folder is still there, `rarefold rollback {highest}` restores it."
         )
-    with suppress(RarefoldError):  # a slip in params.yaml must not stop the scoring
+    with suppress(RarefoldError):  # a mistake in params.yaml must not stop the scoring
         settings = model_settings(project.params())
-        keys = differing(settings, live["recipe"]["settings"]) if live["recipe"]["table"] else []
-        left = filter(None, map(record.version, record.held_back))
-        if keys and all(settings != one["recipe"]["settings"] for one in left):
-            found.append(
+        has_recipe = bool(live["recipe"]["table"])  # format 1 recorded none
+        keys = differing(settings, live["recipe"]["settings"]) if has_recipe else []
+        rolled_back = [version["recipe"]["settings"] for version in record.held_back_versions]
+        if keys and settings not in rolled_back:
+            messages.append(
                 f"params.yaml differs in {listing(keys)} from version {live['version']}, which is "
                 "the live model. Run `rarefold run` to publish those settings."
             )
-    return found
+    return messages

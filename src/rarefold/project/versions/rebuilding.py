@@ -1,4 +1,4 @@
-"""Making a record again from the versions' folders, when it was lost or Git took it back."""
+"""Rebuilding the history from the versions' folders, when it is lost or Git restored an old one."""
 
 from dataclasses import asdict
 from typing import Any
@@ -14,46 +14,55 @@ UNKNOWN = "The history was rebuilt, and does not say why. Give the file again to
 
 
 def adopt(project: Project, record: Record, number: int) -> Version | None:
-    """List a stored version that the record lacks, and its batches."""
-    if not (path := version_folder(project.models, number) / STAMP).exists():
+    """Add a version that is on disk but not in `record` to it, with its batches, and return it.
+
+    The result is None if there is no such version on disk.
+    """
+    path = version_folder(project.models, number) / STAMP
+    if not path.exists():
         return None
     version = read_json(path, FORMAT)
     del version["format"]
-    record.versions = sorted([*record.versions, version], key=lambda one: one["version"])
-    logged = {batch["id"] for entry in record.updates for batch in entry["batches"]}
+    record.versions = sorted([*record.versions, version], key=lambda listed: listed["version"])
+    logged_ids = {batch["id"] for entry in record.updates for batch in entry["batches"]}
     record.updates += [
-        _entry(batch, "published", "") | {"version": number}
+        _log_entry(batch, "published", "") | {"version": number}
         for batch in version["batches"]
-        if batch["id"] not in logged
+        if batch["id"] not in logged_ids
     ]
     return version
 
 
 def rebuilt_record(project: Project, current: int) -> Record:
-    """With `current` live and its parents before it. The damaged file is kept beside it."""
+    """Return a history built from the versions' folders, in which version `current` is live.
+
+    Its ancestors become the earlier versions, and higher numbers count as withdrawn. The damaged
+    file is copied to `models/history.damaged`.
+    """
     if project.history.exists():
         copy_file(project.history, free_path(project.models / "history.damaged"))
     record = Record(current)
     for number in stored_versions(project):
         adopt(project, record, number)
-    version = record.live
-    while version and (version := record.version(version["parent"])):
-        record.earlier.insert(0, version["version"])
-    record.withdrawn = [one["version"] for one in record.versions if one["version"] > current]
     live = record.live
+    ancestor = record.version(live["parent"]) if live else None
+    while ancestor:
+        record.earlier.insert(0, ancestor["version"])
+        ancestor = record.version(ancestor["parent"])
+    newer = [version for version in record.versions if version["version"] > current]
+    record.withdrawn = [version["version"] for version in newer]
     record.held_back = [
-        one["version"]
-        for one in record.versions
-        if live and one["version"] > current and one["recipe"] != live["recipe"]
+        version["version"] for version in newer if live and version["recipe"] != live["recipe"]
     ]
-    logged = {batch["file"] for entry in record.updates for batch in entry["batches"]}
+    # A stored batch that no version learned may have been waiting or harmful, so it is declined.
+    logged_files = {batch["file"] for entry in record.updates for batch in entry["batches"]}
     for path in sorted(project.batches.glob("[!.]*-*")):
-        if path.name not in logged and path.suffix != ".dvc":
+        if path.name not in logged_files and path.suffix != ".dvc":
             batch = Batch(path.name.partition("-")[0], path.name, file_digest(path), {})
-            record.updates.append(_entry(asdict(batch), "declined", UNKNOWN))
+            record.updates.append(_log_entry(asdict(batch), "declined", UNKNOWN))
     return record
 
 
-def _entry(batch: dict[str, Any], status: str, reason: str) -> Entry:
+def _log_entry(batch: dict[str, Any], status: str, reason: str) -> Entry:
     file = f"data/batches/{batch['file']}"
     return {"time": now(), "file": file, "status": status, "reason": reason, "batches": [batch]}

@@ -20,7 +20,13 @@ FORMAT = 2
 
 
 class Version(TypedDict):
-    """`identity` is equal for equal models, and `fit` for those that differ only in threshold."""
+    """The history's description of one published model.
+
+    `parent` is the version that was live when it was published, and `source` is "run" or "update".
+    `identity` is a hash that is equal for equal models, and `fit` is equal for models that differ
+    only in their threshold. `checksum` is of the model's file, and `recipe` has its recorded
+    settings.
+    """
 
     version: int
     parent: int | None
@@ -36,18 +42,22 @@ class Version(TypedDict):
 
 @dataclass
 class Record:
-    """What the file holds.
+    """The content of `models/history.json`.
 
     Attributes
     ----------
+    current : int or None
+        The number of the live version, which is the one that is served.
     earlier : list of int
         The versions that were live before the current one. A rollback returns to the last.
     withdrawn : list of int
-        The versions that a rollback left.
+        The versions that were rolled back.
     held_back : list of int
-        Those of them that the pipeline would make again, and must not publish.
+        The withdrawn versions that the pipeline would train again, and must not publish.
+    versions : list of Version
+        Every published version.
     updates : list of dict
-        Each decision on a batch.
+        Each decision on a batch, oldest first.
     """
 
     current: int | None
@@ -58,32 +68,44 @@ class Record:
     updates: list[Entry] = field(default_factory=list)
 
     def version(self, number: int | None) -> Version | None:
-        return next((one for one in self.versions if one["version"] == number), None)
+        """Return the version with this number, or None if it is not listed."""
+        return next((version for version in self.versions if version["version"] == number), None)
 
     @property
     def live(self) -> Version | None:
+        """Return the version that is served, or None if nothing has been published."""
         return self.version(self.current)
 
+    @property
+    def held_back_versions(self) -> list[Version]:
+        """Return the versions whose numbers are in `held_back`."""
+        return [version for version in map(self.version, self.held_back) if version]
+
     def learned(self, project: Project) -> list[Batch]:
-        return (
-            [Batch(**one) for one in self.live["batches"]] if self.live else ledger.learned(project)
-        )
+        """Return the live version's batches, or the ledger's if nothing has been published."""
+        if not self.live:
+            return ledger.learned(project)
+        return [Batch(**fields) for fields in self.live["batches"]]
 
     def commit(self, project: Project) -> None:
-        """The only step that changes which model is live."""
+        """Write `history.json` atomically. This is the only step that changes the live model."""
         write_json(project.history, {"format": FORMAT, **asdict(self)})
 
 
 class DamagedRecord(RarefoldError):
-    """The versions are there, and nothing says which is live."""
+    """`history.json` is missing or unreadable, so it is not known which version is live."""
 
 
 def now() -> str:
+    """Return the current UTC time in ISO 8601 form, to the second."""
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def stored_record(project: Project) -> dict[str, Any] | None:
-    """The file's content in any known format, or None where nothing was ever published."""
+    """Return the JSON in `history.json`, in any known format, or None if nothing was published.
+
+    A file that is unreadable, or is missing although versions exist, raises `DamagedRecord`.
+    """
     if not project.history.exists():
         if stored_versions(project):
             raise damaged(project, "is missing")
@@ -99,9 +121,10 @@ def stored_record(project: Project) -> dict[str, Any] | None:
 
 
 def parsed_record(project: Project, stored: dict[str, Any]) -> Record:
+    """Validate the JSON of `history.json` and return it as a `Record`, or raise `DamagedRecord`."""
     try:
         record = TypeAdapter(Record).validate_python(stored)
-        ledger.states(record.updates, [])
+        ledger.states(record.updates, [])  # raises if an entry is malformed
     except (ValidationError, LookupError, TypeError):
         raise damaged(project, "is not a history") from None
     named = [*record.earlier, *record.held_back, *([record.current] if record.versions else [])]
@@ -111,26 +134,28 @@ def parsed_record(project: Project, stored: dict[str, Any]) -> Record:
 
 
 def stored_versions(project: Project) -> list[int]:
-    """The numbers under `models/versions/`, whether or not the record lists them."""
+    """Return the version numbers under `models/versions/`, listed in the history or not."""
     names = (path.name.partition(".")[0] for path in project.models.glob("versions/*"))
     return sorted({int(name) for name in names if name.isdecimal()})
 
 
 def model_file(project: Project, number: int) -> Path:
+    """Return the path of a version's model file, which in format 1 has no folder of its own."""
     folder = version_folder(project.models, number)
-    of_format_1 = folder.with_suffix(".skops")
-    return of_format_1 if of_format_1.exists() and not folder.exists() else folder / MODEL
+    format_1_file = folder.with_suffix(".skops")
+    return format_1_file if format_1_file.exists() and not folder.exists() else folder / MODEL
 
 
 def damaged(project: Project, fault: str) -> DamagedRecord:
-    numbers = stored_versions(project)
-    rebuild = (
-        "or rebuild it from the stored versions with `rarefold rollback VERSION`, naming the one "
-        f"to serve: {listing(numbers[::-1])}"
-        if any(project.models.glob("versions/*/"))
-        else "or move models/ aside and run `rarefold run`"
-    )
+    """Return the error for a damaged history, with advice. `fault` is such as "is missing"."""
+    if any(project.models.glob("versions/*/")):
+        alternative = (
+            "or rebuild it from the stored versions with `rarefold rollback VERSION`, naming the "
+            f"one to serve: {listing(stored_versions(project)[::-1])}"
+        )
+    else:
+        alternative = "or move models/ aside and run `rarefold run`"
     return DamagedRecord(
         f"{project.history} {fault}, so it is not known which model is live. Restore it with "
-        f"`git checkout HEAD -- models/history.json`, {rebuild}."
+        f"`git checkout HEAD -- models/history.json`, {alternative}."
     )

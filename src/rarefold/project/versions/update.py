@@ -1,4 +1,4 @@
-"""Scoring a new labelled batch, and learning from it if that does no harm."""
+"""`rarefold update`: scoring a new labelled batch, and learning from it if that does no harm."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,72 +32,98 @@ from rarefold.schema.targets.metrics import ranking
 from rarefold.schema.targets.registry import target_class
 
 SUFFICIENT = "The current model is still sufficient, so the batch is kept for the next update."
+# Only the most drifted columns are reported, so that the message fits on a line or two.
+MAX_DRIFTED_COLUMNS = 5
 
 
 def update(project: Project, params: Params, path: Path, **reading: Any) -> Outcome:
-    """The caller holds the project's lock. A bad batch raises `Rejected`."""
+    """Check a file of labelled rows, learn from it if the model needs it, and return the decision.
+
+    The new model is published unless it is worse than the live one. A batch that fails its checks
+    raises `Rejected`. `reading` has options for this file. The caller holds the project's lock.
+    """
     if not path.exists():
         raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
     history = settled(project)
-    params, notes = _live_settings(history, params)
+    params, notes = _params_for_update(history, params)
     _check_settings(params)
     learner = learner_for(history, params)
     try:
         if not path.is_dir():
-            return _take(history, learner, path, reading, notes)
-        # A batch is kept as one file, so a folder becomes one table.
+            return _process_batch(history, learner, path, reading, notes)
+        # A batch is stored as one file, so a folder becomes one table.
         schema = learner.live.model.schema_
         table = read_cells(path, schema.parser(**reading).reading, schema.axis).table.to_pandas()
         with TemporaryDirectory() as scratch:
-            table.to_parquet(as_file := Path(scratch) / f"{path.resolve().name}.parquet")
-            return _take(history, learner, as_file, {}, notes)
+            as_file = Path(scratch) / f"{path.resolve().name}.parquet"
+            table.to_parquet(as_file)
+            return _process_batch(history, learner, as_file, {}, notes)
     except Rejected as error:
         record_rejection(history, path, " ".join(error.reasons))
         raise
 
 
 def record_rejection(history: History, path: Path, reason: str) -> None:
+    """Write into the history that this file was rejected, and why."""
     history.note([Outcome(path.name, "rejected", reason).entry(None)])
 
 
-def _take(
+def _process_batch(
     history: History, learner: Learner, path: Path, reading: dict[str, Any], notes: list[str]
 ) -> Outcome:
-    project, params, schema, known = history.project, learner.params, learner.schema, learner.known
-    batch, rows, checks = checked_batch(project, params, path, schema, known, reading)
-    rows, corrected = sort_batch(given := rows, known, schema)
-    if batch.id in [one.id for one in learner.learned] or (rows.empty and corrected.empty):
+    """Check and store one file, and then learn from it, keep it waiting, or find it a duplicate."""
+    project = history.project
+    schema = learner.schema
+    known = learner.known
+    batch, all_rows, checks = checked_batch(project, learner.params, path, schema, known, reading)
+    new_rows, corrections = sort_batch(all_rows, known, schema)
+    learned_ids = [learned.id for learned in learner.learned]
+    if batch.id in learned_ids or (new_rows.empty and corrections.empty):
         return Outcome(path.name, "duplicate", "Its rows have already been learned.", checks=checks)
 
-    outcome = Outcome(path.name, "waiting", SUFFICIENT, len(rows), checks=checks, notes=notes)
-    outcome.corrected = len(corrected)
-    _score_before_learning(outcome, learner, rows)
+    outcome = Outcome(path.name, "waiting", SUFFICIENT, len(new_rows), checks=checks, notes=notes)
+    outcome.corrected = len(corrections)
+    _score_before_learning(outcome, learner, new_rows)
     waiting = ledger.waiting_among(history.record.updates, learner.learned)
-    is_repeat = bool(waiting) and not any(
-        map(len, sort_batch(given, learner.rows_with(waiting), schema))
-    )
-    if is_repeat:
-        batch = next((one for one in waiting if one.id == batch.id), waiting[-1])
+    is_already_waiting = False
+    if waiting:
+        unseen_rows, unseen_corrections = sort_batch(all_rows, learner.rows_with(waiting), schema)
+        is_already_waiting = len(unseen_rows) == 0 and len(unseen_corrections) == 0
+    if is_already_waiting:
+        batch = next((stored for stored in waiting if stored.id == batch.id), waiting[-1])
     else:
         keep(project, path, batch)
-    waiting = [one for one in waiting if one.id != batch.id]
-    if not (need := _need(outcome, learner, learner.rows_with([*waiting, batch]))):
-        if is_repeat:
-            return Outcome(path.name, "duplicate", "Its rows are already waiting.", checks=checks)
-        history.note([outcome.entry(batch)])
-        return outcome
+    waiting = [other for other in waiting if other.id != batch.id]
 
-    candidate, harmful = learner.best(waiting, batch)
-    outcome.comparison, decisions = candidate.comparison, []
-    outcome.status, outcome.reason = (
-        ("declined", why) if (why := candidate.objection) else ("published", need)
-    )
-    for tried in harmful:
-        bad, log = tried.added[-2], history.record.updates
-        name = next(one["file"] for one in log[::-1] if bad.id in [b["id"] for b in one["batches"]])
-        decisions.append(
-            Outcome(name, "declined", tried.objection, comparison=tried.comparison).entry(bad)
-        )
+    reason = _reason_to_update(outcome, learner, learner.rows_with([*waiting, batch]))
+    if reason:
+        _learn_and_decide(history, learner, outcome, waiting, batch, reason)
+    elif is_already_waiting:
+        return Outcome(path.name, "duplicate", "Its rows are already waiting.", checks=checks)
+    else:
+        history.note([outcome.entry(batch)])
+    return outcome
+
+
+def _learn_and_decide(
+    history: History,
+    learner: Learner,
+    outcome: Outcome,
+    waiting: list[ledger.Batch],
+    batch: ledger.Batch,
+    reason_to_update: str,
+) -> None:
+    """Train on the new and the waiting batches, publish or decline, and fill in `outcome`."""
+    candidate, declined = learner.best(waiting, batch)
+    outcome.comparison = candidate.comparison
+    outcome.status = "declined" if candidate.objection else "published"
+    outcome.reason = candidate.objection or reason_to_update
+    decisions = []
+    for trial in declined:
+        harmful = trial.added[-2]
+        name = _original_file_name(history, harmful)
+        refusal = Outcome(name, "declined", trial.objection, comparison=trial.comparison)
+        decisions.append(refusal.entry(harmful))
         outcome.notes.append(f"{name}, which was waiting, does harm and is left out.")
     if not candidate.comparison:
         outcome.notes.append("Too few rare rows were held out from both models to compare them.")
@@ -105,78 +131,94 @@ def _take(
     if candidate.objection:
         history.note(decisions)
     else:
-        outcome.version = learner.publish(history, candidate, checks, decisions)
-    return outcome
+        outcome.version = learner.publish(history, candidate, outcome.checks, decisions)
 
 
-def _live_settings(history: History, params: Params) -> tuple[Params, list[str]]:
-    """The parameters for the new model, which must not bring back what a rollback undid."""
-    live, recipe = history.record.live, recipe_of(history.project, params)
-    left = history.holding_back(recipe)
-    if live is None or left is None or recipe == live["recipe"]:
+def _original_file_name(history: History, batch: ledger.Batch) -> str:
+    """Return the name under which the user last gave this batch."""
+    return next(
+        entry["file"]
+        for entry in reversed(history.record.updates)
+        if any(logged["id"] == batch.id for logged in entry["batches"])
+    )
+
+
+def _params_for_update(history: History, params: Params) -> tuple[Params, list[str]]:
+    """Return the parameters for the new model, and any note for the user about them.
+
+    An update must not bring back what a rollback undid. If `params.yaml` still has a withdrawn
+    version's settings, the live version's are used. A withdrawn table or code raises an error.
+    """
+    live = history.record.live
+    recipe = recipe_of(history.project, params)
+    withdrawn = history.holding_back(recipe)
+    if live is None or withdrawn is None or recipe == live["recipe"]:
         return params, []
     restored = with_settings(params, live["recipe"]["settings"])
-    if recipe["settings"] == live["recipe"]["settings"] or _shares_fault(history, restored):
+    if recipe["settings"] == live["recipe"]["settings"] or _has_withdrawn_table(history, restored):
         raise RarefoldError(
-            f"The table or your own methods are still those of version {left['version']}, which "
-            "was rolled back. Restore or correct them, and run `rarefold run` first."
+            f"The table or your own methods are still those of version {withdrawn['version']}, "
+            "which was rolled back. Restore or correct them, and run `rarefold run` first."
         )
     return restored, [
-        f"params.yaml has the settings of version {left['version']}, which was rolled back, so "
-        f"this update keeps those of version {live['version']}."
+        f"params.yaml has the settings of version {withdrawn['version']}, which was rolled back, "
+        f"so this update keeps those of version {live['version']}."
     ]
 
 
-def _shares_fault(history: History, restored: Params) -> bool:
-    """Whether the table is one that only a withdrawn version had."""
-    record, table = history.record, recipe_of(history.project, restored)["table"]
-    left = filter(None, map(record.version, record.held_back))
-    is_live = record.live is not None and table == record.live["recipe"]["table"]
-    return not is_live and any(table == version["recipe"]["table"] for version in left)
+def _has_withdrawn_table(history: History, params: Params) -> bool:
+    """Return whether `data.path` holds a rolled-back version's table, and not the live one's."""
+    record = history.record
+    table = recipe_of(history.project, params)["table"]
+    if record.live is not None and table == record.live["recipe"]["table"]:
+        return False
+    return any(table == version["recipe"]["table"] for version in record.held_back_versions)
 
 
 def learner_for(history: History, params: Params) -> Learner:
-    project, live = history.project, history.record.live
+    """Load the live model and the project's table, and return the `Learner` for an update.
+
+    This raises if the table's columns or its target are no longer those of the live model.
+    """
+    project = history.project
+    live = history.record.live
     path = current_model(project, history.record)
     assert live is not None
     trusted = [
         *params.trusted_types(),
         *with_settings(params, live["recipe"]["settings"]).trusted_types(),
     ]
-    model, learned = load_model(path, trusted), history.record.learned(project)
+    model = load_model(path, trusted)
+    learned = history.record.learned(project)
     model.require_usable()
     source = read_data(project.root / params.data.path, params.data)
     schema = infer_schema(source)
-    if not _same_table(model.schema_, schema, source.table):
+    if not _is_same_problem(model.schema_, schema, source.table):
         raise RarefoldError(
             "The `data` parameters or the table changed since the model was trained. Run "
             "`rarefold run` first."
         )
-    keys = differing(model_settings(params), live["recipe"]["settings"])
-    same_split = not any(key.startswith(("seed", "split", "data")) for key in keys)
+    changed_keys = differing(model_settings(params), live["recipe"]["settings"])
+    same_split = not any(key.startswith(("seed", "split", "data")) for key in changed_keys)
     folder = version_folder(project.models, live["version"])
-    return Learner(
-        project,
-        params,
-        source,
-        schema,
-        learned,
-        LiveModel.of(model, folder, len(learned), same_split),
-    )
+    live_model = LiveModel.of(model, folder, len(learned), same_split)
+    return Learner(project, params, source, schema, learned, live_model)
 
 
-def _same_table(trained: Schema, now: Schema, table: pd.DataFrame) -> bool:
-    same_columns = has_same_columns(trained, now, table)
-    same_target = trained.target_type.definition() == now.target_type.definition()
-    return same_columns and same_target and trained.context == now.context
+def _is_same_problem(trained: Schema, present: Schema, table: pd.DataFrame) -> bool:
+    """Return whether two schemas have the same features, target, and group and time columns."""
+    same_columns = has_same_columns(trained, present, table)
+    same_target = trained.target_type.definition() == present.target_type.definition()
+    return same_columns and same_target and trained.context == present.context
 
 
 def _check_settings(params: Params) -> None:
+    """Raise if a project with these parameters cannot be updated."""
     check_options(params)
     if not target_class(params.data).has_rare_rows:
         raise RarefoldError(
-            "An update is judged on rare rows, and this project has only background. Add the new "
-            "spectra to data.path, and run `rarefold run`."
+            "An update is evaluated on rare rows, and this project has only background. Add the "
+            "new spectra to data.path, and run `rarefold run`."
         )
     if params.augment.p:
         raise RarefoldError(
@@ -190,38 +232,41 @@ def _check_settings(params: Params) -> None:
         )
 
 
-def _codes(learner: Learner, rows: pd.DataFrame) -> Any:
+def _class_indices(learner: Learner, rows: pd.DataFrame) -> Any:
+    """Return each row's class index, as the live model defines the classes."""
     return learner.live.model.schema_.target_type.codes(rows)
 
 
 def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> None:
-    moved = drift(rows[drifting_columns(learner.schema)], learner.before.train)
-    outcome.drift = moved[moved > 0].head(5).to_dict()
+    """Store the new rows' drift, and the live model's metrics on them, in `outcome`."""
+    column_drift = drift(rows[drifting_columns(learner.schema)], learner.before.train)
+    outcome.drift = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS).to_dict()
     model = learner.live.model
     probabilities = model.probabilities(as_trained(model.schema_, rows))
-    outcome.before = ranking(_codes(learner, rows), probabilities)
+    outcome.before = ranking(_class_indices(learner, rows), probabilities)
 
 
-def _need(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> str:
-    """Why the current model falls short, if it does. `rows` are the known ones and the rest."""
-    rule, size = learner.params.update, len(learner.schema.classes)
+def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> str:
+    """Return why the live model needs an update, or "" if it is still sufficient.
+
+    `rows` has the known rows, followed by all those that have not been learned.
+    """
+    rule = learner.params.update
     expected = learner.live.model.about_["cross_validation"][rule.metric]
-    old, new = (
-        np.bincount(part, minlength=size)
-        for part in np.split(_codes(learner, rows), [len(learner.known)])
-    )
-    growth, found = (new / np.maximum(old, 1)).max(), outcome.before.get(rule.metric, np.nan)
-    reasons = (
-        (rule.when == "always", "update.when is always."),
-        (outcome.corrected > 0, "It corrects labels."),
-        (
-            expected - found > rule.max_drop,
-            f"Its {rule.metric} had fallen from {expected:.3f} to {found:.3f}.",
-        ),
-        (
-            max(outcome.drift.values(), default=0) > rule.max_drift,
-            "The columns had drifted past update.max_drift.",
-        ),
-        (growth > rule.max_growth, f"A class had grown by {growth:.0%}."),
-    )
-    return next((reason for applies, reason in reasons if applies), "")
+    observed = outcome.before.get(rule.metric, np.nan)
+    class_indices = _class_indices(learner, rows)
+    n_classes = len(learner.schema.classes)
+    known_counts = np.bincount(class_indices[: len(learner.known)], minlength=n_classes)
+    new_counts = np.bincount(class_indices[len(learner.known) :], minlength=n_classes)
+    growth = (new_counts / np.maximum(known_counts, 1)).max()
+    if rule.when == "always":
+        return "update.when is always."
+    if outcome.corrected > 0:
+        return "It corrects labels."
+    if expected - observed > rule.max_drop:
+        return f"Its {rule.metric} had fallen from {expected:.3f} to {observed:.3f}."
+    if max(outcome.drift.values(), default=0) > rule.max_drift:
+        return "The columns had drifted past update.max_drift."
+    if growth > rule.max_growth:
+        return f"A class had grown by {growth:.0%}."
+    return ""

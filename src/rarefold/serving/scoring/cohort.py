@@ -13,7 +13,7 @@ from rarefold.evaluation.summary import evaluate
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
-from rarefold.project.data.overlap import USUAL_REPEATS, row_keys
+from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
 from rarefold.project.run.assessment import write_results
@@ -70,4 +70,4 @@ def _trained_on(rows: pd.DataFrame, model: RareClassifier, version: Path) -> int
     recorded = pd.read_parquet(version / SPLIT, columns=["key", "side"])
     known = np.isin(row_keys(rows, model.schema_), recorded["key"][recorded["side"] == "train"])
     repeats = rows[list(model.schema_.columns)].duplicated().mean()
-    return int(known.sum()) if repeats < USUAL_REPEATS else 0
+    return int(known.sum()) if repeats < MAX_DUPLICATE_RATE else 0

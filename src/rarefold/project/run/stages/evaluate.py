@@ -1,4 +1,4 @@
-"""Score the untouched test rows, write metrics, plots and the report, and publish the model."""
+"""The `evaluate` stage, which measures the trained model and publishes it."""
 
 from typing import Any
 
@@ -20,38 +20,39 @@ from rarefold.schema.targets.metrics import headline
 
 
 def run(project: Project, params: Params) -> None:
+    """Evaluate the model on held-out rows, write the metrics, plots and report, and publish it."""
     model = load_model(project.trained, params.trusted_types())
-    split, reports = TrainTestSplit.load(project.interim("split")), project.reports
+    split = TrainTestSplit.load(project.interim("split"))
     context = {
-        "profile": read_json(reports / "profile.json"),
-        "imputation": read_json(reports / "imputation.json"),
+        "profile": read_json(project.reports / "profile.json"),
+        "imputation": read_json(project.reports / "imputation.json"),
         "checks": {
             name: read_json(project.check_report(name))["checks"]
             for name in ("raw", "imputed", "resampled")
         },
-        "synthetic": _synthetic_rows(project, params, model, split),
+        "synthetic": _describe_synthetic_rows(project, params, model, split),
     }
-    held_out, earlier = (
-        load_held_out(project.trained.parent),
-        folder_with_fit(project, model.about_["fit"]),
-    )
+    held_out = load_held_out(project.trained.parent)
+    earlier = folder_with_fit(project, model.about_["fit"])
     folder = project.interim("evaluate")
     metrics = Assessment(project, params, split, model, held_out, earlier).write(folder, context)
     show_report(project, folder)
-    judged = "Whole procedure, cross-validated:" if split.test.empty else "Test"
-    print(f"{judged} {headline(metrics)}.")
+    heading = "Whole procedure, cross-validated:" if split.test.empty else "Test"
+    print(f"{heading} {headline(metrics)}.")
     if is_experiment():
         print("An experiment publishes nothing. To keep it, apply it and run `rarefold run`.")
     else:
         publish_trained(project)
 
 
-def _synthetic_rows(
+def _describe_synthetic_rows(
     project: Project, params: Params, model: RareClassifier, split: TrainTestSplit
 ) -> dict[str, Any] | None:
+    """Return the report's comparison of synthetic and real rows, or None if none were made."""
     if params.oversample.method == "none":
         return None
-    rows, seeds, synthetic = resampled_rows(project, split, model)
-    labels = split.train[split.schema.target]
-    codes = labels[~labels.index.duplicated()].loc[seeds].to_numpy()
-    return geometry.synthetic_rows(model, rows, codes, synthetic) if synthetic.any() else None
+    rows, seed_rows, is_synthetic = resampled_rows(project, split, model)
+    if not is_synthetic.any():
+        return None
+    class_indices = split.unweighted[split.schema.target].loc[seed_rows].to_numpy()
+    return geometry.synthetic_rows(model, rows, class_indices, is_synthetic)

@@ -1,7 +1,7 @@
 """What a transforming stage leaves for the next: its fitted step, and rows only if it made any.
 
-Filling gaps and adding noise follow from the fitted step, so later stages do them again in place of
-reading a copy of the table.
+Imputed values and noise columns follow from the fitted step, so later stages compute them again
+instead of reading a copy of the table.
 """
 
 import joblib
@@ -19,20 +19,22 @@ from rarefold.project.layout import Project
 from rarefold.project.run.training import staged_fit
 from rarefold.schema.repeats import row_hashes
 
-SYNTHETIC, SEED_ROW = "rarefold:synthetic", "rarefold:seed_row"
-# By this file DVC sees that a stage's rows have changed, and that the later stages must run.
+# The columns that mark a synthetic row, and give the number of the real row that it was made from.
+SYNTHETIC = "rarefold:synthetic"
+SEED_ROW = "rarefold:seed_row"
+# This file has a hash of a stage's rows, by which DVC sees that the later stages must rerun.
 FINGERPRINT = "rows.txt"
 STEP = "step.skops"
 
 
 def hand_on(project: Project, stage: str, fit: StagedFit, fingerprint: str) -> None:
-    """Write the step that this stage has fitted, and the fingerprint of its rows."""
+    """Write the step that this stage has fitted, and the hash of its output rows."""
     write_text(project.interim(stage) / FINGERPRINT, fingerprint)
     fit.save_step(stage, project.interim(stage) / STEP)
 
 
 def resume_fit(project: Project, params: Params, split: TrainTestSplit, *stages: str) -> StagedFit:
-    """Return the model's steps, with those that these earlier stages have fitted."""
+    """Return the model's steps, with those that the named earlier stages fitted loaded into it."""
     fit = staged_fit(split, params)
     for stage in stages:
         fit.load_step(stage, project.interim(stage) / STEP, params.trusted_types())
@@ -40,16 +42,23 @@ def resume_fit(project: Project, params: Params, split: TrainTestSplit, *stages:
 
 
 def fingerprint_of(rows: pd.DataFrame) -> str:
+    """Return a hash of a table's column names and values, as a line of text."""
     return joblib.hash((list(rows.columns), row_hashes(rows))) + "\n"
 
 
 def resampled_rows(
     project: Project, split: TrainTestSplit, steps: StagedFit | RareClassifier
 ) -> tuple[pd.DataFrame, Array, Array]:
-    """The rows for the classifier, the number of each or of its seed, and which are synthetic."""
-    if not (path := project.interim("oversample") / "train.parquet").exists():
+    """Return the rows that the classifier is fitted on, their seed rows, and a synthetic mask.
+
+    A synthetic row's seed is the number of the real row that it was made from, and a real row is
+    its own seed. If the oversample stage stored no rows, `steps` prepares the training rows.
+    """
+    path = project.interim("oversample") / "train.parquet"
+    if not path.exists():
         rows = steps.prepare(split.first)
         return rows, rows.index.to_numpy(), np.zeros(len(rows), bool)
     rows = load_table(path).drop(columns=split.schema.target)
-    seeds, synthetic = (rows.pop(name).to_numpy() for name in (SEED_ROW, SYNTHETIC))
-    return rows, seeds, synthetic
+    seed_rows = rows.pop(SEED_ROW).to_numpy()
+    is_synthetic = rows.pop(SYNTHETIC).to_numpy()
+    return rows, seed_rows, is_synthetic

@@ -1,4 +1,4 @@
-"""Rebalance the training rows, mark each real or synthetic, and check them."""
+"""The `oversample` stage, which rebalances the classes of the training rows."""
 
 import pandas as pd
 
@@ -19,27 +19,28 @@ from rarefold.quality.suites import guard, run_suite
 
 
 def run(project: Project, params: Params) -> None:
+    """Resample the training rows, mark each as real or synthetic, check them, and store them."""
     split = TrainTestSplit.load(project.interim("split"), test=False)
+    schema = split.schema
     steps = resume_fit(project, params, split, "impute", "manifold-augment")
-    given = steps.rows
-    real, schema = steps.prepare(given.X), split.schema
+    training = steps.rows
+    real = steps.prepare(training.X)
     rows, seeds = steps.resample(real)
 
     is_real = rows.is_real
     changed = changed_cells(real.iloc[seeds[is_real]], rows.X[is_real])
     marks = {schema.target: rows.codes, SYNTHETIC: ~is_real, SEED_ROW: real.index[seeds]}
     marked = pd.concat([rows.X, pd.DataFrame(marks, rows.X.index)], axis=1)
-    mislabelled = (rows.codes != given.codes[seeds]).sum()
+    n_mislabelled = (rows.codes != training.codes[seeds]).sum()
     tables = {
         "rows": marked,
         "columns": column_statistics(rows.X).assign(changed=changed).drop(index=steps.unfilled),
         "classes": class_statistics(rows.codes, schema.labelled_classes),
-        "summary": pd.DataFrame({"mislabelled": [mislabelled]}, index=["the table"]),
+        "summary": pd.DataFrame({"mislabelled": [n_mislabelled]}, index=["the table"]),
     }
-    guard(
-        run_suite(project.suite("resampled"), tables, params.checks.model_dump()),
-        project.check_report("resampled"),
-    )
+    checks = run_suite(project.suite("resampled"), tables, params.checks.model_dump())
+    guard(checks, project.check_report("resampled"))
+
     folder = project.interim("oversample")
     write_text(folder / FINGERPRINT, fingerprint_of(marked))
     (folder / "train.parquet").unlink(missing_ok=True)

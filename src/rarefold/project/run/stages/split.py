@@ -1,5 +1,6 @@
-"""Set the test rows aside, before anything is fitted."""
+"""The `split` stage, which holds out the test rows before anything is fitted."""
 
+from rarefold._core.errors import counted
 from rarefold._core.files import read_json
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
@@ -11,16 +12,20 @@ from rarefold.schema.schema import Schema
 
 
 def run(project: Project, params: Params) -> None:
+    """Split the validated table into training and test rows, and store both."""
     folder = project.interim("validate")
     schema = Schema.from_dict(read_json(folder / "schema.json"))
     rows = load_table(folder / "table.parquet")
     is_supplied = rows[BATCH] == SUPPLIED
     supplied = rows[is_supplied] if params.data.test else None
-    parts = divide(rows[~is_supplied], schema, params, ledger.learned(project), supplied)
-    parts.save(project.interim("split"))
-    tested = f"{len(parts.test):,} test rows" if len(parts.test) else "all are tested in folds"
-    print(f"Split ({parts.method}): {len(parts.train):,} training rows, and {tested}.")
-    if parts.schema.cut:
-        print(f"The rare class is {parts.schema.target} {parts.schema.classes[1]}.")
-    if parts.set_aside:
-        print(f"{parts.set_aside:,} row(s) would have straddled the split, and are set aside.")
+    split = divide(rows[~is_supplied], schema, params, ledger.learned(project), supplied)
+    split.save(project.interim("split"))
+    tested = f"{len(split.test):,} test rows" if len(split.test) else "all are tested in folds"
+    print(f"Split ({split.method}): {len(split.train):,} training rows, and {tested}.")
+    if split.schema.cut:
+        print(f"The rare class is {split.schema.target} {split.schema.classes[1]}.")
+    if split.set_aside:
+        print(
+            f"Left out {counted(split.set_aside, 'row')} that would have leaked between the "
+            "training and test sets."
+        )

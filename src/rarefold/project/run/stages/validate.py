@@ -1,4 +1,4 @@
-"""Read the user's file into a typed table and a schema, and check it."""
+"""The `validate` stage, which reads the user's data and checks it."""
 
 import numpy as np
 import pandas as pd
@@ -20,21 +20,27 @@ from rarefold.schema.training_rows import TrainingRows
 
 
 def run(project: Project, params: Params) -> None:
+    """Read and check the data, and store its schema and its typed rows, with those of any batch."""
     check_options(params)
     source = read_data(project.root / params.data.path, params.data)
     schema = infer_schema(source)
-    rows, limits = schema.conform(source.table), params.checks
-    codes = rows[schema.target].to_numpy()
-    # On as many rows as will train, so that a later stage's mistake stops the run now.
+    rows = schema.conform(source.table)
+    class_indices = rows[schema.target].to_numpy()
+    # Build the steps for as many rows as will train, so that a mistake in a later stage's
+    # parameters stops the run at once.
     training = evenly(len(rows), round(len(rows) * (1 - params.split.test_size)))
-    build_steps(params, schema, TrainingRows(rows, codes, np.arange(len(rows))).take(training))
+    all_rows = TrainingRows(rows, class_indices, np.arange(len(rows)))
+    build_steps(params, schema, all_rows.take(training))
 
+    limits = params.checks
     checked = rows.reindex(columns=checked_columns(schema))
-    tables = raw_statistics(checked, codes, schema.labelled_classes, limits.max_missing_per_row)
+    tables = raw_statistics(
+        checked, class_indices, schema.labelled_classes, limits.max_missing_per_row
+    )
     checks = run_suite(project.suite("raw"), {"rows": source.table, **tables}, limits.model_dump())
-    described = profile(source, schema)
-    write_json(project.reports / "profile.json", described)
-    for warning in described["warnings"]:
+    data_profile = profile(source, schema)
+    write_json(project.reports / "profile.json", data_profile)
+    for warning in data_profile["warnings"]:
         print("Warning:", warning["message"])
     guard(checks, project.check_report("raw"))
 
