@@ -282,7 +282,7 @@ def test_no_file_blocks_those_behind_it(tmp_path):
             raise errors[path.name]
 
     with pytest.raises(OSError, match="full"):
-        inboxes._empty(
+        inboxes._process_inbox(
             tmp_path, Params().changed({"schedule.settle_seconds": 0}), take, lambda *_: True
         )
     places = {path.name: path.parent.name for path in tmp_path.rglob("*") if path.name in errors}

@@ -1,4 +1,4 @@
-"""The project's three deployments, on the schedules in `params.yaml`."""
+"""The project's three Prefect deployments, on the schedules in `params.yaml`."""
 
 import os
 import signal
@@ -25,52 +25,58 @@ FLOWS = {"pipeline": pipeline, "update": update, "score": score}
 
 
 def schedules(project: Project) -> dict[str, list[Any]]:
-    wanted, found = project.params().schedule, {}
+    """Return each flow's Prefect schedules: one cron or interval schedule, or none for null."""
+    settings = project.params().schedule
+    by_flow: dict[str, list[Any]] = {}
     for name in FLOWS:
-        when = getattr(wanted, name)
+        when = getattr(settings, name)
         try:
             if isinstance(when, str):
-                found[name] = [CronSchedule(cron=when, timezone=wanted.timezone)]
+                by_flow[name] = [CronSchedule(cron=when, timezone=settings.timezone)]
+            elif when:
+                by_flow[name] = [IntervalSchedule(interval=when, timezone=settings.timezone)]
             else:
-                found[name] = (
-                    [IntervalSchedule(interval=when, timezone=wanted.timezone)] if when else []
-                )
+                by_flow[name] = []
         except ValueError as error:
             raise RarefoldError(
-                f"schedule.{name} cannot be {when!r} in the timezone {wanted.timezone!r}. Use a "
-                "cron "
-                f"line such as '0 2 * * *', seconds or null, and a timezone such as Europe/Paris."
+                f"schedule.{name} cannot be {when!r} in the timezone {settings.timezone!r}. Use a "
+                "cron line such as '0 2 * * *', seconds or null, and a timezone such as "
+                "Europe/Paris."
             ) from error
-    return found
+    return by_flow
 
 
 def _suffix(project: Project) -> str:
-    """Projects that share a server must not replace each other's deployments."""
+    """Return a short hash of the project's path, to tell its deployments from other projects'."""
     return digest(str(project.root))[:6]
 
 
 def from_params() -> dict[str, Any]:
-    """The build step of `prefect.yaml`."""
+    """Return the values that `prefect.yaml` takes from `params.yaml`, as its build step."""
     project = Project.find()
-    wanted, found = project.params().schedule, {}
+    settings = project.params().schedule
+    by_flow = {}
     for name, schedule in schedules(project).items():
-        # The file's list cannot be a template, so "never" is a schedule that is paused.
-        cron = _as_cron(name, getattr(wanted, name)) if schedule else "0 0 * * *"
-        found[name] = {"cron": cron, "active": bool(schedule)}
+        # prefect.yaml cannot drop a schedule by template, so "never" is an inactive schedule.
+        cron = _as_cron(name, getattr(settings, name)) if schedule else "0 0 * * *"
+        by_flow[name] = {"cron": cron, "active": bool(schedule)}
     return {
         "root": str(project.root),
         "suffix": _suffix(project),
-        "timezone": wanted.timezone,
-        **found,
+        "timezone": settings.timezone,
+        **by_flow,
     }
 
 
 def _as_cron(name: str, when: str | float) -> str:
+    """Return a schedule as a cron line. An interval in seconds must divide an hour or a day."""
     if isinstance(when, str):
         return when
-    for unit, parts, line in ((60, 60, "*/{} * * * *"), (3_600, 24, "0 */{} * * *")):
-        if when % unit == 0 and parts % (when // unit) == 0:
-            return line.format(int(when // unit))
+    minutes = (60, 60, "*/{} * * * *")
+    hours = (3_600, 24, "0 */{} * * *")
+    for unit_seconds, units_per_cycle, template in (minutes, hours):
+        if when % unit_seconds == 0 and units_per_cycle % (when // unit_seconds) == 0:
+            return template.format(int(when // unit_seconds))
     raise RarefoldError(
         f"schedule.{name} is {when:g} seconds, which `prefect deploy` cannot say as a cron line. "
         "Use minutes that divide an hour or hours that divide a day, or use `rarefold schedule`."
@@ -78,8 +84,12 @@ def _as_cron(name: str, when: str | float) -> str:
 
 
 def serve_project(project: Project, port: int) -> None:
-    """Serve the deployments until interrupted."""
-    wanted, settings = schedules(project), project.params().schedule
+    """Run the project's flows on their schedules until the process is interrupted.
+
+    Unless PREFECT_API_URL is set, a local Prefect server is started, on `port` if that is free.
+    """
+    flow_schedules = schedules(project)
+    settings = project.params().schedule
     for folder in (settings.update_inbox, settings.score_inbox):
         (project.root / folder).mkdir(parents=True, exist_ok=True)
     # A shell starts a background job with SIGINT ignored, and Prefect would then never stop.
@@ -88,7 +98,7 @@ def serve_project(project: Project, port: int) -> None:
         deployments = [
             flow.to_deployment(
                 f"{name}-{_suffix(project)}",
-                schedules=wanted[name],
+                schedules=flow_schedules[name],
                 parameters={"project": str(project.root)},
                 description=f"{project.root.name}: {flow.description}",
                 concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy="CANCEL_NEW"),
@@ -97,7 +107,7 @@ def serve_project(project: Project, port: int) -> None:
             for name, flow in FLOWS.items()
         ]
         for deployment in deployments:
-            _free_after_crash(f"{deployment.flow_name}/{deployment.name}")
+            _clear_abandoned_runs(f"{deployment.flow_name}/{deployment.name}")
         os.environ[SCHEDULE] = str(os.getpid())
         print(
             f"Prefect's UI is at {api.removesuffix('/api')}. Ctrl-C stops the schedules.",
@@ -106,10 +116,11 @@ def serve_project(project: Project, port: int) -> None:
         serve(*deployments)
 
 
-def _free_after_crash(name: str) -> None:
-    """End the runs that a killed schedule left, whose slot would cancel every later run.
+def _clear_abandoned_runs(name: str) -> None:
+    """Mark a deployment's unfinished runs as crashed, and free its concurrency slot.
 
-    The caller holds the schedule's lock, so none of them is alive.
+    A killed `rarefold schedule` leaves such runs, and their slot would cancel every later run. The
+    caller holds the schedule's lock, so none of them is alive.
     """
     with get_client(sync_client=True) as client:
         try:

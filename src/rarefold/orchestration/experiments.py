@@ -1,4 +1,4 @@
-"""`compare` and `benchmark` as flows."""
+"""`rarefold compare` and `rarefold benchmark` as Prefect flows."""
 
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,10 @@ def benchmark(
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> None:
-    """`protocol` takes `datasets`, `samplers`, `classifiers`, `p` and `trials`."""
-    chosen = Protocol(Path(data_dir) if data_dir else None, **(protocol or {}))
-    for name, table in running.benchmark(chosen, Path(out), Workers(jobs, scheduler)).items():
+    """Run the paper's experiments, and write the results into the folder `out`.
+
+    `protocol` takes the keys `datasets`, `samplers`, `classifiers`, `p` and `trials`.
+    """
+    settings = Protocol(Path(data_dir) if data_dir else None, **(protocol or {}))
+    for name, table in running.benchmark(settings, Path(out), Workers(jobs, scheduler)).items():
         show(name.replace("_", "-"), table.reset_index().to_dict("records"))

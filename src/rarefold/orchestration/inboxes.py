@@ -1,4 +1,4 @@
-"""The flows that take files from the inboxes."""
+"""The Prefect flows that learn from the files in one inbox folder, and score those in another."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,33 +23,33 @@ from rarefold.project.run.running import catch_up
 from rarefold.project.versions.publishing import settled
 from rarefold.project.versions.reading import current_model, notices, read_record
 
+# The sections that an update may override. Any other would change the model itself.
+OVERRIDABLE_SECTIONS = ("update", "validate", "schedule")
+
 
 @flow(name="rarefold-update")
 def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
-    """Learn from each labelled file in the inbox, and return what became of each.
+    """Learn from each labelled file in the inbox, and return the status of each.
 
-    A rejected batch fails the run, after the other files have been taken.
+    A rejected batch fails the run, but only after the other files have been processed.
     """
-    home, statuses = Project.find(project), []
+    home = Project.find(project)
     params = home.params(overrides)
-    if others := [
-        key
-        for key in overrides or {}
-        if key.split(".")[0] not in ("update", "validate", "schedule")
-    ]:
-        raise RarefoldError(
-            f"An update cannot override {others[0]}: `dvc repro` could not reproduce its model."
-        )
+    for key in overrides or {}:
+        if key.split(".")[0] not in OVERRIDABLE_SECTIONS:
+            raise RarefoldError(
+                f"An update cannot override {key}: `dvc repro` could not reproduce its model."
+            )
+    statuses = []
 
-    def take(path: Path) -> None:
+    def process(path: Path) -> None:
         # Imported here, since most scheduled runs find the inbox empty.
         from rarefold.project.versions.intake import Rejected
         from rarefold.project.versions.update import update as learn
 
+        task = as_task(lambda file: learn(home, params, file), f"update {path.name}", params)
         try:
-            outcome = as_task(
-                lambda file: learn(home, params, file), f"update {path.name}", params
-            )(path)
+            outcome = task(path)
         except Rejected as error:
             _show_decision(error.checks, str(error).splitlines())
             raise
@@ -57,84 +57,90 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
         statuses.append(outcome.status)
 
     def reject(path: Path, error: Exception, reason: str) -> bool:
+        """Return whether the error is the file's fault, and log an unexpected one as rejected."""
         from rarefold.project.versions.update import record_rejection
 
         if isinstance(error, RarefoldError):
-            return isinstance(error, CheckFailed)  # any other is a fault of the project's
+            return isinstance(error, CheckFailed)  # any other means that the project is at fault
         record_rejection(settled(home), path, reason)
         return True
 
     with home.lock(WAIT_SECONDS):
         try:
-            _empty(home.root / params.schedule.update_inbox, params, take, reject)
+            _process_inbox(home.root / params.schedule.update_inbox, params, process, reject)
         finally:
             if "published" in statuses:
                 catch_up(home)
     return statuses
 
 
-def _show_decision(checks: list[Any], said: list[str]) -> None:
-    get_run_logger().info("%s", "\n".join(said))
+def _show_decision(checks: list[Any], sentences: list[str]) -> None:
+    """Log the decision on a batch, and publish it and the checks as Prefect artifacts."""
+    get_run_logger().info("%s", "\n".join(sentences))
     show_checks(checks, "batch-checks")
-    show("update-decision", [], said)
+    show("update-decision", [], sentences)
 
 
 @flow(name="rarefold-score")
 def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
     """Write predictions for each file in the inbox to the outbox, and return their paths."""
-    home, written = Project.find(project), []
+    home = Project.find(project)
     params = home.params(overrides)
+    written = []
 
-    def take(path: Path) -> None:
+    def process(path: Path) -> None:
         from rarefold.model.model_file import load_model
         from rarefold.reading.write import write_table
         from rarefold.serving.scoring.monitoring import note_scored
         from rarefold.serving.scoring.predict import predictions
 
         try:
-            stored = current_model(home, record := read_record(home))
-            model = load_model(stored, params.trusted_types())
+            record = read_record(home)
+            model_path = current_model(home, record)
+            model = load_model(model_path, params.trusted_types())
             model.require_usable()
         except RarefoldError as error:
-            raise StageFailed(str(error)) from None  # no fault of the file's
+            raise StageFailed(str(error)) from None  # not the file's fault, so it must stay
         output = free_path(home.root / params.schedule.outbox / f"{path.name}.predictions.csv")
-        noted = partial(note_scored, home, stored, model.version_, path)
+        log_file = partial(note_scored, home, model_path, model.version_, path)
 
         def predict(file: Path) -> int:
-            pieces = predictions(model, file, params.schedule.strict, afterwards=noted)
-            return write_table(unchanged(file, pieces), output)
+            chunks = predictions(model, file, params.schedule.strict, afterwards=log_file)
+            return write_table(unchanged(file, chunks), output)
 
-        rows = as_task(predict, f"score {path.name}", params)(path)
+        n_rows = as_task(predict, f"score {path.name}", params)(path)
         written.append(str(output))
-        about = {"file": path.name, "rows": rows, "version": model.version_, "output": output}
-        show("predictions", [about], notices(home, record))
+        summary = {"file": path.name, "rows": n_rows, "version": model.version_, "output": output}
+        show("predictions", [summary], notices(home, record))
 
     with home.lock(WAIT_SECONDS, "score"):
-        _empty(home.root / params.schedule.score_inbox, params, take, lambda *_: True)
+        _process_inbox(home.root / params.schedule.score_inbox, params, process, lambda *_: True)
     return written
 
 
-def _empty(
+def _process_inbox(
     inbox: Path,
     params: Params,
-    take: Callable[[Path], None],
+    process: Callable[[Path], None],
     reject: Callable[[Path, Exception, str], bool],
 ) -> None:
-    """Give each file its turn, whatever became of those before it, and then fail if any did.
+    """Call `process` on each complete file and move it to `done/` or `rejected/`.
 
-    A file stays for the next run if the error is the machine's, or if `reject` says no.
+    A failure does not stop the later files, and is raised at the end. The file stays for the next
+    run if the fault is transient, or if `reject(path, error, reason)` returns False.
     """
-    rejections, faults = [], []
+    rejections = []
+    faults = []
     for path in settled_files(inbox, params.schedule.settle_seconds):
         try:
             with attempt(path):
-                take(path)
+                process(path)
         except StillChanging:
             continue
         except Exception as error:
-            is_foreseen = isinstance(error, RarefoldError)
-            reason = str(error) if is_foreseen else f"{path.name} could not be taken: {error!r}"
-            if _is_the_machines(error, path) or not reject(path, error, reason):
+            is_expected = isinstance(error, RarefoldError)
+            reason = str(error) if is_expected else f"{path.name} could not be processed: {error!r}"
+            if _is_transient_fault(error, path) or not reject(path, error, reason):
                 faults.append(error)
                 continue
             rejections.append(reason)
@@ -147,6 +153,7 @@ def _empty(
         raise CheckFailed("\n".join(rejections))
 
 
-def _is_the_machines(error: Exception, path: Path) -> bool:
+def _is_transient_fault(error: Exception, path: Path) -> bool:
+    """Return whether the machine is to blame. A file that may not be read is the file's fault."""
     is_unreadable = isinstance(error, PermissionError) and error.filename in (path, str(path))
     return is_passing(error) and not is_unreadable

@@ -1,4 +1,4 @@
-"""The flow that runs `dvc.yaml`, one task for each stage."""
+"""The Prefect flow that runs `dvc.yaml`, with one task for each stage."""
 
 from typing import Any
 
@@ -18,9 +18,9 @@ from rarefold.project.versions.publishing import publish_trained
 
 
 def stage_names(project: Project) -> list[str]:
-    """The stages in an order that runs each after those it depends on."""
+    """Return the stages of `dvc.yaml`, each after the stages that it depends on."""
     with Repo(str(project.root)) as repo:
-        # DVC's edges point from a stage to what it needs.
+        # DVC's edges point from a stage to its dependencies.
         return [stage.name for stage in topological_sort(repo.index.graph.reverse()) if stage.cmd]
 
 
@@ -34,21 +34,27 @@ def pipeline(project: str = ".", overrides: dict[str, Any] | None = None) -> dic
     home = Project.find(project)
     params = home.params(overrides)
     with home.lock(WAIT_SECONDS):
-        here = run_folder(home, overrides) if overrides else home
-        _run_stages(here, params, experiment=bool(overrides))
+        workspace = run_folder(home, overrides) if overrides else home
+        _run_stages(workspace, params, experiment=bool(overrides))
         if overrides:
-            copy_file(here.trained, here.model)
-        version = None if overrides else publish_trained(here)
-        metrics = read_json(here.reports / "metrics.json")
-    said = [f"The report is {here.reports / 'report.html'}"]
-    said += [f"The live model is version {version}."] if version else []
-    get_run_logger().info("%s", "\n".join(said))
-    figures = {name: value for name, value in metrics.items() if isinstance(value, float)}
-    show("metrics", ({"metric": name, "value": value} for name, value in figures.items()), said)
+            copy_file(workspace.trained, workspace.model)
+        version = None if overrides else publish_trained(workspace)
+        metrics = read_json(workspace.reports / "metrics.json")
+    sentences = [f"The report is {workspace.reports / 'report.html'}"]
+    if version:
+        sentences.append(f"The live model is version {version}.")
+    get_run_logger().info("%s", "\n".join(sentences))
+    table = [
+        {"metric": name, "value": value}
+        for name, value in metrics.items()
+        if isinstance(value, float)
+    ]
+    show("metrics", table, sentences)
     return metrics
 
 
 def _run_stages(project: Project, params: Params, experiment: bool) -> None:
+    """Run each stage as a Prefect task, and publish the data checks even if one of them fails."""
     with stage_worker(project, experiment) as variables:
         prepare(project, experiment)
 
@@ -59,10 +65,9 @@ def _run_stages(project: Project, params: Params, experiment: bool) -> None:
             for stage in stage_names(project):
                 as_task(reproduce, stage, params)(stage)
         finally:
-            reports = [project.check_report(name) for name in ("raw", "imputed", "resampled")]
-            show_checks(
-                {"table": path.stem, **one}
-                for path in reports
-                if path.exists()
-                for one in read_json(path)["checks"]
-            )
+            checks = []
+            for suite in ("raw", "imputed", "resampled"):
+                report = project.check_report(suite)
+                if report.exists():
+                    checks += [{"table": suite, **check} for check in read_json(report)["checks"]]
+            show_checks(checks)

@@ -1,4 +1,4 @@
-"""A Prefect server to run against: the user's, or a real one on loopback."""
+"""Connecting to a Prefect server: the user's, or one that is started on the loopback address."""
 
 import os
 import socket
@@ -24,8 +24,11 @@ from rarefold._core.lifetime import stop_on_sigterm
 from rarefold.project.layout import Project
 from rarefold.project.run.processes import environment, process_group
 
-USUAL_PORT = 4200
+# Prefect's own default.
+DEFAULT_PORT = 4200
+# Generous, since a first start creates the database, and a server that dies is noticed at once.
 START_SECONDS = 120
+# Prefect's command line, made to exit when the process with the given id does.
 _SERVE = (
     "from rarefold._core.lifetime import exit_with; exit_with([{}]); "
     "from prefect.cli import app; app()"
@@ -33,7 +36,10 @@ _SERVE = (
 
 
 def failure_at(api: str) -> Exception | None:
-    """By Prefect's own client, which knows the user's certificates, proxy and key."""
+    """Return the error from a health check of the Prefect API at this URL, or None if it is up.
+
+    Prefect's own client makes the request, since it knows the user's certificates, proxy and key.
+    """
     with (
         temporary_settings({PREFECT_API_URL: api, PREFECT_CLIENT_MAX_RETRIES: 0}),
         get_client(sync_client=True, httpx_settings={"timeout": 10}) as client,
@@ -42,12 +48,14 @@ def failure_at(api: str) -> Exception | None:
 
 
 def is_up(api: str) -> bool:
+    """Return whether a Prefect server answers at this API URL."""
     return failure_at(api) is None
 
 
 def free_port(wanted: int = 0) -> int:
+    """Return the port `wanted` if it is free on the loopback address, and otherwise a free one."""
     with socket.socket() as probe:
-        # As the server will, so that a port that it has just left counts as free.
+        # The server sets this too, so a port that it has just released counts as free.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind(("127.0.0.1", wanted))
@@ -58,9 +66,13 @@ def free_port(wanted: int = 0) -> int:
 
 @contextmanager
 def local_server(home: Path, port: int) -> Iterator[str]:
-    """Start a server whose database is in `home`, and yield its API's address."""
+    """Start a Prefect server whose database is in `home`, and yield its API's URL.
+
+    The server stops when the block is left. If it dies before that, this process exits too.
+    """
     home.mkdir(parents=True, exist_ok=True)
-    api, log = f"http://127.0.0.1:{port}/api", home / "server.log"
+    api = f"http://127.0.0.1:{port}/api"
+    log = home / "server.log"
     command = [
         sys.executable,
         "-c",
@@ -82,20 +94,25 @@ def local_server(home: Path, port: int) -> Iterator[str]:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise StageFailed(f"Prefect's server did not start. Its messages are in {log}.")
             time.sleep(0.3)
-        is_wanted = threading.Event()
-        is_wanted.set()
-        threading.Thread(target=_end_with, args=(server, is_wanted, log), daemon=True).start()
+        is_needed = threading.Event()
+        is_needed.set()
+        threading.Thread(
+            target=_exit_if_server_dies, args=(server, is_needed, log), daemon=True
+        ).start()
         try:
             yield api
         finally:
-            is_wanted.clear()
+            is_needed.clear()
 
 
-def _end_with(server: Any, is_wanted: threading.Event, log: Path) -> None:
-    """Prefect would go on calling a server that has gone, and run nothing."""
+def _exit_if_server_dies(server: Any, is_needed: threading.Event, log: Path) -> None:
+    """Wait for the server to end, and exit this process if the server was still needed.
+
+    Otherwise Prefect would go on calling a dead server, and would run nothing.
+    """
     while server.poll() is None:
         time.sleep(0.2)
-    if is_wanted.is_set():
+    if is_needed.is_set():
         print(
             f"Error: Prefect's server has stopped. Its messages are in {log}.",
             file=sys.stderr,
@@ -105,8 +122,12 @@ def _end_with(server: Any, is_wanted: threading.Event, log: Path) -> None:
 
 
 @contextmanager
-def connected(project: Project, port: int = USUAL_PORT) -> Iterator[str]:
-    """Use PREFECT_API_URL, or else the project's own server. An ephemeral one loses task runs."""
+def connected(project: Project, port: int = DEFAULT_PORT) -> Iterator[str]:
+    """Point Prefect at a server for the duration of the block, and yield its API's URL.
+
+    That is the server at PREFECT_API_URL, or else the project's own, which is started if necessary.
+    Prefect's ephemeral server is not used, because it loses task runs.
+    """
     if api := get_current_settings().api.url:
         if error := failure_at(api):
             raise RarefoldError(
@@ -114,28 +135,32 @@ def connected(project: Project, port: int = USUAL_PORT) -> Iterator[str]:
             )
         yield api
         return
-    address = project.state / "prefect/address"
+    address_file = project.state / "prefect/address"
     with ExitStack() as stack:
         try:
             stack.enter_context(project.lock(name="server"))
         except Busy:
-            if not address.exists() or not is_up(api := address.read_text()):
+            # Another process of this project has started a server, so use that one.
+            if not address_file.exists():
+                raise
+            api = address_file.read_text()
+            if not is_up(api):
                 raise
         else:
-            api = stack.enter_context(local_server(address.parent, free_port(port)))
-            address.write_text(api)
+            api = stack.enter_context(local_server(address_file.parent, free_port(port)))
+            address_file.write_text(api)
         stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
         yield api
 
 
 def run_once(*flows: Any) -> int:
-    """Run flows on the current project, and return an exit status."""
+    """Run each flow once on the project in the current folder, and return an exit status."""
     stop_on_sigterm()
     try:
         with connected(Project.find()):
             for flow in flows:
                 flow()
-            # Task runs reach the server as events, which must leave before it stops.
+            # Task runs reach the server as events, which must be sent before it stops.
             EventsWorker.drain_all()
     except RarefoldError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What the flows share: when to retry, and how to show a result."""
+"""What all the flows use: tasks that retry transient faults, and Markdown artifacts."""
 
 import os
 import re
@@ -13,23 +13,31 @@ from rarefold._core.errors import Busy, StageFailed
 from rarefold._core.lifetime import exit_with
 from rarefold.parameters.params import Params
 
-# A scheduled run waits this long for another to let go of the project.
+# A scheduled run waits this long for another run to release the project's lock.
 WAIT_SECONDS = 3_600
-# The process of `rarefold schedule`, for the runs that it starts.
+# The variable that gives the id of the `rarefold schedule` process to the runs that it starts.
 SCHEDULE = "RAREFOLD_SCHEDULE"
 
-# A run that outlived a killed schedule would hold the project against the next. It imports its flow
-# before it tells the server that it has begun, so one that is still starting ends here too.
+# A run that outlived a killed `rarefold schedule` would keep the project locked. This is done on
+# import, before the run reports to the server, so that a run that is still starting also ends.
 if SCHEDULE in os.environ:
     exit_with([int(os.environ[SCHEDULE])])
 
 
 def is_passing(error: Any) -> bool:
-    """A fault of the machine may pass. A failed check or a mistaken file will not."""
+    """Return whether an error may be transient, and so is worth a retry.
+
+    A held lock, a killed stage or an operating-system error may be. A failed check or a bad file is
+    not.
+    """
     return isinstance(error, Busy | StageFailed | OSError)
 
 
 def as_task(work: Callable[..., Any], name: str, params: Params) -> Any:
+    """Return `work` as an uncached Prefect task that retries transient faults.
+
+    The `schedule` parameters set the number of retries and the wait between them.
+    """
     return Task(
         work,
         name=re.sub(r"[/%&><]", "_", name),
@@ -41,7 +49,7 @@ def as_task(work: Callable[..., Any], name: str, params: Params) -> Any:
 
 
 def as_text(value: Any) -> str:
-    r"""Markdown that shows the value as it is.
+    r"""Return the value as one line of Markdown, escaped so that it shows literally.
 
     >>> print(as_text("![a|b](x)"))
     \!\[a\|b\]\(x\)
@@ -51,18 +59,18 @@ def as_text(value: Any) -> str:
 
 
 def show(key: str, rows: Iterable[dict[str, Any]], said: Iterable[str] = ()) -> None:
-    """Put sentences and a table among the run's artifacts."""
-    lines, rows = [as_text(sentence) + "\n" for sentence in said], list(rows)
+    """Publish a Prefect artifact named `key`, with the sentences `said` and a table of `rows`."""
+    lines = [as_text(sentence) + "\n" for sentence in said]
+    rows = list(rows)
     if rows:
-        cells = [
-            map(as_text, rows[0]),
-            ["---"] * len(rows[0]),
-            *(map(as_text, row.values()) for row in rows),
-        ]
-        lines += ["| " + " | ".join(row) + " |" for row in cells]
+        header = [as_text(name) for name in rows[0]]
+        body = [[as_text(value) for value in row.values()] for row in rows]
+        for cells in (header, ["---"] * len(header), *body):
+            lines.append("| " + " | ".join(cells) + " |")
     create_markdown_artifact("\n".join(lines), key=key)
 
 
 def show_checks(checks: Iterable[dict[str, Any]], key: str = "checks") -> None:
-    shown = ("table", "check", "passed", "detail")
-    show(key, ({name: one[name] for name in shown if name in one} for one in checks))
+    """Publish the results of data checks as a table, in a Prefect artifact named `key`."""
+    columns = ("table", "check", "passed", "detail")
+    show(key, ({name: check[name] for name in columns if name in check} for check in checks))

@@ -1,1 +1,1 @@
-"""Predictions for files."""
+"""Scoring files with a trained model, for `rarefold predict` and `rarefold evaluate`."""

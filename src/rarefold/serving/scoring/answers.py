@@ -1,4 +1,4 @@
-"""A model's answers for conformed rows, as the columns of a file of predictions."""
+"""Turning a model's predictions into the output columns that files and the service use."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,19 @@ from rarefold.model.rare_classifier import RareClassifier
 
 @dataclass
 class Answers:
-    """`usual_alarms` are those at the model's own threshold, which the batch check expects."""
+    """A model's predictions for some rows.
+
+    Attributes
+    ----------
+    columns : dict of arrays
+        The output columns by name: the predicted label and the probabilities.
+    risk : array of float
+        Each row's probability of being in any rare class.
+    alarms : array of bool
+        The rows that are predicted to be rare, at the threshold that was asked for.
+    usual_alarms : array of bool
+        The same at the model's own threshold, which the batch check compares with training.
+    """
 
     columns: dict[str, Array]
     risk: Array
@@ -22,41 +34,56 @@ class Answers:
 
 
 def check_threshold(threshold: float | None) -> None:
+    """Raise unless the threshold is None or a probability."""
     if threshold is not None:
         require_number("The threshold", threshold, 0, 1)
 
 
 def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = None) -> Answers:
-    """With a `threshold`, an alarm is that probability or more of the rare classes together."""
-    schema, probabilities = model.schema_, model.probabilities(rows)
-    codes, risk = model.decide(probabilities), probabilities[:, schema.rare].sum(axis=1)
-    alarms = usual_alarms = np.isin(codes, schema.rare)
+    """Return the predicted labels and probabilities for rows that the model's schema conformed.
+
+    A `threshold` replaces the model's own. A row whose rare classes together have at least that
+    probability is then given the likeliest of them.
+    """
+    schema = model.schema_
+    probabilities = model.probabilities(rows)
+    predicted = model.decide(probabilities)
+    risk = probabilities[:, schema.rare].sum(axis=1)
+    default_alarms = np.isin(predicted, schema.rare)
+    alarms = default_alarms
     if threshold is not None:
-        usual = next(code for code in range(len(schema.classes)) if code not in schema.rare)
-        likeliest = np.array(schema.rare)[probabilities[:, schema.rare].argmax(axis=1)]
-        codes = np.where(alarms := risk >= threshold, likeliest, usual)
-    columns = {"prediction": np.array(schema.classes, object)[codes]}
+        majority = next(index for index in range(len(schema.classes)) if index not in schema.rare)
+        likeliest_rare = np.array(schema.rare)[probabilities[:, schema.rare].argmax(axis=1)]
+        alarms = risk >= threshold
+        predicted = np.where(alarms, likeliest_rare, majority)
+    columns = {"prediction": np.array(schema.classes, object)[predicted]}
     columns |= schema.probability_columns(probabilities)
-    if (unusual := model.unusual_rows(rows, usual_alarms)) is not None:
+    unusual = model.unusual_rows(rows, default_alarms)
+    if unusual is not None:
         columns["unusual"] = unusual
-    return Answers(columns, risk, alarms, usual_alarms)
+    return Answers(columns, risk, alarms, default_alarms)
 
 
 def filled(model: RareClassifier, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return conformed rows with their missing values imputed, as the explainer takes them."""
     return model.prepare(rows)
 
 
 def reasons_for(
     model: RareClassifier, given: pd.DataFrame, rows: pd.DataFrame, alarms: Array
 ) -> list[list[Reason]]:
-    """`given` are the rows as the user wrote them, and `rows` the same from `filled`."""
+    """Return, for each row, the columns that contribute most to its prediction.
+
+    `given` has the rows as the user wrote them, and `rows` has them after `filled`. Where `alarms`
+    is true the reasons are what most raised the risk, and elsewhere what most moved it either way.
+    """
     return leading_reasons(model.explainer(), given, rows, alarms)
 
 
 def reason_columns(reasons: list[list[Reason]]) -> dict[str, pd.api.extensions.ExtensionArray]:
-    return {
-        f"reason_{slot + 1}": pd.array(
-            [str(row[slot]) if row[slot:] else None for row in reasons], "str"
-        )
-        for slot in range(LEADING)
-    }
+    """Return the text columns `reason_1`, `reason_2`, ..., empty where a row has fewer reasons."""
+    columns = {}
+    for rank in range(LEADING):
+        texts = [str(row[rank]) if rank < len(row) else None for row in reasons]
+        columns[f"reason_{rank + 1}"] = pd.array(texts, "str")
+    return columns

@@ -1,4 +1,4 @@
-"""Noting a scored file in its project's log, with how far it has drifted."""
+"""Recording each scored file in its project's log, with its alarm count and its drift."""
 
 from pathlib import Path
 
@@ -9,20 +9,29 @@ from rarefold.project.layout import Project
 from rarefold.project.versions.scored import log_scored
 from rarefold.serving.scoring.predict import Scored
 
+# Only the most drifted columns are logged, so that the log stays small for wide tables.
+MAX_DRIFTED_COLUMNS = 5
+
 
 def note_scored(
     project: Project, model: Path, version: int | None, path: Path, scored: Scored
 ) -> None:
-    """`model` is the file of that version, whose folder has a sample of its training rows."""
-    moved = pd.Series(dtype=float)
-    if (known := model.with_name(SAMPLE)).exists():
-        moved = drift(scored.sample, pd.read_parquet(known))
+    """Log that the file `path` was scored, with its alarms and its drift from the training rows.
+
+    `model` is the version's model file. Drift is measured against the subsample of training rows
+    beside it, and is logged as None if there is none.
+    """
+    column_drift = pd.Series(dtype=float)
+    training_sample = model.with_name(SAMPLE)
+    if training_sample.exists():
+        column_drift = drift(scored.sample, pd.read_parquet(training_sample))
+    most_drifted = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS)
     entry = {
         "file": path.resolve().name,
         "version": version,
         "rows": scored.rows,
         "alarms": scored.alarms,
-        "drift": moved[moved > 0].head(5).to_dict() if len(moved) else None,
+        "drift": most_drifted.to_dict() if len(column_drift) else None,
         "findings": len(scored.findings),
     }
     log_scored(project, entry)

@@ -1,4 +1,4 @@
-"""A file to be scored, as pieces of typed rows with the columns that identify them."""
+"""Reading a file to be scored in chunks of typed rows, with the columns that identify each row."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,12 +22,17 @@ from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.schema import Schema
 
-MOST_COPIED = 5
+# Enough columns to find a row again, without copying a wide table into the predictions.
+MAX_COPIED_COLUMNS = 5
 
 
 @dataclass
 class Piece:
-    """`given` is as the user wrote it, and `rows` is conformed."""
+    """One chunk of a file's rows, in three forms.
+
+    `identifiers` has the columns that are copied into the predictions. `given` has the values as
+    the user wrote them, and `rows` has them conformed to the model's schema.
+    """
 
     identifiers: pd.DataFrame
     given: pd.DataFrame
@@ -35,50 +40,65 @@ class Piece:
 
 
 def pieces_of(model: RareClassifier, path: Path, id: str | None, **reading: Any) -> Iterator[Piece]:
-    """One piece has the whole file if gaps are interpolated in time."""
-    schema, whole = model.schema_, model.reads_neighbours
-    parser, copied = schema.parser(**reading), None
-    for cells in _cells(path, parser.reading, schema, whole):
-        given = schema.typed(cells, parser, context=whole)
-        copied = _copied_columns(schema, cells, id) if copied is None else copied
-        texts = {name: cells.table[at].cast(pa.string()).to_pandas() for name, at in copied.items()}
-        yield Piece(pd.DataFrame({"row": cells.rows, **texts}), given, schema.conform(given))
+    """Yield the file's rows in chunks that are ready to score. `id` names a column to copy.
+
+    If the model imputes from neighbouring rows in time, the whole file is one chunk.
+    """
+    schema = model.schema_
+    needs_whole_file = model.reads_neighbours
+    parser = schema.parser(**reading)
+    copied = None
+    for cells in _read_for_model(path, parser.reading, schema, needs_whole_file):
+        as_written = schema.typed(cells, parser, context=needs_whole_file)
+        if copied is None:
+            copied = _copied_columns(schema, cells, id)
+        texts = {
+            name: cells.table[spelling].cast(pa.string()).to_pandas()
+            for name, spelling in copied.items()
+        }
+        identifiers = pd.DataFrame({"row": cells.rows, **texts})
+        yield Piece(identifiers, as_written, schema.conform(as_written))
 
 
-def _cells(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
+def _read_for_model(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
+    """Return the file's chunks, detecting for a model of spectra whether those lie in columns."""
     if schema.axis is not None and not holds_spectra(path, reading):
-        # A model of spectra also takes text or a sheet with an axis in its first column.
+        # Column names that are numbers are the axis, so each row is a spectrum.
         with suppress(RarefoldError, StopIteration):
             if len(bare_numbers(next(read_pieces(path, reading)).names)) >= MIN_CHANNELS:
-                return _in_pieces(path, reading, schema, whole)
+                return _read_chunks(path, reading, schema, whole)
+        # Otherwise the axis may be the first column.
         with suppress(NoSpectrum):
             return [read_cells(path, replace(reading, spectra_in_columns=True), schema.axis)]
-    return _in_pieces(path, reading, schema, whole)
+    return _read_chunks(path, reading, schema, whole)
 
 
-def _in_pieces(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
-    return (
-        [read_cells(path, reading, schema.axis)]
-        if whole
-        else read_pieces(path, reading, schema.axis)
-    )
+def _read_chunks(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
+    """Return the file's cells in chunks, or with `whole` as a single chunk."""
+    if whole:
+        return [read_cells(path, reading, schema.axis)]
+    return read_pieces(path, reading, schema.axis)
 
 
-def _copied_columns(schema: Schema, cells: Cells, id: str | None) -> dict[str, str]:
-    """The columns by which a user finds a row again, each with its spelling in this file."""
+def _copied_columns(schema: Schema, cells: Cells, id_column: str | None) -> dict[str, str]:
+    """Return the columns that help a user to find a row again, with their spelling in this file."""
     find = schema.reading.find
-    if id:
-        schema.reading.require("--id", id, cells.names)
+    fold = schema.reading.fold
+    if id_column:
+        schema.reading.require("--id", id_column, cells.names)
     elif schema.id and not find(schema.id, cells.names):
         warn(f"{cells.source} has no {schema.id!r}, which data.id names, so it is not copied.")
-    unused = [name for name, why in schema.left_out.items() if why != EMPTY]
-    used = {schema.reading.fold(name) for name in (*schema.columns, schema.target)}
-    named = [n for n in cells.names if is_named_as_id(n) and schema.reading.fold(n) not in used]
-    of_spectra = ["file", "spectrum", "time"] if schema.is_spectrum else []
-    roles = [id or schema.id, *of_spectra, *schema.context, schema.clock]
+    unused = [name for name, reason in schema.left_out.items() if reason != EMPTY]
+    used = {fold(name) for name in (*schema.columns, schema.target)}
+    id_like = [name for name in cells.names if is_named_as_id(name) and fold(name) not in used]
+    spectrum_details = ["file", "spectrum", "time"] if schema.is_spectrum else []
+    roles = [id_column or schema.id, *spectrum_details, *schema.context, schema.clock]
+    dates = schema.of_kind(DATE)
+    most_useful_first = (*roles, *dates[:1], *id_like, *unused, *dates)
     copied: dict[str, str] = {}
-    for name in (*roles, *schema.of_kind(DATE)[:1], *named, *unused, *schema.of_kind(DATE)):
-        spelled = find(name, cells.names) if name and len(copied) < MOST_COPIED else None
-        if name and spelled and spelled not in copied.values():
-            copied[name] = spelled
+    for name in most_useful_first:
+        if name and len(copied) < MAX_COPIED_COLUMNS:
+            spelling = find(name, cells.names)
+            if spelling and spelling not in copied.values():
+                copied[name] = spelling
     return copied

@@ -1,4 +1,4 @@
-"""Scoring a raw file, a piece at a time."""
+"""Scoring a raw file one chunk at a time, so that memory does not grow with its size."""
 
 import shutil
 import sys
@@ -29,12 +29,17 @@ from rarefold.serving.scoring.answers import (
 from rarefold.serving.scoring.pieces import Piece, pieces_of
 from rarefold.serving.scoring.spreading import in_order
 
+# Drift is measured on this many of the file's rows, as many as a version keeps from training.
 SAMPLE_ROWS = 2_000
 
 
 @dataclass
 class Scored:
-    """What a whole file came to. `sample` is an even draw of its conformed rows."""
+    """A summary of a scored file, for the project's log.
+
+    `rows` and `alarms` are counts, and `findings` has the batch check's warnings. `sample` is a
+    uniform random subsample of the conformed rows, for measuring drift.
+    """
 
     rows: int = 0
     alarms: int = 0
@@ -42,11 +47,14 @@ class Scored:
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def add(self, rows: pd.DataFrame, alarms: Any) -> None:
-        lots = generator(self.rows).random(len(rows))
-        drawn = np.argsort(lots)[:SAMPLE_ROWS]
-        sample = pd.concat([self.sample, rows.iloc[drawn].set_axis(lots[drawn])])
+        """Add one chunk's rows and its mask of alarms to the counts and the subsample."""
+        # Reservoir sampling: each row gets a random key, and the lowest keys so far are kept.
+        keys = generator(self.rows).random(len(rows))
+        lowest = np.argsort(keys)[:SAMPLE_ROWS]
+        sample = pd.concat([self.sample, rows.iloc[lowest].set_axis(keys[lowest])])
         self.sample = sample.sort_index().iloc[:SAMPLE_ROWS]
-        self.rows, self.alarms = self.rows + len(rows), self.alarms + int(alarms.sum())
+        self.rows += len(rows)
+        self.alarms += int(alarms.sum())
 
 
 def predictions(
@@ -63,35 +71,42 @@ def predictions(
     afterwards: Callable[[Scored], None] | None = None,
     **reading: Any,
 ) -> Iterator[pd.DataFrame]:
-    """A row for each of the file's, or for the `top` likeliest. Memory stays flat.
+    """Yield tables of predictions for a file: for every row, or for the `top` likeliest to be rare.
 
-    After the last piece, a doubtful batch brings warnings, or with `strict` raises `CheckFailed`.
+    The options are those of `rarefold predict`. After the last chunk, `afterwards` is called with
+    a summary. Rows that are unlike the training rows then give a `BatchWarning`, or with `strict`
+    raise `CheckFailed`.
     """
     model.require_usable()
     check_threshold(threshold)
     if explain:
-        model.explainer()  # made once, and before any thread needs it
-    check, scored, best = model.batch_check(), Scored(), _Likeliest(top or 0)
+        model.explainer()  # build it once, before any thread needs it
+    check = model.batch_check()
+    summary = Scored()
+    top_rows = _TopRows(top or 0)
+    # With `top`, only the rows that are kept in the end are explained.
+    explain_chunks = explain and not top
     tasks = (
-        (piece, (piece.rows, threshold, piece.given if explain and not top else None))
-        for piece in pieces_of(model, path, id, **reading)
+        (chunk, (chunk.rows, threshold, chunk.given if explain_chunks else None))
+        for chunk in pieces_of(model, path, id, **reading)
     )
     with progress(None, "Predicting", " rows") as bar:
-        for piece, (answers, reasons) in in_order(_score, model, tasks, jobs, scheduler):
-            check.add(piece.rows, answers.usual_alarms)
+        for chunk, (answers, reasons) in in_order(_score_chunk, model, tasks, jobs, scheduler):
+            check.add(chunk.rows, answers.usual_alarms)
             if afterwards:
-                scored.add(piece.rows[drifting_columns(model.schema_)], answers.usual_alarms)
-            table = _table(model, piece.identifiers, answers.columns | reasons)
+                summary.add(chunk.rows[drifting_columns(model.schema_)], answers.usual_alarms)
+            table = _output_table(model, chunk.identifiers, answers.columns | reasons)
             if top:
-                best.add(table, answers, piece, filled(model, piece.rows) if explain else None)
+                top_rows.add(table, answers, chunk, filled(model, chunk.rows) if explain else None)
             else:
                 yield table
             bar.update(len(table))
     if top:
-        yield best.table(model, explain)
-    scored.findings = findings = check.findings()
+        yield top_rows.table(model, explain)
+    findings = check.findings()
+    summary.findings = findings
     if afterwards:
-        afterwards(scored)
+        afterwards(summary)
     if strict and findings:
         lines = "".join(f"\n- {finding}" for finding in findings)
         raise CheckFailed(f"{path} is unlike the training rows, so it was not scored:{lines}")
@@ -101,49 +116,57 @@ def predictions(
         warn(finding, BatchWarning)
 
 
-def _score(
-    model: RareClassifier, rows: pd.DataFrame, threshold: float | None, given: pd.DataFrame | None
+def _score_chunk(
+    model: RareClassifier,
+    rows: pd.DataFrame,
+    threshold: float | None,
+    as_written: pd.DataFrame | None,
 ) -> tuple[Answers, dict[str, Any]]:
-    """With the reasons' columns if the rows are also `given` as they were written."""
+    """Return the rows' predictions, and their reason columns if `as_written` has the raw values."""
     answers = answer(model, rows, threshold)
-    if given is None:
+    if as_written is None:
         return answers, {}
-    return answers, reason_columns(reasons_for(model, given, filled(model, rows), answers.alarms))
+    reasons = reasons_for(model, as_written, filled(model, rows), answers.alarms)
+    return answers, reason_columns(reasons)
 
 
-def _table(
+def _output_table(
     model: RareClassifier, identifiers: pd.DataFrame, columns: dict[str, Any]
 ) -> pd.DataFrame:
+    """Return the identifying columns, followed by the predictions and the model's version."""
     if model.version_ is not None:
-        # A column of the user's own keeps its name.
+        # A user's own column called "version" keeps its name.
         name = "model_version" if "version" in identifiers else "version"
         columns = columns | {name: model.version_}
     return identifiers.drop(columns=list(columns), errors="ignore").assign(**columns)
 
 
-class _Likeliest:
-    """The rows of highest risk so far. Of equal ones, the earlier."""
+class _TopRows:
+    """The `count` rows with the highest risk among the chunks so far. Ties keep the earlier row."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.parts = count, dict[str, pd.DataFrame]()
+        self.count = count
+        self.tables: dict[str, pd.DataFrame] = {}
 
     def add(
-        self, table: pd.DataFrame, answers: Answers, piece: Piece, rows: pd.DataFrame | None
+        self, table: pd.DataFrame, answers: Answers, chunk: Piece, imputed: pd.DataFrame | None
     ) -> None:
-        new = {"table": table, "risk": pd.DataFrame({"risk": answers.risk})}
-        new |= {} if rows is None else {"given": piece.given, "filled": rows}
-        joined = {name: pd.concat([self.parts.get(name), part]) for name, part in new.items()}
+        """Merge in one chunk's predictions. `imputed` is needed only to explain them later."""
+        new = {"output": table, "risk": pd.DataFrame({"risk": answers.risk})}
+        if imputed is not None:
+            new |= {"as_written": chunk.given, "imputed": imputed}
+        joined = {name: pd.concat([self.tables.get(name), rows]) for name, rows in new.items()}
         order = np.argsort(-joined["risk"]["risk"].to_numpy(), kind="stable")[: self.count]
-        self.parts = {name: part.iloc[order] for name, part in joined.items()}
+        self.tables = {name: rows.iloc[order] for name, rows in joined.items()}
 
     def table(self, model: RareClassifier, explain: bool) -> pd.DataFrame:
-        table = self.parts["table"]
+        """Return the kept rows' predictions, highest risk first, with reasons if `explain`."""
+        table = self.tables["output"]
         if not explain:
             return table
-        # These are the rows to be reviewed, so their reasons are those for an alarm.
-        reasons = reasons_for(
-            model, self.parts["given"], self.parts["filled"], np.ones(len(table), bool)
-        )
+        # All of these rows will be reviewed, so each is explained as if it were an alarm.
+        alarms = np.ones(len(table), bool)
+        reasons = reasons_for(model, self.tables["as_written"], self.tables["imputed"], alarms)
         return table.assign(**reason_columns(reasons))
 
 
@@ -155,22 +178,25 @@ def predict_file(
     strict: bool = False,
     **options: Any,
 ) -> int:
-    """Write the predictions to `output` or standard output, and count them."""
-    inputs = [given for given in (path, model_path) if given.exists()]
-    if output and output.exists() and any(output.samefile(given) for given in inputs):
+    """Load a model, write its predictions for a file, and return the number of rows written.
+
+    They go to `output`, or else to standard output as CSV. `options` go to `predictions`.
+    """
+    inputs = [file for file in (path, model_path) if file.exists()]
+    if output and output.exists() and any(output.samefile(file) for file in inputs):
         raise RarefoldError(
             f"{output} is one of the inputs, and would be lost. Name another output."
         )
     if output and path.is_dir() and output.resolve().is_relative_to(path.resolve()):
         raise RarefoldError(f"{output} would become part of {path}. Name an output outside it.")
-    pieces = predictions(load_model(model_path, trusted), path, strict, **options)
+    chunks = predictions(load_model(model_path, trusted), path, strict, **options)
     if output:
-        return write_table(pieces, output)
+        return write_table(chunks, output)
     if not strict:
-        return stream_csv(pieces, sys.stdout)
-    # Held back, so that a program that reads them never sees a rejected batch's.
-    with TemporaryFile("w+", encoding="utf-8", newline="") as held:
-        count = stream_csv(pieces, held)
-        held.seek(0)
-        shutil.copyfileobj(held, sys.stdout)
-    return count
+        return stream_csv(chunks, sys.stdout)
+    # Buffer the output, so that a program that reads it never sees a rejected file's predictions.
+    with TemporaryFile("w+", encoding="utf-8", newline="") as buffer:
+        n_rows = stream_csv(chunks, buffer)
+        buffer.seek(0)
+        shutil.copyfileobj(buffer, sys.stdout)
+    return n_rows

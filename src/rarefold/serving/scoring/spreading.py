@@ -1,4 +1,4 @@
-"""Spreading the pieces of a file over cores or a cluster, with few of them in memory at once."""
+"""Scoring a file's chunks in parallel, on threads or a Dask cluster, with few in memory at once."""
 
 import pickle
 from collections import deque
@@ -14,8 +14,10 @@ from threadpoolctl import threadpool_limits
 from rarefold._core.cluster import cluster_at
 from rarefold.model.rare_classifier import RareClassifier
 
-# Something that stays here, and the arguments for the work.
+# A tag that stays in this process and is returned with the result, and the work's arguments.
 Task = tuple[Any, tuple[Any, ...]]
+# A cluster is sent this many chunks for each of its threads, so that none waits for a transfer.
+CHUNKS_PER_THREAD = 2
 
 
 def in_order(
@@ -25,39 +27,53 @@ def in_order(
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[tuple[Any, Any]]:
-    """What stayed of each task, with `work(model, *arguments)`."""
+    """Yield `(tag, work(model, *arguments))` for each `(tag, arguments)` in `tasks`, in order.
+
+    The tasks run on `jobs` threads, by default one for each core, or on the Dask cluster at the
+    address `scheduler`. Only a few are taken from `tasks` ahead of the results.
+    """
     tasks = iter(tasks)
-    first = list(islice(tasks, 2))
-    alone, tasks = copy(model).set_params(n_jobs=1), chain(first, tasks)
+    first_two = list(islice(tasks, 2))
+    tasks = chain(first_two, tasks)
+    serial_model = copy(model).set_params(n_jobs=1)
     if scheduler:
-        yield from _on_cluster(work, alone, tasks, scheduler)
-    elif len(first) < 2 or jobs == 1:
-        shared = model if jobs is None else copy(model).set_params(n_jobs=jobs)
-        yield from ((kept, work(shared, *arguments)) for kept, arguments in tasks)
+        yield from _on_cluster(work, serial_model, tasks, scheduler)
+    elif len(first_two) < 2 or jobs == 1:
+        # A single chunk is left to the model's own threads.
+        if jobs is not None:
+            model = copy(model).set_params(n_jobs=jobs)
+        for tag, arguments in tasks:
+            yield tag, work(model, *arguments)
     else:
-        # The trees and NumPy let go of Python's lock, so threads use the cores and share the model.
-        cores = jobs or cpu_count()
-        with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
-            sent = ((kept, pool.submit(work, alone, *arguments)) for kept, arguments in tasks)
-            yield from ((kept, future.result()) for kept, future in _behind(sent, lambda: cores))
+        # The trees and NumPy release the GIL, so threads use every core and need only one model.
+        n_threads = jobs or cpu_count()
+        with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
+            futures = (
+                (tag, pool.submit(work, serial_model, *arguments)) for tag, arguments in tasks
+            )
+            for tag, future in _with_read_ahead(futures, lambda: n_threads):
+                yield tag, future.result()
 
 
 def _on_cluster(
     work: Callable[..., Any], model: RareClassifier, tasks: Iterable[Task], address: str
 ) -> Iterator[tuple[Any, Any]]:
+    """Yield each task's tag and result, in order, from the Dask cluster at this address."""
     with cluster_at(address) as cluster:
-        # As a task, which a cluster can run again when the worker that held the model dies.
-        shared = cluster.submit(pickle.loads, pickle.dumps(model))
-        sent = ((kept, cluster.submit(work, shared, *arguments)) for kept, arguments in tasks)
-        for kept, future in _behind(sent, lambda: 2 * cluster.threads()):
-            yield kept, cluster.first_finished([future]).result()
+        # Send the model as a task, which the cluster can rerun if the worker that held it dies.
+        remote_model = cluster.submit(pickle.loads, pickle.dumps(model))
+        futures = (
+            (tag, cluster.submit(work, remote_model, *arguments)) for tag, arguments in tasks
+        )
+        for tag, future in _with_read_ahead(futures, lambda: CHUNKS_PER_THREAD * cluster.threads()):
+            yield tag, cluster.first_finished([future]).result()
 
 
-def _behind(items: Iterable[Any], ahead: Callable[[], int]) -> Iterator[Any]:
-    """Each item, once so many more have been taken."""
+def _with_read_ahead(items: Iterable[Any], n_ahead: Callable[[], int]) -> Iterator[Any]:
+    """Yield the items in order, each only once `n_ahead()` later ones have been taken."""
     waiting: deque[Any] = deque()
     for item in items:
         waiting.append(item)
-        while len(waiting) > ahead():
+        while len(waiting) > n_ahead():
             yield waiting.popleft()
     yield from waiting

@@ -1,1 +1,1 @@
-"""Handing a model over: the HTTP service, and a folder that runs it elsewhere."""
+"""Deploying a model: the HTTP service, and an exported folder that runs it elsewhere."""

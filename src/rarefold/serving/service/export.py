@@ -1,4 +1,4 @@
-"""A folder that serves one model elsewhere, without the libraries that only training needs."""
+"""Exporting a folder that serves one model elsewhere, without the libraries for training."""
 
 import ast
 import base64
@@ -24,91 +24,108 @@ from rarefold.model.model_file import load_model
 from rarefold.model.storage import foreign_types
 from rarefold.project.run.code_versions import code_of
 
+# Rarefold's requirements that serving does not need.
 FOR_TRAINING = {
     "dvc", "great-expectations", "httpx", "jinja2", "lightning", "matplotlib", "networkx",
     "prefect", "torch",
 }  # fmt: skip
-# A version that no index can have, so that pip takes the wheel in the folder.
+# No package index can have a local version like this, so pip takes the wheel in the folder.
 VERSION = f"{__version__}+serving"
 TEMPLATES = PACKAGE / "serving/service/templates"
 
 
 def export(model_path: Path, trusted: Sequence[str], folder: Path) -> None:
-    model = load_model(model_path := live_file(model_path), trusted)
+    """Write a folder with the model, a Rarefold wheel, pinned requirements and a Dockerfile.
+
+    The wheel also holds any modules of the user's that the model needs. `trusted` lists the types
+    that may be loaded from the model's file.
+    """
+    model_path = live_file(model_path)
+    model = load_model(model_path, trusted)
     model.require_usable()
-    if folder.exists() and not (folder.is_dir() and _is_free(folder)):
+    if folder.exists() and not (folder.is_dir() and _is_empty_or_export(folder)):
         raise RarefoldError(f"{folder} holds other files. Name a new folder, or an earlier export.")
-    types = foreign_types(content := model_path.read_bytes())
-    packages, files = _code_for(types)
+    model_bytes = model_path.read_bytes()
+    types = foreign_types(model_bytes)
+    packages, files = _packages_and_files(types)
     command = ["rarefold", "serve", "--model", MODEL, *(f"--trust={name}" for name in types)]
-    values = {
+    template_values = {
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "model": "a model" if model.version_ is None else f"version {model.version_} of a model",
         "serve": shlex.join(command),
         "predict": shlex.join(["rarefold", "predict", "rows.csv", *command[2:]]),
         "command": json.dumps([*command, "--host", "0.0.0.0"]),
     }
-    for old in folder.glob("rarefold-*.whl"):
-        old.unlink()
-    for name, stored in ((f"rarefold-{VERSION}-py3-none-any.whl", _wheel(files)), (MODEL, content)):
+    for old_wheel in folder.glob("rarefold-*.whl"):
+        old_wheel.unlink()
+    binary_files = {f"rarefold-{VERSION}-py3-none-any.whl": _build_wheel(files), MODEL: model_bytes}
+    for name, content in binary_files.items():
         with replacing(folder / name) as scratch:
-            scratch.write_bytes(stored)
+            scratch.write_bytes(content)
     needed = [*_requirements("rarefold").keys() - FOR_TRAINING, *packages]
     lines = ["--find-links .", f"rarefold=={VERSION}", *pins(needed), ""]
     write_text(folder / "requirements.txt", "\n".join(lines))
     for name in ("Dockerfile", "README.md"):
-        write_text(folder / name, (TEMPLATES / name).read_text(encoding="utf-8").format(**values))
+        template = (TEMPLATES / name).read_text(encoding="utf-8")
+        write_text(folder / name, template.format(**template_values))
 
 
-def _is_free(folder: Path) -> bool:
+def _is_empty_or_export(folder: Path) -> bool:
     return not any(folder.iterdir()) or any(folder.glob("rarefold-*+serving-*.whl"))
 
 
 def _requirements(name: str, extras: Iterable[str] = ()) -> dict[str, set[str]]:
-    """What an installed distribution needs on this platform, each with its extras."""
-    wanted = [Requirement(line) for line in distribution(name).requires or []]
-    return {
-        canonicalize_name(need.name): need.extras
-        for need in wanted
-        if not need.marker or any(need.marker.evaluate({"extra": extra}) for extra in ("", *extras))
-    }
+    """Return an installed package's direct requirements on this platform, each with its extras."""
+    requirements: dict[str, set[str]] = {}
+    for line in distribution(name).requires or []:
+        requirement = Requirement(line)
+        marker = requirement.marker
+        if not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            requirements[canonicalize_name(requirement.name)] = requirement.extras
+    return requirements
 
 
 def pins(names: Iterable[str]) -> list[str]:
-    """The installed version of each, and of all that they need."""
-    waiting, found = {str(canonicalize_name(name)): set[str]() for name in names}, dict[str, str]()
-    while waiting:
-        name, extras = waiting.popitem()
-        found[name] = distribution(name).version.partition("+")[0]
-        waiting |= {
-            key: more for key, more in _requirements(name, extras).items() if key not in found
-        }
-    return [f"{name}=={version}" for name, version in sorted(found.items())]
+    """Return "name==version" for these installed packages and for everything that they require."""
+    to_visit = {str(canonicalize_name(name)): set[str]() for name in names}
+    versions: dict[str, str] = {}
+    while to_visit:
+        name, extras = to_visit.popitem()
+        versions[name] = distribution(name).version.partition("+")[0]
+        for required, required_extras in _requirements(name, extras).items():
+            if required not in versions:
+                to_visit[required] = required_extras
+    return [f"{name}=={version}" for name, version in sorted(versions.items())]
 
 
-def _code_for(types: list[str]) -> tuple[list[str], dict[str, Path]]:
-    """The distributions that the user's own types need, and their files with Rarefold's."""
+def _packages_and_files(types: list[str]) -> tuple[list[str], dict[str, Path]]:
+    """Return the installed packages that these types need, and the files for the wheel.
+
+    The files are Rarefold's and those of the user's own modules, keyed by their path in the wheel.
+    """
     files = {
         f"rarefold/{path.relative_to(PACKAGE).as_posix()}": path
         for path in sorted(PACKAGE.rglob("*"))
         if path.is_file() and "__pycache__" not in path.parts
     }
     modules = set()
-    for name in types:
-        top = sys.modules[name.partition(".")[0]]
-        home = (
-            Path(next(iter(getattr(top, "__path__", [])), None) or top.__file__ or "")
-            .resolve()
-            .parent
-        )
-        sources = [] if is_installed(home) else code_of(name)[1]
-        files |= {source.relative_to(home).as_posix(): source for source in sources}
-        modules |= {top.__name__, *(module for source in sources for module in _imported(source))}
-    owners = packages_distributions() if modules else {}
-    return [name for module in modules - {"rarefold"} for name in owners.get(module, [])], files
+    for type_name in types:
+        top_module = sys.modules[type_name.partition(".")[0]]
+        package_folder = next(iter(getattr(top_module, "__path__", [])), None)
+        import_root = Path(package_folder or top_module.__file__ or "").resolve().parent
+        modules.add(top_module.__name__)
+        if is_installed(import_root):
+            continue
+        for source in code_of(type_name)[1]:
+            files[source.relative_to(import_root).as_posix()] = source
+            modules.update(_imported_modules(source))
+    providers = packages_distributions() if modules else {}
+    packages = [name for module in modules - {"rarefold"} for name in providers.get(module, [])]
+    return packages, files
 
 
-def _imported(source: Path) -> list[str]:
+def _imported_modules(source: Path) -> list[str]:
+    """Return the top-level modules that a Python file imports by absolute name."""
     names = []
     for node in ast.walk(ast.parse(source.read_bytes())):
         if isinstance(node, ast.Import):
@@ -118,20 +135,21 @@ def _imported(source: Path) -> list[str]:
     return [name.partition(".")[0] for name in names]
 
 
-def _wheel(files: dict[str, Path]) -> bytes:
-    """With no requirements of its own, since `requirements.txt` has them."""
-    about, buffer = f"rarefold-{VERSION}.dist-info", io.BytesIO()
+def _build_wheel(files: dict[str, Path]) -> bytes:
+    """Return a wheel of these files. It lists no requirements: `requirements.txt` has them."""
+    dist_info = f"rarefold-{VERSION}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: rarefold\nVersion: {VERSION}\n"
     contents = {name: path.read_bytes() for name, path in files.items()} | {
-        f"{about}/METADATA": metadata.encode(),
-        f"{about}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{about}/entry_points.txt": b"[console_scripts]\nrarefold = rarefold.cli.main:main\n",
+        f"{dist_info}/METADATA": metadata.encode(),
+        f"{dist_info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{dist_info}/entry_points.txt": b"[console_scripts]\nrarefold = rarefold.cli.main:main\n",
     }
-    record = [f"{about}/RECORD,,"]
+    record = [f"{dist_info}/RECORD,,"]
+    buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in contents.items():
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             record.append(f"{name},sha256={digest},{len(content)}")
             archive.writestr(name, content)
-        archive.writestr(f"{about}/RECORD", "\n".join(record) + "\n")
+        archive.writestr(f"{dist_info}/RECORD", "\n".join(record) + "\n")
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Starting the service on an address that is safe for it."""
+"""Starting the HTTP service, and refusing to expose it to other machines without a token."""
 
 import os
 import socket
@@ -11,18 +11,24 @@ from rarefold._core.errors import RarefoldError
 from rarefold.serving.service.app import build_app
 from rarefold.serving.service.served import Following
 
-# In a variable, since a flag would show in the list of processes.
+# The token is an environment variable, since a flag would show in the list of processes.
 TOKEN = "RAREFOLD_TOKEN"
+# How many connections may wait to be accepted, so that a burst of clients is not refused.
+BACKLOG = 1_024
 
 
 def serve(follow: Callable[[], Following], host: str, port: int, without_token: bool) -> None:
+    """Serve predictions over HTTP until the process is stopped.
+
+    `follow` loads the model, and is called only once the address has been accepted. An address
+    that other machines can reach needs a token in the environment, or `without_token`.
+    """
     token = os.environ.get(TOKEN, "").strip() or None
     try:
-        family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[
-            0
-        ]
+        addresses = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise RarefoldError(f"--host cannot be {host!r}: {error}.") from None
+    family, *_, address = addresses[0]
     if not (ip_address(address[0]).is_loopback or token or without_token):
         raise RarefoldError(
             f"Other machines could reach {host}. Set {TOKEN} to a secret that clients must send, "
@@ -30,7 +36,7 @@ def serve(follow: Callable[[], Following], host: str, port: int, without_token: 
         )
     following = follow()
     try:
-        listener = socket.create_server(address, family=family, backlog=1_024)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
     except OSError as error:
         raise RarefoldError(
             f"Cannot listen on {host}:{port} ({error}). Choose another --port."
@@ -38,8 +44,8 @@ def serve(follow: Callable[[], Following], host: str, port: int, without_token: 
     with listener:
         # Otherwise each small reply waits 40 ms for the client's acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        place = f"[{host}]" if ":" in host else host
-        url = f"http://{place}:{listener.getsockname()[1]}"
+        url_host = f"[{host}]" if ":" in host else host
+        url = f"http://{url_host}:{listener.getsockname()[1]}"
         print(
             f"Serving version {following.now().version} at {url}/predict. Ctrl-C stops it.",
             flush=True,

@@ -1,4 +1,4 @@
-"""The model that a service answers with, which follows its project or its file."""
+"""The model that the service answers with, which is reloaded when its project or file changes."""
 
 import threading
 import time
@@ -13,14 +13,16 @@ from rarefold.model.live import HISTORY, live_file
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
 
+# After a failed load, wait this long before the next try, so that not every request pays for one.
 RETRY_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Served:
-    """`version` is the project's number, or a fingerprint of a file that no project published.
+    """A loaded model, and how it is identified.
 
-    `problem` says why a newer model could not be taken up.
+    `version` is its number in its project, or its file's checksum if no project published it.
+    `problem` says why a newer model could not be loaded, and is otherwise empty.
     """
 
     model: RareClassifier
@@ -30,21 +32,33 @@ class Served:
 
 
 class Following:
-    """Looks for a change before each request, so that none is answered by a withdrawn model.
+    """A thread-safe holder of the live model, which reloads it after a publication or rollback.
 
-    `find` gives the model's file and the types to trust. `path` changes whenever that does.
+    `find` returns the model's file and the types to trust. It is called again whenever `path`, or
+    the `history.json` beside it, has changed.
     """
 
     def __init__(self, path: Path, find: Callable[[], tuple[Path, Sequence[str]]]) -> None:
-        self._watched, self._find = (path, path.with_name(HISTORY)), find
-        self._lock, self._seen, self._tried = threading.Lock(), self._state(), 0.0
+        self._watched = (path, path.with_name(HISTORY))
+        self._find = find
+        self._lock = threading.Lock()
+        self._last_states = self._file_states()
+        self._last_attempt = 0.0
         self._served = self._load(None)
 
     def now(self) -> Served:
+        """Return the model for this request, after reloading it if the watched files changed.
+
+        If the new model cannot be loaded, the old one is returned with `problem` set.
+        """
         with self._lock:
-            is_due = self._served.problem and time.monotonic() - self._tried > RETRY_SECONDS
-            if (state := self._state()) != self._seen or is_due:
-                self._seen, self._tried = state, time.monotonic()
+            is_retry_due = (
+                self._served.problem and time.monotonic() - self._last_attempt > RETRY_SECONDS
+            )
+            states = self._file_states()
+            if states != self._last_states or is_retry_due:
+                self._last_states = states
+                self._last_attempt = time.monotonic()
                 try:
                     self._served = self._load(self._served)
                 except (RarefoldError, OSError) as error:
@@ -52,19 +66,22 @@ class Following:
                     self._served = replace(self._served, problem=problem)
             return self._served
 
-    def _state(self) -> list[Any]:
+    def _file_states(self) -> list[Any]:
+        """Return the inode, modification time and size of each watched file that exists."""
         states = []
         for path in self._watched:
             try:
-                found = path.stat()
+                status = path.stat()
             except OSError:
                 continue
-            states.append((found.st_ino, found.st_mtime_ns, found.st_size))
+            states.append((status.st_ino, status.st_mtime_ns, status.st_size))
         return states
 
     def _load(self, old: Served | None) -> Served:
+        """Load the live model, or keep `old` if the file's checksum is the same."""
         path, trusted = self._find()
-        checksum = file_digest(path) if (path := live_file(path)).is_file() else ""
+        path = live_file(path)
+        checksum = file_digest(path) if path.is_file() else ""
         if old and old.checksum == checksum:
             return replace(old, problem="")
         model = load_model(path, trusted)
