@@ -1,1 +1,1 @@
-"""Arguments and messages of the `rarefold` command."""
+"""The `rarefold` command: its arguments, its subcommands and their output."""

@@ -1,4 +1,4 @@
-"""The command line's grammar. It imports nothing of weight, so that --help is instant."""
+"""The command line's subcommands and flags. It imports no library, so that --help is instant."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from pathlib import Path
@@ -9,33 +9,37 @@ from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES, REBALANCING_
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 
 
-def _names(text: str) -> list[str]:
-    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+def _name_list(text: str) -> list[str]:
+    """Parse names separated by commas. They are put in lower case, except the paths of classes."""
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
         raise ArgumentTypeError("give one or more names, with commas between them")
     return [name if "." in name else name.lower() for name in names]
 
 
-def _whole(text: str, least: int = 0) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+def _whole_number(text: str, minimum: int = 0) -> int:
+    if not text.strip().isdecimal() or int(text) < minimum:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of at least {minimum}")
     return int(text)
 
 
-def _count(text: str) -> int:
-    return _whole(text, 1)
+def _positive_integer(text: str) -> int:
+    return _whole_number(text, 1)
 
 
-def _truth(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ArgumentTypeError("use true or false")
     return text.lower() == "true"
 
 
 def _separator(text: str) -> str:
+    """Parse a column separator, which may be spelt as "tab" or "space"."""
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
 
 
 def _sentinel(text: str) -> tuple[str, float]:
+    """Parse COLUMN=NUMBER. A bare number applies to every column, which is written "*"."""
     column, _, value = text.rpartition("=")
     try:
         return column or "*", float(value)
@@ -46,8 +50,8 @@ def _sentinel(text: str) -> tuple[str, float]:
 # What argparse needs for the flags whose values are not plain text.
 _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "decimal": {"choices": [".", ","]},
-    "dayfirst": {"type": _truth, "nargs": "?", "const": True},
-    "quotes": {"type": _truth},
+    "dayfirst": {"type": _boolean, "nargs": "?", "const": True},
+    "quotes": {"type": _boolean},
     "separator": {"type": _separator},
     "sentinels": {"type": _sentinel, "dest": "sentinel"},
 }
@@ -67,19 +71,20 @@ def _add_data_flags(parser: Any, keys: type, only_per_file: bool = False) -> Non
         parser.add_argument(flag, help=info.help.replace("%", "%%"), **options)
 
 
-def _reading(command: ArgumentParser, only_per_file: bool = True) -> None:
+def _add_reading_flags(command: ArgumentParser, only_per_file: bool = True) -> None:
     """Add the flags that say how a file is read."""
     group = command.add_argument_group("for a file that is ambiguous")
     _add_data_flags(group, ReadingKeys, only_per_file)
 
 
-def _roles(command: ArgumentParser) -> None:
+def _add_training_table_flags(command: ArgumentParser) -> None:
     """Add the flags of all the `data` keys, for a command that reads a training table."""
     _add_data_flags(command, RoleKeys)
-    _reading(command, only_per_file=False)
+    _add_reading_flags(command, only_per_file=False)
 
 
-def _model(command: ArgumentParser) -> None:
+def _add_model_flags(command: ArgumentParser) -> None:
+    """Add the flags that choose a trained model, and say which of its types to trust."""
     command.add_argument(
         "--model", type=Path, metavar="PATH", help="a model or a project (default: this project)"
     )
@@ -92,27 +97,34 @@ def _model(command: ArgumentParser) -> None:
     )
 
 
-def _trials(command: ArgumentParser) -> None:
+def _add_experiment_flags(command: ArgumentParser) -> None:
+    """Add the flags that `compare` and `benchmark` both have."""
     command.add_argument(
-        "--samplers", type=_names, metavar="A,B", help=", ".join(REBALANCING_NAMES)
+        "--samplers", type=_name_list, metavar="A,B", help=", ".join(REBALANCING_NAMES)
     )
-    command.add_argument("--classifiers", type=_names, metavar="A,B", help=", ".join(CLASSIFIERS))
     command.add_argument(
-        "--jobs", type=_count, metavar="N", help="local processes (default: every core)"
+        "--classifiers", type=_name_list, metavar="A,B", help=", ".join(CLASSIFIERS)
+    )
+    command.add_argument(
+        "--jobs", type=_positive_integer, metavar="N", help="local processes (default: every core)"
     )
     command.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
 
 def build_parser() -> ArgumentParser:
+    """Return the parser of the `rarefold` command and all of its subcommands."""
     parser = ArgumentParser(
         "rarefold", description="Calibrated models for tables with a rare class and missing values."
     )
     parser.add_argument("--version", action="version", version=f"rarefold {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add(name: str, job: str) -> ArgumentParser:
+    def add(name: str, summary: str) -> ArgumentParser:
         return commands.add_parser(
-            name, help=job, description=job[0].upper() + job[1:] + ".", allow_abbrev=False
+            name,
+            help=summary,
+            description=summary[0].upper() + summary[1:] + ".",
+            allow_abbrev=False,
         )
 
     command = add("init", "make a project for a table")
@@ -123,15 +135,15 @@ def build_parser() -> ArgumentParser:
     )
     source.add_argument("--demo", action="store_true", help="use simulated gamma-ray spectra")
     command.add_argument(
-        "--test", type=Path, metavar="FILE", help="rows to test on, from elsewhere"
+        "--test", type=Path, metavar="FILE", help="a separate file of rows to test on"
     )
-    _roles(command)
+    _add_training_table_flags(command)
 
     add("run", "run the stages that are out of date; other arguments go to `dvc repro`")
 
     command = add("predict", "write a prediction and a probability for each row of a file")
     command.add_argument("file", type=Path, metavar="FILE")
-    _model(command)
+    _add_model_flags(command)
     command.add_argument(
         "-o",
         "--output",
@@ -144,93 +156,118 @@ def build_parser() -> ArgumentParser:
         "--strict", action="store_true", help="fail on rows that are unlike the training rows"
     )
     command.add_argument(
-        "--top", type=_count, metavar="N", help="only the N likeliest rows, in order"
+        "--top",
+        type=_positive_integer,
+        metavar="N",
+        help="only the N rows likeliest to be rare, in order",
     )
     command.add_argument(
-        "--threshold", type=float, metavar="P", help="flag rows from this probability"
+        "--threshold", type=float, metavar="P", help="flag rows with at least this probability"
     )
     command.add_argument("--explain", action="store_true", help="add each row's leading reasons")
-    command.add_argument("--jobs", type=_count, metavar="N", help="cores (default: all)")
+    command.add_argument("--jobs", type=_positive_integer, metavar="N", help="cores (default: all)")
     command.add_argument("--scheduler", metavar="ADDRESS", help="score on this Dask cluster")
-    _reading(command)
+    _add_reading_flags(command)
 
-    command = add("evaluate", "write a report on labelled rows from elsewhere")
+    command = add("evaluate", "write a report on a labelled file that the model was not trained on")
     command.add_argument("file", type=Path, metavar="FILE")
     command.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="for the report and metrics"
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the folder for the report and metrics",
     )
-    command.add_argument("--by", action="append", metavar="COL", help="a column of subgroups")
-    _model(command)
-    _reading(command)
+    command.add_argument(
+        "--by", action="append", metavar="COL", help="also report on each subgroup of this column"
+    )
+    _add_model_flags(command)
+    _add_reading_flags(command)
 
     command = add("serve", "answer requests for predictions over HTTP")
-    command.add_argument("--host", default="127.0.0.1", help="another needs RAREFOLD_TOKEN")
-    command.add_argument("--port", type=_whole, default=8000, help="default: 8000")
-    command.add_argument("--no-token", action="store_true", help="let anyone who reaches it in")
-    _model(command)
+    command.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="default: 127.0.0.1; one that others can reach needs RAREFOLD_TOKEN",
+    )
+    command.add_argument("--port", type=_whole_number, default=8000, help="default: 8000")
+    command.add_argument(
+        "--no-token", action="store_true", help="allow such a host without a token"
+    )
+    _add_model_flags(command)
 
     command = add("export", "write a folder that serves the model elsewhere")
     command.add_argument("folder", type=Path, metavar="DIR")
-    _model(command)
+    _add_model_flags(command)
 
     command = add("inspect", "show how a file is read, and what would spoil a result")
     command.add_argument("file", type=Path, metavar="FILE")
     command.add_argument("--json", action="store_true", help="print everything, as JSON")
-    _roles(command)
+    _add_training_table_flags(command)
 
     command = add("compare", "cross-validate candidate methods on the project's training rows")
-    command.add_argument("--imputers", type=_names, metavar="A,B", help=", ".join(IMPUTER_NAMES))
-    _trials(command)
+    command.add_argument(
+        "--imputers", type=_name_list, metavar="A,B", help=", ".join(IMPUTER_NAMES)
+    )
+    _add_experiment_flags(command)
     command.add_argument("--metric", help="average_precision or roc_auc")
-    command.add_argument("--folds", type=_count, metavar="N")
-    command.add_argument("--repeats", type=_count, metavar="N")
+    command.add_argument("--folds", type=_positive_integer, metavar="N")
+    command.add_argument("--repeats", type=_positive_integer, metavar="N")
     command.add_argument(
         "--tune", action="store_true", help="search the options of the project's methods instead"
     )
     command.add_argument(
-        "--budget", dest="budget_seconds", type=float, metavar="SECONDS", help="for --tune"
+        "--budget",
+        dest="budget_seconds",
+        type=float,
+        metavar="SECONDS",
+        help="the time limit of --tune",
     )
     command.add_argument("--apply", action="store_true", help="write the winner into params.yaml")
 
     command = add("benchmark", "run the paper's experiments")
     command.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="cells already there are reused"
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the folder for the results; any already there are reused",
     )
     command.add_argument(
         "--data-dir", type=Path, metavar="DIR", help="a folder with datasets.csv (default: OpenML)"
     )
     command.add_argument(
         "--datasets",
-        type=lambda text: [one.strip() for one in text.split(",")],
+        type=lambda text: [item.strip() for item in text.split(",")],
         metavar="A,B",
         help="names, uci (the default) or spectra",
     )
     command.add_argument(
         "--p",
-        type=lambda text: [_whole(one) for one in _names(text)],
+        type=lambda text: [_whole_number(item) for item in _name_list(text)],
         metavar="0,90",
         help="noise columns, in percent",
     )
-    command.add_argument("--trials", type=_count, metavar="N", help="default: 30")
+    command.add_argument("--trials", type=_positive_integer, metavar="N", help="default: 30")
     command.add_argument("--quick", action="store_true", help="2 trials at p = 0 and 90")
     command.add_argument(
         "--spectra-rows",
-        type=_count,
+        type=_positive_integer,
         metavar="N",
         help="the most majority spectra to train on (default: 1000)",
     )
-    command.add_argument("--seed", type=_whole, metavar="N")
-    _trials(command)
+    command.add_argument("--seed", type=_whole_number, metavar="N")
+    _add_experiment_flags(command)
 
     command = add("update", "score a new labelled batch, then learn from it")
     command.add_argument("file", type=Path, metavar="FILE")
-    _reading(command)
+    _add_reading_flags(command)
 
     add("history", "list the versions, the labelled batches and the scored files")
     command = add("rollback", "return to an earlier model")
     command.add_argument(
         "version",
-        type=_count,
+        type=_positive_integer,
         nargs="?",
         metavar="VERSION",
         help="default: the one that was live before",
@@ -238,18 +275,23 @@ def build_parser() -> ArgumentParser:
 
     command = add("schedule", "serve the project's Prefect deployments")
     command.add_argument(
-        "--port", type=_whole, default=4200, help="of the local server, if it is free"
+        "--port",
+        type=_whole_number,
+        default=4200,
+        help="the local Prefect server's port, if it is free",
     )
 
     command = add("simulate", "write simulated gamma-ray spectra")
     command.add_argument(
         "-o", "--output", type=Path, default=Path("simulated_spectra.csv"), metavar="OUT"
     )
-    command.add_argument("--rows", type=_count, default=4_000, metavar="N")
-    command.add_argument("--channels", type=_count, default=250, metavar="N")
-    command.add_argument("--rare-fraction", type=float, default=0.01, metavar="SHARE")
+    command.add_argument("--rows", type=_positive_integer, default=4_000, metavar="N")
+    command.add_argument("--channels", type=_positive_integer, default=250, metavar="N")
+    command.add_argument("--rare-fraction", type=float, default=0.01, metavar="FRACTION")
     command.add_argument("--labels", choices=["binary", "isotope"], default="binary")
-    command.add_argument("--seed", type=_whole, metavar="N", help="default: new spectra every time")
+    command.add_argument(
+        "--seed", type=_whole_number, metavar="N", help="default: new spectra every time"
+    )
 
     commands.add_parser("stage", description="Run one stage, for DVC.").add_argument(
         "name", help=SUPPRESS

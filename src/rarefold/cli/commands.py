@@ -1,4 +1,7 @@
-"""One function for each command. Each imports what it needs, so that the others start quickly."""
+"""One function for each subcommand, which takes the parsed flags as `given`.
+
+Each imports what it needs when it runs, so that the other subcommands start quickly.
+"""
 
 import json
 from argparse import Namespace
@@ -13,6 +16,7 @@ __all__ = ["evaluate", "export", "predict", "serve"]
 
 
 def init(given: Namespace) -> None:
+    """Run `rarefold init`: create a project, for the user's table or for the demonstration."""
     from rarefold.project import scaffold
 
     if given.demo and (data_keys(given) or given.test):
@@ -31,11 +35,12 @@ def init(given: Namespace) -> None:
 
 
 def run(given: Namespace) -> None:
+    """Run `rarefold run`: bring the pipeline's stages up to date, and publish the model."""
     from rarefold.project.run.processes import is_quiet, stage_worker
 
     project = Project.find()
     with project.lock(), stage_worker(project, quiet=is_quiet(given.rest)) as variables:
-        # The worker's imports are the longest part of a short run, so they begin first.
+        # Imported after the worker has started, so that the two processes load side by side.
         from rarefold.project.run.running import reproduce_with
 
         version = reproduce_with(variables, project, *given.rest)
@@ -45,6 +50,7 @@ def run(given: Namespace) -> None:
 
 
 def stage(given: Namespace) -> None:
+    """Run `rarefold stage`: execute one stage of the pipeline, as DVC asks."""
     from rarefold.project.run import running
 
     require_choice("The stage", given.name, STAGES)
@@ -52,6 +58,7 @@ def stage(given: Namespace) -> None:
 
 
 def inspect(given: Namespace) -> None:
+    """Run `rarefold inspect`: show how a file is read, and warn of problems in it."""
     from rarefold.parameters.params import Params
     from rarefold.project.data.rows import read_data
     from rarefold.quality.profile import profile
@@ -59,14 +66,15 @@ def inspect(given: Namespace) -> None:
 
     labelled = given.target is not None or given.background
     source = read_data(given.file, Params().changed(data_keys(given)).data, labelled)
-    found = profile(source, infer_schema(source) if labelled else None)
+    table_profile = profile(source, infer_schema(source) if labelled else None)
     if given.json:
-        print(json.dumps(found, indent=2, ensure_ascii=False))
+        print(json.dumps(table_profile, indent=2, ensure_ascii=False))
     else:
-        display.print_profile(found)
+        display.print_profile(table_profile)
 
 
 def compare(given: Namespace) -> None:
+    """Run `rarefold compare`: rank candidate methods, and with --apply adopt the winner."""
     from rarefold.evaluation.engine import Workers
     from rarefold.project.run import experiments
 
@@ -77,8 +85,8 @@ def compare(given: Namespace) -> None:
             "--tune searches the options of the methods in params.yaml, and --budget limits it. "
             "It takes no other methods."
         )
-    chosen = methods | given_values(given, "metric", "folds", "repeats", "budget_seconds")
-    params = project.params({f"compare.{name}": value for name, value in chosen.items()})
+    flag_values = methods | given_values(given, "metric", "folds", "repeats", "budget_seconds")
+    params = project.params({f"compare.{name}": value for name, value in flag_values.items()})
     workers = Workers(given.jobs, given.scheduler)
     standings = experiments.compare(project, params, workers, given.tune)
     display.print_standings(standings)
@@ -93,12 +101,13 @@ def compare(given: Namespace) -> None:
 
 
 def benchmark(given: Namespace) -> None:
+    """Run `rarefold benchmark`: repeat the paper's experiments, and print the main tables."""
     from rarefold.benchmark import running
     from rarefold.benchmark.protocol import QUICK, Protocol
     from rarefold.evaluation.engine import Workers
     from rarefold.report.experiments import title
 
-    chosen = given_values(
+    flag_values = given_values(
         given,
         "data_dir",
         "datasets",
@@ -109,7 +118,7 @@ def benchmark(given: Namespace) -> None:
         "spectra_rows",
         "seed",
     )
-    protocol = Protocol(**(QUICK if given.quick else {}) | chosen)
+    protocol = Protocol(**(QUICK if given.quick else {}) | flag_values)
     tables = running.benchmark(protocol, given.out, Workers(given.jobs, given.scheduler))
     for name in ("overall", "table2_wins", "table1_spectra", "failures"):
         if name in tables:
@@ -118,6 +127,7 @@ def benchmark(given: Namespace) -> None:
 
 
 def update(given: Namespace) -> None:
+    """Run `rarefold update`: learn from a new labelled file, and print the decision."""
     project = Project.find()
     with project.lock():
         from rarefold.project.run.running import catch_up
@@ -130,16 +140,19 @@ def update(given: Namespace) -> None:
 
 
 def history(given: Namespace) -> None:
+    """Run `rarefold history`: list the versions, the labelled batches and the scored files."""
     from rarefold.cli.history import print_history
     from rarefold.project.versions.reading import notices, read_record
 
-    record = read_record(project := Project.find())
+    project = Project.find()
+    record = read_record(project)
     print_history(project, record)
     for notice in notices(project, record):
         warn(notice)
 
 
 def rollback(given: Namespace) -> None:
+    """Run `rarefold rollback`: make an earlier version the live model."""
     from rarefold.project.versions.publishing import roll_back
 
     project = Project.find()
@@ -148,6 +161,7 @@ def rollback(given: Namespace) -> None:
 
 
 def schedule(given: Namespace) -> None:
+    """Run `rarefold schedule`: serve the project's Prefect deployments until interrupted."""
     project = Project.find()
     require_number("--port", given.port, 0, 65_535)
     from rarefold.orchestration.deployments import serve_project
@@ -156,9 +170,10 @@ def schedule(given: Namespace) -> None:
 
 
 def simulate(given: Namespace) -> None:
+    """Run `rarefold simulate`: write a file of simulated gamma-ray spectra."""
     from rarefold.project.scaffold import write_spectra
 
-    rows = write_spectra(
+    n_rows = write_spectra(
         given.output,
         n_samples=given.rows,
         n_channels=given.channels,
@@ -166,4 +181,4 @@ def simulate(given: Namespace) -> None:
         labels=given.labels,
         random_state=given.seed,
     )
-    print(f"Wrote {rows:,} simulated spectra to {given.output}.")
+    print(f"Wrote {n_rows:,} simulated spectra to {given.output}.")

@@ -1,93 +1,92 @@
-"""Results as text for a terminal."""
+"""Printing results as plain text tables for a terminal."""
 
 from collections import Counter
 from typing import Any
 
-LISTED_COLUMNS = 40
-PLAIN_USES = ("number", "channel")
+from rarefold._core.errors import counted
+
+# A wider table is summarised, so that its profile fits on about one screen. The columns that are
+# not ordinary numbers are listed, and then the few ordinary ones with the most missing values.
+MAX_LISTED_COLUMNS = 40
+MAX_LISTED_NUMERIC_COLUMNS = 8
+NUMERIC_USES = ("number", "channel")
 
 
 def print_rows(rows: list[list[Any]]) -> None:
-    # A control character in a name must not reach the terminal.
-    cells = [
-        [text if (text := str(cell)).isprintable() else repr(text) for cell in row] for row in rows
-    ]
+    """Print rows of values as an indented table with aligned columns."""
+    cells = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print(
-            "  "
-            + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        print("  " + "  ".join(padded).rstrip())
+
+
+def _printable(value: Any) -> str:
+    """Return the value as text, escaped if it has a control character that a terminal obeys."""
+    text = str(value)
+    return text if text.isprintable() else repr(text)
 
 
 def print_profile(profile: dict[str, Any]) -> None:
-    columns, rows = profile["columns"], profile["rows"]
-    types = Counter(column["type"] for column in columns)
-    print(
-        f"{rows:,} rows and {len(columns):,} columns "
-        f"({', '.join(f'{count} {name}' for name, count in types.items())}), with "
-        f"{sum(column['missing'] for column in columns):,} gaps."
-    )
-    shown = columns
-    if len(columns) > LISTED_COLUMNS:
-        plain = [column for column in columns if column["use"].startswith(PLAIN_USES)]
-        others = [column for column in columns if not column["use"].startswith(PLAIN_USES)]
-        shown = [*others[:LISTED_COLUMNS], *sorted(plain, key=lambda c: -c["missing"])[:8]]
-    lines = [["column", "type", "gaps", "used as"]]
-    for column in shown:
-        gaps = (
-            f"{column['missing']:,} ({column['missing'] / rows:.1%})" if column["missing"] else "0"
-        )
-        lines.append([column["name"], column["type"], gaps, column["use"]])
-    print_rows(lines)
-    if len(shown) < len(columns):
-        print(
-            f"  and {len(columns) - len(shown):,} more; `rarefold inspect --json` lists them all."
-        )
+    """Print a table's profile, as `inspect` shows it: its columns, its classes and any warnings."""
+    _print_columns(profile["columns"], profile["rows"])
     if "classes" in profile:
         print(f"Classes of {profile['target']!r}:")
-        total = sum(profile["classes"].values())
-        print_rows(
-            [
-                [label, f"{count:,}", f"{count / total:.1%}"]
-                for label, count in profile["classes"].items()
-            ]
-        )
+        counts = profile["classes"]
+        total = sum(counts.values())
+        print_rows([[label, f"{n:,}", f"{n / total:.1%}"] for label, n in counts.items()])
     for label, rare in profile.get("rare_classes", {}).items():
-        dimension = rare["intrinsic_dimension"]
-        print(
+        line = (
             f"By their neighbours, {rare['safe']} rows of {label!r} are safe, {rare['danger']} in "
-            "danger and "
-            f"{rare['noise']} noise."
-            + (f" Its intrinsic dimension is about {dimension:.1f}." if dimension else "")
+            f"danger and {rare['noise']} noise."
         )
+        if rare["intrinsic_dimension"]:
+            line += f" Its intrinsic dimension is about {rare['intrinsic_dimension']:.1f}."
+        print(line)
     for warning in profile["warnings"]:
         print("Warning:", warning["message"])
 
 
+def _print_columns(columns: list[dict[str, Any]], n_rows: int) -> None:
+    """Print the table's size, and each column's type, missing values and use."""
+    types = Counter(column["type"] for column in columns)
+    type_counts = ", ".join(f"{count} {name}" for name, count in types.items())
+    n_missing = sum(column["missing"] for column in columns)
+    print(
+        f"{n_rows:,} rows and {len(columns):,} columns ({type_counts}), with "
+        f"{counted(n_missing, 'missing value')}."
+    )
+    shown = columns
+    if len(columns) > MAX_LISTED_COLUMNS:
+        numeric = [column for column in columns if column["use"].startswith(NUMERIC_USES)]
+        others = [column for column in columns if not column["use"].startswith(NUMERIC_USES)]
+        numeric.sort(key=lambda column: -column["missing"])
+        shown = [*others[:MAX_LISTED_COLUMNS], *numeric[:MAX_LISTED_NUMERIC_COLUMNS]]
+    rows = [["column", "type", "missing", "used as"]]
+    for column in shown:
+        count = column["missing"]
+        missing = f"{count:,} ({count / n_rows:.1%})" if count else "0"
+        rows.append([column["name"], column["type"], missing, column["use"]])
+    print_rows(rows)
+    if len(shown) < len(columns):
+        print(
+            f"  and {len(columns) - len(shown):,} more; `rarefold inspect --json` lists them all."
+        )
+
+
 def print_standings(standings: Any) -> None:
-    rows = [
-        [
-            "imputer",
-            "sampler",
-            "classifier",
-            standings.metric,
-            "against the baseline (95% interval)",
-        ]
-    ]
+    """Print the ranking from `rarefold compare`, and its verdict."""
+    metric = standings.metric
+    rows = [["imputer", "sampler", "classifier", metric, "against the baseline (95% interval)"]]
     for entry in standings.table.itertuples():
-        against = (
-            "baseline"
-            if entry.baseline
-            else f"{entry.difference:+.4f} ({entry.low:+.4f} to {entry.high:+.4f})"
-        )
-        scores = (
-            ["failed", entry.error]
-            if entry.error
-            else [f"{getattr(entry, standings.metric):.4f}", against]
-        )
-        rows.append(
-            [entry.imputer, entry.sampler, f"{entry.classifier} {entry.options}".strip(), *scores]
-        )
+        if entry.error:
+            result = ["failed", entry.error]
+        elif entry.baseline:
+            result = [f"{getattr(entry, metric):.4f}", "baseline"]
+        else:
+            difference = f"{entry.difference:+.4f} ({entry.low:+.4f} to {entry.high:+.4f})"
+            result = [f"{getattr(entry, metric):.4f}", difference]
+        classifier = f"{entry.classifier} {entry.options}".strip()
+        rows.append([entry.imputer, entry.sampler, classifier, *result])
     print_rows(rows)
     print(standings.verdict)

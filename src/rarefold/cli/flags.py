@@ -1,4 +1,4 @@
-"""From a command's flags to the keys that they stand for."""
+"""Converting a command's parsed flags to the parameters that they stand for."""
 
 from argparse import Namespace
 from typing import Any
@@ -8,6 +8,7 @@ from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 
 def given_values(given: Namespace, *names: str) -> dict[str, Any]:
+    """Return the values of the named flags, without those that the user did not pass."""
     values = {name: getattr(given, name) for name in names}
     return {name: value for name, value in values.items() if value is not None and value != []}
 

@@ -8,78 +8,82 @@ from rarefold.project.layout import Project
 from rarefold.project.versions.record import Record
 from rarefold.project.versions.scored import read_scored
 
+# The log of scored files grows without limit, so only about a screenful is shown.
 RECENT_FILES = 20
 
 
 def print_history(project: Project, record: Record) -> None:
+    """Print tables of the published versions, the labelled batches and the latest scored files."""
     if not record.versions:
         print("No model has been published. Run `rarefold run`.")
     else:
-        print_rows(_versions(record))
-    if batches := _batches(project, record):
+        print_rows(_version_rows(record))
+    if batches := _batch_rows(project, record):
         print("\nLabelled batches:")
         print_rows([["given", "file", "rows", "state", "why"], *batches])
     if scored := read_scored(project):
         print(f"\nScored here ({min(len(scored), RECENT_FILES)} latest of {len(scored):,}):")
-        names = ["scored", "file", "version", "rows", "alarms", "change", "greatest drift"]
-        print_rows([names, *_scored(scored)[-RECENT_FILES:]])
+        header = ["scored", "file", "version", "rows", "alarms", "change", "greatest drift"]
+        print_rows([header, *_scored_file_rows(scored)[-RECENT_FILES:]])
 
 
-def _versions(record: Record) -> list[list[Any]]:
+def _version_rows(record: Record) -> list[list[Any]]:
+    """Return a header and a table row for each published version."""
     rows: list[list[Any]] = [
         ["version", "parent", "published", "by", "batches", "roc_auc", "average_precision", ""]
     ]
-    marks = dict.fromkeys(record.withdrawn, "withdrawn") | {record.current: "current"}
+    states = dict.fromkeys(record.withdrawn, "withdrawn") | {record.current: "current"}
     for version in record.versions:
+        number = version["version"]
+        origin = [version["parent"] or "-", version["published"], version["source"]]
         scores = ["-" if score is None else f"{score:.3f}" for score in version["metrics"].values()]
-        about = [
-            version["version"],
-            version["parent"] or "-",
-            version["published"],
-            version["source"],
-        ]
-        rows.append([*about, len(version["batches"]), *scores, marks.get(version["version"], "")])
+        rows.append([number, *origin, len(version["batches"]), *scores, states.get(number, "")])
     return rows
 
 
-def _batches(project: Project, record: Record) -> list[list[Any]]:
+def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
+    """Return a table row for each labelled batch, with its state and the reason for it."""
     rows = []
     for state, entry in ledger.states(record.updates, record.learned(project)):
-        why = entry["reason"]
+        reason = entry["reason"]
         if state == "learned":
-            holding = (
-                one
-                for one in record.versions
-                for batch in one["batches"]
-                if batch["id"] == entry["batches"][0]["id"]
-            )
-            why = next((f"Since version {version['version']}." for version in holding), "")
+            number = _first_version_with(record, entry["batches"][0]["id"])
+            reason = f"Since version {number}." if number else ""
         elif entry["status"] == "published":
-            why = f"Version {entry['version']} was rolled back. Give the file again to learn it."
+            reason = f"Version {entry['version']} was rolled back. Give the file again to learn it."
         elif state == "waiting":
-            why = "The next update takes it too."
-        rows.append(
-            [
-                entry["time"],
-                entry["file"],
-                f"{entry['rows']:,}" if entry.get("rows") else "-",
-                state,
-                why,
-            ]
-        )
+            reason = "The next update takes it too."
+        n_rows = f"{entry['rows']:,}" if entry.get("rows") else "-"
+        rows.append([entry["time"], entry["file"], n_rows, state, reason])
     return rows
 
 
-def _scored(entries: list[dict[str, Any]]) -> list[list[Any]]:
-    """Each file's alarm rate, and its change from that of all the rows scored before it."""
-    rows, alarms, total = [], 0, 0
+def _first_version_with(record: Record, batch_id: str) -> int | None:
+    """Return the number of the first version that learned this batch, if any did."""
+    for version in record.versions:
+        if any(batch["id"] == batch_id for batch in version["batches"]):
+            return version["version"]
+    return None
+
+
+def _scored_file_rows(entries: list[dict[str, Any]]) -> list[list[Any]]:
+    """Return a table row for each scored file, with its alarm rate and its most drifted column.
+
+    The change in the alarm rate is from the rate over all the rows that were scored before it.
+    """
+    rows = []
+    earlier_alarms = 0
+    earlier_rows = 0
     for entry in entries:
         rate = entry["alarms"] / entry["rows"]
-        change = f"{100 * (rate - alarms / total):+.1f} points" if total else "-"
-        moved = next(
-            (f"{name} {size:.2f}" for name, size in (entry["drift"] or {}).items()), "none"
-        )
-        about = [entry["time"], entry["file"], entry["version"] or "-", f"{entry['rows']:,}"]
-        rows.append([*about, f"{rate:.1%}", change, "-" if entry["drift"] is None else moved])
-        alarms, total = alarms + entry["alarms"], total + entry["rows"]
+        change = "-"
+        if earlier_rows:
+            change = f"{100 * (rate - earlier_alarms / earlier_rows):+.1f} points"
+        drift = "-"
+        if entry["drift"] is not None:
+            drift = next((f"{name} {size:.2f}" for name, size in entry["drift"].items()), "none")
+        details = [entry["time"], entry["file"], entry["version"] or "-", f"{entry['rows']:,}"]
+        rows.append([*details, f"{rate:.1%}", change, drift])
+        earlier_alarms += entry["alarms"]
+        earlier_rows += entry["rows"]
     return rows

@@ -1,4 +1,4 @@
-"""The `rarefold` command."""
+"""The entry point of the `rarefold` command, which turns errors into messages and exit codes."""
 
 import atexit
 import errno
@@ -15,12 +15,19 @@ from rarefold._core.errors import RarefoldError, RarefoldWarning
 from rarefold.cli.arguments import build_parser
 from rarefold.cli.worker import hand_over
 
+# A shell reports a signal as 128 plus its number, and Ctrl-C sends number 2.
+SIGNAL_BASE = 128
 INTERRUPTED = 130
-# Or the exit would look through every object of every library for garbage.
+AFTER_A_STOP = "The live model is intact, and the next run continues from here."
+# This skips the slow garbage collection of every library's objects at exit.
 atexit.register(gc.freeze)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the `rarefold` command, and return its exit status.
+
+    `arguments` defaults to the command line. A stage is sent to the worker, if one is listening.
+    """
     words = list(sys.argv[1:] if arguments is None else arguments)
     is_stage = len(words) == 2 and words[0] == "stage"
     status = hand_over(words[1]) if is_stage else None
@@ -28,11 +35,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run_command(arguments: Sequence[str]) -> int:
+    """Parse the arguments, run the subcommand in this process, and return its exit status.
+
+    Expected errors are printed as a message, without a traceback.
+    """
     parser = build_parser()
-    given, rest = parser.parse_known_args(arguments)
-    if rest and given.command != "run":
+    flags, rest = parser.parse_known_args(arguments)
+    if rest and flags.command != "run":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    given.rest = rest
+    flags.rest = rest
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -42,28 +53,24 @@ def run_command(arguments: Sequence[str]) -> int:
         stop_on_sigterm()
         os.environ.setdefault("RAREFOLD_PROGRESS", "1")
         with _plain_warnings():
-            getattr(commands, given.command)(given)
+            getattr(commands, flags.command)(flags)
         sys.stdout.flush()
     except RarefoldError as error:
         return _fail(str(error), error.exit_code)
     except KeyboardInterrupt:
-        return _fail("Interrupted. The live model is whole, and the next run goes on.", INTERRUPTED)
+        return _fail(f"Interrupted. {AFTER_A_STOP}", INTERRUPTED)
     except SystemExit as stop:
-        if isinstance(stop.code, int) and stop.code > 128:
-            return _fail(
-                "Stopped by a signal. The live model is whole, and the next run goes on.",
-                stop.code,
-            )
+        if isinstance(stop.code, int) and stop.code > SIGNAL_BASE:
+            return _fail(f"Stopped by a signal. {AFTER_A_STOP}", stop.code)
         raise
     except BrokenPipeError:
         # The reader, such as `head`, has what it wanted. This keeps the last flush quiet.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        return _fail(
-            f"{error}." + (" The disk is full: free some space and run again." if full else ""), 1
-        )
+        is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = " The disk is full: free some space and run again." if is_disk_full else ""
+        return _fail(f"{error}.{advice}", 1)
     except MemoryError:
         return _fail(
             "There is not enough memory. Use fewer rows or columns, or a lower oversample.ratio.", 1
@@ -73,14 +80,15 @@ def run_command(arguments: Sequence[str]) -> int:
 
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
-    """Rarefold's own warnings as one line each, without the line of code that gave them."""
+    """Print each of Rarefold's own warnings once, as one line with no source location."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", RarefoldWarning)
-        usual, shown = warnings.showwarning, set()
+        show_default = warnings.showwarning
+        shown = set()
 
         def show(message: Any, *details: Any, **options: Any) -> None:
             if not isinstance(message, RarefoldWarning):
-                usual(message, *details, **options)
+                show_default(message, *details, **options)
             elif str(message) not in shown:
                 shown.add(str(message))
                 print(f"Warning: {message}", file=sys.stderr)
@@ -90,5 +98,6 @@ def _plain_warnings() -> Iterator[None]:
 
 
 def _fail(message: str, status: int) -> int:
+    """Print an error message, and return `status`."""
     print(f"Error: {message}", file=sys.stderr)
     return status

@@ -15,82 +15,94 @@ from rarefold.project.layout import Project
 
 @dataclass
 class Chosen:
+    """The model file that a command will use, the types to trust in it, and its project if any."""
+
     path: Path
     trusted: list[str]
     project: Project | None = None
 
 
-def _chosen(given: Namespace, quietly: bool = False) -> Chosen:
-    """The model that --model names, or the live version of a project."""
-    if given.trust and str(Path.cwd()) not in sys.path:
+def _choose_model(flags: Namespace, quietly: bool = False) -> Chosen:
+    """Return the model file that --model names, or else the live version of a project.
+
+    Unless `quietly`, this warns if the live version may not be the one that the user expects.
+    """
+    if flags.trust and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    if given.model is not None and not given.model.is_dir():
-        return Chosen(live_file(given.model), given.trust)
+    if flags.model is not None and not flags.model.is_dir():
+        return Chosen(live_file(flags.model), flags.trust)
     from rarefold.project.recipe import with_settings
     from rarefold.project.versions.reading import current_model, notices, read_record
 
-    project, trusted = Project.find(given.model or "."), list(given.trust)
+    project = Project.find(flags.model or ".")
+    trusted = list(flags.trust)
     record = read_record(project)
-    # Only the user's own project speaks for them, and not one that --model points to.
-    if given.model is None:
-        with suppress(RarefoldError):  # a slip in params.yaml must not stop the scoring
-            trusted += (params := project.params()).trusted_types()
+    # Only the user's own project may say what to trust, and not one that --model points to.
+    if flags.model is None:
+        with suppress(RarefoldError):  # a mistake in params.yaml must not stop the scoring
+            params = project.params()
+            trusted += params.trusted_types()
             if record.live:
                 trusted += with_settings(params, record.live["recipe"]["settings"]).trusted_types()
         if trusted:
             project.allow_own_modules()
-    for notice in [] if quietly else notices(project, record):
-        warn(notice)
+    if not quietly:
+        for notice in notices(project, record):
+            warn(notice)
     return Chosen(current_model(project, record), trusted, project)
 
 
 def predict(given: Namespace) -> None:
+    """Run `rarefold predict`: score a file, and log it in the model's project if there is one."""
     from rarefold.model.live import number_of
     from rarefold.serving.scoring.monitoring import note_scored
     from rarefold.serving.scoring.predict import predict_file
 
-    chosen, names = _chosen(given), ("id", "threshold", "top", "explain", "jobs", "scheduler")
-    options, version = reading_flags(given) | given_values(given, *names), number_of(chosen.path)
+    chosen = _choose_model(given)
+    options = reading_flags(given)
+    options |= given_values(given, "id", "threshold", "top", "explain", "jobs", "scheduler")
+    version = number_of(chosen.path)
     if chosen.project:
         options["afterwards"] = partial(
             note_scored, chosen.project, chosen.path, version, given.file
         )
-    rows = predict_file(
+    n_rows = predict_file(
         chosen.path, given.file, given.output, chosen.trusted, given.strict, **options
     )
     if given.output:
-        print(
-            f"Wrote {rows:,} predictions to {given.output}"
-            + (f", by version {version}." if version else ".")
-        )
+        ending = f", by version {version}." if version else "."
+        print(f"Wrote {n_rows:,} predictions to {given.output}{ending}")
 
 
 def evaluate(given: Namespace) -> None:
+    """Run `rarefold evaluate`: write a report on a labelled file, without fitting anything."""
     from rarefold.model.model_file import load_model
     from rarefold.parameters.params import Evaluate
     from rarefold.schema.targets.metrics import headline
     from rarefold.serving.scoring.cohort import evaluate_file
 
-    chosen = _chosen(given)
-    wanted = chosen.project.params().evaluate if chosen.project else Evaluate()
+    chosen = _choose_model(given)
+    settings = chosen.project.params().evaluate if chosen.project else Evaluate()
     if chosen.project and given.out.resolve() == chosen.project.reports:
         raise RarefoldError(f"{given.out} holds the project's own report. Name another --out.")
-    wanted = wanted.model_copy(update=given_values(given, "by"))
-    model, folder = load_model(chosen.path, chosen.trusted), chosen.path.parent
-    metrics = evaluate_file(model, folder, given.file, given.out, wanted, **reading_flags(given))
+    settings = settings.model_copy(update=given_values(given, "by"))
+    model = load_model(chosen.path, chosen.trusted)
+    folder = chosen.path.parent
+    metrics = evaluate_file(model, folder, given.file, given.out, settings, **reading_flags(given))
     print(f"On {given.file.name}: {headline(metrics)}. The report is {given.out / 'report.html'}.")
 
 
 def serve(given: Namespace) -> None:
+    """Run `rarefold serve`: answer HTTP requests with whichever model is live at the time."""
     from rarefold.serving.service import listening
     from rarefold.serving.service.served import Following
 
     def find() -> tuple[Path, list[str]]:
-        now = _chosen(given, quietly=True)
-        return now.path, now.trusted
+        chosen = _choose_model(given, quietly=True)
+        return chosen.path, chosen.trusted
 
     def follow() -> Following:
-        project = _chosen(given).project
+        project = _choose_model(given).project
         return Following(project.model if project else given.model, find)
 
     require_number("--port", given.port, 0, 65_535)
@@ -98,8 +110,9 @@ def serve(given: Namespace) -> None:
 
 
 def export(given: Namespace) -> None:
+    """Run `rarefold export`: write a folder that serves the model on another machine."""
     from rarefold.serving.service import export
 
-    chosen = _chosen(given)
+    chosen = _choose_model(given)
     export.export(chosen.path, chosen.trusted, given.folder)
     print(f"Wrote {given.folder}. Its README.md says how to serve the model.")

@@ -1,1 +1,1 @@
-"""The keys of `params.yaml`, and the methods that they name."""
+"""The parameters in `params.yaml`, and the imputers, samplers and classifiers they can name."""

@@ -1,6 +1,6 @@
-"""The methods that `params.yaml` can name. A new one needs one line here.
+"""The registry of the methods that `params.yaml` can name. A new one needs one line here.
 
-Classes are named by text, so that reading the tables imports nothing of weight.
+Classes are given by their dotted path, so that importing this module imports no library.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import Any
 
 from rarefold._core.errors import RarefoldError, suggestion
 
-# The pipeline sets these from other keys.
+# The pipeline sets these arguments from other keys, so they are not offered under `options`.
 _RESERVED = {
     "add_indicator", "along", "class_weight", "classifier", "group", "keep_context", "method",
     "random_state", "rare_rows", "regressor", "row_share", "sampling_strategy", "skip_noise",
@@ -20,7 +20,11 @@ _RESERVED = {
 
 @dataclass(frozen=True)
 class Method:
-    """A class and its settings. `learner` is the embedding of a `ManifoldOverSampler`."""
+    """A built-in imputer, sampler or classifier: its class's dotted `path`, and its `settings`.
+
+    `max_rows` is the most rows that it may be fitted on. `learner` is the manifold learner of a
+    `ManifoldOverSampler`.
+    """
 
     path: str
     settings: dict[str, Any] = field(default_factory=dict)
@@ -28,13 +32,18 @@ class Method:
     learner: "Method | None" = None
 
     def build(self, key: str = "", options: dict[str, Any] | None = None, **shared: Any) -> Any:
-        """The estimator with the user's options, and those of `shared` that it takes."""
+        """Return an unfitted estimator, with the user's `options` set on it.
+
+        An unknown option raises an error that names `key`, the place in `params.yaml`. Of the
+        arguments in `shared`, such as a seed, those that the estimator does not take are ignored.
+        """
         module, name = self.path.rsplit(".", 1)
         estimator = getattr(import_module(module), name)(**self.settings)
         if self.learner:
             estimator.set_params(manifold=self.learner.build())
-        taken = estimator.get_params()
-        offered = {full.removeprefix("manifold__"): full for full in taken if full != "manifold"}
+        accepted = estimator.get_params()
+        # A manifold learner's arguments are offered without their prefix.
+        offered = {full.removeprefix("manifold__"): full for full in accepted if full != "manifold"}
         offered = {short: full for short, full in offered.items() if short not in _RESERVED}
         for option, value in (options or {}).items():
             if option not in offered:
@@ -42,31 +51,33 @@ class Method:
                     f"{key} has no option {option!r}. {suggestion(option, offered)}"
                 )
             estimator.set_params(**{offered[option]: value})
-        return estimator.set_params(**{name: shared[name] for name in shared.keys() & taken})
+        return estimator.set_params(**{name: shared[name] for name in shared.keys() & accepted})
 
 
 @dataclass(frozen=True)
 class OwnMethod:
-    """Any class that `params.yaml` names by its path. Its options are its arguments."""
+    """A class from a library or from the user's module, named by its path in `params.yaml`."""
 
     path: str
 
     def load(self) -> Any:
+        """Import and return the class, or raise if it is not a scikit-learn estimator."""
         module, name = self.path.rsplit(".", 1)
         if name == "IterativeImputer":
             import_module("sklearn.experimental.enable_iterative_imputer")
         try:
-            kind = getattr(import_module(module), name)
+            estimator_class = getattr(import_module(module), name)
         except (ImportError, AttributeError, SyntaxError) as error:
             raise RarefoldError(
                 f"{self.path} cannot be imported: {error}. Install its package, or put your own "
                 "module beside params.yaml."
             ) from None
-        if not isinstance(kind, type) or not hasattr(kind, "get_params"):
+        if not isinstance(estimator_class, type) or not hasattr(estimator_class, "get_params"):
             raise RarefoldError(f"{self.path} is not the class of a scikit-learn estimator.")
-        return kind
+        return estimator_class
 
     def build(self, key: str = "", options: dict[str, Any] | None = None) -> Any:
+        """Return an instance with `options` as its arguments. Errors name the parameter `key`."""
         try:
             return self.load()(**(options or {}))
         except TypeError as error:
@@ -74,39 +85,46 @@ class OwnMethod:
 
 
 def is_class_path(name: Any) -> bool:
+    """Return whether the value is a dotted path, such as "my_module.MyClass"."""
     return isinstance(name, str) and bool(re.fullmatch(r"([^\W\d]\w*\.)+[^\W\d]\w*", name))
 
 
 def class_path(estimator: Any) -> str:
-    kind = estimator if isinstance(estimator, type) else type(estimator)
-    return f"{kind.__module__}.{kind.__name__}"
+    """Return the dotted path of a class, or of an instance's class."""
+    estimator_class = estimator if isinstance(estimator, type) else type(estimator)
+    return f"{estimator_class.__module__}.{estimator_class.__name__}"
 
 
 def method_named(table: dict[str, Method], name: str) -> Any:
+    """Return the table's built-in method of this name, or else an `OwnMethod` for that path."""
     return table.get(name) or OwnMethod(name)
 
 
 def options_for(options: dict[str, dict[str, Any]], name: str) -> dict[str, Any]:
-    """A class's options stand under its path, or under its bare name."""
+    """Return one method's options. A class's may be under its bare name or its full path."""
     return options.get(name.rsplit(".", 1)[-1], {}) | options.get(name, {})
 
 
-def _typical(strategy: str) -> Method:
+def _simple_imputer(strategy: str) -> Method:
     return Method("rarefold.impute.simple.TypicalImputer", {"strategy": strategy})
 
 
-def _adapted(method: str, max_rows: int | None = None) -> Method:
+def _imblearn_sampler(method: str, max_rows: int | None = None) -> Method:
+    """Return the method that wraps the imbalanced-learn sampler of this name."""
     return Method("rarefold.sampling.adapted.AdaptedOverSampler", {"method": method}, max_rows)
 
 
-def _manifold(path: str, **settings: Any) -> Method:
+def _manifold_sampler(path: str, **settings: Any) -> Method:
+    """Return the method that oversamples in the embedding of the manifold learner at `path`."""
     return Method("rarefold.sampling.manifold.ManifoldOverSampler", learner=Method(path, settings))
 
 
+# A `max_rows` refuses a method, before it starts, on tables where its time or memory would be
+# impractical. docs/parameters.md lists the limits.
 IMPUTERS = {
-    "median": _typical("median"),
-    "mean": _typical("mean"),
-    "most_frequent": _typical("most_frequent"),
+    "median": _simple_imputer("median"),
+    "mean": _simple_imputer("mean"),
+    "most_frequent": _simple_imputer("most_frequent"),
     "channels": Method("rarefold.impute.timeseries.TimeSeriesImputer", {"along": "channels"}),
     "time_series": Method("rarefold.impute.timeseries.TimeSeriesImputer"),
     "regression": Method("rarefold.impute.regression.RegressionImputer"),
@@ -114,18 +132,22 @@ IMPUTERS = {
 }
 
 SAMPLERS = {
-    "random": _adapted("random"),
-    "smote": _adapted("smote"),
-    "smote_tomek": _adapted("smote_tomek", 300_000),
-    "smote_enn": _adapted("smote_enn", 300_000),
-    "smote_nc": _adapted("smote_nc"),
-    "borderline_smote": _adapted("borderline_smote"),
-    "adasyn": _adapted("adasyn"),
+    "random": _imblearn_sampler("random"),
+    "smote": _imblearn_sampler("smote"),
+    "smote_tomek": _imblearn_sampler("smote_tomek", 300_000),
+    "smote_enn": _imblearn_sampler("smote_enn", 300_000),
+    "smote_nc": _imblearn_sampler("smote_nc"),
+    "borderline_smote": _imblearn_sampler("borderline_smote"),
+    "adasyn": _imblearn_sampler("adasyn"),
     "pca": Method("rarefold.sampling.pca.PCAOverSampler"),
     "autoencoder": Method("rarefold.sampling.autoencoder.AutoencoderOverSampler"),
-    "kernel_pca": _manifold("sklearn.decomposition.KernelPCA", n_components=8, kernel="rbf"),
-    "lle": _manifold("sklearn.manifold.LocallyLinearEmbedding", n_components=4, n_neighbors=10),
-    "isomap": _manifold("sklearn.manifold.Isomap", n_components=4, n_neighbors=10),
+    "kernel_pca": _manifold_sampler(
+        "sklearn.decomposition.KernelPCA", n_components=8, kernel="rbf"
+    ),
+    "lle": _manifold_sampler(
+        "sklearn.manifold.LocallyLinearEmbedding", n_components=4, n_neighbors=10
+    ),
+    "isomap": _manifold_sampler("sklearn.manifold.Isomap", n_components=4, n_neighbors=10),
     "gmm": Method("rarefold.sampling.gmm.GMMOverSampler"),
     "tangent": Method("rarefold.sampling.tangent.TangentOverSampler"),
 }
@@ -167,6 +189,7 @@ CLASSIFIERS = {
     "incremental_svc": Method("rarefold.classify.incremental_svc.IncrementalSVC", max_rows=100_000),
 }
 
+# The classifiers that can learn a new batch without refitting on the old rows.
 INCREMENTAL = ("incremental_gmm", "incremental_svc")
 IMPUTER_NAMES = (*IMPUTERS, "auto")
 SAMPLER_NAMES = ("none", *SAMPLERS)

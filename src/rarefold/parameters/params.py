@@ -1,4 +1,4 @@
-"""The typed form of `params.yaml`. The file that `init` writes explains each key."""
+"""The models that validate `params.yaml`. The file that `init` writes explains each key."""
 
 import re
 from collections.abc import Collection
@@ -19,8 +19,8 @@ from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 FORMAT = 1
-# Mappings whose keys are the user's columns and labels.
-_BY_NAME = ("sentinels", "class_weight")
+# The keys of these mappings are the user's columns and labels, so each counts as a single value.
+_USER_KEYED = ("sentinels", "class_weight")
 METRICS = ("average_precision", "roc_auc")
 RULES = (
     "balanced_accuracy",
@@ -35,7 +35,12 @@ RULES = (
 )
 
 
-def _among(choices: Collection[str], or_class: bool = False) -> BeforeValidator:
+def _one_of(choices: Collection[str], or_class: bool = False) -> BeforeValidator:
+    """Return a validator that accepts one of `choices`, and with `or_class` also a class's path.
+
+    Letter case is ignored, "-" counts as "_", and null counts as "none".
+    """
+
     def check(value: Any) -> str:
         if or_class and methods.is_class_path(value):
             return value
@@ -49,30 +54,41 @@ def _among(choices: Collection[str], or_class: bool = False) -> BeforeValidator:
 
 
 def _as_name(value: Any) -> Any:
-    """YAML reads the label 1 or the column 2024 as a number."""
+    """Return a number as text, since YAML reads the label 1 or the column 2024 as a number."""
     return str(value) if isinstance(value, int | float) else value
 
 
 def _as_list(value: Any) -> Any:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    """Return the value as a list: empty for null, and with one item for a single value."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _weights(value: Any) -> Any:
-    if value is None or value in ("none", "balanced"):
-        return "none" if value is None else value
+def _check_class_weight(value: Any) -> Any:
+    """Validate `train.class_weight`: none, balanced, one positive weight, or one for each class."""
+    if value is None:
+        return "none"
+    if value in ("none", "balanced"):
+        return value
     weights = value.values() if isinstance(value, dict) else [value]
-    if not all(type(w) in (int, float) and 0 < w < float("inf") for w in weights):
+    if not all(type(weight) in (int, float) and 0 < weight < float("inf") for weight in weights):
         raise ValueError(
             f"cannot be {value!r}. Use none, balanced, a weight above 0 for rare rows, or a "
             "weight for each class."
         )
-    return {str(label): w for label, w in value.items()} if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {str(label): weight for label, weight in value.items()}
+    return value
 
 
-def _check_options(options: dict[str, Any], table: Collection[str], chosen: str) -> None:
-    for name in options.keys() - {*table, chosen.rsplit(".", 1)[-1]}:
+def _check_option_names(
+    options: dict[str, Any], built_in: Collection[str], chosen_method: str
+) -> None:
+    """Raise if `options` has an entry for a name that is no built-in method and no class."""
+    for name in options.keys() - {*built_in, chosen_method.rsplit(".", 1)[-1]}:
         if not methods.is_class_path(name):
-            raise ValueError(f"has no method {name!r} for options. {suggestion(name, table)}")
+            raise ValueError(f"has no method {name!r} for options. {suggestion(name, built_in)}")
 
 
 Name = Annotated[str, BeforeValidator(_as_name)]
@@ -81,27 +97,30 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Ratio = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Options = dict[str, dict[str, Any]]
-Imputer = Annotated[str, _among(methods.IMPUTER_NAMES, or_class=True)]
-Classifier = Annotated[str, _among(methods.CLASSIFIERS, or_class=True)]
-Metric = Annotated[str, _among(METRICS)]
+Imputer = Annotated[str, _one_of(methods.IMPUTER_NAMES, or_class=True)]
+Classifier = Annotated[str, _one_of(methods.CLASSIFIERS, or_class=True)]
+Metric = Annotated[str, _one_of(METRICS)]
+# A cron line, an interval in seconds, or None for never.
 Cadence = Annotated[str | Positive | None, Field(union_mode="left_to_right")]
 
 
 class Section(BaseModel):
+    """A section of `params.yaml`. An unknown key is an error that suggests the valid ones."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
+    def _known_keys(cls, section: Any) -> Any:
         keys = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
+        for key in section if isinstance(section, dict) else ():
             if key not in keys:
                 raise ValueError(f"has no key {key!r}. {suggestion(key, keys)}")
-        return {} if given is None else given
+        return {} if section is None else section
 
 
 class Data(Section, ReadingKeys, RoleKeys):
-    """The `data` section. Its keys are inherited; those below are a project's own, or stricter."""
+    """The `data` section. It inherits its keys, and adds the paths and some stricter types."""
 
     path: str = ""
     test: str | None = None
@@ -127,6 +146,8 @@ class Data(Section, ReadingKeys, RoleKeys):
 
 
 class Validate(Section):
+    """The `validate` section: the limits that the data checks apply."""
+
     max_missing_per_column: Share = 0.95
     max_missing_per_row: Share = 0.8
     max_sparse_rows: Share = 0.1
@@ -134,45 +155,55 @@ class Validate(Section):
 
 
 class Split(Section):
-    method: Annotated[str, _among(("auto", "stratified", "grouped", "time"))] = "auto"
-    repeats: Annotated[str, _among(("auto", "together", "independent"))] = "auto"
+    """The `split` section: how rows are held out to evaluate the model."""
+
+    method: Annotated[str, _one_of(("auto", "stratified", "grouped", "time"))] = "auto"
+    repeats: Annotated[str, _one_of(("auto", "together", "independent"))] = "auto"
     test_size: float = Field(default=0.25, gt=0, lt=1)
-    evaluation: Annotated[str, _among(("holdout", "cross_validation"))] = "holdout"
+    evaluation: Annotated[str, _one_of(("holdout", "cross_validation"))] = "holdout"
     folds: int = Field(default=5, ge=3, le=20)
     rounds: int = Field(default=2, ge=1, le=100)
 
 
 class Impute(Section):
+    """The `impute` section: how missing values are filled in."""
+
     method: Imputer = "median"
     indicators: bool = True
     options: Options = {}
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
-        _check_options(self.options, methods.IMPUTERS, self.method)
+        _check_option_names(self.options, methods.IMPUTERS, self.method)
         return self
 
 
 class Augment(Section):
+    """The `manifold-augment` section: the paper's experiment with added columns of noise."""
+
     p: float = Field(default=0.0, ge=0, le=10)
 
 
 class Oversample(Section):
-    method: Annotated[str, _among(methods.SAMPLER_NAMES, or_class=True)] = "none"
+    """The `oversample` section: how the training rows are resampled to balance the classes."""
+
+    method: Annotated[str, _one_of(methods.SAMPLER_NAMES, or_class=True)] = "none"
     ratio: Ratio = 1.0
     skip_noise: bool = False
-    downsample: Annotated[str, _among(methods.DOWNSAMPLER_NAMES)] = "none"
+    downsample: Annotated[str, _one_of(methods.DOWNSAMPLER_NAMES)] = "none"
     downsample_ratio: Ratio = 0.1
     options: Options = {}
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
-        _check_options(self.options, methods.SAMPLERS, self.method)
+        _check_option_names(self.options, methods.SAMPLERS, self.method)
         return self
 
 
 class Threshold(Section):
-    rule: Annotated[str, _among(RULES)] = "balanced_accuracy"
+    """The `train.threshold` section: the rule that turns probabilities into predictions."""
+
+    rule: Annotated[str, _one_of(RULES)] = "balanced_accuracy"
     beta: Positive = 1.0
     miss_cost: Positive = 10.0
     false_alarm_cost: Positive = 1.0
@@ -181,22 +212,26 @@ class Threshold(Section):
     max_false_alarms: Positive = 1.0
     max_share: Ratio = 0.05
     max_alarms: Positive = 50.0
-    period: Annotated[str, _among(("hour", "day", "week", "month"))] = "day"
+    period: Annotated[str, _one_of(("hour", "day", "week", "month"))] = "day"
     value: float = Field(default=0.5, gt=0, lt=1)
 
 
 class Spectra(Section):
-    baseline: Annotated[str, _among(("auto", "none", "polynomial", "asls", "rubberband"))] = "auto"
-    scatter: Annotated[str, _among(("auto", "none", "snv", "msc"))] = "auto"
+    """The `train.spectra` section: how spectra are preprocessed."""
+
+    baseline: Annotated[str, _one_of(("auto", "none", "polynomial", "asls", "rubberband"))] = "auto"
+    scatter: Annotated[str, _one_of(("auto", "none", "snv", "msc"))] = "auto"
     derivative: Literal["auto", 0, 1, 2] = "auto"
     resolution: Annotated[float, Field(gt=0, le=0.5)] | None = None
 
 
 class Train(Section):
+    """The `train` section: the classifier, its calibration and its threshold."""
+
     classifier: Classifier = "blend"
-    class_weight: Annotated[Any, BeforeValidator(_weights)] = "balanced"
-    scaling: Annotated[str, _among(("standard", "minmax", "robust", "none"))] = "standard"
-    calibration: Annotated[str, _among(("sigmoid", "isotonic"))] = "sigmoid"
+    class_weight: Annotated[Any, BeforeValidator(_check_class_weight)] = "balanced"
+    scaling: Annotated[str, _one_of(("standard", "minmax", "robust", "none"))] = "standard"
+    calibration: Annotated[str, _one_of(("sigmoid", "isotonic"))] = "sigmoid"
     folds: int = Field(default=5, ge=2, le=100)
     spectra: Spectra = Field(default_factory=Spectra)
     threshold: Threshold = Field(default_factory=Threshold)
@@ -204,20 +239,24 @@ class Train(Section):
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
-        _check_options(self.options, methods.CLASSIFIERS, self.classifier)
+        _check_option_names(self.options, methods.CLASSIFIERS, self.classifier)
         return self
 
 
 class Evaluate(Section):
+    """The `evaluate` section: what the report includes."""
+
     beta: Positive = 1.0
     baselines: bool = True
     by: Names = []
 
 
 class Compare(Section):
+    """The `compare` section: the candidates and the cross-validation of `rarefold compare`."""
+
     imputers: Annotated[list[Imputer], BeforeValidator(_as_list)] = []
     samplers: Annotated[
-        list[Annotated[str, _among(methods.REBALANCING_NAMES, or_class=True)]],
+        list[Annotated[str, _one_of(methods.REBALANCING_NAMES, or_class=True)]],
         BeforeValidator(_as_list),
     ] = ["smote", "pca", "tangent"]
     classifiers: Annotated[list[Classifier], BeforeValidator(_as_list)] = []
@@ -228,8 +267,10 @@ class Compare(Section):
 
 
 class Update(Section):
-    when: Annotated[str, _among(("needed", "always"))] = "needed"
-    mode: Annotated[str, _among(("retrain", "incremental"))] = "retrain"
+    """The `update` section: when a new batch is learned, and when the new model is declined."""
+
+    when: Annotated[str, _one_of(("needed", "always"))] = "needed"
+    mode: Annotated[str, _one_of(("retrain", "incremental"))] = "retrain"
     new_weight: float = Field(default=1.0, gt=0, le=100)
     metric: Metric = "roc_auc"
     max_drop: Share = 0.02
@@ -241,6 +282,8 @@ class Update(Section):
 
 
 class Schedule(Section):
+    """The `schedule` section: when the Prefect flows run, and which folders they use."""
+
     pipeline: Cadence = "0 2 * * *"
     update: Cadence = "0 * * * *"
     score: Cadence = "*/10 * * * *"
@@ -255,6 +298,8 @@ class Schedule(Section):
 
 
 class Params(Section):
+    """All of `params.yaml`, validated. Any key that is left out has its default."""
+
     format: int = FORMAT
     seed: int = Field(default=0, ge=0)
     trusted: Names = []
@@ -271,29 +316,40 @@ class Params(Section):
     schedule: Schedule = Field(default_factory=Schedule)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the parameters as nested dictionaries, with the keys that `params.yaml` uses."""
         return self.model_dump(by_alias=True)
 
     def class_paths(self) -> dict[str, str]:
-        """The methods that are named by the path of a class, by section."""
-        chosen = {
+        """Return the class paths that stand in place of a built-in method's name, by section."""
+        by_section = {
             "impute": self.impute.method,
             "oversample": self.oversample.method,
             "train": self.train.classifier,
         }
-        return {section: name for section, name in chosen.items() if methods.is_class_path(name)}
+        return {
+            section: name for section, name in by_section.items() if methods.is_class_path(name)
+        }
 
     def trusted_types(self) -> list[str]:
-        """Naming a class here runs its package's code, so that package's classes are trusted."""
+        """Return the types that a model's file may hold, besides Rarefold's fixed list.
+
+        They are those under `trusted`, and all from the package of any class that the parameters
+        name, since naming a class already runs its package's code.
+        """
         packages = [path.partition(".")[0] for path in self.class_paths().values()]
         return [*self.trusted, *(f"{package}.*" for package in packages)]
 
     def changed(self, changes: dict[str, Any]) -> "Params":
-        """A checked copy with other values at dotted keys such as "train.classifier"."""
+        """Return a validated copy with new values at dotted keys, such as "train.classifier"."""
         return parse_params(assign(self.to_dict(), changes))
 
 
 def assign(tree: Any, changes: dict[str, Any]) -> Any:
-    """Set dotted keys in nested mappings. A section given as a mapping keeps its other keys."""
+    """Set values by dotted key in nested mappings, in place, and return `tree`.
+
+    A value that is itself a mapping is merged into its section, which keeps its other keys. The
+    mappings `sentinels` and `class_weight` are replaced whole.
+    """
     for dotted, value in changes.items():
         *parents, key = _key_parts(str(dotted))
         branch = tree
@@ -303,7 +359,9 @@ def assign(tree: Any, changes: dict[str, Any]) -> Any:
             branch = branch[parent]
         if key == "options" and isinstance(value, dict) and isinstance(branch.get(key), dict):
             assign(branch, {f"options.{name}": options for name, options in value.items()})
-        elif isinstance(value, dict) and isinstance(branch.get(key), dict) and key not in _BY_NAME:
+        elif (
+            isinstance(value, dict) and isinstance(branch.get(key), dict) and key not in _USER_KEYED
+        ):
             assign(branch[key], value)
         else:
             branch[key] = value
@@ -311,27 +369,27 @@ def assign(tree: Any, changes: dict[str, Any]) -> Any:
 
 
 def _key_parts(dotted: str) -> list[str]:
-    """Split at the dots, except those in the path of a class under `options`.
+    """Split a key at its dots, except those in the path of a class under `options`.
 
     >>> _key_parts("train.options.sklearn.svm.SVC.C"), _key_parts("train.options.svm.C")[2:]
     (['train', 'options', 'sklearn.svm.SVC', 'C'], ['svm', 'C'])
     """
+    # The groups are: any section, a class's path, that path's first name, and any option.
     match = re.fullmatch(r"(\w+\.)?options\.(([a-z_]\w*)(?:\.[a-z_]\w*)*\.[A-Z]\w*)(\..+)?", dotted)
     if not match or match[3] in (*methods.IMPUTERS, *methods.SAMPLERS, *methods.CLASSIFIERS):
         return dotted.split(".")
-    return [
-        *(match[1] or "").split(".")[:-1],
-        "options",
-        match[2],
-        *(match[4] or "").split(".")[1:],
-    ]
+    section, class_path, _, option = match.groups(default="")
+    return [*section.split(".")[:-1], "options", class_path, *option.split(".")[1:]]
 
 
 def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted key. Mappings whose keys are the user's own stay whole."""
+    """Return nested mappings as one mapping with dotted keys.
+
+    `sentinels`, `class_weight` and `options` stay whole, since their keys are the user's.
+    """
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, dict) and key not in (*_BY_NAME, "options"):
+        if isinstance(value, dict) and key not in (*_USER_KEYED, "options"):
             flat |= flattened(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = value
@@ -339,27 +397,30 @@ def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def changed_keys(params: Params) -> list[str]:
+    """Return the dotted keys whose values differ from the defaults."""
     defaults = flattened(Params().to_dict())
     return [key for key, value in flattened(params.to_dict()).items() if value != defaults[key]]
 
 
 def parse_params(given: Any) -> Params:
+    """Validate the parsed content of `params.yaml`, or raise with one line for each mistake."""
     try:
         return Params.model_validate(given)
     except ValidationError as error:
-        raise RarefoldError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from None
+        raise RarefoldError("\n".join(dict.fromkeys(map(_error_message, error.errors())))) from None
 
 
-def _without_types(place: list[str]) -> list[str]:
-    """For a key that takes several types, pydantic adds the one that it tried."""
-    if place[:1] == ["schedule"] or place[:2] == ["data", "spectrum"]:
-        return place[:2]
-    return place
+def _without_union_member(location: list[str]) -> list[str]:
+    """Return an error's location without the type name that pydantic adds for a union."""
+    if location[:1] == ["schedule"] or location[:2] == ["data", "spectrum"]:
+        return location[:2]
+    return location
 
 
-def _explain(problem: Any) -> str:
-    named = [part for part in problem["loc"] if isinstance(part, str)]
-    key = ".".join(_without_types(named)) or "params.yaml"
+def _error_message(problem: Any) -> str:
+    """Return one of pydantic's errors as a sentence that starts with the dotted key."""
+    location = [part for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(_without_union_member(location)) or "params.yaml"
     if problem["type"] == "value_error":
         return f"{key} {str(problem['ctx']['error']).removeprefix(f'{key} ')}"
     if problem["type"] == "model_type":
@@ -368,9 +429,12 @@ def _explain(problem: Any) -> str:
 
 
 def rebalancing(name: str) -> dict[str, str]:
-    """The parameters that make a sampler, or class weights, the only rebalancing."""
-    weighted = name == "class_weights"
+    """Return the parameter changes that make `name` the only way of balancing the classes.
+
+    `name` is a sampler, "class_weights" or "none".
+    """
+    uses_weights = name == "class_weights"
     return {
-        "oversample.method": "none" if weighted else name,
-        "train.class_weight": "balanced" if weighted else "none",
+        "oversample.method": "none" if uses_weights else name,
+        "train.class_weight": "balanced" if uses_weights else "none",
     }

@@ -5,8 +5,10 @@ from typing import Any
 from rarefold.parameters.params import Params
 
 Space = dict[str, list[Any]]
-_STRENGTHS = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]
-_KERNEL: Space = {"C": _STRENGTHS[2:], "gamma": ["scale", 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0]}
+# The grids are judgements: a few values around each default, mostly on a log scale. Finer grids
+# would cost search time for differences that a few rare rows cannot resolve.
+_C_VALUES = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]
+_KERNEL: Space = {"C": _C_VALUES[2:], "gamma": ["scale", 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0]}
 _FOREST: Space = {
     "min_samples_leaf": [1, 2, 4, 8, 16],
     "max_features": ["sqrt", 0.2, 0.4, 0.7, 1.0],
@@ -32,7 +34,7 @@ SPACES: dict[str, Space] = {
     "knn": {"n_neighbors": [3, 5, 9, 15, 25, 45], "weights": ["uniform", "distance"]},
     "naive_bayes": {"var_smoothing": [1e-9, 1e-4, 0.01, 0.1, 1.0]},
     "decision_tree": {"max_depth": [2, 3, 5, 8, None], "min_samples_leaf": [1, 5, 10, 25, 50]},
-    "logistic_regression": {"C": [0.001, 0.003, *_STRENGTHS]},
+    "logistic_regression": {"C": [0.001, 0.003, *_C_VALUES]},
     "gradient_boosting": {
         "learning_rate": [0.02, 0.05, 0.1],
         "max_iter": [50, 100, 300],
@@ -44,15 +46,15 @@ SPACES: dict[str, Space] = {
 
 
 def search_space(params: Params) -> Space:
-    """For the chosen methods, the values to try at each key of `params.yaml`."""
-    chosen = {
+    """Return the values to try for the options of the project's methods, by dotted key."""
+    method_by_section = {
         "impute": params.impute.method,
         "oversample": params.oversample.method,
         "train": params.train.classifier,
     }
     space = {
         f"{section}.options.{method}.{option}": values
-        for section, method in chosen.items()
+        for section, method in method_by_section.items()
         for option, values in SPACES.get(method, {}).items()
     }
     if params.oversample.method != "none":
