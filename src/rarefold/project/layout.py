@@ -146,7 +146,7 @@ class Project:
 
 def edited_params(path: Path, changes: dict[str, Any]) -> str:
     """Return a parameters file's text with new values at dotted keys, and its comments kept."""
-    from rarefold.parameters.params import assign
+    from rarefold.parameters.dotted_keys import assign
 
     yaml = YAML()
     yaml.preserve_quotes = True

@@ -10,7 +10,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from rarefold._core.files import digest, file_digest
-from rarefold.parameters.params import Params, changed_keys, flattened
+from rarefold.parameters.dotted_keys import flattened
+from rarefold.parameters.params import Params, changed_keys
 from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import own_code
 
