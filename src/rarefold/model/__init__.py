@@ -1,1 +1,1 @@
-"""`RareClassifier`: its steps, folds, calibration and file."""
+"""The model, `RareClassifier`: its steps, cross-validation, calibration and file format."""

@@ -13,7 +13,7 @@ from rarefold.spectra.detector import limit_for_every_stretch
 
 @dataclass
 class AlarmLimit(Head):
-    """Raises an alarm above a score that background passes at the wanted false-alarm rate.
+    """Raises an alarm above a score that background exceeds at the wanted false-alarm rate.
 
     There are no rare rows to calibrate on. In place of a probability, it gives the fraction of
     background spectra that score lower.
@@ -58,4 +58,5 @@ class AlarmLimit(Head):
         return np.column_stack([1 - fraction_lower, fraction_lower])
 
     def predict(self, probabilities: Array) -> Array:
+        """Return 1 for each spectrum whose score is above the limit, and 0 for the others."""
         return (probabilities[:, 1] >= self.thresholds[1]).astype(np.intp)

@@ -1,4 +1,4 @@
-"""From parameters, and any estimators given in their place, to unfitted steps."""
+"""Building a model's unfitted steps from its parameters and any estimators that the user gave."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,8 +34,9 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.training_rows import TrainingRows
 from rarefold.spectra.exposure import rate_for_limit
 
-# For each section of the parameters: its table of methods, its key, and what a method must have.
-SLOTS = {
+# For each section of the parameters that names a method: the table of built-in methods, the key
+# that names one, and the Python methods of which the estimator must have at least one.
+METHOD_SECTIONS = {
     "impute": (IMPUTERS, "method", ("transform",)),
     "oversample": (SAMPLERS, "method", ("fit_resample",)),
     "train": (CLASSIFIERS, "classifier", ("decision_function", "predict_proba")),
@@ -43,84 +44,121 @@ SLOTS = {
 
 
 def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Threshold:
-    """With a limit for each period turned into a share of the rows."""
+    """Return `train.threshold`, with a limit of alarms per period converted to a rate per row.
+
+    The training rows' times say how many rows arrive in a period. The limit is scaled down where
+    only a fraction of those rows was used for training.
+    """
     rule = params.train.threshold
     times = rows.X[schema.time].to_numpy() if schema.time else None
     if rule.rule == "alarms_per":
-        share = rate_for_limit(times, rule.max_alarms * schema.training_share, rule.period, True)
-        return rule.model_copy(update={"rule": "share", "max_share": share})
+        max_fraction = rate_for_limit(
+            times, rule.max_alarms * schema.training_share, rule.period, True
+        )
+        return rule.model_copy(update={"rule": "share", "max_share": max_fraction})
     if rule.rule == "false_alarms_per":
-        # Test rows that were set aside by time leave pauses, which are not counted anyway.
-        thinned = schema.training_share if rows.times is None else 1
-        rate = rate_for_limit(times, rule.max_false_alarms * thinned, rule.period)
+        # A split by time removes whole periods, so the remaining rows arrive at the full rate.
+        fraction_kept = schema.training_share if rows.times is None else 1
+        rate = rate_for_limit(times, rule.max_false_alarms * fraction_kept, rule.period)
         return rule.model_copy(update={"rule": "false_alarm_rate", "max_false_alarm_rate": rate})
     return rule
 
 
 def encoder(params: Params, schema: Schema) -> Encoder:
-    seed, wanted = step_seed(params.seed, "encode"), params.train.spectra
-    corrections = wanted.model_dump(exclude={"resolution"})
-    spectrum: Any = None
-    idle = [key for key, value in corrections.items() if value != "auto"]
+    """Return the unfitted step that turns columns into the classifier's numeric features.
+
+    Raise if a key of `train.spectra` is set that does not apply to this kind of table.
+    """
+    seed = step_seed(params.seed, "encode")
+    options = params.train.spectra
+    corrections = options.model_dump(exclude={"resolution"})
+    spectrum_features: Any = None
+    unused_keys = [key for key, value in corrections.items() if value != "auto"]
     if schema.spectrum == COUNTS:
-        spectrum = CountsFeatures(schema.channels, schema.live_time, wanted.resolution, seed)
-    elif schema.spectrum:
-        spectrum, idle = ContinuousFeatures(schema.channels, corrections, seed), []
-    if idle := idle + ["resolution"] * bool(wanted.resolution and schema.spectrum != COUNTS):
-        held = f"{schema.spectrum} spectra" if schema.spectrum else "no spectra"
-        raise RarefoldError(
-            f"train.spectra.{idle[0]} would have no effect, since the table holds {held}. Leave it "
-            "out, or say what the table holds with data.spectrum."
+        spectrum_features = CountsFeatures(
+            schema.channels, schema.live_time, options.resolution, seed
         )
-    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum)
+    elif schema.spectrum:
+        spectrum_features = ContinuousFeatures(schema.channels, corrections, seed)
+        unused_keys = []
+    if options.resolution and schema.spectrum != COUNTS:
+        unused_keys.append("resolution")
+    if unused_keys:
+        contents = f"{schema.spectrum} spectra" if schema.spectrum else "no spectra"
+        raise RarefoldError(
+            f"train.spectra.{unused_keys[0]} would have no effect, since the table holds "
+            f"{contents}. Leave it out, or say what the table holds with data.spectrum."
+        )
+    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features)
 
 
-def _estimator(params: Params, section: str, given: Any, seed_name: str) -> Any:
-    """The section's method, or a copy of the estimator given, with a seed where it has none."""
-    _, key, needs = SLOTS[section]
-    name, options = getattr(getattr(params, section), key), getattr(params, section).options
-    if given is None:
+def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:
+    """Return a clone of the user's estimator, or else the method that the section names.
+
+    Any `random_state` that is None gets a seed derived from `params.seed` and `seed_name`.
+    """
+    _, key, required_methods = METHOD_SECTIONS[section]
+    name = getattr(getattr(params, section), key)
+    options = getattr(params, section).options
+    if user_estimator is None:
         estimator = named_estimator(params, section)
     else:
-        estimator = clone(given).set_params(**options_for(options, name))
-    if not any(hasattr(estimator, method) for method in needs):
-        raise RarefoldError(f"{section}.{key} is {name}, which has no {' or '.join(needs)}.")
+        estimator = clone(user_estimator).set_params(**options_for(options, name))
+    if not any(hasattr(estimator, method) for method in required_methods):
+        raise RarefoldError(
+            f"{section}.{key} is {name}, which has no {' or '.join(required_methods)}."
+        )
     unseeded = [
         option
         for option, value in estimator.get_params().items()
         if value is None and (option == "random_state" or option.endswith("__random_state"))
     ]
-    # Our own estimators seed those that they hold.
+    # Rarefold's estimators pass their seed on to the estimators nested in them.
     if class_path(estimator).startswith("rarefold."):
         unseeded = [option for option in unseeded if option == "random_state"]
     return estimator.set_params(**dict.fromkeys(unseeded, step_seed(params.seed, seed_name)))
 
 
 def named_estimator(params: Params, section: str) -> Any:
-    """The section's method as the steps would have it, but with its seed still open."""
-    table, key, _ = SLOTS[section]
-    name, options = getattr(getattr(params, section), key), getattr(params, section).options
+    """Return the unfitted estimator that a section of the parameters names, with no seed set.
+
+    `section` is "impute", "oversample" or "train". The section's options are applied.
+    """
+    table, key, _ = METHOD_SECTIONS[section]
+    name = getattr(getattr(params, section), key)
+    options = getattr(params, section).options
     if name in ("none", "auto"):
         raise RarefoldError(f"{section}.{key} is {name}, which has no parameters to set.")
-    shared: dict[str, Any] = {"add_indicator": params.impute.indicators} if name in IMPUTERS else {}
+    defaults: dict[str, Any] = (
+        {"add_indicator": params.impute.indicators} if name in IMPUTERS else {}
+    )
     if name == "time_series":
-        shared |= {"time": params.data.time, "group": params.data.group}
+        defaults |= {"time": params.data.time, "group": params.data.group}
     method = method_named(table, name)
-    return method.build(f"{section}.options.{name}", options_for(options, name), **shared)
+    return method.build(f"{section}.options.{name}", options_for(options, name), **defaults)
 
 
 def imputer(params: Params, schema: Schema, given: Any) -> Any:
-    name, indicators = params.impute.method, params.impute.indicators
+    """Return the unfitted imputer: `given` if it is not None, or else `impute.method`.
+
+    An imputer from another library is wrapped, so that it can take tables with categories.
+    """
+    name = params.impute.method
+    indicators = params.impute.indicators
     if name == "auto":
-        suits = {"channels": schema.is_spectrum, "time_series": schema.time, "most_frequent": False}
+        is_suitable = {
+            "channels": schema.is_spectrum,
+            "time_series": schema.time,
+            "most_frequent": False,
+        }
         candidates = {
             method: imputer(params.changed({"impute.method": method}), schema, None)
             for method in IMPUTERS
-            if suits.get(method, True)
+            if is_suitable.get(method, True)
         }
         context = schema.context if schema.time else []
         return AutoImputer(candidates, context, step_seed(params.seed, "impute"))
-    estimator = _estimator(params, "impute", given, "impute")
+    estimator = _seeded_estimator(params, "impute", given, "impute")
     if name == "time_series":
         if not schema.time:
             raise RarefoldError("impute.method is time_series, so data.time must name a column.")
@@ -129,49 +167,65 @@ def imputer(params: Params, schema: Schema, given: Any) -> Any:
         return AdaptedImputer(estimator, add_indicator=indicators)
     if not indicators:
         estimator.set_params(add_indicator=False)
-    if unknown := set(context_of(estimator)) - {*schema.context, *schema.columns}:
-        raise RarefoldError(f"The imputer reads {unknown.pop()!r}. Name it as data.time or .group.")
+    if unknown_columns := set(context_of(estimator)) - {*schema.context, *schema.columns}:
+        raise RarefoldError(
+            f"The imputer reads {unknown_columns.pop()!r}. Name it as data.time or .group."
+        )
     if set(context_of(estimator)) & set(schema.context):
         estimator.set_params(keep_context=False)
     return estimator
 
 
 def context_of(imputer: Any) -> list[str]:
-    """The columns by which an imputer orders and groups the rows."""
-    own = [getattr(imputer, role, None) for role in ("time", "group")]
-    return list(getattr(imputer, "context", [name for name in own if name is not None]))
+    """Return the names of the time and group columns that an imputer reads, if any."""
+    time_and_group = [getattr(imputer, role, None) for role in ("time", "group")]
+    return list(getattr(imputer, "context", [name for name in time_and_group if name is not None]))
 
 
 def augmenter(params: Params) -> ManifoldAugmenter:
+    """Return the unfitted step that adds columns of pure noise for the paper's experiments."""
     return ManifoldAugmenter(params.augment.p, random_state=step_seed(params.seed, "augment"))
 
 
 def downsampler(params: Params) -> Any:
-    if (name := params.oversample.downsample) == "none":
+    """Return the sampler that removes majority rows before oversampling, or None."""
+    name = params.oversample.downsample
+    if name == "none":
         return None
-    ratio, seed = params.oversample.downsample_ratio, step_seed(params.seed, "downsample")
-    return DOWNSAMPLERS[name].build(sampling_strategy=ratio, random_state=seed)
+    return DOWNSAMPLERS[name].build(
+        sampling_strategy=params.oversample.downsample_ratio,
+        random_state=step_seed(params.seed, "downsample"),
+    )
 
 
 def oversampler(params: Params, schema: Schema | None = None, given: Any = None) -> Any:
-    wanted = params.oversample
-    if wanted.method == "none":
+    """Return the unfitted oversampler, or None if `oversample.method` is "none".
+
+    `given` is the user's own sampler, if any. One from another library is wrapped, so that it can
+    take tables with categories and report the real row behind each synthetic one.
+    """
+    sampling = params.oversample
+    if sampling.method == "none":
         return None
-    sampler = _estimator(params, "oversample", given, "oversample")
-    taken = sampler.get_params()
+    sampler = _seeded_estimator(params, "oversample", given, "oversample")
+    sampler_params = sampler.get_params()
     # At the default ratio a sampler keeps its own strategy, which may be one for removing rows.
-    if wanted.ratio != 1:
-        if "sampling_strategy" not in taken:
-            raise RarefoldError(f"oversample.ratio cannot apply to {wanted.method}. Leave it at 1.")
-        sampler.set_params(sampling_strategy=wanted.ratio)
-    elif schema and isinstance(sizes := taken.get("sampling_strategy"), Mapping):
-        by_code = _by_code("sampling_strategy", sizes, schema)
-        sampler.set_params(sampling_strategy={schema.classes[c]: n for c, n in by_code.items()})
+    if sampling.ratio != 1:
+        if "sampling_strategy" not in sampler_params:
+            raise RarefoldError(
+                f"oversample.ratio cannot apply to {sampling.method}. Leave it at 1."
+            )
+        sampler.set_params(sampling_strategy=sampling.ratio)
+    elif schema and isinstance(sizes := sampler_params.get("sampling_strategy"), Mapping):
+        by_index = _by_class_index("sampling_strategy", sizes, schema)
+        sampler.set_params(
+            sampling_strategy={schema.classes[index]: size for index, size in by_index.items()}
+        )
     if not isinstance(sampler, Resampling):
         sampler = AdaptedOverSampler(sampler)
-    if wanted.skip_noise:
+    if sampling.skip_noise:
         if "skip_noise" not in sampler.get_params():
-            raise RarefoldError(f"oversample.skip_noise cannot apply to {wanted.method}.")
+            raise RarefoldError(f"oversample.skip_noise cannot apply to {sampling.method}.")
         sampler.set_params(skip_noise=True)
     return sampler
 
@@ -179,25 +233,38 @@ def oversampler(params: Params, schema: Schema | None = None, given: Any = None)
 def classifier(
     params: Params, schema: Schema | None = None, counts: Array | None = None, given: Any = None
 ) -> WeightedScorer:
-    """Which classes are rare, and how rare, is settled here, before a sampler can hide it."""
-    estimator, weight = _estimator(params, "train", given, "classify"), params.train.class_weight
-    if (own := estimator.get_params().get("class_weight")) is not None:
+    """Return the unfitted classifier, wrapped so that it applies the class weights.
+
+    `counts` are the class counts of the real training rows. They are passed on here because the
+    classifier cannot tell how rare a class is after resampling. `given` is the user's own
+    estimator, if any.
+    """
+    estimator = _seeded_estimator(params, "train", given, "classify")
+    weight = params.train.class_weight
+    estimator_weight = estimator.get_params().get("class_weight")
+    if estimator_weight is not None:
         if weight not in ("none", "balanced"):
             raise RarefoldError("Both the classifier and train.class_weight set weights. Keep one.")
-        weight = "none" if isinstance(own, str) else own
-        estimator.set_params(class_weight=own if isinstance(own, str) else None)
+        if isinstance(estimator_weight, str):
+            weight = "none"
+        else:
+            # Weights by label move to the wrapper, since the estimator sees only class indices.
+            weight = estimator_weight
+            estimator.set_params(class_weight=None)
     if schema and isinstance(weight, Mapping):
-        weight = _by_code("train.class_weight", weight, schema)
+        weight = _by_class_index("train.class_weight", weight, schema)
     elif schema and not isinstance(weight, str):
         weight = dict.fromkeys(schema.rare, weight)
     if counts is not None and "rare_rows" in estimator.get_params():
-        estimator.set_params(rare_rows=float(np.median(np.sort(counts)[:-1])))
+        rare_counts = np.sort(counts)[:-1]
+        estimator.set_params(rare_rows=float(np.median(rare_counts)))
     # A balanced forest already gives the classes equal weight.
     is_balanced = class_path(estimator).startswith("imblearn.") and weight == "balanced"
     return WeightedScorer(estimator, None if weight == "none" or is_balanced else weight)
 
 
-def _by_code(key: str, by_label: Mapping[Any, Any], schema: Schema) -> dict[int, Any]:
+def _by_class_index(key: str, by_label: Mapping[Any, Any], schema: Schema) -> dict[int, Any]:
+    """Return the mapping with class indices in place of labels. `key` names it in errors."""
     classes = schema.classes
     return {
         classes.index(schema.reading.require(key, str(label), classes, "class")): value
@@ -207,7 +274,7 @@ def _by_code(key: str, by_label: Mapping[Any, Any], schema: Schema) -> dict[int,
 
 def check_options(params: Params) -> None:
     """Raise for an option that its method does not take, whether or not the method is in use."""
-    for section, (table, _, _) in SLOTS.items():
+    for section, (table, _, _) in METHOD_SECTIONS.items():
         for name, options in getattr(params, section).options.items():
             if name in table:
                 estimator = table[name].build(f"{section}.options.{name}", options)
@@ -222,12 +289,13 @@ def check_scale(params: Params, counts: Array) -> None:
         counts = np.minimum(counts, counts.min() / sampling.downsample_ratio)
     if sampling.method != "none":
         counts = np.maximum(counts, counts.max() * sampling.ratio)
-    for key, name, table, instead in (
+    for key, name, table, alternatives in (
         ("oversample.method", sampling.method, SAMPLERS, "tangent, pca or smote"),
         ("train.classifier", params.train.classifier, CLASSIFIERS, "blend or gradient_boosting"),
     ):
-        if name in table and counts.sum() > (limit := table[name].max_rows or np.inf):
+        limit = table[name].max_rows if name in table else None
+        if limit and counts.sum() > limit:
             raise RarefoldError(
                 f"{key} is {name}, which does not scale to {counts.sum():,.0f} rows (its limit is "
-                f"{limit:,}). Use {instead}, or set oversample.downsample."
+                f"{limit:,}). Use {alternatives}, or set oversample.downsample."
             )

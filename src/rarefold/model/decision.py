@@ -1,4 +1,4 @@
-"""From a classifier's scores to probabilities, and from probabilities to a class."""
+"""Calibrating a classifier's scores into probabilities, and choosing decision thresholds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,24 @@ from rarefold._core.solvers import logistic
 from rarefold.model.head import Head
 from rarefold.parameters.params import Threshold
 
-# Per standard deviation of the score. A calibration must never reverse or flatten the ranking.
-LEAST_SLOPE = 0.01
+# The smallest slope, in log-odds per standard deviation of the score. A calibration must never
+# reverse or flatten the ranking.
+MIN_SLOPE = 0.01
+# Isotonic regression has flat steps. A little of the sigmoid keeps the ranking within each step.
+ISOTONIC_WEIGHT, SIGMOID_WEIGHT = 0.999, 0.001
 
 
 @dataclass
 class Calibration:
-    """A rising curve from score to probability: a sigmoid, or lines between `knots`."""
+    """An increasing curve from score to probability: Platt scaling or isotonic regression.
+
+    Attributes
+    ----------
+    slope, intercept : float
+        The sigmoid's log-odds, as a linear function of the score.
+    knots : ndarray of shape (2, n_knots), optional
+        For isotonic regression, the scores and the probabilities to interpolate between.
+    """
 
     slope: float
     intercept: float
@@ -28,66 +39,83 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: Array, truth: Array, method: str, weights: Array | None = None) -> Self:
+        """Fit the curve to scores and boolean labels. `method` is "sigmoid" or "isotonic"."""
         weights = np.ones(len(scores)) if weights is None else weights
-        rare, others = weights[truth].sum(), weights[~truth].sum()
-        # Platt's targets keep a class that was separated perfectly short of certainty.
-        targets = np.where(truth, (rare + 1) / (rare + 2), 1 / (others + 2))
-        centre = np.average(scores, weights=weights)
-        unit = np.sqrt(np.average((scores - centre) ** 2, weights=weights)) or 1.0
-        twice, size = np.tile((scores - centre) / unit, 2)[:, None], len(scores)
-        masses = np.concatenate([targets, 1 - targets]) * np.tile(weights, 2)
-        fitted = logistic(C=1e6, solver="newton-cholesky", tol=1e-9)
-        fitted.fit(twice, np.arange(2 * size) < size, sample_weight=masses)
-        slope, intercept = fitted.coef_[0, 0], fitted.intercept_[0]
-        if slope < LEAST_SLOPE:
-            slope, intercept = LEAST_SLOPE, logit(np.average(targets, weights=weights))
+        n_positive = weights[truth].sum()
+        n_negative = weights[~truth].sum()
+        # Platt's soft targets keep a perfectly separated class short of probability 1.
+        targets = np.where(truth, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
+        mean = np.average(scores, weights=weights)
+        std = np.sqrt(np.average((scores - mean) ** 2, weights=weights)) or 1.0
+        # To fit soft targets, each row enters twice: as a positive and as a negative, with weights.
+        doubled_scores = np.tile((scores - mean) / std, 2)[:, None]
+        doubled_labels = np.arange(2 * len(scores)) < len(scores)
+        doubled_weights = np.concatenate([targets, 1 - targets]) * np.tile(weights, 2)
+        regression = logistic(C=1e6, solver="newton-cholesky", tol=1e-9)  # all but unpenalised
+        regression.fit(doubled_scores, doubled_labels, sample_weight=doubled_weights)
+        slope = regression.coef_[0, 0]
+        intercept = regression.intercept_[0]
+        if slope < MIN_SLOPE:
+            slope = MIN_SLOPE
+            intercept = logit(np.average(targets, weights=weights))
         knots = None
         if method == "isotonic":
-            steps = IsotonicRegression().fit(scores, targets, weights)
-            knots = np.array([steps.X_thresholds_, steps.y_thresholds_])
-        return cls(float(slope / unit), float(intercept - slope * centre / unit), knots)
+            isotonic = IsotonicRegression().fit(scores, targets, weights)
+            knots = np.array([isotonic.X_thresholds_, isotonic.y_thresholds_])
+        return cls(float(slope / std), float(intercept - slope * mean / std), knots)
 
     def __call__(self, scores: Array) -> Array:
-        smooth = expit(self.slope * scores + self.intercept)
+        """Return the calibrated probability for each score."""
+        sigmoid = expit(self.slope * scores + self.intercept)
         if self.knots is None:
-            return smooth
-        # A trace of the sigmoid keeps the ranking within a flat step.
-        return 0.999 * np.interp(scores, *self.knots) + 0.001 * smooth
+            return sigmoid
+        return ISOTONIC_WEIGHT * np.interp(scores, *self.knots) + SIGMOID_WEIGHT * sigmoid
 
 
 def choose_threshold(
     truth: Array, probabilities: Array, rule: Threshold, weights: Array | None = None
 ) -> float:
-    """The probability from which a row is flagged, midway between two of those seen."""
+    """Return the probability threshold that best meets `rule` on these rows.
+
+    `truth` marks the positive rows. A row is flagged if its probability is at least the
+    threshold, which lies midway between two of the given probabilities.
+    """
     if rule.rule == "fixed":
         return rule.value
-    _, alarms, _, caught, levels = confusion_matrix_at_thresholds(
+    _, false_alarms, _, caught, distinct = confusion_matrix_at_thresholds(
         truth, probabilities, sample_weight=weights
     )
-    alarms, caught = np.append(0, alarms), np.append(0, caught)
-    cuts = np.append((np.append(1, levels[:-1]) + levels) / 2, levels[-1] / 2)
-    cuts[0] = max(cuts[0], np.nextafter(levels[0], 2))
-    missed, recall, alarm_rate = caught[-1] - caught, caught / caught[-1], alarms / alarms[-1]
-    flagged = (caught + alarms) / (caught[-1] + alarms[-1])
-    gain = {
-        "balanced_accuracy": recall - alarm_rate,
-        "fbeta": caught / ((1 + rule.beta**2) * caught + rule.beta**2 * missed + alarms),
-        "cost": -(rule.miss_cost * missed + rule.false_alarm_cost * alarms),
-        "recall": np.where(
-            recall >= rule.min_recall - 1e-12, caught / (caught[-1] + alarms[-1]) - alarms, -np.inf
-        ),
-        "false_alarm_rate": np.where(alarm_rate <= rule.max_false_alarm_rate, caught, -np.inf),
-        "share": np.where(flagged <= rule.max_share + 1e-12, flagged, -np.inf),
+    # The candidates fall from one that flags no row to one that flags every row.
+    false_alarms = np.append(0, false_alarms)
+    caught = np.append(0, caught)
+    candidates = np.append((np.append(1, distinct[:-1]) + distinct) / 2, distinct[-1] / 2)
+    candidates[0] = max(candidates[0], np.nextafter(distinct[0], 2))
+    n_rows = caught[-1] + false_alarms[-1]
+    missed = caught[-1] - caught
+    recall = caught / caught[-1]
+    false_alarm_rate = false_alarms / false_alarms[-1]
+    flagged_fraction = (caught + false_alarms) / n_rows
+    meets_recall = recall >= rule.min_recall - 1e-12
+    meets_false_alarm_rate = false_alarm_rate <= rule.max_false_alarm_rate
+    meets_budget = flagged_fraction <= rule.max_share + 1e-12
+    objective = {
+        "balanced_accuracy": recall - false_alarm_rate,
+        "fbeta": caught / ((1 + rule.beta**2) * caught + rule.beta**2 * missed + false_alarms),
+        "cost": -(rule.miss_cost * missed + rule.false_alarm_cost * false_alarms),
+        # The fewest false alarms win, and the rows caught break a tie.
+        "recall": np.where(meets_recall, caught / n_rows - false_alarms, -np.inf),
+        "false_alarm_rate": np.where(meets_false_alarm_rate, caught, -np.inf),
+        "share": np.where(meets_budget, flagged_fraction, -np.inf),
     }[rule.rule]
-    return float(cuts[gain.argmax()])
+    return float(candidates[objective.argmax()])
 
 
 @dataclass
 class Decision(Head):
-    """Each class's calibration and threshold.
+    """A classifier's head: a calibration curve and a threshold for each class.
 
-    The class furthest past its threshold, as a ratio, is predicted. Of two classes that is the
-    rare one exactly when its probability reaches its threshold.
+    It predicts the class with the highest ratio of probability to threshold. With two classes, that
+    is the rare class exactly when its probability reaches its threshold.
     """
 
     calibrations: Sequence[Callable[[Array], Array]]
@@ -99,7 +127,11 @@ class Decision(Head):
     def fit(
         cls, scores: Array, codes: Array, method: str, rule: Threshold, weights: Array | None = None
     ) -> Self:
-        """From the scores that real rows got while they were held out."""
+        """Fit the calibration curves and the thresholds on out-of-fold scores.
+
+        `scores` is a vector for two classes, and otherwise has a column for each class. `codes` are
+        the rows' class indices.
+        """
         if scores.ndim == 1:
             curve = Calibration.fit(scores, codes == 1, method, weights)
             threshold = choose_threshold(codes == 1, curve(scores), rule, weights)
@@ -108,32 +140,40 @@ class Decision(Head):
             Calibration.fit(column, codes == code, method, weights)
             for code, column in enumerate(scores.T)
         ]
-        decision, usual = cls(curves, np.empty(len(curves))), np.bincount(codes, weights).argmax()
+        decision = cls(curves, np.empty(len(curves)))
+        majority = np.bincount(codes, weights).argmax()
         for code, column in enumerate(decision.probabilities(scores).T):
-            if code == usual:
-                # The rule speaks of rare cases, so here it applies to "any other class".
+            if code == majority:
+                # The rule is about rare cases, so here the positive class is "any other class".
                 threshold = 1 - choose_threshold(codes != code, 1 - column, rule, weights)
             else:
                 threshold = choose_threshold(codes == code, column, rule, weights)
             decision.thresholds[code] = threshold
         if rule.rule == "share":
-            decision._limit_alarms(decision.probabilities(scores), usual, rule.max_share, weights)
+            decision._limit_alarms(
+                decision.probabilities(scores), majority, rule.max_share, weights
+            )
         return decision
 
-    def _limit_alarms(self, probabilities: Array, usual: Any, share: float, weights: Any) -> None:
-        """The rare classes have one budget, which the usual class's threshold then sets."""
+    def _limit_alarms(
+        self, probabilities: Array, majority: Any, max_fraction: float, weights: Any
+    ) -> None:
+        """Set the majority class's threshold so that at most `max_fraction` of rows are flagged.
+
+        The limit applies to all the rare classes together.
+        """
         ratios = probabilities / np.maximum(self.thresholds, 1e-300)
-        lead = np.delete(ratios, usual, axis=1).max(axis=1) / probabilities[:, usual]
-        least = np.quantile(lead, 1 - share, weights=weights, method="inverted_cdf")
-        self.thresholds[usual] = 1 / (least * (1 + 1e-9))
+        rare_lead = np.delete(ratios, majority, axis=1).max(axis=1) / probabilities[:, majority]
+        min_lead = np.quantile(rare_lead, 1 - max_fraction, weights=weights, method="inverted_cdf")
+        self.thresholds[majority] = 1 / (min_lead * (1 + 1e-9))
 
     def probabilities(self, scores: Array) -> Array:
         if scores.ndim == 1:
             rare = self.calibrations[0](scores)
             return np.column_stack([1 - rare, rare])
         curves = zip(self.calibrations, scores.T, strict=True)
-        each = np.column_stack([curve(column) for curve, column in curves]) + 1e-300
-        return each / each.sum(axis=1, keepdims=True)
+        one_vs_rest = np.column_stack([curve(column) for curve, column in curves]) + 1e-300
+        return one_vs_rest / one_vs_rest.sum(axis=1, keepdims=True)
 
     def predict(self, probabilities: Array) -> Array:
         if len(self.thresholds) == 2:

@@ -1,4 +1,7 @@
-"""Fitting and scoring on conformed rows: the one way into a fit, and all that others may ask."""
+"""The model's core, which fits and scores conformed rows for the rest of the library.
+
+Conformed rows are the output of `Schema.conform`: they have the training columns and dtypes.
+"""
 
 from copy import copy
 from dataclasses import replace
@@ -32,7 +35,8 @@ class ModelEngine:
 
     `RareClassifier` adds scikit-learn's interface for raw tables. Code outside this package uses
     the methods here, and never reads `steps_`, `decision_`, `unusual_` or `fold_models_`.
-    Classes are in the order of `schema_.classes` throughout.
+    Classes are in the order of `schema_.classes` throughout. The head (`decision_`) is the last
+    part, which turns the steps' scores into probabilities and predicted classes.
     """
 
     n_jobs: int | None
@@ -85,7 +89,11 @@ class ModelEngine:
         }
 
     def decided_again(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
-        """Return a copy with the same fitted steps, and a head fitted with these parameters."""
+        """Return a copy that is recalibrated and given new thresholds, without refitting its steps.
+
+        `params` has the calibration method and threshold rule, and `held_out` has the out-of-fold
+        scores of `rows`.
+        """
         model = copy(self)
         model._fit_head(params, rows, held_out)
         return model
@@ -129,11 +137,11 @@ class ModelEngine:
         return self.calibrate(self.scores(rows))
 
     def decide(self, probabilities: Array) -> Array:
-        """Return the code of the class that the model predicts at these probabilities."""
+        """Return the index of the class that the model predicts for each row of probabilities."""
         return self.decision_.predict(probabilities)
 
     def prepare(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return conformed rows with their gaps filled and any columns of noise added."""
+        """Return conformed rows with missing values imputed and any noise columns added."""
         with working_on(rows, self.n_jobs):
             return self.steps_.prepare(rows)
 
@@ -169,7 +177,7 @@ class ModelEngine:
 
     @property
     def reads_neighbours(self) -> bool:
-        """Whether a gap is filled from other rows, so that a file must be scored whole."""
+        """Whether imputation reads neighbouring rows, so that a file cannot be scored in chunks."""
         return bool(self.steps_.context)
 
     @property
@@ -189,7 +197,7 @@ class ModelEngine:
         return self.decision_.limit, self.decision_.rate
 
     def describe_imputation(self) -> dict[str, Any]:
-        """Return the method that filled the gaps, why it was chosen, and how it went."""
+        """Return the imputation method, why it was chosen, and details such as its convergence."""
         return describe_imputer(self.steps_.imputer, self.about_["params"]["impute"]["method"])
 
     def describe_spectrum(self) -> str:

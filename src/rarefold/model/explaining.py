@@ -1,4 +1,4 @@
-"""An explainer for a fitted `RareClassifier`."""
+"""Building and caching the Shapley-value explainer of a fitted `RareClassifier`."""
 
 import weakref
 from copy import copy
@@ -16,42 +16,49 @@ from rarefold.model.probe import probe_rows
 from rarefold.model.steps import Steps, working_on
 from rarefold.schema.schema import Schema
 
-# A probability rounds to 0 or 1 beyond these odds.
-NEARLY_NEVER = 1e-15
-_MADE: dict[int, dict[tuple[Any, ...], Explainer]] = {}
+# Keeps the log-odds finite where a probability has rounded to 0 or 1.
+MIN_PROBABILITY = 1e-15
+# The cached explainers: by the id of a model's head, and then by the classes and `n_jobs`.
+_EXPLAINERS: dict[int, dict[tuple[Any, ...], Explainer]] = {}
 
 
 def explainer_for(model: Any, codes: list[int]) -> Explainer:
-    """Of the log-odds that a row is of one of these classes."""
-    # On a wide table one takes seconds to make, so it is kept while the model's decision lives.
-    made = _MADE.setdefault(id(model.decision_), {})
-    if not made:
-        weakref.finalize(model.decision_, _MADE.pop, id(model.decision_), None)
-    if (key := (*codes, model.n_jobs)) not in made:
-        made[key] = _explainer(
-            model.schema_, model.steps_, copy(model.decision_), codes, model.n_jobs
-        )
-    return made[key]
+    """Return the explainer of the log-odds that a row is in any of the classes `codes`.
+
+    On a wide table it takes seconds to build, so it is cached while the model's head exists.
+    """
+    cache = _EXPLAINERS.setdefault(id(model.decision_), {})
+    if not cache:
+        weakref.finalize(model.decision_, _EXPLAINERS.pop, id(model.decision_), None)
+    key = (*codes, model.n_jobs)
+    if key not in cache:
+        # The explainer gets a copy of the head, or the cache would keep the original alive.
+        head = copy(model.decision_)
+        cache[key] = _build_explainer(model.schema_, model.steps_, head, codes, model.n_jobs)
+    return cache[key]
 
 
-def _explainer(
-    schema: Schema, steps: Steps, decision: Head, codes: list[int], n_jobs: int | None
+def _build_explainer(
+    schema: Schema, steps: Steps, head: Head, codes: list[int], n_jobs: int | None
 ) -> Explainer:
-    if not decision.gives_odds:
+    """Return an explainer whose baseline is a row of each column's typical training value."""
+    if not head.gives_odds:
         raise RarefoldError(
             "A model of background alone gives no odds, so there are none to explain."
         )
 
     def log_odds(filled: pd.DataFrame) -> Array:
         with working_on(filled, n_jobs):
-            probabilities = decision.probabilities(steps.prepared_scores(filled))
-        sides = probabilities[:, codes], np.delete(probabilities, codes, axis=1)
-        inside, outside = (np.log(np.maximum(side.sum(axis=1), NEARLY_NEVER)) for side in sides)
-        return inside - outside
+            probabilities = head.probabilities(steps.prepared_scores(filled))
+        chosen = probabilities[:, codes].sum(axis=1)
+        rest = np.delete(probabilities, codes, axis=1).sum(axis=1)
+        return np.log(np.maximum(chosen, MIN_PROBABILITY)) - np.log(
+            np.maximum(rest, MIN_PROBABILITY)
+        )
 
-    # A probe row gives every column its type. What a model does not record, its imputer fills.
+    # A probe row supplies the dtypes. The imputer fills any typical value that is not recorded.
     probe = schema.conform(pd.DataFrame(probe_rows(schema))).iloc[:1]
-    values = {name: usual_value(column) for name, column in schema.columns.items()}
-    row = pd.DataFrame([{name: values.get(name, probe[name].iloc[0]) for name in probe}])
-    others = {name: dtype for name, dtype in probe.dtypes.items() if dtype != row[name].dtype}
-    return Explainer(schema, steps.prepare(row.astype(others)), log_odds)
+    typical_values = {name: usual_value(column) for name, column in schema.columns.items()}
+    row = pd.DataFrame([{name: typical_values.get(name, probe[name].iloc[0]) for name in probe}])
+    dtypes = {name: dtype for name, dtype in probe.dtypes.items() if dtype != row[name].dtype}
+    return Explainer(schema, steps.prepare(row.astype(dtypes)), log_odds)

@@ -1,4 +1,4 @@
-"""The folds whose held-out rows calibrate a model."""
+"""Choosing the cross-validation folds on whose out-of-fold scores a model is calibrated."""
 
 import warnings
 from dataclasses import replace
@@ -20,7 +20,11 @@ from rarefold.schema.training_rows import TrainingRows
 def choose_folds(
     cv: Any, params: Params, schema: Schema, rows: TrainingRows, groups: Any
 ) -> tuple[TrainingRows, list[Fold]]:
-    """The rows with their units and times, and the folds over them."""
+    """Return the rows with their split groups and times set, and the folds over those rows.
+
+    `cv` and `groups` are those given to `RareClassifier`. Unless `cv` is a splitter or a list of
+    folds, the first method allowed by `split.method` that gives usable folds is taken.
+    """
     grouping = None if groups is None else pd.Series(np.asarray(groups))
     methods = split_methods(params.split.method, bool(schema.time), groups is not None)
     for method in methods:
@@ -39,31 +43,40 @@ def choose_folds(
 
 
 def own_folds(params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
-    counted = np.flatnonzero(rows.has_weight)
+    """Return up to `train.folds` folds as (train, test) positions, without rows of zero weight."""
+    weighted = np.flatnonzero(rows.has_weight)
     seed = step_seed(params.seed, "folds")
-    folds = rows.splitter.take(counted).folds(params.train.folds, seed, schema.classes)
-    return [(counted[fit], counted[held]) for fit, held in folds]
+    folds = rows.splitter.take(weighted).folds(params.train.folds, seed, schema.classes)
+    return [(weighted[train], weighted[test]) for train, test in folds]
 
 
 def given_folds(cv: Any, rows: TrainingRows, groups: Any, classes: list[str]) -> list[Fold]:
-    """The folds of a scikit-learn splitter or list, once they are known to be usable."""
+    """Return the folds of the user's scikit-learn splitter or list, as (train, test) positions.
+
+    Raise if a fold tests on rows that it trains on, or if a class is absent from a fold's training
+    rows or from all the test rows. Warn if a group is split.
+    """
     splitter = check_cv(cv, rows.codes, classifier=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
         pairs = list(splitter.split(rows.X, rows.codes, groups))
-    everyone = np.arange(len(rows))
-    folds = [(everyone[fit], everyone[held]) for fit, held in pairs]
-    if any(np.intersect1d(fit, held).size for fit, held in folds):
+    positions = np.arange(len(rows))
+    folds = [(positions[train], positions[test]) for train, test in pairs]
+    if any(np.intersect1d(train, test).size for train, test in folds):
         raise RarefoldError("A fold of cv scores rows that it also fits on. Keep them apart.")
-    scored = np.concatenate([everyone[:0], *(held for _, held in folds)])
-    for side in (*(fit for fit, _ in folds), scored):
-        if not (counts := np.bincount(rows.codes[side], minlength=len(classes))).all():
+    tested = np.concatenate([positions[:0], *(test for _, test in folds)])
+    for side in (*(train for train, _ in folds), tested):
+        counts = np.bincount(rows.codes[side], minlength=len(classes))
+        if not counts.all():
             raise RarefoldError(
                 f"The folds of cv leave no row of {classes[counts.argmin()]!r} to fit on or to "
                 "score. Use a stratified splitter, or fewer folds."
             )
     if groups is not None:
-        units = rows.units
-        if any(np.isin(units[held], units[fit]).any() for fit, held in folds):
-            warn("cv parts rows of one group, which flatters the model. Use StratifiedGroupKFold.")
+        split_groups = rows.units
+        if any(np.isin(split_groups[test], split_groups[train]).any() for train, test in folds):
+            warn(
+                "cv puts one group in both training and test folds, so scores will be too high. "
+                "Use StratifiedGroupKFold."
+            )
     return folds

@@ -40,4 +40,4 @@ class Head(ABC):
 
     @abstractmethod
     def predict(self, probabilities: Array) -> Array:
-        """Return the code of each row's predicted class."""
+        """Return the index of each row's predicted class."""

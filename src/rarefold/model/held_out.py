@@ -1,4 +1,4 @@
-"""Scoring each real training row with steps that were fitted without it."""
+"""Out-of-fold scores: each real training row is scored by steps that were fitted without it."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,7 +21,17 @@ from rarefold.schema.training_rows import TrainingRows
 
 @dataclass
 class HeldOut:
-    """The rows that were scored, by position. `shares` are those that a blend should take."""
+    """The out-of-fold scores of training rows.
+
+    Attributes
+    ----------
+    positions : ndarray
+        The position among the training rows of each row that was scored.
+    scores : ndarray
+        Their uncalibrated scores, in the same order.
+    shares : ndarray, optional
+        For a blend, the members' weights as fitted on all of these rows.
+    """
 
     positions: Array
     scores: Array
@@ -30,13 +40,17 @@ class HeldOut:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """For the fits beside the final one, which gives the same warnings once."""
+    """Silence Rarefold's warnings and convergence warnings.
+
+    This is for the fits in folds, since the final fit gives the same warnings once.
+    """
     with warnings.catch_warnings(), muted():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
 
 
 def fit_quietly(steps: Steps, rows: TrainingRows) -> Steps:
+    """Return a fitted copy of the steps, with warnings silenced."""
     with quietly():
         return steps.fit(rows)
 
@@ -44,7 +58,10 @@ def fit_quietly(steps: Steps, rows: TrainingRows) -> Steps:
 def score_held_out(
     steps: Steps, rows: TrainingRows, folds: list[Fold], kept: list[Steps] | None = None
 ) -> HeldOut:
-    """Each fold's fitted steps are appended to `kept`, if that is given."""
+    """Cross-validate the unfitted steps, and return the out-of-fold scores.
+
+    If `kept` is a list, each fold's fitted steps are appended to it.
+    """
 
     def fit(train: TrainingRows) -> Steps:
         fitted = fit_quietly(steps, train)
@@ -72,22 +89,31 @@ def score_by_member(fitted: Steps, test: pd.DataFrame) -> FoldScores:
 
 
 def usual_shares(steps: Steps) -> Array | None:
+    """Return the weights of a fitted blend's members, or None for any other classifier."""
     return steps.classifier.estimator_.shares_ if steps.classifier.has_members else None
 
 
 def joined(
     parts: list[Array], held: list[Array], rows: TrainingRows, usual: Array | None
 ) -> HeldOut:
-    """From each fold's scores. Those of a blend, which has `usual` shares, are by member."""
-    positions, scores = np.concatenate(held), np.concatenate(parts)
+    """Combine the folds' test scores (`parts`) and test positions (`held`) into one `HeldOut`.
+
+    For a blend, the scores are by member and `usual` has the members' default weights. The
+    weights are then fitted to the scores, and the members' scores are summed with them.
+    """
+    positions = np.concatenate(held)
+    scores = np.concatenate(parts)
     if usual is None:
         return HeldOut(positions, scores)
 
-    def shares_from(chosen: Array) -> Array:
-        weights = None if rows.weights is None else rows.weights[positions[chosen]]
-        return fit_shares(scores[chosen], rows.codes[positions[chosen]], usual, weights)
+    def fit_member_weights(mask: Array) -> Array:
+        row_weights = None if rows.weights is None else rows.weights[positions[mask]]
+        return fit_shares(scores[mask], rows.codes[positions[mask]], usual, row_weights)
 
-    # Each fold is weighed by the shares that the others choose, so that no row sees its label.
-    fold = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    blended = [weighted_sum(part, shares_from(fold != at)) for at, part in enumerate(parts)]
-    return HeldOut(positions, np.concatenate(blended), shares_from(fold >= 0))
+    # Each fold is blended with weights fitted on the other folds, so that no row sees its label.
+    fold_of_row = np.repeat(np.arange(len(parts)), [len(fold_scores) for fold_scores in parts])
+    blended = [
+        weighted_sum(fold_scores, fit_member_weights(fold_of_row != fold))
+        for fold, fold_scores in enumerate(parts)
+    ]
+    return HeldOut(positions, np.concatenate(blended), fit_member_weights(fold_of_row >= 0))

@@ -16,7 +16,15 @@ from rarefold.schema.training_rows import TrainingRows
 
 @dataclass
 class FoldModels:
-    """`held` has the positions of the training rows that each of `steps` has never learned."""
+    """The fitted steps of each cross-validation fold, which go on learning with the model.
+
+    Attributes
+    ----------
+    steps : list of Steps
+        One fitted model for each fold.
+    held : list of ndarray
+        For each fold, the positions of the training rows that its model has never learned.
+    """
 
     steps: list[Steps]
     held: list[Array]
@@ -24,27 +32,38 @@ class FoldModels:
     def learned_further(
         self, whole: Steps, rows: TrainingRows, batches: list[Array], seed: int
     ) -> tuple[Steps, Self]:
-        """Copies of the whole model and of the folds' that have learned each batch in turn."""
-        whole, folds = deepcopy(whole), deepcopy(self)
+        """Return copies of the final model (`whole`) and the fold models, trained on more batches.
+
+        Each batch is given as positions in `rows`. The final model learns all of a batch, and each
+        fold's model learns the rows that are not assigned to its test fold.
+        """
+        whole = deepcopy(whole)
+        folds = deepcopy(self)
         for batch in batches:
             whole.learn_more(rows.take(batch))
-            numbers = folds._fold_numbers(rows, batch, seed)
-            for number, steps in enumerate(folds.steps):
-                if len(learned := batch[numbers != number]):
-                    steps.learn_more(rows.take(learned))
-                folds.held[number] = np.concatenate([folds.held[number], batch[numbers == number]])
+            fold_of_row = folds._fold_numbers(rows, batch, seed)
+            for fold, steps in enumerate(folds.steps):
+                train = batch[fold_of_row != fold]
+                if len(train):
+                    steps.learn_more(rows.take(train))
+                folds.held[fold] = np.concatenate([folds.held[fold], batch[fold_of_row == fold]])
         return whole, folds
 
     def _fold_numbers(self, rows: TrainingRows, batch: Array, seed: int) -> Array:
-        """A row of a known unit goes to that unit's fold, or to none if it is in none."""
+        """Return the test fold of each row in a new batch.
+
+        A row whose split group came in earlier rows joins that group's fold. It gets -1 if the
+        group is in no test fold.
+        """
         seed = step_seed(seed, "folds", int(batch[0]))
-        numbers = rows.splitter.take(batch).fold_numbers(len(self.steps), seed)
-        numbers[pd.Series(rows.units[batch]).isin(rows.units[: batch[0]])] = -1
-        for number, held in enumerate(self.held):
-            numbers[np.isin(rows.units[batch], rows.units[held])] = number
-        return numbers
+        fold_of_row = rows.splitter.take(batch).fold_numbers(len(self.steps), seed)
+        fold_of_row[pd.Series(rows.units[batch]).isin(rows.units[: batch[0]])] = -1
+        for fold, test in enumerate(self.held):
+            fold_of_row[np.isin(rows.units[batch], rows.units[test])] = fold
+        return fold_of_row
 
     def held_out(self, rows: TrainingRows) -> HeldOut:
+        """Return the out-of-fold scores that the fold models give their test rows."""
         pairs = zip(self.steps, self.held, strict=True)
-        scores = [steps.scores(rows.X.iloc[held]) for steps, held in pairs]
+        scores = [steps.scores(rows.X.iloc[test]) for steps, test in pairs]
         return HeldOut(np.concatenate(self.held), np.concatenate(scores))

@@ -10,7 +10,11 @@ from rarefold._core.frames import as_pandas
 
 
 def input_frame(model: Any, X: Any, reset: bool) -> pd.DataFrame:
-    """Columns match by name, and by position where either table has no names."""
+    """Return `X` as a pandas frame whose columns can be matched with those of training.
+
+    Columns match by name, or by position if either table has no names. `reset` is True in `fit`,
+    where the names and the number of columns are recorded on the model.
+    """
     frame = as_pandas(X)
     is_frame = isinstance(frame, pd.DataFrame)
     if reset:
@@ -19,10 +23,10 @@ def input_frame(model: Any, X: Any, reset: bool) -> pd.DataFrame:
     if is_frame and reset:
         if frame.empty:
             raise RarefoldError(f"The table is empty: its shape is {frame.shape}.")
-        named = frame.columns.inferred_type == "string"
+        has_text_names = frame.columns.inferred_type == "string"
         validate_data(
             model,
-            frame if named else frame.set_axis(range(frame.shape[1]), axis=1),
+            frame if has_text_names else frame.set_axis(range(frame.shape[1]), axis=1),
             skip_check_array=True,
         )
     elif not is_frame:

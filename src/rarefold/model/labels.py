@@ -1,4 +1,4 @@
-"""The labels and weights that are given to `RareClassifier.fit`."""
+"""Checking and encoding the labels and sample weights given to `RareClassifier.fit`."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +21,21 @@ from rarefold.schema.targets.extremes import with_cut
 
 @dataclass
 class Labels:
-    """`classes` are in the user's type and order, and `order` gives each one's code."""
+    """The user's labels, encoded as class indices.
+
+    Attributes
+    ----------
+    schema : Schema
+        The schema with its classes set. Of two classes, the rare one is second there.
+    codes : ndarray
+        Each row's index in `schema.classes`.
+    classes : ndarray
+        The labels in the user's own type and in sorted order, as in `classes_`.
+    order : ndarray
+        For each of `classes`, its index in `schema.classes`.
+    extremity : ndarray, optional
+        With a cut, the target's values, signed so that the rare end is the high one.
+    """
 
     schema: Schema
     codes: Array
@@ -31,7 +45,10 @@ class Labels:
 
 
 def label_array(y: Any) -> Array:
-    """In the plain type that the labels have, so that nullable booleans stay booleans."""
+    """Return `y` as a 1-D NumPy array, or raise if any label is missing.
+
+    A pandas extension type becomes its plain NumPy type, so that nullable booleans stay booleans.
+    """
     if y is None:
         raise RarefoldError("RareClassifier requires y to be passed, but the target y is None.")
     y = as_pandas(y) if is_polars(y) else y
@@ -44,15 +61,15 @@ def label_array(y: Any) -> Array:
 
 
 def read_labels(y: Array, schema: Schema, roles: Roles, pos_label: Any) -> Labels:
+    """Encode `y` as class indices, and record the classes in a copy of the schema.
+
+    The rare class is defined by `roles.cut`, `roles.positive` or `pos_label`. If none is given
+    and there are two classes, it is the one with fewer rows.
+    """
     if pos_label is not None and (roles.cut or roles.positive):
         raise RarefoldError("pos_label names the rare class, and so does cut or data.positive.")
     if roles.cut:
-        if y.dtype.kind not in "fiu":
-            raise RarefoldError("cut needs a target of numbers, and y holds text or flags.")
-        schema = with_cut(schema, roles, values := y.astype(np.float64))
-        assert schema.cut is not None
-        both = np.arange(2)
-        return Labels(schema, schema.cut.codes(values), both, both, schema.cut.direction * values)
+        return _labels_from_cut(y, schema, roles)
     if y.dtype.kind in "fiu" and not roles.positive:
         check_array(y[:, None], input_name="y", ensure_min_samples=0)
         refuse_numeric_target(pd.Series(y, name="y"), "Unknown label type: ")
@@ -60,18 +77,20 @@ def read_labels(y: Array, schema: Schema, roles: Roles, pos_label: Any) -> Label
     classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     if len(counts) < 2:
         raise RarefoldError("The labels hold one class or none, and a classifier needs two.")
-    names, order = [str(label) for label in classes], np.arange(len(counts))
+    names = [str(label) for label in classes]
+    order = np.arange(len(counts))
     if roles.positive:
         tidied = pd.Series([tidy(name) for name in names])[codes]
-        merged, mapping = find_classes(tidied, roles.positive, schema.reading)
-        rare = [at for at, name in enumerate(names) if mapping[tidy(name)] == merged[1]]
+        merged, class_of_label = find_classes(tidied, roles.positive, schema.reading)
+        rare = [code for code, name in enumerate(names) if class_of_label[tidy(name)] == merged[1]]
         if len(counts) > 2:
-            schema = replace(schema, classes=merged, labels=mapping)
+            schema = replace(schema, classes=merged, labels=class_of_label)
             return Labels(schema, np.isin(codes, rare).astype(int), np.array(merged), np.arange(2))
         pos_label = classes[rare[0]]
     if len(counts) == 2:
         labels = classes.tolist()
-        pos_label = labels[int(counts[1] <= counts[0])] if pos_label is None else pos_label
+        if pos_label is None:
+            pos_label = labels[1] if counts[1] <= counts[0] else labels[0]
         if pos_label not in labels:
             raise RarefoldError(
                 f"pos_label cannot be {pos_label!r}. {suggestion(pos_label, labels)}"
@@ -82,12 +101,29 @@ def read_labels(y: Array, schema: Schema, roles: Roles, pos_label: Any) -> Label
     return Labels(schema, order[codes], classes, order)
 
 
+def _labels_from_cut(y: Array, schema: Schema, roles: Roles) -> Labels:
+    """Label the numbers beyond `roles.cut` as class 1, and the others as class 0."""
+    if y.dtype.kind not in "fiu":
+        raise RarefoldError("cut needs a target of numbers, and y holds text or flags.")
+    values = y.astype(np.float64)
+    schema = with_cut(schema, roles, values)
+    assert schema.cut is not None
+    classes = np.arange(2)
+    extremity = schema.cut.direction * values
+    return Labels(schema, schema.cut.codes(values), classes, order=classes, extremity=extremity)
+
+
 def read_weights(sample_weight: Any, codes: Array, classes: list[str]) -> Array | None:
-    """Whole numbers count rows. Other weights are relative, and are scaled to a mean of 1."""
+    """Return the checked sample weights, or None if they are absent or all 1.
+
+    Whole numbers count as copies of a row. Other weights are relative, and those above zero are
+    scaled to a mean of 1. Raise if a class has no weight at all.
+    """
     if sample_weight is None:
         return None
     weights = checked_weights(sample_weight, len(codes))
-    if not (totals := np.bincount(codes, weights)).all():
+    totals = np.bincount(codes, weights)
+    if not totals.all():
         raise RarefoldError(
             f"Every sample_weight is zero in class {classes[totals.argmin()]!r}. Give each class "
             "some weight."

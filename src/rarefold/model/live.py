@@ -1,11 +1,15 @@
-"""A published model's number, and the way from a project's copy of it to the live version."""
+"""The version number in a published model's file, and finding a project's live version."""
 
 import json
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-MODEL, HISTORY, STAMP = "model.skops", "history.json", "version.json"
+MODEL = "model.skops"
+# The project's record of its versions, which says which one is live.
+HISTORY = "history.json"
+# The entry in a model's archive that holds its version number.
+STAMP = "version.json"
 
 
 def version_folder(models: Path, number: int) -> Path:
@@ -13,16 +17,18 @@ def version_folder(models: Path, number: int) -> Path:
 
 
 def stamp(model: Path, number: int) -> None:
-    """Write the number into the file, so that every copy of it can be traced."""
+    """Write the version number into a model's file, so that every copy of it can be traced."""
     with zipfile.ZipFile(model, "a") as archive:
         archive.writestr(STAMP, json.dumps({"version": number}))
 
 
 def stamped_number(archive: zipfile.ZipFile) -> int | None:
+    """Return the version number in an open model file, or None if it has none."""
     return int(json.loads(archive.read(STAMP))["version"]) if STAMP in archive.namelist() else None
 
 
 def number_of(model: Path) -> int | None:
+    """Return the version number in a model's file, or None if it has none or is unreadable."""
     with (
         suppress(OSError, ValueError, LookupError, TypeError, zipfile.BadZipFile),
         zipfile.ZipFile(model) as archive,
@@ -32,11 +38,15 @@ def number_of(model: Path) -> int | None:
 
 
 def live_file(path: Path) -> Path:
-    """For a project's `models/model.skops` that is missing or out of date, the live version."""
+    """Return the file to load for `path`, which is normally `path` itself.
+
+    A project's `models/model.skops` is a copy of its live version. If that copy is missing or is of
+    another version, return the live version's own file.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
-        record = json.loads(path.with_name(HISTORY).read_bytes())
-        is_copy = path.name == MODEL and record["format"] >= 2
-        if not is_copy or (path.exists() and number_of(path) in (None, record["current"])):
+        history = json.loads(path.with_name(HISTORY).read_bytes())
+        is_project_copy = path.name == MODEL and history["format"] >= 2
+        if not is_project_copy or (path.exists() and number_of(path) in (None, history["current"])):
             return path
-        return version_folder(path.parent, record["current"]) / MODEL
+        return version_folder(path.parent, history["current"]) / MODEL
     return path

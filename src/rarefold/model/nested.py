@@ -1,7 +1,7 @@
 """Nested cross-validation of the whole procedure: the steps, the blend's weights and the head.
 
-Each outer fold is judged by a model whose inner folds are the other outer folds. Steps that are
-fitted without two folds serve as an inner model for both, which halves the work.
+Each outer fold is evaluated with a model whose inner folds are the other outer folds. Steps that
+are fitted without two folds serve as an inner model for both, which halves the work.
 """
 
 from functools import partial
@@ -42,9 +42,16 @@ def fold_numbers(rows: TrainingRows, params: Params, classes: list[str], round: 
 
 
 def nested_scores(params: Params, schema: Schema, rows: TrainingRows) -> Array:
-    """Return scores by round, outer fold and row, from steps that saw neither fold nor row."""
+    """Run nested cross-validation, and return scores of shape (rounds, outer folds, rows, ...).
+
+    The score at `[round, fold, row]` comes from steps fitted without that outer fold and without
+    the row's own fold. So it is a test score for the rows in the outer fold, and an inner
+    out-of-fold score for the others.
+    """
     procedure = procedure_for(params, schema)
-    rounds = [fold_numbers(rows, params, schema.classes, at) for at in range(params.split.rounds)]
+    rounds = [
+        fold_numbers(rows, params, schema.classes, round) for round in range(params.split.rounds)
+    ]
     n_folds = min(numbers.max() + 1 for numbers in rounds)
     if any(numbers.max() + 1 != n_folds for numbers in rounds):
         raise RarefoldError(f"The groups do not fill every fold. Lower split.folds to {n_folds}.")
@@ -82,7 +89,11 @@ def _score(fitted: Steps, test: pd.DataFrame) -> FoldScores:
 def _blended_round(
     rows: TrainingRows, fold_of_row: Array, by_pair: dict[tuple[int, int], FoldScores]
 ) -> Array:
-    """Return one round's scores, with a blend's members weighted on each outer fold's others."""
+    """Return one round's scores by outer fold and row.
+
+    `by_pair` has the scores from each fit that left out two folds. A blend's members are weighted
+    for each outer fold by its inner folds alone.
+    """
     folds = range(fold_of_row.max() + 1)
     positions = [np.flatnonzero(fold_of_row == fold) for fold in folds]
     # scores[a, b] are those of fold b, from the steps that were fitted without folds a and b.

@@ -13,7 +13,7 @@ from rarefold.schema.schema import Schema
 
 
 class TableImputer(TransformerMixin, BaseEstimator):
-    """The pipeline's first step: it types a raw table as the model does, and fills its gaps.
+    """The pipeline's first step: it conforms a raw table to the schema, and imputes it.
 
     Dates and free text pass through unfilled. The fitted attributes of `imputer` can be read
     from this step too.

@@ -107,7 +107,7 @@ class Procedure(ABC):
         return self.head.fit(scores, codes, self.params.train.calibration, rule, weights)
 
     def warn_if_too_few_rows(self, rule: Threshold, codes: Array) -> None:  # noqa: B027
-        """Warn if the held-out rows with these codes are too few to set the threshold by."""
+        """Warn if the held-out rows, with these class indices, are too few for the rule."""
 
     def allows_processes(self, rows: TrainingRows) -> bool:
         """Return whether fits on these rows may run side by side in other processes.
@@ -127,8 +127,8 @@ class ClassifierProcedure(Procedure):
 
     def _final_steps(self, schema: Schema, rows: TrainingRows) -> tuple[Any, Any]:
         encoder = building.encoder(self.params, schema)
-        given = self.estimators.get("train")
-        return encoder, building.classifier(self.params, schema, np.bincount(rows.codes), given)
+        estimator = self.estimators.get("train")
+        return encoder, building.classifier(self.params, schema, np.bincount(rows.codes), estimator)
 
     def fit(
         self,
@@ -157,12 +157,12 @@ class ClassifierProcedure(Procedure):
         return parts
 
     def warn_if_too_few_rows(self, rule: Threshold, codes: Array) -> None:
-        n_common = int((~np.isin(codes, self.schema.rare)).sum())
+        n_majority = int((~np.isin(codes, self.schema.rare)).sum())
         rate = rule.max_false_alarm_rate
-        if rule.rule == "false_alarm_rate" and 0 < rate * n_common < 1:
+        if rule.rule == "false_alarm_rate" and 0 < rate * n_majority < 1:
             warn(
-                f"{n_common:,} ordinary rows cannot show a false-alarm rate of {rate:.2g}, so "
-                f"later rows may have up to about {1 / n_common:.2g}. It takes about "
+                f"{n_majority:,} ordinary rows cannot show a false-alarm rate of {rate:.2g}, so "
+                f"later rows may have up to about {1 / n_majority:.2g}. It takes about "
                 f"{1 / rate:,.0f} rows."
             )
 
@@ -185,6 +185,7 @@ class DetectorProcedure(Procedure):
         return SpectraOnly(schema.channels, schema.live_time), DetectorScorer(detector)
 
     def _refuse_keys_that_need_labels(self) -> None:
+        """Raise if a key of `train` or `oversample` is set that a detector would ignore."""
         train = self.params.train
         usable = {
             "train.threshold": train.threshold.model_dump(),
@@ -205,7 +206,7 @@ class DetectorProcedure(Procedure):
         fitted_steps: Steps | None = None,
         keep_fold_models: bool = False,
     ) -> FittedParts:
-        """The detector holds out consecutive periods by itself, so it takes no `folds`."""
+        """Fit the detector. It holds out consecutive periods by itself, so `folds` is ignored."""
         steps = fitted_steps or self.steps(rows).fit(rows)
         return FittedParts(steps, HeldOut(rows.time_order(), steps.classifier.held_out_scores))
 

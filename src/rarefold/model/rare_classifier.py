@@ -1,4 +1,4 @@
-"""The model: what users, stages, updates and comparisons all fit."""
+"""`RareClassifier`, the one model that users, pipeline stages, updates and comparisons fit."""
 
 from dataclasses import replace
 from os import PathLike
@@ -12,7 +12,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from rarefold._core.errors import BatchWarning, RarefoldError, listing, require_choice, warn
+from rarefold._core.errors import (
+    BatchWarning,
+    RarefoldError,
+    counted,
+    listing,
+    require_choice,
+    warn,
+)
 from rarefold._core.numerics import Array, without_columns
 from rarefold.explanation.explainer import Explainer
 from rarefold.model import building, settings
@@ -40,7 +47,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     """Impute, rebalance, classify, calibrate and choose a threshold, on a raw table.
 
     The table is a pandas or polars frame, a dict of columns, a list of records or an array. It may
-    have gaps, categories, free text, dates and durations. Identifiers are left out. The
+    have missing values, categories, free text, dates and durations. Identifiers are left out. The
     parameters take the values of their keys in `params.yaml`, and have the same defaults.
 
     Parameters
@@ -52,20 +59,20 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     classifier : str or estimator, default="blend"
         The same, for any scikit-learn classifier. ``classifier__C`` works with a name too.
     class_weight : "balanced", dict, float or None, default="balanced"
-        A number is the weight of a rare row against a common one.
+        A number is the weight of a rare row relative to a row of the majority class.
     calibration : {"sigmoid", "isotonic"}, default="sigmoid"
         The curve from scores to probabilities.
     threshold : str, float or dict, default="balanced_accuracy"
         A rule, a fixed probability, or a rule with its settings, such as
         ``{"rule": "cost", "miss_cost": 20}``. On a loaded model it reads as `threshold_`.
     folds : int, default=5
-        The calibration and the threshold come from the held-out rows of these folds.
+        The number of folds whose out-of-fold scores fit the calibration and the threshold.
     cv : int, str, splitter or list of folds, optional
         Takes the place of `folds`. The names are those of `split.method`.
     pos_label : label, optional
-        Of two classes, the one that the threshold rule speaks of. By default the rarer.
+        Of two classes, the positive one for the threshold rule. By default it is the rarer.
     cut : str, optional
-        For a target of numbers, those that make the rare class: ">150000", "<3" or "top 5%".
+        For a numeric target, the values that form the rare class: ">150000", "<3" or "top 5%".
         The classes are then 0 and 1.
     settings : dict, optional
         Other keys of `params.yaml`, such as ``{"data.drop": ["bill"]}``. One that could have no
@@ -73,7 +80,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     n_jobs : int, optional
         Threads, with -1 for every core. By default a large table gets every core.
     random_state : int, Generator or RandomState, default=0
-        Every step's seed follows from it.
+        Every step's seed is derived from it.
 
     Attributes
     ----------
@@ -82,8 +89,8 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     pos_label_ : label
         With two classes, the rare one.
     threshold_ : float or ndarray
-        With two classes, `pos_label_` is predicted from this probability of it. With more, one
-        threshold for each class.
+        With two classes, `pos_label_` is predicted when its probability reaches this value. With
+        more, there is one threshold for each class.
     schema_ : Schema
         Each column's kind and what it held in training, the columns left out, and any cut.
     steps_ : Steps
@@ -93,7 +100,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     about_ : dict
         The parameters, library versions and cross-validated scores.
     version_ : int or None
-        Its number in the project that published it.
+        The model's version number in the project that published it.
 
     See Also
     --------
@@ -146,31 +153,42 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
 
     @classmethod
     def from_params(cls, params: Params) -> Self:
-        """The model that a project's parameters describe."""
+        """Return the unfitted model that a project's parameters describe."""
         return cls(**settings.to_arguments(params))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters. On a loaded model, `threshold` is the rule and not its result."""
         threshold = getattr(self.threshold, "rule", self.threshold)
         return {**super().get_params(deep), "threshold": threshold}
 
     def set_params(self, **params: Any) -> Self:
-        """A slot's name becomes its estimator when one of that estimator's parameters is set."""
-        for slot in {key.split("__")[0] for key in params if "__" in key} & settings.SLOTS.keys():
-            if isinstance(name := params.get(slot, getattr(self, slot)), str):
-                section = settings.SLOTS[slot]
-                params[slot] = building.named_estimator(self._params(**{slot: name}), section)
+        """Set parameters, including nested ones such as ``classifier__C``.
+
+        If the imputer, sampler or classifier is a name, setting a nested parameter first replaces
+        the name with its estimator.
+        """
+        nested = {key.split("__")[0] for key in params if "__" in key}
+        for argument in nested & settings.SECTION_OF_ARGUMENT.keys():
+            method = params.get(argument, getattr(self, argument))
+            if isinstance(method, str):
+                section = settings.SECTION_OF_ARGUMENT[argument]
+                with_method = self._params(**{argument: method})
+                params[argument] = building.named_estimator(with_method, section)
         return super().set_params(**params)
 
     def _params(self, **changes: Any) -> Params:
+        """Return the model's arguments, with these changes, as validated `Params`."""
         return settings.to_params(self.get_params(deep=False) | changes)
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Rows that share one of `groups`, like copies of a row, stay in one fold.
+        """Fit every step on a raw table, and calibrate the model by cross-validation.
 
-        `sample_weight` counts in the classifier, the calibration and the threshold. A synthetic
-        row has its seed's weight.
+        Rows with the same value of `groups` stay in one fold, and so do copies of a row.
+        `sample_weight` applies to the classifier, the calibration and the threshold. A synthetic
+        row has the weight of the real row that it was made from.
         """
-        params, frame = self._params(), input_frame(self, X, reset=True)
+        params = self._params()
+        frame = input_frame(self, X, reset=True)
         y = label_array(y)
         check_consistent_length(frame, y, groups)
         reading, roles = settings_of(params.data)
@@ -178,12 +196,14 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
             raise RarefoldError(
                 "data.background is for projects. In Python, use BackgroundDetector."
             )
-        is_named = "data.target" in settings.changed_keys(params)
-        roles.target = reading.find(roles.target, map(str, frame.columns)) if is_named else None
+        names_target = "data.target" in settings.changed_keys(params)
+        roles.target = reading.find(roles.target, map(str, frame.columns)) if names_target else None
         source = frame_source(frame, reading, roles)
         schema = infer_columns(source, merge_case=self._merges_case())
         labels = read_labels(y, schema, source.roles, self.pos_label)
-        schema = replace(labels.schema, target=params.data.target) if is_named else labels.schema
+        schema = (
+            replace(labels.schema, target=params.data.target) if names_target else labels.schema
+        )
         _warn_of_left_out(schema, groups)
         settings.warn_of_idle_keys(params)
         table = schema.conform(without_columns(source.table, [schema.target]))
@@ -198,9 +218,9 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         return self
 
     def _merges_case(self) -> bool:
-        """A frame's spellings are kept apart unless the settings say otherwise."""
-        given = self.settings or {}
-        return given.get("data.keep_case", given.get("data", {}).get("keep_case")) is False
+        """Return whether `settings` asks to merge categories that differ only in letter case."""
+        keys = self.settings or {}
+        return keys.get("data.keep_case", keys.get("data", {}).get("keep_case")) is False
 
     def fit_rows(
         self,
@@ -243,7 +263,10 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         return model
 
     def _set_classes(self, classes: Array, order: Array) -> None:
-        self.classes_, self.order_, thresholds = classes, order, self.decision_.thresholds
+        """Set `classes_`, `threshold_` and `pos_label_`. `order` maps `classes` to the schema's."""
+        self.classes_ = classes
+        self.order_ = order
+        thresholds = self.decision_.thresholds
         self.threshold_ = float(thresholds[1]) if len(classes) == 2 else thresholds
         self.threshold = getattr(self.threshold, "rule", self.threshold)
         self.__dict__.pop("pos_label_", None)
@@ -251,64 +274,74 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
             self.pos_label_ = classes.tolist()[order[1]]
 
     def _conformed(self, X: Any) -> pd.DataFrame:
+        """Return a raw table with the columns and dtypes that the fitted steps expect."""
         check_is_fitted(self, "steps_")
         self.require_usable()
         table = self.schema_.select(input_frame(self, X, reset=False), self.reads_neighbours)
         return self.schema_.conform(table)
 
     def _score_table(self, X: Any) -> tuple[Array, Array]:
-        probabilities = self.probabilities(rows := self._conformed(X))
-        codes, check = self.decide(probabilities), self.batch_check()
+        """Return probabilities and predicted class indices, and warn if the rows look unusual."""
+        rows = self._conformed(X)
+        probabilities = self.probabilities(rows)
+        codes = self.decide(probabilities)
+        check = self.batch_check()
         check.add(rows, np.isin(codes, self.schema_.rare))
         for finding in check.findings():
             warn(finding, BatchWarning)
         return probabilities, codes
 
     def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities, in the order of `classes_`.
+        """Return calibrated probabilities, with columns in the order of `classes_`.
 
-        Rows unlike the training rows bring a `BatchWarning`, here and in `predict`.
+        This method and `predict` give a `BatchWarning` if the rows are unlike the training rows.
         """
         return self._score_table(X)[0][:, self.order_]
 
     def predict(self, X: Any) -> Array:
-        """The class that follows from `predict_proba` and `threshold_`."""
+        """Return each row's class, by comparing `predict_proba` with `threshold_`.
+
+        This is not in general the class with the highest probability.
+        """
         codes = self._score_table(X)[1]
         return self.classes_[self.order_[codes]]
 
     def explain(self, X: Any, label: Any = None) -> pd.DataFrame:
-        """Each input column's part in each row's log-odds: its Shapley value against the usual row.
+        """Return each input column's contribution to each row's log-odds, as Shapley values.
 
-        The usual row has each column's training median or commonest level, and no text. A row's
-        parts add up to its log-odds less that row's, which is the result's ``attrs["baseline"]``.
-        The odds are those of the class `label`, or by default of any rare class.
+        The baseline is the typical row, which has each column's training median or most frequent
+        category, and no text. A row's contributions add up to its log-odds minus the baseline's,
+        which is the result's ``attrs["baseline"]``. The odds are those of the class `label`, or by
+        default of any rare class.
         """
-        rows, explainer = self._conformed(X), self.explainer(label)
+        rows = self._conformed(X)
+        explainer = self.explainer(label)
         filled = self.prepare(rows) if len(rows) else explainer.usual.iloc[:0]
-        parts = explainer.by_column(filled).set_axis(rows.index)
-        parts.attrs["baseline"] = explainer.baseline
-        return parts
+        contributions = explainer.by_column(filled).set_axis(rows.index)
+        contributions.attrs["baseline"] = explainer.baseline
+        return contributions
 
     def explainer(self, label: Any = None) -> Explainer:
-        if label is not None:
-            require_choice("label", label, self.classes_.tolist())
-        codes = (
-            self.schema_.rare
-            if label is None
-            else [self.order_[self.classes_.tolist().index(label)]]
-        )
-        return explainer_for(self, codes)
+        """Return the `Explainer` behind `explain`, for the class `label` or any rare class."""
+        if label is None:
+            return explainer_for(self, self.schema_.rare)
+        labels = self.classes_.tolist()
+        require_choice("label", label, labels)
+        return explainer_for(self, [self.order_[labels.index(label)]])
 
     def is_unusual(self, X: Any) -> Array:
-        """For a model of spectra, whether each row is unlike every class that it was trained on."""
+        """Return whether each spectrum is unlike every class that the model was trained on."""
         rows = self._conformed(X)
         if self.unusual_ is None:
-            raise RarefoldError("Only a model of spectra that had a rare class can tell that.")
+            raise RarefoldError(
+                "is_unusual needs a model of spectra that was trained with a rare class and "
+                "enough rows of the majority class."
+            )
         codes = self.decide(self.probabilities(rows))
         return self.unusual_(rows, np.isin(codes, self.schema_.rare))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. `y` is of the kind given to `fit`: with a cut, the numbers."""
+        """Return the accuracy. `y` is as given to `fit`, so with a cut it holds the numbers."""
         check_is_fitted(self, "steps_")
         if self.schema_.cut and self.classes_.dtype != object:
             y = self.schema_.cut.codes(label_array(y))
@@ -325,6 +358,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
 
     @property
     def pipeline_(self) -> Pipeline:
+        """The fitted steps as a scikit-learn pipeline, from a raw table to uncalibrated scores."""
         return as_pipeline(self.schema_, self.steps_)
 
     # Release 0.1 gave a loaded model these names.
@@ -340,6 +374,10 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
 
 
 def _warn_of_left_out(schema: Schema, groups: Any) -> None:
-    for reason in (EMPTY, NUMBERED, *([] if groups is not None else [REPEATED])):
-        if names := [name for name, why in schema.left_out.items() if why == reason]:
-            warn(f"{len(names)} column(s) are left out. For {listing(names)}, {reason}.")
+    """Warn about the columns that were left out as empty, or as possible identifiers."""
+    reasons = [EMPTY, NUMBERED] if groups is not None else [EMPTY, NUMBERED, REPEATED]
+    for reason in reasons:
+        names = [name for name, why in schema.left_out.items() if why == reason]
+        if names:
+            subject = counted(len(names), "column is", "columns are")
+            warn(f"{subject} left out. For {listing(names)}, {reason}.")

@@ -1,4 +1,4 @@
-"""Between `RareClassifier`'s arguments and the keys of `params.yaml`."""
+"""Converting between `RareClassifier`'s arguments and the keys of `params.yaml`."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -11,8 +11,8 @@ from rarefold.parameters.methods import class_path
 from rarefold.parameters.params import Params, changed_keys, flattened
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 
-# Each argument that is also a key.
-KEYS = {
+# The arguments that map directly to one key.
+KEY_OF_ARGUMENT = {
     "random_state": "seed",
     "cut": "data.cut",
     "imputer": "impute.method",
@@ -23,8 +23,8 @@ KEYS = {
     "folds": "train.folds",
 }
 # The arguments that take a name or an estimator, and their sections.
-SLOTS = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
-# These speak of a project's files and test rows, which a model in memory does not have.
+SECTION_OF_ARGUMENT = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
+# These keys concern a project's files and test rows, which a model in memory does not have.
 PROJECT_KEYS = (
     "data.path", "data.test",
     *(f"data.{name}" for name, info, _ in keys_of(RoleKeys, ReadingKeys) if info.files_only),
@@ -32,11 +32,14 @@ PROJECT_KEYS = (
     "validate.", "evaluate.", "compare.", "update.", "schedule.",
 )  # fmt: skip
 # What `to_params` always sets.
-_ALWAYS_SET = {*KEYS.values(), "train.threshold.rule"}
+_ALWAYS_SET = {*KEY_OF_ARGUMENT.values(), "train.threshold.rule"}
 
 
 class ChosenThreshold(float):
-    """A loaded model's `threshold`: the probability in use, which remembers its `rule`."""
+    """A loaded model's `threshold`: a float, with the `rule` that chose it as an attribute.
+
+    It reads as the probability in use, while a clone of the model still gets the rule.
+    """
 
     rule: Any
 
@@ -48,21 +51,26 @@ class ChosenThreshold(float):
 
 
 def to_params(arguments: dict[str, Any]) -> Params:
-    """An estimator in a slot goes by the path of its class."""
-    arguments = _plain(arguments)
+    """Return the validated `Params` for `RareClassifier`'s arguments.
+
+    An argument that is an estimator is recorded as the import path of its class. Raise if
+    `settings` has a key that applies only to projects.
+    """
+    arguments = _without_numpy_scalars(arguments)
     if not isinstance(arguments["random_state"], int):
         arguments["random_state"] = draw_seed(generator(arguments["random_state"]))
-    for slot, section in SLOTS.items():
+    for argument, section in SECTION_OF_ARGUMENT.items():
         if section in given_estimators(arguments):
-            arguments[slot] = class_path(arguments[slot])
-    chosen = {key: arguments[name] for name, key in KEYS.items()}
-    rule, cv = arguments["threshold"], arguments["cv"]
+            arguments[argument] = class_path(arguments[argument])
+    changes = {key: arguments[name] for name, key in KEY_OF_ARGUMENT.items()}
+    rule = arguments["threshold"]
     if not isinstance(rule, dict):
         rule = {"rule": rule} if isinstance(rule, str) else {"rule": "fixed", "value": rule}
-    chosen["train.threshold"] = rule
+    changes["train.threshold"] = rule
+    cv = arguments["cv"]
     if isinstance(cv, int | str):
-        chosen["train.folds" if isinstance(cv, int) else "split.method"] = cv
-    params = Params().changed(chosen).changed(arguments["settings"] or {})
+        changes["train.folds" if isinstance(cv, int) else "split.method"] = cv
+    params = Params().changed(changes).changed(arguments["settings"] or {})
     for key in changed_keys(params):
         if key.startswith(PROJECT_KEYS):
             raise RarefoldError(
@@ -73,48 +81,61 @@ def to_params(arguments: dict[str, Any]) -> Params:
 
 
 def warn_of_idle_keys(params: Params) -> None:
-    """They are not refused, since a search may try the same settings with each sampler."""
+    """Warn about sampler settings that have no effect because that sampler is "none".
+
+    They are not refused, since a parameter search may try the same settings with every sampler.
+    """
     sampling = params.oversample
-    idle = {
+    is_unused = {
         "oversample.ratio": sampling.method == "none",
         "oversample.skip_noise": sampling.method == "none",
         "oversample.downsample_ratio": sampling.downsample == "none",
     }
     for key in changed_keys(params):
-        if idle.get(key):
+        if is_unused.get(key):
             warn(f"settings has {key}, which has no effect without its sampler.")
 
 
 def to_arguments(params: Params) -> dict[str, Any]:
+    """Return the `RareClassifier` arguments for these parameters: the inverse of `to_params`.
+
+    Keys that apply only to projects are left out.
+    """
     values = flattened(params.to_dict())
-    arguments = {name: values[key] for name, key in KEYS.items()}
+    arguments = {name: values[key] for name, key in KEY_OF_ARGUMENT.items()}
     settings = {
         key: values[key]
         for key in changed_keys(params)
         if key not in _ALWAYS_SET and not key.startswith(PROJECT_KEYS)
     }
     prefix = "train.threshold."
-    details = {
+    rule_settings = {
         key.removeprefix(prefix): settings.pop(key) for key in list(settings) if prefix in key
     }
     rule = params.train.threshold.rule
-    threshold = {"rule": rule, **details} if details else rule
+    threshold = {"rule": rule, **rule_settings} if rule_settings else rule
     return {**arguments, "threshold": threshold, "settings": settings or None}
 
 
 def given_estimators(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The slots that hold an estimator, by section."""
-    given = {section: arguments[slot] for slot, section in SLOTS.items()}
-    for section, value in given.items():
-        if isinstance(value, type) or not (
-            value is None or isinstance(value, str) or hasattr(value, "get_params")
-        ):
+    """Return the imputer, sampler and classifier that were given as estimators, not as names.
+
+    The keys are the sections of the parameters: "impute", "oversample" and "train".
+    """
+    methods = {section: arguments[name] for name, section in SECTION_OF_ARGUMENT.items()}
+    for section, value in methods.items():
+        is_name = value is None or isinstance(value, str)
+        is_estimator = hasattr(value, "get_params") and not isinstance(value, type)
+        if not (is_name or is_estimator):
             raise RarefoldError(f"The method for {section} must be a name or an estimator: {value}")
-    return {section: value for section, value in given.items() if hasattr(value, "get_params")}
+    return {section: value for section, value in methods.items() if hasattr(value, "get_params")}
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's scalars, which a parameter search hands over, as Python's."""
+def _without_numpy_scalars(value: Any) -> Any:
+    """Return the value with NumPy scalars, which parameter searches pass, as Python scalars."""
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(inner) for key, inner in value.items()}
+        return {
+            _without_numpy_scalars(key): _without_numpy_scalars(inner)
+            for key, inner in value.items()
+        }
     return value.item() if isinstance(value, np.generic) else value

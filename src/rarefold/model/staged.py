@@ -29,7 +29,7 @@ class StagedFit:
     rows : TrainingRows
         The real training rows.
     inputs, unfilled : list of str
-        The columns that the steps read, and those among them whose gaps are left unfilled.
+        The columns that the steps read, and those among them that are not imputed.
     resamples : bool
         Whether any sampler adds or removes rows.
     """
@@ -51,7 +51,7 @@ class StagedFit:
         return describe_imputer(self.steps_.imputer, self._imputer_name)
 
     def fill(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Return conformed rows with their gaps filled."""
+        """Return conformed rows with their missing values imputed."""
         return self.steps_.fill(X)
 
     def fit_augmenter(self) -> tuple[int, int]:
@@ -61,11 +61,11 @@ class StagedFit:
         return augmenter.n_added_, augmenter.seed_
 
     def prepare(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Return conformed rows with their gaps filled and any columns of noise added."""
+        """Return conformed rows with missing values imputed and any noise columns added."""
         return self.steps_.prepare(X)
 
     def resample(self, prepared: pd.DataFrame) -> tuple[TrainingRows, Array]:
-        """Rebalance the prepared training rows. Also return each row's position or its seed's."""
+        """Return the rebalanced training rows, and the position of the real row behind each."""
         return self.steps_.resample(replace(self.rows, X=prepared))
 
     def fit_classifier(self, resampled: TrainingRows) -> None:

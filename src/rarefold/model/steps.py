@@ -1,4 +1,4 @@
-"""The steps from conformed rows to a score, fitted together or a stage at a time."""
+"""The steps from conformed rows to an uncalibrated score, and the threads that they use."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -16,25 +16,29 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, columns_of, thread_pools
 from rarefold.schema.training_rows import TrainingRows
 
-# A tree of few rows is mostly Python, so threads only wait for each other.
-THREADED_FROM_CELLS, THREADED_FROM_ROWS = 50_000, 1_000
+# A smaller table gets one thread. Its trees spend most of their time in Python, where threads only
+# wait for each other.
+THREADED_FROM_CELLS = 50_000
+THREADED_FROM_ROWS = 1_000
+# Rows are scored in chunks of at most this size, to bound the memory that their features take.
 CHUNK_CELLS = 2_000_000
 CHUNK_ROWS = 100_000
 
 
 @dataclass
 class Steps(CompactState):
-    """Impute, augment, resample, make features, classify. A step that is not wanted is None.
+    """The steps that impute, add noise, resample, encode and classify. An unused step is None.
 
     Attributes
     ----------
     classes : list of str
+        The classes' names, in the order of the class indices.
     inputs : list of str
         The columns that the steps read.
     unfilled : list of str
-        Text and dates, whose gaps say something and are left to the features.
+        The text and date columns. They are not imputed, since the encoder uses their missingness.
     context : list of str
-        The time and group, if the imputer reads them.
+        The time and group columns, if the imputer reads them.
     """
 
     classes: list[str]
@@ -49,44 +53,57 @@ class Steps(CompactState):
     classifier: Any
 
     def fit(self, rows: TrainingRows) -> Self:
-        """A fitted copy."""
+        """Return a fitted copy. These steps stay unfitted."""
         steps = replace(self)
-        steps.fit_classifier(steps.resample(steps.fit_augmenter(steps.fit_imputer(rows)))[0])
+        imputed = steps.fit_imputer(rows)
+        augmented = steps.fit_augmenter(imputed)
+        resampled, _ = steps.resample(augmented)
+        steps.fit_classifier(resampled)
         return steps
 
     def fit_imputer(self, rows: TrainingRows) -> TrainingRows:
+        """Fit the imputer in place, and return the rows with their missing values imputed."""
         if self.imputer is not None:
             self.imputer = clone(self.imputer).fit(self.imputer_columns(rows.X))
         return replace(rows, X=self.fill(rows.X))
 
     def fit_augmenter(self, rows: TrainingRows) -> TrainingRows:
+        """Fit the step that adds noise columns in place, and return the rows with those columns."""
         self.augmenter = clone(self.augmenter).fit(rows.X)
         return replace(rows, X=self.augmenter.transform(rows.X))
 
     def resample(self, rows: TrainingRows) -> tuple[TrainingRows, Array]:
-        """The rebalanced rows, and the position among those given of each one or its seed."""
-        seeds, classes_given = np.arange(len(rows)), rows.codes.max() + 1
+        """Down-sample and then oversample the rows.
+
+        Return the new rows, and for each the position in `rows` of the real row that it is or that
+        it was made from.
+        """
+        source_rows = np.arange(len(rows))
+        n_classes = rows.codes.max() + 1
         rows = replace(rows, synthetic=np.zeros(len(rows), bool))
-        for template in (self.downsampler, self.oversampler):
-            if template is None:
+        for unfitted in (self.downsampler, self.oversampler):
+            if unfitted is None:
                 continue
-            # With the classes' names, so that the sampler's messages have them.
-            sampler, labels = clone(template), pd.Categorical.from_codes(rows.codes, self.classes)
+            sampler = clone(unfitted)
+            # The sampler gets the classes' names, so that its messages can use them.
+            labels = pd.Categorical.from_codes(rows.codes, self.classes)
             X, labels = sampler.fit_resample(rows.X, pd.Series(labels))
             rows = replace(
                 rows.take(sampler.seed_indices_, X),
                 codes=labels.cat.codes.to_numpy(np.intp),
                 synthetic=sampler.is_synthetic_,
             )
-            seeds = seeds[sampler.seed_indices_]
-        if not (counts := np.bincount(rows.codes, minlength=classes_given)).all():
+            source_rows = source_rows[sampler.seed_indices_]
+        counts = np.bincount(rows.codes, minlength=n_classes)
+        if not counts.all():
             raise RarefoldError(
                 f"The sampler removed every row of {self.classes[counts.argmin()]!r}. Choose one "
                 "that removes fewer rows, such as smote or tangent."
             )
-        return rows, seeds
+        return rows, source_rows
 
     def fit_classifier(self, rows: TrainingRows) -> None:
+        """Fit the encoder and the classifier in place, on rows that are imputed and resampled."""
         self.encoder = clone(self.encoder)
         matrix = self.encoder.fit_rows(rows)
         self.classifier = clone(self.classifier)
@@ -97,14 +114,16 @@ class Steps(CompactState):
         self.downsampler = self.oversampler = None
 
     def learn_more(self, rows: TrainingRows) -> None:
-        """Teach an incremental classifier these rows. Every other step stays as it is."""
+        """Update an incremental classifier with these rows. The other steps are not refitted."""
         self.classifier.partial_fit(self.encoder.transform(self.prepare(rows.X)), rows.codes)
 
     def imputer_columns(self, X: pd.DataFrame) -> pd.DataFrame:
-        left = set(self.unfilled) - set(self.context)
-        return columns_of(X, [name for name in self.inputs if name not in left])
+        """Return the columns of `X` that the imputer reads."""
+        skipped = set(self.unfilled) - set(self.context)
+        return columns_of(X, [name for name in self.inputs if name not in skipped])
 
     def fill(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return conformed rows with missing values imputed. Text and dates pass through."""
         if self.imputer is None:
             return X[self.unfilled]
         filled = self.imputer.transform(self.imputer_columns(X))
@@ -113,24 +132,33 @@ class Steps(CompactState):
         return filled.assign(**{name: X[name].array for name in self.unfilled})
 
     def prepare(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return conformed rows with missing values imputed and any noise columns added."""
         return self.augmenter.transform(self.fill(X)) if self.augmenter.n_added_ else self.fill(X)
 
     def scores(self, X: pd.DataFrame, by_member: bool = False) -> Array:
-        """The rare class's score, or each class's. `by_member` gives a blend's parts of it."""
-        # Filling comes first and whole, since interpolation reads neighbouring rows.
+        """Return the uncalibrated scores of conformed rows.
+
+        With two classes, each row has the rare class's score. With more, it has one for each class.
+        `by_member` returns a blend's scores separately for each member.
+        """
+        # Imputation is not done in chunks, since interpolation reads neighbouring rows.
         return self.prepared_scores(self.prepare(X), by_member)
 
     def prepared_scores(self, X: pd.DataFrame, by_member: bool = False) -> Array:
+        """Return the same as `scores`, for rows that have already been through `prepare`."""
         score = self.classifier.member_scores if by_member else self.classifier.decision_function
-        size = min(CHUNK_ROWS, max(1, CHUNK_CELLS // X.shape[1]))
-        pieces = (
-            [X] if len(X) <= size else (X.iloc[at : at + size] for at in range(0, len(X), size))
+        chunk_rows = min(CHUNK_ROWS, max(1, CHUNK_CELLS // X.shape[1]))
+        starts = range(0, len(X), chunk_rows)
+        chunks = (
+            [X]
+            if len(X) <= chunk_rows
+            else (X.iloc[start : start + chunk_rows] for start in starts)
         )
-        return np.concatenate([score(self.encoder.transform(piece)) for piece in pieces])
+        return np.concatenate([score(self.encoder.transform(chunk)) for chunk in chunks])
 
 
 def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
-    """Return the method that a fitted imputer used, why it was chosen, and how it went."""
+    """Return a fitted imputer's method, why it was chosen, and details such as its convergence."""
     chosen = getattr(imputer, "imputer_", imputer)
     details = {
         name: getattr(chosen, f"{name}_")
@@ -145,13 +173,20 @@ def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
 
 
 def fitting_on(X: pd.DataFrame, n_jobs: int | None = None) -> AbstractContextManager[None]:
-    """A small table is fitted on one thread: idle ones spin, and take the core from other work."""
+    """Return `working_on`'s context for a fit, in which a small table gets one thread by default.
+
+    That includes the BLAS and OpenMP threads, since idle ones spin and take cores from other work.
+    """
     return working_on(X, 1 if n_jobs is None and X.size <= THREADED_FROM_CELLS else n_jobs)
 
 
 @contextmanager
 def working_on(X: pd.DataFrame, n_jobs: int | None = None) -> Iterator[None]:
-    """Set the threads, and shield the steps from scikit-learn's global settings."""
+    """Set the number of threads for work on `X`, and reset scikit-learn's global configuration.
+
+    With `n_jobs=None`, the number follows from the table's size. An estimator's complaint about an
+    invalid parameter is raised again as a `RarefoldError`.
+    """
     is_large = X.size > THREADED_FROM_CELLS
     if n_jobs is None and is_large and len(X) < THREADED_FROM_ROWS:
         n_jobs = 1

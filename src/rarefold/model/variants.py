@@ -74,6 +74,7 @@ class Variant:
         return type(self)(procedure_for(params, self.procedure.schema), self.keys, self.blend)
 
     def fit(self, train: TrainingRows, cache: Cache) -> Steps:
+        """Return fitted steps, reusing any imputed or resampled rows that `cache` has."""
         steps = self.procedure.steps(train)
         copies_blend = self.blend is not None and steps.classifier.has_members
         if copies_blend:
@@ -117,6 +118,7 @@ def score_variants(
 def _fit_all(
     variants: list[Variant], cache: Cache | None, n_jobs: int | None, train: TrainingRows
 ) -> list[Steps | RarefoldError]:
+    """Return each variant's fitted steps for one fold, or the error that stopped it."""
     cache = {} if cache is None else cache
     fitted: list[Steps | RarefoldError] = []
     for variant in variants:
@@ -134,6 +136,7 @@ def _score_all(
     fitted: list[Steps | RarefoldError],
     test: pd.DataFrame,
 ) -> list[Array | RarefoldError]:
+    """Return each variant's scores for one fold's test rows, or the error that stopped it."""
     filled_tests: Cache = {}
     scores: list[Array | RarefoldError] = []
     for variant, steps in zip(variants, fitted, strict=True):
