@@ -48,7 +48,7 @@ def test_equal_values_stay_in_one_class_and_never_make_every_row_rare():
     [
         ({}, r"continuous.*'top 5%'.*'>=\d"),
         ({"cut": "150,000"}, "cannot be '150,000'"),
-        ({"cut": "top 80%"}, "at most a half"),
+        ({"cut": "top 80%"}, "a percentage up to 50"),
         ({"cut": ">1e9"}, "no value meets"),
         ({"cut": ">1", "pos_label": 1}, "pos_label"),
     ],

@@ -1,1 +1,1 @@
-"""What a model knows about its columns, and how new rows are held against that."""
+"""A table's schema: its columns and target, how its rows are split, and checks on later rows."""

@@ -1,7 +1,7 @@
-"""Holding rows that are about to be scored against the training rows, without labels.
+"""Comparing rows that are about to be scored with the training rows, without needing labels.
 
-A finding must be both large and more than chance would give in a batch of that size, since a
-warning that comes on ordinary days is soon ignored.
+A finding must be both large and statistically significant for the batch's size, since a warning
+that comes on ordinary days is soon ignored.
 """
 
 from collections import Counter, defaultdict
@@ -11,39 +11,56 @@ import numpy as np
 import pandas as pd
 from scipy.stats import betabinom
 
-from rarefold._core.errors import listing
+from rarefold._core.errors import counted, listing
 from rarefold._core.numerics import Array, as_floats, columns_of
 from rarefold.schema.channels import COUNTS
 from rarefold.schema.column import CATEGORY, FAR_OUT_WIDTHS, FLAG, MEASURED, count_levels
 from rarefold.schema.schema import Schema
 
-# The chance of each kind of finding in an ordinary batch, shared among the columns.
-CHANCE = 0.002
-# So far beyond the range that one such value is a finding, unless training had outliers too.
-WILD_WIDTHS = 100
-# 5% of training values lie beyond each end of the usual range.
-USUAL_TAIL, MOVED_TAIL = 0.05, 0.5
-# The odds of an alarm differ a little between the folds' models and the final one.
+# The significance level for each kind of finding, divided among the columns (Bonferroni). It is
+# low so that ordinary batches seldom give any warning.
+SIGNIFICANCE = 0.002
+# One value this many range widths outside the training range is a finding by itself, unless
+# training had outliers too.
+EXTREME_WIDTHS = 100
+# A column's typical range is from its 5th to its 95th percentile, so this much lies on each side.
+TRAINING_TAIL = 0.05
+# A column has shifted if more than this fraction of a batch lies on one side of that range.
+SHIFTED_TAIL = 0.5
+# The odds of an alarm must change by this factor. They differ a little anyway between the folds'
+# models, which gave the expected rate, and the final one.
 ALARM_ODDS_RATIO = 5
-# A stray new level in a large batch is ordinary: it takes this share, or this many rows.
-UNSEEN_SHARE, UNSEEN_ROWS = 0.02, 5
+# A stray new category in a large batch is ordinary. A finding takes this fraction, or these rows.
+UNSEEN_FRACTION = 0.02
+UNSEEN_ROWS = 5
+# Channels that are out of range are reported only if they are more than this fraction of all.
 WHOLE_SPECTRUM = 0.9
-SAMPLE_ROWS, MOST_NAMED = 1_000, 5
+# A handful of rows is never a finding, however unlikely it is.
+MIN_MISSING_ROWS = 3
+MIN_ALARM_ROWS = 5
+# How many example values are kept for the messages, which bounds the memory.
+SAMPLE_ROWS = 1_000
+# Each kind of finding describes this many columns in full, and only lists the rest.
+MAX_DESCRIBED = 5
 
 
 class BatchCheck:
-    """Counts what is odd in the pieces of a batch, so that a file need not fit in memory.
+    """Finds the ways in which a batch of rows is unlike the training rows.
+
+    Call `add` for each chunk of the batch, and then `findings`. Only counts and a few examples are
+    kept, so a file need not fit in memory.
 
     Parameters
     ----------
     schema : Schema
-        A model's. One of format 1 has no record of training, and gives no findings.
+        A fitted model's schema. One of format 1 has no record of training, and gives no findings.
     alarm_share : float, optional
-        The share of training rows that raised an alarm while they were held out.
+        The fraction of training rows that raised an alarm in cross-validation.
     """
 
     def __init__(self, schema: Schema, alarm_share: float | None = None) -> None:
-        self.schema, self.alarm_share = schema, alarm_share
+        self.schema = schema
+        self.alarm_share = alarm_share
         self.columns = {
             name: column
             for name, column in schema.columns.items()
@@ -59,20 +76,23 @@ class BatchCheck:
         self.unseen_rows: Counter[str] = Counter()
 
     def add(self, rows: pd.DataFrame, alarms: Array) -> None:
-        """Count conformed rows, and whether each raised an alarm."""
-        self.rows, self.alarms = self.rows + len(rows), self.alarms + int(alarms.sum())
+        """Count a chunk of conformed rows. `alarms` says whether each raised an alarm."""
+        self.rows += len(rows)
+        self.alarms += int(alarms.sum())
         numbers = as_floats(columns_of(rows, self.measured))
-        gaps = dict(zip(self.measured, np.isnan(numbers).sum(axis=0).tolist(), strict=True))
-        for name in self.columns.keys() - gaps.keys():
+        n_missing = dict(zip(self.measured, np.isnan(numbers).sum(axis=0).tolist(), strict=True))
+        for name in self.columns.keys() - n_missing.keys():
             column = self.columns[name]
-            gaps[name] = int(column.gaps(values := rows[name]).sum())
+            values = rows[name]
+            n_missing[name] = int(column.gaps(values).sum())
             if column.kind in (CATEGORY, FLAG):
-                self._add_levels(name, values)
-        self.gaps += np.array([gaps[name] for name in self.columns], np.int64)
+                self._add_categories(name, values)
+        self.gaps += np.array([n_missing[name] for name in self.columns], np.int64)
         if self.measured:
             self._add_numbers(numbers)
 
-    def _add_levels(self, name: str, values: pd.Series) -> None:
+    def _add_categories(self, name: str, values: pd.Series) -> None:
+        """Count the values of a categorical column that training never had."""
         known = self.columns[name].levels
         unseen = {level: n for level, n in count_levels(values).items() if level not in known}
         self.unseen_rows[name] += sum(unseen.values())
@@ -80,108 +100,143 @@ class BatchCheck:
             self.unseen[name].update(unseen)
 
     def _add_numbers(self, numbers: Array) -> None:
+        """Count each numeric column's values outside its training range and its typical range."""
         columns = [self.columns[name] for name in self.measured]
         low, high = np.array([[column.low, column.high] for column in columns]).T
-        least, _, most = np.array([column.usual or [np.nan] * 3 for column in columns]).T
+        typical_low, _, typical_high = np.array(
+            [column.usual or [np.nan] * 3 for column in columns]
+        ).T
         widths_out = np.maximum(numbers - high, low - numbers) / (high - low)
         not_zero = (numbers != 0) & ~np.isnan(numbers)
-        for what, cells in (
-            ("far", far := widths_out > FAR_OUT_WIDTHS),
-            ("wild", widths_out > WILD_WIDTHS),
+        is_far = widths_out > FAR_OUT_WIDTHS
+        for condition, mask in (
+            ("far", is_far),
+            ("extreme", widths_out > EXTREME_WIDTHS),
             ("not zero", not_zero),
-            ("below", not_zero & (numbers < least)),
-            ("above", not_zero & (numbers > most)),
+            ("below", not_zero & (numbers < typical_low)),
+            ("above", not_zero & (numbers > typical_high)),
         ):
-            self.counts[what] += cells.sum(axis=0)
+            self.counts[condition] += mask.sum(axis=0)
         self.sample = np.vstack([self.sample, numbers[: SAMPLE_ROWS - len(self.sample)]])
-        for slot in np.flatnonzero(far.any(axis=0)).tolist():
-            room = SAMPLE_ROWS - len(self.far_values[slot])
-            self.far_values[slot] += numbers[far[:, slot], slot][:room].tolist()
+        for position in np.flatnonzero(is_far.any(axis=0)).tolist():
+            room = SAMPLE_ROWS - len(self.far_values[position])
+            self.far_values[position] += numbers[is_far[:, position], position][:room].tolist()
 
     def findings(self) -> list[str]:
-        """A sentence for each, with the column, the count and the likely cause."""
-        sentences = []
-        for kind in (
-            self._emptied(),
-            self._without_sources(self._out_of_range()),
-            self._unseen_levels(),
+        """Return a message for each finding, with the column, the count and the likely cause."""
+        messages = []
+        for findings_of_kind in (
+            self._missing_values(),
+            self._without_spectral_peaks(self._out_of_range()),
+            self._unseen_categories(),
         ):
-            by_column = list(kind)
-            sentences += [sentence for _, sentence in by_column[:MOST_NAMED]]
-            if others := [name for name, _ in by_column[MOST_NAMED:]]:
-                sentences.append(f"So do {len(others):,} more columns: {listing(others)}.")
-        return [*sentences, *self._alarm_rate()]
+            by_column = list(findings_of_kind)
+            messages += [message for _, message in by_column[:MAX_DESCRIBED]]
+            others = [name for name, _ in by_column[MAX_DESCRIBED:]]
+            if others:
+                verb = "does" if len(others) == 1 else "do"
+                messages.append(
+                    f"So {verb} {counted(len(others), 'more column')}: {listing(others)}."
+                )
+        return [*messages, *self._alarm_rate()]
 
-    def _beyond_chance(self, count: int, size: int, seen: float, among: float, tests: int) -> bool:
-        """Whether `count` of `size` is too many, for what happened `seen` times `among` rows."""
-        law = (size, seen, max(among - seen, 0) + 1)
-        return bool(betabinom.sf(count - 1, *law) < CHANCE / tests)
+    def _is_significant(
+        self, count: int, n_rows: int, training_count: float, training_rows: float, n_tests: int
+    ) -> bool:
+        """Return whether `count` events in `n_rows` are too many for the rate seen in training.
 
-    def _emptied(self) -> Iterator[tuple[str, str]]:
-        trained = self.schema.training_rows
-        for (name, column), gaps in zip(self.columns.items(), self.gaps.tolist(), strict=True):
-            # A third of the values that training would lead one to expect have gone.
-            if gaps < max(3, self.rows * (column.gap_share + (1 - column.gap_share) / 3)):
+        It is a one-sided beta-binomial test, which allows for the uncertainty of that rate.
+        """
+        without_event = max(training_rows - training_count, 0) + 1
+        p_value = betabinom.sf(count - 1, n_rows, training_count, without_event)
+        return bool(p_value < SIGNIFICANCE / n_tests)
+
+    def _missing_values(self) -> Iterator[tuple[str, str]]:
+        """Yield (column, message) for each column with far more missing values than in training."""
+        n_train = self.schema.training_rows
+        for (name, column), n_missing in zip(self.columns.items(), self.gaps.tolist(), strict=True):
+            # At least a third of the values that are normally present must be missing.
+            min_rate = column.gap_share + (1 - column.gap_share) / 3
+            if n_missing < max(MIN_MISSING_ROWS, self.rows * min_rate):
                 continue
-            seen = column.gap_share * trained + 0.5
-            if self._beyond_chance(gaps, self.rows, seen, trained, len(self.columns)):
+            training_count = column.gap_share * n_train + 0.5
+            if self._is_significant(
+                n_missing, self.rows, training_count, n_train, len(self.columns)
+            ):
                 yield name, (
-                    f"{name!r} is empty in {gaps:,} of {self.rows:,} rows, against "
+                    f"{name!r} is empty in {n_missing:,} of {self.rows:,} rows, against "
                     f"{column.gap_share:.0%} in training. Check the export, join or sensor that "
                     "fills it."
                 )  # fmt: skip
 
     def _out_of_range(self) -> Iterator[tuple[str, str]]:
-        counts, tests, trained = self.counts, len(self.measured), self.schema.training_rows
-        outliers = sum(self.columns[name].has_outlier for name in self.measured)
-        moved = np.maximum(counts["below"], counts["above"])
-        is_moved = moved > np.maximum(2, MOVED_TAIL * counts["not zero"])
-        for slot in np.flatnonzero(is_moved | (counts["far"] > 0)).tolist():
-            name, far, present = self.measured[slot], counts["far"][slot], counts["not zero"][slot]
+        """Yield (column, message) for each numeric column that has far outliers or has shifted."""
+        counts = self.counts
+        n_tests = len(self.measured)
+        n_with_outliers = sum(self.columns[name].has_outlier for name in self.measured)
+        n_shifted = np.maximum(counts["below"], counts["above"])
+        is_shifted = n_shifted > np.maximum(2, SHIFTED_TAIL * counts["not zero"])
+        for position in np.flatnonzero(is_shifted | (counts["far"] > 0)).tolist():
+            name = self.measured[position]
             column = self.columns[name]
+            n_far = counts["far"][position]
+            n_nonzero = counts["not zero"][position]
+            n_train = self.schema.training_rows * (1 - column.gap_share)
             # Where training had outliers, some must be expected in any column.
-            seen = column.has_outlier + (outliers + 0.25) / tests
-            is_wild = counts["wild"][slot] and seen < 0.5 and outliers <= 2
-            known = trained * (1 - column.gap_share)
-            if far and (is_wild or self._beyond_chance(far, self.rows, seen, known, tests)):
-                values = np.array(self.far_values[slot])
-                problem = f"{far:,} of {self.rows:,} values far outside its range in training"
-                ends = column.low, column.high
-            elif is_moved[slot] and self._beyond_chance(
-                moved[slot], present, USUAL_TAIL * known + 1, known, 2 * tests
+            training_outliers = column.has_outlier + (n_with_outliers + 0.25) / n_tests
+            outliers_are_rare = training_outliers < 0.5 and n_with_outliers <= 2
+            is_extreme = counts["extreme"][position] and outliers_are_rare
+            if n_far and (
+                is_extreme
+                or self._is_significant(n_far, self.rows, training_outliers, n_train, n_tests)
             ):
-                values = self.sample[:, slot][np.nan_to_num(self.sample[:, slot]) != 0]
-                side = "below" if counts["below"][slot] == moved[slot] else "above"
-                problem = f"{moved[slot]:,} of {self.rows:,} values {side} its usual range"
+                values = np.array(self.far_values[position])
+                problem = f"{n_far:,} of {self.rows:,} values far outside its range in training"
+                ends = column.low, column.high
+            elif is_shifted[position] and self._is_significant(
+                n_shifted[position], n_nonzero, TRAINING_TAIL * n_train + 1, n_train, 2 * n_tests
+            ):
+                values = self.sample[:, position]
+                values = values[np.nan_to_num(values) != 0]
+                side = "below" if counts["below"][position] == n_shifted[position] else "above"
+                problem = f"{n_shifted[position]:,} of {self.rows:,} values {side} its usual range"
                 ends = column.usual[0], column.usual[2]
             else:
                 continue
-            cause = _likely_cause(values, column.usual, not is_moved[slot])
+            cause = _likely_cause(values, column.usual, not is_shifted[position])
             yield name, f"{name!r} has {problem} ({ends[0]:.4g} to {ends[1]:.4g}). {cause}"
 
-    def _without_sources(self, findings: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:
-        """A source lifts some channels out of range, and must raise an alarm and not be rejected.
+    def _without_spectral_peaks(self, findings: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Return the findings without those on channels, unless nearly all channels have one.
 
-        Another unit moves nearly all. So does another live time, which a model can allow for.
+        A real source lifts some channels out of range, and should raise an alarm and not a warning.
+        A change of unit moves nearly all of them. So does another live time, which is no fault if
+        the model has a column for it.
         """
-        by_column, schema = dict(findings), self.schema
-        channels = {name for name in schema.channels if name in self.columns}
-        judged = [
+        by_column = dict(findings)
+        channels = {name for name in self.schema.channels if name in self.columns}
+        # Channels that are mostly zero cannot show a change of unit.
+        has_finding = [
             name in by_column
-            for name, present in zip(self.measured, self.counts["not zero"], strict=True)
-            if name in channels and present > self.rows / 2
+            for name, n_nonzero in zip(self.measured, self.counts["not zero"], strict=True)
+            if name in channels and n_nonzero > self.rows / 2
         ]
-        is_whole = not schema.live_time and sum(judged) > WHOLE_SPECTRUM * len(judged)
-        return [pair for pair in by_column.items() if is_whole or pair[0] not in channels]
+        nearly_all_moved = sum(has_finding) > WHOLE_SPECTRUM * len(has_finding)
+        if nearly_all_moved and not self.schema.live_time:
+            return list(by_column.items())
+        return [(name, message) for name, message in by_column.items() if name not in channels]
 
-    def _unseen_levels(self) -> Iterator[tuple[str, str]]:
+    def _unseen_categories(self) -> Iterator[tuple[str, str]]:
+        """Yield (column, message) for each column with too many values that training never had."""
         for name, count in sorted((+self.unseen_rows).items()):
             counts = np.array(list(self.columns[name].levels.values()), dtype=float)
-            # Levels seen once or twice tell how often a new one comes (Good and Turing).
-            seen = float((1 / counts**2).sum())
-            is_large = count >= min(UNSEEN_SHARE * self.rows, UNSEEN_ROWS)
-            tests = len(self.unseen_rows)
-            if is_large and self._beyond_chance(count, self.rows, seen, counts.sum(), tests):
+            # Categories seen once or twice show how often a new one comes (as in Good-Turing).
+            expected_new = float((1 / counts**2).sum())
+            is_large = count >= min(UNSEEN_FRACTION * self.rows, UNSEEN_ROWS)
+            n_tests = len(self.unseen_rows)
+            if is_large and self._is_significant(
+                count, self.rows, expected_new, counts.sum(), n_tests
+            ):
                 examples = [level for level, _ in self.unseen[name].most_common()]
                 yield name, (
                     f"{name!r} has {count:,} of {self.rows:,} values that training never had: "
@@ -190,32 +245,42 @@ class BatchCheck:
                 )  # fmt: skip
 
     def _alarm_rate(self) -> Iterator[str]:
+        """Yield a message if the batch has far more or far fewer alarms than training had."""
         # A monitor is right to be quiet on most days, and to flag every row while a source stays.
         if self.alarm_share is None or not self.rows or self.schema.spectrum == COUNTS:
             return
-        share, trained = self.alarm_share, self.schema.training_rows
-        too_many, too_few = (self.alarms, share), (self.rows - self.alarms, 1 - share)
-        for count, usual in (too_many, too_few):
-            is_large = count * (1 - usual) >= ALARM_ODDS_RATIO * usual * (self.rows - count)
-            if count < 5 or not is_large:
+        alarm_rate = self.alarm_share
+        n_train = self.schema.training_rows
+        # Too few alarms are tested as too many rows without one.
+        for count, rate in ((self.alarms, alarm_rate), (self.rows - self.alarms, 1 - alarm_rate)):
+            is_large = count * (1 - rate) >= ALARM_ODDS_RATIO * rate * (self.rows - count)
+            if count < MIN_ALARM_ROWS or not is_large:
                 continue
-            if self._beyond_chance(count, self.rows, usual * trained + 1, trained, 2):
+            if self._is_significant(count, self.rows, rate * n_train + 1, n_train, 2):
                 yield (
                     f"{self.alarms:,} of {self.rows:,} rows raise an alarm, and training would "
-                    f"lead one to expect about {share * self.rows:,.0f}. Either these rows come "
-                    "from another population, or a column has changed its meaning."
+                    f"lead one to expect about {alarm_rate * self.rows:,.0f}. Either these rows "
+                    "come from another population, or a column has changed its meaning."
                 )
 
 
-def _likely_cause(values: Array, usual: list[float], is_few: bool) -> str:
+def _likely_cause(values: Array, percentiles: list[float], is_few: bool) -> str:
+    """Return a sentence on what may explain these out-of-range values.
+
+    `percentiles` are the column's 5th, 50th and 95th in training. `is_few` says that the values are
+    isolated outliers, and that the column as a whole has not shifted.
+    """
     if not len(values):
         return "Its unit or its source may have changed."
     typical = float(np.median(values))
     if len(values) > 1 and (values == typical).mean() > 0.8:
-        return f"Most are {typical:g}, which may stand for a gap: list it under data.sentinels."
+        return (
+            f"Most are {typical:g}, which may stand for a missing value: list it under "
+            "data.sentinels."
+        )
     if is_few:
         return f"One is {values[0]:g}. They may be typing mistakes, or in another unit."
-    ratio = typical / usual[1] if usual and usual[1] else 1.0
+    ratio = typical / percentiles[1] if percentiles and percentiles[1] else 1.0
     if ratio <= 0 or 2 / 3 < ratio < 1.5:
         return f"A typical one is {typical:.4g}, so its unit or its source may have changed."
     factor = float(f"{max(ratio, 1 / ratio):.2g}")

@@ -1,4 +1,4 @@
-"""Which columns of a table are a spectrum's channels, and moving spectra to another axis."""
+"""Finding the columns that are a spectrum's channels, and resampling spectra onto another axis."""
 
 import re
 from collections.abc import Iterable
@@ -11,16 +11,23 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, evenly
 
 COUNTS, CONTINUOUS = "counts", "continuous"
+# Fewer numbered columns than this are more likely to be ordinary features than a spectrum.
 MIN_CHANNELS = 20
-SURVEY_ROWS = 500
-# Spectra are put on another axis only if they span this share of it.
-LEAST_COVERAGE = 0.8
+# Spectra are recognised from this many evenly spaced rows, to save time.
+SUBSAMPLE_ROWS = 500
+# Spectra are resampled only onto an axis of which they cover this fraction. Less suggests that
+# the two axes are in different units.
+MIN_COVERAGE = 0.8
+# Neighbouring channels have similar means, and unrelated columns have an autocorrelation near 0.
+MIN_AUTOCORRELATION = 0.8
+# The median of a squared standard normal variable.
+_MEDIAN_CHI_SQUARED = 0.455
 _NUMBER = re.compile(r"(?:^-)?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 _LIVE_TIME = re.compile(r"(?i)live[\W_]*time([\W_]+(s|sec|seconds))?\W*")
 
 
 def axis_value(name: Any) -> float:
-    """The number in a channel's name.
+    """Return the last number in a channel's name, or NaN if it has none.
 
     >>> axis_value("ch012"), axis_value("1450,5 nm"), axis_value(-0.3)
     (12.0, 1450.5, -0.3)
@@ -30,12 +37,12 @@ def axis_value(name: Any) -> float:
 
 
 def bare_numbers(names: Iterable[Any]) -> list[Any]:
-    """The names that are nothing but an axis value."""
+    """Return the names that consist only of a number, such as "400.5"."""
     return [name for name in names if _NUMBER.fullmatch(str(name))]
 
 
 def named_alike(names: Iterable[Any]) -> list[Any]:
-    """The largest set of names that differ only by a number, in the order of that number."""
+    """Return the largest set of names that differ only in their numbers, sorted by axis value."""
     by_pattern: dict[str, list[Any]] = {}
     for name in names:
         by_pattern.setdefault(_NUMBER.sub("0", str(name)), []).append(name)
@@ -44,62 +51,73 @@ def named_alike(names: Iterable[Any]) -> list[Any]:
 
 
 def live_time_among(names: Iterable[Any]) -> Any:
+    """Return the first name that means live time, such as "Live time (s)", or None."""
     return next((name for name in names if _LIVE_TIME.fullmatch(str(name))), None)
 
 
 def is_channel_numbers(axis: Array) -> bool:
-    """Whether an axis only counts the channels, and so has no calibration."""
+    """Return whether an axis only counts 0, 1, 2... or 1, 2, 3..., and so is uncalibrated."""
     return bool(axis[0] in (0, 1) and (np.diff(axis) == 1).all())
 
 
 def find_channels(table: pd.DataFrame, numbers: list[Any]) -> list[Any]:
-    """Among the numeric columns, those of a spectrum, if the table holds one."""
+    """Return the columns among the numeric ones (`numbers`) that form a spectrum, or an empty list.
+
+    They must be named alike and be most of the numeric columns. Their mean must also be a smooth
+    curve, unless their names are fractional axis values.
+    """
     alike = named_alike(numbers)
-    # A few readings by the hour among many other columns are no spectrum.
+    # Hourly readings among many other numeric columns are not a spectrum.
     if len(alike) < max(MIN_CHANNELS, 2 * len(numbers) / 3):
         return []
     axis = np.array([axis_value(name) for name in alike])
     if bare_numbers(alike) == alike and (axis % 1).any():
         return alike
-    rows = table[alike].iloc[evenly(len(table), SURVEY_ROWS)].astype(np.float64)
+    rows = table[alike].iloc[evenly(len(table), SUBSAMPLE_ROWS)].astype(np.float64)
     return alike if has_smooth_mean(rows) else []
 
 
 def has_smooth_mean(spectra: Any) -> bool:
-    """Whether each column's mean is much like its neighbour's, as it is along an axis."""
+    """Return whether each column's mean is close in rank to its neighbour's, as in a spectrum."""
     with np.errstate(all="ignore"):
         curve = pd.DataFrame(spectra).mean().dropna()
-        return bool(curve.nunique() > 2 and curve.rank().autocorr() > 0.8)
+        return bool(curve.nunique() > 2 and curve.rank().autocorr() > MIN_AUTOCORRELATION)
 
 
 def are_counts(spectra: Any) -> bool:
-    """Whether the values are whole counts whose noise from channel to channel is Poisson's."""
-    rows = np.asarray(spectra, dtype=np.float64)[evenly(len(spectra), SURVEY_ROWS)]
+    """Return whether spectra hold counts: whole numbers whose noise is about Poisson."""
+    rows = np.asarray(spectra, dtype=np.float64)[evenly(len(spectra), SUBSAMPLE_ROWS)]
     present = rows[np.isfinite(rows)]
     if min(rows.shape) < 5 or rows.shape[1] < MIN_CHANNELS or not len(present):
         return False
-    # Filled gaps need not be whole.
+    # Most values must be whole, but not all, since imputed ones need not be.
     if present.min() < 0 or (present % 1 == 0).mean() < 0.8:
         return False
     rows = np.nan_to_num(rows, nan=0, posinf=0)
-    # Rows with like totals have like spectra, so the difference between two is mostly noise.
+    # Second differences along the axis remove the smooth signal. Rows with similar totals have
+    # similar peaks, so the difference between two such rows then leaves mostly noise.
     rows = rows[np.argsort(rows.sum(axis=1), kind="stable")]
     left, middle, right = rows[:, :-2], rows[:, 1:-1], rows[:, 2:]
-    bends, variances = left - 2 * middle + right, left + 4 * middle + right
-    noise, expected = np.diff(bends, axis=0) ** 2, variances[1:] + variances[:-1]
-    if (judged := expected >= 6).sum() < 50:
+    second_differences = left - 2 * middle + right
+    poisson_variances = left + 4 * middle + right
+    squared_noise = np.diff(second_differences, axis=0) ** 2
+    expected = poisson_variances[1:] + poisson_variances[:-1]
+    # With very few counts the noise is far from normal, and cannot be compared in this way.
+    has_enough_counts = expected >= 6
+    if has_enough_counts.sum() < 50:
         return False
-    # The median of a squared normal is 0.455. Spectra that were rebinned have less noise.
-    ratios, level = noise[judged] / expected[judged] / 0.455, expected[judged]
-    halves = ratios[level <= np.median(level)], ratios[level >= np.median(level)]
+    expected = expected[has_enough_counts]
+    ratios = squared_noise[has_enough_counts] / expected / _MEDIAN_CHI_SQUARED
+    # The ratio must be near 1 at both low and high counts. Rebinning lowers it.
+    halves = ratios[expected <= np.median(expected)], ratios[expected >= np.median(expected)]
     return all(0.2 < np.median(half) < 1.8 for half in halves)
 
 
 def regridded(values: Array, axis: Array, target: Array, is_counts: bool, source: Any) -> Array:
-    """Spectra on `target`, with gaps where `axis` does not reach. `source` names them in errors.
+    """Return spectra resampled from `axis` onto `target`, with NaN where `axis` does not reach.
 
-    Counts are shared out by the overlap of the channels, whose lower edges the axes give, and stay
-    whole. Other values are interpolated.
+    Counts are rebinned in proportion to the overlap of the channels, whose lower edges the axes
+    give, and stay whole. Other values are interpolated. `source` names the spectra in errors.
     """
     if len(axis) == len(target) and np.allclose(axis, target, rtol=1e-9, atol=0):
         return values
@@ -110,16 +128,18 @@ def regridded(values: Array, axis: Array, target: Array, is_counts: bool, source
             "made up. Calibrate them, or keep them apart."
         )
     if (np.diff(axis) < 0).all():
-        values, axis = values[:, ::-1], axis[::-1]
+        values = values[:, ::-1]
+        axis = axis[::-1]
     order = np.argsort(target)
-    moved = (_rebinned if is_counts else _interpolated)(values, axis, target[order])
+    resample = _rebinned if is_counts else _interpolated
+    resampled = resample(values, axis, target[order])
     covered = (target >= axis[0] - np.diff(axis)[0]) & (target <= axis[-1] + np.diff(axis)[-1])
-    if covered.mean() < LEAST_COVERAGE:
+    if covered.mean() < MIN_COVERAGE:
         raise RarefoldError(
             f"{source} has {_describe(axis)}, which covers too little of the other spectra's "
             f"{_describe(target)}. Check that both are in the same unit."
         )
-    return moved[:, np.argsort(order)]
+    return resampled[:, np.argsort(order)]
 
 
 def _describe(axis: Array) -> str:
@@ -129,27 +149,31 @@ def _describe(axis: Array) -> str:
 
 
 def _interpolated(values: Array, axis: Array, target: Array) -> Array:
+    """Interpolate each row linearly, with NaN more than one step beyond the ends of `axis`."""
     moved = np.array([np.interp(target, axis, row) for row in values])
     step = np.abs(np.diff(axis)).max()
     return np.where((target < axis[0] - step) | (target > axis[-1] + step), np.nan, moved)
 
 
 def _rebinned(counts: Array, axis: Array, target: Array) -> Array:
+    """Redistribute counts over new channels. One that overlaps a missing value is missing too."""
+    # The last channel is taken to be as wide as the one before it.
     edges, new_edges = (np.append(lower, 2 * lower[-1] - lower[-2]) for lower in (axis, target))
 
-    def shared_out(values: Array) -> Array:
-        below = np.cumsum(np.pad(values, ((0, 0), (1, 0))), axis=1)
-        return np.array([np.interp(new_edges, edges, row) for row in below])
+    def cumulative_at_new_edges(values: Array) -> Array:
+        cumulative = np.cumsum(np.pad(values, ((0, 0), (1, 0))), axis=1)
+        return np.array([np.interp(new_edges, edges, row) for row in cumulative])
 
-    below, gaps = shared_out(np.nan_to_num(counts)), np.diff(shared_out(np.isnan(counts) * 1.0))
+    cumulative_counts = cumulative_at_new_edges(np.nan_to_num(counts))
+    missing_overlap = np.diff(cumulative_at_new_edges(np.isnan(counts) * 1.0))
     if not (np.nan_to_num(counts) % 1).any():
-        below = np.round(below)
+        cumulative_counts = np.round(cumulative_counts)
     is_outside = (new_edges[1:] <= edges[0]) | (new_edges[:-1] >= edges[-1])
-    return np.where(is_outside | (gaps > 1e-9), np.nan, np.diff(below))
+    return np.where(is_outside | (missing_overlap > 1e-9), np.nan, np.diff(cumulative_counts))
 
 
 def binned(spectra: Array, most: int) -> Array:
-    """The sums of neighbouring channels, as few at a time as leave at most `most`."""
+    """Return spectra with neighbouring channels summed, to leave at most `most` channels."""
     step = -(-spectra.shape[1] // most)
     if step == 1:
         return spectra
@@ -158,24 +182,37 @@ def binned(spectra: Array, most: int) -> Array:
 
 
 def other_axis(present: Iterable[Any], wanted: list[str]) -> list[Any]:
-    """The channels among `present`, if they lie on another axis than the wanted ones."""
-    given = sorted(bare_numbers(present), key=axis_value)
-    if min(len(given), len(wanted)) < MIN_CHANNELS or bare_numbers(wanted) != wanted:
+    """Return the channels among `present` if they must be resampled onto the `wanted` ones.
+
+    The list is empty if the wanted channels are all present, or if either side's names are not
+    axis values.
+    """
+    channels = sorted(bare_numbers(present), key=axis_value)
+    if min(len(channels), len(wanted)) < MIN_CHANNELS or bare_numbers(wanted) != wanted:
         return []
-    have, want = ({axis_value(name) for name in names} for names in (given, wanted))
-    steps = np.diff([axis_value(name) for name in given])
+    present_values = {axis_value(name) for name in channels}
+    wanted_values = {axis_value(name) for name in wanted}
+    if wanted_values <= present_values:
+        return []
+    steps = np.diff([axis_value(name) for name in channels])
+    is_even = steps.max() < 1.5 * steps.min()
+    is_coarser_axis = is_even and len(present_values) <= len(wanted_values) / 2 + 1
     # Channels that are only missing from the same axis are a fault, which the caller reports.
-    is_even = steps.max() < 1.5 * steps.min() and len(have) <= len(want) / 2 + 1
-    return [] if want <= have or (have < want and not is_even) else given
+    if present_values < wanted_values and not is_coarser_axis:
+        return []
+    return channels
 
 
 def on_axis_of(
     frame: pd.DataFrame, wanted: list[str], is_counts: bool, source: Any = "The table"
 ) -> pd.DataFrame:
-    """The frame with its channels moved to the axis that the wanted names give."""
-    if not (given := other_axis(frame.columns, wanted)):
+    """Return the frame with its channels resampled onto the `wanted` ones, if they differ."""
+    channels = other_axis(frame.columns, wanted)
+    if not channels:
         return frame
-    axis, target = (np.array([axis_value(name) for name in names]) for names in (given, wanted))
-    values = frame[given].to_numpy(np.float64, na_value=np.nan)
-    moved = pd.DataFrame(regridded(values, axis, target, is_counts, source), frame.index, wanted)
-    return pd.concat([frame.drop(columns=given), moved], axis=1)
+    axis, target = (np.array([axis_value(name) for name in names]) for names in (channels, wanted))
+    values = frame[channels].to_numpy(np.float64, na_value=np.nan)
+    resampled = pd.DataFrame(
+        regridded(values, axis, target, is_counts, source), frame.index, wanted
+    )
+    return pd.concat([frame.drop(columns=channels), resampled], axis=1)

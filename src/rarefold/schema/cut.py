@@ -1,4 +1,4 @@
-"""The rare extremes of a numeric target."""
+"""A cut on a numeric target, which makes its extreme values the rare class."""
 
 import re
 from dataclasses import dataclass, replace
@@ -10,13 +10,16 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 
 _BOUND = re.compile(r"([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)")
-_SHARE = re.compile(r"(top|bottom)\s*(\d+\.?\d*|\.\d+)\s*%")
+_PERCENTAGE = re.compile(r"(top|bottom)\s*(\d+\.?\d*|\.\d+)\s*%")
 _OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Values on one side of `bound` are rare. A `share` sets the bound from training values.
+    """A rule such as ">150000" or "top 5%", which says which values of the target are rare.
+
+    For a percentage, `share` is the fraction of rows, and `fixed_on` sets `bound` from the training
+    values.
 
     >>> Cut.parse("top 20%").fixed_on(np.arange(1, 11)).classes
     ['<9', '>=9']
@@ -28,34 +31,42 @@ class Cut:
 
     @classmethod
     def parse(cls, text: Any) -> Self:
-        plain = str(text).strip().lower().replace("≥", ">=").replace("≤", "<=")
-        if bound := _BOUND.fullmatch(plain):
+        """Return the cut for a text such as ">150000", "<=3", "top 5%" or "bottom 5%"."""
+        normalised = str(text).strip().lower().replace("≥", ">=").replace("≤", "<=")
+        if bound := _BOUND.fullmatch(normalised):
             return cls(bound[1], float(bound[2]))
-        if (share := _SHARE.fullmatch(plain)) and 0 < float(share[2]) <= 50:
-            return cls(">=" if share[1] == "top" else "<=", share=float(share[2]) / 100)
+        percentage = _PERCENTAGE.fullmatch(normalised)
+        if percentage and 0 < float(percentage[2]) <= 50:
+            return cls(">=" if percentage[1] == "top" else "<=", share=float(percentage[2]) / 100)
         raise RarefoldError(
             f"data.cut cannot be {text!r}. Use a bound such as '>150000' or '<=3', without "
-            "thousands separators, or a share of at most a half such as 'top 5%' or 'bottom 5%'."
+            "thousands separators, or a percentage up to 50 such as 'top 5%' or 'bottom 5%'."
         )
 
     @property
     def direction(self) -> int:
+        """1 if high values are rare, and -1 if low ones are."""
         return 1 if self.operator.startswith(">") else -1
 
     @property
     def classes(self) -> list[str]:
+        """The names of the majority class and the rare class, such as "<9" and ">=9"."""
         return [f"{side}{self.bound:.12g}" for side in (_OPPOSITE[self.operator], self.operator)]
 
     def fixed_on(self, values: Array) -> Self:
-        """With the bound that makes the rare share of these values nearest to `share`."""
+        """Return the cut with the bound that puts nearest to `share` of these values beyond it.
+
+        A cut that was given as a bound is returned as it is.
+        """
         if self.share is None:
             return self
-        levels, counts = np.unique(-self.direction * values, return_counts=True)
-        # The least extreme level is left out, so that equal values cannot make every row rare.
-        reached = counts.cumsum()[: max(1, len(levels) - 1)] / len(values)
-        bound = -self.direction * levels[np.abs(reached - self.share).argmin()]
+        distinct, counts = np.unique(-self.direction * values, return_counts=True)
+        # The least extreme value is left out, so that equal values cannot make every row rare.
+        fraction_beyond = counts.cumsum()[: max(1, len(distinct) - 1)] / len(values)
+        bound = -self.direction * distinct[np.abs(fraction_beyond - self.share).argmin()]
         return replace(self, bound=float(bound) + 0.0)
 
     def codes(self, values: Array) -> Array:
+        """Return 1 for each value in the rare class, and 0 for the others."""
         beyond = self.direction * (values - self.bound)
         return (beyond >= 0 if self.operator.endswith("=") else beyond > 0).astype(np.int64)

@@ -1,6 +1,6 @@
-"""Working out a table's schema: the kind of each column, and the classes.
+"""Inferring a table's schema: the kind of each column, and the classes.
 
-No kind is decided by looking at the label.
+No column's kind is decided by looking at the label.
 """
 
 import re
@@ -33,21 +33,30 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.targets.registry import target_class
 
-EMPTY, DROPPED = "it has no values", "it is listed under data.drop"
-OF_THE_RUN = "it tells the runs of the instrument apart; list it under data.keep to use it"
-SURVEY_VALUES = 2_000
-FEWEST_DECLARED_CHANNELS = 10
-_OF_THE_RUN = re.compile(r"(?i)file([\W_]*name)?|path|spectrum|detector|real[\W_]*time")
-_SPAN = r"-?\d+ days?,?(?: \+?\d+:\d\d:\d\d(?:\.\d+)?)?|P(?=.*\d[DHMS]$)(?:\d+D)?(?:T[\d.HMS]+)?"
+# The reasons for leaving a column out. Stored schemas hold these texts, so they must not change.
+EMPTY = "it has no values"
+DROPPED = "it is listed under data.drop"
+RUN_METADATA = "it tells the runs of the instrument apart; list it under data.keep to use it"
+# A text column's kind is inferred from this many of its distinct values, to save time.
+SUBSAMPLE_VALUES = 2_000
+# A spectrum that the user declares may have fewer channels than one that has to be recognised.
+MIN_DECLARED_CHANNELS = 10
+_RUN_METADATA_NAME = re.compile(r"(?i)file([\W_]*name)?|path|spectrum|detector|real[\W_]*time")
+# A duration as pandas or Python writes it ("3 days 04:05:06"), or as ISO 8601 does ("P3DT4H").
+_DURATION = (
+    r"-?\d+ days?,?(?: \+?\d+:\d\d:\d\d(?:\.\d+)?)?|P(?=.*\d[DHMS]$)(?:\d+D)?(?:T[\d.HMS]+)?"
+)
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
 
 
 def cells_of(values: pd.Series) -> str:
+    """Return how a column's values are held: as "number", "text" or "date"."""
     return cells_of_type(values.dtype)
 
 
 def cells_of_type(dtype: Any) -> str:
+    """Return how values of this dtype are held: as "number", "text" or "date"."""
     if dtype.kind == "M":
         return parse.DATE
     return parse.NUMBER if is_number(dtype) or dtype.kind == "m" else parse.TEXT
@@ -62,17 +71,28 @@ def infer_schema(source: Source) -> Schema:
 
 
 def infer_columns(source: Source, merge_case: bool = False) -> Schema:
-    """A schema without classes. `merge_case` makes one level of a frame's `North` and `north`."""
-    table, roles = source.table, source.roles
-    time_kind, clock = _time(table, roles.time) if roles.time else (None, None)
+    """Return a schema with the kind of each column and the columns left out, but no classes yet.
+
+    `merge_case` makes one category of a frame's `North` and `north`.
+    """
+    table = source.table
+    roles = source.roles
+    time_kind, clock = _infer_time(table, roles.time) if roles.time else (None, None)
     # A time that is a date has parts, such as the hour, that a model can use.
-    unused = {roles.target, roles.group, roles.id, clock, roles.time if time_kind != DATE else None}
-    declared = {source.reading.find(name, table) for name in source.reading.categorical}
-    columns, left_out = {}, {}
+    not_features = {
+        roles.target,
+        roles.group,
+        roles.id,
+        clock,
+        roles.time if time_kind != DATE else None,
+    }
+    declared_categorical = {source.reading.find(name, table) for name in source.reading.categorical}
+    columns = {}
+    left_out = {}
     for name, values in table.items():
-        if name in unused:
+        if name in not_features:
             continue
-        column = _column(values, source, is_category=name in declared)
+        column = _infer_column(values, source, is_category=name in declared_categorical)
         if merge_case and column.kind == CATEGORY:
             column.spellings = {}
         if pd.isna(values.array).all():
@@ -86,9 +106,9 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         else:
             columns[name] = column
     if not columns:
-        why = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:3])
-        raise RarefoldError(f"No column is left to predict from.{why}")
-    spectrum, live_time = _settle_spectrum(source, columns, left_out)
+        reasons = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:3])
+        raise RarefoldError(f"No column is left to predict from.{reasons}")
+    spectrum, live_time = _infer_spectrum(source, columns, left_out)
     left_out |= dict.fromkeys(roles.drop, DROPPED)
     return Schema(
         columns,
@@ -108,34 +128,36 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
     )
 
 
-def _column(values: pd.Series, source: Source, is_category: bool) -> Column:
+def _infer_column(values: pd.Series, source: Source, is_category: bool) -> Column:
+    """Return a column's kind, from its values. `is_category` says that the user declared it one."""
     if values.name in source.roles.text:
         return Column(FREE_TEXT, parse.TEXT)
     if values.dtype.kind in "mM":
         return Column(DATE if values.dtype.kind == "M" else DURATION, cells_of(values))
     if is_number(values.dtype):
         numbers = values.to_numpy(np.float64, na_value=np.nan)
-        is_flag = (numbers == 1).any() and (
-            (numbers == 0) | (numbers == 1) | np.isnan(numbers)
-        ).all()
+        is_binary = ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all()
+        is_flag = is_binary and (numbers == 1).any()
         return Column(FLAG if is_flag else NUMBER, parse.NUMBER)
     counts = values.value_counts().loc[lambda counts: counts > 0]
-    ranked = sorted(zip(-counts.to_numpy(), map(tidy, counts.index), strict=True))
-    gaps = source.reading.gap_words(["", *parse.GAPS])
-    spellings = [spelling for _, spelling in ranked if spelling.lower() not in gaps]
-    if flag := _flag(spellings, source.reading):
+    by_frequency = sorted(zip(-counts.to_numpy(), map(tidy, counts.index), strict=True))
+    missing_words = source.reading.gap_words(["", *parse.GAPS])
+    spellings = [spelling for _, spelling in by_frequency if spelling.lower() not in missing_words]
+    if flag := _flag_column(spellings, source.reading):
         return replace(flag, commonest=spellings[0])
-    survey = pd.Series(spellings, dtype="str").iloc[evenly(len(spellings), SURVEY_VALUES)]
-    if not is_category and len(survey):
-        if survey.str.fullmatch(f"{_SPAN}|{TIME_OF_DAY.removeprefix('(?i)')}", case=False).all():
+    subsample = pd.Series(spellings, dtype="str").iloc[evenly(len(spellings), SUBSAMPLE_VALUES)]
+    if not is_category and len(subsample):
+        duration_pattern = f"{_DURATION}|{TIME_OF_DAY.removeprefix('(?i)')}"
+        if subsample.str.fullmatch(duration_pattern, case=False).all():
             return Column(DURATION, parse.NUMBER)
-        if _is_free_text(survey, len(counts), int(counts.sum())):
+        if _is_free_text(subsample, len(counts), int(counts.sum())):
             return Column(FREE_TEXT, parse.TEXT)
     variants = _case_variants(spellings, source.reading)
-    return Column(CATEGORY, parse.TEXT, variants, commonest="".join(spellings[:1]))
+    return Column(CATEGORY, parse.TEXT, variants, commonest=spellings[0] if spellings else "")
 
 
-def _flag(spellings: list[str], reading: Reading) -> Column | None:
+def _flag_column(spellings: list[str], reading: Reading) -> Column | None:
+    """Return a flag column if the texts (most frequent first) mean true and false, else None."""
     meanings = [TRUTH.get(spelling.lower()) for spelling in spellings[: len(TRUTH) * 3 + 1]]
     if set(meanings) != {"true", "false"}:
         return None
@@ -143,16 +165,20 @@ def _flag(spellings: list[str], reading: Reading) -> Column | None:
     return Column(FLAG, parse.TEXT, {key: reading.fold(text) for key, text in commonest.items()})
 
 
-def _is_free_text(survey: pd.Series, distinct: int, rows: int) -> bool:
-    """Phrases that mostly differ, or sentences even if many repeat."""
-    words = (survey.str.count(" ") + 1 + survey.str.count(_UNSPACED) / 2).mean()
-    return distinct >= 20 and (
-        (words >= 2.5 and distinct > rows / 2) or (words >= 8 and distinct > 50)
-    )
+def _is_free_text(subsample: pd.Series, n_distinct: int, n_rows: int) -> bool:
+    """Return whether a column holds phrases that mostly differ, or many different sentences."""
+    # In scripts without spaces, two characters count as one word.
+    mean_words = (subsample.str.count(" ") + 1 + subsample.str.count(_UNSPACED) / 2).mean()
+    are_distinct_phrases = mean_words >= 2.5 and n_distinct >= 20 and n_distinct > n_rows / 2
+    are_sentences = mean_words >= 8 and n_distinct > 50
+    return are_distinct_phrases or are_sentences
 
 
 def _case_variants(spellings: list[str], reading: Reading) -> dict[str, str]:
-    """A frame that has both `Aa` and `aa` means two levels. A file's were merged on reading."""
+    """Return a category name for each spelling that matches a more frequent one but for its case.
+
+    A frame that has both `Aa` and `aa` means two categories. A file's were merged on reading.
+    """
     commonest: dict[str, str] = {}
     return {
         spelling: f'"{spelling}"'
@@ -161,8 +187,8 @@ def _case_variants(spellings: list[str], reading: Reading) -> dict[str, str]:
     }
 
 
-def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
-    """The kind of the time column, and the time-of-day column that completes it."""
+def _infer_time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
+    """Return how the time column is held, and the name of any time-of-day column to add to it."""
     times = table[name]
     if (kind := cells_of(times)) == parse.TEXT:
         raise RarefoldError(
@@ -174,49 +200,65 @@ def _time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
         raise RarefoldError(f"Row {row} has no {name!r}. With data.time, every row needs a time.")
     if kind == parse.NUMBER or (times != times.dt.normalize()).any():
         return kind, None
-    words = [other for other in table if cells_of(table[other]) == parse.TEXT]
-    clocks = [other for other in words if are_clock_times(distinct_texts(table[other]))]
+    text_columns = [other for other in table if cells_of(table[other]) == parse.TEXT]
+    clocks = [other for other in text_columns if are_clock_times(distinct_texts(table[other]))]
     return kind, clocks[0] if len(clocks) == 1 else None
 
 
-def _settle_spectrum(
+def _infer_spectrum(
     source: Source, columns: dict[str, Column], left_out: dict[str, str]
 ) -> tuple[str | None, str | None]:
-    """Mark the channels among `columns`. Returns what they hold, and the column of live times."""
-    table, roles, declared = source.table, source.roles, source.roles.spectrum
-    numbers = [name for name, column in columns.items() if column.cells == parse.NUMBER]
-    live_time = roles.live_time or channels.live_time_among(numbers)
-    numbers = [name for name in numbers if name != live_time]
-    if declared is None:
-        names = channels.find_channels(table, numbers)
-    else:
-        alike = channels.named_alike(numbers)
-        names = [] if not declared else alike if len(alike) >= channels.MIN_CHANNELS else numbers
-    if len(names) < FEWEST_DECLARED_CHANNELS:
-        if roles.live_time or isinstance(declared, str):
+    """Return the kind of spectrum ("counts", "continuous" or None) and its live-time column.
+
+    This changes `columns` and `left_out` in place. The channels are marked as such, and metadata
+    about the instrument's run is left out, since a model could learn the run from it.
+    """
+    table = source.table
+    roles = source.roles
+    numeric = [name for name, column in columns.items() if column.cells == parse.NUMBER]
+    live_time = roles.live_time or channels.live_time_among(numeric)
+    names = _channel_names(source, [name for name in numeric if name != live_time])
+    if len(names) < MIN_DECLARED_CHANNELS:
+        if roles.live_time or isinstance(roles.spectrum, str):
             raise RarefoldError(
                 "data.spectrum or data.live_time is set, and there are no channels."
             )
         return None, None
     columns |= {name: Column(CHANNEL, parse.NUMBER) for name in names}
     for name, column in list(columns.items()):
-        if (column.kind == DATE or _OF_THE_RUN.fullmatch(name)) and name not in roles.keep:
+        if (column.kind == DATE or _RUN_METADATA_NAME.fullmatch(name)) and name not in roles.keep:
             del columns[name]
-            left_out |= {} if name == roles.time else {name: OF_THE_RUN}
-    # A folder's file names are no surprise, and need no advice about identifiers.
+            if name != roles.time:
+                left_out[name] = RUN_METADATA
+    # File names are expected in a folder of spectra, and need no advice about identifiers.
     left_out |= {
-        name: OF_THE_RUN
-        for name, why in left_out.items()
-        if why == UNIQUE and _OF_THE_RUN.fullmatch(name)
+        name: RUN_METADATA
+        for name, reason in left_out.items()
+        if reason == UNIQUE and _RUN_METADATA_NAME.fullmatch(name)
     }
-    if not isinstance(declared, str):
-        is_counts = roles.live_time or channels.are_counts(
-            as_floats(table[names].iloc[evenly(len(table), 500)])
-        )
-        declared = channels.COUNTS if is_counts else channels.CONTINUOUS
-    if declared != channels.COUNTS and live_time in columns and live_time not in roles.keep:
-        del columns[live_time]
-        left_out[live_time] = OF_THE_RUN
-    if declared == channels.COUNTS and live_time in columns:
+    if isinstance(roles.spectrum, str):
+        kind = roles.spectrum
+    else:
+        subsample = table[names].iloc[evenly(len(table), channels.SUBSAMPLE_ROWS)]
+        is_counts = roles.live_time or channels.are_counts(as_floats(subsample))
+        kind = channels.COUNTS if is_counts else channels.CONTINUOUS
+    if live_time not in columns:
+        return kind, None
+    if kind == channels.COUNTS:
         columns[live_time] = Column(NUMBER, parse.NUMBER)
-    return declared, live_time if declared == channels.COUNTS and live_time in columns else None
+        return kind, live_time
+    if live_time not in roles.keep:
+        del columns[live_time]
+        left_out[live_time] = RUN_METADATA
+    return kind, None
+
+
+def _channel_names(source: Source, numeric: list[str]) -> list[str]:
+    """Return the numeric columns that are channels. `data.spectrum` overrules the detection."""
+    declared = source.roles.spectrum
+    if declared is None:
+        return channels.find_channels(source.table, numeric)
+    if not declared:
+        return []
+    alike = channels.named_alike(numeric)
+    return alike if len(alike) >= channels.MIN_CHANNELS else numeric

@@ -9,38 +9,41 @@ from scipy.sparse.csgraph import connected_components
 
 from rarefold._core.numerics import Array
 
-# Chance explains a set of equal rows if independent columns would make this share of it.
-EXPLAINED_SHARE = 0.1
-# A column whose values have fewer rows each than this is a measurement, not a set of levels.
-ROWS_FOR_EACH_LEVEL = 10
-# A frequent row makes up at least this share of the table, so that new data will hold it too,
-FREQUENT_SHARE = 0.01
+# Chance explains a set of equal rows if independent columns would produce this fraction of them.
+EXPLAINED_FRACTION = 0.1
+# A column whose values have fewer rows each than this is a measurement, and not categorical.
+MIN_ROWS_PER_CATEGORY = 10
+# A frequent row makes up at least this fraction of the table, so that new data will hold it too,
+FREQUENT_FRACTION = 0.01
 # and has at least this many copies, so that a small table's few duplicates are not taken for it,
 FREQUENT_COPIES = 20
 # and has this many times the median row's copies, so that a table repeated as a whole has none.
 FREQUENT_OVER_MEDIAN = 10
+# Floats are hashed in chunks of this many cells, to bound the memory.
 HASHED_CELLS = 1_000_000
 
 
 def row_hashes(rows: pd.DataFrame, precision: Any = np.float64) -> Array:
-    """Equal for rows whose values are equal, with floats taken at that precision."""
+    """Return a 64-bit hash of each row, with float64 values first rounded to `precision`."""
     is_float = np.array([dtype == np.float64 for dtype in rows.dtypes], bool)
-    others = rows.iloc[:, np.flatnonzero(~is_float)]
+    other_columns = rows.iloc[:, np.flatnonzero(~is_float)]
     hashes = np.zeros(len(rows), np.uint64)
-    if others.shape[1]:
-        narrow = others.select_dtypes("float").columns
-        others = others.assign(**{name: others[name] + 0.0 for name in narrow})
-        hashes += pd.util.hash_pandas_object(others, index=False).to_numpy()
+    if other_columns.shape[1]:
+        narrow_floats = other_columns.select_dtypes("float").columns
+        other_columns = other_columns.assign(
+            **{name: other_columns[name] + 0.0 for name in narrow_floats}
+        )
+        hashes += pd.util.hash_pandas_object(other_columns, index=False).to_numpy()
     floats = rows.iloc[:, np.flatnonzero(is_float)]
     salts = pd.util.hash_array(np.arange(floats.shape[1]))
-    step = max(1, HASHED_CELLS // max(1, floats.shape[1]))
-    for start in range(0, len(rows) if len(salts) else 0, step):
+    chunk_rows = max(1, HASHED_CELLS // max(1, floats.shape[1]))
+    for start in range(0, len(rows) if len(salts) else 0, chunk_rows):
         with np.errstate(over="ignore"):
-            values = floats.iloc[start : start + step].to_numpy(precision).astype(np.float64)
-        # Adding zero makes -0.0 and 0.0 one value, and gaps have several patterns of bits.
+            values = floats.iloc[start : start + chunk_rows].to_numpy(precision).astype(np.float64)
+        # Adding zero makes -0.0 and 0.0 one value, and NaN has several patterns of bits.
         bits = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
         mixed = pd.util.hash_array((bits ^ salts).ravel()).reshape(bits.shape)
-        hashes[start : start + step] += mixed.sum(axis=1)
+        hashes[start : start + chunk_rows] += mixed.sum(axis=1)
     return hashes
 
 
@@ -50,63 +53,74 @@ def number_copies(rows: pd.DataFrame, codes: Array | None = None, repeats: str =
     With "auto", equal rows are separate cases if chance explains them, or if they are a frequent
     row of the majority class.
     """
-    alone = np.arange(len(rows))
+    all_separate = np.arange(len(rows))
     if repeats == "independent":
-        return alone
-    same = pd.factorize(row_hashes(rows))[0]
-    sizes = np.bincount(same)[same]
+        return all_separate
+    set_of_row = pd.factorize(row_hashes(rows))[0]
+    sizes = np.bincount(set_of_row)[set_of_row]
     if repeats == "together" or sizes.max(initial=1) == 1:
-        return same
+        return set_of_row
     is_frequent = np.zeros(len(rows), bool)
     if codes is not None:
-        is_frequent = _is_frequent_majority_row(same, codes)
+        is_frequent = _is_frequent_majority_row(set_of_row, codes)
         # A frequent row's mixed labels say nothing about whether the other equal rows are copies.
-        if _labels_disagree(same, (sizes > 1) & ~is_frequent, codes):
-            return alone
+        if _labels_disagree(set_of_row, (sizes > 1) & ~is_frequent, codes):
+            return all_separate
+    # How many rows would equal each row if the columns were independent.
     expected = np.full(len(rows), float(len(rows)))
     for _, values in rows.items():
-        levels = pd.factorize(values, use_na_sentinel=False)[0]
-        counts = np.bincount(levels)
+        value_of_row = pd.factorize(values, use_na_sentinel=False)[0]
+        counts = np.bincount(value_of_row)
         # A measurement that only the copies share says nothing of how common it is.
-        own = sizes if len(counts) * ROWS_FOR_EACH_LEVEL > len(rows) else 0
-        expected *= (counts[levels] - own) / len(rows)
-    is_separate = is_frequent | (expected >= EXPLAINED_SHARE * sizes)
-    return pd.factorize(np.where(is_separate, -1 - alone, same))[0]
+        own_copies = sizes if len(counts) * MIN_ROWS_PER_CATEGORY > len(rows) else 0
+        expected *= (counts[value_of_row] - own_copies) / len(rows)
+    is_separate = is_frequent | (expected >= EXPLAINED_FRACTION * sizes)
+    return pd.factorize(np.where(is_separate, -1 - all_separate, set_of_row))[0]
 
 
-def _is_frequent_majority_row(same: Array, codes: Array) -> Array:
+def _is_frequent_majority_row(set_of_row: Array, codes: Array) -> Array:
     """Mark the rows of each large set of equal rows that is mostly of the majority class.
 
     Such a row, like an idle machine's or an unfilled form's, comes again in new data. Kept in one
     fold, it would be scored only by a model that never saw it, and would leave the other folds
     with too high a rate of rare rows. The calibration would then not suit the final model.
     """
-    copies = np.bincount(same)
+    copies = np.bincount(set_of_row)
     is_majority = codes == np.bincount(codes).argmax()
-    majority_copies = np.bincount(same, is_majority)
-    fewest = max(
-        FREQUENT_COPIES, FREQUENT_SHARE * len(same), FREQUENT_OVER_MEDIAN * np.median(copies)
+    majority_copies = np.bincount(set_of_row, is_majority)
+    min_copies = max(
+        FREQUENT_COPIES,
+        FREQUENT_FRACTION * len(set_of_row),
+        FREQUENT_OVER_MEDIAN * np.median(copies),
     )
-    return ((copies >= fewest) & (majority_copies > copies / 2))[same]
+    return ((copies >= min_copies) & (majority_copies > copies / 2))[set_of_row]
 
 
-def _labels_disagree(same: Array, is_repeated: Array, codes: Array) -> bool:
+def _labels_disagree(set_of_row: Array, is_repeated: Array, codes: Array) -> bool:
     """Tell whether most repeated rare rows equal a row of the majority class.
 
     Real copies share their label, so such a table only has few distinct rows.
     """
     is_majority = codes == np.bincount(codes).argmax()
-    judged = ~is_majority & is_repeated
-    has_majority_twin = np.bincount(same, is_majority)[same[judged]] > 0
-    return bool(has_majority_twin.sum() >= max(5, 0.5 * judged.sum()))
+    is_repeated_rare = ~is_majority & is_repeated
+    has_majority_twin = np.bincount(set_of_row, is_majority)[set_of_row[is_repeated_rare]] > 0
+    return bool(has_majority_twin.sum() >= max(5, 0.5 * is_repeated_rare.sum()))
 
 
 def find_units(copies: Array, groups: pd.Series | None = None) -> Array:
-    """Number the sets of rows that must stay together: copies, and rows that share a group."""
-    same = pd.factorize(copies)[0]
+    """Return each row's split group, as a number. A split group is never divided by a split.
+
+    It joins the copies of a row (numbered by `number_copies`) and the rows that share a group,
+    transitively. A missing group joins nothing.
+    """
+    copy_set = pd.factorize(copies)[0]
     if groups is None:
-        return same
-    group, size = pd.factorize(groups)[0], len(copies)
-    known = np.flatnonzero(group >= 0)
-    links = coo_array((np.ones(len(known)), (same[known], size + group[known])), (2 * size,) * 2)
-    return pd.factorize(connected_components(links, directed=False)[1][same])[0]
+        return copy_set
+    group = pd.factorize(groups)[0]
+    n_rows = len(copies)
+    grouped = np.flatnonzero(group >= 0)
+    # A graph in which each row links its set of copies to its group.
+    edges = (copy_set[grouped], n_rows + group[grouped])
+    graph = coo_array((np.ones(len(grouped)), edges), shape=(2 * n_rows, 2 * n_rows))
+    _, component = connected_components(graph, directed=False)
+    return pd.factorize(component[copy_set])[0]

@@ -1,4 +1,4 @@
-"""What a model knows about its table, and how later rows are made to match it."""
+"""`Schema`: what a model records about its table, and how later rows are made to match it."""
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing, require_format
+from rarefold._core.errors import RarefoldError, counted, listing, require_format
 from rarefold._core.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
 from rarefold._legacy.schemas import upgraded_schema
 from rarefold.schema.channels import (
@@ -55,7 +55,7 @@ class Schema:
     classes : list of str
         What the model predicts. Of two classes, the rare one is second.
     labels : dict
-        Each label in the file, and its class.
+        The class of each label in the file. Several labels can be merged into one class.
     clock : str, optional
         A time-of-day column that completes the dates in `time`.
     left_out : dict
@@ -67,11 +67,11 @@ class Schema:
     target_kind : {"classes", "cut", "background"}
         What the model learns. `target_type` is the `Target` of this kind.
     rare : list of int
-        The positions in `classes` of all but the commonest class of the real training rows.
+        The positions in `classes` of all but the majority class of the real training rows.
     training_rows : int
         How many rows the columns describe. It is 0 before training, and in format 1.
     training_share : float
-        The share of the rows that came in their stretch of time which were not set aside.
+        The fraction of the training period's rows that were used for training.
     """
 
     columns: dict[str, Column]
@@ -95,11 +95,13 @@ class Schema:
     training_share: float = 1.0
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the schema as plain data for JSON, with its format version."""
         columns = {name: dict(vars(column)) for name, column in self.columns.items()}
         return {"format": FORMAT, **asdict(replace(self, columns={})), "columns": columns}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Return the schema that `to_dict` stored, in this format or an earlier one."""
         require_format("The schema", stored.get("format"), FORMAT)
         fields = upgraded_schema(stored)
         fields["columns"] = {name: Column(**column) for name, column in fields["columns"].items()}
@@ -122,85 +124,105 @@ class Schema:
 
     @property
     def context(self) -> list[str]:
-        """The columns that order and group rows."""
+        """The names of the time and group columns, where there are any."""
         return [name for name in (self.time, self.group) if name]
 
     @property
     def labelled_classes(self) -> list[str]:
-        """The classes that training rows have."""
+        """The classes that occur in the training rows."""
         return self.target_type.training_classes
 
     @cached_property
     def channels(self) -> list[str]:
-        """In the order of their axis."""
+        """The names of a spectrum's channels, in the order of their axis if the names give one."""
         names = self.of_kind(CHANNEL)
-        return ordered if len(ordered := named_alike(names)) == len(names) else names
+        ordered = named_alike(names)
+        return ordered if len(ordered) == len(names) else names
 
     @property
     def axis(self) -> Array | None:
-        """The channels' axis values, if their names are nothing else."""
+        """The channels' axis values if their names are plain numbers, or else None."""
         if not self.channels or bare_numbers(self.channels) != self.channels:
             return None
         return np.array([axis_value(name) for name in self.channels])
 
     def of_kind(self, *kinds: str) -> list[str]:
+        """Return the names of the columns that are of any of these kinds."""
         return [name for name, column in self.columns.items() if column.kind in kinds]
 
     def described(self, rows: pd.DataFrame, codes: Any) -> Self:
-        """A copy that records these conformed training rows."""
+        """Return a copy that records the statistics and rare classes of these training rows."""
         columns = described_columns(self.columns, rows)
         schema = self.with_rare_classes(np.bincount(codes))
         return replace(schema, columns=columns, training_rows=len(rows))
 
     def with_rare_classes(self, counts: Any) -> Self:
-        usual = 0 if len(self.classes) == 2 else counts.argmax()
-        return replace(self, rare=[code for code in range(len(self.classes)) if code != usual])
+        """Return a copy with `rare` set from the class counts. Of two classes, it is the second."""
+        majority = 0 if len(self.classes) == 2 else counts.argmax()
+        return replace(self, rare=[code for code in range(len(self.classes)) if code != majority])
 
     def compared(self, by_time: bool = False) -> list[str]:
-        """The columns in which copies agree. In a series, rows at different times are no copies."""
-        return list(dict.fromkeys([*self.columns, *([self.time] if by_time and self.time else [])]))
+        """Return the columns in which two rows must be equal to count as copies.
+
+        `by_time` adds the time column, since equal readings at different times are not copies.
+        """
+        time = [self.time] if by_time and self.time else []
+        return list(dict.fromkeys([*self.columns, *time]))
 
     def with_cut_fixed_on(self, values: Any) -> Self:
+        """Return a copy in which a cut such as "top 5%" has its bound set from these values."""
         assert self.cut is not None
         cut = self.cut.fixed_on(np.asarray(values))
         return replace(self, cut=cut, classes=cut.classes)
 
     def parser(self, **settings: Any) -> Parser:
-        """A parser for a later file, which need not be saved the way the first one was."""
-        given = {key: value for key, value in settings.items() if value is not None}
-        first = self.reading
+        """Return a parser for a later file, whose layout may differ from the training file's.
+
+        `settings` are fields of `Reading` that the user gave for that file. None means not given.
+        """
+        overrides = {key: value for key, value in settings.items() if value is not None}
+        training = self.reading
         # Rows that were skipped by number would be other rows here.
-        skipped = [entry for entry in first.skipped if isinstance(entry, str)]
-        of_that_file = {
+        skipped = [entry for entry in training.skipped if isinstance(entry, str)]
+        layout = {
             "separator": None,
-            "keep_case": True,  # spellings are merged later, by the levels in training
+            "keep_case": True,  # spellings are merged later, into the training categories
             "spectra_in_columns": False,
-            "header": NONE if first.header == NONE else None,
-            "skip": NONE if first.skip == NONE else skipped,
+            "header": NONE if training.header == NONE else None,
+            "skip": NONE if training.skip == NONE else skipped,
             "expected": list(self.columns),
         }
-        if given.get("skip", NONE) != NONE:
-            given["skip"] = [*skipped, *checked_skip(given["skip"])]
-        return Parser(replace(self._later_reading, **{**of_that_file, **given}))
+        if overrides.get("skip", NONE) != NONE:
+            overrides["skip"] = [*skipped, *checked_skip(overrides["skip"])]
+        return Parser(replace(self._later_reading, **(layout | overrides)))
 
     @cached_property
     def _later_reading(self) -> Reading:
-        """The training file's notation settles only what later values leave open."""
-        first = self.reading
+        """The reading options for later rows.
+
+        Their decimal mark and date order are detected again. The training file's are used only
+        where the values are ambiguous.
+        """
+        training = self.reading
         return replace(
-            first,
+            training,
             decimal=None,
             dayfirst=None,
-            usual_decimal=first.decimal,
-            usual_dayfirst=first.dayfirst,
+            usual_decimal=training.decimal,
+            usual_dayfirst=training.dayfirst,
         )
 
     @cached_property
     def limit_flags(self) -> dict[str, tuple[str, str]]:
-        """The columns that mark another's values as beyond a limit, and need not be given."""
+        """The flag columns that mark values written as a limit, such as "<0.5".
+
+        Each maps to the column that it is derived from and to its suffix. Later rows need not have
+        them, since they are derived again.
+        """
         return flags_made_from(self.columns)
 
     def _limits_to_flag(self, present: list[Any]) -> list[tuple[str, str]]:
+        """Return (column, suffix) for each limit flag to derive, as it is not among `present`."""
         names = [str(name) for name in present] if self.limit_flags else []
         return [
             (spelled, suffix)
@@ -209,42 +231,52 @@ class Schema:
         ]
 
     def needed(self, labelled: bool = False, context: bool = False) -> dict[str, str | None]:
-        """The columns that rows must have, and how a file's are read. None: as they come."""
+        """Return the columns that later rows must have, and how to parse each from a file.
+
+        A value is "number", "text", "date", or None to detect it. `labelled` adds the label column,
+        and `context` adds the time and group columns.
+        """
         wanted: dict[str, str | None] = {
             name: None if column.kind in (FLAG, DURATION) else column.cells
             for name, column in self.columns.items()
         }
         if self.clock and (context or self.time in wanted):
             wanted[self.clock] = parse.TEXT
-        if context:
-            roles = ((self.group, parse.TEXT), (self.time, self.time_kind))
-            wanted |= {name: cells for name, cells in roles if name}
-        if labelled and (label_type := self.target_type.label_type):
-            wanted[self.target] = label_type
+        if context and self.group:
+            wanted[self.group] = parse.TEXT
+        if context and self.time:
+            wanted[self.time] = self.time_kind
+        if labelled and self.target_type.label_type:
+            wanted[self.target] = self.target_type.label_type
         return wanted
 
     def find(self, wanted: list[str], present: list[Any], source: str) -> list[int]:
-        """The position of each wanted column among those present, by name."""
-        places: dict[Any, list[int]] = {}
+        """Return the position in `present` of each wanted column. Each must be there exactly once.
+
+        Without an exact match, a name that differs only in such things as letter case will do.
+        `source` names the table in errors.
+        """
+        positions: dict[Any, list[int]] = {}
         for position, name in enumerate(present):
-            places.setdefault(str(name), []).append(position)
-        if inexact := [name for name in wanted if name not in places]:
-            taken, similar = set(wanted), dict[Any, list[int]]()
-            for name in places.keys() - taken:
-                similar.setdefault(self._name_key(name), []).extend(places[name])
-            places |= {name: similar.get(self._name_key(name), []) for name in inexact}
-        if absent := [name for name in wanted if not places[name]]:
+            positions.setdefault(str(name), []).append(position)
+        unmatched = [name for name in wanted if name not in positions]
+        if unmatched:
+            by_key: dict[Any, list[int]] = {}
+            for name in positions.keys() - set(wanted):
+                by_key.setdefault(self._name_key(name), []).extend(positions[name])
+            positions |= {name: by_key.get(self._name_key(name), []) for name in unmatched}
+        if absent := [name for name in wanted if not positions[name]]:
             raise RarefoldError(
-                f"{source} is missing {len(absent)} column(s) that the model needs: "
+                f"{source} is missing {counted(len(absent), 'column')} that the model needs: "
                 f"{listing(absent, 20)}. Add them; their cells may be empty. If the names are in "
                 "another row or in none, say so with --header."
             )
-        if repeated := [name for name in wanted if len(places[name]) > 1]:
+        if repeated := [name for name in wanted if len(positions[name]) > 1]:
             raise RarefoldError(f"{source} has repeated names: {listing(repeated)}. Keep one each.")
-        return [places[name][0] for name in wanted]
+        return [positions[name][0] for name in wanted]
 
     def _name_key(self, name: str) -> Any:
-        """Channels named 400.1 and 400.10 are the same."""
+        """Return a key for matching names loosely, under which 400.1 and 400.10 are equal too."""
         try:
             return repr(float(name))
         except ValueError:
@@ -253,14 +285,20 @@ class Schema:
     def typed(
         self, cells: Cells, parser: Parser, labelled: bool = False, context: bool = False
     ) -> pd.DataFrame:
-        """A file's cells as the columns that the model needs, under their names in training."""
+        """Parse a file's cells into the columns that the model needs, under their training names.
+
+        Spectra on another axis are resampled. `labelled` and `context` are as in `needed`.
+        """
         cells = with_flags(cells, self._limits_to_flag(cells.names))
-        wanted, names = self.needed(labelled, context), cells.names
-        if moved := other_axis(names, self.channels):
+        wanted = self.needed(labelled, context)
+        names = cells.names
+        if other_channels := other_axis(names, self.channels):
             wanted = {name: kind for name, kind in wanted.items() if self._kind(name) != CHANNEL}
-            wanted |= dict.fromkeys(moved, parse.NUMBER)
+            wanted |= dict.fromkeys(other_channels, parse.NUMBER)
         positions = self.find(list(wanted), names, cells.source)
-        kinds = {names[at]: kind for at, kind in zip(positions, wanted.values(), strict=True)}
+        kinds = {
+            names[position]: kind for position, kind in zip(positions, wanted.values(), strict=True)
+        }
         table = parser.parse(cells, kinds).set_axis(list(wanted), axis=1)
         return on_axis_of(table, self.channels, self.spectrum == COUNTS, cells.source)
 
@@ -268,52 +306,60 @@ class Schema:
         return self.columns[name].kind if name in self.columns else None
 
     def select(self, frame: pd.DataFrame, context: bool = False) -> pd.DataFrame:
-        """The columns of a frame that the model needs, under their names in training."""
+        """Return the columns of a frame that the model needs, under their training names.
+
+        Spectra on another axis are resampled. `context` adds the time and group columns.
+        """
         wanted = list(self.needed(context=context))
         frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
         frame = on_axis_of(frame, self.channels, self.spectrum == COUNTS)
-        if (present := frame.columns.tolist()) == wanted:
+        present = frame.columns.tolist()
+        if present == wanted:
             return frame
         chosen = frame.take(self.find(wanted, present, "The table"), axis=1)
         return chosen if chosen.columns.tolist() == wanted else chosen.set_axis(wanted, axis=1)
 
     def conform(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A typed table as the pipeline takes it: floats, dates, levels and class codes."""
-        parser, types = (
-            Parser(self._later_reading),
-            dict(zip(table.columns.tolist(), table.dtypes, strict=True)),
-        )
-        # Most columns of a wide table need no work, and are taken in one piece.
+        """Return a table from `typed` or `select` in the form that the model's steps take.
+
+        Such rows are called conformed. Numbers and durations are floats, sentinel values are
+        missing, categories have their training spellings, and any label column holds class indices.
+        """
+        parser = Parser(self._later_reading)
+        dtypes = dict(zip(table.columns.tolist(), table.dtypes, strict=True))
+        # Most columns of a wide table are already plain numbers, and are taken as one block.
         plain = [
             name
             for name, column in self.columns.items()
             if column.cells == parse.NUMBER
             and column.kind != DURATION
-            and types[name] in _PLAIN_TYPES
+            and dtypes[name] in _PLAIN_TYPES
             and not self.reading.sentinels_of(name)
         ]
-        columns = {
+        converted = {
             name: RULES[self.columns[name].kind](table[name], self.columns[name], parser)
             for name in self.columns.keys() - set(plain)
         }
-        columns |= self._conform_roles(table, parser)
-        for name, values in columns.items():
+        converted |= self._conform_roles(table, parser)
+        for name, values in converted.items():
             if values.dtype == np.float64:
                 refuse_huge(values.to_numpy()[:, None], [name])
-        numbers = as_floats(given := columns_of(table, plain))
+        plain_columns = columns_of(table, plain)
+        numbers = as_floats(plain_columns)
         if sentinels := self.reading.sentinels_of("*"):
             numbers = np.where(np.isin(numbers, sentinels), np.nan, numbers)
         refuse_huge(numbers, plain)
-        parts = [pd.DataFrame(numbers, table.index, given.columns, copy=False)]
-        if columns:
-            arrays = {name: values.array for name, values in columns.items()}
-            parts.append(pd.DataFrame(arrays, table.index))
-        roles = [*self.context, *self.target_type.label_columns]
-        roles = [name for name in roles if name in columns]
-        return side_by_side(parts, list(dict.fromkeys([*self.columns, *roles])))
+        blocks = [pd.DataFrame(numbers, table.index, plain_columns.columns, copy=False)]
+        if converted:
+            arrays = {name: values.array for name, values in converted.items()}
+            blocks.append(pd.DataFrame(arrays, table.index))
+        role_columns = [*self.context, *self.target_type.label_columns]
+        role_columns = [name for name in role_columns if name in converted]
+        return side_by_side(blocks, list(dict.fromkeys([*self.columns, *role_columns])))
 
     def _conform_roles(self, table: pd.DataFrame, parser: Parser) -> dict[str, pd.Series]:
-        columns, words = {}, Column(CATEGORY, parse.TEXT)
+        """Return the conformed time, group and label columns, of those that the table has."""
+        columns = {}
         if self.time and self.time in table:
             kind = DATE if self.time_kind == parse.DATE else NUMBER
             times = table[self.time]
@@ -324,25 +370,34 @@ class Schema:
                 times = times.dt.as_unit("us")
             columns[self.time] = times
         if self.group and self.group in table:
-            columns[self.group] = as_categories(table[self.group], words, parser)
+            category = Column(CATEGORY, parse.TEXT)
+            columns[self.group] = as_categories(table[self.group], category, parser)
         return columns | self.target_type.encode(table, parser)
 
     def probability_columns(self, probabilities: Array) -> dict[str, Array]:
-        """Under their names in a file of predictions."""
+        """Return the probability columns of a predictions file, by name.
+
+        Two classes give one column, for the rare class. More give one for each class.
+        """
         if len(self.classes) > 2:
-            return dict(
-                zip([f"probability_{c}" for c in self.classes], probabilities.T, strict=True)
-            )
+            names = [f"probability_{label}" for label in self.classes]
+            return dict(zip(names, probabilities.T, strict=True))
         return {self.target_type.score_column: probabilities[:, 1]}
 
     def class_codes(self, labels: pd.Series) -> pd.Series:
-        fold = self.reading.fold
-        known = {fold(label): self.classes.index(name) for label, name in self.labels.items()}
+        """Return each label's class index, or raise for a label that training never had."""
+        normalise = self.reading.fold
+        code_of_label = {
+            normalise(label): self.classes.index(name) for label, name in self.labels.items()
+        }
         positions, distinct = pd.factorize(labels)
-        codes = np.array([known.get(fold(label), -1) for label in distinct] + [-1])[positions]
-        if (unknown := codes < 0).any():
+        codes = np.array([code_of_label.get(normalise(label), -1) for label in distinct] + [-1])[
+            positions
+        ]
+        is_unknown = codes < 0
+        if is_unknown.any():
             raise RarefoldError(
-                f"Row {labels.index[unknown][0]} has the label {labels[unknown].iloc[0]!r}, which "
-                f"the model has never seen. Its labels are {listing(self.labels, 20)}."
+                f"Row {labels.index[is_unknown][0]} has the label {labels[is_unknown].iloc[0]!r}, "
+                f"which the model has never seen. Its labels are {listing(self.labels, 20)}."
             )
         return pd.Series(codes, dtype=np.int64)

@@ -1,4 +1,4 @@
-"""Dividing rows so that no repeated row or group lies on both sides."""
+"""Train/test splits and folds in which no group, and no row's copies, lie on both sides."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,18 +9,23 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, generator
 
+# The positions of the training rows, and those of the test rows.
 Fold = tuple[Array, Array]
-# A few large groups divide unevenly, so several shuffles are tried and the fairest is kept.
-SHUFFLES, FEW_UNITS = 30, 2_000
+# A few large groups divide unevenly, so several shuffles are tried and the most even is kept.
+SHUFFLES = 30
+# With this many split groups or more, one shuffle is even enough.
+MANY_GROUPS = 2_000
 
 
 def split_methods(method: str, has_time: bool, has_group: bool) -> list[str]:
-    """The ways to split that `split.method` allows, in the order in which to try them."""
-    offered = [name for name, has in (("time", has_time), ("grouped", has_group)) if has]
+    """Return the ways of splitting that `split.method` allows, in the order to try them."""
+    available = [
+        name for name, is_available in (("time", has_time), ("grouped", has_group)) if is_available
+    ]
     if method == "auto":
         # Groups that last the whole time, such as sensors, cannot also be split by time.
-        return offered or ["stratified"]
-    if method not in (*offered, "stratified"):
+        return available or ["stratified"]
+    if method not in (*available, "stratified"):
         key = method.removesuffix("ed")
         raise RarefoldError(f"split.method is {method}, so data.{key} must name a column.")
     return [method]
@@ -28,7 +33,17 @@ def split_methods(method: str, has_time: bool, has_group: bool) -> list[str]:
 
 @dataclass
 class Splitter:
-    """Class codes, units and, for a split by time, times. A fold is (fit on, score on)."""
+    """Splits rows by time, or else at random and stratified by class, keeping groups whole.
+
+    Attributes
+    ----------
+    codes : ndarray
+        Each row's class index.
+    units : ndarray
+        Each row's split group: its group, or its set of copies.
+    times : ndarray, optional
+        Each row's time. If given, test rows always come after training rows.
+    """
 
     codes: Array
     units: Array
@@ -38,76 +53,103 @@ class Splitter:
         self.units = pd.factorize(self.units)[0]
 
     def take(self, rows: Array) -> Self:
+        """Return a splitter for the rows at these positions."""
         times = None if self.times is None else self.times[rows]
         return type(self)(self.codes[rows], self.units[rows], times)
 
     def holdout(self, share: float, seed: int) -> Fold:
-        """By time, later rows of a unit that began in training are on neither side."""
+        """Return the (train, test) positions of one split, with the fraction `share` for testing.
+
+        In a split by time, the later rows of a group that began in training are on neither side.
+        """
         if self.times is None:
-            held = self._assign_parts(np.array([share]), seed) == 0
-            return np.flatnonzero(~held), np.flatnonzero(held)
-        start = np.sort(self.times)[min(round((1 - share) * len(self.times)), len(self.times) - 1)]
-        return self._before_and(self.times >= start, self.times < start)
+            is_test = self._assign_parts(np.array([share]), seed) == 0
+            return np.flatnonzero(~is_test), np.flatnonzero(is_test)
+        test_start = np.sort(self.times)[
+            min(round((1 - share) * len(self.times)), len(self.times) - 1)
+        ]
+        return self._fold_in_time(self.times >= test_start, self.times < test_start)
 
     def folds(self, count: int, seed: int, names: list[str]) -> list[Fold]:
-        """Up to `count` folds, in each of which the rows fitted on hold every class."""
-        size = len(names)
-        spans = [len(np.unique(self.units[self.codes == code])) for code in range(size)]
-        scarcest = int(np.argmin(spans))
-        for tried in range(min(count, spans[scarcest]), 1, -1):
-            folds = (
-                self._in_time(tried, scarcest)
-                if self.times is not None
-                else self._shuffled_folds(tried, seed)
-            )
-            folds = [fold for fold in folds if len(fold[1])]
-            sides = [fit for fit, _ in folds] + [np.concatenate([[], *(held for _, held in folds)])]
-            if all(len(np.unique(self.codes[side.astype(int)])) == size for side in sides):
+        """Return up to `count` folds as (train, test) positions. `names` are the classes' names.
+
+        Every fold trains on every class, and every class is tested in some fold. Fewer folds are
+        made if that is needed, and an error is raised if even two cannot be.
+        """
+        n_classes = len(names)
+        group_counts = [len(np.unique(self.units[self.codes == code])) for code in range(n_classes)]
+        rarest = int(np.argmin(group_counts))
+        for n_folds in range(min(count, group_counts[rarest]), 1, -1):
+            if self.times is not None:
+                folds = self._time_folds(n_folds, rarest)
+            else:
+                folds = self._shuffled_folds(n_folds, seed)
+            folds = [(train, test) for train, test in folds if len(test)]
+            all_tested = np.concatenate([[], *(test for _, test in folds)]).astype(int)
+            row_sets = [*(train for train, _ in folds), all_tested]
+            if all(len(np.unique(self.codes[rows])) == n_classes for rows in row_sets):
                 return folds
         spread = " spread over time" if self.times is not None else ""
         raise RarefoldError(
-            f"Class {names[scarcest]!r} has too few rows to cross-validate: "
-            f"{np.sum(self.codes == scarcest)} for training, in {spans[scarcest]} distinct rows or "
-            f"groups. It needs more{spread}, or to be joined to another class by data.positive."
+            f"Class {names[rarest]!r} has too few rows to cross-validate: "
+            f"{np.sum(self.codes == rarest)} for training, in {group_counts[rarest]} distinct rows "
+            f"or groups. It needs more{spread}, or to be joined to another class by data.positive."
         )
 
     def fold_numbers(self, count: int, seed: int) -> Array:
-        """Each row's fold, whatever the times. A fold may lack a class, or be empty."""
+        """Return each row's test fold, ignoring any times. A fold may lack a class, or be empty."""
         return self._assign_parts(np.arange(1, count) / count, seed)
 
     def _shuffled_folds(self, count: int, seed: int) -> list[Fold]:
-        part = self.fold_numbers(count, seed)
-        return [(np.flatnonzero(part != at), np.flatnonzero(part == at)) for at in range(count)]
+        fold_of_row = self.fold_numbers(count, seed)
+        return [
+            (np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold))
+            for fold in range(count)
+        ]
 
-    def _in_time(self, count: int, scarcest: int) -> list[Fold]:
-        """Each fold scores a later stretch, with an equal share of the scarcest class."""
+    def _time_folds(self, count: int, rarest: int) -> list[Fold]:
+        """Return expanding-window folds, whose test periods share the rarest class equally."""
         assert self.times is not None
-        times = np.sort(self.times[self.codes == scarcest])
-        # The first stretch is only fitted on, so it is twice as long.
+        times = np.sort(self.times[self.codes == rarest])
+        # The first period is only trained on, so it is twice as long.
         starts = np.unique(times[(np.arange(2, count + 2) * len(times)) // (count + 2)])
-        stretch = np.searchsorted(starts, self.times, side="right")
-        return [self._before_and(stretch == at + 1, stretch <= at) for at in range(len(starts))]
+        period = np.searchsorted(starts, self.times, side="right")
+        return [
+            self._fold_in_time(period == fold + 1, period <= fold) for fold in range(len(starts))
+        ]
 
-    def _before_and(self, later: Array, earlier: Array) -> Fold:
+    def _fold_in_time(self, later: Array, earlier: Array) -> Fold:
+        """Return a fold that trains on `earlier` rows and tests on other groups' `later` rows."""
         unseen = ~np.isin(self.units, self.units[earlier])
         return np.flatnonzero(earlier), np.flatnonzero(later & unseen)
 
     def _assign_parts(self, cuts: Array, seed: int) -> Array:
-        """The part between `cuts` that each row's unit falls in, evenly within each class."""
-        rng, counts = generator(seed), np.bincount(self.codes)
-        rarity = np.argsort(np.argsort(counts, kind="stable"))[self.codes]
-        # A unit is stratified by the rarest class that it holds.
-        stratum = np.full(self.units.max() + 1, len(counts))
+        """Assign whole split groups to random parts, stratified by class, and return each row's.
+
+        `cuts` are the cumulative fractions at which one part ends and the next begins.
+        """
+        rng = generator(seed)
+        class_counts = np.bincount(self.codes)
+        n_classes = len(class_counts)
+        rarity = np.argsort(np.argsort(class_counts, kind="stable"))[self.codes]  # 0 is the rarest
+        # A group is stratified by the rarest class that it holds, and counts only those rows.
+        stratum = np.full(self.units.max() + 1, n_classes)
         np.minimum.at(stratum, self.units, rarity)
         sizes = np.bincount(self.units, rarity == stratum[self.units])
-        wanted, attempts = np.diff([0, *cuts, 1]), []
-        for _ in range(SHUFFLES if len(sizes) < min(FEW_UNITS, len(self.units)) else 1):
-            place = np.empty(len(sizes))
+        wanted_fractions = np.diff([0, *cuts, 1])
+        n_parts = len(wanted_fractions)
+        has_few_groups = len(sizes) < min(MANY_GROUPS, len(self.units))
+        attempts = []
+        for _ in range(SHUFFLES if has_few_groups else 1):
+            # Each stratum's groups are laid end to end from 0 to 1, in a random order.
+            midpoint = np.empty(len(sizes))
             for rank in np.unique(stratum):
                 order = rng.permutation(np.flatnonzero(stratum == rank))
-                place[order] = (sizes[order].cumsum() - sizes[order] / 2) / sizes[order].sum()
-            part = np.searchsorted(cuts, place)[self.units]
-            got = np.bincount(self.codes * len(wanted) + part, minlength=len(counts) * len(wanted))
-            shares = got.reshape(len(counts), -1) / np.maximum(counts, 1)[:, None]
-            attempts.append(((shares == 0).sum() + ((shares - wanted) ** 2).sum(), part))
+                midpoint[order] = (sizes[order].cumsum() - sizes[order] / 2) / sizes[order].sum()
+            part = np.searchsorted(cuts, midpoint)[self.units]
+            counts = np.bincount(self.codes * n_parts + part, minlength=n_classes * n_parts)
+            fractions = counts.reshape(n_classes, -1) / np.maximum(class_counts, 1)[:, None]
+            # A part that lacks a class costs far more than a slightly uneven one.
+            cost = (fractions == 0).sum() + ((fractions - wanted_fractions) ** 2).sum()
+            attempts.append((cost, part))
         return min(attempts, key=lambda attempt: attempt[0])[1]

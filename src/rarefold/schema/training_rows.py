@@ -1,4 +1,4 @@
-"""Conformed rows with all that is known about each, as they pass from step to step."""
+"""`TrainingRows`, the container in which rows and their labels pass from step to step."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -13,20 +13,23 @@ from rarefold.schema.splits import Fold, Splitter
 
 @dataclass
 class TrainingRows:
-    """Each array has an entry for each row of `X`.
+    """A table of conformed rows (`X`), with arrays that have one entry for each row.
 
     Attributes
     ----------
     codes : ndarray
-        Positions in the schema's classes.
+        Class indices, which are positions in the schema's classes.
     units : ndarray
-        Rows that share a number are never parted: copies, a group, a synthetic row and its seed.
+        Split groups. Rows with the same number stay on one side of every split: the copies of a
+        row, the rows of a group, or a synthetic row and the real row that it was made from.
+    weights : ndarray, optional
+        Sample weights.
     times : ndarray, optional
-        Set when the folds follow time.
+        Set only when the rows are split by time.
     extremity : ndarray, optional
         A numeric target's values, signed so that the rare end is the high one.
     synthetic : ndarray of bool, optional
-        Set once a sampler has run.
+        Whether a sampler made the row. It is None before resampling.
     """
 
     X: pd.DataFrame
@@ -42,6 +45,7 @@ class TrainingRows:
 
     @property
     def is_real(self) -> Array:
+        """Whether each row is real, and not made by a sampler."""
         return np.ones(len(self), bool) if self.synthetic is None else ~self.synthetic
 
     @property
@@ -50,11 +54,11 @@ class TrainingRows:
 
     @property
     def has_weight(self) -> Array:
-        """Whether each row counts. One with a weight of 0 is as good as absent."""
+        """Whether each row's sample weight is above 0. A row of weight 0 is treated as absent."""
         return np.ones(len(self), bool) if self.weights is None else self.weights > 0
 
     def with_weight(self) -> Self:
-        """Return the rows that count."""
+        """Return the rows whose sample weight is above 0."""
         return self if self.has_weight.all() else self.take(np.flatnonzero(self.has_weight))
 
     def time_order(self) -> Array:
@@ -66,10 +70,14 @@ class TrainingRows:
         return ((self.take(train), self.X.iloc[test]) for train, test in folds)
 
     def take(self, positions: Array, X: pd.DataFrame | None = None) -> Self:
-        """Those rows. With `X`, its rows inherit all else from them, as from their seeds."""
-        arrays: dict[str, Any] = {
-            key.name: values[positions]
-            for key in fields(self)[1:]
-            if (values := getattr(self, key.name)) is not None
-        }
+        """Return the rows at these positions.
+
+        If `X` is given, it replaces their table. That is how synthetic rows inherit the weights,
+        times and split groups of the real rows that they were made from.
+        """
+        arrays: dict[str, Any] = {}
+        for field in fields(self)[1:]:
+            values = getattr(self, field.name)
+            if values is not None:
+                arrays[field.name] = values[positions]
         return replace(self, X=self.X.iloc[positions] if X is None else X, **arrays)

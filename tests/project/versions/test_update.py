@@ -250,7 +250,7 @@ def test_a_model_that_forgets_is_not_published(trained):
     [
         (
             lambda table: table.drop(columns="echo"),
-            "missing 1 column(s) that the model needs: 'echo'",
+            "missing 1 column that the model needs: 'echo'",
         ),
         (lambda table: table.assign(marker=table["marker"][::2]), "jump in missing values"),
         (

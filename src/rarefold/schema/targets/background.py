@@ -67,4 +67,5 @@ class BackgroundTarget(Target):
     def metrics(
         self, codes: Array, probabilities: Array, predicted: Array, beta: float = 1.0
     ) -> dict[str, Any]:
+        """Return only the false-alarm rate, since every row is background."""
         return {"false_alarm_rate": float(predicted.mean())}

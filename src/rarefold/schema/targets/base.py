@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Target(ABC):
-    """Turns the label column into class codes, and says how rows are split and models judged.
+    """Turns the label column into class indices, and says how to split rows and score models.
 
     A target keeps no state of its own. It reads the classes and the cut from its schema, where
     `Schema.target_type` returns it.
@@ -27,7 +27,7 @@ class Target(ABC):
         How a file's label column is parsed, or None if no label column is needed.
     has_rare_rows : bool
         Whether training has examples of the rare class. Cross-validating the whole procedure,
-        comparing methods and judging an update all need them.
+        comparing methods and evaluating an update all need them.
     keeps_row_order : bool
         Whether, without a time column, the last rows are held out in place of a random sample.
     score_column : str
@@ -54,7 +54,7 @@ class Target(ABC):
 
     @property
     def label_columns(self) -> list[str]:
-        """The columns of a conformed table that hold the label. The class codes come first."""
+        """The columns of a conformed table that hold the label. The class indices come first."""
         return [self.schema.target]
 
     @property
@@ -85,7 +85,7 @@ class Target(ABC):
     def metrics(
         self, codes: Array, probabilities: Array, predicted: Array, beta: float = 1.0
     ) -> dict[str, Any]:
-        """Return the measures by which predictions of this target are judged."""
+        """Return the metrics by which predictions of this target are evaluated."""
         # Imported here, so that reading a table does not wait for scikit-learn's metrics.
         from rarefold.schema.targets.metrics import all_metrics
 

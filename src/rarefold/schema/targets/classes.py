@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A label with more distinct values than this is almost always an amount or an identifier.
 MAX_CLASSES = 100
+# Up to this many different numbers are always taken as classes, such as the grades of a scale.
+FEW_NUMBERS = 10
 
 
 class ClassTarget(Target):
@@ -40,9 +42,13 @@ class ClassTarget(Target):
 
 
 def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:
-    """Measurements are no classes. Whole numbers are, while each is shared by enough rows."""
+    """Raise if the labels look like a continuous measurement, and suggest a cut for it.
+
+    Numbers count as classes if there are few, or if there are at most `MAX_CLASSES` and each occurs
+    more than once. `opening` is put at the start of the message.
+    """
     numbers = pd.to_numeric(distinct_texts(labels).str.replace(",", "."), errors="coerce")
-    if numbers.isna().any() or len(numbers) <= 10:
+    if numbers.isna().any() or len(numbers) <= FEW_NUMBERS:
         return
     counts = labels.value_counts()
     if len(numbers) <= MAX_CLASSES and counts[counts > 0].min() > 1:
@@ -61,14 +67,18 @@ def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:
 def find_classes(
     column: pd.Series, positive: Sequence[str], reading: Reading
 ) -> tuple[list[str], dict[str, str]]:
-    """The classes, with the rare one of two second, and the class of each label."""
+    """Return the classes' names, and a mapping from each label in `column` to its class.
+
+    The labels in `positive` are merged into one rare class, and all others into the majority class.
+    Without `positive`, each label is a class. Of two classes, the rare one is second.
+    """
     counts = column.value_counts().loc[lambda counts: counts > 0]
     names = sorted(counts.index)
     if len(names) < 2:
-        held = f"a single class, {names[0]!r}" if names else "no labels"
+        contents = f"a single class, {names[0]!r}" if names else "no labels"
         raise RarefoldError(
-            f"The target {column.name!r} has {held}. It needs two or more classes. For spectra of "
-            "background alone, set data.background (--background)."
+            f"The target {column.name!r} has {contents}. It needs two or more classes. For "
+            "spectra of background alone, set data.background (--background)."
         )
     rare = sorted({reading.require("data.positive", name, names, "label") for name in positive})
     if not rare:
@@ -84,6 +94,8 @@ def find_classes(
     rest = [name for name in names if name not in rare]
     if not rest:
         raise RarefoldError(f"data.positive names every label ({listing(names)}). Leave one out.")
-    yes = " or ".join(rare) if len(rare) <= 4 else unused_name("rare", names)
-    no = rest[0] if len(rest) == 1 else unused_name("other", rare)
-    return [no, yes], {name: yes if name in rare else no for name in names}
+    rare_class = " or ".join(rare) if len(rare) <= 4 else unused_name("rare", names)
+    majority_class = rest[0] if len(rest) == 1 else unused_name("other", rare)
+    return [majority_class, rare_class], {
+        name: rare_class if name in rare else majority_class for name in names
+    }

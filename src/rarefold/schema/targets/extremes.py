@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rarefold.schema.schema import Schema
     from rarefold.schema.source import Roles, Source
 
-# The column of a conformed table that keeps the numbers, beside their class codes.
+# The column of a conformed table that keeps the numbers, beside their class indices.
 VALUE = "rarefold:value"
 
 
@@ -74,9 +74,10 @@ def with_cut(schema: "Schema", roles: "Roles", values: Array) -> "Schema":
     schema = replace(schema, target_kind=CutTarget.kind, cut=Cut.parse(roles.cut))
     schema = schema.with_cut_fixed_on(values)
     assert schema.cut is not None
-    if (rare := int(schema.cut.codes(values).sum())) in (0, len(values)):
+    n_rare = int(schema.cut.codes(values).sum())
+    if n_rare in (0, len(values)):
         raise RarefoldError(
-            f"data.cut is {roles.cut!r}, which {'every' if rare else 'no'} value meets: they run "
+            f"data.cut is {roles.cut!r}, which {'every' if n_rare else 'no'} value meets: they run "
             f"from {values.min():g} to {values.max():g}. Choose a cut between them."
         )
     return schema

@@ -1,4 +1,4 @@
-"""Scores of predictions, for two classes or several."""
+"""Classification metrics, for two classes or several."""
 
 from typing import Any
 
@@ -9,63 +9,76 @@ from rarefold._core.numerics import Array
 
 
 def one_against_rest(y: Array, scores: Array) -> list[tuple[int, Array, Array]]:
-    """Each class that can be judged, with its truth and its score. Of two, only the rare one."""
+    """Return (class index, boolean labels, scores) for each one-vs-rest problem.
+
+    Two classes give one problem, for the rare class. A class with no rows, or with all of them,
+    is left out, since it cannot be ranked.
+    """
     if scores.ndim == 1 or scores.shape[1] == 2:
-        sides = [(1, y == 1, scores if scores.ndim == 1 else scores[:, 1])]
+        problems = [(1, y == 1, scores if scores.ndim == 1 else scores[:, 1])]
     else:
-        sides = [(code, y == code, scores[:, code]) for code in range(scores.shape[1])]
-    return [side for side in sides if 0 < side[1].sum() < len(y)]
+        problems = [(code, y == code, scores[:, code]) for code in range(scores.shape[1])]
+    return [(code, truth, score) for code, truth, score in problems if 0 < truth.sum() < len(y)]
 
 
 def ranking(y: Array, scores: Array) -> dict[str, float]:
-    """ROC AUC and average precision, as means over the classes. Empty if rows are of one class."""
-    sides = one_against_rest(y, scores)
+    """Return the macro-averaged ROC AUC and average precision, or nothing if `y` has one class."""
+    problems = one_against_rest(y, scores)
     measures = {
         "roc_auc": metrics.roc_auc_score,
         "average_precision": metrics.average_precision_score,
     }
     return {
-        name: float(np.mean([measure(truth, score) for _, truth, score in sides]))
+        name: float(np.mean([measure(truth, score) for _, truth, score in problems]))
         for name, measure in measures.items()
-        if sides
+        if problems
     }
 
 
 def balanced_accuracy(y: Array, predicted: Array) -> float:
+    """Return the mean recall of the classes that occur in `y`."""
     return float(np.mean([np.mean(predicted[y == code] == code) for code in np.unique(y)]))
 
 
 def all_metrics(y: Array, probabilities: Array, predicted: Array, beta: float) -> dict[str, Any]:
-    """Precision, recall and F-beta are the rare class's, or means over several classes."""
-    codes, present = np.arange(probabilities.shape[1]), np.unique(y)
+    """Return the ranking, threshold and calibration metrics, under their keys in `metrics.json`.
+
+    With two classes, precision, recall and F-beta are the rare class's. With more, they are means
+    over the classes that occur in `y`.
+    """
+    codes = np.arange(probabilities.shape[1])
+    present = np.unique(y)
     precision, recall, fbeta, _ = metrics.precision_recall_fscore_support(
         y, predicted, beta=beta, labels=codes, average=None, zero_division=0
     )
-    judged = [1] if len(codes) == 2 else present
-    measured = {
+    averaged = [1] if len(codes) == 2 else present
+    results = {
         **ranking(y, probabilities),
         "balanced_accuracy": balanced_accuracy(y, predicted),
         "g_mean": float(np.prod(recall[present]) ** (1 / len(present))),
-        "precision": float(precision[judged].mean()),
-        "recall": float(recall[judged].mean()),
-        "f_beta": float(fbeta[judged].mean()),
+        "precision": float(precision[averaged].mean()),
+        "recall": float(recall[averaged].mean()),
+        "f_beta": float(fbeta[averaged].mean()),
         "brier": float(metrics.brier_score_loss(y, probabilities, labels=codes)),
         "confusion_matrix": metrics.confusion_matrix(y, predicted, labels=codes).tolist(),
     }
     if len(codes) == 2:
-        measured["false_alarm_rate"] = float(1 - recall[0])
-        measured["mean_probability"] = float(probabilities[:, 1].mean())
-        measured["rare_rate"] = float(np.mean(y))
-    return measured
+        results["false_alarm_rate"] = float(1 - recall[0])
+        results["mean_probability"] = float(probabilities[:, 1].mean())
+        results["rare_rate"] = float(np.mean(y))
+    return results
 
 
 def recall_at(false_alarm_rate: float, truth: Array, scores: Array) -> float:
-    """The share of rare rows that outscore all but that share of the others."""
-    others = np.sort(scores[~truth])[::-1]
-    return float(np.mean(scores[truth] > others[int(false_alarm_rate * len(others))]))
+    """Return the recall at the lowest threshold whose false-alarm rate is at most the given one."""
+    negative_scores = np.sort(scores[~truth])[::-1]
+    return float(
+        np.mean(scores[truth] > negative_scores[int(false_alarm_rate * len(negative_scores))])
+    )
 
 
 def headline(scores: dict[str, Any]) -> str:
+    """Return a phrase with the main metrics: those of the ranking, or the false-alarm rate."""
     if "roc_auc" not in scores:
         return f"false-alarm rate {scores['false_alarm_rate']:.2%}"
     return f"ROC AUC {scores['roc_auc']:.3f}, average precision {scores['average_precision']:.3f}"
