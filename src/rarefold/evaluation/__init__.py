@@ -1,1 +1,1 @@
-"""Metrics, paired comparisons and the paper's protocol."""
+"""Evaluating models: confidence intervals, curves, importances and paired comparisons."""

@@ -1,4 +1,4 @@
-"""What reviewing the likeliest rows would bring, and whether acting on the model pays."""
+"""Precision and recall for a review budget, and decision-curve analysis."""
 
 import numpy as np
 import pandas as pd
@@ -7,50 +7,66 @@ from rarefold._core.numerics import Array
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import Judged
 
-SHARES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
-FEWEST_REVIEWED = 3
+# The review budgets in the report, as fractions of the rows.
+BUDGETS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
+# A budget of fewer rows says nothing, and is skipped unless it is the largest.
+MIN_REVIEWED = 3
 CURVE_POINTS = 60
 
 
 def by_budget(judged: Judged) -> pd.DataFrame:
-    """For each share of the rows: the precision, recall and lift of reviewing that many."""
-    size, truth, rows = len(judged.rows), judged.truth, []
-    risk = judged.risk.reshape(judged.rounds, size)
-    # Ties fall at random, since a table may be sorted by its label.
-    chance = np.broadcast_to(np.random.default_rng(0).random(size), risk.shape)
-    place = np.lexsort((chance, -risk)).argsort(axis=1).ravel()
-    for share in SHARES:
-        if (count := round(share * size)) < FEWEST_REVIEWED and share != SHARES[-1]:
+    """Return the precision, recall and lift of reviewing only the rows with the highest risk.
+
+    The table has a row for each fraction in `BUDGETS`, with 95% intervals.
+    """
+    n_rows = len(judged.rows)
+    truth = judged.truth
+    risk = judged.risk.reshape(judged.rounds, n_rows)
+    # Ties are broken at random, since a table may be sorted by its label.
+    tie_breaker = np.broadcast_to(np.random.default_rng(0).random(n_rows), risk.shape)
+    rank = np.lexsort((tie_breaker, -risk)).argsort(axis=1).ravel()
+    records = []
+    for budget in BUDGETS:
+        n_reviewed = max(1, round(budget * n_rows))
+        if n_reviewed < MIN_REVIEWED and budget != BUDGETS[-1]:
             continue
-        reviewed = place < max(1, count)
-        right = proportion(truth[reviewed], judged.units[reviewed])
-        caught = proportion(reviewed[truth], judged.units[truth])
-        assert right is not None and caught is not None
-        row = {"share": share, "rows": max(1, count), "threshold": judged.risk[reviewed].min()}
-        for name, found in (("precision", right), ("recall", caught)):
-            row |= {
-                name: found["share"],
-                f"{name}_low": found["low"],
-                f"{name}_high": found["high"],
-            }
-        rows.append(row | {"lift": right["share"] / truth.mean()})
-    return pd.DataFrame(rows)
+        reviewed = rank < n_reviewed
+        precision = proportion(truth[reviewed], judged.units[reviewed])
+        recall = proportion(reviewed[truth], judged.units[truth])
+        assert precision is not None and recall is not None
+        record = {"share": budget, "rows": n_reviewed, "threshold": judged.risk[reviewed].min()}
+        for name, estimate in (("precision", precision), ("recall", recall)):
+            record[name] = estimate["share"]
+            record[f"{name}_low"] = estimate["low"]
+            record[f"{name}_high"] = estimate["high"]
+        record["lift"] = precision["share"] / truth.mean()
+        records.append(record)
+    return pd.DataFrame(records)
 
 
 def decision_curve(truth: Array, risk: Array) -> pd.DataFrame:
-    """Vickers and Elkin's net benefit: cases caught, less false alarms at the threshold's odds."""
-    rate = truth.mean()
-    top = np.clip(np.quantile(risk, 1 - rate / 4), 2 * rate, 0.8) if rate < 0.4 else 0.9
-    thresholds = np.linspace(top / CURVE_POINTS, top, CURVE_POINTS)
-    caught, false_alarms = (
-        1 - np.searchsorted(np.sort(risk[side]), thresholds) / side.sum()
-        for side in (truth, ~truth)
+    """Return the net benefit per row of acting on the model, and on everyone, at each threshold.
+
+    Net benefit (Vickers and Elkin) is the true positives minus the false positives, with each of
+    those weighted by the odds of the threshold.
+    """
+    prevalence = truth.mean()
+    # The curve stops where few rows are still flagged, since it is only noise beyond that.
+    max_threshold = (
+        np.clip(np.quantile(risk, 1 - prevalence / 4), 2 * prevalence, 0.8)
+        if prevalence < 0.4
+        else 0.9
+    )
+    thresholds = np.linspace(max_threshold / CURVE_POINTS, max_threshold, CURVE_POINTS)
+    recall, false_alarm_rate = (
+        1 - np.searchsorted(np.sort(risk[mask]), thresholds) / mask.sum()
+        for mask in (truth, ~truth)
     )
     odds = thresholds / (1 - thresholds)
     return pd.DataFrame(
         {
             "threshold": thresholds,
-            "model": rate * caught - (1 - rate) * false_alarms * odds,
-            "everyone": rate - (1 - rate) * odds,
+            "model": prevalence * recall - (1 - prevalence) * false_alarm_rate * odds,
+            "everyone": prevalence - (1 - prevalence) * odds,
         }
     )

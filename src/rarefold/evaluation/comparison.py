@@ -21,7 +21,9 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
 
-NAMES = ["imputer", "sampler", "classifier", "options"]
+# The columns of the results that together name a candidate.
+NAME_COLUMNS = ["imputer", "sampler", "classifier", "options"]
+# The sampler's name for a project whose rebalancing is none of the standard choices.
 OWN_REBALANCING = "as in params.yaml"
 
 
@@ -31,12 +33,15 @@ class ModelCandidate(Candidate):
     def __init__(
         self, names: dict[str, str], params: Params, changes: dict[str, Any], schema: Schema
     ) -> None:
-        self.names, self.changes, self.schema = names, changes, schema
+        self.names = names
+        self.changes = changes
+        self.schema = schema
         self.params = params.changed(changes)
         self.variant = Variant.of(self.params, schema)
         self.keys = self.variant.keys
 
     def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
+        """Fit on the split's training rows, and return the scores of its test rows."""
         # Each trial has its own seed, so that the trials' random errors are independent.
         variant = self.variant.with_seed(step_seed(self.params.seed, trial_names))
         [by_fold] = score_variants([variant], [(split.train, split.test)], cache=prepared, n_jobs=1)
@@ -44,83 +49,113 @@ class ModelCandidate(Candidate):
 
 
 def changes(imputer: str, sampler: str, classifier: str) -> dict[str, str]:
-    """The keys of `params.yaml` that make a candidate."""
+    """Return the keys and values of `params.yaml` that select these three methods."""
     keys = {"impute.method": imputer, "train.classifier": classifier}
     if sampler == OWN_REBALANCING:
         return keys
-    plain = {"oversample.downsample": "none"} if sampler in ("none", "class_weights") else {}
-    return keys | rebalancing(sampler) | plain
+    no_downsampling = (
+        {"oversample.downsample": "none"} if sampler in ("none", "class_weights") else {}
+    )
+    return keys | rebalancing(sampler) | no_downsampling
 
 
 def own_names(params: Params) -> dict[str, str]:
-    """What the project's own settings are called among the candidates."""
-    imputer, classifier = params.impute.method, params.train.classifier
-    plain = [
+    """Return the names under which the project's own settings appear among the candidates."""
+    imputer = params.impute.method
+    classifier = params.train.classifier
+    matching_samplers = (
         sampler
         for sampler in ("class_weights", params.oversample.method)
         if params.changed(changes(imputer, sampler, classifier)) == params
-    ]
-    return dict(zip(NAMES, (imputer, [*plain, OWN_REBALANCING][0], classifier, ""), strict=True))
+    )
+    sampler = next(matching_samplers, OWN_REBALANCING)
+    return {"imputer": imputer, "sampler": sampler, "classifier": classifier, "options": ""}
 
 
 def candidates(params: Params, schema: Schema) -> list[ModelCandidate]:
-    """The first is the baseline: the project's own settings."""
-    wanted, (imputer, sampler, classifier, _) = params.compare, own_names(params).values()
-    samplers = [sampler, "none", "class_weights", params.oversample.method, *wanted.samplers]
-    tried = product(wanted.imputers or [imputer], samplers, wanted.classifiers or [classifier])
+    """Return a candidate for each combination of the methods that `params.compare` lists.
+
+    The first is the baseline, which has the project's own settings.
+    """
+    compare = params.compare
+    imputer, sampler, classifier, _ = own_names(params).values()
+    samplers = [sampler, "none", "class_weights", params.oversample.method, *compare.samplers]
+    combinations = product(
+        compare.imputers or [imputer], samplers, compare.classifiers or [classifier]
+    )
     return [
-        ModelCandidate(dict(zip(NAMES, [*names, ""], strict=True)), params, changes(*names), schema)
-        for names in dict.fromkeys([(imputer, sampler, classifier), *tried])
+        ModelCandidate(
+            dict(zip(NAME_COLUMNS, [*names, ""], strict=True)), params, changes(*names), schema
+        )
+        for names in dict.fromkeys([(imputer, sampler, classifier), *combinations])
     ]
 
 
 def plan(
     rows: TrainingRows, schema: Schema, params: Params, code: str
 ) -> tuple[list[Trial], float]:
-    """Trials without candidates, and the folds' mean ratio of scored to fitted rows.
+    """Return a trial for each fold and repeat, and the mean ratio of test rows to training rows.
 
-    `code` fingerprints the user's own methods.
+    The trials have no candidates yet. `code` is a fingerprint of the user's own methods, so that
+    stored results are not reused once those change. `corrected_margin` needs the ratio.
     """
-    wanted, codes, trials, ratios = params.compare, rows.codes, [], []
+    compare = params.compare
+    codes = rows.codes
     source = digest(joblib.hash((row_hashes(rows.X), codes, rows.units, rows.extremity)), code)
 
     def split(fold: Fold) -> Split:
-        return Split(rows.take(fold[0]), codes[fold[0]], rows.X.iloc[fold[1]], codes[fold[1]])
+        train, test = fold
+        return Split(rows.take(train), codes[train], rows.X.iloc[test], codes[test])
 
+    trials = []
+    ratios = []
     # Folds in time are the same every time, so repeating them would add nothing.
-    for repeat in range(wanted.repeats if rows.times is None else 1):
+    for repeat in range(compare.repeats if rows.times is None else 1):
         seed = step_seed(params.seed, "compare", repeat)
-        folds = rows.splitter.folds(wanted.folds, seed, schema.classes)
+        folds = rows.splitter.folds(compare.folds, seed, schema.classes)
         for number, fold in enumerate(folds):
-            counts = np.bincount(codes[fold[1]], minlength=len(schema.classes))
-            if len(folds) < wanted.folds or counts.min() == 0:
-                scarce = counts.argmin() if counts.min() == 0 else np.bincount(codes).argmin()
+            train, test = fold
+            counts = np.bincount(codes[test], minlength=len(schema.classes))
+            if len(folds) < compare.folds or counts.min() == 0:
+                rarest = counts.argmin() if counts.min() == 0 else np.bincount(codes).argmin()
                 raise RarefoldError(
-                    f"Not every one of {wanted.folds} folds would have rows of "
-                    f"{schema.classes[scarce]!r}, which has {(codes == scarce).sum()} training "
+                    f"Not every one of {compare.folds} folds would have rows of "
+                    f"{schema.classes[rarest]!r}, which has {(codes == rarest).sum()} training "
                     "rows. Lower compare.folds (--folds)."
                 )
             names = {"repeat": repeat, "fold": number}
             trials.append(Trial(names, digest(source, joblib.hash(fold)), partial(split, fold), []))
-            ratios.append(len(fold[1]) / len(fold[0]))
+            ratios.append(len(test) / len(train))
     return trials, float(np.mean(ratios))
 
 
 def corrected_margin(differences: Array, ratio: float, rivals: int = 1) -> float:
-    """Half of a 95% interval for the mean of paired differences over overlapping folds.
+    """Return the half-width of a 95% interval for the mean of paired differences between folds.
 
-    Folds share training rows, so Nadeau and Bengio add `ratio` to the 1/n of the variance. The
-    level is shared among the `rivals`, so that trying many does not make one win by luck.
+    This is Nadeau and Bengio's corrected t interval. Folds share training rows, so `ratio` (test
+    rows to training rows) is added to the 1/n of the variance. The 5% is divided among the `rivals`
+    (Bonferroni), so that trying many candidates does not make one win by luck.
     """
-    error = np.sqrt((1 / len(differences) + ratio) * differences.var(ddof=1))
-    return float(student.ppf(1 - 0.025 / rivals, len(differences) - 1) * error)
+    standard_error = np.sqrt((1 / len(differences) + ratio) * differences.var(ddof=1))
+    return float(student.ppf(1 - 0.025 / rivals, len(differences) - 1) * standard_error)
 
 
 @dataclass
 class Standings:
-    """`table` is best first, with failures last. `winner` is the baseline unless one beats it.
+    """The outcome of a comparison.
 
-    `changes` are the keys of `params.yaml` that make the winner, and none for the baseline.
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each candidate, the best first and any failures last.
+    metric : str
+        The metric by which they are ranked.
+    winner : dict
+        The winner's imputer, sampler and classifier. It is the baseline unless one beats that.
+    verdict : str
+        The result in one sentence.
+    changes : dict
+        The keys of `params.yaml` to change for the winner. It is empty if the baseline won.
     """
 
     table: pd.DataFrame
@@ -133,29 +168,39 @@ class Standings:
 def rank(
     results: pd.DataFrame, entrants: list[ModelCandidate], metric: str, ratio: float
 ) -> Standings:
-    groups = dict(list(results.groupby(NAMES, sort=False)))
-    baseline = next(iter(groups.values()))
-    if len(failed := baseline["error"].dropna()):
-        raise RarefoldError(f"The baseline failed, so nothing can be compared: {failed.iloc[0]}")
-    rows = []
-    for names, group in groups.items():
-        differences = group[metric].to_numpy() - baseline[metric].to_numpy()
+    """Rank the candidates (`entrants`) by their mean `metric` over the trials in `results`.
+
+    The first candidate is the baseline. Another wins only if the interval for its difference
+    from the baseline is above zero. `ratio` comes from `plan`.
+    """
+    by_candidate = dict(list(results.groupby(NAME_COLUMNS, sort=False)))
+    baseline = next(iter(by_candidate.values()))
+    errors = baseline["error"].dropna()
+    if len(errors):
+        raise RarefoldError(f"The baseline failed, so nothing can be compared: {errors.iloc[0]}")
+    records = []
+    for names, trials in by_candidate.items():
+        differences = trials[metric].to_numpy() - baseline[metric].to_numpy()
         gain = differences.mean()
-        margin = corrected_margin(differences, ratio, max(1, len(groups) - 1))
-        means = {name: group[name].mean(skipna=False) for name in ("average_precision", "roc_auc")}
-        about = {"baseline": group is baseline, "error": next(iter(group["error"].dropna()), "")}
-        interval = {
-            "difference": gain,
-            "low": np.maximum(gain - margin, -1),
-            "high": np.minimum(gain + margin, 1),
-        }
-        rows.append({**dict(zip(NAMES, names, strict=True)), **means, **interval, **about})
-    table = pd.DataFrame(rows).sort_values(
+        margin = corrected_margin(differences, ratio, max(1, len(by_candidate) - 1))
+        records.append(
+            {
+                **dict(zip(NAME_COLUMNS, names, strict=True)),
+                "average_precision": trials["average_precision"].mean(skipna=False),
+                "roc_auc": trials["roc_auc"].mean(skipna=False),
+                "difference": gain,
+                "low": np.maximum(gain - margin, -1),
+                "high": np.minimum(gain + margin, 1),
+                "baseline": trials is baseline,
+                "error": next(iter(trials["error"].dropna()), ""),
+            }
+        )
+    table = pd.DataFrame(records).sort_values(
         metric, ascending=False, kind="stable", ignore_index=True
     )
     better = table[table["low"] > 0]
     best = (better if len(better) else table[table["baseline"]]).iloc[0]
-    name = " + ".join(part for part in best[NAMES] if part)
+    name = " + ".join(method for method in best[NAME_COLUMNS] if method)
     if len(better):
         verdict = (
             f"{name} beats the baseline by {best.difference:+.3f} in {metric} ({best.low:+.3f} to "
@@ -166,6 +211,7 @@ def rank(
             f"Nothing beats the baseline, the project's own {name}, by more than chance could "
             "explain."
         )
-    winner = next(entrant for entrant in entrants if entrant.names == best[NAMES].to_dict())
-    applied = winner.changes if len(better) else {}
-    return Standings(table, metric, best[NAMES[:3]].to_dict(), verdict, applied)
+    best_names = best[NAME_COLUMNS].to_dict()
+    winner = next(candidate for candidate in entrants if candidate.names == best_names)
+    winning_changes = winner.changes if len(better) else {}
+    return Standings(table, metric, best[NAME_COLUMNS[:3]].to_dict(), verdict, winning_changes)

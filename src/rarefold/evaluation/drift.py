@@ -1,4 +1,4 @@
-"""How far a batch's columns have moved from the rows that a model knows."""
+"""Data drift: how far a batch's columns have moved from the training rows."""
 
 import numpy as np
 import pandas as pd
@@ -8,36 +8,47 @@ from rarefold._core.numerics import evenly, is_number
 from rarefold.schema.column import CATEGORY, FLAG, MEASURED
 from rarefold.schema.schema import Schema
 
-SURVEY_ROWS, MOST_COLUMNS = 5_000, 500
-# In a version's folder: the training rows that later batches are held against.
+# Drift is measured on at most this many rows and columns, to save time.
+SUBSAMPLE_ROWS = 5_000
+MAX_COLUMNS = 500
+# The chance that any column of a batch without drift shows some.
+SIGNIFICANCE = 0.05
+# The file in a version's folder with the training rows that later batches are compared with.
 SAMPLE = "sample.parquet"
 
 
 def drifting_columns(schema: Schema) -> list[str]:
-    """Later dates and new sentences are no drift. Of a very wide table, columns spread over it."""
+    """Return the columns to check for drift, or an evenly spaced subset if there are very many.
+
+    Dates and free text are left out, since later rows are expected to have new values there.
+    """
     names = schema.of_kind(*MEASURED, CATEGORY, FLAG)
-    return [names[slot] for slot in evenly(len(names), MOST_COLUMNS)]
+    return [names[position] for position in evenly(len(names), MAX_COLUMNS)]
 
 
 def drift(batch: pd.DataFrame, known: pd.DataFrame) -> pd.Series:
-    """For each column, the greatest difference in the share of rows that any cut-off holds.
+    """Return each column's distance between `batch` and the `known` rows, the largest first.
 
-    That is the Kolmogorov–Smirnov distance for numbers and total variation for text. What
-    chance would give for this many rows and columns is taken off, so 0 means no sign of drift.
+    It is the Kolmogorov–Smirnov distance for numbers, and the total variation distance for
+    categories. The distance that chance could give is subtracted, so 0 means no sign of drift.
     """
-    new, old = (rows.iloc[evenly(len(rows), SURVEY_ROWS)] for rows in (batch, known))
-    found = {}
-    for name in new:
-        now, before = new[name].dropna(), old[name].dropna()
-        if not len(now) or not len(before):
+    batch = batch.iloc[evenly(len(batch), SUBSAMPLE_ROWS)]
+    known = known.iloc[evenly(len(known), SUBSAMPLE_ROWS)]
+    distances = {}
+    for name in batch:
+        new = batch[name].dropna()
+        old = known[name].dropna()
+        if not len(new) or not len(old):
             continue
-        noise = 1 / len(now) + 1 / len(before)
-        chance = np.sqrt(np.log(2 * new.shape[1] / 0.05) / 2 * noise)
-        if is_number(now.dtype):
-            distance = ks_2samp(now, before, method="asymp").statistic
+        inverse_sizes = 1 / len(new) + 1 / len(old)
+        # The Kolmogorov–Smirnov critical value, with the level divided among the columns.
+        by_chance = np.sqrt(np.log(2 * batch.shape[1] / SIGNIFICANCE) / 2 * inverse_sizes)
+        if is_number(new.dtype):
+            distance = ks_2samp(new, old, method="asymp").statistic
         else:
-            shares = before.value_counts(normalize=True)
-            distance = shares.sub(now.value_counts(normalize=True), fill_value=0).abs().sum() / 2
-            chance += 0.4 * np.sqrt(shares * (1 - shares) * noise).sum()
-        found[name] = max(float(distance - chance), 0.0)
-    return pd.Series(found, dtype=float).sort_values(ascending=False, kind="stable")
+            rates = old.value_counts(normalize=True)
+            distance = rates.sub(new.value_counts(normalize=True), fill_value=0).abs().sum() / 2
+            # Each category adds half of its mean absolute error, which is 0.8 standard errors.
+            by_chance += 0.4 * np.sqrt(rates * (1 - rates) * inverse_sizes).sum()
+        distances[name] = max(float(distance - by_chance), 0.0)
+    return pd.Series(distances, dtype=float).sort_values(ascending=False, kind="stable")

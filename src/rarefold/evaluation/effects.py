@@ -1,4 +1,4 @@
-"""Which way a column moves the risk, with every other column left as it is."""
+"""Partial dependence: which way a column moves the risk when the other columns stay fixed."""
 
 from typing import Any
 
@@ -9,46 +9,63 @@ from rarefold._core.numerics import Array, by_frequency, evenly
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT
 
-ROWS, CELLS, MOST_LEVELS = 40, 40_000, 8
+# The values to try come from a subsample of this many rows.
+SUBSAMPLE_ROWS = 20_000
+# Only a curve's direction is reported, so it is averaged over few rows: as many as fit in
+# `BACKGROUND_CELLS`, within these limits.
+MIN_BACKGROUND_ROWS, MAX_BACKGROUND_ROWS = 5, 40
+BACKGROUND_CELLS = 40_000
+# The values tried are a column's most frequent categories, or these quantiles.
+MAX_CATEGORIES = 8
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-# A turn in the curve counts when it is this share of the curve's whole range.
+# A turn in the curve counts when it is this fraction of the curve's whole range.
 NOTABLE_TURN = 0.3
 
 
 def directions(
     model: RareClassifier, rows: pd.DataFrame, bands: list[tuple[str, ...]]
 ) -> dict[tuple[str, ...], str]:
-    """A phrase for each column or band of channels, from its partial dependence."""
-    schema, survey = model.schema_, rows.iloc[evenly(len(rows), 20_000)]
-    tried = {names: values for names in bands if len(values := _values(model, survey, names)) > 1}
-    if not tried:
+    """Return a phrase such as "higher values raise the risk" for each of `bands`.
+
+    A band is the name of one column, or the names of neighbouring channels that are changed
+    together. The phrase describes its partial dependence on conformed `rows`.
+    """
+    schema = model.schema_
+    subsample = rows.iloc[evenly(len(rows), SUBSAMPLE_ROWS)]
+    grids = {names: _grid(model, subsample, names) for names in bands}
+    grids = {names: grid for names, grid in grids.items() if len(grid) > 1}
+    if not grids:
         return {}
-    # After filling, so that an imputer does not carry the change into other rows.
-    some = model.prepare(
-        survey.iloc[evenly(len(survey), np.clip(CELLS // survey.shape[1], 5, ROWS))]
+    n_rows = np.clip(
+        BACKGROUND_CELLS // subsample.shape[1], MIN_BACKGROUND_ROWS, MAX_BACKGROUND_ROWS
     )
-    sizes = [len(values) * len(some) for values in tried.values()]
-    table = some.iloc[np.arange(sum(sizes)) % len(some)].reset_index(drop=True)
-    for (names, values), end, size in zip(tried.items(), np.cumsum(sizes), sizes, strict=True):
+    # Values are changed after imputation, so that an imputer does not carry them into other rows.
+    background = model.prepare(subsample.iloc[evenly(len(subsample), n_rows)])
+    # One table has a copy of the background rows for each value of each band.
+    sizes = [len(grid) * len(background) for grid in grids.values()]
+    table = background.iloc[np.arange(sum(sizes)) % len(background)].reset_index(drop=True)
+    for (names, grid), end, size in zip(grids.items(), np.cumsum(sizes), sizes, strict=True):
         for name in names:
             column = table[name].copy()
-            column.iloc[end - size : end] = values[name].repeat(len(some)).array
+            column.iloc[end - size : end] = grid[name].repeat(len(background)).array
             table[name] = column
-    scores = model.prepared_probabilities(table)
-    risk = np.log(scores[:, schema.rare].sum(axis=1) + 1e-300).reshape(-1, len(some)).mean(axis=1)
-    curves = np.split(risk, np.cumsum([len(values) for values in tried.values()])[:-1])
+    probabilities = model.prepared_probabilities(table)
+    log_risk = np.log(probabilities[:, schema.rare].sum(axis=1) + 1e-300)
+    mean_log_risk = log_risk.reshape(-1, len(background)).mean(axis=1)
+    curves = np.split(mean_log_risk, np.cumsum([len(grid) for grid in grids.values()])[:-1])
     return {
-        names: _phrase(schema.columns[names[0]].kind, values[names[0]].tolist(), curve)
-        for (names, values), curve in zip(tried.items(), curves, strict=True)
+        names: _describe_curve(schema.columns[names[0]].kind, grid[names[0]].tolist(), curve)
+        for (names, grid), curve in zip(grids.items(), curves, strict=True)
     }
 
 
-def _values(model: RareClassifier, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+def _grid(model: RareClassifier, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+    """Return the values at which to try a column or band, one set in each row."""
     kind = model.schema_.columns[names[0]].kind
     if kind == FREE_TEXT:
         return pd.DataFrame()
     if kind in (CATEGORY, FLAG):
-        return pd.DataFrame({names[0]: by_frequency(rows[names[0]])[:MOST_LEVELS]})
+        return pd.DataFrame({names[0]: by_frequency(rows[names[0]])[:MAX_CATEGORIES]})
     values = (
         rows[list(names)].quantile(QUANTILES, interpolation="nearest").dropna().drop_duplicates()
     )
@@ -56,7 +73,8 @@ def _values(model: RareClassifier, rows: pd.DataFrame, names: tuple[str, ...]) -
     return values if len(values) > 1 else rows[list(names)].agg(["min", "max"]).dropna()
 
 
-def _phrase(kind: str, values: list[Any], curve: Array) -> str:
+def _describe_curve(kind: str, values: list[Any], curve: Array) -> str:
+    """Return a phrase for the shape of a partial-dependence curve, or "" if it has none."""
     if np.ptp(curve) < 1e-6:
         return ""
     if kind in (CATEGORY, FLAG):
@@ -67,7 +85,8 @@ def _phrase(kind: str, values: list[Any], curve: Array) -> str:
         return f"highest risk at “{highest}”, lowest at “{lowest}”"
     if kind == DATE:
         return ""  # its weekday or month may count, and no direction says that
-    ends, turn = curve[[0, -1]], NOTABLE_TURN * np.ptp(curve)
+    ends = curve[[0, -1]]
+    turn = NOTABLE_TURN * np.ptp(curve)
     if ends.min() - curve.min() > turn:
         return "both low and high values raise the risk"
     if curve.max() - ends.max() > turn:

@@ -1,4 +1,7 @@
-"""Running trials on local cores or a Dask cluster, and remembering every finished cell."""
+"""Running trials on local cores or a Dask cluster, and storing each result so that runs resume.
+
+A cell is the result of one candidate in one trial.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -35,14 +38,15 @@ class Workers:
 
 
 def run_trials(trials: list[Trial], folder: Path, workers: Workers) -> pd.DataFrame:
-    """A row for each trial and candidate. Cells already in `folder` are not computed again.
+    """Score every candidate in every trial, and return a table with a row for each such cell.
 
-    `attrs["computed"]` counts the others.
+    Cells already stored in `folder` are not computed again. The table's `attrs["computed"]` is the
+    number of those that were computed.
     """
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
-            cells, computed = _complete(trials, folder / "cells.jsonl", workers)
+            cells, computed = _run_missing_cells(trials, folder / "cells.jsonl", workers)
     except Timeout:
         raise Busy(f"Another run is writing to {folder}. Wait for it to finish.") from None
     rows = [
@@ -57,43 +61,53 @@ def run_trials(trials: list[Trial], folder: Path, workers: Workers) -> pd.DataFr
 
 
 def read_cells(path: Path) -> dict[str, Cell]:
+    """Return the cells stored in a JSON Lines file, by key. A missing file has none."""
     cells = {}
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             cell = json.loads(line)
         except ValueError:
-            continue  # the line that a kill cut short
+            continue  # a blank line, or one cut short when a run was killed
         require_format(path, cell.pop("format", None), FORMAT)
         cells[cell["key"]] = cell
     return cells
 
 
-def _complete(trials: list[Trial], path: Path, workers: Workers) -> tuple[dict[str, Cell], int]:
+def _run_missing_cells(
+    trials: list[Trial], path: Path, workers: Workers
+) -> tuple[dict[str, Cell], int]:
+    """Compute and append the cells that `path` lacks. Return all cells, and how many are new."""
     # A failure may have been the machine's, so it is tried again.
     cells = {key: cell for key, cell in read_cells(path).items() if "error" not in cell}
-    wanted = [{trial.key(one): one for one in trial.candidates} for trial in trials]
-    missing = [{key: one for key, one in keyed.items() if key not in cells} for keyed in wanted]
-    # Shuffled, so that slow and quick data sets mix and the time left is believable.
-    work = sorted(zip(trials, missing, strict=True), key=lambda pair: digest(pair[0].names))
-    tasks = ((trial.names, trial.split(), keyed) for trial, keyed in work if keyed)
-    if not (total := sum(map(len, missing))):
+    missing_by_trial = []
+    for trial in trials:
+        by_key = {trial.key(candidate): candidate for candidate in trial.candidates}
+        missing = {key: candidate for key, candidate in by_key.items() if key not in cells}
+        if missing:
+            missing_by_trial.append((trial, missing))
+    n_missing = sum(len(missing) for _, missing in missing_by_trial)
+    if not n_missing:
         return cells, 0
+    # Shuffled, so that slow and quick data sets mix and the estimate of the time left is sound.
+    missing_by_trial.sort(key=lambda pair: digest(pair[0].names))
+    tasks = ((trial.names, trial.split(), missing) for trial, missing in missing_by_trial)
     if workers.scheduler:
         finished = _on_cluster(tasks, workers.scheduler, workers.fingerprint)
     else:
-        finished = _on_cores(tasks, min(workers.jobs or cpu_count(), sum(map(bool, missing))))
-    bar = progress(None, "Trials", "cell", total=total, delay=0, smoothing=0.02, mininterval=1)
+        finished = _on_cores(tasks, min(workers.jobs or cpu_count(), len(missing_by_trial)))
+    bar = progress(None, "Trials", "cell", total=n_missing, delay=0, smoothing=0.02, mininterval=1)
     with path.open("a", encoding="utf-8") as log, bar:
-        log.write("\n")
+        log.write("\n")  # ends any line that a killed run left unfinished
         for batch in finished:
             log.writelines(json.dumps({"format": FORMAT, **cell}) + "\n" for cell in batch)
             log.flush()
             cells.update({cell["key"]: cell for cell in batch})
             bar.update(len(batch))
-    return cells, total
+    return cells, n_missing
 
 
 def _on_cores(tasks: Iterable[Any], jobs: int) -> Iterator[list[Cell]]:
+    """Run the tasks in local processes, and yield each one's cells as it finishes."""
     pool = process_pool(jobs, return_as="generator_unordered")
     try:
         yield from pool(delayed(run_trial)(*task) for task in tasks)
@@ -107,18 +121,20 @@ def _on_cores(tasks: Iterable[Any], jobs: int) -> Iterator[list[Cell]]:
 def _on_cluster(
     tasks: Iterator[Any], address: str, fingerprint: Fingerprint
 ) -> Iterator[list[Cell]]:
+    """Run the tasks on a Dask cluster, a few at a time, and yield each one's cells."""
     with cluster_at(address, fingerprint) as cluster:
         from distributed import KilledWorker
 
         pending: dict[Any, list[str]] = {}
         while True:
             # Rows travel inside each task, so that the death of a worker loses nothing.
-            room = 2 * max(1, cluster.threads()) + 2 - len(pending)
-            for task in islice(tasks, max(room, 0)):
+            n_to_submit = 2 * max(1, cluster.threads()) + 2 - len(pending)
+            for task in islice(tasks, max(n_to_submit, 0)):
                 pending[cluster.submit(run_trial, *task)] = list(task[2])
             if not pending:
                 return
-            keys = pending.pop(future := cluster.first_finished(list(pending)))
+            future = cluster.first_finished(list(pending))
+            keys = pending.pop(future)
             try:
                 yield future.result()
             except KilledWorker:

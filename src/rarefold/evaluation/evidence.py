@@ -1,4 +1,7 @@
-"""What the test rows say: how much is caught, and how sure a difference is."""
+"""Rates and paired differences on test rows, with 95% intervals that allow for grouped rows.
+
+`units` are the rows' split groups: a group, or the copies of one row, which count as one case.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,30 +14,47 @@ from rarefold._core.numerics import Array, generator
 from rarefold.evaluation.judged import Judged
 from rarefold.schema.targets.metrics import one_against_rest
 
+# The 97.5th percentile of the standard normal distribution.
 Z_95 = 1.959964
+# Bootstrap samples for a paired difference. This leaves ten beyond each end of a 95% interval.
 RESAMPLES = 400
+# The report warns if a class has fewer independent test rows. A recall of 50% on this many is
+# known only to within about 17 points.
 ENOUGH_RARE_ROWS = 30
+# Bootstrap weights are made in chunks of this many, to bound the memory.
 WEIGHTS_AT_ONCE = 500_000
+# Prevents division by zero.
 TINY = 1e-12
 
 
 def wilson(share: Any, count: Any) -> tuple[Any, Any]:
-    """A 95% interval for a proportion, sound at 0 and 1 too."""
-    centre, scale = share + Z_95**2 / (2 * count), 1 + Z_95**2 / count
-    half = Z_95 * np.sqrt(share * (1 - share) / count + (Z_95 / (2 * count)) ** 2)
-    return np.clip((centre - half) / scale, 0, share), np.clip((centre + half) / scale, share, 1)
+    """Return Wilson's 95% interval (low, high) for a proportion `share` of `count` trials."""
+    centre = share + Z_95**2 / (2 * count)
+    scale = 1 + Z_95**2 / count
+    half_width = Z_95 * np.sqrt(share * (1 - share) / count + (Z_95 / (2 * count)) ** 2)
+    low = np.clip((centre - half_width) / scale, 0, share)
+    high = np.clip((centre + half_width) / scale, share, 1)
+    return low, high
 
 
 def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
-    """The share of hits. Rows of one unit that agree count as less than separate rows."""
+    """Return the fraction of `hits` that are true, with a 95% interval, or None for no rows.
+
+    The interval is Wilson's, with an effective sample size from the cluster-robust variance over
+    the split groups (`units`). So rows of one group that agree count as less than separate rows.
+    """
     if not len(hits):
         return None
-    share, unit = float(hits.mean()), pd.factorize(units)[0]
-    variance = (np.bincount(unit, hits - share) ** 2).sum() / len(hits) ** 2
-    worth = min(len(hits), share * (1 - share) / variance) if variance > 1e-18 else unit.max() + 1
-    low, high = wilson(share, worth)
+    rate = float(hits.mean())
+    group = pd.factorize(units)[0]
+    variance = (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
+    if variance > 1e-18:
+        effective_size = min(len(hits), rate * (1 - rate) / variance)
+    else:
+        effective_size = group.max() + 1
+    low, high = wilson(rate, effective_size)
     return {
-        "share": share,
+        "share": rate,
         "low": float(low),
         "high": float(high),
         "hits": int(hits.sum()),
@@ -43,11 +63,16 @@ def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
 
 
 def verdicts(judged: Judged, classes: list[str]) -> list[dict[str, Any]]:
-    """For each rare class: how many are caught, and at how many false alarms."""
-    found, units = [], judged.units
+    """Return each rare class's recall, false-alarm rate and precision, with 95% intervals.
+
+    Their keys are "caught", "false_alarms" and "alarms_right", and each is a `proportion`.
+    """
+    units = judged.units
+    by_class = []
     for code in judged.rare:
-        truth, flagged = judged.codes == code, judged.predicted == code
-        found.append(
+        truth = judged.codes == code
+        flagged = judged.predicted == code
+        by_class.append(
             {
                 "label": classes[code],
                 "rows": int(truth.sum()) // judged.rounds,
@@ -57,52 +82,68 @@ def verdicts(judged: Judged, classes: list[str]) -> list[dict[str, Any]]:
                 "too_few": len(np.unique(units[truth])) < ENOUGH_RARE_ROWS,
             }
         )
-    return found
+    return by_class
 
 
 def resampled_weights(units: Array, count: int, seed: int) -> Iterator[Array]:
-    """How often each row is drawn, when whole units are drawn with replacement.
+    """Yield `count` cluster-bootstrap samples as row weights, in chunks of shape (rows, samples).
 
-    Each array has a column for each of several draws.
+    Whole split groups (`units`) are drawn with replacement. A row's weight is the number of times
+    that its group was drawn.
     """
-    rng, unit = generator(seed), pd.factorize(units)[0]
-    size, at_once = unit.max() + 1, max(1, WEIGHTS_AT_ONCE // len(unit))
-    for done in range(0, count, at_once):
-        draws = [rng.integers(size, size=size) for _ in range(min(at_once, count - done))]
-        counts = np.column_stack([np.bincount(draw, minlength=size) for draw in draws])
-        yield counts[unit].astype(float)
+    rng = generator(seed)
+    group = pd.factorize(units)[0]
+    n_groups = group.max() + 1
+    chunk = max(1, WEIGHTS_AT_ONCE // len(group))
+    for done in range(0, count, chunk):
+        draws = [rng.integers(n_groups, size=n_groups) for _ in range(min(chunk, count - done))]
+        counts = np.column_stack([np.bincount(draw, minlength=n_groups) for draw in draws])
+        yield counts[group].astype(float)
 
 
 class Ranking:
-    """ROC AUC and average precision under any row weights, with the sorting done once."""
+    """Computes ROC AUC and average precision under many sets of row weights, sorting only once.
+
+    With several classes, both are means over the one-vs-rest problems.
+    """
 
     def __init__(self, codes: Array, scores: Array) -> None:
-        self.sides = [_by_step(truth, score) for _, truth, score in one_against_rest(codes, scores)]
+        self.sides = [
+            _score_bins(truth, score) for _, truth, score in one_against_rest(codes, scores)
+        ]
 
     def __call__(self, weights: Array) -> Array:
-        """Both measures, or both for each column of weights. They are NaN with only one class."""
-        total, measured = np.zeros((2, *weights.shape[1:])), np.zeros(weights.shape[1:])
-        for rare_rows, other_rows in self.sides:
-            rare, others = rare_rows @ weights, other_rows @ weights
-            caught, false_alarms = rare.cumsum(axis=0), others.cumsum(axis=0)
+        """Return [ROC AUC, average precision], or a row of the two for each column of `weights`.
+
+        They are NaN where the rows with weight are all of one class.
+        """
+        total = np.zeros((2, *weights.shape[1:]))
+        n_problems = np.zeros(weights.shape[1:])
+        for rare_bins, other_bins in self.sides:
+            rare = rare_bins @ weights
+            others = other_bins @ weights
+            caught = rare.cumsum(axis=0)
+            false_alarms = others.cumsum(axis=0)
             has_both = (caught[-1] > 0) & (false_alarms[-1] > 0)
             area = (others * (caught - rare / 2)).sum(axis=0) / np.maximum(false_alarms[-1], TINY)
             precision = (rare * caught / np.maximum(caught + false_alarms, TINY)).sum(axis=0)
             total += has_both * np.array([area, precision]) / np.maximum(caught[-1], TINY)
-            measured += has_both
-        return (total / np.where(measured, measured, np.nan)).T
+            n_problems += has_both
+        return (total / np.where(n_problems, n_problems, np.nan)).T
 
 
-def _by_step(truth: Array, score: Array) -> tuple[csc_array, csc_array]:
-    """Matrices that sum the rare rows' weights, and the others', from the highest score down.
+def _score_bins(truth: Array, score: Array) -> tuple[csc_array, csc_array]:
+    """Return sparse matrices that sum the rare rows' weights, and the others', into bins of score.
 
-    Each rare row's score is a step, and all the scores between two of them are one step.
+    The bins run from the highest score down. Each distinct score of a rare row is one bin, and so
+    is each interval around them.
     """
-    levels, rows = np.unique(-score[truth]), len(truth)
-    step = np.searchsorted(levels, -score, "left") + np.searchsorted(levels, -score, "right")
+    edges = np.unique(-score[truth])
+    n_rows = len(truth)
+    bins = np.searchsorted(edges, -score, "left") + np.searchsorted(edges, -score, "right")
     rare, others = (
-        csc_array((side.astype(float), step, np.arange(rows + 1)), (2 * len(levels) + 1, rows))
-        for side in (truth, ~truth)
+        csc_array((mask.astype(float), bins, np.arange(n_rows + 1)), (2 * len(edges) + 1, n_rows))
+        for mask in (truth, ~truth)
     )
     return rare, others
 
@@ -110,22 +151,27 @@ def _by_step(truth: Array, score: Array) -> tuple[csc_array, csc_array]:
 def paired_differences(
     codes: Array, units: Array, ours: Array, others: list[Array], seed: int
 ) -> list[dict[str, Any]]:
-    """Each other model's scores, and ours less theirs, with 95% intervals from resampled units."""
+    """Compare one model's scores (`ours`) with other models' on the same rows, by paired bootstrap.
+
+    The result has an entry for our model, and then one for each of `others`. For ROC AUC and for
+    average precision, it gives that model's "value", our "gain" over it, and the "low" and "high"
+    ends of the gain's 95% interval. Whole split groups (`units`) are resampled.
+    """
     rankings = [Ranking(codes, scores) for scores in (ours, *others)]
     draws = resampled_weights(units, RESAMPLES, seed)
-    by_batch = [np.stack([ranking(weights) for ranking in rankings], axis=1) for weights in draws]
-    resampled = np.concatenate(by_batch)
-    whole = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
+    by_chunk = [np.stack([ranking(weights) for ranking in rankings], axis=1) for weights in draws]
+    resampled = np.concatenate(by_chunk)
+    observed = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
     low, high = np.nanquantile(resampled[:, :1] - resampled, [0.025, 0.975], axis=0)
     return [
         {
             name: {
-                "value": float(whole[model, slot]),
-                "gain": float(whole[0, slot] - whole[model, slot]),
-                "low": float(low[model, slot]),
-                "high": float(high[model, slot]),
+                "value": float(observed[model, metric]),
+                "gain": float(observed[0, metric] - observed[model, metric]),
+                "low": float(low[model, metric]),
+                "high": float(high[model, metric]),
             }
-            for slot, name in enumerate(("roc_auc", "average_precision"))
+            for metric, name in enumerate(("roc_auc", "average_precision"))
         }
         for model in range(len(rankings))
     ]

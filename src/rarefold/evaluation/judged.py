@@ -1,4 +1,4 @@
-"""Real rows with a model's answers on them, none of which the answering model had seen."""
+"""A model's predictions for rows that it was not trained on, with their true labels."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,9 +15,22 @@ from rarefold.schema.training_rows import TrainingRows
 
 @dataclass
 class Judged:
-    """Cross-validation judges `rows` in several rounds, which follow each other in the arrays.
+    """Held-out predictions, from a test set or from several rounds of cross-validation.
 
-    A row has the same unit in every round, so the intervals count it once.
+    The arrays have an entry for each of `rows` in the first round, then in the second, and so on.
+
+    Attributes
+    ----------
+    rows : DataFrame
+        The conformed rows, once each.
+    codes, predicted : ndarray
+        The true and the predicted class indices.
+    units : ndarray
+        The split groups. A row has the same one in every round, so intervals count it once.
+    probabilities : ndarray
+        The calibrated probabilities, with a column for each class.
+    rare : list of int
+        The indices of the rare classes.
     """
 
     rows: pd.DataFrame
@@ -29,11 +42,11 @@ class Judged:
 
     @classmethod
     def by(cls, model: RareClassifier, rows: pd.DataFrame, units: Array) -> Self:
-        probabilities, schema = model.probabilities(rows), model.schema_
+        """Return the model's predictions for conformed, labelled test rows."""
+        probabilities = model.probabilities(rows)
         predicted = model.decide(probabilities)
-        return cls(
-            rows, rows[schema.target].to_numpy(), units, probabilities, predicted, schema.rare
-        )
+        codes = rows[model.schema_.target].to_numpy()
+        return cls(rows, codes, units, probabilities, predicted, model.schema_.rare)
 
     @property
     def rounds(self) -> int:
@@ -41,22 +54,24 @@ class Judged:
 
     @property
     def truth(self) -> Array:
-        """Whether each is of any rare class. `risk` and `alarms` are for those together, too."""
+        """Whether each row really is of a rare class."""
         return np.isin(self.codes, self.rare)
 
     @property
     def risk(self) -> Array:
+        """Each row's probability of being in any rare class."""
         return self.probabilities[:, self.rare].sum(axis=1)
 
     @property
     def alarms(self) -> Array:
+        """Whether each row is predicted to be of a rare class."""
         return np.isin(self.predicted, self.rare)
 
     def where(self, chosen: Array) -> Self:
-        """For a mask over `rows`."""
-        each = np.tile(chosen, self.rounds)
+        """Return the predictions for the rows that a mask selects. `rows` loses its columns."""
+        in_every_round = np.tile(chosen, self.rounds)
         arrays = (self.codes, self.units, self.probabilities, self.predicted)
-        codes, units, probabilities, predicted = (values[each] for values in arrays)
+        codes, units, probabilities, predicted = (values[in_every_round] for values in arrays)
         return type(self)(
             self.rows.loc[chosen, []], codes, units, probabilities, predicted, self.rare
         )

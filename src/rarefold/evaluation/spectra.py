@@ -1,4 +1,4 @@
-"""What a report on spectra shows along their axis, and how a monitor does on later background."""
+"""Evaluating models of spectra: importance along the axis, and false alarms on background."""
 
 from typing import Any
 
@@ -14,8 +14,13 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.targets.metrics import recall_at
 from rarefold.spectra.exposure import exposures_of, usual_live_time
 
+# The report gives the recall at each of these false-alarm rates.
 FALSE_ALARM_RATES = (0.001, 0.01)
-SURVEY_ROWS, MOST_CLASSES_DRAWN, POINTS = 5_000, 6, 300
+# A class's mean spectrum is taken over at most this many rows, to save time.
+SUBSAMPLE_ROWS = 5_000
+# More curves would crowd a figure, and more points would only enlarge its file.
+MAX_CLASSES_DRAWN = 6
+POINTS = 300
 
 
 def on_labelled_rows(
@@ -24,16 +29,21 @@ def on_labelled_rows(
     judged: Judged,
     lost: dict[tuple[str, ...], float],
 ) -> dict[str, Any]:
-    """`lost` is the importance of each band of channels."""
+    """Return the report's extra results for a classifier of spectra.
+
+    They are the importance along the axis, each rare class's excess over the majority class, and
+    the recall at fixed false-alarm rates. `lost` has each band's importance, from `shares_lost`.
+    """
     schema = model.schema_
     axis = pd.Series(_axis(schema), schema.channels)
-    truth, score = judged.truth, judged.risk
-    recalls = {rate: recall_at(rate, truth, score) for rate in FALSE_ALARM_RATES}
+    truth = judged.truth
+    risk = judged.risk
+    recalls = {rate: recall_at(rate, truth, risk) for rate in FALSE_ALARM_RATES}
     return {
         "treatment": model.describe_spectrum(),
         "importance": [
-            (axis[names[0]], axis[names[-1]], share)
-            for names, share in lost.items()
+            (axis[names[0]], axis[names[-1]], importance)
+            for names, importance in lost.items()
             if names[0] in axis
         ],
         "excess": _excess(schema, train),
@@ -48,38 +58,46 @@ def on_labelled_rows(
 
 
 def _axis(schema: Schema) -> Array:
+    """Return the channels' axis values, or their positions if the names give no rising axis."""
     values = np.array([axis_value(name) for name in schema.channels])
     return values if (np.diff(values) > 0).all() else np.arange(len(values), dtype=np.float64)
 
 
 def _excess(schema: Schema, train: pd.DataFrame) -> pd.DataFrame:
-    """Each rare class's mean less the usual one's, in the usual rows' standard deviations."""
-    usual_time, codes = usual_live_time(train, schema.live_time), train[schema.target].to_numpy()
+    """Return each rare class's mean spectrum minus that of the majority class, standardised.
 
-    def spectra(chosen: Array) -> pd.DataFrame:
-        rows = train.iloc[np.flatnonzero(chosen)[evenly(int(chosen.sum()), SURVEY_ROWS)]]
-        exposures = exposures_of(rows, schema.live_time, usual_time)
+    The unit is the standard deviation of each channel in the majority class.
+    """
+    typical_time = usual_live_time(train, schema.live_time)
+    codes = train[schema.target].to_numpy()
+
+    def spectra(mask: Array) -> pd.DataFrame:
+        rows = train.iloc[np.flatnonzero(mask)[evenly(int(mask.sum()), SUBSAMPLE_ROWS)]]
+        exposures = exposures_of(rows, schema.live_time, typical_time)
         return pd.DataFrame(as_floats(rows[schema.channels]) / exposures[:, None])
 
-    usual = spectra(~np.isin(codes, schema.rare))
+    majority = spectra(~np.isin(codes, schema.rare))
     # A channel that is nearly always empty would make one count look enormous.
-    unit = usual.std().clip(lower=0.5 if schema.spectrum == COUNTS else 1e-12)
+    std = majority.std().clip(lower=0.5 if schema.spectrum == COUNTS else 1e-12)
     excess = {
-        schema.classes[code]: (spectra(codes == code).mean() - usual.mean()) / unit
-        for code in schema.rare[:MOST_CLASSES_DRAWN]
+        schema.classes[code]: (spectra(codes == code).mean() - majority.mean()) / std
+        for code in schema.rare[:MAX_CLASSES_DRAWN]
     }
     return pd.DataFrame(excess).set_axis(_axis(schema))
 
 
 def on_background(model: RareClassifier, test: pd.DataFrame, units: Array) -> dict[str, Any]:
-    """For a model that has seen no rare row, and so can be judged only by its false alarms."""
-    shares = model.probabilities(test)
+    """Return the report's results for a background-only model: its false alarms on test rows."""
+    probabilities = model.probabilities(test)
     limit, asked_rate = model.alarm_limit
-    false_alarms = proportion(model.decide(shares) == 1, units)
+    false_alarms = proportion(model.decide(probabilities) == 1, units)
     assert false_alarms is not None
-    levels = np.sort(shares[:, 1])[::-1]
+    thresholds = np.sort(probabilities[:, 1])[::-1]
     rates = pd.DataFrame(
-        {"threshold": levels, "false_alarm_rate": np.arange(1, len(levels) + 1) / len(levels)}
+        {
+            "threshold": thresholds,
+            "false_alarm_rate": np.arange(1, len(thresholds) + 1) / len(thresholds),
+        }
     )
     rates = rates.iloc[evenly(len(rates), POINTS)].assign(recall=np.nan, precision=np.nan)
     return {

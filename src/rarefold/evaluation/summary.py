@@ -1,4 +1,4 @@
-"""All that a report says of a model's answers on some rows."""
+"""Collecting the metrics, plots and findings that a model's report shows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,7 @@ from rarefold.evaluation.judged import Judged
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
 
+# The metrics that are also reported from the training rows' folds.
 CROSS_VALIDATED = (
     "roc_auc",
     "average_precision",
@@ -68,14 +69,22 @@ EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
 def summarise(
     model: RareClassifier, judged: Judged, beta: float, by: pd.DataFrame
 ) -> dict[str, Any]:
-    """`by` has the columns whose subgroups are wanted, for the judged rows."""
-    schema, codes, units = model.schema_, judged.codes, judged.units
+    """Return a classifier's metrics with their intervals, its plots' tables and its subgroups.
+
+    `beta` is that of the F-beta score. `by` has the columns whose subgroups are wanted, with a row
+    for each of `judged.rows`.
+    """
+    schema = model.schema_
+    codes = judged.codes
+    units = judged.units
     metrics = schema.target_type.metrics(codes, judged.probabilities, judged.predicted, beta)
-    # The running totals are rounded, so that each class keeps its count of rows.
+    # The confusion matrix is a mean over the rounds. Rounding its running totals, and not its
+    # cells, keeps each class's number of rows.
     running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
     counts = np.diff(np.round(running).astype(int), axis=1, prepend=0)
     estimates = ranking_intervals(codes, judged.probabilities, units)
     estimates |= calibration_line(judged.truth, judged.risk, units)
+    # `metrics` comes twice, to keep both its order of keys and its own values.
     metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}
     if len(schema.classes) == 2:
         metrics["threshold"] = model.threshold_
@@ -89,7 +98,7 @@ def summarise(
     plots["decision_curve"] = budgets.decision_curve(judged.truth, judged.risk)
     if by_column:
         plots["subgroups"] = subgroups.as_table(by_column)
-        metrics["subgroups"] = _nested(plots["subgroups"])
+        metrics["subgroups"] = _subgroup_tree(plots["subgroups"])
     return {
         "page": "classifier",
         "metrics": metrics,
@@ -107,10 +116,12 @@ def summarise(
     }
 
 
-def _nested(table: pd.DataFrame) -> dict[str, Any]:
+def _subgroup_tree(table: pd.DataFrame) -> dict[str, Any]:
+    """Return the table of subgroups as nested dicts, by column and then by subgroup."""
     tree: dict[str, Any] = {}
     for row in table.to_dict("records"):
-        branch, name = tree.setdefault(row.pop("column"), {}), row.pop("subgroup")
+        branch = tree.setdefault(row.pop("column"), {})
+        name = row.pop("subgroup")
         branch[name] = {key: value for key, value in row.items() if not pd.isna(value)}
     return tree
 
@@ -118,17 +129,20 @@ def _nested(table: pd.DataFrame) -> dict[str, Any]:
 def reasons(
     model: RareClassifier, judged: Judged, train: pd.DataFrame, test: pd.DataFrame
 ) -> dict[str, Any]:
-    """The columns that matter most and their directions, and for spectra more along the axis."""
-    lost = importance.shares_lost(model, train, test)
-    leading = importance.leading_bands(lost)
+    """Return the most important columns, each with its importance and the direction of its effect.
+
+    For spectra, the key "spectra" also has the results along their axis.
+    """
+    importances = importance.shares_lost(model, train, test)
+    leading = importance.leading_bands(importances)
     phrases = effects.directions(model, train, list(leading))
-    found: dict[str, Any] = {
+    summary: dict[str, Any] = {
         "importance": [
-            (importance.band_name(names), share, phrases.get(names, ""))
-            for names, share in leading.items()
+            (importance.band_name(names), value, phrases.get(names, ""))
+            for names, value in leading.items()
         ],
         "spectra": None,
     }
     if model.schema_.spectrum:
-        found["spectra"] = spectra.on_labelled_rows(model, train, judged, lost)
-    return found
+        summary["spectra"] = spectra.on_labelled_rows(model, train, judged, importances)
+    return summary

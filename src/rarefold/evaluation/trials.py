@@ -1,4 +1,4 @@
-"""One trial: several candidates, scored on the same split."""
+"""One trial of an experiment: several candidates, fitted and scored on the same split."""
 
 import time
 import warnings
@@ -20,17 +20,20 @@ from rarefold.model.variants import cached, chained_keys
 from rarefold.parameters.methods import class_path
 from rarefold.schema.targets.metrics import balanced_accuracy, ranking
 
+# One candidate's result in one trial: its metrics, or its error.
 Cell = dict[str, Any]
 OUT_OF_TIME = "The time budget ran out."
 
 
 @dataclass
 class Split:
+    """The training and test rows of one trial, with their class indices."""
+
     train: Any
     train_labels: Array
     test: Any
     test_labels: Array
-    scaler: Any = None  # fitted, for just before the classifier
+    scaler: Any = None  # already fitted, and applied just before the classifier
 
 
 class Candidate:
@@ -45,7 +48,10 @@ class Candidate:
         self.keys = chained_keys(_describe(step) for step in self.steps)
 
     def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
-        """For the test rows. `prepared` holds the work that candidates share, by key."""
+        """Fit the steps on the split's training rows, and return the scores of its test rows.
+
+        `prepared` caches the output of each step by its key, for candidates that share steps.
+        """
         for step, key in zip(self.steps[:-1], self.keys, strict=False):
             split = cached(prepared, key, partial(_apply, _seeded(step, trial_names), split))
         train, test = split.train, split.test
@@ -57,7 +63,11 @@ class Candidate:
 
 @dataclass
 class Trial:
-    """`source` fingerprints whatever `split` depends on, which is only called if there is work."""
+    """One split of the data, and the candidates to score on it.
+
+    `names` identify the trial in the results. `split` makes the split, and is called only if there
+    is work to do. `source` is a fingerprint of everything that the split depends on.
+    """
 
     names: dict[str, Any]
     source: str
@@ -65,11 +75,12 @@ class Trial:
     candidates: list[Candidate]
 
     def key(self, candidate: Candidate) -> str:
+        """Return the key under which this candidate's result in this trial is stored."""
         return digest(self.names, self.source, candidate.keys[-1], all_versions())
 
 
 def _describe(value: Any) -> Any:
-    """An estimator's class and settings."""
+    """Return an estimator's class and parameters as plain data, to be hashed."""
     if isinstance(value, dict):
         return {str(key): _describe(inner) for key, inner in value.items()}
     if not isinstance(value, BaseEstimator):
@@ -78,9 +89,9 @@ def _describe(value: Any) -> Any:
 
 
 def run_trial(names: dict[str, Any], split: Split, candidates: dict[str, Candidate]) -> list[Cell]:
-    """A cell for each candidate, by its key: its scores, or why it failed."""
+    """Score the candidates, given by key, on one split. Return each one's metrics or its error."""
     cells = []
-    # Candidates that share steps are adjacent, so only the latest run of steps is kept.
+    # Candidates that share steps are adjacent, so only the current one's steps stay cached.
     prepared: dict[str, Any] = {}
     # One thread, so that sums round the same way on every worker.
     with threadpool_limits(1), warnings.catch_warnings():
@@ -101,7 +112,8 @@ def run_trial(names: dict[str, Any], split: Split, candidates: dict[str, Candida
 def _score(names: Any, split: Split, candidate: Candidate, prepared: dict[str, Any]) -> Cell:
     if time.time() > candidate.deadline:
         return {"error": OUT_OF_TIME}
-    scores, truth = candidate.scores(names, split, prepared), split.test_labels
+    scores = candidate.scores(names, split, prepared)
+    truth = split.test_labels
     return {
         **ranking(truth, scores),
         "balanced_accuracy": balanced_accuracy(truth, winners(scores)),
@@ -111,7 +123,7 @@ def _score(names: Any, split: Split, candidate: Candidate, prepared: dict[str, A
 
 
 def _seeded(step: Any, names: Any) -> Any:
-    """A copy whose seeds depend on the trial too, so that trials do not share their luck."""
+    """Return a clone whose seeds also depend on the trial, so that trials are independent."""
     seeds = {
         name: step_seed(seed, names)
         for name, seed in step.get_params().items()
@@ -121,6 +133,7 @@ def _seeded(step: Any, names: Any) -> Any:
 
 
 def _apply(step: Any, split: Split) -> Split:
+    """Fit a sampler or a transformer on the training rows, and return the changed split."""
     if hasattr(step, "fit_resample"):
         rows, labels = step.fit_resample(split.train, split.train_labels)
         return replace(split, train=rows, train_labels=labels)

@@ -1,4 +1,4 @@
-"""Searching the options of a project's own methods, within a time budget."""
+"""Random search over the hyperparameters of a project's methods, within a time budget."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +15,10 @@ from rarefold.parameters.params import Params
 from rarefold.parameters.search_spaces import search_space
 from rarefold.schema.schema import Schema
 
+# Sixty random draws include one of the best 5% of settings with a probability of 95%.
 MOST_CANDIDATES = 60
+# A small search space repeats itself, so up to this many draws are made for each candidate.
+DRAWS_PER_CANDIDATE = 20
 # Each round scores this many candidates on every fold, so that the last round wastes little.
 ROUND_SIZE = 2
 
@@ -23,36 +26,39 @@ ROUND_SIZE = 2
 def tune(
     params: Params, schema: Schema, score: Callable[[list[ModelCandidate]], pd.DataFrame]
 ) -> tuple[list[ModelCandidate], pd.DataFrame]:
-    """The candidates that were scored on every fold in time, and their results.
+    """Score random candidates until the time budget ends. Return those tried, and their results.
 
-    The project's own settings are always scored. The others come in an order that the seed fixes,
-    so a second search takes up the stored cells and goes further.
+    `score` cross-validates a list of candidates. One that ran out of time has no results. The
+    project's own settings are always scored. The others come in an order that the seed fixes, so a
+    second search reuses the stored results and goes further.
     """
     deadline = time.time() + params.compare.budget_seconds
-    waiting = islice(_drawn(params, schema), MOST_CANDIDATES)
-    entrants = list(islice(waiting, 1))
-    results = [score(entrants)]
+    waiting = islice(_random_candidates(params, schema), MOST_CANDIDATES)
+    tried = list(islice(waiting, 1))
+    results = [score(tried)]
     while time.time() < deadline and (next_round := list(islice(waiting, ROUND_SIZE))):
         for candidate in next_round:
             candidate.deadline = deadline
         scored = score(next_round)
         unfinished = scored["options"][scored["error"] == OUT_OF_TIME]
         results.append(scored[~scored["options"].isin(unfinished)])
-        entrants += next_round
-    return entrants, pd.concat(results, ignore_index=True)
+        tried += next_round
+    return tried, pd.concat(results, ignore_index=True)
 
 
-def _drawn(params: Params, schema: Schema) -> Iterator[ModelCandidate]:
-    """The project's own settings, and then distinct random draws from the search space."""
-    if not (space := search_space(params)):
+def _random_candidates(params: Params, schema: Schema) -> Iterator[ModelCandidate]:
+    """Yield the project's own settings, and then distinct random draws from the search space."""
+    space = search_space(params)
+    if not space:
         raise RarefoldError(
             "None of the project's methods has options that --tune knows. For a class of your "
             "own, use `dvc exp run` or scikit-learn's GridSearchCV."
         )
-    names, rng = own_names(params), generator(step_seed(params.seed, "tune"))
+    names = own_names(params)
+    rng = generator(step_seed(params.seed, "tune"))
     yield ModelCandidate(names, params, {}, schema)
     seen = set()
-    for _ in range(20 * MOST_CANDIDATES):
+    for _ in range(DRAWS_PER_CANDIDATE * MOST_CANDIDATES):
         changes = {key: values[rng.integers(len(values))] for key, values in space.items()}
         label = ", ".join(f"{key.rsplit('.', 1)[1]}={value}" for key, value in changes.items())
         if label not in seen:

@@ -1,1 +1,1 @@
-"""Results to HTML and plots. Nothing here computes a score."""
+"""Writing results as HTML reports with plots. Nothing here computes a score."""

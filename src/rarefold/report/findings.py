@@ -1,12 +1,18 @@
-"""What a reader must be told first: whether the model works, and what could mislead them."""
+"""The conclusions that open a report: whether the model works, and what could mislead."""
 
 from typing import Any
 
-# Less than this shows as 0.000.
+from rarefold._core.errors import counted
+
+# A smaller difference would be printed as 0.000.
 NEGLIGIBLE = 0.0005
 # Below this ROC AUC, a model is of little use even if it is surely better than chance.
 NEAR_GUESSING = 0.6
-RIVALS = {
+# Miscalibration is reported only if the whole interval is this far from the ideal slope of 1 or
+# intercept of 0. On many rows, even a harmless error would be significant.
+MIN_CALIBRATION_SLOPE = 0.9
+MAX_CALIBRATION_INTERCEPT = 0.1
+BASELINE_PHRASES = {
     "none": "no rebalancing",
     "class_weights": "class weights",
     "smote": "SMOTE",
@@ -15,19 +21,35 @@ RIVALS = {
 
 
 def findings(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return what the report must warn of, from a classifier's summary.
+
+    That is whether the model is near guessing, whether its probabilities are too extreme, whether
+    they are too "low" or too "high" overall (the key "level"), and which baselines beat it.
+    """
     estimates = summary["estimates"]
-    area, slope = estimates["roc_auc"], estimates.get("calibration_slope")
-    intercept, helped = estimates["calibration_intercept"], summary["helped"]
-    others = helped["others"] if helped else {}
+    auc = estimates["roc_auc"]
+    slope = estimates.get("calibration_slope")
+    intercept = estimates["calibration_intercept"]
+    level = ""
+    if intercept["low"] > MAX_CALIBRATION_INTERCEPT:
+        level = "low"
+    elif intercept["high"] < -MAX_CALIBRATION_INTERCEPT:
+        level = "high"
+    baselines = summary["helped"]["others"] if summary["helped"] else {}
     return {
-        "is_guessing": area["low"] <= 0.5 or area["value"] < NEAR_GUESSING,
-        "is_too_sure": bool(slope and slope["high"] < 0.9),
-        "level": "low" if intercept["low"] > 0.1 else "high" if intercept["high"] < -0.1 else "",
-        "beaten_by": [RIVALS[name] for name, scores in others.items() if _side(scores) == "worse"],
+        "is_guessing": auc["low"] <= 0.5 or auc["value"] < NEAR_GUESSING,
+        "is_too_sure": bool(slope and slope["high"] < MIN_CALIBRATION_SLOPE),
+        "level": level,
+        "beaten_by": [
+            BASELINE_PHRASES[name]
+            for name, gains in baselines.items()
+            if _outcome(gains) == "worse"
+        ],
     }
 
 
 def data_warnings(summary: dict[str, Any]) -> list[str]:
+    """Return the warnings about the data: from its profile, its checks and its split."""
     messages = [warning["message"] for warning in (summary["profile"] or {}).get("warnings", [])]
     messages += [
         f"{check['check']}. Not met by: {check['detail']}."
@@ -37,21 +59,29 @@ def data_warnings(summary: dict[str, Any]) -> list[str]:
     ]
     if count := summary["split"]["set_aside"]:
         messages.append(
-            f"{count:,} row(s) were left out of the test, since a copy of them or a row of their "
-            "group is among the training rows."
+            f"{counted(count, 'row was', 'rows were')} left out of the test, since the training "
+            "rows hold a copy or a row of the same group."
         )
     return messages + summary.get("doubts", [])
 
 
-def _side(scores: dict[str, Any]) -> str:
-    """Better or worse only where an interval excludes zero, and the other does not disagree."""
-    better = any(gain["low"] > NEGLIGIBLE for gain in scores.values())
-    worse = any(gain["high"] < -NEGLIGIBLE for gain in scores.values())
-    return "both" if better and worse else "better" if better else "worse" if worse else ""
+def _outcome(gains: dict[str, Any]) -> str:
+    """Return how the model did against a baseline, from the intervals of its gain in each metric.
+
+    It is "better" or "worse" if an interval excludes zero, "both" if two do so on opposite sides,
+    and "" otherwise.
+    """
+    is_better = any(gain["low"] > NEGLIGIBLE for gain in gains.values())
+    is_worse = any(gain["high"] < -NEGLIGIBLE for gain in gains.values())
+    if is_better:
+        return "both" if is_worse else "better"
+    return "worse" if is_worse else ""
 
 
 def conclusion(name: str, scores: dict[str, Any]) -> str:
-    if (side := _side(scores)) in ("better", "worse"):
-        return f"It did {side} than {RIVALS[name]}."
-    finding = "the two measures disagree" if side else "there is no clear difference"
-    return f"Against {RIVALS[name]}, {finding}."
+    """Return a sentence on how the model did against the named baseline."""
+    outcome = _outcome(scores)
+    if outcome in ("better", "worse"):
+        return f"It did {outcome} than {BASELINE_PHRASES[name]}."
+    finding = "the two measures disagree" if outcome else "there is no clear difference"
+    return f"Against {BASELINE_PHRASES[name]}, {finding}."

@@ -8,12 +8,15 @@ from rarefold.report import plots
 from rarefold.report.findings import conclusion, data_warnings, findings
 from rarefold.report.page import write_page
 
+# More figures of the threshold's trade-off, one for each rare class, would crowd the page.
+MAX_TRADE_OFF_FIGURES = 6
 BASELINES = {
     "none": "No rebalancing",
     "class_weights": "Class weights",
     "smote": "SMOTE",
     "logistic_regression": "A plain logistic regression",
 }
+# What each threshold rule aims for, as a phrase that follows "set on training rows, for".
 RULES = {
     "balanced_accuracy": "the best balanced accuracy",
     "fbeta": "the best F-beta, with beta {beta:g}",
@@ -22,17 +25,23 @@ RULES = {
     ),
     "recall": "catching at least {min_recall:.0%} of rare cases",
     "false_alarm_rate": "false alarms on at most {max_false_alarm_rate:.2%} of other cases",
-    "false_alarms_per": "at most {max_false_alarms:g} false alarm(s) per {period}",
+    "false_alarms_per": "at most {max_false_alarms:g} false {alarms} per {period}",
     "share": "alarms on at most {max_share:.1%} of all rows",
-    "alarms_per": "at most {max_alarms:g} alarm(s) per {period}",
+    "alarms_per": "at most {max_alarms:g} {alarms} per {period}",
     "fixed": "a fixed value",
 }
 
 
 def write_report(path: Path, model: RareClassifier, data: str, summary: dict[str, Any]) -> None:
-    """Write the HTML report. For rows from another cohort, `summary` says nothing of training."""
-    template, own_values = PAGES[summary["page"]]
-    write_page(path, template, **_shared(model, data, summary), **own_values(model, summary))
+    """Write the HTML report on a model, from the `summary` of its evaluation on the file `data`.
+
+    For rows from another cohort, `summary` has nothing about training, and those parts are left
+    out.
+    """
+    template, page_values = PAGES[summary["page"]]
+    write_page(
+        path, template, **_common_values(model, data, summary), **page_values(model, summary)
+    )
 
 
 def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[str, Any]:
@@ -57,23 +66,31 @@ PAGES = {
 }
 
 
-def _shared(model: RareClassifier, data: str, summary: dict[str, Any]) -> dict[str, Any]:
-    params, columns = model.about_["params"], (summary["profile"] or {}).get("columns", [])
-    rule, with_gaps = params["train"]["threshold"], [c for c in columns if c["missing"]]
+def _common_values(model: RareClassifier, data: str, summary: dict[str, Any]) -> dict[str, Any]:
+    """Return the values that the template of every kind of model needs."""
+    params = model.about_["params"]
+    columns = (summary["profile"] or {}).get("columns", [])
+    incomplete = [column for column in columns if column["missing"]]
     return summary | {
         "data": Path(data).name,
         "schema": model.schema_,
         "about": model.about_,
-        "rule": RULES[rule["rule"]].format(**rule),
-        "gaps": sorted(with_gaps, key=lambda column: -column["missing"]),
+        "rule": _describe_rule(params["train"]["threshold"]),
+        "gaps": sorted(incomplete, key=lambda column: -column["missing"]),
         "data_warnings": data_warnings(summary),
-        "uses": _uses(model, columns),
-        "settings": dict(_flat(params)),
+        "uses": _columns_by_use(model, columns),
+        "settings": dict(_dotted_items(params)),
     }
 
 
-def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
-    """The columns' names, under the way that the fitted model uses them."""
+def _describe_rule(rule: dict[str, Any]) -> str:
+    """Return a phrase for what a threshold rule aims for."""
+    limit = rule.get("max_alarms" if rule["rule"] == "alarms_per" else "max_false_alarms")
+    return RULES[rule["rule"]].format(**rule, alarms="alarm" if limit == 1 else "alarms")
+
+
+def _columns_by_use(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """Return the columns' names, grouped by how the fitted model uses them."""
     uses: dict[str, list[str]] = {}
     for column in columns:
         use = column.get("use", column["type"])
@@ -84,6 +101,7 @@ def _uses(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, lis
 
 
 def _rebalancing(params: dict[str, Any]) -> str:
+    """Return a phrase for the model's rebalancing, such as "smote oversampling"."""
     sampling = params["oversample"]
     used = [
         text
@@ -98,34 +116,39 @@ def _rebalancing(params: dict[str, Any]) -> str:
 
 
 def _draw(*figure: Any, **options: Any) -> str:
+    """Draw a figure with the arguments of `plots.svg`, and return it as a data URL."""
     return plots.embedded(plots.svg(*figure, **options))
 
 
-def _draw_shares(*figure: Any, **margins: float) -> str:
-    return _draw(*figure, margins=plots.SHARE_MARGINS | margins)
+def _draw_rates(*figure: Any, **margins: float) -> str:
+    """Draw a figure whose axes show rates, for which fixed margins will do."""
+    return _draw(*figure, margins=plots.RATE_MARGINS | margins)
 
 
 def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
+    """Return each figure of a classifier's report as a data URL, by its name in the templates."""
     points = summary["plots"]["thresholds"]
     metrics = summary["metrics"]
     synthetic = summary["synthetic"]
-    binary = len(model.classes_) == 2
+    is_binary = len(model.classes_) == 2
     figures = {
-        "precision_recall": _draw_shares(
+        "precision_recall": _draw_rates(
             plots.precision_recall,
             points,
-            [(metrics["recall"], metrics["precision"])] if binary else [],
+            [(metrics["recall"], metrics["precision"])] if is_binary else [],
         ),
-        "roc": _draw_shares(
-            plots.roc, points, [(metrics["false_alarm_rate"], metrics["recall"])] if binary else []
+        "roc": _draw_rates(
+            plots.roc,
+            points,
+            [(metrics["false_alarm_rate"], metrics["recall"])] if is_binary else [],
         ),
         "calibration": _draw(plots.calibration, summary["plots"]["calibration"]),
         "decision_curve": _draw(plots.decision_curve, summary["plots"]["decision_curve"]),
     }
-    judged = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
-    for slot, label in enumerate(judged[:6]):
+    tested_labels = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
+    for number, label in enumerate(tested_labels[:MAX_TRADE_OFF_FIGURES]):
         threshold = model.class_thresholds[model.schema_.classes.index(label)]
-        figures[f"trade_off_{slot}"] = _draw_shares(
+        figures[f"trade_off_{number}"] = _draw_rates(
             plots.trade_off, points[points["label"] == label], threshold, top=0.87
         )
     if spectra := summary["spectra"]:
@@ -138,9 +161,10 @@ def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[
     return figures
 
 
-def _flat(tree: dict[str, Any], prefix: str = "") -> Any:
+def _dotted_items(tree: dict[str, Any], prefix: str = "") -> Any:
+    """Yield (dotted key, value) for each leaf of a nested dict."""
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from _dotted_items(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -1,4 +1,4 @@
-"""Filling a template. Every value is escaped, so names and labels stay text."""
+"""Rendering the HTML templates. Every value is escaped, so names and labels stay text."""
 
 from pathlib import Path
 from typing import Any
@@ -7,17 +7,20 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rarefold import __version__
+from rarefold._core.errors import counted
 from rarefold._core.files import write_text
 
 
 def cell(value: Any) -> str:
+    """Return a value as text for a table: three decimals for a float, and a dash if missing."""
     if not isinstance(value, str) and pd.isna(value):
         return "–"
     return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def per_hundred(share: float) -> str:
-    """
+    """Return a fraction as a percentage of about two digits, which reads 100 only if it is.
+
     >>> per_hundred(0.876), per_hundred(0.0123), per_hundred(0.0004), per_hundred(0.998)
     ('88', '1.2', '0.04', '99.8')
     """
@@ -27,17 +30,19 @@ def per_hundred(share: float) -> str:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    pages = Environment(
+    """Render the named template with these values, and write it to `path`."""
+    environment = Environment(
         loader=PackageLoader("rarefold.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {
+    environment.filters |= {
         "cell": cell,
         "per_hundred": per_hundred,
+        "counted": counted,
         "count": "{:,}".format,
         "signed": "{:+.3f}".format,
     }
-    write_text(path, pages.get_template(template).render(version=__version__, **values))
+    write_text(path, environment.get_template(template).render(version=__version__, **values))

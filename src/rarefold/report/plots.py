@@ -1,4 +1,7 @@
-"""The reports' figures, as SVG images that travel inside the page."""
+"""The reports' figures, as SVG images that are embedded in the page.
+
+Each function that takes `axes` draws one figure on those Matplotlib axes. Pass it to `svg`.
+"""
 
 import base64
 import io
@@ -21,11 +24,18 @@ COLOURS = [
     "#8c6d31",
     "#7f7f7f",
 ]
+# A legend with more entries, or longer labels, would cover the figure.
+MAX_LEGEND_ENTRIES = 12
+MAX_LABEL_LENGTH = 28
+# An SVG image with a dot for every row could take megabytes.
+MAX_DOTS = 2_000
+# The label and the colour of each kind of training row.
 KINDS = {
-    "common": ("Real, common", "#a5adb5"),
+    "common": ("Real, majority", "#a5adb5"),
     "synthetic": ("Synthetic", "#e69f00"),
     "rare": ("Real, rare", "#0072b2"),
 }
+# The style of reference lines.
 GUIDE = {"color": "#8a939c", "linestyle": "--", "linewidth": 1}
 _STYLE: Any = {
     "axes.spines.right": False,
@@ -37,8 +47,8 @@ _STYLE: Any = {
     "svg.hashsalt": "rarefold",
     "text.parse_math": False,  # a label with two $ is not a formula
 }
-# Room for the labels of axes that show shares. Measuring it would double the time of a figure.
-SHARE_MARGINS = {"left": 0.16, "right": 0.96, "bottom": 0.15, "top": 0.96}
+# Room for the labels of axes that show rates. Measuring it would double the time of a figure.
+RATE_MARGINS = {"left": 0.16, "right": 0.96, "bottom": 0.15, "top": 0.96}
 
 
 def svg(
@@ -47,15 +57,20 @@ def svg(
     size: tuple[float, float] = (4.4, 3.4),
     margins: dict[str, float] | None = None,
 ) -> str:
+    """Call `draw(axes, *data)` on a new figure, and return the figure as SVG text.
+
+    `size` is in inches. Without `margins`, the layout is fitted to the labels.
+    """
     # Imported here, since commands that draw nothing also import this module.
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.rcsetup import cycler
 
-    lines = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
-    with rc_context(_STYLE | {"axes.prop_cycle": lines}), warnings.catch_warnings():
+    line_styles = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
+    with rc_context(_STYLE | {"axes.prop_cycle": line_styles}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser supplies the fonts
-        figure, text = Figure(figsize=size, layout=None if margins else "tight"), io.StringIO()
+        figure = Figure(figsize=size, layout=None if margins else "tight")
+        text = io.StringIO()
         draw(figure.subplots(gridspec_kw=margins), *data)
         figure.savefig(
             text,
@@ -66,55 +81,63 @@ def svg(
 
 
 def embedded(image: str) -> str:
+    """Return SVG text as a data URL, for the `src` of an image."""
     return "data:image/svg+xml;base64," + base64.b64encode(image.encode()).decode()
 
 
 def _legend(axes: Any, lines: list[Any], labels: Any, **options: Any) -> None:
-    shown = ["".join(filter(str.isprintable, str(label)))[:28] for label in labels]
-    if 1 < len(lines) <= 12:
+    """Add a legend, unless there is only one line or there are too many."""
+    shown = ["".join(filter(str.isprintable, str(label)))[:MAX_LABEL_LENGTH] for label in labels]
+    if 1 < len(lines) <= MAX_LEGEND_ENTRIES:
         axes.legend(lines, shown, **options)
 
 
 def _per_class(axes: Any, points: pd.DataFrame, x: str, y: str, **style: Any) -> None:
-    groups = dict(list(points.groupby("label", sort=False)))
-    _legend(axes, [axes.plot(one[x], one[y], **style)[0] for one in groups.values()], groups)
+    """Plot column `y` against column `x`, with a line for each class in the column `label`."""
+    curves = dict(list(points.groupby("label", sort=False)))
+    lines = [axes.plot(curve[x], curve[y], **style)[0] for curve in curves.values()]
+    _legend(axes, lines, curves)
 
 
 def precision_recall(axes: Any, points: pd.DataFrame, chosen: list[tuple[float, float]]) -> None:
+    """Draw precision-recall curves, with a dot at each (recall, precision) in `chosen`."""
     _per_class(axes, points, "recall", "precision", drawstyle="steps-pre")
     for spot in chosen:
         axes.plot(*spot, "o", color="black")
     axes.set(
-        xlabel="Share of rare cases caught",
-        ylabel="Share of alarms that are right",
+        xlabel="Recall (rare cases caught)",
+        ylabel="Precision (alarms that are right)",
         xlim=(0, 1.02),
         ylim=(0, 1.02),
     )
 
 
 def roc(axes: Any, points: pd.DataFrame, chosen: list[tuple[float, float]]) -> None:
+    """Draw ROC curves, with a dot at each (false-alarm rate, recall) in `chosen`."""
     axes.plot([0, 1], [0, 1], **GUIDE)
     _per_class(axes, points, "false_alarm_rate", "recall")
     for spot in chosen:
         axes.plot(*spot, "o", color="black")
     axes.set(
         xlabel="False-alarm rate",
-        ylabel="Share of rare cases caught",
+        ylabel="Recall (rare cases caught)",
         xlim=(-0.02, 1),
         ylim=(0, 1.02),
     )
 
 
 def calibration(axes: Any, points: pd.DataFrame) -> None:
+    """Draw the observed rate against the predicted probability, with 95% intervals."""
     top = min(1.02, 1.1 * max(points["predicted"].max(), points["high"].max()))
     axes.plot([0, top], [0, top], **GUIDE)
     axes.vlines(points["predicted"], points["low"], points["high"], color="#c3cad1")
     _per_class(axes, points, "predicted", "observed", marker="o", markersize=4)
-    axes.set(xlabel="Predicted probability", ylabel="Share that really were")
+    axes.set(xlabel="Predicted probability", ylabel="Observed rate")
 
 
 def trade_off(axes: Any, points: pd.DataFrame, threshold: float) -> None:
-    names = {"recall": "Caught", "false_alarm_rate": "False alarms", "precision": "Alarms right"}
+    """Draw recall, false-alarm rate and precision against the threshold. Mark the chosen one."""
+    names = {"recall": "Recall", "false_alarm_rate": "False alarms", "precision": "Precision"}
     lines = [
         axes.plot(points["threshold"], points[name], drawstyle="steps-post")[0] for name in names
     ]
@@ -124,7 +147,7 @@ def trade_off(axes: Any, points: pd.DataFrame, threshold: float) -> None:
         axes.set_xlim(threshold / 20, 1)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-    axes.set(xlabel="Threshold on the probability", ylabel="Share", ylim=(0, 1.02))
+    axes.set(xlabel="Threshold on the probability", ylabel="Rate", ylim=(0, 1.02))
     _legend(
         axes,
         lines,
@@ -138,6 +161,7 @@ def trade_off(axes: Any, points: pd.DataFrame, threshold: float) -> None:
 
 
 def decision_curve(axes: Any, points: pd.DataFrame) -> None:
+    """Draw the net benefit of acting on the model, on every row and on none."""
     names = {"model": "Act on the model", "everyone": "Act on every row"}
     lines = [axes.plot(points["threshold"], 100 * points[name])[0] for name in names]
     lines.append(axes.axhline(0, **GUIDE))
@@ -151,6 +175,7 @@ def decision_curve(axes: Any, points: pd.DataFrame) -> None:
 
 
 def projection(axes: Any, points: dict[str, Any]) -> None:
+    """Draw the majority, rare and synthetic rows on their first two principal components."""
     kinds = [kind for kind in KINDS if kind in points]
     dots = [
         axes.plot(*points[kind].T, ".", color=KINDS[kind][1], alpha=0.75, markersize=5)[0]
@@ -161,10 +186,11 @@ def projection(axes: Any, points: dict[str, Any]) -> None:
 
 
 def spectra(axes: Any, curves: dict[str, Any]) -> None:
+    """Draw example spectra of each kind of row, on a log scale if their peaks are high."""
     kinds = [kind for kind in KINDS if kind in curves]
     style = {"linewidth": 0.6, "alpha": 0.6, "linestyle": "-"}
     lines = [axes.plot(curves[kind].T, color=KINDS[kind][1], **style)[0] for kind in kinds]
-    values = np.concatenate([one.ravel() for one in curves.values()])
+    values = np.concatenate([of_kind.ravel() for of_kind in curves.values()])
     if values.min() >= 0 and values.max() > 20 * max(np.median(values), 1):
         axes.set_yscale("symlog", linthresh=10)
         axes.yaxis.set_major_formatter("{x:g}")
@@ -174,39 +200,44 @@ def spectra(axes: Any, curves: dict[str, Any]) -> None:
 
 
 def auc_against_p(axes: Any, by_p: pd.DataFrame) -> None:
+    """Draw each method's mean ROC AUC against the percentage of noise columns added."""
     lines = [axes.plot(by_p.index, by_p[name], marker="o", markersize=3)[0] for name in by_p]
     axes.set(xlabel="Noise columns added, p (%)", ylabel="Mean ROC AUC", xticks=by_p.index)
     _legend(axes, lines, by_p.columns, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def differences(axes: Any, table: pd.DataFrame, labels: list[str], metric: str) -> None:
-    places = -np.arange(len(table))
+    """Draw each candidate's difference from the baseline, with its interval."""
+    heights = -np.arange(len(table))
     axes.axvline(0, **GUIDE)
-    axes.hlines(places, table["low"], table["high"], color=COLOURS[0])
-    axes.plot(table["difference"], places, "o", color=COLOURS[0])
-    axes.set(yticks=places, yticklabels=labels, xlabel=f"{metric} less the baseline's")
+    axes.hlines(heights, table["low"], table["high"], color=COLOURS[0])
+    axes.plot(table["difference"], heights, "o", color=COLOURS[0])
+    axes.set(yticks=heights, yticklabels=labels, xlabel=f"{metric} minus the baseline's")
 
 
 def importance_along_axis(axes: Any, bands: list[tuple[float, float, float]]) -> None:
-    starts, ends, shares = np.array(bands).reshape(-1, 3).T
-    step = np.median(np.diff(starts)) / 10 if len(starts) > 1 else 1
-    widths = np.maximum(ends - starts, step)
-    axes.bar(starts, np.maximum(shares, 0), widths, align="edge", color=COLOURS[0])
-    axes.set(xlabel="Axis", ylabel="Share of the difference lost")
+    """Draw a bar for each band of channels, given as (start, end, importance)."""
+    starts, ends, importances = np.array(bands).reshape(-1, 3).T
+    min_width = np.median(np.diff(starts)) / 10 if len(starts) > 1 else 1
+    widths = np.maximum(ends - starts, min_width)
+    axes.bar(starts, np.maximum(importances, 0), widths, align="edge", color=COLOURS[0])
+    axes.set(xlabel="Axis", ylabel="Permutation importance")
 
 
 def excess(axes: Any, by_class: pd.DataFrame) -> None:
+    """Draw how far each rare class's mean spectrum lies from that of the majority class."""
     axes.axhline(0, **GUIDE)
     lines = [axes.plot(by_class.index, curve, linewidth=1)[0] for _, curve in by_class.items()]
-    axes.set(xlabel="Axis", ylabel="Standard deviations of the usual rows")
+    axes.set(xlabel="Axis", ylabel="Standard deviations of the majority class")
     _legend(axes, lines, by_class.columns)
 
 
 def scores_in_order(axes: Any, scores: Any, limit: float) -> None:
-    # A picture of every dot would be megabytes. Those over the limit are all kept.
-    shown = np.union1d(
-        np.arange(0, len(scores), 1 + len(scores) // 2_000), np.flatnonzero(scores > limit)[:2_000]
-    )
+    """Draw a detector's scores in row order, with its alarm limit."""
+    # The rows are thinned, but alarms are kept apart so that thinning does not hide them.
+    thinned = np.arange(0, len(scores), 1 + len(scores) // MAX_DOTS)
+    alarms = np.flatnonzero(scores > limit)[:MAX_DOTS]
+    shown = np.union1d(thinned, alarms)
     axes.plot(shown + 1, scores[shown], ".", markersize=3)
     axes.axhline(limit, **GUIDE)
     axes.set(xlabel="Test row", ylabel="Standard deviations from background")
