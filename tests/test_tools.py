@@ -121,8 +121,8 @@ def test_a_failed_expectation_gives_its_row_and_value_and_dates_may_be_bounds(tm
     ]
     write_json(tmp_path / "suite.json", {"expectations": expectations})
     details = [check["detail"] for check in run_suite(tmp_path / "suite.json", {"rows": rows}, {})]
-    assert details[:2] == ["1 row(s), such as row 3 with 200", ""]
-    assert details[2].startswith("1 row(s), such as row 3 with 2024-01-01")
+    assert details[:2] == ["1 row, such as row 3 with 200", ""]
+    assert details[2].startswith("1 row, such as row 3 with 2024-01-01")
 
 
 def test_openmls_own_errors_get_a_message(monkeypatch):

@@ -1,1 +1,1 @@
-"""Data checks, through Great Expectations."""
+"""Data quality: a table's profile, advice on its problems, and Great Expectations checks."""

@@ -1,10 +1,11 @@
-"""How a file was read, how each column is used, and how the rare rows lie."""
+"""A table's profile: how each column is used, and how hard its rare rows are to classify."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rarefold._core.errors import counted
 from rarefold._core.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.features.encode import FEW_LEVELS, Encoder
 from rarefold.quality import advice
@@ -15,8 +16,11 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 
 FORMAT = 1
-SURVEY_ROWS = 20_000
-JUDGED_ROWS = 2_000
+# To save time, neighbours are sought among this many rows, or as many as fit in so many cells.
+SUBSAMPLE_ROWS = 20_000
+SUBSAMPLE_CELLS = 5_000_000
+# At most this many rows of each rare class have their neighbours checked.
+CHECKED_ROWS = 2_000
 _USES = {
     DATE: "date: its parts, and its distance from other dates",
     DURATION: "duration, in days",
@@ -25,13 +29,17 @@ _USES = {
 
 
 def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
-    """A JSON-ready description. Without a schema, nothing about classes."""
-    table, schema = source.table, schema or infer_columns(source)
+    """Return a description of a table for JSON: its columns, its classes and any warnings.
+
+    If `schema` is None, the columns' kinds are inferred and nothing is said about classes.
+    """
+    table = source.table
+    schema = schema or infer_columns(source)
     rows = schema.conform(
         table if schema.classes else table.drop(columns=schema.target, errors="ignore")
     )
     floats = float_columns(rows)
-    described: dict[str, Any] = {
+    description: dict[str, Any] = {
         "format": FORMAT,
         "rows": len(table) + source.unlabelled,
         "unlabelled_rows": source.unlabelled,
@@ -39,35 +47,37 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
             {
                 "name": name,
                 "type": cells_of_type(dtype),
-                "use": _use(name, rows, floats, schema),
-                "missing": gaps,
+                "use": _describe_use(name, rows, floats, schema),
+                "missing": n_missing,
                 "sentinels": source.sentinel_counts.get(name, 0),
             }
-            for name, dtype, gaps in zip(
+            for name, dtype, n_missing in zip(
                 table.columns.tolist(), table.dtypes, table.isna().sum().tolist(), strict=True
             )
         ],
     }
     findings = [*advice.about_columns(rows, schema), *advice.about_copies(rows, schema)]
     if source.unlabelled:
-        text = (
-            f"{source.unlabelled:,} row(s) have no label and are set aside. Label them to use them."
-        )
-        findings.append(("unlabelled", [], text))
+        subject = counted(source.unlabelled, "row has", "rows have")
+        message = f"{subject} no label. Rows without one are set aside, so label them to use them."
+        findings.append(("unlabelled", [], message))
     if len(schema.labelled_classes) > 1:
         codes = rows[schema.target].to_numpy()
         counts = np.bincount(codes, minlength=len(schema.classes))
-        described["target"] = schema.target
-        described["classes"] = dict(zip(schema.classes, counts.tolist(), strict=True))
-        described["rare_classes"] = _rare_rows(rows, codes, schema.with_rare_classes(counts))
+        description["target"] = schema.target
+        description["classes"] = dict(zip(schema.classes, counts.tolist(), strict=True))
+        description["rare_classes"] = _describe_rare_classes(
+            rows, codes, schema.with_rare_classes(counts)
+        )
         findings += advice.about_classes(rows, schema)
-    described["warnings"] = [
-        {"kind": kind, "columns": names, "message": text} for kind, names, text in findings
+    description["warnings"] = [
+        {"kind": kind, "columns": names, "message": message} for kind, names, message in findings
     ]
-    return described
+    return description
 
 
-def _use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schema: Schema) -> str:
+def _describe_use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schema: Schema) -> str:
+    """Return a phrase for how the model uses a column, or for why it does not."""
     roles = {
         schema.time: "the time",
         schema.clock: "the time of day",
@@ -77,30 +87,38 @@ def _use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schema: Schema
     }
     if name not in schema.columns:
         return roles.get(name) or f"left out: {schema.left_out[name].partition(';')[0]}"
-    kind, values = schema.columns[name].kind, floats[name] if name in floats else rows[name]
+    kind = schema.columns[name].kind
+    values = floats[name] if name in floats else rows[name]
     if kind == CHANNEL or name == schema.live_time:
         return f"channel of a spectrum ({schema.spectrum})" if kind == CHANNEL else "the live time"
     if not (_varies(values[:100]) or _varies(values)):
-        return "only its gaps" if pd.isna(values).any() else "left out: it is constant"
+        return "only whether it is missing" if pd.isna(values).any() else "left out: it is constant"
     if kind != CATEGORY:
         return (f"{roles[name]}; " if name in roles else "") + _USES.get(kind, kind)
-    levels = rows[name].nunique()
-    how = "a column for each" if levels <= FEW_LEVELS else "how common each is, and its rare rate"
-    return f"category of {levels:,} levels: {how}"
+    n_levels = rows[name].nunique()
+    encoding = (
+        "a column for each" if n_levels <= FEW_LEVELS else "how common each is, and its rare rate"
+    )
+    return f"category of {n_levels:,} levels: {encoding}"
 
 
 def _varies(values: Any) -> bool:
     return int(pd.notna(pd.unique(values)).sum()) > 1
 
 
-def _rare_rows(rows: pd.DataFrame, codes: Array, schema: Schema) -> dict[str, Any]:
-    """For each rare class, how its rows lie among their neighbours, and its dimension."""
+def _describe_rare_classes(rows: pd.DataFrame, codes: Array, schema: Schema) -> dict[str, Any]:
+    """Return each rare class's intrinsic dimension, and its counts of safe, danger and noise rows.
+
+    Those three kinds say how many of a row's nearest neighbours are of its own class.
+    """
     names = [
         name for name, column in schema.columns.items() if column.kind not in (DATE, FREE_TEXT)
     ]
-    # An even survey keeps the classes' proportions, on which the neighbours depend.
-    chosen = evenly(len(rows), max(SURVEY_ROWS, 5_000_000 // max(1, len(names))))
-    rows, codes = rows[names].iloc[chosen], codes[chosen]
+    # An evenly spaced subsample keeps the classes' proportions, on which the neighbours depend.
+    chosen = evenly(len(rows), max(SUBSAMPLE_ROWS, SUBSAMPLE_CELLS // max(1, len(names))))
+    rows = rows[names].iloc[chosen]
+    codes = codes[chosen]
+    # Missing and infinite numbers are replaced by their column's median.
     numbers = rows.select_dtypes("float64")
     values = np.where(np.isfinite(numbers), numbers, np.nan)
     values = np.where(np.isnan(values), np.nan_to_num(column_quantiles(values, [0.5])), values)
@@ -109,15 +127,17 @@ def _rare_rows(rows: pd.DataFrame, codes: Array, schema: Schema) -> dict[str, An
     )
     if not any(_varies(column) for _, column in rows.items()):
         return {}
-    matrix, by_class = Encoder().fit_transform(rows), {}
+    matrix = Encoder().fit_transform(rows)
+    by_class = {}
     for code in schema.rare if matrix.shape[1] else ():
-        members = np.flatnonzero(codes == code)
-        if not len(members := members[evenly(len(members), JUDGED_ROWS)]):
+        positions = np.flatnonzero(codes == code)
+        positions = positions[evenly(len(positions), CHECKED_ROWS)]
+        if not len(positions):
             continue
-        kinds = difficulty(matrix, codes, members)
+        kinds = difficulty(matrix, codes, positions)
         by_class[schema.classes[code]] = {
             **{kind: int((kinds == kind).sum()) for kind in (SAFE, DANGER, NOISE)},
-            "intrinsic_dimension": intrinsic_dimension(matrix[members]),
-            "rows": dict(zip(map(str, rows.index[members]), kinds.tolist(), strict=True)),
+            "intrinsic_dimension": intrinsic_dimension(matrix[positions]),
+            "rows": dict(zip(map(str, rows.index[positions]), kinds.tolist(), strict=True)),
         }
     return by_class

@@ -8,31 +8,43 @@ import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from rarefold._core.errors import CheckFailed, RarefoldError, listing, require_format, suggestion
+from rarefold._core.errors import (
+    CheckFailed,
+    RarefoldError,
+    counted,
+    listing,
+    require_format,
+    suggestion,
+)
 from rarefold._core.files import read_json, write_json
 
 FORMAT = 1
+# The outcome of one expectation, as `_as_check` returns it.
 Check = dict[str, Any]
 
 
 def run_suite(
     path: Path, tables: dict[str, pd.DataFrame], parameters: dict[str, Any], is_batch: bool = False
 ) -> list[Check]:
-    """Each expectation's outcome.
+    """Run the expectation suite in a JSON file, and return each expectation's outcome.
 
-    An expectation reads the data, or the table of statistics that its `meta.table` names: one
-    expectation on a row for each column is hundreds of times faster than one for each column.
+    An expectation reads `tables["rows"]`, or the table of statistics that its `meta.table` names.
+    One expectation on a table with a row for each column is hundreds of times faster than one for
+    each column. `is_batch` skips the expectations whose `meta.batches` is false.
     """
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
-    source, checks = context.data_sources.add_pandas("rarefold"), []
-    for table, expectations in _load(path, is_batch).items():
+    source = context.data_sources.add_pandas("rarefold")
+    checks = []
+    for table, expectations in _load_expectations(path, is_batch).items():
         if table not in tables:
             raise RarefoldError(f"{path} has no table {table!r}. {suggestion(table, tables)}")
         try:
             # Given plain objects, a suite would drop a mistyped expectation without a word.
-            dated = [_with_dates(one, tables[table]) for one in expectations]
-            built = [ExpectationConfiguration(**one).to_domain_obj() for one in dated]
+            dated = [_with_dates(expectation, tables[table]) for expectation in expectations]
+            built = [
+                ExpectationConfiguration(**expectation).to_domain_obj() for expectation in dated
+            ]
             suite = gx.ExpectationSuite(name=table, expectations=built)
             outcome = source.read_dataframe(tables[table], asset_name=table).validate(
                 suite,
@@ -41,14 +53,18 @@ def run_suite(
             )
         except (gx.exceptions.GreatExpectationsError, KeyError, TypeError, ValueError) as error:
             raise RarefoldError(f"{path} has an expectation that is not valid: {error}") from None
-        checks += [_check(result, table) for result in outcome.results]
+        checks += [_as_check(result, table) for result in outcome.results]
     return checks
 
 
 def _with_dates(expectation: dict[str, Any], table: pd.DataFrame) -> dict[str, Any]:
-    """JSON has no dates, and Great Expectations cannot compare a column of them with text."""
+    """Return the expectation with its bounds parsed as dates, if it is about a date column.
+
+    JSON has no dates, and Great Expectations cannot compare a column of them with text.
+    """
     arguments = dict(expectation.get("kwargs") or {})
-    if (name := arguments.get("column")) in table and table[name].dtype.kind == "M":
+    name = arguments.get("column")
+    if name in table and table[name].dtype.kind == "M":
         for key in ("min_value", "max_value"):
             if isinstance(arguments.get(key), str):
                 arguments[key] = (
@@ -57,7 +73,8 @@ def _with_dates(expectation: dict[str, Any], table: pd.DataFrame) -> dict[str, A
     return expectation | {"kwargs": arguments}
 
 
-def _load(path: Path, is_batch: bool) -> dict[str, list[Any]]:
+def _load_expectations(path: Path, is_batch: bool) -> dict[str, list[Any]]:
+    """Return the expectations in a suite's file, grouped by the table that they read."""
     stored = read_json(path)
     by_table: dict[str, list[Any]] = {}
     try:
@@ -71,61 +88,67 @@ def _load(path: Path, is_batch: bool) -> dict[str, list[Any]]:
     return by_table
 
 
-def _check(result: Any, table: str) -> Check:
-    config, found = result.expectation_config, result.result or {}
+def _as_check(result: Any, table: str) -> Check:
+    """Return a result of Great Expectations as a plain dict, with a phrase for what failed."""
+    config = result.expectation_config
+    observed = result.result or {}
     column = config.kwargs.get("column")
-    # With a named index, each place comes as a mapping that holds the value too.
-    places = [
-        str(place.get("row", place) if isinstance(place, dict) else place)
-        for place in found.get("partial_unexpected_index_list") or []
+    # With a named index, each label comes as a mapping that holds the value too.
+    labels = [
+        str(label.get("row", label) if isinstance(label, dict) else label)
+        for label in observed.get("partial_unexpected_index_list") or []
     ]
     digits = 10 if table == "rows" else 3
-    values = [_written(value, digits) for value in found.get("partial_unexpected_list") or []]
-    errors = [one for one in (result.exception_info or {}).values() if hasattr(one, "keys")]
+    values = [
+        _format_value(value, digits) for value in observed.get("partial_unexpected_list") or []
+    ]
+    errors = [entry for entry in (result.exception_info or {}).values() if hasattr(entry, "keys")]
     if result.success:
         detail = ""
     elif errors:
         detail = str(errors[0]["exception_message"])
-    elif table == "rows" and places:
-        detail = f"{found['unexpected_count']} row(s), such as row {places[0]} with {values[0]}"
-    elif places:
-        pairs = [f"{place!r} ({value})" for place, value in zip(places[:10], values, strict=False)]
-        more = found["unexpected_count"] - len(pairs)
-        detail = ", ".join(pairs) + (f" and {more} more" if more else "")
+    elif table == "rows" and labels:
+        failed_rows = counted(observed["unexpected_count"], "row")
+        detail = f"{failed_rows}, such as row {labels[0]} with {values[0]}"
+    elif labels:
+        pairs = [f"{label!r} ({value})" for label, value in zip(labels[:10], values, strict=False)]
+        n_more = observed["unexpected_count"] - len(pairs)
+        detail = ", ".join(pairs) + (f" and {n_more} more" if n_more else "")
     else:
-        detail = f"found {found.get('observed_value')}"
-    about = f"{config.type} on {listing([column])}" if column else config.type
+        detail = f"found {observed.get('observed_value')}"
+    default_name = f"{config.type} on {listing([column])}" if column else config.type
     return {
-        "check": config.description or about,
+        "check": config.description or default_name,
         "passed": bool(result.success),
         "severity": str(config.severity.value),
-        "columns": places if table == "columns" else [column] if table == "rows" and column else [],
+        "columns": labels if table == "columns" else [column] if table == "rows" and column else [],
         "detail": detail,
         "remedy": (config.meta or {}).get("remedy", ""),
     }
 
 
-def _written(value: Any, digits: int) -> str:
+def _format_value(value: Any, digits: int) -> str:
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return repr(value) if isinstance(value, str) else str(value)
 
 
 def failures(checks: list[Check]) -> list[str]:
-    """A sentence for each failed check that is more than a warning."""
-    failed = [one for one in checks if not one["passed"] and one["severity"] == "critical"]
+    """Return a message for each failed check whose severity is "critical"."""
+    failed = [check for check in checks if not check["passed"] and check["severity"] == "critical"]
     return [
-        f"{one['check']}. Not met by: {one['detail']}. {one['remedy']}".strip() for one in failed
+        f"{check['check']}. Not met by: {check['detail']}. {check['remedy']}".strip()
+        for check in failed
     ]
 
 
 def guard(checks: list[Check], report: Path) -> None:
-    """Write the report, and then stop if a check failed."""
+    """Write the checks to `report`, print any warnings, and raise if a critical check failed."""
     failed = failures(checks)
     write_json(report, {"format": FORMAT, "passed": not failed, "checks": checks})
-    for one in checks:
-        if not one["passed"] and one["severity"] != "critical":
-            print(f"Warning: {one['check']}. Not met by: {one['detail']}.")
+    for check in checks:
+        if not check["passed"] and check["severity"] != "critical":
+            print(f"Warning: {check['check']}. Not met by: {check['detail']}.")
     if failed:
         lines = "".join(f"\n- {line}" for line in failed)
         raise CheckFailed(f"The data failed its checks:{lines}\nThe full report is {report}.")
