@@ -184,7 +184,7 @@ class Schema:
         training = self.reading
         # Rows that were skipped by number would be other rows here.
         skipped = [entry for entry in training.skipped if isinstance(entry, str)]
-        layout = {
+        layout: dict[str, Any] = {
             "separator": None,
             "keep_case": True,  # spellings are merged later, into the training categories
             "spectra_in_columns": False,
