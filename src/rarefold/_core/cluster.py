@@ -1,4 +1,4 @@
-"""Work on a Dask cluster, done only by workers whose code is the same as ours."""
+"""Running work on a Dask cluster whose workers have the same code versions as this process."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,32 +9,46 @@ from typing import Any
 from rarefold._core.environment import code_versions
 from rarefold._core.errors import Busy, RarefoldError, listing
 
-# Gives, on any machine, the version of each piece of code that results depend on.
+# A function that returns the versions of the code that results depend on, wherever it runs.
 Fingerprint = Callable[[], dict[str, Any]]
-CONNECT_SECONDS, PATIENCE_SECONDS = 10, 30
+# How long to wait for the scheduler, and for it to have a worker. Longer waits ride out a restart,
+# and shorter ones report a wrong address sooner.
+CONNECT_SECONDS = 10
+PATIENCE_SECONDS = 30
+# Looking at futures is local and cheap, but counting the workers is a call to the scheduler.
+POLL_SECONDS = 0.005
+WORKER_CHECK_SECONDS = 2
 SAME_CODE = "Install the same Rarefold, libraries and methods of your own there, and restart it."
 
 
 class Cluster:
+    """A connection to a Dask scheduler that refuses workers with other versions of the code."""
+
     def __init__(self, client: Any, fingerprint: Fingerprint) -> None:
-        self.client, self.fingerprint, self.ours = client, fingerprint, fingerprint()
-        self.address, self._staffed = client.scheduler.address, time.monotonic()
+        self.client = client
+        self.fingerprint = fingerprint
+        self.ours = fingerprint()
+        self.address = client.scheduler.address
+        self._last_had_workers = time.monotonic()
         while not self.threads():
             time.sleep(0.2)
         try:
-            found = client.run(fingerprint)
+            versions_by_worker = client.run(fingerprint)
         except Exception as error:  # a worker without our code cannot even load the function
             raise RarefoldError(
                 f"A Dask worker cannot run this Rarefold ({error}). {SAME_CODE}"
             ) from None
-        for theirs in found.values():
-            _require_same(self.ours, theirs)
+        for worker_versions in versions_by_worker.values():
+            _require_same_versions(self.ours, worker_versions)
 
     def threads(self) -> int:
-        """Of all the workers. Raises once there has been none for a while."""
+        """Return the workers' total number of threads.
+
+        Raises `Busy` once there has been no worker for `PATIENCE_SECONDS`.
+        """
         if count := sum(self.client.nthreads().values()):
-            self._staffed = time.monotonic()
-        elif time.monotonic() - self._staffed > PATIENCE_SECONDS:
+            self._last_had_workers = time.monotonic()
+        elif time.monotonic() - self._last_had_workers > PATIENCE_SECONDS:
             raise Busy(
                 f"The Dask scheduler at {self.address} has had no worker for {PATIENCE_SECONDS} "
                 f"seconds. Start some with `dask worker {self.address}`."
@@ -42,33 +56,48 @@ class Cluster:
         return count
 
     def submit(self, work: Callable[..., Any], *inputs: Any) -> Any:
-        """Each task checks the code again, since a worker may join at any time."""
-        return self.client.submit(_checked, self.fingerprint, self.ours, work, *inputs, pure=False)
+        """Submit ``work(*inputs)`` to the cluster and return its future.
+
+        Each task checks the code versions again, since a worker may join at any time.
+        """
+        return self.client.submit(
+            _run_if_same_code, self.fingerprint, self.ours, work, *inputs, pure=False
+        )
 
     def first_finished(self, futures: list[Any]) -> Any:
-        """Dask's own `wait` needs a default client, and would wait for ever without workers."""
-        counted = time.monotonic()
+        """Wait until one of the futures is done, and return it.
+
+        Dask's own `wait` needs a default client, and would wait for ever without workers.
+        """
+        last_checked = time.monotonic()
         while not (finished := [future for future in futures if future.done()]):
-            time.sleep(0.005)
-            if time.monotonic() - counted > 2:
+            time.sleep(POLL_SECONDS)
+            if time.monotonic() - last_checked > WORKER_CHECK_SECONDS:
                 self.threads()
-                counted = time.monotonic()
+                last_checked = time.monotonic()
         return finished[0]
 
 
-def _checked(fingerprint: Fingerprint, ours: Any, work: Callable[..., Any], *inputs: Any) -> Any:
-    _require_same(ours, fingerprint())
+def _run_if_same_code(
+    fingerprint: Fingerprint, expected: Any, work: Callable[..., Any], *inputs: Any
+) -> Any:
+    _require_same_versions(expected, fingerprint())
     return work(*inputs)
 
 
-def _require_same(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-    if others := [name for name in ours if theirs.get(name) != ours[name]]:
-        versions = [f"{name} {theirs.get(name)} for {ours[name]}" for name in others]
+def _require_same_versions(expected: dict[str, Any], actual: dict[str, Any]) -> None:
+    """Raise if a worker's version of any library differs from the expected one."""
+    if different := [name for name in expected if actual.get(name) != expected[name]]:
+        versions = [f"{name} {actual.get(name)} instead of {expected[name]}" for name in different]
         raise RarefoldError(f"A Dask worker has other code: {listing(versions)}. {SAME_CODE}")
 
 
 @contextmanager
 def cluster_at(address: str, fingerprint: Fingerprint = code_versions) -> Iterator[Cluster]:
+    """Connect to the Dask scheduler at `address`, and yield it as a `Cluster`.
+
+    Raises `Busy` if the scheduler is lost while the block runs.
+    """
     try:
         from distributed import Client
         from distributed.comm import CommClosedError

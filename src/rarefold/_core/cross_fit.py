@@ -1,4 +1,4 @@
-"""The one loop that fits on some rows and scores others."""
+"""The one loop that fits a model on training folds and scores it on test folds."""
 
 import os
 import time
@@ -96,6 +96,7 @@ def _fit_and_score(
 
 
 def _in_this_process(tasks: Iterable[Any]) -> Iterator[Any]:
+    """Yield the results of joblib tasks, run one after another without a subprocess."""
     return Parallel(n_jobs=1, return_as="generator")(tasks)
 
 

@@ -18,7 +18,7 @@ MODEL_LIBRARIES = (
     "skops",
     "chemotools",
 )
-# These make synthetic rows, check the data or read its files. The optional readers of instruments'
+# These make synthetic rows, check the data or read its files. The optional readers of instrument
 # files are left out, or a clone without them would train and publish the same model again.
 PIPELINE_LIBRARIES = (
     "pyarrow",
@@ -33,18 +33,22 @@ PIPELINE_LIBRARIES = (
 
 
 def is_installed(path: Path) -> bool:
-    """Installed code changes with its version. Any other may be edited at any time."""
+    """Return whether a file belongs to an installed package, rather than to editable source.
+
+    Installed code changes only with its version. Any other code may be edited at any time.
+    """
     return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
 @cache
 def own_version() -> str:
-    """The release, and in an editable install also a hash of the package's files."""
+    """Return Rarefold's version, with a hash of its source appended in an editable install."""
     return __version__ if is_installed(PACKAGE) else _version_with_hash()
 
 
 @cache
 def _version_with_hash() -> str:
+    """Return Rarefold's version with a hash of its code and templates, as in "0.3.0+1a2b…"."""
     files = sorted(path for kind in ("py", "html") for path in PACKAGE.rglob(f"*.{kind}"))
     content = hashlib.sha256(b"".join(path.read_bytes() for path in files))
     return f"{__version__}+{content.hexdigest()[:12]}"
@@ -52,7 +56,10 @@ def _version_with_hash() -> str:
 
 @cache
 def installed_version(name: str) -> str | None:
-    """Without a build's tag, so that CPU and CUDA builds of one release agree."""
+    """Return a library's version, or None if it is not installed.
+
+    The build tag (such as "+cpu") is dropped, so that CPU and CUDA builds of one release agree.
+    """
     try:
         return version(name).split("+")[0]
     except PackageNotFoundError:
@@ -60,14 +67,19 @@ def installed_version(name: str) -> str | None:
 
 
 def library_versions() -> dict[str, str | None]:
+    """Return the versions of Rarefold and of the libraries that a model needs to predict."""
     return {"rarefold": __version__} | {name: installed_version(name) for name in MODEL_LIBRARIES}
 
 
 def all_versions() -> dict[str, str | None]:
-    others = {name: installed_version(name) for name in PIPELINE_LIBRARIES}
-    return library_versions() | others | {"rarefold": own_version()}
+    """Return the versions of Rarefold and of every library that affects a pipeline's results."""
+    pipeline_versions = {name: installed_version(name) for name in PIPELINE_LIBRARIES}
+    return library_versions() | pipeline_versions | {"rarefold": own_version()}
 
 
 def code_versions() -> dict[str, str | None]:
-    """Equal on machines that give equal results, however Rarefold was installed on each."""
+    """Return the model libraries' versions and a hash of Rarefold's source, to compare machines.
+
+    The hash is always included, so an editable and an ordinary install of the same code agree.
+    """
     return library_versions() | {"rarefold": _version_with_hash()}

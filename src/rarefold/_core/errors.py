@@ -1,4 +1,4 @@
-"""Errors that a user can act on, and the wording they share."""
+"""Errors and warnings that a user can act on, and helpers for checks and messages."""
 
 import sys
 import warnings
@@ -29,7 +29,7 @@ class Busy(RarefoldError):
 
 
 class StageFailed(RarefoldError):
-    """A stage was killed or met a fault of the machine. Retrying can help."""
+    """A stage was killed, or failed because of the machine. Retrying can help."""
 
     exit_code = 1
 
@@ -48,7 +48,7 @@ _IS_MUTED = ContextVar("is_muted", default=False)
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Give none of Rarefold's warnings."""
+    """Suppress Rarefold's own warnings inside the block, in this thread only."""
     token = _IS_MUTED.set(True)
     try:
         yield
@@ -57,17 +57,19 @@ def muted() -> Iterator[None]:
 
 
 def warn(message: str, kind: type[Warning] = RarefoldWarning) -> None:
-    """Warn at the line of the user's code that led here."""
+    """Issue a warning that points at the line of the user's code that called Rarefold."""
     if _IS_MUTED.get():
         return
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("rarefold."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, kind, stacklevel=level)
 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:
-    """Quote the first few names and count the rest.
+    """Return the first `most` names, quoted and joined for a message, and a count of the rest.
 
     >>> listing("abc", most=2)
     "'a', 'b' and 1 more"
@@ -87,7 +89,7 @@ def counted(n: float, noun: str, plural: str | None = None) -> str:
 
 
 def suggestion(name: Any, choices: Iterable[Any], most: int = 30) -> str:
-    """Offer the closest choice, then list the choices."""
+    """Return sentences that suggest the choice closest to a mistyped name and list the choices."""
     options = [str(choice) for choice in choices]
     close = get_close_matches(str(name), options, n=1)
     hint = f"Did you mean {close[0]!r}? " if close else ""
@@ -95,6 +97,7 @@ def suggestion(name: Any, choices: Iterable[Any], most: int = 30) -> str:
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Raise a `RarefoldError` unless the parameter called `name` has one of the choices."""
     if value not in list(choices):
         raise RarefoldError(f"{name} cannot be {value!r}. {suggestion(value, choices)}")
 
@@ -108,7 +111,10 @@ def require_number(
     whole: bool = False,
     above: bool = False,
 ) -> None:
-    """Check that a value lies in [low, high], or in (low, high] with `above`."""
+    """Raise a `RarefoldError` unless the parameter called `name` is a number in [low, high].
+
+    With `whole` it must be an integer, and with `above` it may not equal `low`.
+    """
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not is_number or not low <= value <= high or (above and value == low):
         kind = "a whole number" if whole else "a number"
@@ -118,7 +124,10 @@ def require_number(
 
 
 def require_format(what: Any, found: Any, supported: int) -> None:
-    """Refuse a stored file that a later release wrote."""
+    """Raise unless a stored file's format version (`found`) is at most the `supported` one.
+
+    `what` names the file in the message.
+    """
     if not isinstance(found, int):
         raise RarefoldError(f"{what} has no format version, so Rarefold did not write it.")
     if found > supported:

@@ -1,4 +1,4 @@
-"""Writing files so that a reader never sees half of one, and fingerprinting them."""
+"""Atomic file writes, and hashes of files and values."""
 
 import hashlib
 import json
@@ -16,7 +16,10 @@ PACKAGE = Path(__file__).parent.parent
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block succeeds."""
+    """Yield a temporary path to write to, which atomically replaces `path` if the block succeeds.
+
+    A reader therefore never sees half a file. A link or a device is written to directly.
+    """
     if path.is_dir():
         raise RarefoldError(f"{path} is a folder. Name a file to write.")
     if path.is_symlink() or (path.exists() and not path.is_file()):
@@ -24,26 +27,29 @@ def replacing(path: Path) -> Iterator[Path]:
         yield path
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
-        yield scratch
-        with scratch.open("rb") as written:
+        yield temporary
+        with temporary.open("rb") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        temporary.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    """Write UTF-8 text to a file atomically."""
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write indented JSON to a file atomically."""
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path, newest_format: int | None = None) -> Any:
+    """Return a JSON file's content. With `newest_format`, refuse a file of a later "format"."""
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
@@ -54,22 +60,23 @@ def read_json(path: Path, newest_format: int | None = None) -> Any:
 
 
 def digest(*parts: Any) -> str:
-    """A short, stable fingerprint of JSON-like values."""
+    """Return a hash of JSON-like values as 16 hex digits, which is the same in every process."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
+    """Return the first 16 hex digits of a file's SHA-256 hash."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 def step_seed(root: int, *names: Any) -> int:
-    """A seed that follows from the root seed and a step's name alone."""
+    """Return a random seed for one step, derived only from the root seed and the step's names."""
     return int(digest(root, *names), 16) % 2**31
 
 
 def free_path(path: Path) -> Path:
-    """`path`, or where that is taken, the same with a number before its name."""
+    """Return `path` if nothing is there, or else the first unused of "2-name", "3-name", …."""
     numbered = (path.with_name(f"{number}-{path.name}") for number in count(2))
     return next(name for name in chain([path], numbered) if not name.exists())

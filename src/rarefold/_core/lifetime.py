@@ -1,4 +1,4 @@
-"""A process's start, and keeping it from outliving those that started it."""
+"""Starting a process quickly, and making sure that it ends with its parent."""
 
 import gc
 import os
@@ -10,12 +10,13 @@ from contextlib import contextmanager
 
 import psutil
 
+# Often enough that an orphan ends at once to the eye, and seldom enough to cost no CPU.
 POLL_SECONDS = 0.2
 
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Collecting garbage during the libraries' imports adds a quarter to their time."""
+    """Pause garbage collection inside the block, since it makes large imports a quarter slower."""
     gc.collect()
     gc.disable()
     try:
@@ -26,12 +27,12 @@ def quick_imports() -> Iterator[None]:
 
 
 def exit_with(pids: list[int]) -> None:
-    """End this process as soon as any of these has ended, even by SIGKILL."""
+    """Start a thread that ends this process once any of `pids` has ended, even by SIGKILL."""
 
     def watch() -> None:
         try:
             owners = [psutil.Process(pid) for pid in pids]
-            while all(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in owners):
+            while all(_is_alive(owner) for owner in owners):
                 time.sleep(POLL_SECONDS)
         except psutil.NoSuchProcess:
             pass
@@ -40,12 +41,19 @@ def exit_with(pids: list[int]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _is_alive(process: psutil.Process) -> bool:
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
 def stop_on_sigterm() -> None:
-    """Make SIGTERM unwind the program, so that children are ended and scratch files removed."""
+    """Make SIGTERM and SIGHUP raise `SystemExit`, so that children and temporary files are removed.
 
-    def stop(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
+    A signal that is already ignored, as under nohup, stays ignored.
+    """
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, stop)
+    def stop(signal_number: int, frame: object) -> None:
+        raise SystemExit(128 + signal_number)
+
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signal_number) is not signal.SIG_IGN:
+            signal.signal(signal_number, stop)
