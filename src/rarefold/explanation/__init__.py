@@ -1,1 +1,1 @@
-"""Why a model answers as it does: Shapley values, and reasons in the user's terms."""
+"""Explanations of predictions: Shapley values, and reasons in terms of the user's columns."""

@@ -1,4 +1,4 @@
-"""Each input column's part in a row's log-odds, against the usual row."""
+"""Shapley values: what each input column adds to a row's log-odds, relative to a typical row."""
 
 import re
 from collections.abc import Callable
@@ -10,45 +10,56 @@ from scipy.sparse import csr_array
 
 from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.screening import CHUNK_CELLS, LoneEffects
-from rarefold.explanation.shapley import MOST_PLAYERS, design
+from rarefold.explanation.shapley import MAX_PLAYERS, design
 from rarefold.explanation.usual import Mixer, references
 from rarefold.schema.schema import Schema
 
-MOST_BANDS = 24
-# On a wider row, the weakest columns share this many players among them.
+# A spectrum's channels are explained in at most this many bands. More bands locate a peak better,
+# but each takes one of the `MAX_PLAYERS` players, and other columns need some too.
+MAX_BANDS = 24
+# If a row has more than `MAX_PLAYERS` groups, the weakest are merged into this many players.
 POOLS = 8
 
 
 class Explainer:
-    """Baseline Shapley values for any function of filled rows.
+    """Baseline Shapley values for any function from imputed rows to log-odds.
 
-    A player is a column with its mark of a gap, a band of channels, or a pool of weak columns. A
-    column that has its usual value plays no part.
+    The baseline is one typical row. A player of the Shapley game is a column together with its
+    missing-value indicator, a band of a spectrum's channels, or a pool of weak columns. A column
+    that has its typical value contributes 0.
 
     Attributes
     ----------
     baseline : float
-        The log-odds of `usual`, which is one filled row.
+        The log-odds of `usual`, the typical row, which is a one-row frame after imputation.
     groups : list of list of str
-        The input columns of each band, and then each other column alone.
+        The input columns that are explained together: first each band of channels, and then each
+        other column alone.
     """
 
     def __init__(
         self, schema: Schema, usual: pd.DataFrame, log_odds: Callable[[pd.DataFrame], Array]
     ) -> None:
-        self.schema, self.usual, self.log_odds = schema, usual, log_odds
-        self.baseline, channels = float(log_odds(usual)[0]), set(schema.channels)
-        bands = np.array_split(
-            np.array(schema.channels, object), min(MOST_BANDS, len(channels)) or 1
-        )
+        self.schema = schema
+        self.usual = usual
+        self.log_odds = log_odds
+        self.baseline = float(log_odds(usual)[0])
+        channels = set(schema.channels)
+        n_bands = min(MAX_BANDS, len(channels)) or 1
+        bands = np.array_split(np.array(schema.channels, object), n_bands)
         self.groups = [band.tolist() for band in bands if len(band)]
         self.groups += [[name] for name in schema.columns if name not in channels]
-        group_of = {name: slot for slot, names in enumerate(self.groups) for name in names}
-        owners = [n if n in group_of else re.sub(r"_was_missing_*$", "", n) for n in usual.columns]
-        self._group = np.array([group_of[name] for name in owners])
-        width = len(owners)
-        self._sums = csr_array(
-            (np.ones(width), (np.arange(width), self._group)), (width, len(self.groups))
+        group_of = {name: index for index, names in enumerate(self.groups) for name in names}
+        # A missing-value indicator belongs to the group of the column that it describes.
+        input_names = [
+            name if name in group_of else re.sub(r"_was_missing_*$", "", name)
+            for name in usual.columns
+        ]
+        self._group_of_column = np.array([group_of[name] for name in input_names])
+        width = len(input_names)
+        # Multiplying by this sums the columns of each group.
+        self._column_to_group = csr_array(
+            (np.ones(width), (np.arange(width), self._group_of_column)), (width, len(self.groups))
         )
 
     @cached_property
@@ -56,80 +67,121 @@ class Explainer:
         return LoneEffects(self.schema, self.usual, self.log_odds)
 
     def by_group(self, rows: pd.DataFrame) -> Array:
-        """For filled rows, each group's part."""
-        size = max(1, CHUNK_CELLS // rows.shape[1])
-        parts = [self._by_group(rows.iloc[at : at + size]) for at in range(0, len(rows), size)]
-        return np.vstack([np.empty((0, len(self.groups))), *parts])
+        """Return the contribution of each of `groups` to the imputed rows' log-odds.
+
+        The shape is (n_rows, n_groups). A row sums to its log-odds minus `baseline`.
+        """
+        chunk_rows = max(1, CHUNK_CELLS // rows.shape[1])
+        chunks = [
+            self._explain_chunk(rows.iloc[start : start + chunk_rows])
+            for start in range(0, len(rows), chunk_rows)
+        ]
+        return np.vstack([np.empty((0, len(self.groups))), *chunks])
 
     def by_column(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """A band's part is shared among its channels by their distance from the usual."""
-        parts, schema = self.by_group(rows), self.schema
+        """Return a frame of each input column's contribution to the imputed rows' log-odds.
+
+        A band's contribution is divided among its channels, in proportion to how far each is from
+        its typical value.
+        """
+        contributions = self.by_group(rows)
+        schema = self.schema
         names = [name for group in self.groups for name in group]
         group = np.repeat(np.arange(len(self.groups)), [len(names) for names in self.groups])
-        shares = np.ones((len(rows), len(names)))
-        if count := len(schema.channels):
-            usual = references(schema, self.usual, rows)[schema.channels]
-            shares[:, :count] = np.abs(as_floats(rows[schema.channels]) - as_floats(usual)) + 1e-300
-        totals = np.add.reduceat(shares, np.flatnonzero(np.diff(group, prepend=-1)), axis=1)
-        table = pd.DataFrame(parts[:, group] * (shares / totals[:, group]), rows.index, names)
+        weights = np.ones((len(rows), len(names)))
+        n_channels = len(schema.channels)
+        if n_channels:
+            typical = references(schema, self.usual, rows)[schema.channels]
+            weights[:, :n_channels] = (
+                np.abs(as_floats(rows[schema.channels]) - as_floats(typical)) + 1e-300
+            )
+        totals = np.add.reduceat(weights, np.flatnonzero(np.diff(group, prepend=-1)), axis=1)
+        table = pd.DataFrame(
+            contributions[:, group] * (weights / totals[:, group]), rows.index, names
+        )
         return table[list(schema.columns)]
 
-    def _by_group(self, rows: pd.DataFrame) -> Array:
-        others = references(self.schema, self.usual, rows)
-        mixer = Mixer(rows, others)
+    def _explain_chunk(self, rows: pd.DataFrame) -> Array:
+        """Return `by_group` for rows that fit in memory together."""
+        typical = references(self.schema, self.usual, rows)
+        mixer = Mixer(rows, typical)
         differs = mixer.differs()
-        active, rough = differs @ self._sums > 0, np.zeros((len(rows), len(self.groups)))
+        active = differs @ self._column_to_group > 0
+        estimates = np.zeros((len(rows), len(self.groups)))
         players = np.where(active, active.cumsum(axis=1) - 1, -1)
-        if (is_wide := active.sum(axis=1) > MOST_PLAYERS).any():
-            rough = np.where(differs, self._lone_effects(rows), 0) @ self._sums
-            players[is_wide] = _pooled(active[is_wide], rough[is_wide])
-        counts, parts = players.max(axis=1) + 1, np.zeros(active.shape)
-        for count in np.unique(counts[counts > 0]):
-            at = np.flatnonzero(counts == count)
-            values = self._values(mixer, at, players[at], count)
-            parts[at] = _shared(values, players[at], np.nan_to_num(rough[at]))
-        if self.schema.channels:
-            self._add_level(parts, self.log_odds(others) - self.baseline)
-        return parts
-
-    def _values(self, mixer: Mixer, positions: Array, players: Array, count: int) -> Array:
-        """Each player's Shapley value, for rows that have `count` players."""
-        taken, weights = design(int(count))
-        size, found = max(1, CHUNK_CELLS // (len(taken) * len(self._group))), []
-        for start in range(0, len(positions), size):
-            at, of_columns = (
-                positions[start : start + size],
-                players[start : start + size, self._group],
+        is_wide = active.sum(axis=1) > MAX_PLAYERS
+        if is_wide.any():
+            estimates = np.where(differs, self._lone_effects(rows), 0) @ self._column_to_group
+            players[is_wide] = _assign_players(active[is_wide], estimates[is_wide])
+        player_counts = players.max(axis=1) + 1
+        contributions = np.zeros(active.shape)
+        for n_players in np.unique(player_counts[player_counts > 0]):
+            positions = np.flatnonzero(player_counts == n_players)
+            values = self._shapley_values(mixer, positions, players[positions], n_players)
+            contributions[positions] = _divide_among_groups(
+                values, players[positions], np.nan_to_num(estimates[positions])
             )
-            is_own = taken[:, of_columns].reshape(-1, len(self._group))
-            odds = self.log_odds(mixer.mixed(np.tile(at, len(taken)), is_own))
-            found.append(odds.reshape(len(taken), -1).T @ weights)
-        return np.vstack(found)
+        if self.schema.channels:
+            self._add_scaling_effect(contributions, self.log_odds(typical) - self.baseline)
+        return contributions
 
-    def _add_level(self, parts: Array, level: Array) -> None:
-        """What scaling the usual spectrum did belongs to the live time, or else to every band."""
+    def _shapley_values(
+        self, mixer: Mixer, positions: Array, players: Array, n_players: int
+    ) -> Array:
+        """Return each player's Shapley value for the rows at `positions`, all with `n_players`.
+
+        `players` holds, for each of those rows, the player that each group belongs to.
+        """
+        coalitions, weights = design(int(n_players))
+        chunk_rows = max(1, CHUNK_CELLS // (len(coalitions) * len(self._group_of_column)))
+        chunks = []
+        for start in range(0, len(positions), chunk_rows):
+            chunk = positions[start : start + chunk_rows]
+            column_players = players[start : start + chunk_rows, self._group_of_column]
+            from_real_row = coalitions[:, column_players].reshape(-1, len(self._group_of_column))
+            log_odds = self.log_odds(mixer.mixed(np.tile(chunk, len(coalitions)), from_real_row))
+            chunks.append(log_odds.reshape(len(coalitions), -1).T @ weights)
+        return np.vstack(chunks)
+
+    def _add_scaling_effect(self, contributions: Array, effect: Array) -> None:
+        """Add, in place, the change in log-odds that came from rescaling the typical spectrum.
+
+        It is credited to the live-time column if there is one, or else equally to every band.
+        """
         if self.schema.live_time:
-            parts[:, self.groups.index([self.schema.live_time])] += level
+            contributions[:, self.groups.index([self.schema.live_time])] += effect
         else:
-            bands = min(MOST_BANDS, len(self.schema.channels))
-            parts[:, :bands] += level[:, None] / bands
+            n_bands = min(MAX_BANDS, len(self.schema.channels))
+            contributions[:, :n_bands] += effect[:, None] / n_bands
 
 
-def _pooled(active: Array, rough: Array) -> Array:
-    """The strongest groups are players of their own. The rest are dealt out to pools."""
-    strength = np.where(active, np.nan_to_num(np.abs(rough), nan=np.inf), -1)
+def _assign_players(active: Array, estimates: Array) -> Array:
+    """Return the player of each group in each row, or -1 for a group that is not active.
+
+    The groups with the largest estimated effects, or with unknown ones, are players of their own.
+    The rest are dealt in turn to `POOLS` pooled players.
+    """
+    strength = np.where(active, np.nan_to_num(np.abs(estimates), nan=np.inf), -1)
     rank = np.argsort(np.argsort(-strength, axis=1, kind="stable"), axis=1)
-    is_alone = rank < (alone := MOST_PLAYERS - POOLS)
-    players = np.where(is_alone, is_alone.cumsum(axis=1) - 1, alone + rank % POOLS)
+    n_alone = MAX_PLAYERS - POOLS
+    is_alone = rank < n_alone
+    players = np.where(is_alone, is_alone.cumsum(axis=1) - 1, n_alone + rank % POOLS)
     return np.where(active, players, -1)
 
 
-def _shared(values: Array, players: Array, rough: Array) -> Array:
-    """Each group has its rough effect, and a share of the rest of its player's value."""
-    # Groups that play no part go to a last, spare player.
+def _divide_among_groups(values: Array, players: Array, estimates: Array) -> Array:
+    """Return each group's contribution, given the Shapley values of the players.
+
+    A group gets its estimated effect. The rest of its player's value is divided among that player's
+    groups, in proportion to the sizes of their estimates.
+    """
+    # Inactive groups have player -1, which the modulo sends to a spare last column.
     width = values.shape[1] + 1
-    cell, weights = np.arange(len(values))[:, None] * width + players % width, np.abs(rough) + 1e-12
-    wanted = np.column_stack([values, np.zeros(len(values))]).ravel()
-    left = wanted - np.bincount(cell.ravel(), rough.ravel(), len(wanted))
-    shares = weights / np.bincount(cell.ravel(), weights.ravel())[cell]
-    return np.where(players < 0, 0, rough + left[cell] * shares)
+    player_index = np.arange(len(values))[:, None] * width + players % width
+    weights = np.abs(estimates) + 1e-12
+    player_values = np.column_stack([values, np.zeros(len(values))]).ravel()
+    unexplained = player_values - np.bincount(
+        player_index.ravel(), estimates.ravel(), len(player_values)
+    )
+    fractions = weights / np.bincount(player_index.ravel(), weights.ravel())[player_index]
+    return np.where(players < 0, 0, estimates + unexplained[player_index] * fractions)

@@ -1,4 +1,4 @@
-"""A row's leading reasons, in the terms of the user's own table."""
+"""The main reasons for a prediction, written with the user's own columns and values."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,15 +12,25 @@ from rarefold.explanation.explainer import Explainer
 from rarefold.explanation.usual import references
 from rarefold.schema.column import CHANNEL, DURATION, FREE_TEXT
 
+# The number of reasons given for a row.
 LEADING = 3
-# A smaller part changes the odds by under one in a hundred.
-LEAST_PART = 0.01
-WORDS_TRIED, WORDS_NAMED, LONGEST_VALUE = 24, 3, 60
+# A smaller contribution to the log-odds changes the odds by about 1% or less.
+MIN_CONTRIBUTION = 0.01
+# Each word or phrase that is tried costs one more row to score.
+MAX_WORDS_TRIED = 24
+# These two keep a reason short enough to read in a spreadsheet's cell.
+MAX_WORDS_NAMED = 3
+MAX_VALUE_LENGTH = 60
 
 
 @dataclass
 class Reason:
-    """`part` is in log-odds. For a band of channels, the values are means over the band."""
+    """One column's contribution to a row's prediction, ready to be shown.
+
+    `value` is the row's value and `usual` the typical one, both as text. For a band of channels
+    they are means over the band. `part` is the contribution, in log-odds. For free text, `words`
+    lists the words that mattered most.
+    """
 
     column: str
     value: str
@@ -29,7 +39,8 @@ class Reason:
     words: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        """
+        """Return the reason as one line of text.
+
         >>> print(Reason("age", "81", "44", 1.234))
         age: 81 (usual: 44), +1.23
         """
@@ -40,84 +51,112 @@ class Reason:
 def leading_reasons(
     explainer: Explainer, given: pd.DataFrame, filled: pd.DataFrame, alarms: Array
 ) -> list[list[Reason]]:
-    """For an alarm, what most raised the risk. For another row, what most moved it either way.
+    """Return up to three reasons for each row's prediction, strongest first.
 
-    `given` has the rows as the user wrote them.
+    Where `alarms` is true, they are the columns that most raised the risk. For other rows they are
+    those that most moved it either way. `given` holds the rows as the user wrote them, and `filled`
+    the same rows after imputation.
     """
-    parts, schema = explainer.by_group(filled), explainer.schema
-    strength = np.where(alarms[:, None], parts, np.abs(parts))
+    contributions = explainer.by_group(filled)
+    schema = explainer.schema
+    strength = np.where(alarms[:, None], contributions, np.abs(contributions))
     order = np.argsort(-strength, axis=1, kind="stable")[:, :LEADING]
-    usual, found = references(schema, explainer.usual, filled), dict[tuple[int, int], Reason]()
+    typical_rows = references(schema, explainer.usual, filled)
+    reasons: dict[tuple[int, int], Reason] = {}
     for group in np.unique(order).tolist():
         names = explainer.groups[group]
-        at = np.flatnonzero((order == group).any(axis=1) & (strength[:, group] >= LEAST_PART))
-        column, kind = names[0], schema.columns[names[0]].kind
+        positions = np.flatnonzero(
+            (order == group).any(axis=1) & (strength[:, group] >= MIN_CONTRIBUTION)
+        )
+        column = names[0]
+        kind = schema.columns[names[0]].kind
         if kind == CHANNEL:
             column = f"channels {names[0]} to {names[-1]}" if names[1:] else f"channel {names[0]}"
-            values, usuals = (as_floats(rows[names])[at].mean(axis=1) for rows in (filled, usual))
+            values = as_floats(filled[names])[positions].mean(axis=1)
+            typical_values = as_floats(typical_rows[names])[positions].mean(axis=1)
         else:
-            values, usuals = given[column].iloc[at], [_usual(explainer, column)] * len(at)
-        for row, value, ordinary in zip(at.tolist(), values, usuals, strict=True):
-            found[row, group] = Reason(
-                column, _written(value), _written(ordinary), float(parts[row, group])
+            values = given[column].iloc[positions]
+            typical_values = [_typical_value(explainer, column)] * len(positions)
+        for row, value, typical in zip(positions.tolist(), values, typical_values, strict=True):
+            reasons[row, group] = Reason(
+                column,
+                _format_value(value),
+                _format_value(typical),
+                float(contributions[row, group]),
             )
-        if kind == FREE_TEXT and len(at):
-            telling = _telling_words(explainer, filled.iloc[at], column, np.sign(parts[at, group]))
-            for row, words in zip(at.tolist(), telling, strict=True):
-                found[row, group].words = words
+        if kind == FREE_TEXT and len(positions):
+            words_by_row = _influential_words(
+                explainer, filled.iloc[positions], column, np.sign(contributions[positions, group])
+            )
+            for row, words in zip(positions.tolist(), words_by_row, strict=True):
+                reasons[row, group].words = words
     return [
-        [found[row, group] for group in groups if (row, group) in found]
+        [reasons[row, group] for group in groups if (row, group) in reasons]
         for row, groups in enumerate(order.tolist())
     ]
 
 
-def _usual(explainer: Explainer, name: str) -> Any:
-    value, schema = explainer.usual[name].iloc[0], explainer.schema
+def _typical_value(explainer: Explainer, name: str) -> Any:
+    """Return a column's value in the typical row, in the form that the user would recognise."""
+    value = explainer.usual[name].iloc[0]
+    schema = explainer.schema
     column = schema.columns[name]
     if column.kind == DURATION:
         return pd.Timedelta(seconds=round(value * 86_400))
+    # A category is shown as the user spelt it, rather than in its normalised form.
     return column.commonest if schema.reading.fold(column.commonest) == value else value
 
 
-def _written(value: Any) -> str:
+def _format_value(value: Any) -> str:
+    """Return a value as short text on one line, or "empty" if it is missing."""
     if pd.isna(value) or value == "":
         return "empty"
     if isinstance(value, float | np.floating):
         return f"{value:.0f}" if 1e5 <= abs(float(value)) < 1e15 else f"{value:.6g}"
     text = " ".join(str(value).split())
     text = text.removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else text
-    return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"
+    return text if len(text) <= MAX_VALUE_LENGTH else text[: MAX_VALUE_LENGTH - 1] + "…"
 
 
-def _telling_words(
+def _influential_words(
     explainer: Explainer, rows: pd.DataFrame, name: str, signs: Array
 ) -> list[list[str]]:
-    """The words whose removal takes away most of the text's part."""
-    trials = [_without_each(text) for text in rows[name]]
-    sizes = [len(texts) for texts in trials]
+    """Return, for each row, the words whose removal most reduces a text column's contribution.
+
+    `signs` is +1 for a row whose text raised the risk, and -1 for one whose text lowered it.
+    """
+    variants = [_texts_without_each_word(text) for text in rows[name]]
+    sizes = [len(texts) for texts in variants]
     table = rows.iloc[np.repeat(np.arange(len(rows)), sizes)]
-    changed = pd.array([text for texts in trials for text in texts.values()], "str")
-    odds = np.split(explainer.log_odds(table.assign(**{name: changed})), np.cumsum(sizes)[:-1])
-    found = []
-    for texts, scores, sign in zip(trials, odds, signs, strict=True):
+    changed = pd.array([text for texts in variants for text in texts.values()], "str")
+    log_odds = np.split(explainer.log_odds(table.assign(**{name: changed})), np.cumsum(sizes)[:-1])
+    words_by_row = []
+    for texts, scores, sign in zip(variants, log_odds, signs, strict=True):
         lost = sign * (scores[0] - scores)
-        best = np.argsort(-lost, kind="stable")[:WORDS_NAMED]
-        found.append([list(texts)[slot] for slot in best if lost[slot] >= LEAST_PART])
-    return found
+        best = np.argsort(-lost, kind="stable")[:MAX_WORDS_NAMED]
+        words_by_row.append(
+            [list(texts)[index] for index in best if lost[index] >= MIN_CONTRIBUTION]
+        )
+    return words_by_row
 
 
-def _without_each(text: str) -> dict[str, str]:
-    """The whole text, and then the text without each word, or each run of words if it is long."""
+def _texts_without_each_word(text: str) -> dict[str, str]:
+    """Return the text without each of its words, keyed by that word. The key "" has the whole text.
+
+    A text with too many distinct words is cut into phrases, and each of those is removed instead.
+    """
     words = text.split()
     bare = [re.sub(r"^\W+|\W+$", "", word) or word for word in words]
-    trials = {"": text}
-    if len(distinct := dict.fromkeys(bare)) <= WORDS_TRIED:
-        for left in distinct:
-            trials[left] = " ".join(
-                word for word, key in zip(words, bare, strict=True) if key != left
+    variants = {"": text}
+    distinct = dict.fromkeys(bare)
+    if len(distinct) <= MAX_WORDS_TRIED:
+        for removed in distinct:
+            variants[removed] = " ".join(
+                word for word, key in zip(words, bare, strict=True) if key != removed
             )
-        return trials
-    for run in np.array_split(np.arange(len(words)), WORDS_TRIED):
-        start, end = run[0], run[-1] + 1
-        trials[_written(" ".join(bare[start:end]))] = " ".join(words[:start] + words[end:])
-    return trials
+        return variants
+    for phrase in np.array_split(np.arange(len(words)), MAX_WORDS_TRIED):
+        start = phrase[0]
+        end = phrase[-1] + 1
+        variants[_format_value(" ".join(bare[start:end]))] = " ".join(words[:start] + words[end:])
+    return variants

@@ -1,4 +1,4 @@
-"""The usual row, from which every explanation starts, and rows mixed from it and real ones."""
+"""The typical row that explanations are relative to, and mixtures of it with real rows."""
 
 from typing import Any
 
@@ -12,12 +12,15 @@ from rarefold.schema.schema import Schema
 
 
 def usual_value(column: Column) -> Any:
-    """The training median or commonest level, or no text. None where a model does not record it."""
+    """Return a column's typical training value: its median, its most frequent category, or "".
+
+    The empty string is for free text. None means that the model does not record the value.
+    """
     if column.kind == FREE_TEXT:
         return ""
     if column.levels:
-        level = next(iter(column.levels))
-        return float(level) if column.cells == "number" else level
+        category = next(iter(column.levels))
+        return float(category) if column.cells == "number" else category
     median = column.usual[1] if column.median is None and column.usual else column.median
     if median is not None and column.kind == DATE:
         return pd.Timestamp(round(median), unit="D")
@@ -25,50 +28,65 @@ def usual_value(column: Column) -> Any:
 
 
 def references(schema: Schema, usual: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """For each row, the usual one. Its spectrum is brought to the row's live time or level.
+    """Return a baseline for each row: a copy of the typical row, `usual`.
 
-    A band from a longer count or a brighter sample would otherwise look like a peak.
+    The typical spectrum is rescaled to the row's live time or, for continuous spectra, to its
+    offset and intensity. Otherwise a longer count or a brighter sample would look like a peak.
     """
-    found = usual.iloc[np.zeros(len(rows), np.intp)].reset_index(drop=True)
+    baselines = usual.iloc[np.zeros(len(rows), np.intp)].reset_index(drop=True)
     if not schema.channels or (schema.spectrum == COUNTS and not schema.live_time):
-        return found
-    spectrum, others = as_floats(usual[schema.channels])[0], without_columns(found, schema.channels)
+        return baselines
+    spectrum = as_floats(usual[schema.channels])[0]
+    others = without_columns(baselines, schema.channels)
     if schema.live_time:
-        others[schema.live_time] = seconds = rows[schema.live_time].to_numpy()
+        seconds = rows[schema.live_time].to_numpy()
+        others[schema.live_time] = seconds
         scaled = np.outer(seconds / usual[schema.live_time].iloc[0], spectrum)
     else:
+        # Fit an offset and a scale to each row by least squares.
         basis = np.column_stack([np.ones(len(spectrum)), spectrum])
         scaled = as_floats(rows[schema.channels]) @ np.linalg.pinv(basis).T @ basis.T
-    return pd.concat([others, pd.DataFrame(scaled, columns=schema.channels)], axis=1)[found.columns]
+    spectra = pd.DataFrame(scaled, columns=schema.channels)
+    return pd.concat([others, spectra], axis=1)[baselines.columns]
 
 
 class Mixer:
-    """Makes rows that take some cells from `rows` and the rest from the `others` beside them."""
+    """Builds rows that take some cells from `rows`, and the rest from the same row of `others`."""
 
     def __init__(self, rows: pd.DataFrame, others: pd.DataFrame) -> None:
-        self.names, self.size = rows.columns, len(rows)
+        self.names = rows.columns
+        self.size = len(rows)
         self.is_number = np.array([is_number(dtype) for dtype in rows.dtypes])
-        self.own, self.other = (as_floats(part.loc[:, self.is_number]) for part in (rows, others))
-        self.words = {
-            slot: pd.concat([rows.iloc[:, slot], others.iloc[:, slot]]).array
-            for slot in np.flatnonzero(~self.is_number)
+        self.real_numbers = as_floats(rows.loc[:, self.is_number])
+        self.baseline_numbers = as_floats(others.loc[:, self.is_number])
+        self.non_numeric = {
+            column: pd.concat([rows.iloc[:, column], others.iloc[:, column]]).array
+            for column in np.flatnonzero(~self.is_number)
         }
 
     def differs(self) -> Array:
-        found = np.empty((self.size, len(self.names)), bool)
-        found[:, self.is_number] = self.own != self.other
-        for slot, values in self.words.items():
-            found[:, slot] = values[: self.size] != values[self.size :]
-        return found
+        """Return a boolean array that marks the cells in which `rows` and `others` differ."""
+        differs = np.empty((self.size, len(self.names)), bool)
+        differs[:, self.is_number] = self.real_numbers != self.baseline_numbers
+        for column, values in self.non_numeric.items():
+            differs[:, column] = values[: self.size] != values[self.size :]
+        return differs
 
     def mixed(self, positions: Array, is_own: Array) -> pd.DataFrame:
-        """A row for each position, with its own cells where `is_own`."""
-        numbers = np.where(is_own[:, self.is_number], self.own[positions], self.other[positions])
-        words = {
-            self.names[slot]: values.take(
-                np.where(is_own[:, slot], positions, positions + self.size)
+        """Return a row for each position, from `rows` where `is_own` and from `others` elsewhere.
+
+        `is_own` has the shape (len(positions), n_columns). Numeric columns come first.
+        """
+        numbers = np.where(
+            is_own[:, self.is_number],
+            self.real_numbers[positions],
+            self.baseline_numbers[positions],
+        )
+        non_numeric = {
+            self.names[column]: values.take(
+                np.where(is_own[:, column], positions, positions + self.size)
             )
-            for slot, values in self.words.items()
+            for column, values in self.non_numeric.items()
         }
         block = pd.DataFrame(numbers, columns=self.names[self.is_number], copy=False)
-        return pd.concat([block, pd.DataFrame(words)], axis=1) if words else block
+        return pd.concat([block, pd.DataFrame(non_numeric)], axis=1) if non_numeric else block
