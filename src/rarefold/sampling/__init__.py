@@ -1,1 +1,1 @@
-"""Samplers that rebalance classes."""
+"""Over- and under-samplers that rebalance classes, with imbalanced-learn's interface."""

@@ -1,4 +1,4 @@
-"""imbalanced-learn's samplers, on tables with mixed types and units."""
+"""imbalanced-learn's oversamplers, adapted to tables with mixed types and units."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from rarefold.sampling.inputs import Labelled
 from rarefold.sampling.neighbourhood import nearest
 from rarefold.schema.repeats import row_hashes
 
+# The under-sampler that each combined method runs after SMOTE.
 CLEANERS = {
     "smote_tomek": under_sampling.TomekLinks,
     "smote_enn": under_sampling.EditedNearestNeighbours,
@@ -25,9 +26,9 @@ METHODS = ("random", "smote", "borderline_smote", "adasyn", "smote_nc", *CLEANER
 class AdaptedOverSampler(Resampling, BaseSampler):
     """Run one of imbalanced-learn's samplers on standardised columns.
 
-    Columns return in their own units and types. Those samplers do not tell which row a
-    synthetic one came from, so its seed is taken to be the nearest real row of its class.
-    Some also remove rows, as imbalanced-learn's combined samplers do.
+    Columns come back in their own units and types. Those samplers do not report which real row a
+    synthetic one was made from (its seed), so the nearest real row of its class is recorded. Some
+    methods also remove rows, as imbalanced-learn's combined samplers do.
 
     Parameters
     ----------
@@ -45,9 +46,9 @@ class AdaptedOverSampler(Resampling, BaseSampler):
     Attributes
     ----------
     is_synthetic_ : ndarray of bool
-        For each returned row, whether it was made up.
+        For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
-        For each returned row, the position in the input of that row, or of its seed.
+        For each returned row, its position in the input, or that of the row it was made from.
 
     See Also
     --------
@@ -87,60 +88,77 @@ class AdaptedOverSampler(Resampling, BaseSampler):
             require_choice("method", self.method, METHODS)
         require_number("k_neighbors", self.k_neighbors, 1, whole=True)
 
-    def _fit_resample(self, data: Labelled, wanted: dict[int, int]) -> Resampled:
-        everyone, is_named = np.arange(len(data.codes)), isinstance(self.method, str)
-        wanted = {code: count for code, count in wanted.items() if count}
-        if is_named and not wanted:
-            return Resampled.blank(data, everyone, np.empty(0))
-        offered = np.ones(len(everyone), bool)
-        for code in wanted if self.skip_noise else ():
-            offered[data.codes == code] = False
-            offered[sound_rows(data, code, 2)] = True
-        offered = np.flatnonzero(offered)
-        made = self._named(data, wanted, offered) if is_named else self._given(data, offered)
-        self._warn_of_shortfall(data, made, wanted if is_named else {})
-        return made
+    def _fit_resample(self, data: Labelled, n_by_class: dict[int, int]) -> Resampled:
+        all_rows = np.arange(len(data.codes))
+        is_named = isinstance(self.method, str)
+        n_by_class = {class_index: count for class_index, count in n_by_class.items() if count}
+        if is_named and not n_by_class:
+            return Resampled.blank(data, all_rows, np.empty(0))
+        is_eligible = np.ones(len(all_rows), bool)
+        if self.skip_noise:
+            for class_index in n_by_class:
+                is_eligible[data.codes == class_index] = False
+                is_eligible[sound_rows(data, class_index, 2)] = True
+        eligible = np.flatnonzero(is_eligible)
+        if is_named:
+            result = self._resample_by_name(data, n_by_class, eligible)
+        else:
+            result = self._resample_with_estimator(data, eligible)
+        self._warn_of_shortfall(data, result, n_by_class if is_named else {})
+        return result
 
-    def _named(self, data: Labelled, wanted: dict[int, int], offered: Array) -> Resampled:
-        everyone, counts = np.arange(len(data.codes)), np.bincount(data.codes[offered])
+    def _resample_by_name(
+        self, data: Labelled, n_by_class: dict[int, int], eligible: Array
+    ) -> Resampled:
+        """Resample with one of `METHODS`, making new rows only from the `eligible` positions."""
+        all_rows = np.arange(len(data.codes))
+        counts = np.bincount(data.codes[eligible])
         settings = {
-            "sampling_strategy": {code: int(counts[code]) + n for code, n in wanted.items()},
+            "sampling_strategy": {
+                class_index: int(counts[class_index]) + n for class_index, n in n_by_class.items()
+            },
             "random_state": draw_seed(generator(self.random_state)),
         }
         if self.method == "random":
             copier = over_sampling.RandomOverSampler(**settings)
-            seeds = copier.fit_resample(offered[:, None], data.codes[offered])[0][len(offered) :, 0]
-            made = Resampled.blank(data, everyone, seeds)
-            made.values[made.n_real :] = data.matrix[seeds]
-            return made
+            positions, _ = copier.fit_resample(eligible[:, None], data.codes[eligible])
+            seeds = positions[len(eligible) :, 0]
+            result = Resampled.blank(data, all_rows, seeds)
+            result.values[result.n_real :] = data.matrix[seeds]
+            return result
 
-        for code in wanted:
-            require_rows(self.method, data, code, 2)
-        k = min(self.k_neighbors, int(counts[list(wanted)].min()) - 1)
+        for class_index in n_by_class:
+            require_rows(self.method, data, class_index, 2)
+        k = min(self.k_neighbors, int(counts[list(n_by_class)].min()) - 1)
         discrete = data.discrete_codes() if self.method == "smote_nc" else {}
         if discrete:
             rows = np.column_stack([data.standardised(), *discrete.values()])
         else:
             rows = data.with_indicators()
         width = len(data.continuous)
-        sampler = self._sampler(k, range(width, width + len(discrete)), settings)
-        new, codes = (
-            part[len(offered) :] for part in self._run(sampler, rows, data.codes, offered)
-        )
-        kept = everyone
+        sampler = self._smote_variant(k, range(width, width + len(discrete)), settings)
+        returned, returned_codes = self._run(sampler, rows, data.codes, eligible)
+        synthetic = returned[len(eligible) :]
+        synthetic_classes = returned_codes[len(eligible) :]
+        kept = all_rows
         if self.method in CLEANERS:
             cleaner = CLEANERS[self.method](sampling_strategy="all")
-            cleaner.fit_resample(np.vstack([rows, new]), np.concatenate([data.codes, codes]))
+            cleaner.fit_resample(
+                np.vstack([rows, synthetic]), np.concatenate([data.codes, synthetic_classes])
+            )
             staying = np.sort(cleaner.sample_indices_)
-            kept, staying = staying[staying < len(rows)], staying[staying >= len(rows)] - len(rows)
-            new, codes = new[staying], codes[staying]
-        made = _traced(data, rows, offered, kept, new, codes)
-        for slot, (position, column) in enumerate(discrete.items(), start=width):
+            kept = staying[staying < len(rows)]
+            kept_new = staying[staying >= len(rows)] - len(rows)
+            synthetic = synthetic[kept_new]
+            synthetic_classes = synthetic_classes[kept_new]
+        result = _with_nearest_seeds(data, rows, eligible, kept, synthetic, synthetic_classes)
+        for index, (position, column) in enumerate(discrete.items(), start=width):
             first_with_code = np.unique(column, return_index=True)[1]
-            made.donors[position] = first_with_code[new[:, slot].astype(np.intp)]
-        return made
+            result.donors[position] = first_with_code[synthetic[:, index].astype(np.intp)]
+        return result
 
-    def _sampler(self, k: int, categorical: range, settings: dict[str, Any]) -> Any:
+    def _smote_variant(self, k: int, categorical: range, settings: dict[str, Any]) -> Any:
+        """Return the unfitted imbalanced-learn sampler for `method` and the categorical columns."""
         if self.method == "adasyn":
             return over_sampling.ADASYN(n_neighbors=k, **settings)
         if self.method == "borderline_smote":
@@ -151,29 +169,40 @@ class AdaptedOverSampler(Resampling, BaseSampler):
             return over_sampling.SMOTEN(k_neighbors=k, **settings)
         return over_sampling.SMOTENC(list(categorical), k_neighbors=k, **settings)
 
-    def _given(self, data: Labelled, offered: Array) -> Resampled:
-        """A returned row is real if it matches an input row that no earlier one has matched."""
-        sampler, rows = clone(self.method), data.with_indicators()
+    def _resample_with_estimator(self, data: Labelled, eligible: Array) -> Resampled:
+        """Resample with the user's own sampler, and work out which returned rows are real.
+
+        Unless the sampler reports `sample_indices_`, a returned row is real if it equals an input
+        row that no earlier returned row has matched.
+        """
+        sampler = clone(self.method)
+        rows = data.with_indicators()
         if isinstance(sampler, over_sampling.SMOTENC | over_sampling.SMOTEN):
             raise RarefoldError("For a table with categories, use the sampler named smote_nc.")
-        if isinstance(sizes := sampler.get_params().get("sampling_strategy"), dict):
-            by_code = {data.classes.index(label): size for label, size in sizes.items()}
-            sampler.set_params(sampling_strategy=by_code)
-        returned, codes = self._run(sampler, rows, data.codes, offered)
+        sizes = sampler.get_params().get("sampling_strategy")
+        if isinstance(sizes, dict):
+            by_index = {data.classes.index(label): size for label, size in sizes.items()}
+            sampler.set_params(sampling_strategy=by_index)
+        returned, returned_classes = self._run(sampler, rows, data.codes, eligible)
         if hasattr(sampler, "sample_indices_"):
-            slots = np.asarray(sampler.sample_indices_)
-            slots = np.where(pd.Series(slots).duplicated(), -1, slots)
+            matches = np.asarray(sampler.sample_indices_)
+            matches = np.where(pd.Series(matches).duplicated(), -1, matches)
         else:
-            slots = _numbered(rows[offered], data.codes[offered]).get_indexer(
-                _numbered(returned.astype(rows.dtype), codes)
+            matches = _row_keys(rows[eligible], data.codes[eligible]).get_indexer(
+                _row_keys(returned.astype(rows.dtype), returned_classes)
             )
-        withheld = np.setdiff1d(np.arange(len(rows)), offered)
-        kept = np.union1d(offered[slots[slots >= 0]], withheld)
-        return _traced(data, rows, offered, kept, returned[slots < 0], codes[slots < 0])
+        withheld = np.setdiff1d(np.arange(len(rows)), eligible)
+        kept = np.union1d(eligible[matches[matches >= 0]], withheld)
+        return _with_nearest_seeds(
+            data, rows, eligible, kept, returned[matches < 0], returned_classes[matches < 0]
+        )
 
-    def _run(self, sampler: Any, rows: Array, codes: Array, offered: Array) -> tuple[Array, Array]:
+    def _run(
+        self, sampler: Any, rows: Array, class_indices: Array, eligible: Array
+    ) -> tuple[Array, Array]:
+        """Return the sampler's output for the eligible rows, rewording its errors for the user."""
         try:
-            returned, labels = sampler.fit_resample(rows[offered], codes[offered])
+            returned, labels = sampler.fit_resample(rows[eligible], class_indices[eligible])
         except (RuntimeError, ValueError) as error:
             message = f"{self.method} cannot sample these rows: {error} Try smote or tangent."
             raise RarefoldError(message) from None
@@ -181,39 +210,52 @@ class AdaptedOverSampler(Resampling, BaseSampler):
             raise RarefoldError(f"{self.method} changes the columns, which a sampler may not.")
         return np.asarray(returned), np.asarray(labels)
 
-    def _warn_of_shortfall(self, data: Labelled, made: Resampled, wanted: dict[int, int]) -> None:
-        real, new = (
-            np.bincount(data.codes[sources], minlength=len(data.classes))
-            for sources in np.split(made.sources, [made.n_real])
-        )
-        for code, label in enumerate(data.classes):
-            if not real[code]:
+    def _warn_of_shortfall(
+        self, data: Labelled, result: Resampled, n_by_class: dict[int, int]
+    ) -> None:
+        """Warn of a class that lost all its real rows, or got none of the new rows asked for."""
+        n_classes = len(data.classes)
+        source_classes = data.codes[result.sources]
+        n_real = np.bincount(source_classes[: result.n_real], minlength=n_classes)
+        n_synthetic = np.bincount(source_classes[result.n_real :], minlength=n_classes)
+        for index, label in enumerate(data.classes):
+            if not n_real[index]:
                 warn(
-                    f"{self.method} removed all {data.counts[code]:,} real rows of class "
-                    f"{str(label)!r}, and left {new[code]:,} synthetic ones. Try smote or tangent."
+                    f"{self.method} removed all {data.counts[index]:,} real rows of class "
+                    f"{str(label)!r}, and left {n_synthetic[index]:,} synthetic ones. "
+                    "Try smote or tangent."
                 )
-            elif wanted.get(code) and not new[code]:
+            elif n_by_class.get(index) and not n_synthetic[index]:
                 warn(
-                    f"{self.method} made none of the {wanted[code]:,} rows asked for class "
+                    f"{self.method} made none of the {n_by_class[index]:,} rows asked for class "
                     f"{str(label)!r}, since none of its rows lies where that method samples. "
                     "Try smote or tangent."
                 )
 
 
-def _numbered(rows: Array, codes: Array) -> pd.MultiIndex:
-    """A key for each row: its values, its class, and how many equal rows came before it."""
-    hashes = pd.Series(row_hashes(pd.DataFrame(rows).assign(code=codes.astype(np.int64))))
+def _row_keys(rows: Array, class_indices: Array) -> pd.MultiIndex:
+    """Return a unique key for each row: a hash of its values and class, and its copy's number."""
+    hashes = pd.Series(row_hashes(pd.DataFrame(rows).assign(label=class_indices.astype(np.int64))))
     return pd.MultiIndex.from_arrays([hashes, hashes.groupby(hashes).cumcount()])
 
 
-def _traced(
-    data: Labelled, rows: Array, offered: Array, kept: Array, new: Array, codes: Array
+def _with_nearest_seeds(
+    data: Labelled,
+    rows: Array,
+    eligible: Array,
+    kept: Array,
+    synthetic: Array,
+    synthetic_classes: Array,
 ) -> Resampled:
-    """The kept rows and the new ones, each new one with the nearest offered row as its seed."""
-    seeds = np.empty(len(new), dtype=np.intp)
-    for code in np.unique(codes):
-        members, chosen = offered[data.codes[offered] == code], codes == code
-        seeds[chosen] = members[nearest(rows[members], new[chosen])[1][:, 0]]
-    made = Resampled.blank(data, kept, seeds)
-    data.to_units(new[:, : len(data.continuous)], made.values[made.n_real :])
-    return made
+    """Return the kept real rows and the synthetic rows as a `Resampled`.
+
+    Each synthetic row's seed is taken to be the nearest eligible row of its class.
+    """
+    seeds = np.empty(len(synthetic), dtype=np.intp)
+    for class_index in np.unique(synthetic_classes):
+        members = eligible[data.codes[eligible] == class_index]
+        in_class = synthetic_classes == class_index
+        seeds[in_class] = members[nearest(rows[members], synthetic[in_class])[1][:, 0]]
+    result = Resampled.blank(data, kept, seeds)
+    data.to_units(synthetic[:, : len(data.continuous)], result.values[result.n_real :])
+    return result

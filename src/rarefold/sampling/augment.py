@@ -1,4 +1,4 @@
-"""The paper's manifold augmentation."""
+"""Manifold augmentation (Bellinger et al., 2016): appending columns of pure noise."""
 
 from typing import Any, Self
 
@@ -14,15 +14,16 @@ from rarefold._core.numerics import Array, draw_seed, generator, row_noise, unus
 
 
 class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):
-    """Append round(p × d) columns of U(0, 1) noise, which makes a task harder on purpose.
+    """Append round(p × n_features) columns of U(0, 1) noise, to make a task harder on purpose.
 
-    A row's noise is a hash of its values and the seed. It is therefore the same whenever the
-    row is transformed, and cannot follow the row's position or its label.
+    This tests how well a method copes with irrelevant columns. A row's noise is a hash of its
+    values and the seed. It is therefore the same whenever the row is transformed, and cannot depend
+    on the row's position or its label.
 
     Parameters
     ----------
     p : float, default=0.0
-        New columns as a share of the existing ones: 0.9 is the paper's 90%.
+        The number of new columns as a fraction of the existing ones: 0.9 is the paper's 90%.
     random_state : int, Generator or RandomState, optional
         Makes the result repeatable.
 
@@ -50,21 +51,23 @@ class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):
         self.p = p
         self.random_state = random_state
 
-    def _check(self, X: Any, reset: bool) -> Any:
+    def _validate(self, X: Any, reset: bool) -> Any:
         if isinstance(X := as_pandas(X), pd.DataFrame):
             return checked_frame(self, X, reset)
         return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Record the number of columns to add, and draw the seed of their noise."""
         require_number("p", self.p, 0, 100)
-        self._check(X, reset=True)
+        self._validate(X, reset=True)
         self.n_added_ = round(self.p * self.n_features_in_)
         self.seed_ = draw_seed(generator(self.random_state))
         return self
 
     def transform(self, X: Any) -> Any:
+        """Return `X` with the noise columns appended, in the type that it was given in."""
         check_is_fitted(self)
-        return like_input(self._with_noise(self._check(X, reset=False)), X)
+        return like_input(self._with_noise(self._validate(X, reset=False)), X)
 
     def _with_noise(self, X: Any) -> Any:
         if self.n_added_ == 0:

@@ -1,4 +1,4 @@
-"""The paper's Algorithm 1, with its random model search."""
+"""Oversampling with a denoising autoencoder: Algorithm 1 of Bellinger et al. (2016)."""
 
 from typing import Any
 
@@ -10,30 +10,37 @@ from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.counts import CountedSpectra
 from rarefold.sampling.inputs import Labelled
 
-HELD_OUT_SHARE = 0.2
+# The fraction of a class's distinct rows that is held out to choose the best network. Below the
+# minimum that would be no row at all, and the maximum bounds the time taken to compare them.
+HELD_OUT_FRACTION = 0.2
+MIN_ROWS_TO_HOLD_OUT = 5
+MAX_HELD_OUT_ROWS = 2_000
+# A few held-out rows are repeated to this many, each with fresh noise, for a steadier error.
 HELD_OUT_DRAWS = 256
 
 
 class AutoencoderOverSampler(SyntheticOverSampler):
-    """Push rare rows off their manifold with noise, and let a denoising autoencoder return them.
+    """Make new rare rows by adding noise to real ones and passing them through an autoencoder.
 
-    Candidates are drawn at random and trained together. The one that best denoises held-out
-    rare rows is used.
+    The noise pushes a row off its class's manifold, and the denoising autoencoder maps it back to a
+    new place on it. Several networks with random settings are trained together, and the one that
+    best denoises held-out rare rows is used.
 
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
         As in imbalanced-learn. A ratio also works with more than two classes.
     sigma : float, default=0.6
-        Standard deviation of the initiation noise, with the class scaled to [-1, 1].
+        Standard deviation of the noise added to a seed row before it is denoised (the paper's
+        initiation noise), with the class scaled to [-1, 1].
     n_candidates : int, default=8
-        The networks in the random search.
+        The number of networks in the random search.
     hidden_units : int or (int, int), default=(5, 30)
-        A value, or the range searched. So are `steps` and `training_noise`.
+        The hidden layer's width: one value, or a range to search, as for the next two parameters.
     steps : int or (int, int), default=(100, 200)
-        Adam steps. Each is an epoch while the class fits in one batch.
+        The number of Adam steps. Each is an epoch if the class fits in one batch.
     training_noise : float or (float, float), default=(0.05, 0.2)
-        Standard deviation of the corruption in training.
+        Standard deviation of the noise that corrupts the rows during training.
     learning_rate : float, default=0.01
         Adam's step size.
     batch_size : int, default=256
@@ -43,8 +50,8 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     counts : {"auto", "ignore"}, default="auto"
         In spectra of counts, a few rare rows hold far more Poisson noise than source, and the
         network would learn that noise. With "auto" it learns their excess over the background
-        instead, and each new source is counted on a real background row. "ignore" is the paper's
-        Algorithm 1 on any input.
+        instead, and a new row is a real background row plus Poisson counts from a generated
+        source. "ignore" runs the paper's Algorithm 1 on any input.
     skip_noise : bool, default=False
         Leave out rare rows whose five nearest neighbours are all of other classes.
     random_state : int, Generator or RandomState, optional
@@ -55,9 +62,9 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     searches_ : list of dict
         For each class sampled, the candidates' settings and held-out errors, and `best`.
     is_synthetic_ : ndarray of bool
-        For each returned row, whether it was made up.
+        For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
-        For each returned row, the position in the input of that row, or of its seed.
+        For each returned row, its position in the input, or that of the row it was made from.
 
     See Also
     --------
@@ -111,48 +118,54 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         require_number("learning_rate", self.learning_rate, above=True)
         require_number("batch_size", self.batch_size, 1, whole=True)
         for name, whole in (("hidden_units", True), ("steps", True), ("training_noise", False)):
-            ends = _ends(getattr(self, name))
+            ends = _as_range(getattr(self, name))
             for end in ends:
                 require_number(name, end, int(whole), whole=whole)
             if len(ends) != 2 or ends[0] > ends[1]:
                 raise RarefoldError(f"{name} must be one value or [least, most], not {ends}.")
 
     def fit_resample(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[Any, Any]:
+        """Return the rebalanced rows and labels, and record each class's search in `searches_`."""
         self.searches_: list[dict[str, Any]] = []
         return super().fit_resample(X, y, sample_weight=sample_weight)
 
     def _learn_class(
         self, data: Labelled, members: Array, count: int, rng: np.random.Generator
     ) -> ClassManifold:
-        usual = np.flatnonzero(data.codes == data.counts.argmax())
+        """Learn one class. On spectra of counts, learn its sources apart from their background."""
+        majority = np.flatnonzero(data.codes == data.counts.argmax())
         spectra = CountedSpectra.find(data) if self.counts == "auto" else None
-        if spectra is None or members[0] in usual:
+        if spectra is None or members[0] in majority:
             return super()._learn_class(data, members, count, rng)
-        sources, noise = spectra.sources(members, usual)
+        sources, noise = spectra.sources(members, majority)
         new_source = self._learn(sources / noise, sources[:0], count, rng).draw
         return ClassManifold(
-            spectra.drawing(data, members, usual, lambda seeds: new_source(seeds) * noise, rng)
+            spectra.drawing(data, members, majority, lambda seeds: new_source(seeds) * noise, rng)
         )
 
     def _learn(
         self, rare: Array, others: Array, count: int, rng: np.random.Generator
     ) -> ClassManifold:
+        """Train the candidate networks on the class, and draw from the one with the least error."""
         from rarefold.sampling import network
 
-        low, high = rare.min(axis=0), rare.max(axis=0)
-        middle, half = (high + low) / 2, (high - low) / 2
-        scaled = (rare - middle) / np.where(half > 0, half, 1)
-        trained_on, held_out = _hold_out(scaled, rng)
+        low = rare.min(axis=0)
+        high = rare.max(axis=0)
+        middle = (high + low) / 2
+        half_range = (high - low) / 2
+        scaled = (rare - middle) / np.where(half_range > 0, half_range, 1)
+        trained_on, held_out = _split_for_validation(scaled, rng)
 
-        size = self.n_candidates
-        least, most = _ends(self.hidden_units)
-        steps, noise = _ends(self.steps), _ends(self.training_noise)
+        n_candidates = self.n_candidates
+        min_units, max_units = _as_range(self.hidden_units)
+        steps = _as_range(self.steps)
+        noise = _as_range(self.training_noise)
         # One width from each stratum of the range, so that a few candidates still span it.
-        strata = (np.arange(size) + rng.random(size)) / size
+        strata = (np.arange(n_candidates) + rng.random(n_candidates)) / n_candidates
         search = network.Search(
-            hidden=(least + strata * (most - least + 1)).astype(int),
-            steps=rng.integers(steps[0], steps[1], size=size, endpoint=True),
-            noise=rng.uniform(noise[0], noise[1], size=size),
+            hidden=(min_units + strata * (max_units - min_units + 1)).astype(int),
+            steps=rng.integers(steps[0], steps[1], size=n_candidates, endpoint=True),
+            noise=rng.uniform(noise[0], noise[1], size=n_candidates),
             learning_rate=self.learning_rate,
             batch_size=self.batch_size,
             seed=draw_seed(rng),
@@ -161,7 +174,9 @@ class AutoencoderOverSampler(SyntheticOverSampler):
 
         clean = np.resize(held_out, (max(HELD_OUT_DRAWS, len(held_out)), rare.shape[1]))
         noisy = clean + np.mean(self.training_noise) * rng.standard_normal(clean.shape)
-        errors = np.array([np.mean((_rebuild(w, noisy) - clean) ** 2) for w in candidates])
+        errors = np.array(
+            [np.mean((_reconstruct(weights, noisy) - clean) ** 2) for weights in candidates]
+        )
         best = int(np.argmin(np.nan_to_num(errors, nan=np.inf)))
         if not np.isfinite(errors[best]):
             raise RarefoldError("The autoencoder diverged. Lower its learning_rate.")
@@ -177,25 +192,34 @@ class AutoencoderOverSampler(SyntheticOverSampler):
 
         def draw(seeds: Array) -> Array:
             noise = rng.standard_normal((len(seeds), rare.shape[1]), dtype=rare.dtype)
-            return _rebuild(candidates[best], scaled[seeds] + self.sigma * noise) * half + middle
+            return (
+                _reconstruct(candidates[best], scaled[seeds] + self.sigma * noise) * half_range
+                + middle
+            )
 
         return ClassManifold(draw)
 
 
-def _ends(value: Any) -> list[Any]:
+def _as_range(value: Any) -> list[Any]:
+    """Return a range as a list, and a single value as [value, value]."""
     return list(value) if isinstance(value, list | tuple) else [value, value]
 
 
-def _hold_out(rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Rows to train on and rows to choose by. Copies of a row stay on one side."""
-    unit = np.unique(rows.round(9), axis=0, return_inverse=True)[1].ravel()
-    n_units = int(unit.max()) + 1
-    if n_units < 5:
+def _split_for_validation(rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return training rows and validation rows, with the copies of a row on the same side.
+
+    With too few distinct rows to hold any out, all rows serve as both.
+    """
+    distinct_index = np.unique(rows.round(9), axis=0, return_inverse=True)[1].ravel()
+    n_distinct = int(distinct_index.max()) + 1
+    if n_distinct < MIN_ROWS_TO_HOLD_OUT:
         return rows, rows
-    held = np.isin(unit, rng.permutation(n_units)[: min(int(HELD_OUT_SHARE * n_units), 2_000)])
-    return rows[~held], rows[held]
+    n_held_out = min(int(HELD_OUT_FRACTION * n_distinct), MAX_HELD_OUT_ROWS)
+    is_held_out = np.isin(distinct_index, rng.permutation(n_distinct)[:n_held_out])
+    return rows[~is_held_out], rows[is_held_out]
 
 
-def _rebuild(weights: list[Array], rows: Array) -> Array:
+def _reconstruct(weights: list[Array], rows: Array) -> Array:
+    """Return the output of a trained autoencoder for the rows, computed in NumPy."""
     encoder, encoder_bias, decoder, decoder_bias = weights
     return np.tanh(rows @ encoder + encoder_bias) @ decoder + decoder_bias

@@ -1,4 +1,4 @@
-"""What every sampler shares: checking the input, counting rows, and recording their origin."""
+"""Base classes of the samplers: input checks, target class sizes, and each row's origin."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -9,26 +9,41 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from imblearn.over_sampling.base import BaseOverSampler
 
-from rarefold._core.errors import RarefoldError, require_choice, require_number, suggestion
+from rarefold._core.errors import RarefoldError, counted, require_choice, require_number, suggestion
 from rarefold._core.numerics import Array, at_most, generator
 from rarefold.sampling.inputs import Labelled
 from rarefold.sampling.neighbourhood import NOISE, difficulty
 
+# Synthetic rows are drawn in chunks of about this many cells, to keep temporary arrays small. The
+# floor on a chunk's rows limits the overhead of each call on a very wide table.
 CHUNK_CELLS = 500_000
-OTHER_ROWS = 4_000
+MIN_CHUNK_ROWS = 256
+# A sampler sees at most this many rows of the other classes, which bounds its neighbour search.
+MAX_OTHER_ROWS = 4_000
 
 
 @dataclass
 class ClassManifold:
-    """A class's manifold. Seeds are positions within the class."""
+    """What a sampler learned about one class: how to make synthetic rows from seed rows.
 
-    draw: Callable[[Array], Array]  # seeds to new standardised rows
-    seeds: Array | None = None  # by default every row, equally often
+    A seed is the real row that a synthetic one starts from, given as a position within the class.
+    `draw` maps an array of seeds to as many new standardised rows. `seeds` has the seed of each row
+    to make; by default every row is used equally often.
+    """
+
+    draw: Callable[[Array], Array]
+    seeds: Array | None = None
 
 
 @dataclass
 class Resampled:
-    """For each output row its input row or seed, real rows first. See `Labelled.rows_like`."""
+    """The result of resampling, before it is converted back to the type of the input.
+
+    `sources` gives each output row's position in the input: first the `n_real` real rows, then the
+    seed of each synthetic row. `values` holds the continuous columns, and is set only for synthetic
+    rows. `donors` maps a discrete column's position to the input rows that the synthetic rows copy
+    it from, if those are not their seeds.
+    """
 
     sources: Array
     n_real: int
@@ -37,35 +52,36 @@ class Resampled:
 
     @classmethod
     def blank(cls, data: Labelled, kept: Array, seeds: Array) -> Self:
+        """Return a result with the `kept` real rows and one row for each seed, its values unset."""
         sources = np.concatenate([kept, seeds]).astype(np.intp)
         values = np.empty((len(sources), data.matrix.shape[1]), data.matrix.dtype)
         return cls(sources, len(kept), values)
 
 
 class Resampling:
-    """The public side of a sampler.
+    """A mixin that gives a sampler its public `fit` and `fit_resample`.
 
-    imbalanced-learn's own `fit_resample` casts frames back with `astype`, which truncates
-    integers and fails on nullable types, so it is replaced here.
+    imbalanced-learn's own `fit_resample` casts frames back with `astype`, which truncates integers
+    and fails on nullable types, so it is replaced here.
 
     Attributes
     ----------
     sampling_strategy_ : dict
-        For each class, the rows to add (oversampling) or to keep (down-sampling).
+        For each class, the number of rows to add (oversampling) or to keep (down-sampling).
     is_synthetic_ : ndarray of bool
-        For each returned row, whether it was made up.
+        For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
-        For each returned row, the position in the input of that row, or of its seed.
+        For each returned row, its position in the input, or that of the row it was made from.
     """
 
     sampling_strategy: Any
     random_state: Any
     adds_rows: ClassVar[bool]
-    # With scikit-learn's metadata routing on, a pipeline then shows the sampler its row weights.
+    # With metadata routing on, this makes a pipeline pass its weights here, to be refused.
     __metadata_request__fit_resample: ClassVar[dict[str, bool]] = {"sample_weight": True}
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Check the input and work out `sampling_strategy_`."""
+        """Check the input and set `sampling_strategy_`, without resampling."""
         self._prepare(X, y)
         return self
 
@@ -83,33 +99,40 @@ class Resampling:
                 "the weights are only for an earlier step or a scorer, call the sampler's "
                 "set_fit_resample_request(sample_weight=False)."
             )
-        data, wanted = self._prepare(X, y)
-        made = self._fit_resample(data, wanted)
-        self.seed_indices_ = made.sources
-        self.is_synthetic_ = np.arange(len(made.sources)) >= made.n_real
-        rows = data.rows_like(made.sources, made.n_real, made.values, made.donors)
-        return rows, data.labels_like(made.sources, made.n_real)
+        data, n_by_class = self._prepare(X, y)
+        result = self._fit_resample(data, n_by_class)
+        self.seed_indices_ = result.sources
+        self.is_synthetic_ = np.arange(len(result.sources)) >= result.n_real
+        rows = data.rows_like(result.sources, result.n_real, result.values, result.donors)
+        return rows, data.labels_like(result.sources, result.n_real)
 
     @abstractmethod
-    def _fit_resample(self, data: Labelled, wanted: dict[int, int]) -> Resampled:
-        """Resample, given `sampling_strategy_` by class code."""
+    def _fit_resample(self, data: Labelled, n_by_class: dict[int, int]) -> Resampled:
+        """Resample the data. `n_by_class` is `sampling_strategy_`, keyed by class index."""
 
     def check_parameters(self) -> None:
-        """Raise for a parameter that is out of range."""
+        """Raise a `RarefoldError` if a parameter is out of range."""
 
     def _prepare(self, X: Any, y: Any) -> tuple[Labelled, dict[int, int]]:
+        """Return the checked input, and the number of rows to add or keep for each class index."""
         self.check_parameters()
         data = Labelled(self, X, y)
-        wanted = {}
-        for code, target in self._targets(data, y).items():
-            have = int(data.counts[code])
-            wanted[code] = max(target - have, 0) if self.adds_rows else min(target, have)
-        self.sampling_strategy_ = {data.classes[code]: n for code, n in wanted.items()}
-        return data, wanted
+        n_by_class = {}
+        for class_index, target in self._target_sizes(data, y).items():
+            size = int(data.counts[class_index])
+            n_by_class[class_index] = max(target - size, 0) if self.adds_rows else min(target, size)
+        self.sampling_strategy_ = {
+            data.classes[class_index]: n for class_index, n in n_by_class.items()
+        }
+        return data, n_by_class
 
-    def _targets(self, data: Labelled, y: Any) -> dict[int, int]:
-        """The size asked for each class. A size already met is no error, unlike in imblearn."""
-        strategy, counts = self.sampling_strategy, data.counts
+    def _target_sizes(self, data: Labelled, y: Any) -> dict[int, int]:
+        """Return the size that `sampling_strategy` asks for each class, keyed by class index.
+
+        Unlike in imbalanced-learn, a size that is already met is not an error.
+        """
+        strategy = self.sampling_strategy
+        counts = data.counts
         if callable(strategy):
             strategy = strategy(y)
         if isinstance(strategy, Mapping):
@@ -122,41 +145,51 @@ class Resampling:
                     )
             return {data.classes.index(label): int(size) for label, size in strategy.items()}
 
-        most, least, ratio = int(counts.argmax()), int(counts.argmin()), 1.0
+        majority = int(counts.argmax())
+        minority = int(counts.argmin())
+        ratio = 1.0
         if isinstance(strategy, Real):
             require_number("sampling_strategy", strategy, 0, 1, above=True)
-            ratio, strategy = float(strategy), "auto"
-        everyone = set(range(len(counts)))
-        chosen = {
-            "auto": everyone - {most if self.adds_rows else least},
-            "all": everyone,
-            "not majority": everyone - {most},
-            "not minority": everyone - {least},
-            **({"minority": {least}} if self.adds_rows else {"majority": {most}}),
+            ratio = float(strategy)
+            strategy = "auto"
+        all_classes = set(range(len(counts)))
+        classes_by_strategy = {
+            "auto": all_classes - {majority if self.adds_rows else minority},
+            "all": all_classes,
+            "not majority": all_classes - {majority},
+            "not minority": all_classes - {minority},
+            **({"minority": {minority}} if self.adds_rows else {"majority": {majority}}),
         }
-        require_choice("sampling_strategy", strategy, chosen)
-        size = counts[most] * ratio if self.adds_rows else counts[least] / ratio
-        return dict.fromkeys(sorted(chosen[strategy]), int(size + 1e-9))
+        require_choice("sampling_strategy", strategy, classes_by_strategy)
+        size = counts[majority] * ratio if self.adds_rows else counts[minority] / ratio
+        # The 1e-9 keeps a product such as 100 × 0.29 from being rounded down to 28.
+        return dict.fromkeys(sorted(classes_by_strategy[strategy]), int(size + 1e-9))
 
 
 def sound_rows(data: Labelled, code: int, minimum: int) -> Array:
-    """A class's rows, without those whose neighbours are all of other classes."""
+    """Return the positions of the rows of class index `code` that are not noise.
+
+    A row is noise if its five nearest neighbours are all of other classes. If fewer than `minimum`
+    rows would be left, the whole class is returned.
+    """
     members = np.flatnonzero(data.codes == code)
-    sound = members[difficulty(data.with_indicators(), data.codes, members) != NOISE]
-    # When nearly all rows look like noise, the class is only sparse.
-    return sound if len(sound) >= minimum else members
+    not_noise = members[difficulty(data.with_indicators(), data.codes, members) != NOISE]
+    # If nearly every row looks like noise, the class is merely sparse, so all its rows are kept.
+    return not_noise if len(not_noise) >= minimum else members
 
 
 def require_rows(sampler: str, data: Labelled, code: int, minimum: int) -> None:
+    """Raise a `RarefoldError` if class index `code` has fewer than `minimum` rows."""
     if data.counts[code] < minimum:
         raise RarefoldError(
-            f"Class {str(data.classes[code])!r} has {data.counts[code]} row(s), and {sampler} "
-            f"needs at least {minimum}. Add rows, or use random oversampling or class weights."
+            f"Class {str(data.classes[code])!r} has {counted(data.counts[code], 'row')}, and "
+            f"{sampler} needs at least {minimum}. Add rows, or use random oversampling or class "
+            "weights."
         )
 
 
 class SyntheticOverSampler(Resampling, BaseOverSampler):
-    """Base of the samplers that make rows from seed rows. A subclass writes `_learn`."""
+    """Base class of the samplers that make new rows from seed rows. A subclass writes `_learn`."""
 
     adds_rows = True
     minimum_rows = 2
@@ -166,44 +199,53 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
     def _learn(
         self, rare: Array, others: Array, count: int, rng: np.random.Generator
     ) -> ClassManifold:
-        """Learn to make `count` rows of one class from its rows and a sample of the others.
+        """Learn how to make `count` rows of one class, and return that as a `ClassManifold`.
 
-        Both are standardised over the whole table, so results do not depend on units.
+        `rare` holds the class's rows, and `others` a subsample of the other classes' rows. Both
+        have only the continuous columns, standardised over the whole table so that units do not
+        matter.
         """
 
-    def _fit_resample(self, data: Labelled, wanted: dict[int, int]) -> Resampled:
-        rng, n_real = generator(self.random_state), len(data.codes)
-        made = Resampled.blank(data, np.arange(n_real), np.zeros(sum(wanted.values())))
-        start, step = n_real, max(256, CHUNK_CELLS // max(1, data.matrix.shape[1]))
-        for code, count in wanted.items():
+    def _fit_resample(self, data: Labelled, n_by_class: dict[int, int]) -> Resampled:
+        rng = generator(self.random_state)
+        n_real = len(data.codes)
+        result = Resampled.blank(data, np.arange(n_real), np.zeros(sum(n_by_class.values())))
+        start = n_real
+        chunk_rows = max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, data.matrix.shape[1]))
+        for class_index, count in n_by_class.items():
             if count == 0:
                 continue
-            members = self._seed_rows(data, code)
-            learned = self._learn_class(data, members, count, rng)
-            seeds = learned.seeds
+            members = self._seed_rows(data, class_index)
+            manifold = self._learn_class(data, members, count, rng)
+            seeds = manifold.seeds
             if seeds is None:
                 seeds = np.sort(np.resize(rng.permutation(len(members)), count))
-            made.sources[start : start + count] = members[seeds]
-            out = made.values[start : start + count]
-            for first in range(0, count, step):
-                data.to_units(learned.draw(seeds[first : first + step]), out[first : first + step])
+            result.sources[start : start + count] = members[seeds]
+            out = result.values[start : start + count]
+            for first in range(0, count, chunk_rows):
+                data.to_units(
+                    manifold.draw(seeds[first : first + chunk_rows]),
+                    out[first : first + chunk_rows],
+                )
             start += count
-        return made
+        return result
 
     def _learn_class(
         self, data: Labelled, members: Array, count: int, rng: np.random.Generator
     ) -> ClassManifold:
-        others = at_most(np.flatnonzero(data.codes != data.codes[members[0]]), OTHER_ROWS, rng)
+        """Call `_learn` for the rows at `members`. With no continuous column, seeds are copied."""
+        others = at_most(np.flatnonzero(data.codes != data.codes[members[0]]), MAX_OTHER_ROWS, rng)
         rare = data.standardised(members)
         if not len(data.continuous):
             return ClassManifold(rare.__getitem__)
         return self._learn(rare, data.standardised(others), count, rng)
 
-    def _seed_rows(self, data: Labelled, code: int) -> Array:
-        require_rows(type(self).__name__, data, code, self.minimum_rows)
+    def _seed_rows(self, data: Labelled, class_index: int) -> Array:
+        """Return the positions of the rows of a class that may be used as seeds."""
+        require_rows(type(self).__name__, data, class_index, self.minimum_rows)
         if self.skip_noise:
-            return sound_rows(data, code, self.minimum_rows)
-        return np.flatnonzero(data.codes == code)
+            return sound_rows(data, class_index, self.minimum_rows)
+        return np.flatnonzero(data.codes == class_index)
 
 
 # The name that samplers written for release 0.1 import.

@@ -1,4 +1,4 @@
-"""Making new spectra of counts: a learned source on a real background, with fresh noise."""
+"""Synthetic spectra of counts: a learned source added to a real background, with Poisson noise."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,18 @@ from rarefold.spectra.background import CountsBackground
 from rarefold.spectra.exposure import exposures_of, usual_live_time
 from rarefold.spectra.sources import MOST_CHANNELS, SourceFilter
 
-FEWEST_BACKGROUND_ROWS = 20
+# With fewer rows the mean background is too noisy to subtract, and the input is a plain table.
+MIN_BACKGROUND_ROWS = 20
 
 
 @dataclass
 class CountedSpectra:
-    """The channels of a sampler's input, and where they and the live time lie in its matrix."""
+    """The spectra of counts in a sampler's input.
+
+    `counts` has a column for each channel, and `exposures` is each row's live time divided by the
+    median one. `channel_of_slot` maps a column of `Labelled.matrix` to its channel, and
+    `live_time_slot` is that matrix's column of live times, if it has one.
+    """
 
     counts: Array
     exposures: Array
@@ -27,35 +33,42 @@ class CountedSpectra:
 
     @classmethod
     def find(cls, data: Labelled) -> Self | None:
-        """None unless the input is spectra of counts, with enough background to model."""
-        table, names = data.table, list(range(data.table.shape[1]))
-        positions, live_time = names, None
+        """Return the input's spectra, or None if they are not counts or too few to model."""
+        table = data.table
+        names = list(range(data.table.shape[1]))
+        positions = names
+        live_time = None
         if data.is_frame:
             names = list(table.columns)
             numbers = list(table.select_dtypes("number"))
             positions = table.columns.get_indexer_for(channels.named_alike(numbers)).tolist()
             live_time = channels.live_time_among(numbers)
-        if len(positions) < channels.MIN_CHANNELS or data.counts.max() < FEWEST_BACKGROUND_ROWS:
+        if len(positions) < channels.MIN_CHANNELS or data.counts.max() < MIN_BACKGROUND_ROWS:
             return None
         counts = np.asarray(
             table.iloc[:, positions] if data.is_frame else table[:, positions], float
         )
         if not channels.are_counts(counts) or not channels.has_smooth_mean(counts):
             return None
-        slots = {int(position): slot for slot, position in enumerate(data.continuous)}
-        return cls(
-            counts,
-            exposures_of(table, live_time, usual_live_time(table, live_time)),
-            {slots[position]: at for at, position in enumerate(positions) if position in slots},
-            None if live_time is None else slots.get(names.index(live_time)),
-        )
+        matrix_column = {int(position): column for column, position in enumerate(data.continuous)}
+        exposures = exposures_of(table, live_time, usual_live_time(table, live_time))
+        channel_of_column = {
+            matrix_column[position]: channel
+            for channel, position in enumerate(positions)
+            if position in matrix_column
+        }
+        live_time_column = None if live_time is None else matrix_column.get(names.index(live_time))
+        return cls(counts, exposures, channel_of_column, live_time_column)
 
     def sources(self, members: Array, usual: Array) -> tuple[Array, Array]:
-        """Each member's excess over the usual rows without its noise, and each channel's noise.
+        """Return the denoised source in each rare row, and each channel's Poisson noise.
 
-        Both are counts in the usual live time. Channels are summed first where there are many.
+        `members` and `usual` are the positions of the rare rows and of the background rows. A
+        source is a row's excess over the background. Both results are in counts, with neighbouring
+        channels summed if there are more than `MOST_CHANNELS`.
         """
-        counts, exposures = channels.binned(self.counts, MOST_CHANNELS), self.exposures
+        counts = channels.binned(self.counts, MOST_CHANNELS)
+        exposures = self.exposures
         background = CountsBackground(counts[usual], exposures[usual])
         source = SourceFilter(background, counts[members], exposures[members])
         return source.excess(counts[members], exposures[members]), background.counts_per_unit
@@ -68,19 +81,27 @@ class CountedSpectra:
         new_sources: Callable[[Array], Array],
         rng: np.random.Generator,
     ) -> Callable[[Array], Array]:
-        """From seeds to standardised rows. Columns beside the channels are the seed's."""
-        size, slots = self.counts.shape[1], list(self.channel_of_slot)
-        step = -(-size // MOST_CHANNELS)
+        """Return a function that maps seeds to new standardised rows.
+
+        Each new spectrum is a random background row (from the positions `usual`) plus Poisson
+        counts at the rates ``new_sources(seeds)``. It takes its live time from that background row,
+        and its other columns from its seed among `members`.
+        """
+        n_channels = self.counts.shape[1]
+        columns = list(self.channel_of_slot)
+        bin_width = -(-n_channels // MOST_CHANNELS)  # channels in each bin, rounded up
 
         def draw(seeds: Array) -> Array:
-            grounds, rows = rng.choice(usual, len(seeds)), data.matrix[members[seeds]]
-            rates = np.repeat(new_sources(seeds) / step, step, axis=1)[:, :size]
-            rates *= self.exposures[grounds, None]
-            # A source also lowers some channels, by shielding or dead time, or against the mean.
-            counts = self.counts[grounds] + np.sign(rates) * rng.poisson(np.abs(rates))
-            rows[:, slots] = np.maximum(counts, 0)[:, list(self.channel_of_slot.values())]
+            backgrounds = rng.choice(usual, len(seeds))
+            rows = data.matrix[members[seeds]]
+            rates = np.repeat(new_sources(seeds) / bin_width, bin_width, axis=1)[:, :n_channels]
+            rates *= self.exposures[backgrounds, None]
+            # A rate can be negative: through shielding or dead time, or since it is relative to the
+            # mean background.
+            counts = self.counts[backgrounds] + np.sign(rates) * rng.poisson(np.abs(rates))
+            rows[:, columns] = np.maximum(counts, 0)[:, list(self.channel_of_slot.values())]
             if self.live_time_slot is not None:
-                rows[:, self.live_time_slot] = data.matrix[grounds, self.live_time_slot]
+                rows[:, self.live_time_slot] = data.matrix[backgrounds, self.live_time_slot]
             return (rows - data.centre) / data.scale
 
         return draw

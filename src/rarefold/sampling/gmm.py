@@ -9,20 +9,21 @@ from rarefold._core.numerics import Array, at_most, draw_seed
 from rarefold.mixture.subspace import fit_subspace_mixture
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
+# The mixture is fitted on a subsample, since the search over its size repeats the fit.
 FIT_ROWS = 3_000
 
 
 class GMMOverSampler(SyntheticOverSampler):
-    """Fit a Gaussian mixture to each rare class and draw from it.
+    """Fit a Gaussian mixture to each rare class and draw new rows from it.
 
-    A synthetic row comes from the component of its seed row.
+    Each synthetic row is drawn from the component that a real row, its seed, belongs to.
 
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
         As in imbalanced-learn. A ratio also works with more than two classes.
     n_components : int, optional
-        The size of the mixture. By default BIC chooses it for each class.
+        The number of Gaussians in the mixture. By default BIC chooses it for each class.
     fill_sparse : bool, default=False
         Give new rows first to the components with the fewest rows for their width, which
         evens out imbalance within the class.
@@ -34,13 +35,13 @@ class GMMOverSampler(SyntheticOverSampler):
     Attributes
     ----------
     is_synthetic_ : ndarray of bool
-        For each returned row, whether it was made up.
+        For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
-        For each returned row, the position in the input of that row, or of its seed.
+        For each returned row, its position in the input, or that of the row it was made from.
 
     See Also
     --------
-    GMMUnderSampler : Thins the plentiful classes by the same mixture.
+    GMMUnderSampler : Under-samples the majority classes with the same kind of mixture.
 
     References
     ----------
@@ -87,14 +88,17 @@ class GMMOverSampler(SyntheticOverSampler):
 
 
 def _sparse_first(component: Array, widths: Array, count: int, rng: np.random.Generator) -> Array:
-    """Seeds such that each new row goes to the component that is sparsest at that point."""
+    """Return `count` seeds, chosen so that each new row goes to the sparsest component so far.
+
+    `component` holds each real row's component. Density is a component's rows over its width.
+    """
     present, sizes = np.unique(component, return_counts=True)
     density = (sizes[:, None] + np.arange(count)) / widths[present, None]
-    turns = np.argpartition(density, count - 1, axis=None)[:count] // count
-    quotas = np.bincount(turns, minlength=len(present))
+    receivers = np.argpartition(density, count - 1, axis=None)[:count] // count
+    quotas = np.bincount(receivers, minlength=len(present))
     return np.concatenate(
         [
-            np.resize(rng.permutation(np.flatnonzero(component == one)), quota)
-            for one, quota in zip(present, quotas, strict=True)
+            np.resize(rng.permutation(np.flatnonzero(component == index)), quota)
+            for index, quota in zip(present, quotas, strict=True)
         ]
     )

@@ -1,4 +1,4 @@
-"""A sampler's input as numbers, and its output back in the input's form."""
+"""Converting a sampler's input to a float matrix, and its output back to the input's types."""
 
 from typing import Any
 
@@ -24,38 +24,64 @@ from rarefold._core.numerics import (
     spread,
 )
 
+# The largest sparse matrix that is made dense: 160 MB of float64, before any new row.
 MAX_DENSE_CELLS = 20_000_000
-SURVEY_ROWS = 4_000
+# Means and scales come from a subsample, so that a large table is not read in full for them.
+SUBSAMPLE_ROWS = 4_000
+# Only a column's most frequent categories are one-hot encoded, to bound the matrix's width.
+MAX_ONE_HOT_CATEGORIES = 50
 
 
 class Labelled:
-    """Rows and labels, with the columns that may be perturbed as one float matrix.
+    """A sampler's checked rows and labels, with the continuous columns as one float matrix.
 
-    Categories, booleans and two-valued numbers are never perturbed. A synthetic row takes
-    them from its seed row, which keeps their proportions and keeps one-hot blocks one-hot.
+    Only continuous columns are perturbed. The others (categories, booleans and two-valued numbers)
+    are discrete: a synthetic row copies them from the real row that it was made from, its seed.
+    That keeps their proportions, and keeps one-hot blocks one-hot.
+
+    Attributes
+    ----------
+    table : DataFrame or ndarray
+        The rows, dense and checked.
+    codes, classes, counts
+        Each row's class index, the sorted labels, and the number of rows in each class.
+    continuous : ndarray of int
+        The positions in `table` of the continuous columns.
+    matrix, centre, scale : ndarray
+        Those columns as floats, with their means and standard deviations.
+    whole, counted : ndarray of bool
+        Which columns of `matrix` hold only integers, and which are counts that cannot be negative.
     """
 
     def __init__(self, sampler: Any, X: Any, y: Any) -> None:
-        self.original_X, self.original_y = X, y
-        X, y = as_pandas(X), as_pandas(y) if is_polars(y) else y
-        self.given_X, self.given_y = X, y
+        self.original_X = X
+        self.original_y = y
+        X = as_pandas(X)
+        y = as_pandas(y) if is_polars(y) else y
+        self.given_X = X
+        self.given_y = y
         self.table = self._check_rows(X)
         validate_data(sampler, X if self.is_frame else self.table, y, skip_check_array=True)
         self.codes, self.classes = self._check_labels(y)
         check_consistent_length(self.table, self.codes)
         self.counts = np.bincount(self.codes)
 
-        positions, numbers = self._numbers()
-        survey = numbers[evenly(len(numbers), SURVEY_ROWS)]
-        flags = _confirm(_two_valued, survey, numbers)
-        if flags.any():
-            positions, numbers, survey = positions[~flags], numbers[:, ~flags], survey[:, ~flags]
-        self.continuous, self.matrix = positions, numbers
-        self.centre = survey.mean(axis=0, dtype=np.float64).astype(numbers.dtype)
-        self.scale = spread(survey)
-        self.whole = _confirm(lambda part: (part == np.rint(part)).all(axis=0), survey, numbers)
+        positions, numbers = self._numeric_columns()
+        subsample = numbers[evenly(len(numbers), SUBSAMPLE_ROWS)]
+        is_binary = _columns_where(_is_two_valued, subsample, numbers)
+        if is_binary.any():
+            positions = positions[~is_binary]
+            numbers = numbers[:, ~is_binary]
+            subsample = subsample[:, ~is_binary]
+        self.continuous = positions
+        self.matrix = numbers
+        self.centre = subsample.mean(axis=0, dtype=np.float64).astype(numbers.dtype)
+        self.scale = spread(subsample)
+        self.whole = _columns_where(
+            lambda values: (values == np.rint(values)).all(axis=0), subsample, numbers
+        )
         # Counts stay counts after imputation has put fractions in some of their cells.
-        mostly_whole = (survey == np.rint(survey)).mean(axis=0) >= 0.5
+        mostly_whole = (subsample == np.rint(subsample)).mean(axis=0) >= 0.5
         self.counted = np.zeros(len(positions), dtype=bool)
         self.counted[mostly_whole] = numbers[:, mostly_whole].min(axis=0, initial=0) >= 0
 
@@ -64,6 +90,7 @@ class Labelled:
         return isinstance(self.given_X, pd.DataFrame)
 
     def _check_rows(self, X: Any) -> Any:
+        """Return `X` as a frame or a dense array, refusing an empty or too large one."""
         if self.is_frame:
             if X.empty:
                 raise RarefoldError(f"The table is empty: its shape is {X.shape}.")
@@ -79,6 +106,7 @@ class Labelled:
         return check_array(X, ensure_all_finite=False)
 
     def _check_labels(self, y: Any) -> tuple[Array, Any]:
+        """Check the labels, and return each row's class index and the sorted classes."""
         self.one_hot_labels = False
         labels = y if isinstance(y, pd.Series) else np.asarray(y)
         if np.asarray(pd.isna(labels)).any():
@@ -93,27 +121,29 @@ class Labelled:
             raise RarefoldError("The labels hold one class, and rebalancing needs two or more.")
         return codes, list(classes)
 
-    def _numbers(self) -> tuple[Array, Array]:
+    def _numeric_columns(self) -> tuple[Array, Array]:
+        """Return the numeric columns' positions and float values, refusing NaN and infinity."""
         if self.is_frame:
-            names, positions = self.table.columns, number_positions(self.table)
-            chosen = self.table.iloc[:, positions]
-            single = all(dtype == np.float32 for dtype in chosen.dtypes)
-            numbers = as_floats(chosen, np.float32 if single else np.float64)
+            names = self.table.columns
+            positions = number_positions(self.table)
+            numeric = self.table.iloc[:, positions]
+            is_float32 = all(dtype == np.float32 for dtype in numeric.dtypes)
+            numbers = as_floats(numeric, np.float32 if is_float32 else np.float64)
         else:
             names = positions = np.arange(self.table.shape[1])
-            single = self.table.dtype == np.float32
-            numbers = self.table.astype(np.float32 if single else np.float64, copy=False)
-        # One matrix product finds a gap or infinity without a mask the size of the table.
+            is_float32 = self.table.dtype == np.float32
+            numbers = self.table.astype(np.float32 if is_float32 else np.float64, copy=False)
+        # One matrix product finds NaN or infinity without a mask the size of the table.
         with np.errstate(all="ignore"):
             finite = np.isfinite(np.ones(len(numbers), numbers.dtype) @ numbers).all()
         if self.is_frame or not finite:
-            gaps = np.array(pd.isna(self.table).any(axis=0), dtype=bool)
+            has_missing = np.array(pd.isna(self.table).any(axis=0), dtype=bool)
             if self.is_frame:
                 # Imputers pass dates through, and a synthetic row only copies them.
-                gaps &= np.array([dtype.kind not in "mM" for dtype in self.table.dtypes])
-            if gaps.any():
+                has_missing &= np.array([dtype.kind not in "mM" for dtype in self.table.dtypes])
+            if has_missing.any():
                 raise RarefoldError(
-                    f"There are missing values (NaN) in columns {listing(names[gaps])}. "
+                    f"There are missing values (NaN) in columns {listing(names[has_missing])}. "
                     "Put an imputer, such as rarefold.EMImputer, before the sampler."
                 )
             refuse_infinity(numbers, names[positions])
@@ -122,33 +152,41 @@ class Labelled:
         return positions, numbers
 
     def standardised(self, rows: Any = slice(None)) -> Array:
+        """Return the continuous columns of the given rows (by default all), standardised."""
         return (self.matrix[rows] - self.centre) / self.scale
 
     def discrete_codes(self) -> dict[int, Array]:
-        """Integer codes of each column that is not perturbed, by its position."""
-        others = np.setdiff1d(np.arange(self.table.shape[1]), self.continuous).tolist()
+        """Return each discrete column's values as integer codes, keyed by the column's position."""
+        discrete = np.setdiff1d(np.arange(self.table.shape[1]), self.continuous).tolist()
         if self.is_frame:
-            numbered = self.table.set_axis(range(self.table.shape[1]), axis=1).take(others, axis=1)
+            numbered = self.table.set_axis(range(self.table.shape[1]), axis=1)
+            numbered = numbered.take(discrete, axis=1)
             floats = float_columns(numbered)
-            columns = (floats[at] if at in floats else numbered[at] for at in others)
+            columns = (
+                floats[position] if position in floats else numbered[position]
+                for position in discrete
+            )
         else:
-            columns = (self.table[:, at] for at in others)
+            columns = (self.table[:, position] for position in discrete)
         return {
             position: pd.factorize(column, use_na_sentinel=False)[0]
-            for position, column in zip(others, columns, strict=True)
+            for position, column in zip(discrete, columns, strict=True)
         }
 
     def with_indicators(self) -> Array:
-        """All columns as numbers fit for distances: standardised, or one-hot."""
+        """Return a matrix for distances: continuous columns standardised, and the rest one-hot."""
         blocks = [
-            np.argsort(-np.bincount(codes), kind="stable")[:50, None] == codes
+            np.argsort(-np.bincount(codes), kind="stable")[:MAX_ONE_HOT_CATEGORIES, None] == codes
             for codes in self.discrete_codes().values()
         ]
         indicators = np.vstack([np.empty((0, len(self.codes)), bool), *blocks]).T
         return np.hstack([self.standardised(), indicators], dtype=self.matrix.dtype)
 
     def to_units(self, standardised: Array, out: Array) -> None:
-        """Undo the standardisation into `out`, with whole numbers whole and counts not negative."""
+        """Write standardised rows into `out` in their original units.
+
+        Integer columns are rounded, and counts are kept from going negative.
+        """
         np.multiply(standardised, self.scale, out=out)
         out += self.centre
         if self.whole.any():
@@ -159,10 +197,11 @@ class Labelled:
     def rows_like(
         self, sources: Array, n_real: int, values: Array, donors: dict[int, Array]
     ) -> Any:
-        """Rows `sources` in the input's form, with new numbers in all but the first `n_real`.
+        """Return the resampled rows in the type and dtypes of the input `X`.
 
-        `values` has a row for every output row, of which only the synthetic ones are set.
-        `donors` overrides, for a discrete column, the rows that synthetic rows copy from.
+        The arguments are the fields of `Resampled`: the output is the input rows at `sources`, and
+        all but the first `n_real` take their continuous columns from `values`. `donors` gives, for
+        a discrete column, the rows to copy it from instead of the seeds.
         """
         if self.is_frame:
             frame = self._frame_like(sources, n_real, values[n_real:], donors)
@@ -172,39 +211,49 @@ class Labelled:
             np.take(self.table, sources[:n_real], axis=0, out=rows[:n_real], mode="clip")
         else:
             rows = self.table[sources]
-            rows[n_real:, self.continuous] = _within(values[n_real:], rows.dtype)
+            rows[n_real:, self.continuous] = _clip_to_dtype(values[n_real:], rows.dtype)
             for position, donor in donors.items():
                 rows[n_real:, position] = self.table[donor, position]
         if sparse.issparse(self.given_X):
             return type(self.given_X)(rows)
         return rows.tolist() if isinstance(self.given_X, list) else rows
 
-    def _frame_like(self, sources: Array, n_real: int, new: Array, donors: dict[int, Array]) -> Any:
-        slots = {int(position): slot for slot, position in enumerate(self.continuous)}
-        types, blocks, columns = self.table.dtypes.tolist(), [], {}
-        # A wide table's plain numbers and flags are taken a type at a time.
-        alike: dict[Any, list[int]] = {}
-        for position, dtype in enumerate(types):
+    def _frame_like(
+        self, sources: Array, n_real: int, synthetic: Array, donors: dict[int, Array]
+    ) -> Any:
+        """Return `rows_like` for a pandas input. `synthetic` has only the new rows' values."""
+        matrix_column = {int(position): index for index, position in enumerate(self.continuous)}
+        dtypes = self.table.dtypes.tolist()
+        blocks = []
+        columns = {}
+        # A wide table's plain numbers and flags are copied one dtype at a time, for speed.
+        positions_by_type: dict[Any, list[int]] = {}
+        for position, dtype in enumerate(dtypes):
             if isinstance(dtype, np.dtype) and dtype.kind in "fiub" and position not in donors:
-                alike.setdefault((dtype, position in slots), []).append(position)
+                positions_by_type.setdefault((dtype, position in matrix_column), []).append(
+                    position
+                )
                 continue
             column = self.table.iloc[:, position]
-            if position in slots:
-                made = pd.Series(_within(new[:, slots[position]], dtype))
+            if position in matrix_column:
+                new_cells = pd.Series(_clip_to_dtype(synthetic[:, matrix_column[position]], dtype))
             else:
-                made = column.iloc[donors.get(position, sources[n_real:])]
-            parts = [column.iloc[sources[:n_real]], made.astype(dtype)]
-            columns[position] = pd.concat(parts, ignore_index=True)
-        for (dtype, is_continuous), positions in alike.items():
+                new_cells = column.iloc[donors.get(position, sources[n_real:])]
+            real_and_new = [column.iloc[sources[:n_real]], new_cells.astype(dtype)]
+            columns[position] = pd.concat(real_and_new, ignore_index=True)
+        for (dtype, is_continuous), positions in positions_by_type.items():
             cells = self.table.take(positions, axis=1).to_numpy(dtype)[sources]
             if is_continuous:
-                cells[n_real:] = _within(new[:, [slots[position] for position in positions]], dtype)
+                cells[n_real:] = _clip_to_dtype(
+                    synthetic[:, [matrix_column[position] for position in positions]], dtype
+                )
             blocks.append(pd.DataFrame(cells, columns=positions, copy=False))
         blocks.append(pd.DataFrame(columns, copy=False))
-        frame = side_by_side(blocks, list(range(len(types)))).set_axis(self.table.columns, axis=1)
+        frame = side_by_side(blocks, list(range(len(dtypes)))).set_axis(self.table.columns, axis=1)
         return frame.set_axis(_index_like(self.table.index, sources, n_real))
 
     def labels_like(self, sources: Array, n_real: int) -> Any:
+        """Return the labels of the input rows at `sources`, in the type of the input `y`."""
         y = self.given_y
         if isinstance(y, pd.Series | pd.DataFrame):
             labels = y.iloc[sources].set_axis(_index_like(y.index, sources, n_real))
@@ -214,32 +263,34 @@ class Labelled:
         return labels.tolist() if isinstance(y, list) else labels
 
 
-def _two_valued(numbers: Array) -> Array:
+def _is_two_valued(numbers: Array) -> Array:
+    """Return, for each column, whether it has at most two distinct values."""
     return ((numbers == numbers.min(axis=0)) | (numbers == numbers.max(axis=0))).all(axis=0)
 
 
-def _confirm(holds: Any, survey: Array, numbers: Array) -> Array:
-    """The columns in which a property holds, reading in full only those that pass the survey."""
-    found = holds(survey)
-    if found.any() and len(survey) < len(numbers):
-        found[found] = holds(numbers[:, found])
-    return found
+def _columns_where(test: Any, subsample: Array, numbers: Array) -> Array:
+    """Return which columns pass a test, reading in full only those whose subsample passes."""
+    passes = test(subsample)
+    if passes.any() and len(subsample) < len(numbers):
+        passes[passes] = test(numbers[:, passes])
+    return passes
 
 
-def _within(values: Array, dtype: Any) -> Array:
-    """Clip to what an integer type can hold, so that casting never wraps round."""
-    plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
-    if plain.kind not in "iu":
+def _clip_to_dtype(values: Array, dtype: Any) -> Array:
+    """Return the values clipped to an integer dtype's range, so that a cast cannot wrap round."""
+    numpy_dtype = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    if numpy_dtype.kind not in "iu":
         return values
-    limits = np.iinfo(plain)
-    # The greatest 64-bit integer rounds up, out of range, as a float.
+    limits = np.iinfo(numpy_dtype)
+    # As a float, the largest 64-bit integer rounds up and out of range, so stay just below it.
     return np.clip(values, limits.min, np.floor(np.nextafter(float(limits.max) + 1, 0)))
 
 
 def _index_like(index: pd.Index, sources: Array, n_real: int) -> pd.Index:
-    """Real rows keep their index. Synthetic rows count on from an integer one.
+    """Return the index of the resampled rows, in which real rows keep their labels.
 
-    Under any other index, they get their seed's label and a number: "r7 synthetic 1".
+    Synthetic rows count on from the largest label of an integer index. Under any other index they
+    get their seed's label and a number, such as "r7 synthetic 1".
     """
     if len(sources) == n_real:
         return index[sources]

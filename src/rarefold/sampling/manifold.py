@@ -1,4 +1,4 @@
-"""The paper's general framework, for any scikit-learn manifold learner."""
+"""The general framework of Bellinger et al. (2016): oversampling with any manifold learner."""
 
 import warnings
 from typing import Any
@@ -15,17 +15,30 @@ from rarefold.mixture.subspace import components_for, principal_axes
 from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 from rarefold.sampling.neighbourhood import nearest
 
-# Kernel and graph learners cost the square or the cube of their rows.
+# Kernel and graph learners take time in the square or the cube of their number of rows.
 FIT_ROWS = 2_000
-FEWEST_NEIGHBOURS = 5
+# The size of the default kernel PCA embedding. Each seed moves in only a few of its directions.
+DEFAULT_COMPONENTS = 8
+# The smallest neighbourhood: more would span the manifold's bends, and fewer show no direction.
+MIN_NEIGHBOURS = 5
+# The manifold's dimension is the median over this many neighbourhoods, to bound the time.
+DIMENSION_NEIGHBOURHOODS = 50
+# The fraction of a neighbourhood's variance that its directions must explain. The lower one
+# estimates the dimension, and keeps a curve's bend from counting as a second direction.
+COARSE_VARIANCE_FRACTION = 0.85
+FINE_VARIANCE_FRACTION = 0.95
+# Ridge penalties of the local regression. The quadratic terms are shrunk harder, and more so in
+# more dimensions, since few neighbours support them.
+LINEAR_PENALTY = 0.01
+QUADRATIC_PENALTY = 0.1
 
 
 class ManifoldOverSampler(SyntheticOverSampler):
     """Embed each rare class, perturb its rows in the embedding, and map them back.
 
-    The way back is the learner's `inverse_transform`. Where it has none, it is a quadratic
-    regression from the embedding to the columns, fitted round each seed row. The same
-    regression corrects an inverse that is itself only fitted, as kernel PCA's is.
+    Rows are mapped back by the learner's `inverse_transform`. If it has none, a quadratic
+    regression from the embedding to the columns is fitted round each real row that is perturbed
+    (its seed). The same regression corrects an inverse that is only learned, as kernel PCA's is.
 
     Parameters
     ----------
@@ -44,9 +57,9 @@ class ManifoldOverSampler(SyntheticOverSampler):
     Attributes
     ----------
     is_synthetic_ : ndarray of bool
-        For each returned row, whether it was made up.
+        For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
-        For each returned row, the position in the input of that row, or of its seed.
+        For each returned row, its position in the input, or that of the row it was made from.
 
     See Also
     --------
@@ -96,22 +109,29 @@ class ManifoldOverSampler(SyntheticOverSampler):
         used = at_most(distinct, FIT_ROWS, rng)
         mean = rare[used].mean(axis=0)
         rows = (rare[used] - mean).astype(np.float64)
-        learner = self._learner(len(rows), rows.shape[1], draw_seed(rng))
+        learner = self._make_learner(len(rows), rows.shape[1], draw_seed(rng))
         with warnings.catch_warnings():
-            # A small class often falls into islands, which Isomap joins by itself.
+            # A small class often has a disconnected graph, which Isomap joins by itself.
             warnings.filterwarnings("ignore", "The number of connected components")
             warnings.simplefilter("ignore", SparseEfficiencyWarning)
             embedded = np.asarray(learner.fit_transform(rows))
-        slot = np.zeros(len(rare), dtype=np.intp)
-        slot[used] = np.arange(len(used))
+        position_in_fit = np.zeros(len(rare), dtype=np.intp)
+        position_in_fit[used] = np.arange(len(used))
         seeds = np.sort(np.resize(rng.permutation(used), count))
 
-        charts = _Charts(rows, embedded, learner)
-        reach = np.sqrt(10 * self.beta)
-        return ClassManifold(lambda chosen: charts.draw(slot[chosen], reach, rng) + mean, seeds)
+        charts = _LocalCharts(rows, embedded, learner)
+        noise_scale = np.sqrt(10 * self.beta)
+        return ClassManifold(
+            lambda chunk: charts.draw(position_in_fit[chunk], noise_scale, rng) + mean, seeds
+        )
 
-    def _learner(self, n_rows: int, n_columns: int, seed: int) -> Any:
-        learner = KernelPCA(8, kernel="rbf") if self.manifold is None else clone(self.manifold)
+    def _make_learner(self, n_rows: int, n_columns: int, seed: int) -> Any:
+        """Return an unfitted, seeded manifold learner, with settings that suit the class size."""
+        learner = (
+            KernelPCA(DEFAULT_COMPONENTS, kernel="rbf")
+            if self.manifold is None
+            else clone(self.manifold)
+        )
         settings = learner.get_params()
         limits = {
             "n_components": min(n_columns, n_rows - 2),
@@ -131,55 +151,82 @@ class ManifoldOverSampler(SyntheticOverSampler):
         return learner.set_params(**changes)
 
 
-class _Charts:
-    """Round each row, the directions in which its neighbours spread in the embedding."""
+class _LocalCharts:
+    """Local coordinates round each row: the directions in which its embedded neighbours spread."""
 
     def __init__(self, rows: Array, embedded: Array, learner: Any) -> None:
-        self.rows, self.embedded, self.learner = rows, embedded, learner
-        # Neighbours in the columns, since an embedding can fold distant rows together.
-        closest = nearest(rows, rows, FEWEST_NEIGHBOURS)[1][evenly(len(rows), 50)]
-        dimension = int(np.median([len(self._directions(near, 0.85)) for near in closest]))
-        # As few as a quadratic of that dimension needs, since more would span the bends.
-        self.neighbours = nearest(rows, rows, max(FEWEST_NEIGHBOURS, 3 * dimension + 2))[1]
-        self.share = 0.85 if dimension <= 1 else 0.95
+        self.rows = rows
+        self.embedded = embedded
+        self.learner = learner
+        # Neighbours are found in the original space, since an embedding can fold distant rows
+        # together.
+        closest = nearest(rows, rows, MIN_NEIGHBOURS)[1][
+            evenly(len(rows), DIMENSION_NEIGHBOURHOODS)
+        ]
+        dimensions = [len(self._directions(near, COARSE_VARIANCE_FRACTION)) for near in closest]
+        dimension = int(np.median(dimensions))
+        # Use only as many neighbours as a quadratic needs, since more would span the bends.
+        self.neighbours = nearest(rows, rows, max(MIN_NEIGHBOURS, 3 * dimension + 2))[1]
+        self.variance_fraction = (
+            COARSE_VARIANCE_FRACTION if dimension <= 1 else FINE_VARIANCE_FRACTION
+        )
 
-    def _directions(self, near: Array, share: float) -> Array:
+    def _directions(self, near: Array, variance_fraction: float) -> Array:
+        """Return the principal axes of the embedded rows at `near` that explain enough variance."""
         variances, axes = principal_axes(self.embedded[near] - self.embedded[near].mean(axis=0))
-        return axes[: components_for(variances, share)]
+        return axes[: components_for(variances, variance_fraction)]
 
-    def draw(self, seeds: Array, reach: float, rng: np.random.Generator) -> Array:
-        made = self.rows[seeds]
+    def draw(self, seeds: Array, noise_scale: float, rng: np.random.Generator) -> Array:
+        """Return a new row for each seed, a random step away from it along the manifold.
+
+        `noise_scale` is the step's standard deviation, relative to that of the seed's neighbours.
+        """
+        new_rows = self.rows[seeds]
         for seed in np.unique(seeds):
-            near, chosen = self.neighbours[seed], seeds == seed
-            if not len(directions := self._directions(near, self.share)):
+            near = self.neighbours[seed]
+            has_seed = seeds == seed
+            directions = self._directions(near, self.variance_fraction)
+            if not len(directions):
                 continue
             offsets = (self.embedded[near] - self.embedded[seed]) @ directions.T
-            unit = offsets.std(axis=0)
-            # A chart is only trusted within the neighbours that it was made from.
+            scale = offsets.std(axis=0)
+            # Steps are normal, truncated to the neighbours' range, beyond which the fit is a guess.
             low, high = ndtr(
-                np.array([offsets.min(axis=0), offsets.max(axis=0)]) / unit / (reach or 1)
+                np.array([offsets.min(axis=0), offsets.max(axis=0)]) / scale / (noise_scale or 1)
             )
-            steps = reach * ndtri(rng.uniform(low, high, (int(chosen.sum()), len(unit))))
-            made[chosen] = self._back(seed, offsets / unit, steps, unit[:, None] * directions)
-        return made
+            steps = noise_scale * ndtri(rng.uniform(low, high, (int(has_seed.sum()), len(scale))))
+            new_rows[has_seed] = self._map_back(
+                seed, offsets / scale, steps, scale[:, None] * directions
+            )
+        return new_rows
 
-    def _back(self, seed: int, offsets: Array, steps: Array, directions: Array) -> Array:
-        learned = getattr(self.learner, "fit_inverse_transform", None)
-        places = np.vstack([np.zeros(len(directions)), offsets, steps])
-        back = np.zeros((len(places), self.rows.shape[1]))
-        if hasattr(self.learner, "inverse_transform") and learned is not False:
-            back = self.learner.inverse_transform(self.embedded[seed] + places @ directions)
-        at_seed, at_neighbours, at_steps = np.split(back, [1, 1 + len(offsets)])
-        if back.any() and not learned:
+    def _map_back(self, seed: int, offsets: Array, steps: Array, directions: Array) -> Array:
+        """Return the rows in the original space that lie at `steps` from a seed in its chart.
+
+        `offsets` are the neighbours' coordinates in the chart, and `directions` its axes in the
+        embedding.
+        """
+        has_learned_inverse = getattr(self.learner, "fit_inverse_transform", None)
+        points = np.vstack([np.zeros(len(directions)), offsets, steps])
+        inverted = np.zeros((len(points), self.rows.shape[1]))
+        if hasattr(self.learner, "inverse_transform") and has_learned_inverse is not False:
+            inverted = self.learner.inverse_transform(self.embedded[seed] + points @ directions)
+        at_seed, at_neighbours, at_steps = np.split(inverted, [1, 1 + len(offsets)])
+        if inverted.any() and not has_learned_inverse:
             return at_steps
-        # Regress what is left: everything, or what a learned inverse loses by shrinking.
-        missed = self.rows[seed] - at_seed
-        left = self.rows[self.neighbours[seed]] - at_neighbours - missed
-        terms, size = _quadratic(offsets), len(directions)
-        penalty = np.diag(np.repeat([0.01, 0.1 * size**2], size))
-        slopes = np.linalg.solve(terms.T @ terms + penalty, terms.T @ left)
-        return at_steps + missed + _quadratic(steps) @ slopes
+        # Regress the residuals: the whole row if there is no inverse, or else what a learned
+        # inverse loses by shrinking.
+        seed_error = self.rows[seed] - at_seed
+        residuals = self.rows[self.neighbours[seed]] - at_neighbours - seed_error
+        terms = _quadratic_terms(offsets)
+        n_directions = len(directions)
+        penalty = np.diag(
+            np.repeat([LINEAR_PENALTY, QUADRATIC_PENALTY * n_directions**2], n_directions)
+        )
+        slopes = np.linalg.solve(terms.T @ terms + penalty, terms.T @ residuals)
+        return at_steps + seed_error + _quadratic_terms(steps) @ slopes
 
 
-def _quadratic(offsets: Array) -> Array:
+def _quadratic_terms(offsets: Array) -> Array:
+    """Return the coordinates and their squares side by side, without cross terms."""
     return np.hstack([offsets, offsets**2])

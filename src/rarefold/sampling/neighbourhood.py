@@ -1,35 +1,43 @@
-"""What a rare row's neighbours say about it, and about the dimension of its class."""
+"""Nearest-neighbour measures of how hard a rare row is, and of its class's dimension."""
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from rarefold._core.numerics import Array
 
-SAFE, DANGER, NOISE = "safe", "danger", "noise"
+SAFE = "safe"
+DANGER = "danger"
+NOISE = "noise"
+# The same number as SMOTE's default `k_neighbors`.
 NEIGHBOURS = 5
 
 
 def nearest(reference: Array, queries: Array, k: int = 1) -> tuple[Array, Array]:
-    """Distances to, and positions of, each query's k nearest reference rows."""
+    """Return the distances to, and the positions of, each query's k nearest reference rows."""
     search = NearestNeighbors(n_neighbors=min(k, len(reference)), algorithm="brute")
     return search.fit(reference).kneighbors(queries)
 
 
 def difficulty(rows: Array, labels: Array, chosen: Array) -> Array:
-    """Label the chosen rows by their five nearest neighbours.
+    """Return "safe", "danger" or "noise" for each of the rows at the positions `chosen`.
 
-    A row is noise when none of them shares its class, in danger when at most half do, and
-    safe otherwise.
+    As in Borderline-SMOTE, a row is noise if none of its five nearest neighbours has its class, in
+    danger if at most half do, and safe otherwise.
     """
-    found = nearest(rows, rows[chosen], NEIGHBOURS + 1)[1]
+    neighbours = nearest(rows, rows[chosen], NEIGHBOURS + 1)[1]
     # With repeated rows, a row need not be the first of its own neighbours.
-    order = np.argsort(found == chosen[:, None], axis=1, kind="stable")[:, :-1]
-    same = (labels[np.take_along_axis(found, order, axis=1)] == labels[chosen, None]).mean(axis=1)
-    return np.select([same == 0, same <= 0.5], [NOISE, DANGER], SAFE)
+    order = np.argsort(neighbours == chosen[:, None], axis=1, kind="stable")[:, :-1]
+    same_class = (
+        labels[np.take_along_axis(neighbours, order, axis=1)] == labels[chosen, None]
+    ).mean(axis=1)
+    return np.select([same_class == 0, same_class <= 0.5], [NOISE, DANGER], SAFE)
 
 
 def intrinsic_dimension(rows: Array, k: int = 10) -> float | None:
-    """Maximum-likelihood dimension from how neighbour distances grow; None below five rows."""
+    """Return the Levina-Bickel maximum-likelihood estimate of the rows' intrinsic dimension.
+
+    It uses each row's `k` nearest neighbours. With fewer than five distinct rows it is None.
+    """
     distinct = np.unique(rows, axis=0)
     if len(distinct) < 5:
         return None

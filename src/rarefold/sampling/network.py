@@ -1,4 +1,4 @@
-"""Denoising autoencoders, many at once, as one stacked network trained with Lightning Fabric."""
+"""Training many denoising autoencoders at once, as one stacked network, with Lightning Fabric."""
 
 import threading
 from collections.abc import Iterator
@@ -19,13 +19,17 @@ from rarefold._core.errors import RarefoldError, warn
 Array = NDArray[Any]
 # On smaller batches, threads cost more than they save.
 THREADED_FROM_CELLS = 60_000
-# torch's number of threads is shared, and two fits at once could not put it back.
-_ONE_AT_A_TIME = threading.Lock()
+# torch's thread count is global, and two concurrent fits could not both restore it.
+_TRAINING_LOCK = threading.Lock()
 
 
 @dataclass
 class Search:
-    """The candidates of a search: one entry of `hidden`, `steps` and `noise` for each."""
+    """The settings of the candidate networks in a random search.
+
+    `hidden` (units), `steps` and `noise` (its standard deviation) have one entry for each
+    candidate.
+    """
 
     hidden: Array
     steps: Array
@@ -36,21 +40,29 @@ class Search:
 
 
 class StackedAutoencoders(LightningModule):
-    """Candidates padded to one width. Masked units get no gradient, so none affects another."""
+    """All the candidate autoencoders as one network, with their hidden layers padded to one width.
+
+    The padding is masked and gets no gradient, and the candidates share no weights, so none affects
+    another.
+    """
 
     def __init__(self, rows: Array, search: Search) -> None:
         super().__init__()
         self.search = search
-        count, width, columns = len(search.hidden), int(search.hidden.max()), rows.shape[1]
+        n_candidates = len(search.hidden)
+        width = int(search.hidden.max())
+        n_columns = rows.shape[1]
         rng = np.random.default_rng(search.seed)
 
         def parameter(*shape: int, limit: float) -> torch.nn.Parameter:
-            return torch.nn.Parameter(_tensor(rng.uniform(-limit, limit, (count, *shape))))
+            return torch.nn.Parameter(_tensor(rng.uniform(-limit, limit, (n_candidates, *shape))))
 
-        self.encoder = parameter(columns, width, limit=columns**-0.5)
+        self.encoder = parameter(n_columns, width, limit=n_columns**-0.5)
         self.encoder_bias = parameter(1, width, limit=0)
-        self.decoder = parameter(width, columns, limit=width**-0.5)
-        self.decoder_bias = torch.nn.Parameter(_tensor(np.tile(rows.mean(axis=0), (count, 1, 1))))
+        self.decoder = parameter(width, n_columns, limit=width**-0.5)
+        self.decoder_bias = torch.nn.Parameter(
+            _tensor(np.tile(rows.mean(axis=0), (n_candidates, 1, 1)))
+        )
         self.register_buffer("rows", _tensor(rows))
         self.register_buffer("mask", _tensor(np.arange(width) < search.hidden[:, None, None]))
         self.register_buffer("noise", _tensor(search.noise[:, None, None]))
@@ -60,12 +72,14 @@ class StackedAutoencoders(LightningModule):
         self.generator = torch.Generator(self.device).manual_seed(self.search.seed)
 
     def training_step(self, step: int, _: int) -> torch.Tensor:
-        clean, source = self.rows, {"generator": self.generator, "device": self.device}
+        """Return the sum of the candidates' mean squared errors in denoising one batch."""
+        clean = self.rows
+        random_options = {"generator": self.generator, "device": self.device}
         if len(clean) > self.search.batch_size:
-            clean = clean[torch.randint(len(clean), (self.search.batch_size,), **source)]
+            clean = clean[torch.randint(len(clean), (self.search.batch_size,), **random_options)]
         # The candidates share one draw of noise, each at its own strength.
         noisy = torch.addcmul(
-            clean, self.noise, torch.randn(clean.shape, dtype=clean.dtype, **source)
+            clean, self.noise, torch.randn(clean.shape, dtype=clean.dtype, **random_options)
         )
         hidden = torch.tanh(torch.baddbmm(self.encoder_bias, noisy, self.encoder)) * self.mask
         rebuilt = torch.baddbmm(self.decoder_bias, hidden, self.decoder)
@@ -73,31 +87,34 @@ class StackedAutoencoders(LightningModule):
         return loss / clean.numel()
 
     def on_train_batch_end(self, outputs: Any, step: int, _: int) -> None:
+        """Copy into `finished` the weights of each candidate that has just had its last step."""
         for candidate in np.flatnonzero(self.search.steps == step + 1):
-            units = int(self.search.hidden[candidate])
+            n_hidden = int(self.search.hidden[candidate])
             weights = (
-                self.encoder[candidate, :, :units],
-                self.encoder_bias[candidate, 0, :units],
-                self.decoder[candidate, :units],
+                self.encoder[candidate, :, :n_hidden],
+                self.encoder_bias[candidate, 0, :n_hidden],
+                self.decoder[candidate, :n_hidden],
                 self.decoder_bias[candidate, 0],
             )
-            self.finished[int(candidate)] = [w.detach().cpu().numpy().copy() for w in weights]
+            self.finished[int(candidate)] = [
+                tensor.detach().cpu().numpy().copy() for tensor in weights
+            ]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), lr=self.search.learning_rate, fused=True)
 
 
 def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
-    """Return each candidate's encoder, encoder bias, decoder and decoder bias after its steps.
+    """Train the candidates, and return each one's encoder, encoder bias, decoder and decoder bias.
 
-    Lightning's Trainer is not used, because it reads every GPU's random state, and so starts
-    CUDA, even for a fit on the CPU.
+    Lightning's Trainer is not used, because it reads every GPU's random state, and so starts CUDA,
+    even for a fit on the CPU.
     """
     fabric = _fabric_for(accelerator)
     network = fabric.to_device(StackedAutoencoders(rows, search))
     optimizer = network.configure_optimizers()
     batch_cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
-    with _ONE_AT_A_TIME, _threads_for(batch_cells), torch.enable_grad():
+    with _TRAINING_LOCK, _threads_for(batch_cells), torch.enable_grad():
         network.on_fit_start()
         for step in range(int(search.steps.max())):
             optimizer.zero_grad()
@@ -109,6 +126,7 @@ def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
 
 
 def _fabric_for(accelerator: str) -> Fabric:
+    """Return a single-device Fabric for the accelerator, or raise if it cannot be used."""
     accelerator = usable_accelerator(accelerator)
     try:
         # Naming the environment keeps Lightning from taking SLURM's variables for a cluster.
@@ -118,7 +136,11 @@ def _fabric_for(accelerator: str) -> Fabric:
 
 
 def usable_accelerator(wanted: str) -> str:
-    """Return the device to train on. A GPU is tried first, since its driver may not suit torch."""
+    """Return the device to train on for the accelerator setting `wanted`.
+
+    A GPU is tested with a small calculation, since its driver may not suit torch. If that fails,
+    "auto" warns and falls back to the CPU, and any other setting raises.
+    """
     if wanted not in ("auto", "gpu", "cuda", "mps"):
         return wanted
     has_cuda = wanted == "cuda" or (wanted != "mps" and torch.cuda.device_count() > 0)

@@ -1,4 +1,4 @@
-"""The paper's linear sampler."""
+"""Oversampling in a class's principal subspace: the linear sampler of Bellinger et al. (2016)."""
 
 from numbers import Integral
 from typing import Any
@@ -12,14 +12,16 @@ from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
 
 
 class PCAOverSampler(SyntheticOverSampler):
-    """Perturb rare rows within the principal subspace of their class.
+    """Make new rare rows by adding noise to real ones along their class's principal components.
+
+    Each real row that is used (a seed) is first projected onto those components.
 
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
         As in imbalanced-learn. A ratio also works with more than two classes.
     n_components : int or float, default=0.95
-        The number of components kept, or the share of the class's variance they must hold.
+        The number of components kept, or the fraction of the class's variance they must explain.
     beta : float, default=0.1
         The noise on a component has `beta` times that component's variance.
     skip_noise : bool, default=False
@@ -30,9 +32,9 @@ class PCAOverSampler(SyntheticOverSampler):
     Attributes
     ----------
     is_synthetic_ : ndarray of bool
-        For each returned row, whether it was made up.
+        For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
-        For each returned row, the position in the input of that row, or of its seed.
+        For each returned row, its position in the input, or that of the row it was made from.
 
     See Also
     --------
@@ -68,8 +70,8 @@ class PCAOverSampler(SyntheticOverSampler):
 
     def check_parameters(self) -> None:
         require_number("beta", self.beta)
-        most = np.inf if isinstance(self.n_components, Integral) else 1
-        require_number("n_components", self.n_components, 0, most, above=True)
+        maximum = np.inf if isinstance(self.n_components, Integral) else 1
+        require_number("n_components", self.n_components, 0, maximum, above=True)
 
     def _learn(
         self, rare: Array, others: Array, count: int, rng: np.random.Generator
@@ -78,15 +80,15 @@ class PCAOverSampler(SyntheticOverSampler):
         centred = rare - mean
         variances, axes = principal_axes(centred)
         if isinstance(self.n_components, Integral):
-            kept = min(int(self.n_components), len(axes))
+            n_kept = min(int(self.n_components), len(axes))
         else:
-            kept = components_for(variances, self.n_components)
-        axes = axes[:kept].astype(rare.dtype)
+            n_kept = components_for(variances, self.n_components)
+        axes = axes[:n_kept].astype(rare.dtype)
         projected = centred @ axes.T @ axes + mean
-        noise_axes = (np.sqrt(self.beta * variances[:kept, None]) * axes).astype(rare.dtype)
+        noise_axes = (np.sqrt(self.beta * variances[:n_kept, None]) * axes).astype(rare.dtype)
 
         def draw(seeds: Array) -> Array:
-            rows = rng.standard_normal((len(seeds), kept), dtype=rare.dtype) @ noise_axes
+            rows = rng.standard_normal((len(seeds), n_kept), dtype=rare.dtype) @ noise_axes
             rows += projected[seeds]
             return rows
 

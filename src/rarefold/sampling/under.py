@@ -1,4 +1,4 @@
-"""Down-sampling the plentiful classes."""
+"""Under-sampling: keeping only some rows of the majority classes."""
 
 from abc import abstractmethod
 from typing import Any
@@ -13,20 +13,21 @@ from rarefold.mixture.subspace import fit_subspace_mixture
 from rarefold.sampling.base import Resampled, Resampling
 from rarefold.sampling.inputs import Labelled
 
+# The mixture is fitted on a subsample, since the search over its size repeats the fit.
 FIT_ROWS = 10_000
 
 
 class DownSampler(Resampling, BaseUnderSampler):
-    """Base of the samplers that keep some real rows. A subclass writes `_keep`."""
+    """Base class of the samplers that keep some real rows. A subclass writes `_keep`."""
 
     adds_rows = False
 
     @abstractmethod
-    def _keep(self, data: Labelled, wanted: dict[int, int]) -> Array:
-        """The positions of the rows that stay."""
+    def _keep(self, data: Labelled, n_by_class: dict[int, int]) -> Array:
+        """Return the positions of the rows to keep, given how many for each class index."""
 
-    def _fit_resample(self, data: Labelled, wanted: dict[int, int]) -> Resampled:
-        self.sample_indices_ = np.sort(self._keep(data, wanted))
+    def _fit_resample(self, data: Labelled, n_by_class: dict[int, int]) -> Resampled:
+        self.sample_indices_ = np.sort(self._keep(data, n_by_class))
         return Resampled.blank(data, self.sample_indices_, np.empty(0))
 
     def __sklearn_tags__(self) -> Any:
@@ -36,7 +37,9 @@ class DownSampler(Resampling, BaseUnderSampler):
 
 
 class RandomDownSampler(DownSampler):
-    """imbalanced-learn's random down-sampling, with any ratio for any number of classes.
+    """Keep random rows of each majority class, with any ratio for any number of classes.
+
+    This wraps imbalanced-learn's `RandomUnderSampler`.
 
     Parameters
     ----------
@@ -69,24 +72,24 @@ class RandomDownSampler(DownSampler):
         self.sampling_strategy = sampling_strategy
         self.random_state = random_state
 
-    def _keep(self, data: Labelled, wanted: dict[int, int]) -> Array:
+    def _keep(self, data: Labelled, n_by_class: dict[int, int]) -> Array:
         seed = draw_seed(generator(self.random_state))
-        sampler = RandomUnderSampler(sampling_strategy=wanted, random_state=seed)
+        sampler = RandomUnderSampler(sampling_strategy=n_by_class, random_state=seed)
         return sampler.fit_resample(np.arange(len(data.codes))[:, None], data.codes)[0].ravel()
 
 
 class GMMUnderSampler(DownSampler):
-    """Keep the densest rows of each plentiful class under a Gaussian mixture.
+    """Keep the rows of each majority class that are most likely under a Gaussian mixture.
 
-    Each component keeps a share in proportion to its size, and at least one row where the
-    count allows, so that no mode vanishes.
+    Each component keeps rows in proportion to its size, and at least one if the target size allows,
+    so that no mode vanishes.
 
     Parameters
     ----------
     sampling_strategy : float, str, dict or callable, default="auto"
         As in imbalanced-learn. A ratio also works with more than two classes.
     n_components : int, optional
-        The size of the mixture. By default BIC chooses it for each class.
+        The number of Gaussians in the mixture. By default BIC chooses it for each class.
     random_state : int, Generator or RandomState, optional
         Makes the result repeatable.
 
@@ -125,12 +128,13 @@ class GMMUnderSampler(DownSampler):
         if self.n_components is not None:
             require_number("n_components", self.n_components, 1, whole=True)
 
-    def _keep(self, data: Labelled, wanted: dict[int, int]) -> Array:
-        rng, kept = generator(self.random_state), []
+    def _keep(self, data: Labelled, n_by_class: dict[int, int]) -> Array:
+        rng = generator(self.random_state)
+        kept = []
         rows = data.standardised() if len(data.continuous) else data.with_indicators()
-        for code in range(len(data.classes)):
-            members = np.flatnonzero(data.codes == code)
-            count = wanted.get(code, len(members))
+        for class_index in range(len(data.classes)):
+            members = np.flatnonzero(data.codes == class_index)
+            count = n_by_class.get(class_index, len(members))
             if count in (0, len(members)):
                 kept.append(members[:count])
                 continue
@@ -138,9 +142,10 @@ class GMMUnderSampler(DownSampler):
             model = fit_subspace_mixture(fitted_on, self.n_components, draw_seed(rng))
             order = np.argsort(-model.log_density(rows[members]), kind="stable")
             component = model.assign(rows[members[order]])
-            # A row's place in line is its rank within its component, as a share of it.
-            place = np.empty(len(members))
-            for one, size in zip(*np.unique(component, return_counts=True), strict=True):
-                place[component == one] = np.arange(size) / size
-            kept.append(members[order[np.argsort(place, kind="stable")[:count]]])
+            # Rows are kept in order of their rank within their component, as a fraction of its
+            # size.
+            relative_rank = np.empty(len(members))
+            for index, size in zip(*np.unique(component, return_counts=True), strict=True):
+                relative_rank[component == index] = np.arange(size) / size
+            kept.append(members[order[np.argsort(relative_rank, kind="stable")[:count]]])
         return np.concatenate(kept)
