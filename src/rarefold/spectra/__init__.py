@@ -1,1 +1,1 @@
-"""The mathematics of spectra: background, sources, views and detection."""
+"""Models of spectra: background counts, sources, preprocessing and anomaly detection."""

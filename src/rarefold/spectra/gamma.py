@@ -1,4 +1,4 @@
-"""Simulated spectra from a NaI(Tl) monitoring station."""
+"""Simulated gamma-ray spectra from a NaI(Tl) monitoring station."""
 
 from typing import Any
 
@@ -33,7 +33,19 @@ ISOTOPES: dict[str, Lines] = {
 }
 TOP_KEV = 3_000.0
 ELECTRON_KEV = 511.0
+# The energies at which a spectrum is worked out. They pass `TOP_KEV`, to allow for a low gain.
 _GRID = np.arange(0.0, 3_400.0, 2.0)
+# The other figures in this module set a plausible station, and describe no particular detector.
+GAIN_STD = 0.008
+COSMIC_COUNTS = 60
+MEAN_RAIN_COUNTS = 1_500
+# Each natural source's lines, its median counts in a spectrum, and their standard deviation on a
+# log scale. Radon varies most.
+NATURAL_SOURCES = (
+    (POTASSIUM, 6_000, 0.03),
+    (RADON_PROGENY, 6_000, 0.08),
+    (THORIUM_SERIES, 7_000, 0.03),
+)
 
 
 def make_gamma_spectra(
@@ -53,25 +65,29 @@ def make_gamma_spectra(
     Parameters
     ----------
     n_samples : int, default=4000
+        The number of spectra.
     n_channels : int, default=250
         Equal bins from 0 to 3 MeV.
     rare_fraction : float, default=0.01
+        The fraction of rows that hold an isotope.
     snr : (float, float), default=(7, 14)
-        The range of an isotope's strength: the norm of its counts over the channels, each in
-        units of the background's Poisson noise.
+        The range of an isotope's signal-to-noise ratio: the norm of its counts over the channels,
+        each in units of the background's Poisson noise.
     rain_fraction : float, default=0.15
-        The share of rows in which rain brings down Pb-214 and Bi-214.
+        The fraction of rows in which rain brings down Pb-214 and Bi-214.
     dropout_fraction : float, default=0.05
-        The share of rows in which a run of channels is missing.
+        The fraction of rows in which a run of channels is missing.
     labels : {"binary", "isotope"}, default="binary"
         "background" and "isotope", or the isotope's name.
     return_X_y : bool, default=False
+        Return the counts and the labels separately.
     random_state : int, Generator or RandomState, optional
+        Makes the result repeatable.
 
     Returns
     -------
     DataFrame
-        Counts in ch000, ch001, … and the label in `class`; or those two parts with `return_X_y`.
+        Counts in ch000, ch001, … and the label in `class`; or (X, y) with `return_X_y`.
 
     Examples
     --------
@@ -81,34 +97,32 @@ def make_gamma_spectra(
     require_number("n_samples", n_samples, 1, 5_000_000, whole=True)
     require_number("n_channels", n_channels, 8, 4_096, whole=True)
     require_number("n_samples × n_channels", n_samples * n_channels, 1, 500_000_000)
-    for name, share in (
+    for name, fraction in (
         ("rare", rare_fraction),
         ("rain", rain_fraction),
         ("dropout", dropout_fraction),
     ):
-        require_number(f"{name}_fraction", share, 0, 1)
+        require_number(f"{name}_fraction", fraction, 0, 1)
     require_choice("labels", labels, ("binary", "isotope"))
     rng = generator(random_state)
-    gain = rng.normal(1, 0.008, (n_samples, 1))
+    gain = rng.normal(1, GAIN_STD, (n_samples, 1))
     edges = np.linspace(0, TOP_KEV, n_channels + 1) / gain
 
-    def varied(level: float, spread: float) -> Array:
-        return level * rng.lognormal(0, spread, (n_samples, 1))
-
-    wet = rng.random((n_samples, 1)) < rain_fraction
-    rain = wet * rng.exponential(1_500, (n_samples, 1))
-    expected = varied(6_000, 0.03) * _binned(POTASSIUM, edges, buried=True)
-    expected += varied(6_000, 0.08) * _binned(RADON_PROGENY, edges, buried=True)
-    expected += varied(7_000, 0.03) * _binned(THORIUM_SERIES, edges, buried=True)
-    expected += rain * _binned(RADON_PROGENY, edges) + 60 / n_channels  # and cosmic rays
+    is_raining = rng.random((n_samples, 1)) < rain_fraction
+    rain = is_raining * rng.exponential(MEAN_RAIN_COUNTS, (n_samples, 1))
+    expected = np.zeros((n_samples, n_channels))
+    for lines, median_counts, log_std in NATURAL_SOURCES:
+        total_counts = median_counts * rng.lognormal(0, log_std, (n_samples, 1))
+        expected += total_counts * _detector_response(lines, edges, buried=True)
+    expected += rain * _detector_response(RADON_PROGENY, edges) + COSMIC_COUNTS / n_channels
 
     names = np.full(n_samples, "background", dtype=object)
     rare = rng.permutation(n_samples)[: round(rare_fraction * n_samples)]
-    for slot, (isotope, lines) in enumerate(ISOTOPES.items()):
-        rows = rare[slot :: len(ISOTOPES)]
-        shape = _binned(lines, edges[rows])
-        unit = np.sqrt((shape**2 / expected[rows]).sum(axis=1, keepdims=True))
-        expected[rows] += shape / unit * rng.uniform(*snr, size=(len(rows), 1))
+    for index, (isotope, lines) in enumerate(ISOTOPES.items()):
+        rows = rare[index :: len(ISOTOPES)]
+        shape = _detector_response(lines, edges[rows])
+        shape_snr = np.sqrt((shape**2 / expected[rows]).sum(axis=1, keepdims=True))
+        expected[rows] += shape / shape_snr * rng.uniform(*snr, size=(len(rows), 1))
         names[rows] = isotope if labels == "isotope" else "isotope"
 
     counts = rng.poisson(expected).astype(np.float64)
@@ -120,24 +134,25 @@ def make_gamma_spectra(
     return (X, y) if return_X_y else pd.concat([X, y], axis=1)
 
 
-def _binned(lines: Lines, edges: Array, buried: bool = False) -> Array:
-    """The share of a source's counts in each channel. Soil scatters a buried source's photons."""
+def _detector_response(lines: Lines, edges: Array, buried: bool = False) -> Array:
+    """Return the fraction of a source's counts in each channel, for each row of channel `edges`.
+
+    Each gamma line gives a peak, a Compton continuum and low-energy scatter. A `buried` source has
+    much more scatter, from the soil.
+    """
     density = np.zeros(len(_GRID))
     for energy, photons in lines:
+        # Both the efficiency and the fraction in the full-energy peak fall with the energy.
         detected = photons / (1 + (energy / 400) ** 0.8)
         in_peak = 1 / (1 + (energy / 550) ** 1.3)
         # 7% FWHM at 662 keV, widening as the root of the energy.
         width = 0.07 * np.sqrt(662 * energy) / 2.355
         compton_edge = energy / (1 + ELECTRON_KEV / (2 * energy))
-        parts = (
-            (in_peak, np.exp(-0.5 * ((_GRID - energy) / width) ** 2)),
-            (1 - in_peak, ndtr((compton_edge - _GRID) / width)),
-            (
-                2.5 if buried else 0.2,
-                np.exp(-_GRID / 170) * (energy > _GRID) * expit(_GRID / 15 - 4),
-            ),
-        )
-        density += detected * sum(share * shape / shape.sum() for share, shape in parts)
+        peak = np.exp(-0.5 * ((_GRID - energy) / width) ** 2)
+        compton = ndtr((compton_edge - _GRID) / width)
+        scattered = np.exp(-_GRID / 170) * (energy > _GRID) * expit(_GRID / 15 - 4)
+        components = ((in_peak, peak), (1 - in_peak, compton), (2.5 if buried else 0.2, scattered))
+        density += detected * sum(weight * shape / shape.sum() for weight, shape in components)
     # The electronics ignore pulses below about 30 keV.
-    below = np.cumsum(density * expit((_GRID - 30) / 4))
-    return np.diff(np.interp(edges, _GRID + 1, below / below[-1]), axis=1)
+    cumulative = np.cumsum(density * expit((_GRID - 30) / 4))
+    return np.diff(np.interp(edges, _GRID + 1, cumulative / cumulative[-1]), axis=1)

@@ -1,4 +1,4 @@
-"""Corrections of continuous spectra, from chemotools. Each reads one row at a time."""
+"""Preprocessing of continuous spectra with chemotools. No row's result depends on another row."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,25 +7,28 @@ import numpy as np
 
 from rarefold._core.numerics import Array
 
-# The window of a first and of a second derivative, as a share of the axis and at least.
+# The Savitzky-Golay window for a first and a second derivative: its fraction of the axis, and its
+# least number of channels. A second derivative amplifies noise more, so it is smoothed more.
 WINDOWS = {1: (1 / 45, 5), 2: (1 / 20, 9)}
 
 
 @dataclass(frozen=True)
 class View:
-    """A baseline, a scatter correction and a derivative, applied in that order."""
+    """One way to preprocess spectra: baseline removal, scatter correction, then a derivative."""
 
     baseline: str = "none"
     scatter: str = "none"
     derivative: int = 0
 
     def __str__(self) -> str:
-        parts = [
-            f"{self.baseline} baseline" * (self.baseline != "none"),
-            f"{self.scatter.upper()} scatter correction" * (self.scatter != "none"),
-            ["", "first derivative", "second derivative"][self.derivative],
-        ]
-        return ", ".join(filter(None, parts)) or "no correction"
+        steps = []
+        if self.baseline != "none":
+            steps.append(f"{self.baseline} baseline")
+        if self.scatter != "none":
+            steps.append(f"{self.scatter.upper()} scatter correction")
+        if self.derivative:
+            steps.append("first derivative" if self.derivative == 1 else "second derivative")
+        return ", ".join(steps) or "no correction"
 
     def __call__(self, spectra: Array, reference: Array) -> Array:
         """Return the corrected spectra. `reference` is the mean training spectrum."""
@@ -34,22 +37,27 @@ class View:
             rows = _corrected(step, rows)
         return rows[1:]
 
-    def _steps(self, size: int) -> list[Any]:
-        # Imported here, since a table that is no spectrum would wait for them too.
+    def _steps(self, n_channels: int) -> list[Any]:
+        """Return this view's unfitted chemotools transformers, in order."""
+        # Imported here, so that tables without spectra do not wait for the import.
         from chemotools.baseline import AsLs, PolynomialCorrection, RubberbandCorrection
         from chemotools.derivative import SavitzkyGolay
         from chemotools.scatter import MultiplicativeScatterCorrection, StandardNormalVariate
 
         baselines = {
             "polynomial": [PolynomialCorrection(order=3)],
-            "asls": [AsLs(lam=(size / 20) ** 4)],
+            # This penalty smooths over about a twentieth of the axis, whatever its length.
+            "asls": [AsLs(lam=(n_channels / 20) ** 4)],
             "rubberband": [RubberbandCorrection()],
         }
         scatters = {"snv": [StandardNormalVariate()], "msc": [MultiplicativeScatterCorrection()]}
         steps = baselines.get(self.baseline, []) + scatters.get(self.scatter, [])
         if self.derivative:
-            share, least = WINDOWS[self.derivative]
-            window = min(max(least, int(share * size) | 1), size - 1 + size % 2)
+            fraction, min_window = WINDOWS[self.derivative]
+            # The window must be odd, and no longer than the spectrum.
+            window = min(
+                max(min_window, int(fraction * n_channels) | 1), n_channels - 1 + n_channels % 2
+            )
             steps.append(SavitzkyGolay(window, polyorder=2, deriv=self.derivative, mode="interp"))
         return steps
 
@@ -85,6 +93,6 @@ CANDIDATES = (
 
 
 def candidate_views(fixed: dict[str, Any]) -> list[View]:
-    """The usual views, each with the settings that the user has fixed."""
-    given = {key: value for key, value in fixed.items() if value != "auto"}
-    return list(dict.fromkeys(View(**{**vars(view), **given}) for view in CANDIDATES))
+    """Return the distinct default views, overridden by each setting in `fixed` but "auto"."""
+    overrides = {key: value for key, value in fixed.items() if value != "auto"}
+    return list(dict.fromkeys(View(**{**vars(view), **overrides}) for view in CANDIDATES))
