@@ -1,1 +1,1 @@
-"""Gaussian mixtures."""
+"""Gaussian mixtures: on rows with missing values, learned in batches, and in a PCA subspace."""

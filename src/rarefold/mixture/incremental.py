@@ -14,24 +14,27 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rarefold._core.errors import RarefoldError, require_choice, require_number
 
 Array = NDArray[Any]
+# Rounds of EM on each later batch. It starts from the fitted mixture, so a few are enough.
 ROUNDS = 5
 # The limit on EM's rounds in scikit-learn's GaussianMixture.
 WEIGHTED_ROUNDS = 100
 
 
 class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
-    """Incremental EM from weighted sufficient statistics.
+    """A Gaussian mixture fitted batch by batch, by incremental EM.
+
+    It keeps only each component's total weight, mean and scatter matrix, and none of the rows.
 
     Parameters
     ----------
     n_components : int, default=1
-        Lowered where the first batch has fewer distinct rows.
+        The number of Gaussians. It is lowered if the first batch has fewer distinct rows.
     update : {"all", "best"}, default="all"
-        A row joins every component by its probability, or only the likeliest.
+        Whether a row updates every component, weighted by its probability, or only the likeliest.
     new_weight : float, default=1.0
-        What each row after the first batch weighs.
+        The weight of each row after the first batch, relative to a row of the first.
     forgetting_factor : float, default=1.0
-        What has been learned is multiplied by this before each batch. 1 forgets nothing.
+        The weight of all earlier rows is multiplied by this before each batch. 1 forgets nothing.
     reg_covar : float, default=1e-6
         Added to the diagonal of each covariance.
     random_state : int or RandomState, optional
@@ -40,6 +43,7 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
     Attributes
     ----------
     weights_, means_, covariances_ : ndarray
+        The components' parameters, as in scikit-learn's `GaussianMixture`.
     masses_ : ndarray
         The total weight of the rows in each component.
     novelty_ : ndarray
@@ -80,7 +84,8 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         self.reg_covar = reg_covar
         self.random_state = random_state
 
-    def _check(self, X: Any, reset: bool) -> Array:
+    def _validate(self, X: Any, reset: bool) -> Array:
+        """Check the parameters, and return `X` as a float array."""
         require_number("n_components", self.n_components, 1, whole=True)
         require_choice("update", self.update, ("all", "best"))
         require_number("new_weight", self.new_weight, above=True)
@@ -95,18 +100,25 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
 
         A row with a `sample_weight` of 3 counts as three copies of it.
         """
-        X = self._check(X, reset=True)
+        X = self._validate(X, reset=True)
         weights = _row_weights(sample_weight, len(X))
-        X, weights = X[weights > 0], weights[weights > 0, None]
-        size = min(self.n_components, len(np.unique(X, axis=0)))
+        X = X[weights > 0]
+        weights = weights[weights > 0, None]
+        n_components = min(self.n_components, len(np.unique(X, axis=0)))
         width = X.shape[1]
-        empty = np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width))
-        shares = np.ones((len(X), 1))
-        if size > 1:
-            batch = GaussianMixture(size, reg_covar=self.reg_covar, random_state=self.random_state)
-            shares = batch.fit(X).predict_proba(X)
-        self._merge(*empty, X, shares * weights)
-        if size > 1 and np.ptp(weights) > 0:
+        empty = (
+            np.zeros(n_components),
+            np.zeros((n_components, width)),
+            np.zeros((n_components, width, width)),
+        )
+        responsibilities = np.ones((len(X), 1))
+        if n_components > 1:
+            initial = GaussianMixture(
+                n_components, reg_covar=self.reg_covar, random_state=self.random_state
+            )
+            responsibilities = initial.fit(X).predict_proba(X)
+        self._merge(*empty, X, responsibilities * weights)
+        if n_components > 1 and np.ptp(weights) > 0:
             # GaussianMixture takes no weights, so its solution is only where weighted EM starts.
             for _ in range(WEIGHTED_ROUNDS):
                 self._merge(*empty, X, softmax(self.log_joint(X), axis=1) * weights)
@@ -118,93 +130,110 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         if not hasattr(self, "masses_"):
             return self.fit(X, sample_weight=sample_weight)
         self.novelty_ = self.novelty(X)
-        X = self._check(X, reset=False)
+        X = self._validate(X, reset=False)
         weight = self.new_weight * np.ones(len(X)) * (1 if sample_weight is None else sample_weight)
         self.forget()
         old = self.masses_, self.means_, self.scatters_
         for _ in range(ROUNDS if len(self.masses_) > 1 else 1):
             joint = self.log_joint(X)
-            shares = np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
+            responsibilities = np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
             if self.update == "best":
-                shares = np.eye(len(self.masses_))[joint.argmax(axis=1)]
-            self._merge(*old, X, shares * weight[:, None])
+                responsibilities = np.eye(len(self.masses_))[joint.argmax(axis=1)]
+            self._merge(*old, X, responsibilities * weight[:, None])
         return self
 
     def forget(self) -> None:
-        """Apply `forgetting_factor` once."""
+        """Multiply the weight of all rows learned so far by `forgetting_factor`."""
         self.masses_ = self.masses_ * self.forgetting_factor
         self.scatters_ = self.scatters_ * self.forgetting_factor
 
-    def _merge(self, masses: Array, means: Array, scatters: Array, X: Array, shares: Array) -> None:
+    def _merge(
+        self, masses: Array, means: Array, scatters: Array, X: Array, responsibilities: Array
+    ) -> None:
+        """Set the parameters to the given statistics combined with those of the rows `X`.
+
+        `responsibilities` holds each row's weight in each component.
+        """
         # Scatter about the mean, since raw sums of squares cancel badly far from the origin.
-        self.masses_ = np.maximum(masses + shares.sum(axis=0), 1e-300)
-        self.means_, self.scatters_ = means.copy(), scatters.copy()
-        for k, share in enumerate(shares.T):
-            shift = share @ (X - means[k]) / self.masses_[k]
+        self.masses_ = np.maximum(masses + responsibilities.sum(axis=0), 1e-300)
+        self.means_ = means.copy()
+        self.scatters_ = scatters.copy()
+        for k, responsibility in enumerate(responsibilities.T):
+            shift = responsibility @ (X - means[k]) / self.masses_[k]
             self.means_[k] += shift
-            rows = (X - self.means_[k]) * np.sqrt(share[:, None])
+            rows = (X - self.means_[k]) * np.sqrt(responsibility[:, None])
             self.scatters_[k] += rows.T @ rows + masses[k] * np.outer(shift, shift)
         self.weights_ = self.masses_ / self.masses_.sum()
         ridge = self.reg_covar * np.eye(X.shape[1])
         self.covariances_ = self.scatters_ / self.masses_[:, None, None] + ridge
 
     def _distances(self, X: Array, covariances: Array) -> tuple[Array, Array]:
-        """Squared Mahalanobis distance of each row to each component, and log-determinants."""
-        roots = np.linalg.cholesky(covariances)
+        """Return the rows' squared Mahalanobis distances, and the covariances' log-determinants."""
+        cholesky_factors = np.linalg.cholesky(covariances)
         distances = [
-            (solve_triangular(root, (X - mean).T, lower=True) ** 2).sum(axis=0)
-            for root, mean in zip(roots, self.means_, strict=True)
+            (solve_triangular(factor, (X - mean).T, lower=True) ** 2).sum(axis=0)
+            for factor, mean in zip(cholesky_factors, self.means_, strict=True)
         ]
-        return np.column_stack(distances), 2 * np.log(np.diagonal(roots, 0, 1, 2)).sum(axis=1)
+        return np.column_stack(distances), 2 * np.log(np.diagonal(cholesky_factors, 0, 1, 2)).sum(
+            axis=1
+        )
 
     def log_joint(self, X: Array, covariances: Array | None = None) -> Array:
-        """log p(row, component), under other covariances if they are given."""
+        """Return log p(row, component) for each pair, using `covariances` if they are given."""
         chosen = self.covariances_ if covariances is None else covariances
         distances, log_det = self._distances(X, chosen)
         return np.log(self.weights_) - 0.5 * (distances + log_det + X.shape[1] * np.log(2 * np.pi))
 
     def novelty(self, X: Any) -> Array:
-        """The share of a row's likelihood, after learning it, that learning it brought.
+        """Return how new each row is, from near 0 for a familiar row to near 1 for a new kind.
 
-        Near 0 for a familiar row and near 1 for a new kind. Learning one row is a rank-one
-        change of its likeliest component, so the gain has a closed form.
+        It is 1 − p_before / p_after, where those are the row's likelihood before and after learning
+        it. That would be a rank-one update of its likeliest component, so there is a closed form,
+        and the mixture is not changed.
         """
-        X = self._check(X, reset=False)
-        joint, rows = self.log_joint(X), np.arange(len(X))
-        best, before = joint.argmax(axis=1), logsumexp(joint, axis=1)
+        X = self._validate(X, reset=False)
+        joint = self.log_joint(X)
+        rows = np.arange(len(X))
+        best = joint.argmax(axis=1)
+        before = logsumexp(joint, axis=1)
         distance = self._distances(X, self.covariances_)[0][rows, best]
         step = self.new_weight / (self.masses_[best] + self.new_weight)
         step = np.minimum(step, 1 - 1e-12)
-        closer = distance - (1 - step) * distance / (1 + step * distance)
-        wider = X.shape[1] * np.log1p(-step) + np.log1p(step * distance)
-        joint[rows, best] += 0.5 * (closer - wider) - np.log1p(-step)
+        distance_drop = distance - (1 - step) * distance / (1 + step * distance)
+        log_det_change = X.shape[1] * np.log1p(-step) + np.log1p(step * distance)
+        joint[rows, best] += 0.5 * (distance_drop - log_det_change) - np.log1p(-step)
         after = logsumexp(joint, axis=1) - np.log1p(self.new_weight / self.masses_.sum())
         return -np.expm1(np.minimum(before - after, 0))
 
     def score_samples(self, X: Any) -> Array:
-        return logsumexp(self.log_joint(self._check(X, reset=False)), axis=1)
+        """Return each row's log-likelihood."""
+        return logsumexp(self.log_joint(self._validate(X, reset=False)), axis=1)
 
     def score(self, X: Any, y: Any = None) -> float:
+        """Return the rows' mean log-likelihood."""
         return float(self.score_samples(X).mean())
 
     def predict_proba(self, X: Any) -> Array:
-        joint = self.log_joint(self._check(X, reset=False))
+        """Return each row's probability of belonging to each component."""
+        joint = self.log_joint(self._validate(X, reset=False))
         return np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
 
     def predict(self, X: Any) -> Array:
+        """Return the index of each row's likeliest component."""
         return self.predict_proba(X).argmax(axis=1)
 
 
-def _row_weights(sample_weight: Any, count: int) -> Array:
+def _row_weights(sample_weight: Any, n_rows: int) -> Array:
+    """Return `sample_weight` as one checked weight for each row. None gives ones."""
     if sample_weight is None:
-        return np.ones(count)
+        return np.ones(n_rows)
     weights = np.asarray(sample_weight, dtype=np.float64)
     if weights.ndim == 0:
-        weights = np.full(count, weights)
+        weights = np.full(n_rows, weights)
     weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
-    if weights.shape != (count,) or (weights < 0).any() or not weights.any():
+    if weights.shape != (n_rows,) or (weights < 0).any() or not weights.any():
         raise RarefoldError(
-            f"sample_weight must have a number of at least 0 for each of the {count:,} rows, and "
+            f"sample_weight must have a number of at least 0 for each of the {n_rows:,} rows, and "
             "not every weight can be zero."
         )
     return weights
