@@ -1,1 +1,1 @@
-"""The experiments of Bellinger, Drummond and Japkowicz, and their tables."""
+"""The experiments and result tables of Bellinger, Drummond and Japkowicz (2016), "the paper"."""

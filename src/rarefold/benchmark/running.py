@@ -13,6 +13,10 @@ from rarefold.report.experiments import write_benchmark_report
 
 
 def benchmark(protocol: Protocol, folder: Path, workers: Workers) -> dict[str, pd.DataFrame]:
+    """Run the protocol, write its results, tables and report to `folder`, and return the tables.
+
+    Results that an earlier run stored in the folder are not computed again.
+    """
     if folder.is_file():
         raise RarefoldError(f"--out must name a folder, and {folder} is a file.")
     results = run_trials(protocol.plan(), folder, workers)

@@ -7,59 +7,74 @@ PAPER = ["smote", "smote_tomek", "pca", "autoencoder"]
 
 
 def means(results: pd.DataFrame, by: list[str], measure: str = "roc_auc") -> pd.DataFrame:
-    """A column for each sampler. A mean that would leave out a failed cell is NaN."""
-    found = results.groupby([*by, "sampler"], sort=False)[measure].mean(skipna=False)
-    return found.unstack("sampler", sort=False)[list(results["sampler"].unique())]
+    """Return the mean of `measure`, with a row for each value of `by` and a column per sampler.
+
+    A mean that includes a failed fit is NaN, since leaving the fit out would bias it.
+    """
+    grouped = results.groupby([*by, "sampler"], sort=False)[measure].mean(skipna=False)
+    return grouped.unstack("sampler", sort=False)[list(results["sampler"].unique())]
 
 
 def wins(by_dataset: pd.DataFrame) -> pd.Series:
-    """The sets on which each sampler has the best mean AUC. A tie is shared."""
+    """Return the number of data sets on which each sampler has the best AUC. A tie is divided."""
     best = by_dataset.round(6).eq(by_dataset.round(6).max(axis=1), axis=0)
     return best.div(best.sum(axis=1), axis=0).sum()
 
 
 def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Those tables that the results allow, by file name."""
-    found: dict[str, pd.DataFrame] = {}
-    uci, spectra = (results[results["kind"] == kind] for kind in ("uci", "spectra"))
+    """Return every summary table that the results allow, keyed by its file name."""
+    by_name: dict[str, pd.DataFrame] = {}
+    uci = results[results["kind"] == "uci"]
+    spectra = results[results["kind"] == "spectra"]
     if len(uci):
-        found |= _uci_tables(uci)
+        by_name |= _uci_tables(uci)
     if len(spectra):
-        found["table1_spectra"] = means(spectra, ["dataset"])
+        by_name["table1_spectra"] = means(spectra, ["dataset"])
     counts = results.groupby("dataset", sort=False)[["train_rare", "train_rows"]].max()
-    found["training_rows"] = counts.rename(
+    by_name["training_rows"] = counts.rename(
         columns={"train_rare": "rare", "train_rows": "all"}
     ).astype("Int64")
-    if len(failed := results.dropna(subset="error")):
-        found["failures"] = failed.groupby(["dataset", "sampler", "error"]).size().to_frame("cells")
-    return found
+    failed = results.dropna(subset="error")
+    if len(failed):
+        by_name["failures"] = (
+            failed.groupby(["dataset", "sampler", "error"]).size().to_frame("cells")
+        )
+    return by_name
 
 
 def _uci_tables(uci: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    levels = sorted(uci["p"].unique())
-    at = {level: means(uci[uci["p"] == level], ["dataset"]) for level in levels}
-    low, high = levels[0], levels[-1]
+    """Return the tables of the UCI experiment, among them the paper's Tables 2 and 3."""
+    noise_percents = sorted(uci["p"].unique())
+    auc_at = {
+        noise_percent: means(uci[uci["p"] == noise_percent], ["dataset"])
+        for noise_percent in noise_percents
+    }
+    low = noise_percents[0]
+    high = noise_percents[-1]
     overall = pd.DataFrame(
         {name: means(uci, ["kind"], name).iloc[0] for name in ("roc_auc", "balanced_accuracy")}
     )
     if "smote" in overall.index:
         overall = overall.join((overall - overall.loc["smote"]).add_suffix(" over smote"))
-        for level in dict.fromkeys([low, high]):
-            ahead = at[level].gt(at[level]["smote"], axis=0).sum()
-            overall[f"sets ahead at p = {level}"] = ahead
-    stages = {f"p = {low}": at[low]}
+        for noise_percent in dict.fromkeys([low, high]):
+            ahead = auc_at[noise_percent].gt(auc_at[noise_percent]["smote"], axis=0).sum()
+            overall[f"sets ahead at p = {noise_percent}"] = ahead
+    auc_by_range = {f"p = {low}": auc_at[low]}
     if high > low:
-        stages[f"mean of p > {low}"] = means(uci[uci["p"] > low], ["dataset"])
-    won = {f"{stage}, all": wins(table) for stage, table in stages.items()}
+        auc_by_range[f"mean of p > {low}"] = means(uci[uci["p"] > low], ["dataset"])
+    won = {f"{p_range}, all": wins(table) for p_range, table in auc_by_range.items()}
     if set(PAPER) < set(overall.index):
-        won |= {f"{stage}, the paper's four": wins(table[PAPER]) for stage, table in stages.items()}
-    found = {
+        won |= {
+            f"{p_range}, the paper's four": wins(table[PAPER])
+            for p_range, table in auc_by_range.items()
+        }
+    by_name = {
         "overall": overall,
         "table2_wins": pd.DataFrame(won).reindex(overall.index),
         "by_classifier": means(uci, ["classifier"]),
         "by_p": means(uci, ["p"]),
-        f"auc_at_p{low}": at[low],
+        f"auc_at_p{low}": auc_at[low],
     }
     if high > low:
-        found |= {"table3_loss": at[low] - at[high], f"auc_at_p{high}": at[high]}
-    return found
+        by_name |= {"table3_loss": auc_at[low] - auc_at[high], f"auc_at_p{high}": auc_at[high]}
+    return by_name
