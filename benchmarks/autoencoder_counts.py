@@ -1,4 +1,4 @@
-"""Why Algorithm 1 loses on spectra of counts, and the remedies, with five plain classifiers."""
+"""Compare remedies for Algorithm 1's poor results on spectra of counts, with five classifiers."""
 
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ BACKGROUND_ROWS = 500
 
 
 class WithPoissonNoise(AutoencoderOverSampler):
-    """If smoothness were the cause, counting the network's output would mend it."""
+    """Algorithm 1 with Poisson noise added, which would help if its rows were too smooth."""
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
         rows, labels = super().fit_resample(X, y)
@@ -31,10 +31,11 @@ class WithPoissonNoise(AutoencoderOverSampler):
 
 
 class OnRealBackground(AutoencoderOverSampler):
-    """If the rare rows' few backgrounds were the cause, adding a real row's would mend it."""
+    """Algorithm 1 plus a real row's deviation, which would help if it saw too few backgrounds."""
 
     def _learn(self, rare: Any, others: Any, count: int, rng: Any) -> ClassManifold:
-        draw, deviations = super()._learn(rare, others, count, rng).draw, others - others.mean(0)
+        draw = super()._learn(rare, others, count, rng).draw
+        deviations = others - others.mean(0)
         return ClassManifold(lambda seeds: draw(seeds) + rng.choice(deviations, len(seeds)))
 
 
@@ -58,12 +59,13 @@ SAMPLERS = {
 
 
 def split(task: Task) -> Split:
-    train, test = (part.fillna(task.train.median()).to_numpy() for part in (task.train, task.test))
+    """Return the task's imputed counts, and a scaler to apply after sampling."""
+    train, test = (rows.fillna(task.train.median()).to_numpy() for rows in (task.train, task.test))
     return Split(train, task.labels, test, task.truth, StandardScaler().fit(train))
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, seed=0, trials=3)
+    args = arguments(__doc__, seed=0, trials=3)
     plain = {name: {"train.classifier": name, "train.class_weight": "none"} for name in FIVE}
     candidates = [
         Candidate(
@@ -72,19 +74,19 @@ if __name__ == "__main__":
         for label, sampler in SAMPLERS.items()
         for name, keys in plain.items()
     ]
-    seeds = range(given.seed, given.seed + given.trials)
+    seeds = range(args.seed, args.seed + args.trials)
     trials = [
         Trial({"set": name, "seed": seed}, "counts", partial(split, task), candidates)
         for name in (*protocol.SIMULATED, *protocol.WEAK)
         for seed, task in zip(
-            seeds, protocol.counts(given.data_dir, name, seeds, BACKGROUND_ROWS), strict=True
+            seeds, protocol.counts(args.data_dir, name, seeds, BACKGROUND_ROWS), strict=True
         )
     ]
-    results = run_trials(trials, given.out / "autoencoder_counts", Workers())
+    results = run_trials(trials, args.out / "autoencoder_counts", Workers())
     for by in ("set", "classifier"):
         table = (
             results.groupby(["sampler", by], sort=False)["roc_auc"]
             .mean(skipna=False)
             .unstack(sort=False)
         )
-        report(table.assign(mean=table.mean(axis=1)), given.out, f"autoencoder_counts_by_{by}")
+        report(table.assign(mean=table.mean(axis=1)), args.out, f"autoencoder_counts_by_{by}")

@@ -16,7 +16,7 @@ Variables = dict[str, str]
 
 
 class Cost(NamedTuple):
-    """The memory is the peak of the command and its children together."""
+    """A command's wall time, peak memory (with its child processes) and exit status."""
 
     seconds: float
     gigabytes: float
@@ -24,7 +24,7 @@ class Cost(NamedTuple):
 
 
 def both_releases(commit: str, scratch: Path) -> dict[str, Variables]:
-    """The variables under which `rarefold` is that commit's, and this checkout's."""
+    """Unpack a commit, and return environments that run it ("then") and this checkout ("now")."""
     archive = subprocess.run(
         ["git", "archive", commit, "src"], cwd=ROOT, check=True, capture_output=True
     )
@@ -35,7 +35,7 @@ def both_releases(commit: str, scratch: Path) -> dict[str, Variables]:
 
 
 def timed(folder: Path, *command: str, env: Variables) -> Cost:
-    """Without the memory, since watching it takes a twentieth of a core from the command."""
+    """Run a command and return its time only, since watching memory takes 5% of a core from it."""
     start = time.perf_counter()
     subprocess.run(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, check=True)
     return Cost(time.perf_counter() - start, float("nan"))
@@ -44,7 +44,9 @@ def timed(folder: Path, *command: str, env: Variables) -> Cost:
 def measure(
     folder: Path, *command: Any, env: Variables | None = None, check: bool = True, **options: Any
 ) -> Cost:
-    start, peak = time.perf_counter(), 0
+    """Run a command and return its time and peak memory. With `check`, exit if it fails."""
+    start = time.perf_counter()
+    peak = 0
     process = psutil.Popen(
         list(map(str, command)),
         cwd=folder,
@@ -55,7 +57,7 @@ def measure(
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(one.memory_info().rss for one in family))
+            peak = max(peak, sum(member.memory_info().rss for member in family))
         time.sleep(0.1)
     if check and process.returncode:
         raise SystemExit(f"{command} failed.")

@@ -1,6 +1,6 @@
-"""Rare extremes of a number: learning from the values, against the labels alone.
+"""Compare learning a number's rare extremes from its values with learning from labels alone.
 
-The rare class is the extreme 5% on each table's stated tail, fixed on the training rows.
+The rare class is the extreme 5% on each table's stated tail, with the cut set on the training rows.
 """
 
 from typing import Any
@@ -19,9 +19,12 @@ TRAIN_ROWS = 600
 
 
 def trial(table: pd.DataFrame, cut: str, seed: int) -> dict[str, Any]:
-    X, values = table.drop(columns="target"), table["target"].to_numpy(float)
+    """Return the average precision on one split, of a model fitted on labels and one on values."""
+    X = table.drop(columns="target")
+    values = table["target"].to_numpy(float)
     train, test = halves(Cut.parse(cut).fixed_on(values).codes(values), None, seed)
-    train, test = at_most(train, TRAIN_ROWS, seed), at_most(test, TEST_ROWS, seed)
+    train = at_most(train, TRAIN_ROWS, seed)
+    test = at_most(test, TEST_ROWS, seed)
     by_values = RareClassifier(cut=cut, n_jobs=1).fit(X.iloc[train], values[train])
     labels = by_values.schema_.cut.codes(values)
     by_labels = RareClassifier(n_jobs=1).fit(X.iloc[train], labels[train])
@@ -32,13 +35,14 @@ def trial(table: pd.DataFrame, cut: str, seed: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    given, by_table = arguments(__doc__, trials=6, seed=0), {}
-    for name, entry in catalogue(given.data_dir).iterrows():
-        table = pd.read_csv(given.data_dir / entry["path"]).drop_duplicates()
+    args = arguments(__doc__, trials=6, seed=0)
+    by_table = {}
+    for name, entry in catalogue(args.data_dir).iterrows():
+        table = pd.read_csv(args.data_dir / entry["path"]).drop_duplicates()
         cut = "top 5%" if entry["tail"] == "high" else "bottom 5%"
-        seeds = np.arange(given.trials) + given.seed
+        seeds = np.arange(args.trials) + args.seed
         trials = Parallel(-1)(delayed(trial)(table, cut, int(seed)) for seed in seeds)
         by_table[name] = pd.DataFrame(trials).mean()
     results = pd.DataFrame(by_table).T
     results.loc["mean"] = results.mean()
-    report(results.assign(gain=results["values"] - results["labels"]), given.out, "extremes")
+    report(results.assign(gain=results["values"] - results["labels"]), args.out, "extremes")

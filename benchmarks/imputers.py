@@ -10,13 +10,14 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 
 from rarefold import EMImputer, RegressionImputer
+from rarefold._core.errors import counted
 
 if __name__ == "__main__":
-    given = arguments(__doc__, tables="ozone1hr,secom,sick,breast,vehicle,ionosphere,satlog")
+    args = arguments(__doc__, tables="ozone1hr,secom,sick,breast,vehicle,ionosphere,satlog")
     warnings.simplefilter("ignore", ConvergenceWarning)
-    found = {}
-    for name in given.tables.split(","):
-        table = labelled(given.data_dir, name)[0].select_dtypes("number")
+    results = {}
+    for name in args.tables.split(","):
+        table = labelled(args.data_dir, name)[0].select_dtypes("number")
         table = table.loc[:, table.std() > 0]
         # Standardised for everyone, so that columns count equally and KNNImputer is at its best.
         truth = ((table - table.mean()) / table.std()).to_numpy()
@@ -25,7 +26,7 @@ if __name__ == "__main__":
         imputers = {
             "SimpleImputer": SimpleImputer(),
             "KNNImputer": KNNImputer(),
-            f"IterativeImputer, {rounds} round(s)": IterativeImputer(
+            f"IterativeImputer, {counted(rounds, 'round')}": IterativeImputer(
                 max_iter=rounds, random_state=0
             ),
             "RegressionImputer": RegressionImputer(random_state=0),
@@ -33,8 +34,8 @@ if __name__ == "__main__":
         }
         for label, imputer in imputers.items():
             seconds, filled = timed(imputer.fit_transform, np.where(hidden, np.nan, truth))
-            found[name, label] = {
+            results[name, label] = {
                 "rmse": np.sqrt(np.mean((filled - truth)[hidden] ** 2)),
                 "seconds": seconds,
             }
-    report(pd.DataFrame(found).T, given.out, "imputers")
+    report(pd.DataFrame(results).T, args.out, "imputers")

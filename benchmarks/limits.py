@@ -1,4 +1,4 @@
-"""Small files that unfold into large ones, each given to the command under a 2 GB cap."""
+"""Run commands on small files that expand into large ones, under a memory limit of 2 GB."""
 
 import resource
 import zipfile
@@ -19,7 +19,9 @@ PLAIN = numbers(1_000, 10, 0.1).to_csv(index=False)
 
 
 def stray_cell(path: Path) -> None:
-    sheet = (book := openpyxl.Workbook()).active
+    """Write a tiny workbook with one more cell in the sheet's last row."""
+    book = openpyxl.Workbook()
+    sheet = book.active
     for row in (["a", "b"], [1, 2], [3, 4]):
         sheet.append(row)
     sheet["Z1048576"] = "x"
@@ -27,6 +29,7 @@ def stray_cell(path: Path) -> None:
 
 
 def repeated_value(path: Path) -> None:
+    """Write a Parquet file that repeats one 1 MB string 20,000 times."""
     column = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 10**6])
     parquet.write_table(
         pa.table({"a": column}), path, compression="zstd", dictionary_pagesize_limit=10**7
@@ -34,6 +37,7 @@ def repeated_value(path: Path) -> None:
 
 
 def swollen_model(path: Path) -> None:
+    """Write a model file that unzips to 1 GB."""
     with (
         zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
         archive.open("schema.json", "w") as member,
@@ -60,6 +64,7 @@ FILES: dict[str, Callable[[Path], object]] = {
 
 
 def command_for(name: str) -> tuple[str, ...]:
+    """Return the arguments of the command that reads the named file."""
     if name == "params.yaml":
         return ("run",)
     if name.endswith(".skops"):
@@ -68,12 +73,14 @@ def command_for(name: str) -> tuple[str, ...]:
 
 
 if __name__ == "__main__":
-    given, found = arguments(__doc__, data=False), {}
+    args = arguments(__doc__, data=False)
+    costs = {}
     with TemporaryDirectory() as scratch:
         measure(Path(scratch), "rarefold", "init", "p", "--demo")
         for name, write in FILES.items():
-            write((folder := Path(scratch, "p")) / name)
-            found[name] = measure(
+            folder = Path(scratch, "p")
+            write(folder / name)
+            costs[name] = measure(
                 folder,
                 "rarefold",
                 *command_for(name),
@@ -82,7 +89,7 @@ if __name__ == "__main__":
             )._asdict()
     fields = ("seconds", "gigabytes", "status")
     report(
-        {key: {name: cost[key] for name, cost in found.items()} for key in fields},
-        given.out,
+        {key: {name: cost[key] for name, cost in costs.items()} for key in fields},
+        args.out,
         "limits",
     )

@@ -20,24 +20,27 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 Scorer = Callable[[pd.DataFrame], Any]
 
 
-def words(X: pd.DataFrame) -> list[str]:
+def string_columns(X: pd.DataFrame) -> list[str]:
+    """Return the names of the columns that are not numeric."""
     return [name for name in X if not pd.api.types.is_numeric_dtype(X[name])]
 
 
 def free_text(X: pd.DataFrame) -> list[str]:
-    """Columns of three words or more on average, most of whose values differ."""
+    """Return the columns of three words or more on average, most of whose values are distinct."""
     return [
         name
-        for name in words(X)
+        for name in string_columns(X)
         if X[name].str.count(" ").mean() >= 2 and X[name].nunique() > 0.5 * X[name].count()
     ]
 
 
-def filled(X: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def with_empty_strings(X: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Return the table with the named columns as strings, and "" for their missing values."""
     return X.assign(**{name: X[name].astype(object).fillna("").astype(str) for name in names})
 
 
 def rarefold(X: pd.DataFrame, y: Any) -> Scorer:
+    """Fit the model and return its scoring function, as each of the next functions does."""
     from rarefold import RareClassifier
 
     model = RareClassifier().fit(X, y)
@@ -45,6 +48,7 @@ def rarefold(X: pd.DataFrame, y: Any) -> Scorer:
 
 
 def linear(X: pd.DataFrame, y: Any) -> Scorer:
+    """Fit a logistic regression on one-hot categories, splines and character n-grams."""
     from sklearn.compose import make_column_transformer
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.impute import SimpleImputer
@@ -52,7 +56,8 @@ def linear(X: pd.DataFrame, y: Any) -> Scorer:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, SplineTransformer
 
-    strings, texts = words(X), free_text(X)
+    strings = string_columns(X)
+    texts = free_text(X)
     curves = make_pipeline(
         SimpleImputer(strategy="median", add_indicator=True),
         QuantileTransformer(n_quantiles=200),
@@ -62,15 +67,15 @@ def linear(X: pd.DataFrame, y: Any) -> Scorer:
         analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, min_df=2
     )
     prepare = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), [one for one in strings if one not in texts]),
-        (curves, [one for one in X if one not in strings]),
-        *[(characters, one) for one in texts],
+        (OneHotEncoder(handle_unknown="ignore"), [name for name in strings if name not in texts]),
+        (curves, [name for name in X if name not in strings]),
+        *[(characters, name) for name in texts],
     )
     regression = LogisticRegressionCV(
         Cs=np.logspace(-2.5, 1.5, 7), cv=3, scoring="roc_auc", max_iter=300
     )
-    model = make_pipeline(prepare, regression).fit(filled(X, strings), y)
-    return lambda rows: model.predict_proba(filled(rows, strings))[:, 1]
+    model = make_pipeline(prepare, regression).fit(with_empty_strings(X, strings), y)
+    return lambda rows: model.predict_proba(with_empty_strings(rows, strings))[:, 1]
 
 
 def skrub(X: pd.DataFrame, y: Any) -> Scorer:
@@ -83,16 +88,17 @@ def skrub(X: pd.DataFrame, y: Any) -> Scorer:
 def catboost(X: pd.DataFrame, y: Any) -> Scorer:
     from catboost import CatBoostClassifier
 
-    strings, texts = words(X), free_text(X)
+    strings = string_columns(X)
+    texts = free_text(X)
     model = CatBoostClassifier(
         500,
-        cat_features=[one for one in strings if one not in texts],
+        cat_features=[name for name in strings if name not in texts],
         text_features=texts or None,
         thread_count=1,
         verbose=False,
         allow_writing_files=False,
-    ).fit(filled(X, strings), y)
-    return lambda rows: model.predict_proba(filled(rows, strings))[:, 1]
+    ).fit(with_empty_strings(X, strings), y)
+    return lambda rows: model.predict_proba(with_empty_strings(rows, strings))[:, 1]
 
 
 def autogluon(X: pd.DataFrame, y: Any) -> Scorer:
@@ -104,16 +110,17 @@ def autogluon(X: pd.DataFrame, y: Any) -> Scorer:
     return lambda rows: model.predict_proba(rows)[1].to_numpy()
 
 
-MODELS = {one.__name__: one for one in (rarefold, linear, skrub, catboost, autogluon)}
+MODELS = {fit.__name__: fit for fit in (rarefold, linear, skrub, catboost, autogluon)}
 
 if __name__ == "__main__":
     folder, table, model, seed = sys.argv[1:]
-    found = []
+    results = []
     for train, train_labels, test, truth in splits(Path(folder), table, int(seed)):
         start = time.process_time()
         score = MODELS[model](train, train_labels)
-        seconds, scores = time.process_time() - start, score(test)
-        found.append(
+        seconds = time.process_time() - start
+        scores = score(test)
+        results.append(
             {
                 "roc_auc": roc_auc_score(truth, scores),
                 "average_precision": average_precision_score(truth, scores),
@@ -121,4 +128,4 @@ if __name__ == "__main__":
                 "CPU seconds": seconds,
             }
         )
-    print(json.dumps(pd.DataFrame(found).mean().to_dict()))
+    print(json.dumps(pd.DataFrame(results).mean().to_dict()))

@@ -1,4 +1,4 @@
-"""RareClassifier against its peers: on the UCI sets at 25/250, and on four whole tables."""
+"""Compare RareClassifier with other models: on UCI sets with 25 rare rows, and on whole tables."""
 
 import time
 from typing import Any
@@ -26,7 +26,7 @@ from rarefold.schema.targets.metrics import ranking
 
 
 class Ranked(BaseEstimator):
-    """Any model's own finest score, unchanged."""
+    """A wrapper that scores by a model's `decision_function`, or else its probability minus 0.5."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -42,6 +42,8 @@ class Ranked(BaseEstimator):
 
 
 class CatBoost(BaseEstimator):
+    """CatBoost with balanced class weights on one thread, in a form that can be cloned."""
+
     def __init__(self, random_state: int = 0) -> None:
         self.random_state = random_state
 
@@ -65,25 +67,27 @@ PEERS = {
 }
 
 
-def few_rare_rows(given: Any) -> None:
+def few_rare_rows(args: Any) -> None:
+    """Report each model's scores under the paper's protocol: 25 rare and 250 majority rows."""
     models = {"RareClassifier": [RareClassifier()], **PEERS}
     candidates = [
         Candidate({"model": name}, [*steps[:-1], Ranked(steps[-1])])
         for name, steps in models.items()
     ]
-    trials = Protocol(given.data_dir, p=[0], trials=given.trials).plan(candidates)
-    results = run_trials(trials, given.out / f"models-{own_version()}", Workers())
+    trials = Protocol(args.data_dir, p=[0], trials=args.trials).plan(candidates)
+    results = run_trials(trials, args.out / f"models-{own_version()}", Workers())
     by_set = results.groupby(["dataset", "model"])[
         ["roc_auc", "average_precision", "seconds"]
     ].mean(skipna=False)
     overall = by_set.groupby("model").mean(skipna=False)
     best = by_set.drop(index="RareClassifier", level="model").groupby("dataset").max()
     overall.loc["best peer per set, in hindsight"] = best.drop(columns="seconds").mean()
-    report(by_set["roc_auc"].unstack(), given.out, "models_by_set")
-    report(overall, given.out, "models")
+    report(by_set["roc_auc"].unstack(), args.out, "models_by_set")
+    report(overall, args.out, "models")
 
 
-def whole_tables(given: Any) -> None:
+def whole_tables(args: Any) -> None:
+    """Report each model's scores on four whole tables, by 3-fold cross-validation."""
     prepare = make_column_transformer(
         (
             make_pipeline(
@@ -95,36 +99,36 @@ def whole_tables(given: Any) -> None:
     )
     rows = []
     for name in ("secom", "sick", "ozone1hr", "adult"):
-        X, y = labelled(given.data_dir, name)
+        X, y = labelled(args.data_dir, name)
         models = {"RareClassifier": RareClassifier()}
         models |= {
             peer: make_pipeline(prepare, *PEERS[peer])
             for peer in ("CatBoost", "weighted extra trees")
         }
-        for fit, held in StratifiedKFold(3, shuffle=True, random_state=0).split(X, y):
+        for train, test in StratifiedKFold(3, shuffle=True, random_state=0).split(X, y):
             for label, model in models.items():
                 start = time.process_time()
-                fitted = Ranked(model).fit(X.iloc[fit], y[fit])
+                fitted = Ranked(model).fit(X.iloc[train], y[train])
                 seconds = time.process_time() - start
-                scores = fitted.decision_function(X.iloc[held])
-                rates = {"mean_probability": scores.mean() + 0.5, "rare_rate": y[held].mean()}
+                scores = fitted.decision_function(X.iloc[test])
+                rates = {"mean_probability": scores.mean() + 0.5, "rare_rate": y[test].mean()}
                 rows.append(
                     {
                         "table": name,
                         "model": label,
-                        **ranking(y[held], scores),
+                        **ranking(y[test], scores),
                         **rates,
                         "CPU seconds": seconds,
                     }
                 )
     report(
-        pd.DataFrame(rows).groupby(["table", "model"], sort=False).mean(), given.out, "models_whole"
+        pd.DataFrame(rows).groupby(["table", "model"], sort=False).mean(), args.out, "models_whole"
     )
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, trials=30, part="both")
-    if given.part != "whole":
-        few_rare_rows(given)
-    if given.part != "few":
-        whole_tables(given)
+    args = arguments(__doc__, trials=30, part="both")
+    if args.part != "whole":
+        few_rare_rows(args)
+    if args.part != "few":
+        whole_tables(args)

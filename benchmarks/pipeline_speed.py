@@ -1,4 +1,4 @@
-"""The whole pipeline: on the demo, on a very wide table, and its growth with the rows."""
+"""Time the whole pipeline on the demo, on a very wide table, and on growing numbers of rows."""
 
 import json
 from pathlib import Path
@@ -16,8 +16,9 @@ from rarefold.project.run.processes import environment
 
 
 def simulated(path: Path, rows: int) -> None:
-    """50 columns, 0.5% rare rows and 5% gaps."""
-    rng, mixing = np.random.default_rng(rows), np.random.default_rng(0).normal(size=(10, 50))
+    """Write a CSV table of 50 columns, with 0.5% rare rows and 5% missing values."""
+    rng = np.random.default_rng(rows)
+    mixing = np.random.default_rng(0).normal(size=(10, 50))
     with path.open("wb") as file:
         for start in range(0, rows, 100_000):
             rare = rng.random(100_000) < 0.005
@@ -31,36 +32,39 @@ def simulated(path: Path, rows: int) -> None:
 
 
 def demo(folder: Path) -> dict[str, Cost]:
-    found = {}
+    """Return the costs of running the demo project, at first and with nothing changed."""
+    costs = {}
     for command in (("rarefold", "run"), ("dvc", "repro")):
         measure(folder, "rarefold", "init", command[0], "--demo")
         for state in ("first", "idle"):
-            found[f"{state} {' '.join(command)}"] = measure(folder / command[0], *command)
-    return found | {"rarefold --help": measure(folder, "rarefold", "--help")}
+            costs[f"{state} {' '.join(command)}"] = measure(folder / command[0], *command)
+    return costs | {"rarefold --help": measure(folder, "rarefold", "--help")}
 
 
 def widest(folder: Path) -> dict[str, Cost]:
+    """Return the costs of a run and a prediction with 15,000 columns."""
     return wide(folder, environment(), 15_000)
 
 
 def growth(folder: Path) -> dict[str, Cost]:
-    found = {}
+    """Return the costs of runs and predictions at two sizes, ten times apart."""
+    costs = {}
     for rows in (100_000, 1_000_000):
         simulated(folder / "table.csv", rows)
         measure(folder, "rarefold", "init", f"p{rows}", "--data", "table.csv", "--target", "label")
-        found[f"run {rows:,}"] = measure(folder / f"p{rows}", "rarefold", "run")
+        costs[f"run {rows:,}"] = measure(folder / f"p{rows}", "rarefold", "run")
         metrics = json.loads((folder / f"p{rows}/reports/metrics.json").read_text())
         print(rows, {name: metrics[name] for name in ("roc_auc", "mean_probability", "rare_rate")})
     for rows in (500_000, 5_000_000):
         simulated(folder / "table.csv", rows)
         command = ("rarefold", "predict", "table.csv", "--model", "p100000", "-o", "out.csv")
-        found[f"predict {rows:,}"] = measure(folder, *command)
-    return found
+        costs[f"predict {rows:,}"] = measure(folder, *command)
+    return costs
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, data=False, parts="demo,widest,growth")
-    for part in given.parts.split(","):
+    args = arguments(__doc__, data=False, parts="demo,widest,growth")
+    for part in args.parts.split(","):
         with TemporaryDirectory() as scratch:
             costs = {"demo": demo, "widest": widest, "growth": growth}[part](Path(scratch))
-        report(pd.DataFrame(costs.values(), list(costs)), given.out, f"pipeline_{part}")
+        report(pd.DataFrame(costs.values(), list(costs)), args.out, f"pipeline_{part}")

@@ -1,4 +1,4 @@
-"""The other samplers, smote_variants' two best, and the tangent sampler without each part."""
+"""Compare more samplers, the two best of smote_variants, and ablations of the tangent sampler."""
 
 import logging
 from typing import Any
@@ -25,6 +25,8 @@ OURS = [
 
 
 class Variant(BaseEstimator):
+    """One of smote_variants' samplers, by name, with imbalanced-learn's interface."""
+
     def __init__(self, name: str, random_state: int = 0) -> None:
         self.name = name
         self.random_state = random_state
@@ -45,14 +47,14 @@ OTHERS = {
 }
 
 if __name__ == "__main__":
-    given = arguments(__doc__, trials=10)
-    protocol = Protocol(given.data_dir, samplers=OURS, p=[0, 90], trials=given.trials)
+    args = arguments(__doc__, trials=10)
+    protocol = Protocol(args.data_dir, samplers=OURS, p=[0, 90], trials=args.trials)
     candidates = protocol.candidates()
     candidates += [
-        Candidate({**one.names, "sampler": name}, [sampler, one.steps[-1]])
+        Candidate({**candidate.names, "sampler": name}, [sampler, candidate.steps[-1]])
         for name, sampler in OTHERS.items()
-        for one in candidates[: len(protocol.classifiers)]
+        for candidate in candidates[: len(protocol.classifiers)]
     ]
-    found = tables(run_trials(protocol.plan(candidates), given.out / "sampler_peers", Workers()))
-    for name in found.keys() & {"overall", "failures"}:
-        report(found[name], given.out, f"sampler_peers_{name}")
+    summaries = tables(run_trials(protocol.plan(candidates), args.out / "sampler_peers", Workers()))
+    for name in summaries.keys() & {"overall", "failures"}:
+        report(summaries[name], args.out, f"sampler_peers_{name}")

@@ -1,4 +1,4 @@
-"""Our samplers against SMOTE on 200,000 + 20,000 rows × 250, in float32."""
+"""Time our samplers against SMOTE on 200,000 + 20,000 rows × 250 columns of float32."""
 
 import tracemalloc
 
@@ -10,7 +10,9 @@ from imblearn.over_sampling import SMOTE
 from rarefold import GMMOverSampler, PCAOverSampler, TangentOverSampler
 
 if __name__ == "__main__":
-    given, rng, found = arguments(__doc__, data=False), np.random.default_rng(0), {}
+    args = arguments(__doc__, data=False)
+    rng = np.random.default_rng(0)
+    results = {}
     y = np.arange(220_000) >= 200_000
     # Plain noise needs every principal component, which is the slowest case.
     X = rng.standard_normal((len(y), 250), dtype=np.float32)
@@ -23,6 +25,6 @@ if __name__ == "__main__":
         size = X.nbytes + kind(random_state=0).fit_resample(X, y)[0].nbytes
         peak = X.nbytes + tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        found[kind.__name__] = {"seconds": seconds, "peak memory / (input + output)": peak / size}
-        found[kind.__name__]["times faster"] = found["SMOTE"]["seconds"] / seconds
-    report(pd.DataFrame(found).T, given.out, "sampler_speed")
+        results[kind.__name__] = {"seconds": seconds, "peak memory / (input + output)": peak / size}
+        results[kind.__name__]["times faster"] = results["SMOTE"]["seconds"] / seconds
+    report(pd.DataFrame(results).T, args.out, "sampler_speed")

@@ -1,4 +1,4 @@
-"""What the blend gains or loses by screening a very wide table, on simulated genes."""
+"""Measure how screening columns changes the blend's AUC on a very wide, simulated gene table."""
 
 from collections.abc import Callable
 from unittest import mock
@@ -9,7 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from rarefold.classify import blend
 
-ROWS, COLUMNS, FACTORS = 200, 10_000, 20
+ROWS = 200
+COLUMNS = 10_000
+FACTORS = 20
 # Each gives the rare rows' shift in every column, from the columns' loadings on the factors.
 SHIFTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "10 columns shift by 1": lambda _: 1.0 * (np.arange(COLUMNS) < 10),
@@ -19,11 +21,13 @@ SHIFTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 if __name__ == "__main__":
-    given, found = arguments(__doc__, data=False, trials=4), {}
+    args = arguments(__doc__, data=False, trials=4)
+    results = {}
     for name, shift in SHIFTS.items():
-        areas = []
-        for seed in range(given.trials):
-            rng, y = np.random.default_rng(seed), np.arange(4 * ROWS) % 7 == 0
+        aucs = []
+        for seed in range(args.trials):
+            rng = np.random.default_rng(seed)
+            y = np.arange(4 * ROWS) % 7 == 0
             loadings = rng.normal(0, 0.5, (FACTORS, COLUMNS)) * (
                 rng.random((FACTORS, COLUMNS)) < 0.1
             )
@@ -33,6 +37,6 @@ if __name__ == "__main__":
                 with mock.patch.object(blend, "SCREENED_FROM", limit):
                     model = blend.BlendClassifier(class_weight="balanced", random_state=0)
                     scores = model.fit(X[:ROWS], y[:ROWS]).decision_function(X[ROWS:])
-                areas.append(roc_auc_score(y[ROWS:], scores))
-        found[name] = {"screened": np.mean(areas[::2]), "every column": np.mean(areas[1::2])}
-    report(found, given.out, "screening")
+                aucs.append(roc_auc_score(y[ROWS:], scores))
+        results[name] = {"screened": np.mean(aucs[::2]), "every column": np.mean(aucs[1::2])}
+    report(results, args.out, "screening")

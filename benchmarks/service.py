@@ -1,4 +1,4 @@
-"""Eight clients of `rarefold serve` for a minute across a publish, and a schedule after SIGKILL."""
+"""Load-test `rarefold serve` while a model is published, and restart a schedule after SIGKILL."""
 
 import json
 import subprocess
@@ -22,11 +22,13 @@ from rarefold.orchestration.server import free_port
 from rarefold.project.layout import Project
 from rarefold.project.run.processes import environment
 
-CLIENTS, SECONDS = 8, 60
+CLIENTS = 8
+SECONDS = 60
 
 
 @contextmanager
 def running(project: Path, *arguments: Any) -> Iterator[psutil.Popen]:
+    """Run a rarefold command in the background during the block, and kill it afterwards."""
     command = ["rarefold", *map(str, arguments)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = psutil.Popen(command, cwd=project, env=environment(), **quiet)
@@ -38,6 +40,7 @@ def running(project: Path, *arguments: Any) -> Iterator[psutil.Popen]:
 
 
 def wait_for(check: Callable[[], Any]) -> None:
+    """Wait up to five minutes for `check` to return something true."""
     for _ in range(3_000):
         with suppress(httpx.TransportError):
             if check():
@@ -47,12 +50,16 @@ def wait_for(check: Callable[[], Any]) -> None:
 
 
 def clients(project: Path) -> dict[str, float]:
+    """Return the service's latency, errors and memory under eight clients, across a publish."""
     rows = json.loads(
         numbers(200, 20, 0.05, seed=1).drop(columns="label").to_json(orient="records")
     )
-    address, memory = f"http://127.0.0.1:{(port := free_port())}", []
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
+    memory = []
 
     def ask(end: float) -> list[dict[str, Any]]:
+        """Request one row at a time until `end`, and return each reply's version and time."""
         replies: list[dict[str, Any]] = []
         with httpx.Client(base_url=address, timeout=60) as client:
             while (start := time.monotonic()) < end:
@@ -63,14 +70,14 @@ def clients(project: Path) -> dict[str, float]:
 
     with running(project, "serve", "--port", port) as server, ThreadPoolExecutor(CLIENTS) as pool:
         wait_for(lambda: httpx.get(f"{address}/health"))
-        asking = [pool.submit(ask, time.monotonic() + SECONDS) for _ in range(CLIENTS)]
+        futures = [pool.submit(ask, time.monotonic() + SECONDS) for _ in range(CLIENTS)]
         edit(project, "max_share: 0.05", "max_share: 0.1")
         edit(project, "rule: balanced_accuracy", "rule: share")
         with running(project, "run"):
-            while not all(one.done() for one in asking):
+            while not all(future.done() for future in futures):
                 time.sleep(1)
                 memory.append(server.memory_info().rss / 1e6)
-    replies = pd.DataFrame([reply for one in asking for reply in one.result()])
+    replies = pd.DataFrame([reply for future in futures for reply in future.result()])
     return {
         "requests": len(replies),
         "errors": replies["version"].isna().sum(),
@@ -81,8 +88,11 @@ def clients(project: Path) -> dict[str, float]:
 
 
 def restart(project: Path) -> dict[str, float]:
+    """Kill a schedule during a run, and return how long a restarted one takes to score a file."""
     Project(project).edit_params({"schedule.score": 10, "schedule.update": None})
-    command, api = ("schedule", "--port", (port := free_port())), f"http://127.0.0.1:{port}/api"
+    port = free_port()
+    command = ("schedule", "--port", port)
+    api = f"http://127.0.0.1:{port}/api"
     under_way = {"flow_runs": {"state": {"type": {"any_": ["RUNNING"]}}}}
     # The lock keeps a run waiting, so that the kill meets one that holds its deployment's slot.
     with Project(project).lock(60, "score"), running(project, *command):
@@ -95,10 +105,9 @@ def restart(project: Path) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, data=False, parts="clients,restart")
+    args = arguments(__doc__, data=False, parts="clients,restart")
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        measure(
-            made := project_of(Path(scratch), environment(), 2_000, 20, 0.05), "rarefold", "run"
-        )
-        for part in given.parts.split(","):
-            report({part: {"clients": clients, "restart": restart}[part](made)}, given.out, part)
+        project = project_of(Path(scratch), environment(), 2_000, 20, 0.05)
+        measure(project, "rarefold", "run")
+        for part in args.parts.split(","):
+            report({part: {"clients": clients, "restart": restart}[part](project)}, args.out, part)

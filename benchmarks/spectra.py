@@ -1,4 +1,4 @@
-"""Spectra: the default model against PLS-DA, on weak sources, and with background alone."""
+"""Evaluate the models of spectra: against PLS-DA, on weak sources, and with background alone."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -24,24 +24,27 @@ from rarefold.schema.targets.metrics import recall_at
 Model = Callable[[Task], Any]
 
 
-def filled(task: Task) -> tuple[Any, Any]:
+def imputed(task: Task) -> tuple[Any, Any]:
+    """Return the training and test rows as arrays, with the training medians imputed."""
     return tuple(
-        part.fillna(task.train.median()).to_numpy(float) for part in (task.train, task.test)
+        rows.fillna(task.train.median()).to_numpy(float) for rows in (task.train, task.test)
     )
 
 
 def rarefold(task: Task) -> Any:
+    """Return the default model's scores for the test rows, as each model below does."""
     model = RareClassifier(n_jobs=1).fit(task.train, task.labels, task.groups)
     return model.predict_proba(task.test)[:, 1]
 
 
 def as_any_table(task: Task) -> Any:
+    """Score with the default model, but with its handling of spectra turned off."""
     model = RareClassifier(n_jobs=1, settings={"data.spectrum": False})
     return model.fit(task.train, task.labels, task.groups).predict_proba(task.test)[:, 1]
 
 
 def pls_da(task: Task) -> Any:
-    """The view and the number of components are chosen by cross-validation, by group."""
+    """Score with PLS-DA, choosing preprocessing and components by grouped cross-validation."""
 
     def views(X: Any) -> list[Any]:
         snv = (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
@@ -49,7 +52,7 @@ def pls_da(task: Task) -> Any:
 
     groups = np.arange(len(task.labels)) if task.groups is None else task.groups
     folds = list(StratifiedGroupKFold(4).split(task.train, task.labels, groups))
-    train, test = (views(part) for part in filled(task))
+    train, test = (views(part) for part in imputed(task))
 
     def held_out_auc(choice: tuple[int, int]) -> float:
         scores = cross_val_predict(
@@ -57,26 +60,31 @@ def pls_da(task: Task) -> Any:
         )
         return roc_auc_score(task.labels, scores)
 
-    view, size = max(((v, n) for v in range(4) for n in (2, 4, 8, 12, 16)), key=held_out_auc)
-    return PLSRegression(size).fit(train[view], task.labels).predict(test[view])
+    view, n_components = max(
+        ((v, n) for v in range(4) for n in (2, 4, 8, 12, 16)), key=held_out_auc
+    )
+    return PLSRegression(n_components).fit(train[view], task.labels).predict(test[view])
 
 
 def detector(task: Task) -> Any:
+    """Score with a `BackgroundDetector` fitted on the background rows alone."""
     return -BackgroundDetector().fit(task.train[task.labels == 0]).score_samples(task.test)
 
 
 def gross_counts(task: Task) -> Any:
-    return filled(task)[1].sum(axis=1)
+    """Score each spectrum by its total counts."""
+    return imputed(task)[1].sum(axis=1)
 
 
 def pca_residual(task: Task) -> Any:
-    train, test = (np.sqrt(part + 0.375) for part in filled(task))
+    """Score by the squared residual from five principal components of the background."""
+    train, test = (np.sqrt(counts + 0.375) for counts in imputed(task))
     components = PCA(5).fit(train[task.labels == 0])
     return np.square(test - components.inverse_transform(components.transform(test))).sum(axis=1)
 
 
 def isolation_forest(task: Task) -> Any:
-    train, test = filled(task)
+    train, test = imputed(task)
     return (
         -IsolationForest(n_estimators=300, random_state=0)
         .fit(train[task.labels == 0])
@@ -84,9 +92,12 @@ def isolation_forest(task: Task) -> Any:
     )
 
 
-def compare(tasks: dict[str, Iterable[Task]], models: list[Model], given: Any, name: str) -> None:
+def compare(tasks: dict[str, Iterable[Task]], models: list[Model], args: Any, name: str) -> None:
+    """Report each model's mean AUC, and recall at 1% false alarms, on each data set's tasks."""
+
     def cell(set_name: str, task: Task, model: Model) -> dict[str, Any]:
-        scores, truth = model(task), task.truth == 1
+        scores = model(task)
+        truth = task.truth == 1
         measures = {"auc": roc_auc_score(truth, scores), "recall": recall_at(0.01, truth, scores)}
         return {"set": set_name, "model": model.__name__, **measures}
 
@@ -95,42 +106,41 @@ def compare(tasks: dict[str, Iterable[Task]], models: list[Model], given: Any, n
     for measure in ("auc", "recall"):
         table = cells.pivot_table(measure, "set", "model", sort=False)
         table.loc["mean"] = table.mean()
-        report(table, given.out, f"spectra_{name}_{measure}")
+        report(table, args.out, f"spectra_{name}_{measure}")
 
 
-def later_background(given: Any) -> None:
-    """The share of false alarms on the rows that follow those trained on, in the file's order."""
+def later_background(args: Any) -> None:
+    """Report the false-alarm rate on the background that follows the training rows in a file."""
     backgrounds = {}
     for name in protocol.WEAK:
-        data = collection.without_repeats(collection.from_folder(given.data_dir, name))
+        data = collection.without_repeats(collection.from_folder(args.data_dir, name))
         backgrounds[name] = data.rows[data.labels == "background"]
-    table = pd.read_csv(given.data_dir / "more_spectra/gamma_am241.csv.gz")
+    table = pd.read_csv(args.data_dir / "more_spectra/gamma_am241.csv.gz")
     backgrounds["gamma_am241"] = table[table.pop("class") == "background"].to_numpy(float)
     rates = {
-        (name, f"first {share:.0%}"): {
+        (name, f"first {fraction:.0%}"): {
             asked: np.mean(BackgroundDetector(asked).fit(rows[:cut]).predict(rows[cut:]) < 0)
             for asked in (0.01, 0.05)
         }
         for name, rows in backgrounds.items()
-        for share in (0.33, 0.5, 0.67)
-        for cut in [round(share * len(rows))]
+        for fraction in (0.33, 0.5, 0.67)
+        for cut in [round(fraction * len(rows))]
     }
-    report(pd.DataFrame(rates).T, given.out, "spectra_later_background")
+    report(pd.DataFrame(rates).T, args.out, "spectra_later_background")
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, parts="measured,counts,background", seed=0, trials=3)
-    seeds, folder = range(given.seed, given.seed + given.trials), given.data_dir / "more_spectra"
+    args = arguments(__doc__, parts="measured,counts,background", seed=0, trials=3)
+    seeds = range(args.seed, args.seed + args.trials)
+    folder = args.data_dir / "more_spectra"
     weak = [*protocol.SIMULATED, *protocol.WEAK]
-    if "measured" in given.parts:
+    if "measured" in args.parts:
         tasks = {name: protocol.measured(folder, name, seeds) for name in catalogue(folder).index}
-        compare(tasks, [rarefold, as_any_table, pls_da], given, "measured")
-    if "counts" in given.parts:
-        tasks = {name: protocol.counts(given.data_dir, name, seeds) for name in weak}
-        compare(tasks, [rarefold, as_any_table], given, "counts")
-    if "background" in given.parts:
-        tasks = {name: protocol.counts(given.data_dir, name, seeds) for name in weak}
-        compare(
-            tasks, [detector, gross_counts, pca_residual, isolation_forest], given, "background"
-        )
-        later_background(given)
+        compare(tasks, [rarefold, as_any_table, pls_da], args, "measured")
+    if "counts" in args.parts:
+        tasks = {name: protocol.counts(args.data_dir, name, seeds) for name in weak}
+        compare(tasks, [rarefold, as_any_table], args, "counts")
+    if "background" in args.parts:
+        tasks = {name: protocol.counts(args.data_dir, name, seeds) for name in weak}
+        compare(tasks, [detector, gross_counts, pca_residual, isolation_forest], args, "background")
+        later_background(args)

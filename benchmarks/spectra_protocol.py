@@ -1,4 +1,4 @@
-"""The tasks on spectra: measured sets of several techniques, and weak sources in counts."""
+"""Train/test tasks on spectra: measured sets of several techniques, and weak sources in counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,9 @@ from mixed_protocol import at_most, catalogue, halves
 from rarefold import make_gamma_spectra
 from rarefold.benchmark import collection
 
-RARE_ROWS, OTHER_ROWS, BACKGROUND_ROWS = 25, 250, 1_000
+RARE_ROWS = 25
+OTHER_ROWS = 250
+BACKGROUND_ROWS = 1_000
 SIMULATED = {"simulated, SNR 7-14": (7, 14), "simulated, SNR 4-8": (4, 8)}
 WEAK = ("gamma_bfs_left", "gamma_bfs_right")
 WEAK_ROWS = 300
@@ -20,6 +22,8 @@ WEAK_ROWS = 300
 
 @dataclass
 class Task:
+    """One split: training rows with their `labels` and `groups`, and test rows with `truth`."""
+
     train: pd.DataFrame
     labels: np.ndarray
     groups: Any
@@ -27,27 +31,30 @@ class Task:
     truth: np.ndarray
 
 
-def _task(X: pd.DataFrame, y: np.ndarray, groups: Any, others: int, seed: int) -> Task:
+def _task(X: pd.DataFrame, y: np.ndarray, groups: Any, n_majority: int, seed: int) -> Task:
+    """Halve the rows, and subsample the training half to 25 rare and `n_majority` other rows."""
     train, test = halves(y, groups, seed)
     kept = [
         at_most(train[y[train] == 1], RARE_ROWS, seed),
-        at_most(train[y[train] == 0], others, seed),
+        at_most(train[y[train] == 0], n_majority, seed),
     ]
     train = np.sort(np.concatenate(kept))
-    own_groups = None if groups is None else groups.iloc[train].to_numpy()
-    return Task(X.iloc[train], y[train], own_groups, X.iloc[test], y[test])
+    train_groups = None if groups is None else groups.iloc[train].to_numpy()
+    return Task(X.iloc[train], y[train], train_groups, X.iloc[test], y[test])
 
 
 def measured(folder: Path, name: str, seeds: range) -> Iterator[Task]:
+    """Return a task for each seed, from one measured data set."""
     entry = catalogue(folder).loc[name]
     X = pd.read_csv(folder / entry["path"])
     y = (X.pop("class") == entry["minority"]).to_numpy(int)
     groups = X.pop(entry["group"]) if pd.notna(entry["group"]) else None
-    others = BACKGROUND_ROWS if name.startswith("gamma") else OTHER_ROWS
-    return (_task(X, y, groups, others, seed) for seed in seeds)
+    n_majority = BACKGROUND_ROWS if name.startswith("gamma") else OTHER_ROWS
+    return (_task(X, y, groups, n_majority, seed) for seed in seeds)
 
 
 def counts(folder: Path, name: str, seeds: range, others: int = BACKGROUND_ROWS) -> Iterator[Task]:
+    """Yield a task of weak sources in counts for each seed, with `others` background rows."""
     for seed in seeds:
         if name in SIMULATED:
             X, labels = make_gamma_spectra(
@@ -57,5 +64,6 @@ def counts(folder: Path, name: str, seeds: range, others: int = BACKGROUND_ROWS)
         else:
             data = collection.without_repeats(collection.from_folder(folder, name))
             weak = collection.weak_sources(data, WEAK_ROWS, np.random.default_rng(seed))
-            X, y = pd.DataFrame(weak.rows).add_prefix("ch"), weak.is_rare
+            X = pd.DataFrame(weak.rows).add_prefix("ch")
+            y = weak.is_rare
         yield _task(X, y, None, others, seed)

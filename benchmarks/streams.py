@@ -14,31 +14,40 @@ from sklearn.preprocessing import StandardScaler
 from rarefold import IncrementalGMMClassifier, IncrementalSVC
 from rarefold.classify.blend import BlendClassifier
 
-FIRST_ROWS, BATCH_ROWS = 3_000, 3_000
+FIRST_ROWS = 3_000
+BATCH_ROWS = 3_000
 
 
 class Frozen:
+    """A learner that is fitted on the first batch and never updated."""
+
     def __init__(self, model: Any) -> None:
-        self.model, self.started = model, False
+        self.model = model
+        self.started = False
 
     def learn(self, X: Any, y: Any) -> None:
         if not self.started:
-            self.model, self.started = self.model.fit(X, y), True
+            self.model = self.model.fit(X, y)
+            self.started = True
 
     def score(self, X: Any) -> Any:
         return self.model.decision_function(X)
 
 
 class Incremental(Frozen):
+    """A learner that is updated on each batch with `partial_fit`."""
+
     def learn(self, X: Any, y: Any) -> None:
         self.model.partial_fit(X, y)
 
 
 class Retrained(Frozen):
-    """As `rarefold update` does it: the newest rows are repeated by their weight."""
+    """A learner refitted on all rows, as by `rarefold update`, with the newest ones repeated."""
 
     def __init__(self, model: Any, new_weight: int) -> None:
-        self.model, self.new_weight, self.batches = model, new_weight, []
+        self.model = model
+        self.new_weight = new_weight
+        self.batches = []
 
     def learn(self, X: Any, y: Any) -> None:
         rows = self.batches + [(X, y)] * (self.new_weight if self.batches else 1)
@@ -47,6 +56,8 @@ class Retrained(Frozen):
 
 
 class River(Frozen):
+    """One of river's models, which learns and scores a row at a time."""
+
     def learn(self, X: Any, y: Any) -> None:
         for row, label in zip(X.tolist(), y.tolist(), strict=True):
             self.model.learn_one(dict(enumerate(row)), label)
@@ -74,20 +85,22 @@ def learners() -> dict[str, Frozen]:
 
 
 if __name__ == "__main__":
-    given, found = arguments(__doc__), {}
+    args = arguments(__doc__)
+    results = {}
     for name in ("noaa_weather", "elec2"):
-        table, y = labelled(given.data_dir, name)
+        table, y = labelled(args.data_dir, name)
         X = StandardScaler().fit(table[:FIRST_ROWS]).transform(table)
         first, *batches = np.split(np.arange(len(y)), range(FIRST_ROWS, len(y), BATCH_ROWS))
         for label, learner in learners().items():
-            start, areas = time.process_time(), []
-            for known, batch in zip([first, *batches], batches, strict=False):
-                learner.learn(X[known], y[known])
-                areas.append(roc_auc_score(y[batch], learner.score(X[batch])))
-            mean = np.average(areas, weights=[len(batch) for batch in batches])
-            found[name, label] = {
+            start = time.process_time()
+            aucs = []
+            for previous, batch in zip([first, *batches], batches, strict=False):
+                learner.learn(X[previous], y[previous])
+                aucs.append(roc_auc_score(y[batch], learner.score(X[batch])))
+            mean = np.average(aucs, weights=[len(batch) for batch in batches])
+            results[name, label] = {
                 "mean batch AUC": mean,
                 "CPU seconds": time.process_time() - start,
             }
-            print(name, label, found[name, label], flush=True)
-    report(pd.DataFrame(found).T, given.out, "streams")
+            print(name, label, results[name, label], flush=True)
+    report(pd.DataFrame(results).T, args.out, "streams")
