@@ -217,3 +217,16 @@ def test_an_svm_stored_without_weights_learns_weighted_rows():
     np.testing.assert_allclose(
         svm.decision_function(rows), batch.decision_function(rows), atol=0.01
     )
+
+
+@pytest.mark.parametrize("weights", [np.ones(5), -np.ones(300), np.full(300, np.nan)])
+def test_a_mixture_refuses_bad_weights_in_a_later_batch(weights):
+    X, _, _ = weighted_rows()
+    mixture = IncrementalGaussianMixture(forgetting_factor=0.5).fit(X)
+    before = mixture.score_samples(X)
+    with pytest.raises(ValueError, match="sample_weight"):
+        mixture.partial_fit(X + 1, sample_weight=weights)
+    np.testing.assert_array_equal(mixture.masses_, [len(X)])
+    # A batch of zero weights is valid, and teaches nothing.
+    mixture.partial_fit(X + 1, sample_weight=np.zeros(len(X)))
+    np.testing.assert_allclose(mixture.score_samples(X), before)

@@ -129,9 +129,10 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         """Learn a batch. After the first, `sample_weight` multiplies `new_weight`."""
         if not hasattr(self, "masses_"):
             return self.fit(X, sample_weight=sample_weight)
-        self.novelty_ = self.novelty(X)
+        novelty = self.novelty(X)
         X = self._validate(X, reset=False)
-        weight = self.new_weight * np.ones(len(X)) * (1 if sample_weight is None else sample_weight)
+        weight = self.new_weight * _row_weights(sample_weight, len(X), allow_all_zero=True)
+        self.novelty_ = novelty
         self.forget()
         old = self.masses_, self.means_, self.scatters_
         for _ in range(ROUNDS if len(self.masses_) > 1 else 1):
@@ -223,7 +224,7 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         return self.predict_proba(X).argmax(axis=1)
 
 
-def _row_weights(sample_weight: Any, n_rows: int) -> Array:
+def _row_weights(sample_weight: Any, n_rows: int, allow_all_zero: bool = False) -> Array:
     """Return `sample_weight` as one checked weight for each row. None gives ones."""
     if sample_weight is None:
         return np.ones(n_rows)
@@ -231,7 +232,8 @@ def _row_weights(sample_weight: Any, n_rows: int) -> Array:
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
-    if weights.shape != (n_rows,) or (weights < 0).any() or not weights.any():
+    has_enough_weight = allow_all_zero or weights.any()
+    if weights.shape != (n_rows,) or (weights < 0).any() or not has_enough_weight:
         raise RarefoldError(
             f"sample_weight must have a number of at least 0 for each of the {n_rows:,} rows, and "
             "not every weight can be zero."
