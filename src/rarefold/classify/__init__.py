@@ -1,1 +1,1 @@
-"""Classifiers, calibration and thresholds."""
+"""Classifiers: the default blend and its members, the incremental learners, and class weights."""

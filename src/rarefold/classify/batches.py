@@ -1,4 +1,4 @@
-"""What the incremental classifiers share."""
+"""The base class of the incremental classifiers, which learn one batch of rows at a time."""
 
 from abc import abstractmethod
 from typing import Any, Self
@@ -14,7 +14,10 @@ from rarefold.classify.weights import checked_weights
 
 
 class BatchClassifier(ClassifierMixin, BaseEstimator):
-    """Checks each batch and tracks the classes. A subclass writes `_start` and `_learn`."""
+    """A classifier with `partial_fit`, which validates each batch and tracks the classes seen.
+
+    A subclass implements `_start` and `_learn`.
+    """
 
     classes_: Array
 
@@ -41,13 +44,15 @@ class BatchClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _learn_batch(self, X: Any, y: Any, sample_weight: Any, first: bool) -> None:
+        """Validate a batch, drop its rows of weight 0, update `classes_` and call `_learn`."""
         X, y = validate_data(self, X, y, reset=first, dtype=np.float64)
         check_classification_targets(y)
         # A subclass whose `_learn` takes no weights works as long as none are given.
         weighting = {}
         if sample_weight is not None:
             weights = checked_weights(sample_weight, len(X))
-            X, y = X[weights > 0], y[weights > 0]
+            X = X[weights > 0]
+            y = y[weights > 0]
             weighting["weights"] = weights[weights > 0]
         if first:
             self._start()
@@ -55,6 +60,7 @@ class BatchClassifier(ClassifierMixin, BaseEstimator):
         self._learn(X, y, first, **weighting)
 
     def _rows(self, X: Any) -> Array:
+        """Return `X` as a validated matrix to be scored, if the model is ready to score."""
         check_is_fitted(self, "classes_")
         X = validate_data(self, X, reset=False, dtype=np.float64)
         self._require_classes()

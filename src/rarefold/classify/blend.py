@@ -1,4 +1,4 @@
-"""The default classifier."""
+"""The default classifier, an ensemble whose members are chosen by the number of rare rows."""
 
 from typing import Any, Self
 
@@ -20,22 +20,23 @@ from rarefold.classify.weights import as_copies, class_weights
 
 
 class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
-    """A weighted sum of the scores of forests, boosting, a linear model and four for few rows.
+    """An ensemble that adds up the weighted scores of tree, linear, kernel and distance models.
 
-    Extra trees also see the leading principal components, and tell the members for few rare rows
-    which columns matter. With more rare rows, boosting, a random forest and the linear model
-    take over from those.
+    The number of rare rows chooses the members. Extra trees always take entry. With few rare rows
+    they are joined by kernel and distance models, and with more, gradient boosting, a random
+    forest and linear models take over from those. The scores are not calibrated probabilities.
 
     Parameters
     ----------
     n_estimators : int, default=200
-        The number of extra trees. Beside boosting, each forest has a quarter as many.
+        The number of extra trees. Once boosting joins, each forest has a quarter as many.
     boosting_rounds : int, default=150
-        The trees of the deep boosted member from 1,000 rare rows on. Fewer rows get fewer.
+        The rounds of the deep booster with at least 1,000 rare rows. With fewer it gets half.
     class_weight : "balanced", dict or float, optional
-        A number is the weight of a rare row against a common one.
+        A number is the weight of a rare row relative to a row of the majority class.
     row_share : float, default=1.0
-        The share of the training rows that it is given, by which the rare rows' count is divided.
+        The fraction of all the training rows that `fit` is given, as in a fold. The count of rare
+        rows is divided by it before it chooses the members.
     random_state : int, Generator or RandomState, optional
         Makes the result repeatable.
     rare_rows : float, optional
@@ -45,15 +46,16 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     members_ : list of (float, Member)
-        The fitted members, each with its weight beside 1 for the extra trees.
+        The fitted members, each with its default weight, relative to 1 for the extra trees.
     shares_ : ndarray
-        The weight of each of `member_scores`.
+        The weight that `decision_function` gives each of `member_scores`.
     kept_ : ndarray or None
-        Of more than 2,000 columns and twice as many as rows, those that the members see.
+        The positions of the columns that passed screening, or None if all are used. A table is
+        screened if it has over 2,000 columns, and over twice as many columns as rows.
 
     See Also
     --------
-    RareClassifier : Calibrates it, and lets held-out rows move the shares.
+    RareClassifier : Calibrates it, and adjusts the members' weights on out-of-fold scores.
 
     References
     ----------
@@ -92,7 +94,7 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Fit the members that `MEMBERS` chooses for these rows.
 
-        `extremity` is a number behind each label, which is highest in the rare class.
+        `extremity` is the numeric target that the labels were cut from, highest in the rare class.
         `given_scores` maps the columns that already score the rare class to their weights.
         """
         require_number("n_estimators", self.n_estimators, 1, whole=True)
@@ -100,24 +102,27 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         order, row_weights = as_copies(X, y, sample_weight)
-        self.classes_, codes, counts = np.unique(y[order], return_inverse=True, return_counts=True)
+        self.classes_, class_indices, counts = np.unique(
+            y[order], return_inverse=True, return_counts=True
+        )
         if len(counts) < 2:
             raise RarefoldError("The labels hold one class, and a classifier needs two.")
         given_scores = given_scores or {}
         self.kept_: Array | None = None
         if X.shape[1] > SCREENED_FROM:
-            self.kept_ = telling_columns(X[order], codes, list(given_scores))
+            self.kept_ = telling_columns(X[order], class_indices, list(given_scores))
         if self.kept_ is not None:
             X = X[:, self.kept_]
             positions = self.kept_.searchsorted(list(given_scores)).tolist()
             given_scores = dict(zip(positions, given_scores.values(), strict=True))
-        totals = np.bincount(codes, row_weights)
+        class_totals = np.bincount(class_indices, row_weights)
         task = Task(
             X,
             order,
-            codes,
+            class_indices,
             row_weights,
-            class_masses=totals * class_weights(self.class_weight, self.classes_, totals),
+            class_masses=class_totals
+            * class_weights(self.class_weight, self.classes_, class_totals),
             rare_rows=self.rare_rows or np.median(np.sort(counts)[:-1]) / self.row_share,
             rng=generator(self.random_state),
             n_estimators=self.n_estimators,
@@ -126,12 +131,12 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
             given_scores=given_scores,
         )
         fitted = list(fit_members(task, MEMBERS))
-        self.scale_ = sum(part.weight * (part.spread or 0) for part in fitted)
+        self.scale_ = sum(entry.weight * (entry.spread or 0) for entry in fitted)
         self.members_ = [
-            (part.weight * (self.scale_ if part.spread is None else 1), part.member)
-            for part in fitted
+            (entry.weight * (self.scale_ if entry.spread is None else 1), entry.member)
+            for entry in fitted
         ]
-        self.offsets_ = [part.offset for part in fitted]
+        self.offsets_ = [entry.offset for entry in fitted]
         self.shares_ = np.array([weight for weight, _ in self.members_]) / self.scale_
         return self
 

@@ -11,9 +11,9 @@ from rarefold.classify.tree_arrays import NO_CHILD, Trees, node_table
 
 # scikit-learn keeps a set of categories in this many bits.
 CATEGORY_BITS = 256
-# A copy is compared with its original on so many rows.
+# A copy is compared with its original on this many rows.
 COMPARED_ROWS = 16
-# A categorical split is widened into a column, so only so many rows are widened at once.
+# A categorical split becomes an added column, so rows are scored in chunks of this many.
 WIDENED_ROWS = 1_024
 
 
@@ -93,15 +93,17 @@ class BoostedTrees:
         return self.raw_scores(X)[:, 0]
 
     def _total(self, X: Array, rounds: slice) -> Array:
-        pieces: Any = [X]
+        """Return the sum of the trees of these rounds, with a column for each output."""
+        chunks: Any = [X]
         if len(self.category_columns):
             starts = range(0, len(X), WIDENED_ROWS)
-            pieces = (self._widened(X[start : start + WIDENED_ROWS]) for start in starts)
+            chunks = (self._widened(X[start : start + WIDENED_ROWS]) for start in starts)
         return np.vstack(
-            [np.hstack([trees.total(rows, rounds) for trees in self.by_output]) for rows in pieces]
+            [np.hstack([trees.total(rows, rounds) for trees in self.by_output]) for rows in chunks]
         )
 
     def _widened(self, X: Array) -> Array:
+        """Return `X` with an added column for each categorical split: 1 if the row goes right."""
         categories = X[:, self.category_columns].astype(np.intp)
         splits = np.arange(len(self.category_columns))
         return np.hstack([X, self.categories_going_right[splits, categories]])

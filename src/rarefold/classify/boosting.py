@@ -1,4 +1,4 @@
-"""Gradient boosting that is as quick with class weights as without."""
+"""Gradient boosting that is as fast with class weights as without."""
 
 from collections.abc import Iterator
 from typing import Any, Self
@@ -20,8 +20,9 @@ from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
 from rarefold.classify.weights import as_copies
 
-# The edges of at most 255 bins hardly move with more rows than this.
-BINNED_FROM_ROWS = 50_000
+# The edges of at most 255 bins hardly move with a larger subsample than this.
+BINNING_ROWS = 50_000
+# On fewer rows, threads gain little, and on a busy machine they can take ten times as long.
 THREADED_FROM_ROWS = 50_000
 # What scikit-learn's booster learns besides its trees. All are numbers or arrays.
 _COPIED_ATTRIBUTES = (
@@ -36,7 +37,7 @@ _COPIED_ATTRIBUTES = (
 
 
 def threads_for(X: Array) -> Any:
-    """On few rows threads gain little, and on a busy machine they wait ten times as long."""
+    """Return a context manager that limits OpenMP to one thread if `X` has few rows."""
     return thread_pools().limit(
         limits=1 if len(X) < THREADED_FROM_ROWS else None, user_api="openmp"
     )
@@ -153,7 +154,8 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
             booster.fit(bins, y, sample_weight=sample_weight)
             self.trees_ = checked_copy(booster, bins)
         self.classes_: Array
-        vars(self).update({name: getattr(booster, name) for name in _COPIED_ATTRIBUTES})
+        for name in _COPIED_ATTRIBUTES:
+            setattr(self, name, getattr(booster, name))
         self._warm_booster = booster if self.warm_start else None
         return self
 
@@ -169,7 +171,7 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
         return _probabilities(self.decision_function(X))
 
     def predict(self, X: Any) -> Array:
-        """Return the likeliest class."""
+        """Return the most probable class."""
         best = winners(self.decision_function(X))
         return self.classes_[best]
 
@@ -201,14 +203,16 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
         return _flat_if_single(np.column_stack(totals) + self.trees_.baseline)
 
     def _checked(self, X: Any) -> SortedColumns:
+        """Validate rows that are to be scored."""
         check_is_fitted(self, "trees_")
         return SortedColumns(validate_data(self, X, dtype=np.float64, reset=False))
 
     def _bins(self, columns: SortedColumns) -> Array:
+        """Return the bin number of every cell."""
         return columns.bins(np.arange(len(self.edges_)), self.edges_)
 
     def _leaf_masks(self) -> list[LeafMasks] | None:
-        """Return the quicker form of the trees, if they are small and split only on numbers."""
+        """Return the trees as bit masks, or None if they are large or have categorical splits."""
         by_output = self.trees_.by_output
         are_small = all(trees.sizes.max() < 2 * MOST_LEAVES for trees in by_output)
         if not are_small or len(self.trees_.category_columns):
@@ -219,11 +223,11 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
 def _bin_edges(X: Array, y: Array, max_bins: int) -> Array:
     """Return each column's bin edges, padded with infinity.
 
-    They are quantiles of a sample of which half has the classes in equal numbers, so that the
-    bins are fine where the rare rows are.
+    The edges are quantiles of a subsample. Half of it has the classes in equal numbers, so that
+    the bins are narrow where the rare rows are.
     """
     rows_by_class = [np.flatnonzero(y == label) for label in np.unique(y)]
-    size = min(len(X), BINNED_FROM_ROWS)
+    size = min(len(X), BINNING_ROWS)
     balanced = [
         np.resize(rows[evenly(len(rows), size)], size // len(rows_by_class))
         for rows in rows_by_class
@@ -241,10 +245,12 @@ def _bin_edges(X: Array, y: Array, max_bins: int) -> Array:
 
 
 def _flat_if_single(scores: Array) -> Array:
+    """Return a single column of scores as a 1-D array, and several as they are."""
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 def _probabilities(scores: Array) -> Array:
+    """Return class probabilities from two-class log-odds, or from several classes' logits."""
     if scores.ndim == 1:
         return np.column_stack([expit(-scores), expit(scores)])
     return softmax(scores, axis=1)

@@ -9,22 +9,24 @@ from rarefold._core.numerics import Array
 from rarefold.classify.boosted_trees import BoostedTrees, checked_copy
 from rarefold.classify.boosting import threads_for
 from rarefold.classify.forests import Forest
-from rarefold.classify.linear import Ranks
+from rarefold.classify.linear import LINEAR_LIMIT, Ranks
 from rarefold.classify.member import Member, ones_if_none
 from rarefold.classify.members import Distances, in_pieces
 from rarefold.classify.sorted_columns import SortedColumns
 
-# The near misses that teach most: so many rows for each rare one, counted from the extreme.
+# Near misses teach too, so this many of the highest rows for each rare one get a target above 0.
 ROWS_FOR_EACH_RARE = 6
 
 
 def extremeness(values: Array, rare_share: float) -> Array:
-    """Return 0 for ordinary values, and then the log of how rare a value so extreme is.
+    """Return a regression target that is 0 for ordinary values and grows in the upper tail.
 
-    It reads only the order, so that one huge loss does not outweigh the rest.
+    The tail holds `ROWS_FOR_EACH_RARE` times the fraction `rare_share` of the rows. Within it, the
+    target is the log of the tail's fraction over the fraction of rows with a higher value. Only
+    ranks are used, so that one huge value does not outweigh the rest.
     """
-    beyond = 1 - rankdata(values) / (len(values) + 1)
-    return np.maximum(np.log(min(1, ROWS_FOR_EACH_RARE * rare_share) / beyond), 0)
+    fraction_above = 1 - rankdata(values) / (len(values) + 1)
+    return np.maximum(np.log(min(1, ROWS_FOR_EACH_RARE * rare_share) / fraction_above), 0)
 
 
 def as_arrays(regressor: Any, X: Array | None = None) -> Any:
@@ -75,20 +77,22 @@ class ValueKernel(Member):
     ) -> Self:
         # The forest that learned the values knows their columns better than the extra trees do.
         relevance = self.forest.regressor.feature_importances_ + 1e-9
-        self.distances_ = Distances(self._evened(X), relevance)
+        self.distances_ = Distances(self._less_skewed(X), relevance)
         ridge = self.RIDGE / ones_if_none(weights, len(X))
         self.dual_ = np.linalg.solve(self._kernel(X) + np.diag(ridge), y)
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._kernel(piece) @ self.dual_ for piece in in_pieces(columns.X)])
+        return np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in in_pieces(columns.X)])
 
-    def _evened(self, X: Array) -> Array:
-        """Return the mean of the clipped values and their standardised ranks."""
+    def _less_skewed(self, X: Array) -> Array:
+        """Return the mean of each clipped value and its standardised rank, which reduces skew."""
         ranks = self.forest.ranks_(X)
         curved = self.forest.ranks_.curved
+        # A uniform rank has the variance 1/12.
         ranks[:, curved] = (ranks[:, curved] - 0.5) * np.sqrt(12)
-        return (ranks + np.clip(X, -4, 4)) / 2
+        return (ranks + np.clip(X, -LINEAR_LIMIT, LINEAR_LIMIT)) / 2
 
     def _kernel(self, X: Array) -> Array:
-        return np.exp(-self.RATE * self.distances_(self._evened(X))) + 1
+        """Return the exponential kernel with the training rows, plus 1 for an intercept."""
+        return np.exp(-self.RATE * self.distances_(self._less_skewed(X))) + 1

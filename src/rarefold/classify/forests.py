@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 from rarefold._core.numerics import Array
 from rarefold.classify.tree_arrays import NO_CHILD, Trees, node_table
 
+# The classifiers whose prediction is the plain mean of their trees' leaf values.
 FOREST_CLASSIFIERS = {
     "BalancedRandomForestClassifier",
     "DecisionTreeClassifier",
@@ -26,7 +27,7 @@ class Forest:
     classes_ : ndarray or None
         None for a regressor.
     feature_importances_ : ndarray
-        Each column's share of the decrease in impurity, as in scikit-learn.
+        Each column's fraction of the decrease in impurity, as in scikit-learn.
     """
 
     def __init__(self, fitted: Any) -> None:
@@ -46,11 +47,11 @@ class Forest:
         return self.trees.total(X) / len(self.trees.sizes)
 
     def predict_proba(self, X: Any) -> Array:
-        """Return each class's mean share of the leaves that a row reaches."""
+        """Return each class's fraction of the leaf that a row reaches, averaged over the trees."""
         return self.mean(check_array(X, dtype=np.float32))
 
     def predict(self, X: Any) -> Array:
-        """Return the likeliest class, or a regressor's prediction."""
+        """Return the most probable class, or a regressor's prediction."""
         means = self.mean(check_array(X, dtype=np.float32))
         return means[:, 0] if self.classes_ is None else self.classes_[means.argmax(axis=1)]
 
@@ -70,7 +71,11 @@ class NamedForest(Forest):
 
 
 def is_plain_forest(fitted: Any) -> bool:
-    """Return whether `NamedForest` predicts as this classifier does. A subclass may not."""
+    """Return whether this classifier can be saved as a `NamedForest` with equal predictions.
+
+    That holds for the trees and forests of scikit-learn and imbalanced-learn. It does not hold for
+    a user's subclass of one, or for trees with categorical splits.
+    """
     kind = type(fitted)
     is_from_library = kind.__module__.partition(".")[0] in ("sklearn", "imblearn")
     if not is_from_library or kind.__name__ not in FOREST_CLASSIFIERS:
@@ -92,7 +97,7 @@ def _nodes_of(tree: Any) -> Array:
 
 
 def _importances(tree: Any, n_columns: int) -> Array:
-    """Return each column's share of one tree's decrease in weighted impurity."""
+    """Return each column's fraction of one tree's decrease in weighted impurity."""
     impurity = tree.weighted_n_node_samples * tree.impurity
     splits = np.flatnonzero(tree.children_left != NO_CHILD)
     decrease = impurity[splits] - impurity[tree.children_left[splits]]

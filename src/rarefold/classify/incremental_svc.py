@@ -1,4 +1,4 @@
-"""A support vector machine that learns batches from its previous solution."""
+"""A support vector machine that learns each new batch by a warm start from its last solution."""
 
 from itertools import combinations
 from typing import Any
@@ -89,55 +89,66 @@ class IncrementalSVC(BatchClassifier):
             require_number("gamma", self.gamma, above=True)
         if self.keep_margin is not None:
             require_number("keep_margin", self.keep_margin)
-        self.rows_, self.codes_ = np.empty((0, self.n_features_in_)), np.empty(0, dtype=np.intp)
+        self.rows_ = np.empty((0, self.n_features_in_))
+        self.codes_ = np.empty(0, dtype=np.intp)
         self.row_weights_ = np.empty(0)
         self.labels_: list[Any] = []
-        self.counts_, self.moments_ = np.empty(0), np.zeros(3)
+        self.counts_ = np.empty(0)
+        # The count, sum and sum of squares of all the cells seen, for gamma="scale".
+        self.moments_ = np.zeros(3)
         self.pairs_: list[Pair] = []
 
     def _learn(self, X: Array, y: Array, first: bool, weights: Array | None = None) -> None:
         if not hasattr(self, "row_weights_"):  # a model stored by a release without weights
             self.row_weights_ = np.ones(len(self.rows_))
-        pairs = dict(zip(combinations(self.labels_, 2), self.pairs_, strict=True))
-        start = len(self.rows_)
-        codes = self._remember(X, y, np.ones(len(X)) if weights is None else weights)
-        sides = list(combinations(range(len(self.labels_)), 2))
-        known = [pairs.get((self.labels_[a], self.labels_[b])) for a, b in sides]
-        violated = [
-            pair is None
-            or self._extend(pair, start + np.flatnonzero((codes == a) | (codes == b)), b)
-            for pair, (a, b) in zip(known, sides, strict=True)
-        ]
-        self.changed_ = any(violated)
+        pairs_by_labels = dict(zip(combinations(self.labels_, 2), self.pairs_, strict=True))
+        n_old_rows = len(self.rows_)
+        class_indices = self._retain(X, y, np.ones(len(X)) if weights is None else weights)
+        class_pairs = list(combinations(range(len(self.labels_)), 2))
+        # A pair of classes is None here if the batch brought one of the two.
+        old_pairs = [pairs_by_labels.get(labels) for labels in combinations(self.labels_, 2)]
+        self.changed_ = False
+        for pair, (negative, positive) in zip(old_pairs, class_pairs, strict=True):
+            in_pair = (class_indices == negative) | (class_indices == positive)
+            if pair is None or self._extend(pair, n_old_rows + np.flatnonzero(in_pair), positive):
+                self.changed_ = True
         if self.changed_:
             kernel = Kernel(self.kernel, self._gamma(), self.degree, self.coef0)
-            if stale := not pairs or abs(kernel.gamma / self.kernel_.gamma - 1) > GAMMA_SLACK:
+            is_new_kernel = (
+                not pairs_by_labels or abs(kernel.gamma / self.kernel_.gamma - 1) > GAMMA_SLACK
+            )
+            if is_new_kernel:
                 self.kernel_: Kernel = kernel
-            limits = self.C * class_weights(self.class_weight, self.classes_, self.counts_)
+            class_limits = self.C * class_weights(self.class_weight, self.classes_, self.counts_)
             self.pairs_ = [
-                self._first_solution(a, b, limits)
+                self._first_solution(negative, positive, class_limits)
                 if pair is None
-                else self._resolve(pair, limits, stale)
-                for pair, (a, b) in zip(known, sides, strict=True)
+                else self._solve_again(pair, class_limits, is_new_kernel)
+                for pair, (negative, positive) in zip(old_pairs, class_pairs, strict=True)
             ]
         if self.keep_margin is not None and self.pairs_:
             self._forget_distant(1 + self.keep_margin)
 
-    def _remember(self, X: Array, y: Array, weights: Array) -> Array:
-        """Retain the batch, renumber the classes if it brought one, and return its codes."""
-        moved = np.searchsorted(self.classes_, self.labels_) if self.labels_ else self.codes_
-        codes = np.searchsorted(self.classes_, y)
-        counts = np.bincount(codes, weights, minlength=len(self.classes_)).astype(float)
-        counts[moved] += self.counts_
+    def _retain(self, X: Array, y: Array, weights: Array) -> Array:
+        """Append the batch to the retained rows, and return its class indices.
+
+        If the batch brought a new class, the class indices of the older rows are renumbered.
+        """
+        renumbered = np.searchsorted(self.classes_, self.labels_) if self.labels_ else self.codes_
+        class_indices = np.searchsorted(self.classes_, y)
+        counts = np.bincount(class_indices, weights, minlength=len(self.classes_))
+        counts[renumbered] += self.counts_
         self.rows_ = np.vstack([self.rows_, X])
-        self.codes_ = np.concatenate([moved[self.codes_], codes])
-        self.labels_, self.counts_ = self.classes_.tolist(), counts
+        self.codes_ = np.concatenate([renumbered[self.codes_], class_indices])
+        self.labels_ = self.classes_.tolist()
+        self.counts_ = counts
         self.row_weights_ = np.concatenate([self.row_weights_, weights])
         weighted = X * weights[:, None]
         self.moments_ += [weights.sum() * X.shape[1], weighted.sum(), (weighted * X).sum()]
-        return codes
+        return class_indices
 
     def _gamma(self) -> float:
+        """Return gamma as a number, working out "scale" or "auto" from all the rows seen."""
         if not isinstance(self.gamma, str):
             return self.gamma
         count, total, squares = self.moments_
@@ -145,23 +156,30 @@ class IncrementalSVC(BatchClassifier):
         return float(1 / (self.n_features_in_ * variance)) if variance > 0 else 1.0
 
     def _outputs(self, pair: Pair, rows: Array) -> Array:
+        """Return the pair's decision function at these rows, without its bias."""
         support = np.flatnonzero(pair.coefficients)
-        return self.kernel_.apply(
-            rows, self.rows_[pair.members[support]], pair.coefficients[support]
-        )
+        support_vectors = self.rows_[pair.members[support]]
+        return self.kernel_.apply(rows, support_vectors, pair.coefficients[support])
 
-    def _extend(self, pair: Pair, new: Array, positive: int) -> bool:
-        """Add rows to a pair without moving it. Tell whether any violates the margin."""
-        signs = np.where(self.codes_[new] == positive, 1.0, -1.0)
-        outputs = self._outputs(pair, self.rows_[new])
-        pair.members, pair.signs = np.append(pair.members, new), np.append(pair.signs, signs)
-        pair.coefficients = np.append(pair.coefficients, np.zeros(len(new)))
+    def _extend(self, pair: Pair, new_positions: Array, positive: int) -> bool:
+        """Add retained rows to a pair, and return whether any of them violates its margin.
+
+        They get coefficients of 0, so the decision function stays as it is. `positive` is the
+        index of the pair's second class.
+        """
+        signs = np.where(self.codes_[new_positions] == positive, 1.0, -1.0)
+        outputs = self._outputs(pair, self.rows_[new_positions])
+        pair.members = np.append(pair.members, new_positions)
+        pair.signs = np.append(pair.signs, signs)
+        pair.coefficients = np.append(pair.coefficients, np.zeros(len(new_positions)))
         pair.outputs = np.append(pair.outputs, outputs)
         return bool((signs * (outputs + pair.bias) < 1 - self.tol).any())
 
-    def _first_solution(self, a: int, b: int, limits: Array) -> Pair:
-        members = np.flatnonzero((self.codes_ == a) | (self.codes_ == b))
-        rows, signs = self.rows_[members], np.where(self.codes_[members] == b, 1.0, -1.0)
+    def _first_solution(self, negative: int, positive: int, class_limits: Array) -> Pair:
+        """Fit the SVM of two classes from scratch with libsvm. `class_limits` has each one's C."""
+        members = np.flatnonzero((self.codes_ == negative) | (self.codes_ == positive))
+        rows = self.rows_[members]
+        signs = np.where(self.codes_[members] == positive, 1.0, -1.0)
         weights = self.row_weights_[members]
         distinct, case_of_row = _distinct_cases(rows, signs, weights)
         case_weights = np.bincount(case_of_row, weights)
@@ -171,63 +189,79 @@ class IncrementalSVC(BatchClassifier):
             degree=self.degree,
             coef0=self.coef0,
             tol=self.tol,
-            class_weight={-1: limits[a], 1: limits[b]},
+            class_weight={-1: class_limits[negative], 1: class_limits[positive]},
         ).fit(rows[distinct], signs[distinct], sample_weight=case_weights)
         case_coefficients = np.zeros(len(distinct))
         case_coefficients[solved.support_] = solved.dual_coef_[0]
-        # Equal rows share their coefficient in proportion to their weights.
+        # Equal rows divide their coefficient in proportion to their weights.
         coefficients = case_coefficients[case_of_row] * (weights / case_weights[case_of_row])
         pair = Pair(members, signs, coefficients, np.empty(0), float(solved.intercept_[0]))
         pair.outputs = self._outputs(pair, rows)
         return pair
 
-    def _resolve(self, pair: Pair, by_class: Array, new_kernel: bool) -> Pair:
+    def _solve_again(self, pair: Pair, class_limits: Array, is_new_kernel: bool) -> Pair:
+        """Optimise a pair from its old coefficients, after its rows, limits or kernel changed."""
         rows = self.rows_[pair.members]
-        limits = by_class[self.codes_[pair.members]] * self.row_weights_[pair.members]
+        limits = class_limits[self.codes_[pair.members]] * self.row_weights_[pair.members]
         # A row well inside the margin belongs at its limit, wherever that has moved to.
-        inside = (pair.coefficients != 0) & (pair.margins() < 1 - 10 * self.tol)
-        start = np.where(inside, pair.signs * limits, pair.coefficients)
+        is_inside = (pair.coefficients != 0) & (pair.margins() < 1 - 10 * self.tol)
+        start = np.where(is_inside, pair.signs * limits, pair.coefficients)
         start = fit_within(start, limits, pair.margins())
-        change, pair.coefficients = start - pair.coefficients, start
-        if new_kernel:
+        change = start - pair.coefficients
+        pair.coefficients = start
+        changed = np.flatnonzero(np.abs(change) > 1e-10)
+        if is_new_kernel:
             pair.outputs = self._outputs(pair, rows)
-        elif len(moved := np.flatnonzero(np.abs(change) > 1e-10)):
-            pair.outputs += self.kernel_.apply(rows, rows[moved], change[moved])
+        elif len(changed):
+            pair.outputs += self.kernel_.apply(rows, rows[changed], change[changed])
         solve(pair, rows, limits, self.kernel_, self.tol / 2)
         return pair
 
-    def _forget_distant(self, reach: float) -> None:
-        kept = np.zeros(len(self.rows_), dtype=bool)
+    def _forget_distant(self, largest_margin: float) -> None:
+        """Drop the rows that, in every pair, are no support vector and have a larger margin."""
+        is_kept = np.zeros(len(self.rows_), dtype=bool)
         for pair in self.pairs_:
-            kept[pair.members[(pair.coefficients != 0) | (pair.margins() <= reach)]] = True
-        position = np.cumsum(kept) - 1
+            is_needed = (pair.coefficients != 0) | (pair.margins() <= largest_margin)
+            is_kept[pair.members[is_needed]] = True
+        new_positions = np.cumsum(is_kept) - 1
         for pair in self.pairs_:
-            stay = kept[pair.members]
-            pair.members, pair.signs = position[pair.members[stay]], pair.signs[stay]
-            pair.coefficients, pair.outputs = pair.coefficients[stay], pair.outputs[stay]
-        self.rows_, self.codes_ = self.rows_[kept], self.codes_[kept]
-        self.row_weights_ = self.row_weights_[kept]
+            stays = is_kept[pair.members]
+            pair.members = new_positions[pair.members[stays]]
+            pair.signs = pair.signs[stays]
+            pair.coefficients = pair.coefficients[stays]
+            pair.outputs = pair.outputs[stays]
+        self.rows_ = self.rows_[is_kept]
+        self.codes_ = self.codes_[is_kept]
+        self.row_weights_ = self.row_weights_[is_kept]
 
     def _scores(self, X: Any, shape: str) -> Array:
+        """Return the decision values as `SVC` does: by pair for "ovo", or by class for "ovr"."""
         X = self._rows(X)
         values = np.column_stack([self._outputs(pair, X) + pair.bias for pair in self.pairs_])
-        if len(self.pairs_) == 1 or shape == "ovo":
-            return values[:, 0] if len(self.pairs_) == 1 else -values
-        first, second = np.eye(len(self.classes_))[np.array(np.triu_indices(len(self.classes_), 1))]
-        votes, leaning = (values > 0) @ second + (values <= 0) @ first, values @ (second - first)
+        if len(self.pairs_) == 1:
+            return values[:, 0]
+        if shape == "ovo":
+            return -values
+        n_classes = len(self.classes_)
+        # Each has a row for each pair, with a 1 in the column of that class.
+        negative, positive = np.eye(n_classes)[np.array(np.triu_indices(n_classes, 1))]
+        votes = (values > 0) @ positive + (values <= 0) @ negative
+        confidence = values @ (positive - negative)
         # Within ±1/3, so that it breaks ties between votes and never overturns one.
-        return votes + leaning / (3 * (np.abs(leaning) + 1))
+        return votes + confidence / (3 * (np.abs(confidence) + 1))
 
     def decision_function(self, X: Any) -> Array:
+        """Return the decision values, in the shape and with the signs that `SVC` gives them."""
         return self._scores(X, self.decision_function_shape)
 
     def predict(self, X: Any) -> Array:
+        """Return the class that wins the most one-against-one votes."""
         best = winners(self._scores(X, "ovr"))
         return self.classes_[best]
 
 
 def _distinct_cases(rows: Array, signs: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the position of one row of each set of equal rows, and each row's set.
+    """Return the position of one row from each set of equal rows, and each row's set number.
 
     libsvm stops within a tolerance, at a point that depends on the order of its rows. Merging
     and sorting them makes a weight of 3 give exactly the solution that three copies give.

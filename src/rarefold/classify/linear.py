@@ -1,4 +1,4 @@
-"""Columns as ranks, and the blend's linear member."""
+"""A rank transform of the columns, and the blend's linear member, which is built on it."""
 
 import warnings
 from typing import Self
@@ -16,28 +16,43 @@ from rarefold.classify.members import scored_classes
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
 
-# Ranks are interpolated between percentiles, which so many rows estimate well enough.
+# Ranks are interpolated between the percentiles, which a subsample of this size estimates well.
 KNOTS = 101
-SURVEY_ROWS = 20_000
-# A column's line may bend at its median and in each tail, where rare rows tend to lie.
-BENDS = (0.5, 0.9, 0.1)
+SUBSAMPLE_ROWS = 20_000
+# A column's spline may bend at its median, and in each tail, where rare rows tend to lie.
+MIDDLE_BEND = 0.5
+UPPER_BEND = 0.9
+LOWER_BEND = 0.1
+BENDS = (MIDDLE_BEND, UPPER_BEND, LOWER_BEND)
 # Each bend is scaled so that it can matter about as much as a 0/1 column does. The ranks beyond a
 # bend span only 0.5 in the middle and 0.1 in a tail, and the penalty would otherwise flatten them.
 MIDDLE_GAIN = 1.5
 UPPER_TAIL_GAIN = 7
 LOWER_TAIL_GAIN = 5
-# The straight part ends at so many standard deviations, so that one wild cell cannot decide a row.
-STRAIGHT_LIMIT = 4
+# The linear term is clipped at this many standard deviations, so that one outlier cannot decide
+# a row.
+LINEAR_LIMIT = 4
 
 
 class Ranks:
-    """Each value's place among the training values, from 0 to 1. A skewed column becomes even."""
+    """A quantile transform, which maps a value to its rank among the training values, from 0 to 1.
+
+    A skewed column becomes uniform. A column with one or two distinct values is left as it is.
+
+    Attributes
+    ----------
+    curved : ndarray
+        The positions of the columns that are transformed.
+    knots, places : ndarray of shape (len(curved), n_knots)
+        Each such column's percentiles, and the rank that each maps to.
+    """
 
     def __init__(self, X: Array) -> None:
-        survey = np.sort(X[evenly(len(X), SURVEY_ROWS)], axis=0)
-        self.curved = np.flatnonzero((np.diff(survey, axis=0) > 0).sum(axis=0) > 1)
-        self.knots = survey[evenly(len(survey), KNOTS)][:, self.curved].T.copy()
-        # Equal knots share their mean place.
+        subsample = np.sort(X[evenly(len(X), SUBSAMPLE_ROWS)], axis=0)
+        n_distinct = 1 + (np.diff(subsample, axis=0) > 0).sum(axis=0)
+        self.curved = np.flatnonzero(n_distinct > 2)
+        self.knots = subsample[evenly(len(subsample), KNOTS)][:, self.curved].T.copy()
+        # Tied knots all get the mean of the first and the last rank of their run.
         count = self.knots.shape[1]
         is_first = np.diff(self.knots, axis=1, prepend=-np.inf) > 0
         is_last = np.diff(self.knots, axis=1, append=np.inf) > 0
@@ -46,28 +61,33 @@ class Ranks:
         self.places = (first + last[:, ::-1]) / max(1, 2 * count - 2)
 
     def __call__(self, X: Array) -> Array:
+        """Return a matrix like `X`, with ranks in the place of the values."""
         return self.of(SortedColumns(X))
 
     def of(self, columns: SortedColumns) -> Array:
+        """Return a matrix like `columns.X`, with ranks in the place of the values."""
         ranks = columns.interpolated(self.curved, self.knots, self.places)
         if len(self.curved) == columns.X.shape[1]:
             return ranks
-        with_flags = np.array(columns.X, dtype=np.float64, order="F")
-        with_flags[:, self.curved] = ranks
-        return with_flags
+        all_columns = np.array(columns.X, dtype=np.float64, order="F")
+        all_columns[:, self.curved] = ranks
+        return all_columns
 
 
 class SplineScorer(Member):
-    """Logistic regression on each column, and on its rank with bends in the middle and tails.
+    """A linear model on each column's value and on a piecewise-linear spline of its rank.
 
-    With `sparse`, a lasso: it keeps a few strong effects whole, where a ridge keeps many weak ones.
+    It is a logistic regression for classes, and a ridge regression for a numeric target. With
+    `sparse`, the logistic regression has an L1 penalty. That keeps a few strong effects whole,
+    where the L2 penalty keeps many weak ones.
     """
 
     # Each column is expanded to five, and there may be few rare rows, so the penalties are strong.
-    # The first two are scikit-learn's C, and the third is the alpha for a numeric target.
-    RIDGE_STRENGTH = 0.1
-    LASSO_STRENGTH = 0.3
-    REGRESSION_RIDGE = 30.0
+    RIDGE_C = 0.1
+    LASSO_C = 0.3
+    REGRESSION_ALPHA = 30.0
+    # This bounds the time. Stopping before convergence only adds to the shrinkage.
+    MAX_ITERATIONS = 60
 
     def __init__(self, sparse: bool = False) -> None:
         self.sparse = sparse
@@ -75,73 +95,94 @@ class SplineScorer(Member):
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        """Regress on a `y` of floats, or classify a `y` of class codes."""
+        """Fit a regression if `y` holds floats, and one-vs-rest classifiers if class indices."""
         self.ranks_ = Ranks(X)
-        curved = X[:, self.ranks_.curved]
-        self.centre_ = curved.mean(axis=0)
-        self.unit_ = spread(curved)
+        ranked_columns = X[:, self.ranks_.curved]
+        self.centre_ = ranked_columns.mean(axis=0)
+        self.unit_ = spread(ranked_columns)
         self.low_ = X.min(axis=0)
         self.high_ = X.max(axis=0)
         is_numeric = y.dtype.kind == "f"
-        regression = Ridge(self.REGRESSION_RIDGE) if is_numeric else self._logistic()
-        targets = [y] if is_numeric else [y == code for code in scored_classes(y)]
-        expanded = self._expanded(X)
+        regression = Ridge(self.REGRESSION_ALPHA) if is_numeric else self._logistic()
+        targets = [y] if is_numeric else [y == index for index in scored_classes(y)]
+        basis = self._expanded(X)
         with warnings.catch_warnings():
-            # Stopping early only adds to the shrinking.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            fits = [clone(regression).fit(expanded, truth, weights) for truth in targets]
+            fits = [clone(regression).fit(basis, target, weights) for target in targets]
         self.slopes_ = np.column_stack([np.ravel(fit.coef_) for fit in fits])
         self.intercept_ = np.hstack([fit.intercept_ for fit in fits])
         return self
 
-    def _logistic(self) -> LogisticRegression:
-        if self.sparse:
-            return lasso_logistic(self.LASSO_STRENGTH)
-        return logistic(self.RIDGE_STRENGTH, max_iter=60)
-
     def score(self, columns: SortedColumns) -> Array:
-        """Return the regression on `_expanded`, as a sum of one broken line for each column."""
-        slots, knots, by_class = derived(self, self.slopes_, self._broken_lines)
-        totals = [columns.interpolated(slots, knots, heights).sum(axis=1) for heights in by_class]
+        """Return the linear model's output, as a sum of one interpolated curve for each column."""
+        positions, knots, heights_by_class = derived(self, self.slopes_, self._column_curves)
+        totals = [
+            columns.interpolated(positions, knots, heights).sum(axis=1)
+            for heights in heights_by_class
+        ]
         scores = np.column_stack(totals) + self.intercept_
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def _broken_lines(self) -> tuple[Array, Array, Array]:
-        """The columns that count, each one's corners, and by class the heights at those."""
-        ranks, width = self.ranks_, len(self.low_)
-        inner = np.empty((width, ranks.knots.shape[1] + len(BENDS) + 2))
-        inner[:] = self.low_[:, None]
-        bent = SortedColumns(np.repeat(np.array(BENDS)[:, None], len(ranks.curved), axis=1))
-        at_bends = bent.interpolated(np.arange(len(ranks.curved)), ranks.places, ranks.knots)
-        limits = self.centre_ + np.outer([-STRAIGHT_LIMIT, STRAIGHT_LIMIT], self.unit_)
-        inner[ranks.curved] = np.hstack([ranks.knots, at_bends.T, limits.T])
-        corners = np.sort(
-            np.vstack([self.low_, inner.T, self.high_]).clip(self.low_, self.high_), axis=0
+    def _logistic(self) -> LogisticRegression:
+        if self.sparse:
+            return lasso_logistic(self.LASSO_C)
+        return logistic(self.RIDGE_C, max_iter=self.MAX_ITERATIONS)
+
+    def _column_curves(self) -> tuple[Array, Array, Array]:
+        """Return the model as one piecewise-linear curve for each column, which is quick to score.
+
+        The three arrays are the positions of the columns whose curve is not zero, each curve's
+        knots, and its heights at those knots, with the shape (n_scores, n_curves, n_knots).
+        """
+        ranked = self.ranks_.curved
+        n_columns = len(self.low_)
+        knots = self._curve_knots()
+        two_valued = np.delete(np.arange(n_columns), ranked)
+        source_columns = np.concatenate([two_valued, np.tile(ranked, 2 + len(BENDS))])
+        n_terms = len(source_columns)
+        sum_by_column = csr_array(
+            (np.ones(n_terms), (np.arange(n_terms), source_columns)), (n_terms, n_columns)
         )
-        flags = np.delete(np.arange(width), ranks.curved)
-        owners = np.concatenate([flags, np.tile(ranks.curved, 2 + len(BENDS))])
-        sums = csr_array(
-            (np.ones(len(owners)), (np.arange(len(owners)), owners)), (len(owners), width)
-        )
-        expanded = self._expanded(corners)
-        heights = np.array([(expanded * slopes @ sums).T for slopes in self.slopes_.T])
-        slots = np.flatnonzero(heights.any(axis=(0, 2)))
+        basis = self._expanded(knots)
+        heights = np.array([(basis * slopes @ sum_by_column).T for slopes in self.slopes_.T])
+        positions = np.flatnonzero(heights.any(axis=(0, 2)))
         return (
-            slots,
-            np.ascontiguousarray(corners.T[slots]),
-            np.ascontiguousarray(heights[:, slots]),
+            positions,
+            np.ascontiguousarray(knots.T[positions]),
+            np.ascontiguousarray(heights[:, positions]),
         )
 
+    def _curve_knots(self) -> Array:
+        """Return every value at which a column's curve can bend, shaped (n_knots, n_columns)."""
+        ranks = self.ranks_
+        n_ranked = len(ranks.curved)
+        bend_ranks = SortedColumns(np.repeat(np.array(BENDS)[:, None], n_ranked, axis=1))
+        bend_values = bend_ranks.interpolated(np.arange(n_ranked), ranks.places, ranks.knots)
+        limits = self.centre_ + np.outer([-LINEAR_LIMIT, LINEAR_LIMIT], self.unit_)
+        inner = np.empty((len(self.low_), ranks.knots.shape[1] + len(BENDS) + 2))
+        inner[:] = self.low_[:, None]
+        inner[ranks.curved] = np.hstack([ranks.knots, bend_values.T, limits.T])
+        knots = np.vstack([self.low_, inner.T, self.high_]).clip(self.low_, self.high_)
+        return np.sort(knots, axis=0)
+
     def _expanded(self, X: Array) -> Array:
-        X, curved = np.clip(X, self.low_, self.high_), self.ranks_.curved
-        ranks = self.ranks_(X)[:, curved]
-        flags = np.delete((X - self.low_) / np.maximum(self.high_ - self.low_, 1e-12), curved, 1)
-        straight = (
-            np.clip((X[:, curved] - self.centre_) / self.unit_, -STRAIGHT_LIMIT, STRAIGHT_LIMIT) / 2
+        """Return the basis that the linear model is fitted on, for rows clipped to training ranges.
+
+        It has the two-valued columns as 0 and 1, and then five blocks for the other columns: the
+        standardised value, the centred rank, and a hinge function of the rank at each bend.
+        """
+        X = np.clip(X, self.low_, self.high_)
+        ranked = self.ranks_.curved
+        ranks = self.ranks_(X)[:, ranked]
+        zero_to_one = (X - self.low_) / np.maximum(self.high_ - self.low_, 1e-12)
+        two_valued = np.delete(zero_to_one, ranked, axis=1)
+        standardised = (X[:, ranked] - self.centre_) / self.unit_
+        # Halved, it varies as much as a 0/1 column can.
+        linear = np.clip(standardised, -LINEAR_LIMIT, LINEAR_LIMIT) / 2
+        centred_ranks = MIDDLE_GAIN * (ranks - MIDDLE_BEND)
+        past_bends = (
+            centred_ranks,
+            UPPER_TAIL_GAIN * (ranks - UPPER_BEND),
+            LOWER_TAIL_GAIN * (LOWER_BEND - ranks),
         )
-        bends = (
-            MIDDLE_GAIN * (ranks - BENDS[0]),
-            UPPER_TAIL_GAIN * (ranks - BENDS[1]),
-            LOWER_TAIL_GAIN * (BENDS[2] - ranks),
-        )
-        return np.hstack([flags, straight, bends[0], *np.maximum(bends, 0)])
+        return np.hstack([two_valued, linear, centred_ranks, *np.maximum(past_bends, 0)])

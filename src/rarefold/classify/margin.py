@@ -1,4 +1,4 @@
-"""The dual problem of a two-class SVM, solved from a previous solution."""
+"""A solver for the dual problem of a two-class SVM that starts from a previous solution."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,19 +9,28 @@ from scipy.linalg.lapack import dgesv
 
 from rarefold._core.numerics import Array
 
-CACHE_CELLS = 50_000_000
-NEWTON_SIZE = 300
+# The most kernel values that the solver caches, which is 400 MB.
+CACHED_KERNEL_VALUES = 50_000_000
+# A Newton step takes time cubic in the number of free coefficients, so it is tried up to this many.
+MOST_NEWTON_COEFFICIENTS = 300
+# A chunk of the kernel matrix with this many values stays in the processor's cache.
+CHUNK_KERNEL_VALUES = 200_000
 
 
 @dataclass
 class Kernel:
+    """A "linear", "poly" or "rbf" kernel, whose parameters mean what they do in `SVC`."""
+
     name: str
     gamma: float
     degree: int
     coef0: float
 
     def __call__(self, A: Array, B: Array, squares: Array | None = None) -> Array:
-        """K(A, B). scikit-learn's checks would cost more than one row of it does."""
+        """Return the kernel matrix K(A, B). `squares` may give the squared norms of B's rows.
+
+        scikit-learn's kernels are not used, as their input checks cost more than one row of K.
+        """
         products = A @ B.T
         if self.name == "linear":
             return products
@@ -34,91 +43,128 @@ class Kernel:
         return np.exp(products, out=products)
 
     def apply(self, A: Array, B: Array, weights: Array) -> Array:
-        """K(A, B) @ weights, in pieces that stay in the processor's cache."""
-        pieces = np.array_split(A, 1 + len(A) * len(B) // 200_000)
-        return np.concatenate([self(piece, B) @ weights for piece in pieces])
+        """Return K(A, B) @ weights, without holding the whole kernel matrix in memory."""
+        chunks = np.array_split(A, 1 + len(A) * len(B) // CHUNK_KERNEL_VALUES)
+        return np.concatenate([self(chunk, B) @ weights for chunk in chunks])
 
 
 @dataclass
 class Pair:
-    """One class against another. The decision is Σ coefficient × K + bias."""
+    """The SVM for one pair of classes. Its decision function is Σ coefficient × K + bias.
 
-    members: Array  # positions among the retained rows
+    Attributes
+    ----------
+    members : ndarray
+        The positions of the two classes' rows among the rows that the classifier retains.
+    signs : ndarray
+        For each of those rows, -1 in the first class and +1 in the second.
+    coefficients : ndarray
+        Each row's sign times its dual variable. They add up to zero.
+    outputs : ndarray
+        The decision function at each row, without the bias.
+    """
+
+    members: Array
     signs: Array
-    coefficients: Array  # sign × alpha, summing to zero
-    outputs: Array  # Σ coefficient × K at each member
+    coefficients: Array
+    outputs: Array
     bias: float
 
     def margins(self) -> Array:
+        """Return each row's sign times its decision value. Below 1, it violates the margin."""
         return self.signs * (self.outputs + self.bias)
 
 
 def fit_within(coefficients: Array, limits: Array, margins: Array) -> Array:
-    """The coefficients within new limits and summing to zero, with few of them changed."""
+    """Return the coefficients made feasible: each within ± its limit, and adding up to zero.
+
+    After clipping, the excess is taken from the rows with the largest margins first, so that few
+    coefficients change.
+    """
     clipped = np.clip(coefficients, -limits, limits)
     excess = clipped.sum()
-    side = np.flatnonzero(clipped * excess > 0)
-    side = side[np.argsort(-margins[side], kind="stable")]
-    sizes = np.abs(clipped[side])
-    clipped[side] -= np.sign(excess) * np.clip(abs(excess) - (sizes.cumsum() - sizes), 0, sizes)
+    donors = np.flatnonzero(clipped * excess > 0)
+    donors = donors[np.argsort(-margins[donors], kind="stable")]
+    sizes = np.abs(clipped[donors])
+    taken_before = sizes.cumsum() - sizes
+    clipped[donors] -= np.sign(excess) * np.clip(abs(excess) - taken_before, 0, sizes)
     return clipped
 
 
 def solve(pair: Pair, rows: Array, limits: Array, kernel: Kernel, tol: float) -> None:
-    """Move the pair to the optimum: until no row violates its conditions by more than `tol`.
+    """Optimise `pair` in place, until no row violates the KKT conditions by more than `tol`.
 
-    Each round moves the worst two coefficients, as SMO does, which guarantees progress. It
-    then takes a Newton step on all those between their bounds, which SMO alone would need
-    hundreds of rounds to settle.
+    `rows` are the pair's training rows, and `limits` holds each one's C. Each round moves the two
+    coefficients that violate the conditions most, as SMO does, which guarantees progress. It then
+    takes Newton steps on all the free coefficients (those strictly between their bounds), which
+    SMO alone would need hundreds of rounds to settle.
     """
-    squares = np.einsum("ij,ij->i", rows, rows)
+    squared_norms = np.einsum("ij,ij->i", rows, rows)
 
-    @lru_cache(max(2 * NEWTON_SIZE, CACHE_CELLS // len(rows)))
-    def column(slot: int) -> Array:
-        return kernel(rows[slot : slot + 1], rows, squares)[0]
+    @lru_cache(max(2 * MOST_NEWTON_COEFFICIENTS, CACHED_KERNEL_VALUES // len(rows)))
+    def kernel_column(row: int) -> Array:
+        return kernel(rows[row : row + 1], rows, squared_norms)[0]
 
-    weights, slope = pair.coefficients, pair.signs - pair.outputs
-    low, high = np.minimum(0, pair.signs * limits), np.maximum(0, pair.signs * limits)
+    coefficients = pair.coefficients
+    gradient = pair.signs - pair.outputs
+    low = np.minimum(0, pair.signs * limits)
+    high = np.maximum(0, pair.signs * limits)
+
+    def free_positions() -> Array:
+        return np.flatnonzero((coefficients > low) & (coefficients < high))
+
+    def step(positions: Array, direction: Array | None) -> bool:
+        return _line_search(positions, direction, kernel_column, coefficients, gradient, low, high)
+
     while True:
-        rising = np.where(weights < high, slope, -np.inf)
-        falling = np.where(weights > low, slope, np.inf)
-        up, down = int(rising.argmax()), int(falling.argmin())
-        if rising[up] - falling[down] <= tol:
+        can_rise = np.where(coefficients < high, gradient, -np.inf)
+        can_fall = np.where(coefficients > low, gradient, np.inf)
+        up = int(can_rise.argmax())
+        down = int(can_fall.argmin())
+        if can_rise[up] - can_fall[down] <= tol:
             break
-        _move(np.array([up, down]), np.array([1.0, -1.0]), column, weights, slope, low, high)
-        while 2 < len(free := np.flatnonzero((weights > low) & (weights < high))) <= NEWTON_SIZE:
-            if not _move(free, None, column, weights, slope, low, high):
-                break
-    free = np.flatnonzero((weights > low) & (weights < high))
-    pair.bias = float(slope[free].mean() if len(free) else (rising[up] + falling[down]) / 2)
-    pair.outputs = pair.signs - slope
+        step(np.array([up, down]), np.array([1.0, -1.0]))
+        free = free_positions()
+        while 2 < len(free) <= MOST_NEWTON_COEFFICIENTS and step(free, None):
+            free = free_positions()
+    free = free_positions()
+    pair.bias = float(gradient[free].mean() if len(free) else (can_rise[up] + can_fall[down]) / 2)
+    pair.outputs = pair.signs - gradient
 
 
-def _move(
-    slots: Array,
+def _line_search(
+    positions: Array,
     direction: Array | None,
-    column: Callable[[int], Array],
-    weights: Array,
-    slope: Array,
+    kernel_column: Callable[[int], Array],
+    coefficients: Array,
+    gradient: Array,
     low: Array,
     high: Array,
 ) -> bool:
-    """Go as far as pays along a direction, Newton's by default. Tell if a bound stopped it."""
-    columns = np.array([column(slot) for slot in slots.tolist()])
-    block = columns[:, slots]
+    """Move the coefficients at `positions` along a direction, and return whether a bound was hit.
+
+    The step goes to the best point within `low` and `high`. If `direction` is None, Newton's is
+    used. `coefficients` and `gradient` are updated in place.
+    """
+    size = len(positions)
+    columns = np.array([kernel_column(position) for position in positions.tolist()])
+    hessian = columns[:, positions]
     if direction is None:
-        system = np.ones((len(slots) + 1, len(slots) + 1))
-        # Repeated rows make the block singular.
-        system[:-1, :-1], system[-1, -1] = block + 1e-9 * block.max() * np.eye(len(slots)), 0
-        direction = dgesv(system, np.append(slope[slots], 0))[2][:-1]
+        # The border of ones keeps the sum of the coefficients at zero. The small ridge is there
+        # because repeated rows make the Hessian singular.
+        system = np.ones((size + 1, size + 1))
+        system[:-1, :-1] = hessian + 1e-9 * hessian.max() * np.eye(size)
+        system[-1, -1] = 0
+        direction = dgesv(system, np.append(gradient[positions], 0))[2][:-1]
         direction = direction - direction.mean()
-    if not (gain := slope[slots] @ direction) > 1e-14:
+    gain = gradient[positions] @ direction
+    if not gain > 1e-14:
         return False
-    bounds = np.where(direction > 0, high[slots], low[slots])
-    room = np.full(len(slots), np.inf)
-    np.divide(bounds - weights[slots], direction, out=room, where=direction != 0)
-    step = min(gain / max(direction @ block @ direction, 1e-300), room.min())
-    moved = np.where(room <= step, bounds, weights[slots] + step * direction)
-    slope -= (moved - weights[slots]) @ columns
-    weights[slots] = moved
-    return bool(step >= room.min())
+    bounds = np.where(direction > 0, high[positions], low[positions])
+    step_to_bound = np.full(size, np.inf)
+    np.divide(bounds - coefficients[positions], direction, out=step_to_bound, where=direction != 0)
+    step = min(gain / max(direction @ hessian @ direction, 1e-300), step_to_bound.min())
+    moved = np.where(step_to_bound <= step, bounds, coefficients[positions] + step * direction)
+    gradient -= (moved - coefficients[positions]) @ columns
+    coefficients[positions] = moved
+    return bool(step >= step_to_bound.min())

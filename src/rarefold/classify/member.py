@@ -1,4 +1,4 @@
-"""What every member of the blend has in common."""
+"""The base class of the blend's members."""
 
 from typing import ClassVar, Self
 
@@ -29,7 +29,7 @@ class Member(ReadsOldStates, BaseEstimator):
         X : ndarray of shape (n_rows, n_columns)
             Scaled numbers, with no missing values.
         y : ndarray of shape (n_rows,)
-            Class codes from 0, or floats for a member that learns from a numeric target.
+            Class indices from 0, or floats for a member that learns from a numeric target.
         weights : ndarray of shape (n_rows,), optional
             The rows' weights, which are equal by default.
         importance : ndarray of shape (n_columns,), optional
@@ -59,5 +59,5 @@ def ones_if_none(values: Array | None, count: int) -> Array:
 
 
 def none_if_equal(weights: Array | None) -> Array | None:
-    """Return None for equal weights, with which scikit-learn fits sooner."""
+    """Return the weights, or None if they are all equal, since scikit-learn then fits faster."""
     return weights if weights is not None and np.ptp(weights) else None

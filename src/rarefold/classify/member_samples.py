@@ -37,7 +37,8 @@ class Task:
     X : ndarray
         The rows as they were given.
     order : ndarray
-        The positions in `X` of the training rows. `codes`, `weights` and `values` follow it.
+        The positions in `X` of the training rows. `class_indices`, `weights` and `values` are in
+        this order.
     class_masses : ndarray
         Each class's total weight, class weights included.
     rare_rows : float
@@ -52,7 +53,7 @@ class Task:
 
     X: Array
     order: Array
-    codes: Array
+    class_indices: Array
     weights: Array
     class_masses: Array
     rare_rows: float
@@ -68,41 +69,53 @@ class Task:
         return draw_seed(self.rng)
 
     def balanced_sample(self, most_rows: int) -> Sample:
-        """Draw a sample whose row weights include the class weights."""
-        X, codes, weights, class_weights = self._thinned(most_rows)
-        return Sample(X, codes, weights * class_weights[codes])
+        """Draw at most `most_rows` rows, with row weights that include the class weights."""
+        X, class_indices, weights, class_weights = self._subsample(most_rows)
+        return Sample(X, class_indices, weights * class_weights[class_indices])
 
     def natural_sample(self, most_rows: int) -> Sample:
-        """Draw a sample for a member that gives log-odds, which class weights shift afterwards.
+        """Draw at most `most_rows` rows, with the class weights as an offset to the log-odds.
 
-        Fitted with class weights, its scores would rise with the number of rare rows, and a
-        calibration made on folds would be too high.
+        If the member were fitted with class weights, its scores would rise with the number of rare
+        rows, and a calibration made on folds would give probabilities that are too high.
         """
-        X, codes, weights, class_weights = self._thinned(most_rows)
+        X, class_indices, weights, class_weights = self._subsample(most_rows)
         shifts = np.log(class_weights)
-        return Sample(X, codes, weights, shifts[1] - shifts[0] if len(shifts) == 2 else shifts)
+        return Sample(
+            X, class_indices, weights, shifts[1] - shifts[0] if len(shifts) == 2 else shifts
+        )
 
     def majority_sample(self) -> Sample:
-        """Return every row of the majority class, whose code is 0."""
-        rows = self.order[self.codes == 0]
+        """Return every row of the majority class, whose class index is 0."""
+        rows = self.order[self.class_indices == 0]
         return Sample(self.X[rows], np.zeros(len(rows), np.intp), None)
 
     def value_sample(self, most_rows: int) -> Sample:
-        """Draw a sample that keeps the rare rows and the near misses, with a numeric target."""
+        """Draw at most `most_rows` rows for a numeric target, sparing rare rows and near misses."""
         target = self.value_task.target
-        kept = thin_classes(self.codes + (target > 0), most_rows, self.rng)
+        kept = thin_classes(self.class_indices + (target > 0), most_rows, self.rng)
         weights = self.weights[kept] / self.weights[kept].mean() if np.ptp(self.weights) else None
         return Sample(self.X[self.order[kept]], target[kept], weights)
 
     @cached_property
     def value_task(self) -> ValueTask:
         """The target and the seeds of the members for a numeric target."""
-        return ValueTask(extremeness(self.values, self.codes.mean()), self.seed(), self.seed())
+        return ValueTask(
+            extremeness(self.values, self.class_indices.mean()), self.seed(), self.seed()
+        )
 
-    def _thinned(self, most_rows: int) -> tuple[Array, Array, Array, Array]:
-        """Thin the largest classes first. The class weights give each class its mass back."""
-        kept = thin_classes(self.codes, most_rows, self.rng)
-        codes = self.codes[kept]
+    def _subsample(self, most_rows: int) -> tuple[Array, Array, Array, Array]:
+        """Return a subsample's rows, class indices, row weights and class weights.
+
+        The largest classes are subsampled first, and the class weights make up for that.
+        """
+        kept = thin_classes(self.class_indices, most_rows, self.rng)
+        class_indices = self.class_indices[kept]
         weights = self.weights[kept] / self.weights[kept].mean()
         wanted_masses = self.class_masses / self.class_masses.sum() * len(kept)
-        return self.X[self.order[kept]], codes, weights, wanted_masses / np.bincount(codes, weights)
+        return (
+            self.X[self.order[kept]],
+            class_indices,
+            weights,
+            wanted_masses / np.bincount(class_indices, weights),
+        )

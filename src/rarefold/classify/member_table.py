@@ -27,10 +27,11 @@ from rarefold.classify.trees import (
     shallow_booster,
 )
 
-# Boosting joins above this many rare rows, and the members made for few have left by that many.
+# Boosting needs rare rows to learn from, so it joins only above this many.
 BOOSTING_FROM = 30
+# The kernel and distance members are made for few rare rows, and have faded out by this many.
 FEW_UNTIL = 200
-# A growing member's weight is multiplied by 1 for each so many further rare rows, up to a limit.
+# The factor of a growing member rises by 1 with each so many further rare rows, up to a limit.
 ROWS_FOR_EACH_STEP = 30
 MOST_STEPS = 3
 
@@ -41,7 +42,7 @@ LINEAR_ROWS = 30_000
 LINEAR_CELLS = 5_000_000
 BOOSTING_ROWS = 400_000
 VALUE_BOOSTING_ROWS = 200_000
-# Beside boosting, a forest needs only this many rows for each rare one, and at least that many.
+# When boosting has joined, a forest needs only a few rows for each rare one, down to a minimum.
 FOREST_ROWS_PER_RARE = 5
 FEWEST_FOREST_ROWS = 2_000
 
@@ -57,37 +58,37 @@ FEW_SPREAD = 1.5 / 5.4
 
 
 def always(task: Task) -> float:
-    """Join every blend."""
+    """Return 1, for a member that joins every blend."""
     return 1.0
 
 
 def very_few_rare(task: Task) -> float:
-    """Join while there are too few rare rows for boosting."""
+    """Return 1 while there are too few rare rows for boosting, and then 0."""
     return float(task.rare_rows <= BOOSTING_FROM)
 
 
 def few_rare(task: Task) -> float:
-    """Join in full up to half of `FEW_UNTIL` rare rows, and then fade out."""
+    """Return 1 up to half of `FEW_UNTIL` rare rows, and then fall linearly to 0."""
     return float(np.clip(2 * (1 - task.rare_rows / FEW_UNTIL), 0, 1))
 
 
 def many_rare(task: Task) -> float:
-    """Join once there are enough rare rows for boosting."""
+    """Return 1 once there are enough rare rows for boosting, and 0 before."""
     return float(task.rare_rows > BOOSTING_FROM)
 
 
 def growing(task: Task) -> float:
-    """Join with boosting, and gain weight with the number of rare rows."""
+    """Return 0 up to `BOOSTING_FROM` rare rows, and then rise linearly to `MOST_STEPS`."""
     return float(np.clip((task.rare_rows - BOOSTING_FROM) / ROWS_FOR_EACH_STEP, 0, MOST_STEPS))
 
 
 def has_values(task: Task) -> float:
-    """Join when the labels were cut from a numeric target."""
+    """Return 1 if the labels were cut from a numeric target, and otherwise 0."""
     return float(task.values is not None)
 
 
 def has_given_scores(task: Task) -> float:
-    """Join when some columns already score the rare class, as those made from spectra do."""
+    """Return 1 if some columns already score the rare class, as those made from spectra do."""
     return float(bool(task.given_scores))
 
 
@@ -100,7 +101,7 @@ def kernel_rows(task: Task) -> Sample:
 
 
 def extra_trees_rows(task: Task) -> Sample:
-    """Draw the rows of the extra trees, which need fewer beside boosting."""
+    """Draw the rows of the extra trees, which need fewer once boosting has joined."""
     return task.balanced_sample(_forest_size(task) if many_rare(task) else FOREST_ROWS)
 
 
@@ -125,6 +126,7 @@ def value_rows(most_rows: int) -> Callable[[Task], Sample]:
 
 
 def _forest_size(task: Task) -> int:
+    """Return how many rows a forest is fitted on once boosting has joined."""
     return int(np.clip(FOREST_ROWS_PER_RARE * task.rare_rows, FEWEST_FOREST_ROWS, FOREST_ROWS))
 
 
@@ -136,7 +138,7 @@ def _no_arguments(task: Task) -> dict[str, Any]:
 
 
 def _forest(task: Task) -> dict[str, Any]:
-    """Beside boosting a forest has little weight, so a quarter of the trees is enough."""
+    """Return a forest's arguments. With boosting it has little weight, and gets fewer trees."""
     trees = max(1, task.n_estimators // 4) if many_rare(task) else task.n_estimators
     return {"n_estimators": trees, "random_state": task.seed()}
 
@@ -170,11 +172,12 @@ def _value_forest(task: Task) -> dict[str, Any]:
 
 
 def _value_kernel(task: Task) -> dict[str, Any]:
+    """Return the kernel's one argument: the forest that was fitted on the numeric target."""
     return {"forest": next(member for member in task.fitted if isinstance(member, ValueScorer))}
 
 
 def _value_booster(task: Task) -> dict[str, Any]:
-    """Small trees, small steps and a penalty, since only the extreme rows have a target above 0."""
+    """Return a strongly regularised booster, since only the extreme rows have a target above 0."""
     booster = HistGradientBoostingRegressor(
         max_iter=120,
         learning_rate=0.06,
@@ -200,10 +203,10 @@ class Line:
     when : function
         Returns a factor for the weight, and 0 to leave the member out.
     weight : float
-        The member's weight, beside 1 for the extra trees.
+        The member's weight, relative to 1 for the extra trees.
     spread : float or None
         The typical standard deviation of its scores. With None, it takes no part in the blend's
-        scale, and its weight is beside 1 for all the members that have a spread.
+        scale, and its weight is relative to 1 for all the members with a spread together.
     rows : function
         Draws the sample that it is fitted on. Neighbouring lines with one function share a draw.
     arguments : function

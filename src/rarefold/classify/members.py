@@ -1,4 +1,4 @@
-"""The blend's members that need few rare rows. Each takes class codes and needs no tuning.
+"""The blend's members for few rare rows: kernel, additive and distance models with no tuning.
 
 They score the second of two classes, or else each class against the rest.
 """
@@ -14,11 +14,15 @@ from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
 from rarefold.mixture.subspace import principal_axes
 
+# Rows are scored in chunks, so that their distances to the training rows stay in the cache.
 CHUNK_ROWS = 200
 
 
 class Distances:
-    """Distances to the training rows, in units of how far apart they usually are."""
+    """Euclidean distances to the training rows `X`, with the columns weighted by `relevance`.
+
+    They are scaled so that the training rows' mean squared distance from their centre is 1.
+    """
 
     def __init__(self, X: Array, relevance: Array) -> None:
         self.unit = np.sqrt(relevance / (relevance @ X.var(axis=0) or 1))
@@ -26,34 +30,41 @@ class Distances:
         self.squares = np.square(self.rows).sum(axis=1)
 
     def __call__(self, X: Array) -> Array:
+        """Return the distances, with the shape (len(X), n_training_rows)."""
         return np.sqrt(self.squared(X))
 
     def squared(self, X: Array) -> Array:
+        """Return the squared distances, with the shape (len(X), n_training_rows)."""
         rows = X * self.unit
-        found = -2 * rows @ self.rows.T
-        found += self.squares
-        found += np.square(rows).sum(axis=1)[:, None]
+        squared = -2 * rows @ self.rows.T
+        squared += self.squares
+        squared += np.square(rows).sum(axis=1)[:, None]
         # The floor hides rounding error, which a root would magnify.
-        return np.maximum(found, 1e-8, out=found)
+        return np.maximum(squared, 1e-8, out=squared)
 
 
-def _ridge(kernel: Array, codes: Array, penalties: Array) -> Array:
-    """Weighted least squares on ±1. Adding 1 to the kernel gives it an intercept."""
-    targets = 2 * np.eye(codes.max() + 1)[codes] - 1
+def _ridge(kernel: Array, class_indices: Array, penalties: Array) -> Array:
+    """Return the dual coefficients of a kernel ridge regression on one-vs-rest targets of ±1.
+
+    `penalties` has one for each row. Adding 1 to the kernel gives the regression an intercept.
+    """
+    targets = 2 * np.eye(class_indices.max() + 1)[class_indices] - 1
     system = kernel + 1 + np.diag(penalties)
-    return np.linalg.solve(system, targets[:, 1] if codes.max() == 1 else targets)
+    return np.linalg.solve(system, targets[:, 1] if class_indices.max() == 1 else targets)
 
 
 def scored_classes(codes: Array) -> range:
+    """Return the class indices that get a score: only 1 of two classes, and all of more."""
     return range(int(codes.max() == 1), codes.max() + 1)
 
 
 def in_pieces(X: Array) -> list[Array]:
+    """Split the rows of `X` into chunks of at most `CHUNK_ROWS`."""
     return [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]
 
 
 class GivenScorer(Member):
-    """A column that is already a score, in standard deviations of the rows it is fitted on."""
+    """One input column that is already a score, standardised on the rows that it is fitted on."""
 
     def __init__(self, column: int) -> None:
         self.column = column
@@ -77,11 +88,13 @@ class GivenScorer(Member):
 class KernelScorer(Member):
     """Kernel ridge regression on a wide Gaussian kernel. Fine detail is left to the neighbours."""
 
-    # Distances are about 1 between typical rows, so this kernel is wide and needs little ridge.
+    # The kernel is exp(-RATE × squared distance). Distances between typical rows are about 1, so
+    # it is wide and needs little ridge.
     RATE = 0.5
     RIDGE = 0.05
 
     def _kernel(self, X: Array) -> Array:
+        """Return the kernel matrix between `X` and the training rows."""
         squared = self.distances_.squared(X)
         kernel = squared if self.power_ == 2 else squared ** (self.power_ / 2)
         kernel *= -self.rate_
@@ -97,13 +110,17 @@ class KernelScorer(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        pieces = in_pieces(columns.X)
-        scores = np.concatenate([self._kernel(piece) @ self.dual_ for piece in pieces])
+        chunks = in_pieces(columns.X)
+        scores = np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in chunks])
         return scores + self.dual_.sum(axis=0)
 
 
 class AdditiveScorer(Member):
-    """A sum of one smooth curve for each important column, kept as a table of its values."""
+    """An additive model, with one smooth curve for each of the most important columns.
+
+    It is a kernel ridge regression on a weighted sum of one Laplacian kernel for each column. Each
+    curve is stored as its values at some knots, so scoring needs no training rows.
+    """
 
     # Each column costs a kernel matrix to fit, and each knot a stored value for each class.
     COLUMNS = 64
@@ -116,16 +133,16 @@ class AdditiveScorer(Member):
     ) -> Self:
         importance = ones_if_none(importance, X.shape[1])
         self.columns_ = np.argsort(-importance, kind="stable")[: self.COLUMNS]
-        shares = importance[self.columns_] / importance[self.columns_].sum()
+        column_weights = importance[self.columns_] / importance[self.columns_].sum()
         self.unit_ = 2 * spread(X)[self.columns_]
         scaled = (X[:, self.columns_] / self.unit_).T
         kernel = np.zeros((len(X), len(X)), np.float32)
-        for share, column in zip(shares.tolist(), scaled.astype(np.float32), strict=True):
-            kernel += share * np.exp(-np.abs(column[:, None] - column))
+        for weight, column in zip(column_weights.tolist(), scaled.astype(np.float32), strict=True):
+            kernel += weight * np.exp(-np.abs(column[:, None] - column))
         dual = _ridge(kernel, y, self.RIDGE / ones_if_none(weights, len(X))).reshape(len(X), -1)
         self.knots_ = np.sort(scaled, axis=1)[:, evenly(len(X), self.KNOTS)]
-        near = np.exp(-np.abs(self.knots_[:, :, None] - scaled[:, None, :]))
-        self.curves_ = shares[:, None, None] * (near + 1) @ dual
+        knot_kernels = np.exp(-np.abs(self.knots_[:, :, None] - scaled[:, None, :]))
+        self.curves_ = column_weights[:, None, None] * (knot_kernels + 1) @ dual
         return self
 
     def score(self, columns: SortedColumns) -> Array:
@@ -138,15 +155,16 @@ class AdditiveScorer(Member):
 
 
 class EllipsoidScorer(Member):
-    """How much nearer a row is to a class than to the rest, by Mahalanobis distance.
+    """How much nearer a row is to a class's mean than to the rest's, by Mahalanobis distance.
 
-    It sees the thin directions, such as a small difference between two correlated columns, that
-    plain distances miss. A class takes half of its covariance from the rest, since a few rows
-    do not span the space.
+    It sees directions of low variance, such as a small difference between two correlated columns,
+    that Euclidean distances miss. A class's covariance is averaged with that of the other rows,
+    since a few rows do not span the space.
     """
 
-    # The axes bound the size of each covariance. A small ridge keeps the thin directions in view.
+    # The number of principal components, which bounds the size of each covariance.
     AXES = 64
+    # The ridge is small, so that it does not hide the directions of low variance.
     RIDGE = 0.003
 
     def fit(
@@ -158,23 +176,23 @@ class EllipsoidScorer(Member):
         rows = (X - self.centre_) @ self.axes_
         means = []
         covariances = []
-        for code in scored_classes(y):
-            own = rows[y == code]
-            rest = rows[y != code]
-            of_rest = _covariance(rest)
-            means.append([rest.mean(axis=0), own.mean(axis=0)])
-            covariances.append([of_rest, (of_rest + _covariance(own)) / 2])
+        for index in scored_classes(y):
+            class_rows = rows[y == index]
+            other_rows = rows[y != index]
+            other_covariance = _covariance(other_rows)
+            means.append([other_rows.mean(axis=0), class_rows.mean(axis=0)])
+            covariances.append([other_covariance, (other_covariance + _covariance(class_rows)) / 2])
         self.means_ = np.array(means)
         self.precisions_ = np.linalg.inv(np.array(covariances) + self.RIDGE * np.eye(rows.shape[1]))
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._score(piece) for piece in in_pieces(columns.X)])
+        return np.concatenate([self._score_chunk(chunk) for chunk in in_pieces(columns.X)])
 
-    def _score(self, X: Array) -> Array:
+    def _score_chunk(self, X: Array) -> Array:
         offsets = (X - self.centre_) @ self.axes_ - self.means_[:, :, None]
         squared = (offsets @ self.precisions_ * offsets).sum(axis=-1)
-        # The log gives Student's tails, so that one wild cell cannot decide a row.
+        # The log gives the tails of Student's t, so that one outlier cannot decide a row.
         logs = np.log1p(squared / max(1, self.axes_.shape[1]))
         scores = logs[:, 0] - logs[:, 1]
         return scores[0] if len(scores) == 1 else scores.T
@@ -186,15 +204,18 @@ def _covariance(rows: Array) -> Array:
 
 
 class NeighbourScorer(Member):
-    """How much nearer a row is to a class than to the rest: to their rows and their local planes.
+    """How much nearer a row is to its neighbours in a class than to its neighbours in the rest.
 
-    Distance from the rest also counts by itself, since an unusual row is more often a rare one.
+    The score adds up three terms: the log-ratio of the distances, with columns weighted by
+    importance; the log-ratio of the errors when the row is reconstructed from each side's
+    neighbours (its distance from their local plane); and the log of the distance from the rest,
+    since an outlying row is more often a rare one.
     """
 
     # How many neighbours give a distance, and a plane. A rare class has fewer rows to spare.
-    OWN_NEIGHBOURS = 2
+    CLASS_NEIGHBOURS = 2
     REST_NEIGHBOURS = 5
-    OWN_PLANE_ROWS = 10
+    CLASS_PLANE_ROWS = 10
     REST_PLANE_ROWS = 20
     # A plane's error is squared, so its log varies more than the log of a distance does.
     PLANE_WEIGHT = 0.4
@@ -208,33 +229,34 @@ class NeighbourScorer(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._score(piece) for piece in in_pieces(columns.X)])
+        return np.concatenate([self._score_chunk(chunk) for chunk in in_pieces(columns.X)])
 
-    def _score(self, X: Array) -> Array:
+    def _score_chunk(self, X: Array) -> Array:
         plain, weighted, blocks = derived(self, self.plain_, self._sorted_by_class)
-        in_plain = plain.measure(X * self.plain_.unit)
-        in_weighted = weighted.measure(X * self.weighted_.unit)
+        plain_distances = plain.measure(X * self.plain_.unit)
+        weighted_distances = weighted.measure(X * self.weighted_.unit)
         scores = []
-        for own, rest in blocks:
-            by_rows = in_weighted.log_distance(self.REST_NEIGHBOURS, rest)
-            by_rows -= in_weighted.log_distance(self.OWN_NEIGHBOURS, own)
-            from_rest, off_rest_plane = in_plain.log_distances(
-                self.REST_NEIGHBOURS, self.REST_PLANE_ROWS, rest
+        for in_class, in_rest in blocks:
+            distance_ratio = weighted_distances.log_distance(self.REST_NEIGHBOURS, in_rest)
+            distance_ratio -= weighted_distances.log_distance(self.CLASS_NEIGHBOURS, in_class)
+            rest_distance, rest_error = plain_distances.log_distances(
+                self.REST_NEIGHBOURS, self.REST_PLANE_ROWS, in_rest
             )
-            _, off_own_plane = in_plain.log_distances(1, self.OWN_PLANE_ROWS, own)
-            by_planes = off_rest_plane - off_own_plane
-            scores.append(by_rows + self.PLANE_WEIGHT * by_planes + from_rest)
+            _, class_error = plain_distances.log_distances(1, self.CLASS_PLANE_ROWS, in_class)
+            error_ratio = rest_error - class_error
+            scores.append(distance_ratio + self.PLANE_WEIGHT * error_ratio + rest_distance)
         return scores[0] if len(scores) == 1 else np.column_stack(scores)
 
     def _sorted_by_class(self) -> tuple[Side, Side, list[tuple[Blocks, Blocks]]]:
-        """Return the rows in both spaces, and where each class and its rest lie among them.
+        """Return the training rows sorted by class, first unweighted and then weighted.
 
-        All classes share these rows and their Gram matrix, so memory does not grow with classes.
+        The third item has, for each scored class, the slices of its rows and of all the others.
+        The classes share the rows and their Gram matrix, so memory does not grow with their number.
         """
         order = np.argsort(self.codes_, kind="stable")
         bounds = [0, *np.bincount(self.codes_).cumsum().tolist()]
-        blocks = []
-        for code in scored_classes(self.codes_):
-            start, stop = bounds[code : code + 2]
+        blocks: list[tuple[Blocks, Blocks]] = []
+        for index in scored_classes(self.codes_):
+            start, stop = bounds[index : index + 2]
             blocks.append(([slice(start, stop)], [slice(0, start), slice(stop, len(order))]))
         return Side(self.plain_.rows[order]), Side(self.weighted_.rows[order]), blocks

@@ -11,7 +11,7 @@ from rarefold.classify.tree_arrays import NO_CHILD, Trees, derived
 # Each leaf of a tree has one bit of a uint16.
 MOST_LEAVES = 16
 ALL_LEAVES = 2**MOST_LEAVES - 1
-# The masks of so many rows stay in the processor's cache.
+# The masks of this many rows stay in the processor's cache.
 MASKED_ROWS = 1_024
 
 
@@ -35,8 +35,8 @@ class LeafMasks:
         self.masks = np.full((len(self.columns), bins, len(trees.sizes)), ALL_LEAVES, np.uint16)
         self.values = np.zeros((len(trees.sizes), MOST_LEAVES))
         for tree, (root, size) in enumerate(zip(trees.roots, trees.sizes, strict=True)):
-            own = slice(root, root + size)
-            self._add(tree, trees.nodes[own].tolist(), node_values[own], node=0, first_leaf=0)
+            span = slice(root, root + size)
+            self._add(tree, trees.nodes[span].tolist(), node_values[span], node=0, first_leaf=0)
 
     def _add(self, tree: int, nodes: list[Any], values: Array, node: int, first_leaf: int) -> int:
         """Number the leaves under a node from `first_leaf`, and return the next free number."""
@@ -52,7 +52,7 @@ class LeafMasks:
         return self._add(tree, nodes, values, right, first_right_leaf)
 
     def total(self, bins: Array) -> Array:
-        """Return the sum of the trees, given each row's bins in `columns`."""
+        """Return the sum of the trees' predictions, from each row's bins in `self.columns`."""
         tree_starts = MOST_LEAVES * np.arange(len(self.values))
         totals = []
         for start in range(0, len(bins), MASKED_ROWS):

@@ -1,4 +1,8 @@
-"""One kind of score from every classifier."""
+"""Turning the output of any classifier into scores that can be calibrated.
+
+Throughout this package, scores have the shape (n_rows,) for two classes, where they speak for the
+second class, and the shape (n_rows, n_classes) for more, where each is one class against the rest.
+"""
 
 from copy import copy
 from typing import Any, Self
@@ -14,41 +18,55 @@ from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.forests import NamedForest, is_plain_forest
 from rarefold.classify.weights import class_weights
 
-# A vote of none in a few hundred is not certainty.
+# No vote among a few hundred trees or neighbours is not certainty, so this is added to each side.
 VOTE_FLOOR = 0.005
+# A neural network's small probabilities are meaningful, so they are only kept away from zero.
+NETWORK_FLOOR = 1e-12
+# Whether a classifier gives logits is tested on this many rows.
+TESTED_ROWS = 20
 
 
 def log_odds(probabilities: Array, floor: float = VOTE_FLOOR) -> Array:
-    """Of the second class where there are two, else of each class against the rest."""
-    odds = np.log(probabilities + floor) - np.log(1 - probabilities + floor)
-    return odds[:, 1] if odds.shape[1] == 2 else odds
+    """Return the log-odds of the second of two classes, or of each of several against the rest.
+
+    `floor` is added to both sides of the odds, so that probabilities of 0 and 1 stay finite.
+    """
+    scores = np.log(probabilities + floor) - np.log(1 - probabilities + floor)
+    return scores[:, 1] if scores.shape[1] == 2 else scores
 
 
 def joint_log_odds(joint: Array) -> Array:
-    """`log_odds` from log p(row, class), exact where probabilities would round to 0 or 1."""
-    rest = [logsumexp(np.delete(joint, k, axis=1), axis=1) for k in range(joint.shape[1])]
-    odds = joint - np.column_stack(rest)
-    return odds[:, 1] if odds.shape[1] == 2 else odds
+    """Return the log-odds as `log_odds` does, but from log p(row, class) or from logits.
+
+    This is exact where probabilities would round to 0 or 1.
+    """
+    rest = [logsumexp(np.delete(joint, index, axis=1), axis=1) for index in range(joint.shape[1])]
+    scores = joint - np.column_stack(rest)
+    return scores[:, 1] if scores.shape[1] == 2 else scores
 
 
 def winners(scores: Array) -> Array:
+    """Return the index of each row's highest-scoring class. A 1-D score above 0 means class 1."""
     return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 def _gives_logits(model: Any, rows: Any) -> bool:
+    """Return whether the softmax of the model's `decision_function` is its `predict_proba`."""
     if not (hasattr(model, "decision_function") and hasattr(model, "predict_proba")):
         return False
-    scores, probabilities = model.decision_function(rows), model.predict_proba(rows)
-    return scores.shape == probabilities.shape and np.allclose(
-        softmax(scores, axis=1), probabilities, atol=1e-5
-    )
+    scores = model.decision_function(rows)
+    probabilities = model.predict_proba(rows)
+    if scores.shape != probabilities.shape:
+        return False
+    return np.allclose(softmax(scores, axis=1), probabilities, atol=1e-5)
 
 
 class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
-    """Any classifier, with class weights and a `decision_function` fit for calibration.
+    """A wrapper that gives any classifier class weights and a `decision_function` to calibrate.
 
-    Weights go to its `class_weight`, or else to its rows. One that takes neither, such as
-    nearest neighbours, has its votes weighted.
+    The class weights go to the classifier's `class_weight` if it has one, and otherwise to its
+    `sample_weight`. If it takes neither, as with nearest neighbours, its predicted probabilities
+    are multiplied by them.
     """
 
     def __init__(self, estimator: Any, class_weight: Any = None) -> None:
@@ -63,10 +81,16 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
         extremity: Any = None,
         given_scores: Any = None,
     ) -> Self:
-        """`extremity` and `given_scores` go to a classifier that can use them, as the blend can."""
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        weights = class_weights(self.class_weight, self.classes_, np.bincount(codes, sample_weight))
-        self.estimator_, self.vote_weights_ = clone(self.estimator), np.ones(len(weights))
+        """Fit a clone of the classifier on class indices, with the class weights applied.
+
+        `extremity` and `given_scores` are passed on only to a classifier whose `fit` takes them.
+        `BlendClassifier.fit` describes them.
+        """
+        self.classes_, class_indices = np.unique(y, return_inverse=True)
+        class_totals = np.bincount(class_indices, sample_weight)
+        weights = class_weights(self.class_weight, self.classes_, class_totals)
+        self.estimator_ = clone(self.estimator)
+        self.vote_weights_ = np.ones(len(weights))
         takes_weights = has_fit_parameter(self.estimator_, "sample_weight")
         if sample_weight is not None and not takes_weights:
             name = type(self.estimator).__name__
@@ -75,37 +99,41 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
             pass
         elif "class_weight" in self.estimator_.get_params():
             # An incremental classifier works "balanced" out again after each batch.
-            is_open = self.class_weight == "balanced" and sample_weight is None
-            chosen = "balanced" if is_open else dict(enumerate(weights.tolist()))
-            self.estimator_.set_params(class_weight=chosen)
+            stays_balanced = self.class_weight == "balanced" and sample_weight is None
+            setting = "balanced" if stays_balanced else dict(enumerate(weights.tolist()))
+            self.estimator_.set_params(class_weight=setting)
         elif takes_weights:
-            sample_weight = weights[codes] * (1 if sample_weight is None else sample_weight)
+            sample_weight = weights[class_indices] * (1 if sample_weight is None else sample_weight)
         else:
             self.vote_weights_ = weights
-        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
+        fit_arguments = {} if sample_weight is None else {"sample_weight": sample_weight}
         for name, value in (("extremity", extremity), ("given_scores", given_scores)):
             if value is not None and has_fit_parameter(self.estimator_, name):
-                extra[name] = value
-        self.estimator_.fit(X, codes, **extra)
-        self.gives_logits_ = len(self.classes_) > 2 and _gives_logits(self.estimator_, X[:20])
+                fit_arguments[name] = value
+        self.estimator_.fit(X, class_indices, **fit_arguments)
+        is_multiclass = len(self.classes_) > 2
+        self.gives_logits_ = is_multiclass and _gives_logits(self.estimator_, X[:TESTED_ROWS])
         return self
 
     @property
     def has_members(self) -> bool:
-        """Whether it is a blend, whose shares held-out rows can choose."""
+        """Whether the classifier is a blend, whose members' weights can be fitted by stacking."""
         return hasattr(self.estimator, "member_scores")
 
     def choose_members_like(self, other: "WeightedScorer") -> None:
+        """Make this unfitted blend choose the same members as `other`, whatever rows it gets."""
         self.estimator.set_params(rare_rows=other.estimator.rare_rows)
 
     def take_shares_of(self, other: "WeightedScorer") -> None:
+        """Give this fitted blend's members the weights that they have in `other`."""
         self.estimator_.shares_ = other.estimator_.shares_
 
     def member_scores(self, X: Any) -> Array:
+        """Return the scores of each of the blend's members, along the last axis."""
         return self.estimator_.member_scores(X)
 
     def storable(self) -> "WeightedScorer":
-        """Return itself, or a copy in which a fitted forest or tree has become plain arrays."""
+        """Return a copy for saving, with a fitted forest or tree as plain arrays, or else self."""
         if not is_plain_forest(getattr(self, "estimator_", None)):
             return self
         stored = copy(self)
@@ -113,25 +141,33 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
         return stored
 
     def partial_fit(self, X: Any, y: Any) -> Self:
+        """Pass a batch to an incremental classifier. Its labels must all be in `classes_`."""
         self.estimator_.partial_fit(X, np.searchsorted(self.classes_, y))
         return self
 
     def decision_function(self, X: Any) -> Array:
+        """Return a score for the second of two classes, or a column for each of several.
+
+        The scores come from the classifier's joint log-probabilities, its own `decision_function`
+        or its `predict_proba`, whichever it has first.
+        """
         model = self.estimator_
         if hasattr(model, "predict_joint_log_proba"):
-            # Density ratios reach the thousands, and a few would rule a calibration.
+            # Log density ratios reach the thousands, and a few would dominate a calibration.
             return np.arcsinh(joint_log_odds(model.predict_joint_log_proba(X)))
         if hasattr(model, "decision_function"):
             if getattr(model, "decision_function_shape", "") == "ovo" and len(self.classes_) > 2:
                 raise RarefoldError("decision_function_shape must be ovr: a score for each class.")
             scores = model.decision_function(X)
-            # The logit of a class that lies between two others is flat, and its odds are not.
+            # A class that lies between two others has a flat logit, so only its odds against the
+            # rest rank the rows.
             return joint_log_odds(scores) if self.gives_logits_ else scores
         votes = model.predict_proba(X) * self.vote_weights_
-        floor = 1e-12 if hasattr(model, "coefs_") else VOTE_FLOOR
+        floor = NETWORK_FLOOR if hasattr(model, "coefs_") else VOTE_FLOOR
         return log_odds(votes / votes.sum(axis=1, keepdims=True), floor)
 
     def predict(self, X: Any) -> Array:
+        """Return the class with the highest score."""
         return self.classes_[winners(self.decision_function(X))]
 
 

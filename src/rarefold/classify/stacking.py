@@ -1,4 +1,4 @@
-"""Letting held-out rows move the shares of a blend's members."""
+"""Stacking: adjusting the weights of a blend's members on their out-of-fold scores."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -6,44 +6,70 @@ from scipy.special import expit
 
 from rarefold._core.numerics import Array
 
-# The price of moving a share, in units of one rare row's log-loss. With few rare rows it keeps
-# the shares where they usually do best, and with hundreds it hardly counts.
-STIFFNESS = 4.0
+# The L2 penalty on moving the weights from their defaults, against the log-loss summed over rows.
+# With few rare rows it keeps the weights near the defaults, and with hundreds it hardly counts.
+PENALTY = 4.0
+# With no more rare rows than this, fitted weights would mostly follow noise.
 FEWEST_RARE_ROWS = 30
+# Fitted scores that vary less than this show that no member predicts the labels.
+SMALLEST_SPREAD = 1e-3
 
 
 def weighted_sum(member_scores: Array, shares: Array) -> Array:
-    """`member_scores` has a member in each position of its last axis."""
+    """Return the blend's score: the members, along the last axis, weighted by `shares`."""
     return member_scores @ shares
 
 
 def fit_shares(
     member_scores: Array, codes: Array, usual: Array, weights: Array | None = None
 ) -> Array:
-    """Shares of at least 0, by a logistic regression that is pulled towards the usual ones.
+    """Return a weight of at least 0 for each member, fitted by a penalised logistic regression.
 
-    They give the blend the spread that the usual ones give it, so that shares fitted on
-    different folds can be calibrated together.
+    The penalty pulls the weights towards a multiple of the default weights, which are returned
+    unchanged if there are too few rare rows. The result is rescaled so that the blend's scores
+    have the same standard deviation as with the defaults. Weights fitted on different folds can
+    then share one calibration.
+
+    Parameters
+    ----------
+    member_scores : ndarray of shape (n_rows, n_members) or (n_rows, n_classes, n_members)
+        Out-of-fold scores. The first shape is for two classes.
+    codes : ndarray of shape (n_rows,)
+        The class indices.
+    usual : ndarray of shape (n_members,)
+        The members' default weights.
+    weights : ndarray of shape (n_rows,), optional
+        The rows' weights.
     """
     scores = member_scores[:, None] if member_scores.ndim == 2 else member_scores
-    truth = codes[:, None] == (np.arange(scores.shape[1]) if scores.shape[1] > 1 else [1])
+    scored_classes = np.arange(scores.shape[1]) if scores.shape[1] > 1 else [1]
+    truth = codes[:, None] == scored_classes
     if min(truth.sum(), (~truth).sum()) <= FEWEST_RARE_ROWS or not truth.any(axis=0).all():
         return usual
+    n_members = len(usual)
     centred = scores - scores.mean(axis=0)
-    spreads, blend_spread = centred.std(axis=(0, 1)) + 1e-12, (centred @ usual).std() + 1e-12
-    members, start = centred / spreads, usual * spreads / blend_spread
-    mass = (np.ones(len(codes)) if weights is None else weights / weights.mean())[:, None]
+    member_spreads = centred.std(axis=(0, 1)) + 1e-12
+    default_spread = (centred @ usual).std() + 1e-12
+    standardised = centred / member_spreads
+    defaults = usual * member_spreads / default_spread
+    row_weights = (np.ones(len(codes)) if weights is None else weights / weights.mean())[:, None]
 
-    def loss(point: Array) -> tuple[float, Array]:
-        shares, scale, intercepts = np.split(point, [len(usual), len(usual) + 1])
-        odds, moved = members @ shares + intercepts, shares - scale * start
-        error = mass * (expit(odds) - truth)
-        value = (mass * (np.logaddexp(0, odds) - truth * odds)).sum() + STIFFNESS * moved @ moved
-        of_shares = np.tensordot(error, members, 2) + 2 * STIFFNESS * moved
-        return value, np.r_[of_shares, -2 * STIFFNESS * moved @ start, error.sum(axis=0)]
+    def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
+        slopes, default_scale, intercepts = np.split(parameters, [n_members, n_members + 1])
+        log_odds = standardised @ slopes + intercepts
+        deviation = slopes - default_scale * defaults
+        residuals = row_weights * (expit(log_odds) - truth)
+        log_loss = (row_weights * (np.logaddexp(0, log_odds) - truth * log_odds)).sum()
+        gradient = np.r_[
+            np.tensordot(residuals, standardised, 2) + 2 * PENALTY * deviation,
+            -2 * PENALTY * deviation @ defaults,
+            residuals.sum(axis=0),
+        ]
+        return log_loss + PENALTY * deviation @ deviation, gradient
 
-    first = np.r_[start, 1, np.log(truth.mean(axis=0) + 1e-9)]
-    bounds = [(0, None)] * (len(usual) + 1) + [(None, None)] * truth.shape[1]
-    shares = minimize(loss, first, jac=True, bounds=bounds).x[: len(usual)] / spreads
-    spread = (centred @ shares).std()
-    return shares * blend_spread / spread if spread > 1e-3 else usual
+    start = np.r_[defaults, 1, np.log(truth.mean(axis=0) + 1e-9)]
+    bounds = [(0, None)] * (n_members + 1) + [(None, None)] * truth.shape[1]
+    optimum = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
+    fitted = optimum[:n_members] / member_spreads
+    fitted_spread = (centred @ fitted).std()
+    return fitted * default_spread / fitted_spread if fitted_spread > SMALLEST_SPREAD else usual

@@ -10,7 +10,7 @@ from rarefold._core.numerics import Array
 
 # The child of a leaf.
 NO_CHILD = -1
-# So many rows, and so many paths of a row through a tree, stay in the processor's cache.
+# This many rows, and this many paths of a row through a tree, stay in the processor's cache.
 CACHED_ROWS = 4_096
 CACHED_PATHS = 32_768
 # Dropping the paths that have ended costs about as much as a step, so it is not done at each.
@@ -20,7 +20,11 @@ _DERIVED: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def derived(fitted: Any, source: Any, make: Callable[[], Any]) -> Any:
-    """Return `make()`, cached for as long as `fitted` has this `source`. It is never saved."""
+    """Return `make()`, cached for the object `fitted` until it is called with another `source`.
+
+    This holds lookup tables that speed up scoring. `source` is an attribute that each fit replaces,
+    so a refit empties the cache. The cache is outside the object, so it is never saved with it.
+    """
     cached = _DERIVED.get(fitted)
     if cached is None or cached[0] is not source:
         cached = _DERIVED[fitted] = (source, make())
@@ -70,11 +74,11 @@ class Trees:
             raise ValueError("a tree has the wrong count of nodes")
         is_split = self.nodes["left_child"] != NO_CHILD
         splits = self.nodes[is_split]
-        own_numbers = (np.arange(len(self.nodes)) - self.roots.repeat(self.sizes))[is_split]
+        node_numbers = (np.arange(len(self.nodes)) - self.roots.repeat(self.sizes))[is_split]
         tree_sizes = self.sizes.repeat(self.sizes)[is_split]
         for children in (splits["left_child"], splits["right_child"]):
             # Children come after their parent, so no path can loop.
-            if ((children <= own_numbers) | (children >= tree_sizes)).any():
+            if ((children <= node_numbers) | (children >= tree_sizes)).any():
                 raise ValueError("a tree has a branch that leads nowhere")
         if ((splits["feature"] < 0) | (splits["feature"] >= self.n_columns)).any():
             raise ValueError("a tree reads a column that does not exist")
@@ -109,7 +113,7 @@ class Trees:
 
 
 class _Walker:
-    """The nodes in an order in which many paths can take a step together, without a branch.
+    """The nodes, reordered so that many rows can descend many trees in vectorised steps.
 
     The roots come first, and a right child follows its left sibling. A leaf is its own left
     child and has an infinite threshold, so a path that reaches it stays there.
@@ -129,7 +133,7 @@ class _Walker:
         self.leaf_numbers = ((~is_split).cumsum() - 1)[order]
 
     def leaves(self, rows: Array, tree_numbers: Array) -> Array:
-        """Return the number of the leaf that each row reaches, by tree and row."""
+        """Return the number of the leaf that each row reaches, shaped (n_trees, n_rows)."""
         cells = rows.ravel()
         row_starts = np.tile(np.arange(0, rows.size, rows.shape[1]), len(tree_numbers))
         nodes = tree_numbers.repeat(len(rows))

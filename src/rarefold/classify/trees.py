@@ -23,20 +23,20 @@ MOST_BINS_IN_ALL = 16_000
 
 
 def fewest_leaf_rows(n_rows: int) -> int:
-    """Return `min_samples_leaf` for a forest that is fitted on so many rows."""
+    """Return `min_samples_leaf` for a forest that is fitted on `n_rows` rows."""
     return 2 + n_rows // ROWS_FOR_EACH_LEAF_ROW
 
 
 class ExtraTreesScorer(Member):
     """The log-odds of extra trees, which see the columns and their leading principal components.
 
-    With `ranks`, the trees see each column's ranks, so that their random cuts fall among the rows
+    With `ranks`, the trees see each column's ranks, so that their random splits fall among the rows
     of a skewed column. `importance_` tells the other members which columns matter.
     """
 
-    # Components let a tree cut across correlated columns. Later ones are mostly noise.
+    # Components let a tree split across correlated columns. Later ones are mostly noise.
     COMPONENTS = 10
-    # No vote among a few hundred trees is not certainty, so it counts as this share of them.
+    # No vote among a few hundred trees is not certainty, so it counts as this fraction of them.
     VOTE_FLOOR = 0.02
 
     def __init__(self, n_estimators: int, random_state: int, ranks: Ranks | None = None) -> None:
@@ -53,7 +53,7 @@ class ExtraTreesScorer(Member):
         forest = ExtraTreesClassifier(
             self.n_estimators,
             criterion="entropy",
-            # Random cuts need many columns to choose from. The root bounds a wide table's cost.
+            # Random splits need many columns to choose from. The square root bounds the cost.
             max_features=max(1, round(min(0.4 * width, 3 * width**0.5))),
             min_samples_leaf=fewest_leaf_rows(len(X)),
             random_state=self.random_state,
@@ -70,13 +70,14 @@ class ExtraTreesScorer(Member):
         return log_odds(self.forest_.mean(self._with_components(columns)), self.VOTE_FLOOR)
 
     def _with_components(self, columns: SortedColumns) -> Array:
+        """Return the columns, or their ranks, followed by the leading principal components."""
         plain = columns.X if self.ranks is None else self.ranks.of(columns)
         components = (columns.X - self.centre_) @ self.axes_
         return np.hstack([plain, components], dtype=np.float32)
 
 
 class ForestScorer(Member):
-    """A random forest's log-odds. Its exact cuts find the small pure corners that others blur."""
+    """A random forest's log-odds. Its exact splits find small regions of one class."""
 
     def __init__(self, n_estimators: int, random_state: int) -> None:
         self.n_estimators = n_estimators
@@ -88,14 +89,14 @@ class ForestScorer(Member):
         forest = RandomForestClassifier(
             self.n_estimators,
             criterion="entropy",
-            # Exact cuts cost more than random ones, so a tree sees fewer columns and rows.
+            # Exact splits cost more than random ones, so a tree sees fewer columns and rows.
             max_features=max(1, round(min(X.shape[1] / 2, 1.5 * X.shape[1] ** 0.5))),
             max_samples=0.7,
             min_samples_leaf=fewest_leaf_rows(len(X)),
             random_state=self.random_state,
         )
         self.forest_ = Forest(forest.fit(X, y, none_if_equal(weights)))
-        # A vote of none counts as a fifth of the rarest class's rate.
+        # A class with no votes counts as having a fifth of the rarest class's rate.
         self.floor_ = 0.2 * np.bincount(y).min() / len(y)
         return self
 
@@ -120,7 +121,10 @@ class BoostedScorer(Member):
 
 
 def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
-    """Return a booster for columns that interact. Few rare rows would overfit all its rounds."""
+    """Return an unfitted booster of deeper trees, for columns that interact.
+
+    Without plenty of rare rows it would overfit, so it then gets half of `rounds`.
+    """
     return Boosting(
         max_iter=rounds if rare_rows >= PLENTY_OF_RARE_ROWS else max(1, rounds // 2),
         learning_rate=0.1,
@@ -133,7 +137,7 @@ def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Bo
 
 
 def shallow_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
-    """Return a booster of small trees and small steps, for faint effects in noise."""
+    """Return an unfitted booster of small trees and small steps, for faint effects in noise."""
     return Boosting(
         max_iter=max(1, 2 * rounds // 3),
         learning_rate=0.05,
@@ -146,6 +150,7 @@ def shallow_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) ->
 
 
 def _shared_settings(n_columns: int, rare_rows: float, seed: int) -> dict[str, Any]:
+    """Return the arguments that the deep and the shallow booster have in common."""
     finest = 255 if rare_rows >= PLENTY_OF_RARE_ROWS else 64
     return {
         "max_bins": int(np.clip(MOST_BINS_IN_ALL // n_columns, 32, finest)),

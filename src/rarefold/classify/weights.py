@@ -1,4 +1,4 @@
-"""Class weights, as every classifier here reads them."""
+"""Class weights and sample weights, as every classifier in Rarefold reads them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,14 +9,16 @@ from sklearn.utils import check_array
 from rarefold._core.errors import RarefoldError, require_choice, require_number
 from rarefold._core.numerics import Array
 
+# Whole weights become repeated rows only while that makes the table at most this many times as
+# long, which bounds the time of a fit.
 MOST_COPIES = 4
 
 
 def class_weights(setting: Any, classes: Array, counts: Array) -> Array:
-    """A weight for each class.
+    """Return a weight for each of `classes`, whose numbers of rows are `counts`.
 
-    `setting` is None, "balanced", a weight for each label, or one number: what a row of any
-    class but the largest weighs against a row of the largest.
+    `setting` is None, "balanced", a dict from label to weight, or one number. A number is the
+    weight of every class but the majority class, which gets 1.
 
     >>> class_weights("balanced", np.array([0, 1]), np.array([30, 10])).round(2).tolist()
     [0.67, 2.0]
@@ -35,6 +37,7 @@ def class_weights(setting: Any, classes: Array, counts: Array) -> Array:
 
 
 def checked_weights(sample_weight: Any, count: int) -> Array:
+    """Return the weights of `count` rows as floats. Refuse a negative one, or only zeros."""
     weights = check_array(np.asarray(sample_weight), ensure_2d=False, input_name="sample_weight")
     if weights.shape != (count,) or (weights < 0).any() or not weights.any():
         raise RarefoldError(
@@ -45,14 +48,18 @@ def checked_weights(sample_weight: Any, count: int) -> Array:
 
 
 def as_copies(X: Array, y: Array, sample_weight: Any) -> tuple[Array, Array]:
-    """The positions of the rows to fit on, in an order of their own, and the weights left over.
+    """Return the positions of the rows to fit on and their weights, with whole weights as repeats.
 
-    Trees count rows in a leaf and draw columns at random, so a weight of 3 equals three copies
-    only if it is three copies, in the same order. Large or fractional weights stay weights.
+    Trees count the rows in a leaf and draw rows at random, so a weight of 3 gives the same fit as
+    three copies only if it becomes three copies, in the same order. The positions are therefore
+    sorted by the rows' values. Rows of weight 0 are left out. If any weight is fractional, or the
+    weights are large, no row is repeated and the weights are returned as they are.
     """
     weights = np.ones(len(X)) if sample_weight is None else checked_weights(sample_weight, len(X))
-    keys = (X * np.sqrt(np.arange(2, X.shape[1] + 2))).sum(axis=1)
-    order = np.lexsort((np.unique(y, return_inverse=True)[1], keys))
+    # Each column has a factor of its own, so that different rows seldom get the same key.
+    sort_keys = (X * np.sqrt(np.arange(2, X.shape[1] + 2))).sum(axis=1)
+    class_indices = np.unique(y, return_inverse=True)[1]
+    order = np.lexsort((class_indices, sort_keys))
     order = order[weights[order] > 0]
     if (weights % 1).any() or weights.sum() > MOST_COPIES * len(X):
         return order, weights[order]
