@@ -1,1 +1,1 @@
-"""From filled columns to the matrix that a classifier takes."""
+"""Feature engineering: from an imputed table to the numeric matrix that a classifier takes."""

@@ -1,4 +1,4 @@
-"""Features of dates: where they fall in the day, week, month and year, and how far apart."""
+"""Features of dates: their hour, weekday, day and month, and the days between pairs of them."""
 
 from itertools import combinations
 from typing import Any
@@ -9,41 +9,55 @@ import pandas as pd
 from rarefold._core.numerics import Array
 from rarefold.schema.column import days_since_1970
 
-# Each part, and the days after which it comes round again.
+# Each cyclic part of a date, and the length of its cycle in days.
 CYCLES = {"hour": 1, "day_of_week": 7, "day": 30, "month": 365}
+# The number of pairs grows with the square of the columns, so only the first few are paired.
 MOST_PAIRED = 8
+# A column whose rank correlation with time is above this says little besides the time.
+TIME_CORRELATION = 0.98
 
 
 class DateParts:
-    """For all the date columns together. A gap gets the usual value, and a flag of its own.
+    """Numeric features of all the date columns in `names`.
+
+    Each column gives its cyclic parts, a flag for a missing date, and its days since 1970. Each
+    pair of columns gives the days between them. A missing value gets the training median.
 
     `by_time` says that later rows will come from later dates. The date itself is then left out,
-    and so is any part that did not come round twice in training, since it would only tell early
-    rows from late ones.
+    and so is any part whose cycle the training dates do not cover twice, since it would only tell
+    early rows from late ones.
     """
 
     def __init__(self, names: list[Any], by_time: bool) -> None:
-        self.names, self.by_time = names, by_time
+        self.names = names
+        self.by_time = by_time
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: Any = None) -> Array:
+        """Choose the features, learn their medians and return them. No folds are needed."""
         self.parts: list[tuple[Any, str]] = []
         for name in self.names:
             span = (X[name].max() - X[name].min()) / pd.Timedelta(days=1)
-            cycles = [part for part, days in CYCLES.items() if not self.by_time or span >= 2 * days]
-            parts = [*cycles, "gap", *([] if self.by_time else ["date"])]
+            parts = [part for part, days in CYCLES.items() if not self.by_time or span >= 2 * days]
+            # Saved models call the flag for a missing date "gap".
+            parts.append("gap")
+            if not self.by_time:
+                parts.append("date")
             self.parts += [(name, part) for part in parts]
         self.pairs = list(combinations(self.names[:MOST_PAIRED], 2))
-        self.usual = pd.DataFrame(self._raw(X)).median().fillna(0).to_numpy()
+        self.usual = pd.DataFrame(self._unfilled_features(X)).median().fillna(0).to_numpy()
         return self.transform(X)
 
     def transform(self, X: pd.DataFrame) -> Array:
-        raw = self._raw(X)
-        return np.where(np.isnan(raw), self.usual, raw)
+        """Return the features, with the training medians in the place of missing values."""
+        features = self._unfilled_features(X)
+        return np.where(np.isnan(features), self.usual, features)
 
     def owners(self) -> list[Any]:
-        return [name for name, _ in self.parts] + [later for _, later in self.pairs]
+        """Return each feature's source column. That of a difference is the second of its pair."""
+        return [name for name, _ in self.parts] + [second for _, second in self.pairs]
 
-    def _raw(self, X: pd.DataFrame) -> Array:
+    def _unfilled_features(self, X: pd.DataFrame) -> Array:
+        """Return the features, with NaN where a date is missing."""
         days = {name: days_since_1970(X[name]) for name in self.names}
 
         def part_of(name: Any, part: str) -> Any:
@@ -51,13 +65,19 @@ class DateParts:
                 return getattr(X[name].dt, part).to_numpy(np.float64)
             return np.isnan(days[name]) if part == "gap" else days[name]
 
-        apart = [days[second] - days[first] for first, second in self.pairs]
-        return np.column_stack([*(part_of(name, part) for name, part in self.parts), *apart])
+        parts = [part_of(name, part) for name, part in self.parts]
+        differences = [days[second] - days[first] for first, second in self.pairs]
+        return np.column_stack([*parts, *differences])
 
 
 def counts_the_calendar(values: Array, times: Array) -> bool:
-    """Whether a column just rises or falls with time, as a year or a running number does."""
-    in_order = values[np.lexsort((values, times))], -values[np.lexsort((-values, times))]
-    if any((np.diff(ordered) >= 0).all() for ordered in in_order):
-        return True
-    return bool(abs(pd.Series(values).corr(pd.Series(times).rank(), "spearman")) > 0.98)
+    """Return whether a column only rises or only falls with time, as a year or a counter does.
+
+    A column that nearly does so, by its rank correlation with `times`, counts too.
+    """
+    for signed in (values, -values):
+        in_time_order = signed[np.lexsort((signed, times))]
+        if (np.diff(in_time_order) >= 0).all():
+            return True
+    correlation = pd.Series(values).corr(pd.Series(times).rank(), "spearman")
+    return bool(abs(correlation) > TIME_CORRELATION)

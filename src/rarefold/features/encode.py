@@ -1,4 +1,4 @@
-"""A filled table as the matrix that a classifier takes."""
+"""Encoding an imputed table of any kinds of column as one numeric matrix."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -30,30 +30,60 @@ from rarefold.features.sparse_score import SparseScore
 from rarefold.schema.conform import TRUTH
 from rarefold.schema.training_rows import TrainingRows
 
-# A category with more levels than this has a column only for those in this share of the rows.
-FEW_LEVELS, COMMON_SHARE = 20, 0.02
-# The lengths of the runs of characters that are read, and scikit-learn's C for their regression.
-TEXT_GRAMS, TEXT_STRENGTH = (2, 3, 4, 5), 1.0
-LEVEL_GRAMS, LEVEL_STRENGTH = (3, 4), 0.2
-# Pairs of the first few such categories are levels too: this role, asking for that resource.
+# A column with more categories than this is target-encoded, so that the matrix stays narrow. Only
+# its categories that have at least `FREQUENT_FRACTION` of the rows are also one-hot encoded.
+FEW_LEVELS = 20
+FREQUENT_FRACTION = 0.02
+# The lengths of the character n-grams of free text, and scikit-learn's C for their regression.
+TEXT_GRAMS = (2, 3, 4, 5)
+TEXT_C = 1.0
+# The same for columns of many categories. Most categories have few rows, so the penalty is larger.
+CATEGORY_GRAMS = (3, 4)
+CATEGORY_C = 0.2
+# Pairs of such columns are encoded too, such as a role with the resource that it asks for. Their
+# number grows with the square of the columns, so only the first few are paired.
 MOST_CROSSED = 10
+# A subsample of this size is enough to fit the scaler.
 FIT_ROWS = 200_000
 # Far beyond any scaled value seen in training, and within what a tree's float32 holds.
 LARGEST = 1e30
 
 
 class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
-    """Scale numbers, one-hot common levels, and derive numbers from text, dates and other levels.
+    """Scale numbers, one-hot encode categories, and derive features from text, dates and spectra.
 
-    A column that was constant in training is left out, so that what it holds later changes no
-    prediction. Columns of 0 and 1 are not scaled, since a rare 1 would otherwise outweigh every
-    other column in a distance. `free_text` names the columns that are read as language.
-    `spectrum` is an unfitted `CountsFeatures` or `ContinuousFeatures`, which takes the channels.
+    The matrix has the scaled numbers, the scaled derived features, the 0/1 flags and the one-hot
+    columns, in that order. Flags are not scaled, since a rare 1 would otherwise outweigh every
+    other column in a distance. A column that was constant in training is left out, so that what
+    it holds later changes no prediction.
+
+    Parameters
+    ----------
+    scaling : {"standard", "minmax", "robust", "none"}, default="standard"
+        How numbers are scaled.
+    free_text : sequence, default=()
+        The names of the columns that hold free text.
+    random_state : int, default=0
+        The seed of the folds and subsamples.
+    spectrum : CountsFeatures or ContinuousFeatures, optional
+        An unfitted encoder for the columns that are a spectrum's channels.
 
     Attributes
     ----------
+    numbers_, flags_ : list
+        The names of the numeric columns and of the 0/1 or true/false columns.
+    truths_ : dict
+        For each true/false column that is not numeric, the value that means true.
+    levels_ : list of (name, list)
+        Each categorical column, with its categories that are one-hot encoded.
+    derivers_ : list
+        The encoders that derive features. Each has `fit_transform`, `transform` and `owners`.
+    derived_ : list of int
+        The positions, among all their features, of those that are used.
+    following_time_ : list
+        The columns that were left out because they only rise or fall with time.
     given_scores_ : dict, optional
-        Columns of the matrix that are a score of the rare class, and each one's share in a blend.
+        The matrix columns that already score the rare class, and each one's weight in a blend.
     """
 
     # These stay empty unless the table calls for them.
@@ -77,102 +107,133 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         self.spectrum = spectrum
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Without the features that read the label, which only `fit_rows` can make safely."""
+        """Fit only the scaling and the one-hot encoding. `fit_rows` also derives features."""
         frame = pd.DataFrame(X, copy=False)
-        self._sort_columns(frame)
+        self._assign_columns(frame)
         self.derivers_ = []
-        self._fit_scaler(frame, np.empty((len(frame), 0)), None, None)
+        self._select_and_fit_scaler(frame, np.empty((len(frame), 0)), None, None)
         return self
 
     def fit_rows(self, rows: TrainingRows) -> Array:
-        """Fit, and return the training matrix. No row's features there know its own label."""
+        """Fit everything, and return the training matrix.
+
+        Features that are learned from the labels are out of fold in this matrix, so it differs
+        from what `transform` gives for the same rows.
+        """
         X = rows.X
-        many_levels, categories = self._sort_columns(X)
-        texts, dates = list(self.free_text), [n for n, t in X.dtypes.items() if t.kind == "M"]
-        self.derivers_ = [LevelRates(name) for name in many_levels]
-        if many_levels:
-            typed = [name for name in many_levels if _is_typed(X[name])]
-            blocks = [OneHot(name) for name in dict.fromkeys(many_levels + categories)]
-            blocks += [OneHot(*pair) for pair in combinations(many_levels[:MOST_CROSSED], 2)]
-            blocks_of_words = [Grams(name, LEVEL_GRAMS) for name in typed]
-            self.derivers_.append(
-                SparseScore([*blocks, *blocks_of_words], LEVEL_STRENGTH, False, self.random_state)
-            )
-        if texts:
-            words = [Grams(name, TEXT_GRAMS) for name in texts]
-            self.derivers_ += [SparseScore(words, TEXT_STRENGTH, True, self.random_state)]
-            self.derivers_ += [TextLengths(texts)]
+        high_cardinality, low_cardinality = self._assign_columns(X)
+        self.derivers_ = []
         if self.spectrum:
             self.spectrum_ = copy(self.spectrum)
-            self.derivers_.insert(0, self.spectrum_)
+            self.derivers_.append(self.spectrum_)
+        self.derivers_ += self._category_derivers(X, high_cardinality, low_cardinality)
+        self.derivers_ += self._text_derivers()
         folds = cross_fit(rows, self.random_state) if self.derivers_ else None
+        dates = [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]
         if dates:
             self.derivers_.append(DateParts(dates, by_time=rows.times is not None))
-        parts = [deriver.fit_transform(X, folds) for deriver in self.derivers_]
-        derived = np.hstack([np.empty((len(X), 0)), *parts])
-        self._fit_scaler(X, derived, rows.weights, rows.times)
+        features = [deriver.fit_transform(X, folds) for deriver in self.derivers_]
+        derived = np.hstack([np.empty((len(X), 0)), *features])
+        self._select_and_fit_scaler(X, derived, rows.weights, rows.times)
         if self.spectrum and folds and folds.targets.shape[1] == 1:
-            shares, end = self.spectrum_.score_shares, self.spectrum_.width
-            self.given_scores_ = {
-                len(self.numbers_) + self.derived_.index(slot): share
-                for slot, share in enumerate(shares, start=end - len(shares))
-                if slot in self.derived_
-            }
+            self.given_scores_ = self._spectrum_score_weights()
         return self._matrix(X, derived)
 
-    def _sort_columns(self, frame: pd.DataFrame) -> tuple[list[Any], list[Any]]:
-        """Note the numbers, flags and levels. Returns the categories of many levels, and all."""
-        self.numbers_: list[Any] = []
-        self.flags_: list[Any] = []
+    def transform(self, X: Any) -> Array:
+        """Return the numeric matrix for rows without missing numbers."""
+        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, copy=False)
+        features = [deriver.transform(frame) for deriver in self.derivers_]
+        return self._matrix(frame, np.hstack([np.empty((len(frame), 0)), *features]))
+
+    def owners(self) -> list[Any]:
+        """Return, for each column of the matrix, the name of the table's column that it comes from.
+
+        A feature that is made from several columns is credited to one of them.
+        """
+        sources = [name for deriver in self.derivers_ for name in deriver.owners()]
+        derived = [sources[position] for position in self.derived_]
+        one_hot = [name for name, categories in self.levels_ for _ in categories]
+        return [*self.numbers_, *derived, *self.flags_, *one_hot]
+
+    def _category_derivers(
+        self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
+    ) -> list[Any]:
+        """Return a target encoder for each high-cardinality column, and one score for them all."""
+        if not high_cardinality:
+            return []
+        blocks: list[Any] = [OneHot(name) for name in high_cardinality + low_cardinality]
+        blocks += [OneHot(*pair) for pair in combinations(high_cardinality[:MOST_CROSSED], 2)]
+        blocks += [Grams(name, CATEGORY_GRAMS) for name in high_cardinality if _has_words(X[name])]
+        score = SparseScore(blocks, CATEGORY_C, balanced=False, seed=self.random_state)
+        return [*(LevelRates(name) for name in high_cardinality), score]
+
+    def _text_derivers(self) -> list[Any]:
+        """Return the encoders of the free text: one score for all its columns, and lengths."""
+        names = list(self.free_text)
+        if not names:
+            return []
+        blocks = [Grams(name, TEXT_GRAMS) for name in names]
+        score = SparseScore(blocks, TEXT_C, balanced=True, seed=self.random_state)
+        return [score, TextLengths(names)]
+
+    def _spectrum_score_weights(self) -> dict[int, float]:
+        """Return the matrix columns that hold the spectrum's scores, each with its blend weight."""
+        weights = self.spectrum_.score_shares
+        # The spectrum is the first deriver, and its scores are its last features.
+        first_score = self.spectrum_.width - len(weights)
+        return {
+            len(self.numbers_) + self.derived_.index(position): weight
+            for position, weight in enumerate(weights, start=first_score)
+            if position in self.derived_
+        }
+
+    def _assign_columns(self, frame: pd.DataFrame) -> tuple[list[Any], list[Any]]:
+        """Set `numbers_`, `flags_`, `truths_` and `levels_` from the columns' types and values.
+
+        Return the names of the categorical columns with many categories, and of those with few.
+        """
         self.levels_: list[tuple[Any, list[Any]]] = []
-        self.truths_, many_levels, categories = {}, [], []
-        taken = {*self.free_text, *(self.spectrum.columns() if self.spectrum else [])}
+        self.truths_ = {}
+        high_cardinality = []
+        low_cardinality = []
+        excluded = {*self.free_text, *(self.spectrum.columns() if self.spectrum else [])}
         # A dropped channel is the instrument's fault, and says nothing of what it measured.
-        taken |= {f"{name}_was_missing" for name in taken}
-        names = [name for name in frame.columns.tolist() if name not in taken]
-        types = dict(zip(names, columns_of(frame, names).dtypes, strict=True))
-        numbers = [name for name in names if is_number(types[name])]
-        values = as_floats(columns_of(frame, numbers))
+        excluded |= {f"{name}_was_missing" for name in excluded}
+        names = [name for name in frame.columns.tolist() if name not in excluded]
+        dtypes = dict(zip(names, columns_of(frame, names).dtypes, strict=True))
+        numeric = [name for name in names if is_number(dtypes[name])]
+        values = as_floats(columns_of(frame, numeric))
         varies = values.min(axis=0) < values.max(axis=0)
         is_flag = ((values == 0) | (values == 1)).all(axis=0)
-        self.flags_ += compress(numbers, varies & is_flag)
-        self.numbers_ += compress(numbers, varies & ~is_flag)
-        for name in (n for n in names if not is_number(types[n]) and types[n].kind != "M"):
+        flags = set(compress(numeric, varies & is_flag))
+        self.numbers_: list[Any] = list(compress(numeric, varies & ~is_flag))
+        for name in names:
+            if is_number(dtypes[name]) or dtypes[name].kind == "M":
+                continue
             column = frame[name]
-            levels = by_frequency(column)
-            meanings = [TRUTH.get(str(level).lower()) for level in levels[:3]]
-            if len(levels) == 2 and set(meanings) == {"true", "false"}:
-                self.flags_.append(name)
-                self.truths_[name] = levels[meanings.index("true")]
-            elif len(levels) > FEW_LEVELS:
-                common = int((column.value_counts() >= COMMON_SHARE * len(column)).sum())
-                self.levels_.append((name, levels[: min(common, FEW_LEVELS)]))
-                many_levels.append(name)
-            elif len(levels) > 1:
-                self.levels_.append((name, levels[1:] if len(levels) == 2 else levels))
-                categories.append(name)
-        flags = set(self.flags_)
-        self.flags_ = [name for name in names if name in flags]
-        return many_levels, categories
+            categories = by_frequency(column)
+            meanings = [TRUTH.get(str(category).lower()) for category in categories[:2]]
+            if len(categories) == 2 and set(meanings) == {"true", "false"}:
+                flags.add(name)
+                self.truths_[name] = categories[meanings.index("true")]
+            elif len(categories) > FEW_LEVELS:
+                n_frequent = int((column.value_counts() >= FREQUENT_FRACTION * len(column)).sum())
+                self.levels_.append((name, categories[: min(n_frequent, FEW_LEVELS)]))
+                high_cardinality.append(name)
+            elif len(categories) > 1:
+                self.levels_.append((name, categories[1:] if len(categories) == 2 else categories))
+                low_cardinality.append(name)
+        self.flags_: list[Any] = [name for name in names if name in flags]
+        return high_cardinality, low_cardinality
 
-    def _fit_scaler(self, X: pd.DataFrame, derived: Array, weights: Any, times: Any) -> None:
-        survey = evenly(len(X), FIT_ROWS)
-        self.derived_ = [slot for slot, values in enumerate(derived.T) if np.ptp(values) > 0]
+    def _select_and_fit_scaler(
+        self, X: pd.DataFrame, derived: Array, weights: Any, times: Any
+    ) -> None:
+        """Drop constant derived features and whatever only follows `times`, and fit the scaler."""
+        subsample = evenly(len(X), FIT_ROWS)
+        self.derived_ = [index for index, values in enumerate(derived.T) if np.ptp(values) > 0]
         if times is not None:
-            surveyed, times = X.iloc[survey], times[survey]
-            self.following_time_ = [
-                name
-                for name in (*self.numbers_, *self.flags_)
-                if name not in self.truths_
-                and counts_the_calendar(surveyed[name].to_numpy(), times)
-            ]
-            for names in (self.numbers_, self.flags_):
-                names[:] = [name for name in names if name not in self.following_time_]
-            self.derived_ = [
-                slot
-                for slot in self.derived_
-                if not counts_the_calendar(derived[survey, slot], times)
-            ]
+            self._drop_time_followers(X.iloc[subsample], derived[subsample], times[subsample])
         if not (self.numbers_ or self.derived_ or self.flags_ or self.levels_):
             raise RarefoldError(
                 "Every column is constant or only follows time, so there is nothing to learn from."
@@ -180,61 +241,73 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         if self.numbers_ or self.derived_:
             scaler = SCALERS[self.scaling]()
             is_weighted = weights is not None and self.scaling == "standard"
-            extra = {"sample_weight": weights[survey]} if is_weighted else {}
-            scaler.fit(self._unscaled(X.iloc[survey], derived[survey]), **extra)
+            weighting = {"sample_weight": weights[subsample]} if is_weighted else {}
+            scaler.fit(self._unscaled(X.iloc[subsample], derived[subsample]), **weighting)
             self.scaler_ = Scaler(self.scaling, scaler)
 
-    def transform(self, X: Any) -> Array:
-        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, copy=False)
-        parts = [deriver.transform(frame) for deriver in self.derivers_]
-        return self._matrix(frame, np.hstack([np.empty((len(frame), 0)), *parts]))
+    def _drop_time_followers(self, X: pd.DataFrame, derived: Array, times: Array) -> None:
+        """Leave out what only rises or falls with time, since later rows would be out of range."""
+        self.following_time_ = [
+            name
+            for name in (*self.numbers_, *self.flags_)
+            if name not in self.truths_ and counts_the_calendar(X[name].to_numpy(), times)
+        ]
+        self.numbers_ = [name for name in self.numbers_ if name not in self.following_time_]
+        self.flags_ = [name for name in self.flags_ if name not in self.following_time_]
+        self.derived_ = [
+            index for index in self.derived_ if not counts_the_calendar(derived[:, index], times)
+        ]
 
     def _unscaled(self, frame: pd.DataFrame, derived: Array) -> Array:
+        """Return the scaler's input: the numeric columns, and the derived features in use."""
         numbers = as_floats(columns_of(frame, self.numbers_))
         return np.hstack([numbers, derived[:, self.derived_]]) if self.derived_ else numbers
 
     def _matrix(self, frame: pd.DataFrame, derived: Array) -> Array:
-        scaled = len(self.numbers_) + len(self.derived_)
-        start = scaled + len(self.flags_)
-        matrix = np.zeros((len(frame), start + sum(len(levels) for _, levels in self.levels_)))
-        if scaled:
+        """Assemble the matrix from a table and all the features that were derived from it."""
+        n_scaled = len(self.numbers_) + len(self.derived_)
+        n_one_hot = sum(len(categories) for _, categories in self.levels_)
+        matrix = np.zeros((len(frame), n_scaled + len(self.flags_) + n_one_hot))
+        if n_scaled:
             numbers = self.scaler_.transform(self._unscaled(frame, derived))
-            np.clip(numbers, -LARGEST, LARGEST, out=matrix[:, :scaled])
-        slots = {name: slot for slot, name in enumerate(self.flags_, start=scaled)}
-        for name, truth in self.truths_.items():
-            matrix[:, slots.pop(name)] = codes_in(frame[name], [truth]) == 0
-        if slots:
-            matrix[:, list(slots.values())] = as_floats(columns_of(frame, list(slots)))
-        for name, levels in self.levels_:
-            codes = codes_in(frame[name], levels)
-            matrix[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
-            start += len(levels)
+            np.clip(numbers, -LARGEST, LARGEST, out=matrix[:, :n_scaled])
+        flag_columns = {name: column for column, name in enumerate(self.flags_, start=n_scaled)}
+        for name, true_value in self.truths_.items():
+            matrix[:, flag_columns.pop(name)] = codes_in(frame[name], [true_value]) == 0
+        if flag_columns:
+            numeric_flags = as_floats(columns_of(frame, list(flag_columns)))
+            matrix[:, list(flag_columns.values())] = numeric_flags
+        start = n_scaled + len(self.flags_)
+        for name, categories in self.levels_:
+            indices = codes_in(frame[name], categories)
+            matrix[np.flatnonzero(indices >= 0), start + indices[indices >= 0]] = 1
+            start += len(categories)
         return matrix
-
-    def owners(self) -> list[Any]:
-        """For each column of the matrix, the table's column that it comes from, or the first."""
-        derived = [name for deriver in self.derivers_ for name in deriver.owners()]
-        blocks = [name for name, levels in self.levels_ for _ in levels]
-        return [*self.numbers_, *(derived[slot] for slot in self.derived_), *self.flags_, *blocks]
 
 
 class TextLengths:
-    """The log of each text's length, which its weighted words do not show."""
+    """The log of the length of each text column in `names`, which TF-IDF normalises away."""
 
     def __init__(self, names: list[Any]) -> None:
         self.names = names
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: Any = None) -> Array:
+        """Return `transform`, since there is nothing to learn."""
         return self.transform(X)
 
     def transform(self, X: pd.DataFrame) -> Array:
+        """Return log(1 + the number of characters), with a column for each text column."""
         return np.log1p(np.column_stack([X[name].str.len().to_numpy(float) for name in self.names]))
 
     def owners(self) -> list[Any]:
+        """Return the name of each feature's source column."""
         return self.names
 
 
-def _is_typed(values: pd.Series) -> bool:
-    """Whether levels are made of words, as job titles are, so that like levels can pool."""
-    levels = pd.Series(values.dropna().unique()).astype("str")
-    return bool(levels.str.fullmatch(r"\S*\d\S*").mean() < 0.5)
+def _has_words(values: pd.Series) -> bool:
+    """Return whether most categories are words, such as job titles, and not codes with digits.
+
+    Similar words tend to mean similar things, so their character n-grams are worth encoding.
+    """
+    categories = pd.Series(values.dropna().unique()).astype("str")
+    return bool(categories.str.fullmatch(r"\S*\d\S*").mean() < 0.5)

@@ -1,4 +1,4 @@
-"""Folds for features that read the label, so that no row's feature knows its own."""
+"""Folds for features that are learned from the labels, so that a row's label cannot leak."""
 
 from dataclasses import dataclass
 
@@ -8,19 +8,25 @@ from rarefold._core.numerics import Array, generator, thin_classes
 from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
 
+# More folds make the training rows' features more like those of later rows, and take longer.
 FOLDS = 4
 
 
 @dataclass
 class CrossFit:
-    """In each fold, real rows to learn from, and the rows of other units that get its features.
+    """The folds and targets with which label-based features are computed out of fold.
 
     Attributes
     ----------
+    folds : list of (train, test)
+        Row positions. `train` has only real rows, and `test` also has synthetic ones. A split
+        group is never on both sides.
     real : ndarray
-        The positions of all real rows.
+        The positions of all the rows that are not synthetic.
     targets : ndarray
         A column for each rare class: 1 in its rows, and 0 in the others.
+    units : ndarray
+        Each row's split group. A synthetic row has that of the row that it was made from.
     """
 
     folds: list[Fold]
@@ -29,17 +35,25 @@ class CrossFit:
     units: Array
 
     def thinned(self, targets: Array, most: int, seed: int) -> Array:
-        """The positions of at most so many real rows, with the plentiful classes thinned first."""
-        codes = np.unique(targets[self.real], axis=0, return_inverse=True)[1].ravel()
-        return self.real[thin_classes(codes, most, generator(seed))]
+        """Return the positions of at most `most` real rows, subsampling large classes first."""
+        class_indices = np.unique(targets[self.real], axis=0, return_inverse=True)[1].ravel()
+        return self.real[thin_classes(class_indices, most, generator(seed))]
 
 
 def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
+    """Return the folds and one-vs-rest targets for these rows' label-based features.
+
+    The real rows are split by their own splitter, and each synthetic row follows its split group.
+    """
     real = np.flatnonzero(rows.is_real)
     counts = np.bincount(rows.codes[real])
-    rare = [1] if len(counts) == 2 else np.delete(np.arange(len(counts)), counts.argmax())
-    fold_of_unit = np.zeros(rows.units.max() + 1, np.intp)
-    fold_of_unit[rows.units[real]] = rows.splitter.take(real).fold_numbers(FOLDS, seed)
-    fold = fold_of_unit[rows.units]
-    folds = [(real[fold[real] != at], np.flatnonzero(fold == at)) for at in np.unique(fold)]
-    return CrossFit(folds, real, (rows.codes[:, None] == rare).astype(np.float64), rows.units)
+    rare_classes = [1] if len(counts) == 2 else np.delete(np.arange(len(counts)), counts.argmax())
+    fold_of_group = np.zeros(rows.units.max() + 1, np.intp)
+    fold_of_group[rows.units[real]] = rows.splitter.take(real).fold_numbers(FOLDS, seed)
+    fold_of_row = fold_of_group[rows.units]
+    folds = [
+        (real[fold_of_row[real] != fold], np.flatnonzero(fold_of_row == fold))
+        for fold in np.unique(fold_of_row)
+    ]
+    targets = (rows.codes[:, None] == rare_classes).astype(np.float64)
+    return CrossFit(folds, real, targets, rows.units)

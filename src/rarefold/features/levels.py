@@ -1,4 +1,4 @@
-"""Features of a category that has too many levels for a column each."""
+"""Frequency and target encoding, for a column with too many categories to one-hot encode."""
 
 from typing import Any
 
@@ -9,50 +9,66 @@ from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.numerics import Array, by_frequency, codes_in
 from rarefold.features.folds import CrossFit
 
-# A level's rate leans on the table's as if it had this many rows of it.
+# A category's rate is smoothed towards the overall rate, which counts as this many rows. More
+# would damp the noise of small categories, and also their signal.
 PRIOR_ROWS = 10
 
 
 class LevelRates:
-    """How common a row's level is, and how much likelier each rare class is with it."""
+    """Frequency and target encoding of the categorical column `name`.
+
+    The first feature is the log of the category's count. Then, for each rare class, comes the log
+    of its smoothed rate in the category over its rate in all rows.
+
+    Attributes
+    ----------
+    levels : list
+        The training categories, most frequent first.
+    table : ndarray
+        The features of each of `levels`, and a last row for any other category.
+    """
 
     def __init__(self, name: Any) -> None:
         self.name = name
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
-        self.levels = np.array(
-            by_frequency(X[self.name].iloc[cross_fit.real]), dtype=object
-        ).tolist()
-        slots = self._slots(X)
-        self.table = self._table(slots, cross_fit.targets, cross_fit.real)
+        """Learn the encoding, and return the training rows' features, with out-of-fold rates."""
+        categories = by_frequency(X[self.name].iloc[cross_fit.real])
+        self.levels = np.array(categories, dtype=object).tolist()
+        indices = self._category_indices(X)
+        self.table = self._encoding_table(indices, cross_fit.targets, cross_fit.real)
         features = out_of_fold(
-            lambda train: self._table(slots, cross_fit.targets, train),
-            lambda table, test: table[slots[test]],
+            lambda train: self._encoding_table(indices, cross_fit.targets, train),
+            lambda table, test: table[indices[test]],
             cross_fit.folds,
         )
         # A later row is not among those counted, so a training row does not count itself.
-        features[:, 0] = np.log(np.maximum(np.exp(self.table[slots, 0]) - 1, 1))
-        # An unseen level is taken to be no scarcer than any that a classifier has met.
+        features[:, 0] = np.log(np.maximum(np.exp(self.table[indices, 0]) - 1, 1))
+        # An unseen category gets the lowest count that the classifier was trained on.
         self.table[-1, 0] = features[:, 0].min()
         return features
 
     def transform(self, X: pd.DataFrame) -> Array:
-        return self.table[self._slots(X)]
+        """Return the features of each row's category, as learned from all the training rows."""
+        return self.table[self._category_indices(X)]
 
     def owners(self) -> list[Any]:
+        """Return the name of the source column, once for each feature."""
         return [self.name] * self.table.shape[1]
 
-    def _slots(self, X: pd.DataFrame) -> Array:
-        """The last slot is for levels that training never had."""
-        slots = codes_in(X[self.name], self.levels)
-        return np.where(slots < 0, len(self.levels), slots)
+    def _category_indices(self, X: pd.DataFrame) -> Array:
+        """Return each row's position in `levels`, or `len(levels)` for an unseen category."""
+        indices = codes_in(X[self.name], self.levels)
+        return np.where(indices < 0, len(self.levels), indices)
 
-    def _table(self, slots: Array, targets: Array, rows: Array) -> Array:
+    def _encoding_table(self, category_indices: Array, targets: Array, rows: Array) -> Array:
+        """Return the features of every category, computed from the rows at these positions."""
         size = len(self.levels) + 1
-        counts = np.bincount(slots[rows], minlength=size)
+        counts = np.bincount(category_indices[rows], minlength=size)
         columns = [np.log1p(counts)]
         for target in targets[rows].T:
-            rate = (target.sum() + 0.5) / (len(rows) + 1)
-            hits = np.bincount(slots[rows], target, size)
-            columns.append(np.log((hits / rate + PRIOR_ROWS) / (counts + PRIOR_ROWS)))
+            overall_rate = (target.sum() + 0.5) / (len(rows) + 1)
+            rare_counts = np.bincount(category_indices[rows], target, size)
+            rate_ratios = (rare_counts / overall_rate + PRIOR_ROWS) / (counts + PRIOR_ROWS)
+            columns.append(np.log(rate_ratios))
         return np.column_stack(columns)

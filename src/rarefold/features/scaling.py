@@ -15,7 +15,9 @@ SCALERS = {
 
 
 class Scaler:
-    """What one of `SCALERS` learned. It repeats their arithmetic, so it rounds as they do.
+    """The offsets and scales of a fitted scikit-learn scaler, which `scaling` names in `SCALERS`.
+
+    It repeats that scaler's arithmetic, so it rounds in the same way.
 
     Attributes
     ----------

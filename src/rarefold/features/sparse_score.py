@@ -1,4 +1,4 @@
-"""One score from many sparse columns: the words of a text, or thousands of levels."""
+"""Reducing many sparse features, of a text or of thousands of categories, to one score."""
 
 from typing import Any
 
@@ -12,66 +12,88 @@ from rarefold._core.solvers import sparse_logistic
 from rarefold.features.folds import CrossFit
 from rarefold.features.grams import MOST_CHARACTERS, Grams
 
-# What it is fitted on is bounded, with the plentiful class thinned first.
-FIT_ROWS, FIT_CHARACTERS = 200_000, 6_000_000
+# These bound the time and memory of a fit. The largest classes are subsampled first.
+FIT_ROWS = 200_000
+FIT_CHARACTERS = 6_000_000
+# Rows are scored in chunks, which bounds the size of their sparse matrices.
 CHUNK_ROWS = 5_000
-# A larger constant is penalised less.
+# The intercept is the coefficient of a constant column. A larger constant is penalised less.
 INTERCEPT_COLUMN = 3.0
 
 
 class SparseScore:
-    """For each rare class, the log-odds of a logistic regression on all the `blocks` together.
+    """For each rare class, the log-odds of a logistic regression on sparse features.
 
     A training row gets its score from a fold that did not see it. A later row gets the mean of
     the folds' scores, which is on the same scale.
+
+    Parameters
+    ----------
+    blocks : list of Grams or OneHot
+        The unfitted encoders, whose features are put side by side.
+    strength : float
+        The regression's C, which is the inverse of its penalty.
+    balanced : bool
+        Whether the regression has balanced class weights.
+    seed : int
+        The seed of the subsample and of the solver.
     """
 
     def __init__(self, blocks: list[Any], strength: float, balanced: bool, seed: int) -> None:
-        self.blocks, self.strength, self.balanced, self.seed = blocks, strength, balanced, seed
+        self.blocks = blocks
+        self.strength = strength
+        self.balanced = balanced
+        self.seed = seed
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
-        targets, used = cross_fit.targets, self._rows_to_fit(X, cross_fit)
-        matrix = self._fitted_matrix(X.iloc[used])
-        place = np.full(len(X), -1)
-        place[used] = np.arange(len(used))
+        """Fit the regressions in each fold, and return the rows' out-of-fold scores."""
+        targets = cross_fit.targets
+        subsample = self._rows_to_fit(X, cross_fit)
+        matrix = self._fit_blocks(X.iloc[subsample])
+        # Each row's position in the matrix, or -1 if it is not in the subsample.
+        matrix_row = np.full(len(X), -1)
+        matrix_row[subsample] = np.arange(len(subsample))
         self.slopes = np.zeros((matrix.shape[1], targets.shape[1]))
 
         def fit(train: Array) -> Array:
-            train = train[place[train] >= 0]
-            rows = matrix[place[train]]
+            train = train[matrix_row[train] >= 0]
+            rows = matrix[matrix_row[train]]
             slopes = np.column_stack([self._slopes(rows, target) for target in targets[train].T])
             self.slopes += slopes / len(cross_fit.folds)
             return slopes
 
         def score(slopes: Array, test: Array) -> Array:
             scores = np.empty((len(test), targets.shape[1]))
-            in_matrix = place[test] >= 0
-            scores[in_matrix] = matrix[place[test[in_matrix]]] @ slopes
+            in_matrix = matrix_row[test] >= 0
+            scores[in_matrix] = matrix[matrix_row[test[in_matrix]]] @ slopes
             scores[~in_matrix] = self._scores(X.iloc[test[~in_matrix]], slopes)
             return scores
 
         return out_of_fold(fit, score, cross_fit.folds)
 
     def transform(self, X: pd.DataFrame) -> Array:
+        """Return the mean of the folds' log-odds, with a column for each rare class."""
         return self._scores(X, self.slopes)
 
     def owners(self) -> list[Any]:
+        """Return the name of the first block's source column, once for each score."""
         return [self.blocks[0].name] * self.slopes.shape[1]
 
     def _rows_to_fit(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
-        texts = [b.name for b in self.blocks if isinstance(b, Grams)]
-        length = sum(X[name].str.len().clip(upper=MOST_CHARACTERS).mean() for name in texts)
-        most = int(min(FIT_ROWS, FIT_CHARACTERS / max(length, 1)))
-        return cross_fit.thinned(cross_fit.targets, most, self.seed)
+        """Return the positions of a subsample of the real rows, smaller if the texts are long."""
+        texts = [X[block.name] for block in self.blocks if isinstance(block, Grams)]
+        row_length = sum(text.str.len().clip(upper=MOST_CHARACTERS).mean() for text in texts)
+        most_rows = int(min(FIT_ROWS, FIT_CHARACTERS / max(row_length, 1)))
+        return cross_fit.thinned(cross_fit.targets, most_rows, self.seed)
 
-    def _fitted_matrix(self, X: pd.DataFrame) -> sparse.csr_array:
-        """With a last column for the intercept."""
-        blocks = [block.fit_transform(X) for block in self.blocks]
-        return sparse.hstack(
-            [*blocks, sparse.csr_array(np.full((len(X), 1), INTERCEPT_COLUMN))], format="csr"
-        )
+    def _fit_blocks(self, X: pd.DataFrame) -> sparse.csr_array:
+        """Fit the blocks, and return their features with a last column for the intercept."""
+        features = [block.fit_transform(X) for block in self.blocks]
+        constant = sparse.csr_array(np.full((len(X), 1), INTERCEPT_COLUMN))
+        return sparse.hstack([*features, constant], format="csr")
 
     def _slopes(self, matrix: sparse.csr_array, target: Array) -> Array:
+        """Return one regression's coefficients, which are zeros if `target` has only one class."""
         if len(np.unique(target)) < 2:
             return np.zeros(matrix.shape[1])
         regression = sparse_logistic(
@@ -83,12 +105,14 @@ class SparseScore:
         return regression.fit(matrix, target).coef_[0]
 
     def _scores(self, X: pd.DataFrame, slopes: Array) -> Array:
+        """Encode the rows, and return their log-odds under these coefficients."""
         scores = np.tile(INTERCEPT_COLUMN * slopes[-1], (len(X), 1))
         for start in range(0, len(X), CHUNK_ROWS):
-            rows, end = X.iloc[start : start + CHUNK_ROWS] if len(X) > CHUNK_ROWS else X, 0
+            chunk = slice(start, start + CHUNK_ROWS)
+            rows = X.iloc[chunk] if len(X) > CHUNK_ROWS else X
+            first_slope = 0
             for block in self.blocks:
-                matrix = block.transform(rows)
-                scores[start : start + CHUNK_ROWS] += (
-                    matrix @ slopes[end : (end := end + matrix.shape[1])]
-                )
+                features = block.transform(rows)
+                scores[chunk] += features @ slopes[first_slope : first_slope + features.shape[1]]
+                first_slope += features.shape[1]
         return scores

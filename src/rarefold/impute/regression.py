@@ -1,4 +1,4 @@
-"""Imputation by one model for each column."""
+"""Imputation by chained regressions, with one model for each column."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ from rarefold._legacy.hook import ReadsOldStates
 from rarefold.impute.base import Imputer
 from rarefold.impute.standardised import MAX_LEVELS, StandardisedColumns
 
+# A column with fewer known values than this gets no model, only its typical value.
 MIN_ROWS = 3
+# The penalties among which the default ridge regression chooses by leave-one-out error.
+RIDGE_ALPHAS = np.logspace(-2, 3, 6)
 
 
 class LinearPredictor:
@@ -25,7 +28,7 @@ class LinearPredictor:
         self.classes_ = getattr(fitted, "classes_", None)
 
     def predict(self, X: Array) -> Array:
-        """Return the predicted number, or the likeliest class."""
+        """Return the predicted number, or the most probable class."""
         scores = X @ self.coef_.T + self.intercept_
         if self.classes_ is None:
             return scores
@@ -35,10 +38,10 @@ class LinearPredictor:
 
 
 class RegressionImputer(ReadsOldStates, Imputer):
-    """Predict each column's gaps from the columns most correlated with it, in rounds.
+    """Predict each column's missing values from the columns most correlated with it, in rounds.
 
-    Numbers get a regressor and categories a classifier. Fills stay within the range seen in
-    training.
+    Numbers get a regressor and categories a classifier. Imputed values stay within the range
+    seen in training.
 
     Parameters
     ----------
@@ -49,18 +52,18 @@ class RegressionImputer(ReadsOldStates, Imputer):
     n_predictors : int, default=20
         The most columns that one model reads, which bounds the work on wide tables.
     n_rounds : int, default=3
-        How often each column's gaps are predicted again from the others' latest fills.
+        How often the missing values are predicted again from the latest imputed values.
     max_rows : int, default=5000
         The most rows that the models are fitted on.
     add_indicator : bool, default=False
-        Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+        Append a 0/1 `<name>_was_missing` column for each column with missing training values.
     random_state : int, Generator or RandomState, optional
         Makes the result repeatable.
 
     Attributes
     ----------
     statistics_ : ndarray
-        For each column, what a gap gets when nothing better is known.
+        For each column, the value that is imputed when nothing better is known.
 
     See Also
     --------
@@ -102,60 +105,70 @@ class RegressionImputer(ReadsOldStates, Imputer):
             require_number(name, getattr(self, name), 1, whole=True)
 
     def _learn(self, values: Array) -> None:
+        """Fit a model for each column, round after round, and keep those of the last round."""
         rng = generator(self.random_state)
-        self.design_ = design = StandardisedColumns(values, self.categories_)
+        design = StandardisedColumns(values, self.categories_)
+        self.design_ = design
         values = values[at_most(np.arange(len(values)), self.max_rows, rng)]
-        rows, gaps = np.nan_to_num(design.expand(values)), np.isnan(values)
+        rows = np.nan_to_num(design.expand(values))
+        is_missing = np.isnan(values)
         self.models_: list[tuple[int, Array, Any]] = []
-        for left in reversed(range(self.n_rounds)):
+        for rounds_left in reversed(range(self.n_rounds)):
             self.models_ = []
             for column in np.unique(design.owner).tolist():
-                known = ~gaps[:, column]
+                is_known = ~is_missing[:, column]
                 if design.is_text[column]:
-                    known &= values[:, column] < MAX_LEVELS
-                # A complete column needs a model too, for later rows, and one round does.
-                if (left and known.all()) or known.sum() < MIN_ROWS:
+                    is_known &= values[:, column] < MAX_LEVELS
+                # A complete column needs a model only for later rows, so the last round fits it.
+                if (rounds_left and is_known.all()) or is_known.sum() < MIN_ROWS:
                     continue
-                target, predictors = values[known, column], self._predictors(rows, known, column)
+                target = values[is_known, column]
+                predictors = self._best_predictors(rows, is_known, column)
                 if len(predictors) and np.ptp(target) > 0:
-                    model = self._model(design.is_text[column], rng)
-                    model.fit(rows[np.ix_(known, predictors)], target)
+                    model = self._new_model(design.is_text[column], rng)
+                    model.fit(rows[np.ix_(is_known, predictors)], target)
                     if type(model) in (LogisticRegression, RidgeCV):
                         model = LinearPredictor(model)
                     self.models_.append((column, predictors, model))
-                    self._predict(rows, gaps[:, column], *self.models_[-1])
+                    self._impute_column(rows, is_missing[:, column], column, predictors, model)
 
-    def _predictors(self, rows: Array, known: Array, column: int) -> Array:
-        own = self.design_.owner == column
-        strength = np.abs((rows[:, own] * known[:, None]).T @ rows).max(axis=0)
-        others = np.flatnonzero(~own)
-        return others[np.argsort(-strength[others], kind="stable")[: self.n_predictors]]
+    def _best_predictors(self, rows: Array, is_known: Array, column: int) -> Array:
+        """Return the positions in the standardised `rows` that correlate most with a column."""
+        is_target = self.design_.owner == column
+        correlation = np.abs((rows[:, is_target] * is_known[:, None]).T @ rows).max(axis=0)
+        others = np.flatnonzero(~is_target)
+        return others[np.argsort(-correlation[others], kind="stable")[: self.n_predictors]]
 
-    def _model(self, is_text: bool, rng: np.random.Generator) -> Any:
-        given = self.classifier if is_text else self.regressor
-        if given is None:
-            return LogisticRegression(max_iter=500) if is_text else RidgeCV(np.logspace(-2, 3, 6))
-        model = clone(given)
+    def _new_model(self, is_categorical: bool, rng: np.random.Generator) -> Any:
+        """Return an unfitted classifier for a categorical column, or a regressor for a number."""
+        estimator = self.classifier if is_categorical else self.regressor
+        if estimator is None:
+            return LogisticRegression(max_iter=500) if is_categorical else RidgeCV(RIDGE_ALPHAS)
+        model = clone(estimator)
         if model.get_params().get("random_state", 0) is None:
             model.set_params(random_state=draw_seed(rng))
         return model
 
-    def _predict(
-        self, rows: Array, gaps: Array, column: int, predictors: Array, model: Any
+    def _impute_column(
+        self, rows: Array, is_missing: Array, column: int, predictors: Array, model: Any
     ) -> None:
-        """Write one column's predictions into the standardised rows."""
-        if not gaps.any():
+        """Predict one column's missing values, and write them into the standardised `rows`."""
+        if not is_missing.any():
             return
-        design, own = self.design_, np.flatnonzero(self.design_.owner == column)
-        found = model.predict(rows[np.ix_(gaps, predictors)])[:, None]
-        found = np.clip(found, design.low[column], design.high[column])
-        raw = found == design.level[own] if design.is_text[column] else found
-        rows[np.ix_(gaps, own)] = (raw - design.centre[own]) / design.scale[own]
+        design = self.design_
+        positions = np.flatnonzero(design.owner == column)
+        predicted = model.predict(rows[np.ix_(is_missing, predictors)])[:, None]
+        predicted = np.clip(predicted, design.low[column], design.high[column])
+        encoded = predicted == design.level[positions] if design.is_text[column] else predicted
+        standardised = (encoded - design.centre[positions]) / design.scale[positions]
+        rows[np.ix_(is_missing, positions)] = standardised
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
-        wanting = np.isnan(values).any(axis=1)
-        rows, gaps = np.nan_to_num(self.design_.expand(values[wanting])), np.isnan(values[wanting])
+        """Impute `values` in place, by applying all the columns' models `n_rounds` times."""
+        is_incomplete = np.isnan(values).any(axis=1)
+        rows = np.nan_to_num(self.design_.expand(values[is_incomplete]))
+        is_missing = np.isnan(values[is_incomplete])
         for column, predictors, model in self.models_ * self.n_rounds:
-            self._predict(rows, gaps[:, column], column, predictors, model)
-        values[wanting] = self.design_.collapse(rows)
+            self._impute_column(rows, is_missing[:, column], column, predictors, model)
+        values[is_incomplete] = self.design_.collapse(rows)
         return values
