@@ -1,4 +1,4 @@
-"""The head of a background-only model in formats 2 and 3."""
+"""Reading the alarm limit of a background-only model of format 2 or 3."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ class ShareOfBackground:
 
 
 def upgraded_head(head: Any) -> Any:
-    """Return a stored head as today's class for it."""
+    """Return an `AlarmLimit` for an old background-only `Decision`, and any other head as it is."""
     curve = getattr(head, "calibrations", [None])[0]
     if isinstance(curve, ShareOfBackground):
         return AlarmLimit(curve.scores, curve.limit, curve.rate)

@@ -13,25 +13,30 @@ from rarefold.schema.schema import Schema
 
 
 def from_format_1(stored: dict[str, Any], described: dict[str, Any]) -> dict[str, Any]:
-    """Return today's contents. Format 1 held a list of steps, and no record of the levels."""
+    """Return the objects of a format 1 file in the layout of the current format.
+
+    Format 1 held a list of named steps. Its schema had no categories, so they are taken from the
+    imputer.
+    """
     schema = Schema.from_dict(described["schema"])
     about = described["about"]
-    named = dict(stored["steps"])
-    imputer = getattr(named["impute"], "imputer_", named["impute"])
-    for position, levels in zip(imputer.columns_, imputer.categories_, strict=True):
+    steps_by_name = dict(stored["steps"])
+    imputer = getattr(steps_by_name["impute"], "imputer_", steps_by_name["impute"])
+    for position, categories in zip(imputer.columns_, imputer.categories_, strict=True):
         name = imputer.feature_names_in_[position]
-        schema.columns[name] = replace(schema.columns[name], levels=dict.fromkeys(levels or [], 1))
+        counts = dict.fromkeys(categories or [], 1)
+        schema.columns[name] = replace(schema.columns[name], levels=counts)
     steps = Steps(
         schema.classes,
         about["inputs"],
         unfilled=[],
-        context=context_of(named["impute"]),
-        imputer=named["impute"],
-        augmenter=named["augment"],
+        context=context_of(steps_by_name["impute"]),
+        imputer=steps_by_name["impute"],
+        augmenter=steps_by_name["augment"],
         downsampler=None,
         oversampler=None,
-        encoder=named["encode"],
-        classifier=named["classify"],
+        encoder=steps_by_name["encode"],
+        classifier=steps_by_name["classify"],
     )
     names = np.array(about["inputs"], dtype=object)
     return {

@@ -8,6 +8,7 @@ _STAGES = "evaluate handover impute manifold_augment oversample split train vali
 
 
 def _moved(old_package: str, new_package: str, modules: str) -> dict[str, str]:
+    """Return the old and new paths of modules, separated by spaces, that changed package."""
     return {
         f"{old_package}.{module}".lstrip("."): f"{new_package}.{module}"
         for module in modules.split()

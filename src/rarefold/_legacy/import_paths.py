@@ -16,7 +16,10 @@ def keep_old_paths_working() -> None:
 
 
 class _FormerPathFinder:
-    """A finder without importlib's base class, whose import would slow every command's start."""
+    """An import finder for modules that have moved, or that have lost some of their names.
+
+    It does without importlib's base class, whose import would slow every command's start.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, _, module = name.partition(".")
@@ -25,7 +28,8 @@ class _FormerPathFinder:
         if module in MODULES:
             loader: Any = _MovedModuleLoader()
             return ModuleSpec(name, loader, is_package=_was_package(module))
-        if module in NAMES and (spec := PathFinder.find_spec(name, path)) and spec.origin:
+        spec = PathFinder.find_spec(name, path) if module in NAMES else None
+        if spec and spec.origin:
             spec.loader = _FormerNamesLoader(name, spec.origin)
             return spec
         return None
@@ -36,7 +40,7 @@ def _was_package(module: str) -> bool:
 
 
 class _MovedModuleLoader:
-    """Answers the import of an old path with the module or modules that took its place."""
+    """A loader that answers an old path with the module or modules that took its place."""
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -51,6 +55,7 @@ class _MovedModuleLoader:
 
 
 def _attribute_of_any(module: str, successors: list[ModuleType], name: str) -> Any:
+    """Return an old module's attribute from the first of its successors that has it."""
     for successor in successors:
         if not name.startswith("__") and hasattr(successor, name):
             return getattr(successor, name)
@@ -58,7 +63,7 @@ def _attribute_of_any(module: str, successors: list[ModuleType], name: str) -> A
 
 
 class _FormerNamesLoader(SourceFileLoader):
-    """Loads a module as usual, and lets it also answer to the names that it used to have."""
+    """A loader whose module also answers to the names that it had in earlier releases."""
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
@@ -66,6 +71,7 @@ class _FormerNamesLoader(SourceFileLoader):
 
 
 def _renamed_attribute(module: str, name: str) -> Any:
+    """Return a name that has left a module from the place that `NAMES` gives for it."""
     path = NAMES[module.removeprefix("rarefold.")].get(name)
     if path is None:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")

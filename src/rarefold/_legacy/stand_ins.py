@@ -92,7 +92,10 @@ def with_stand_ins(content: bytes) -> bytes:
 
 
 def _rename(node: Any, renamed: set[str]) -> int:
-    """Rename the library classes under a node of the schema, and return how many there were."""
+    """Rename library classes to stand-ins under a node of skops's schema, and return their count.
+
+    `renamed` has the class names that may be renamed at this place in the schema.
+    """
     if isinstance(node, list):
         return sum(_rename(item, renamed) for item in node)
     if not isinstance(node, dict):
@@ -112,7 +115,11 @@ def _rename(node: Any, renamed: set[str]) -> int:
             _rename(value, _RENAMED.get((name, attribute), set()))
             for attribute, value in attributes.items()
         )
-    if package not in ("sklearn", "imblearn") or name not in renamed or _is_foreign(attributes):
+    if (
+        package not in ("sklearn", "imblearn")
+        or name not in renamed
+        or _has_categorical_splits(attributes)
+    ):
         # It stays as it is, but it may hold estimators of ours.
         return _rename(list(attributes.values()), set())
 
@@ -122,12 +129,13 @@ def _rename(node: Any, renamed: set[str]) -> int:
     return 1 + _rename(list(attributes.values()), renamed)
 
 
-def _is_foreign(attributes: dict[str, Any]) -> bool:
+def _has_categorical_splits(attributes: dict[str, Any]) -> bool:
     """Return whether this is a tree with categorical splits, which `Forest` cannot copy."""
     setting = attributes.get("categorical_features", _NONE)
     return "tree_" in attributes and setting.get("content") != _NONE["content"]
 
 
 def _forget_fitting(attributes: dict[str, Any]) -> None:
+    """Replace the stored attributes that only fitting reads by None."""
     for name in attributes.keys() & _ONLY_FOR_FITTING:
         attributes[name] = dict(_NONE)

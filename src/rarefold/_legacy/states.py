@@ -37,7 +37,7 @@ def _set_defaults(loaded: Any, **defaults: Any) -> None:
 
 
 def _blend(blend: Any) -> None:
-    """Up to format 3, the blend itself held the extra trees, and the boosters were bare."""
+    """Make members of the extra trees and the boosters, which up to format 3 were not members."""
     _set_defaults(blend, rare_rows=None)
     state = vars(blend)
     if "forest_" not in state:
@@ -63,7 +63,7 @@ def _blend(blend: Any) -> None:
 
 
 def _boosting(boosting: Any) -> None:
-    """Up to format 3, it was a subclass of scikit-learn's booster."""
+    """Copy the trees into arrays. Up to format 3, it was a subclass of scikit-learn's booster."""
     state = vars(boosting)
     if "_predictors" not in state:
         return
@@ -74,22 +74,25 @@ def _boosting(boosting: Any) -> None:
 
 
 def _forest_scorer(member: Any) -> None:
+    """Copy a scikit-learn forest into arrays."""
     if hasattr(member, "forest_") and not isinstance(member.forest_, Forest):
         member.forest_ = Forest(member.forest_)
 
 
 def _value_scorer(member: Any) -> None:
+    """Copy a fitted scikit-learn regressor into arrays."""
     if hasattr(member, "ranks_"):
         member.regressor = as_arrays(member.regressor)
 
 
 def _kernel_scorer(member: Any) -> None:
-    """A model that does not record its kernel had this one."""
+    """Set the kernel that was used before models recorded their own."""
     if hasattr(member, "dual_"):
         _set_defaults(member, rate_=2.1, power_=1)
 
 
 def _weighted_scorer(scorer: Any) -> None:
+    """Copy a stored forest or tree into arrays, and keep the scores that were calibrated."""
     if not hasattr(scorer, "estimator_"):
         return
     # Formats 1 and 2 were calibrated on the logits themselves.
@@ -99,12 +102,14 @@ def _weighted_scorer(scorer: Any) -> None:
 
 
 def _encoder(encoder: Any) -> None:
+    """Add the arguments that format 1 lacked, and copy a scikit-learn scaler into arrays."""
     _set_defaults(encoder, free_text=(), random_state=0, spectrum=None)
     if hasattr(encoder, "scaler_") and not isinstance(encoder.scaler_, Scaler):
         encoder.scaler_ = Scaler(encoder.scaling, encoder.scaler_)
 
 
 def _regression_imputer(imputer: Any) -> None:
+    """Copy the stored linear models into arrays."""
     models = getattr(imputer, "models_", [])
     for position, (column, predictors, model) in enumerate(models):
         if isinstance(model, StoredObject):

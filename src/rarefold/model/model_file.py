@@ -1,4 +1,7 @@
-"""The saved model: one versioned file that scores a raw table."""
+"""Saving and loading a `RareClassifier` as one versioned file.
+
+The file is a skops archive of the fitted objects, with a JSON description added to it.
+"""
 
 import io
 import json
@@ -38,11 +41,16 @@ from rarefold.schema.schema import Schema
 
 FORMAT = 4
 ABOUT = "rarefold.json"
-# Real models shrink up to about 20 times.
-MAX_PACKING, PACKING_CHECKED_FROM = 60, 2**28
-# Processors and numerical libraries round differently.
+# A file that unpacks to more than this many times its size is refused as a zip bomb. Real models
+# compress up to about 20 times. A file that unpacks to less than 256 MB is harmless in any case.
+MAX_PACKING = 60
+PACKING_CHECKED_FROM = 2**28
+# Processors and numerical libraries round differently, so a probe's probability may move this far.
 PROBE_TOLERANCE = 1e-4
 _INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "input_names_")
+# Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
+_LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
+# What reading a damaged file, or one from other versions of the libraries, can raise.
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError,
     ImportError,
@@ -50,6 +58,7 @@ _DAMAGE = (
 
 
 def save_model(model: RareClassifier, path: Path) -> None:
+    """Write a fitted model to `path`, replacing any file there only once the new one is whole."""
     arguments = model.get_params(deep=False)
     arguments["random_state"] = model.about_.get("params", {}).get("seed", 0)
     if type(arguments["cv"]).__module__.split(".")[0] != "sklearn":
@@ -71,19 +80,19 @@ def save_model(model: RareClassifier, path: Path) -> None:
         ),
     }
     rows = probe_rows(model.schema_)
-    described = {
+    description = {
         "format": FORMAT,
         "rarefold": __version__,
         "tied_to_libraries": library_estimators_in(content),
         "saved_with": library_versions(),
         "schema": model.schema_.to_dict(),
         "about": model.about_,
-        "probe": {"rows": rows, "probabilities": _probe(model, rows).tolist()},
+        "probe": {"rows": rows, "probabilities": _probe_probabilities(model, rows).tolist()},
     }
     with replacing(path) as scratch:
         dump_object(content, scratch)
         with zipfile.ZipFile(scratch, "a", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(ABOUT, json.dumps(described, default=str))
+            archive.writestr(ABOUT, json.dumps(description, default=str))
 
 
 def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareClassifier:
@@ -106,26 +115,32 @@ def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareCl
     ------
     RarefoldError
         If the file is missing, damaged, of a newer format or holds an untrusted type, or if the
-        installed libraries make it predict otherwise than when it was saved.
+        installed libraries make it predict differently from when it was saved.
     """
-    if not (path := live_file(Path(path))).is_file():
+    path = live_file(Path(path))
+    if not path.is_file():
         raise RarefoldError(f"There is no model at {path}. Run `dvc pull`, or `rarefold run`.")
     # Read once, since an update may publish another model at any moment.
-    content, differences = path.read_bytes(), ""
+    content = path.read_bytes()
+    differences = ""
     try:
-        described = _described(content, path)
-        differences = _other_versions(described)
+        description = _read_description(content, path)
+        differences = _version_advice(description)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InconsistentVersionWarning)
             stored = load_object(content, path, trusted)
-        require_format(path, described.get("format"), FORMAT)
+        require_format(path, description.get("format"), FORMAT)
         if differences:
             add_new_arguments(stored)
-        model = _restored(
-            from_format_1(stored, described) if described["format"] == 1 else stored, described
+        if description["format"] == 1:
+            stored = from_format_1(stored, description)
+        model = _restored(stored, description)
+        probe = description.get("probe")
+        error = (
+            np.abs(_probe_probabilities(model, probe["rows"]) - probe["probabilities"]).max()
+            if probe
+            else 0
         )
-        probe = described.get("probe")
-        error = np.abs(_probe(model, probe["rows"]) - probe["probabilities"]).max() if probe else 0
     except Untrusted as refusal:
         raise Untrusted(f"{refusal} {differences}".strip()) from None
     except RarefoldError:
@@ -148,49 +163,64 @@ def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareCl
     return model
 
 
-def _described(content: bytes, path: Path) -> dict[str, Any]:
+def _read_description(content: bytes, path: Path) -> dict[str, Any]:
+    """Return the JSON description in a model file, and refuse a zip bomb or a newer format."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
         if size > max(PACKING_CHECKED_FROM, MAX_PACKING * len(content)):
             raise RarefoldError(
                 f"{path} unpacks to more than {MAX_PACKING} times its size, which no model does."
             )
-        described = json.loads(archive.read(ABOUT)) if ABOUT in archive.namelist() else {}
-        described["version"] = stamped_number(archive)
+        description = json.loads(archive.read(ABOUT)) if ABOUT in archive.namelist() else {}
+        description["version"] = stamped_number(archive)
     # The format comes first, since a newer file may hold types unknown here.
-    require_format(path, described.get("format", FORMAT), FORMAT)
-    return described
+    require_format(path, description.get("format", FORMAT), FORMAT)
+    return description
 
 
-def _other_versions(described: dict[str, Any]) -> str:
-    then = described.get("saved_with") or described.get("about", {}).get("versions", {})
-    now = library_versions()
-    # Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
-    judged = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
-    if not (names := [name for name in judged if then.get(name, now[name]) != now[name]]):
+def _version_advice(description: dict[str, Any]) -> str:
+    """Return a message about libraries whose versions differ from the saved ones, if any do."""
+    saved = description.get("saved_with") or description.get("about", {}).get("versions", {})
+    installed = library_versions()
+    changed = [
+        name
+        for name in _LIBRARIES_WITH_STORED_CLASSES
+        if saved.get(name, installed[name]) != installed[name]
+    ]
+    if not changed:
         return ""
-    saved, here = (", ".join(f"{n} {versions[n]}" for n in names) for versions in (then, now))
-    advice = f"It was saved with {saved}, and this is {here}. Install those, or train it again."
-    if tied := described.get("tied_to_libraries"):
-        advice += f" It holds {listing(tied)}, which another library stores in its own way."
+    saved_text = ", ".join(f"{name} {saved[name]}" for name in changed)
+    installed_text = ", ".join(f"{name} {installed[name]}" for name in changed)
+    advice = (
+        f"It was saved with {saved_text}, and this is {installed_text}. Install those, or train "
+        "it again."
+    )
+    tied = description.get("tied_to_libraries")
+    if tied:
+        advice += (
+            f" It holds {listing(tied)}, which may open only with the library version that saved "
+            "it. Rarefold's own estimators have no such limit."
+        )
     return advice
 
 
-def _probe(model: RareClassifier, rows: dict[str, list[Any]]) -> np.ndarray:
+def _probe_probabilities(model: RareClassifier, rows: dict[str, list[Any]]) -> np.ndarray:
     return model.probabilities(model.schema_.conform(pd.DataFrame(rows)))
 
 
-def _restored(stored: dict[str, Any], described: dict[str, Any]) -> RareClassifier:
+def _restored(stored: dict[str, Any], description: dict[str, Any]) -> RareClassifier:
+    """Return a fitted model, built from a file's objects and its JSON description."""
     model = RareClassifier(**stored["arguments"])
     inputs = unpacked(stored["input"])
     model.__dict__.update({name: inputs[name] for name in _INPUT_ATTRIBUTES if name in inputs})
-    model.schema_, model.about_ = (
-        stored.get("schema") or Schema.from_dict(described["schema"]),
-        described["about"],
-    )
-    model.steps_, model.decision_ = stored["steps"], upgraded_head(stored["decision"])
-    model.unusual_, model.fold_models_ = stored.get("unusual"), stored.get("fold_models")
-    model.version_, model._held_out = described["version"], None
+    model.schema_ = stored.get("schema") or Schema.from_dict(description["schema"])
+    model.about_ = description["about"]
+    model.steps_ = stored["steps"]
+    model.decision_ = upgraded_head(stored["decision"])
+    model.unusual_ = stored.get("unusual")
+    model.fold_models_ = stored.get("fold_models")
+    model.version_ = description["version"]
+    model._held_out = None
     model._set_classes(stored["classes"], stored["order"])
     model.threshold = settings.ChosenThreshold.of(model.decision_.thresholds[1], model.threshold)
     return model

@@ -1,4 +1,7 @@
-"""Made-up rows, stored with a model's answers, by which a later environment checks the model."""
+"""Probe rows: made-up rows that are saved with a model, together with its predictions for them.
+
+Loading predicts them again, which shows whether the installed libraries have changed the model.
+"""
 
 from typing import Any
 
@@ -10,14 +13,18 @@ from rarefold.schema.column import DATE, DURATION, FREE_TEXT, Column
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 
+# Every load scores these rows, so there are few.
 ROWS = 8
 _WORDS = "the a not very no 1 20 is of and to it"
 
 
 def probe_rows(schema: Schema) -> dict[str, list[Any]]:
-    """Columns of values like those in training, as JSON holds them. None is a real row."""
+    """Return random rows like the training rows, as a dict of columns that JSON can hold.
+
+    No training row is copied. Each feature has one missing value, so the imputer is probed too.
+    """
     rng = generator(0)
-    rows = {name: _values(column, rng) for name, column in schema.columns.items()}
+    rows = {name: _random_values(column, rng) for name, column in schema.columns.items()}
     for values in rows.values():
         values[rng.integers(ROWS)] = None
     if schema.time:
@@ -30,7 +37,8 @@ def probe_rows(schema: Schema) -> dict[str, list[Any]]:
     return rows
 
 
-def _values(column: Column, rng: np.random.Generator) -> list[Any]:
+def _random_values(column: Column, rng: np.random.Generator) -> list[Any]:
+    """Return `ROWS` random values of the column's kind, within its typical training range."""
     if column.kind == FREE_TEXT:
         return [" ".join(rng.choice(_WORDS.split(), 5)) for _ in range(ROWS)]
     if column.levels:

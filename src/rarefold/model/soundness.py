@@ -1,4 +1,4 @@
-"""Refusing stored trees that would be read outside their arrays, or never be left."""
+"""Checks that refuse a stored tree with an index out of bounds or a path that loops."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from rarefold.classify.tree_arrays import Trees
 
 
 def check_trees(stored: Any) -> None:
-    """Raise ValueError for any tree, however deep in the object, that is not sound.
+    """Raise ValueError for any tree, however deep in the object, whose arrays are damaged.
 
     Our own trees check themselves. Those of scikit-learn can be in a user's own estimator, and
     its compiled code trusts their arrays.
@@ -24,11 +24,15 @@ def check_trees(stored: Any) -> None:
 
 
 def parts_of(stored: Any) -> Iterator[tuple[Any, int | None]]:
-    """Yield every object in a stored one, with the width of the rows that it would be given."""
-    waiting: list[tuple[Any, int | None, bool]] = [(stored, None, False)]
+    """Yield every object that is nested in `stored`, with the number of columns of its input.
+
+    That number is the `n_features_in_` of the nearest estimator around the object, or None.
+    Containers, arrays and plain values are searched but not yielded.
+    """
+    stack: list[tuple[Any, int | None, bool]] = [(stored, None, False)]
     seen = set()
-    while waiting:
-        value, width, is_in_ensemble = waiting.pop()
+    while stack:
+        value, width, is_in_ensemble = stack.pop()
         if isinstance(value, str | float | int | type) or (id(value), width) in seen:
             continue
         seen.add((id(value), width))
@@ -40,16 +44,19 @@ def parts_of(stored: Any) -> Iterator[tuple[Any, int | None]]:
             yield value, width
             attributes = getattr(value, "__dict__", {})
             inner = list(attributes.values())
-            own_width = attributes.get("n_features_in_")
+            declared_width = attributes.get("n_features_in_")
             # A forest checks the rows' width itself, and tells its trees not to.
-            if own_width is not None:
-                width = min(own_width, width) if is_in_ensemble and width else own_width
+            if declared_width is not None:
+                width = min(declared_width, width) if is_in_ensemble and width else declared_width
             is_in_ensemble = is_in_ensemble or isinstance(value, BaseEnsemble)
-        waiting += [(part, width, is_in_ensemble) for part in inner]
+        stack += [(part, width, is_in_ensemble) for part in inner]
 
 
 def _check_nodes(left: Array, right: Array, feature: Array, is_leaf: Array, width: Any) -> None:
-    """Children come after their parent, so every path ends."""
+    """Raise ValueError unless each split reads one of `width` columns and has valid children.
+
+    A child must come after its parent, so that every path ends.
+    """
     parents = np.flatnonzero(~is_leaf)
     children = np.array([left[parents], right[parents]], dtype=np.int64)
     columns = feature[parents]
@@ -60,6 +67,7 @@ def _check_nodes(left: Array, right: Array, feature: Array, is_leaf: Array, widt
 
 
 def _check_forest_tree(tree: Any, width: int | None) -> None:
+    """Check a scikit-learn `Tree`, as its forests and decision trees hold."""
     if tree.node_count != tree.capacity:
         raise ValueError("a tree has the wrong count of nodes")
     left = tree.children_left
@@ -67,6 +75,7 @@ def _check_forest_tree(tree: Any, width: int | None) -> None:
 
 
 def _check_boosting_tree(tree: Any, width: int | None) -> None:
+    """Check a scikit-learn `TreePredictor`, as its histogram boosters hold."""
     nodes = tree.nodes
     _check_nodes(nodes["left"], nodes["right"], nodes["feature_idx"], nodes["is_leaf"] != 0, width)
     if (nodes["bitset_idx"][nodes["is_categorical"] != 0] >= len(tree.raw_left_cat_bitsets)).any():

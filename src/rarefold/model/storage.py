@@ -17,11 +17,12 @@ from rarefold.classify.member_table import member_types
 from rarefold.model.soundness import check_trees, parts_of
 from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, class_path
 
+_METHOD_TABLES = (IMPUTERS, SAMPLERS, DOWNSAMPLERS, CLASSIFIERS)
 # What a model may hold besides the types that skops itself trusts. Saved models name these
 # paths, so a class that moves needs a line in `_legacy/former_paths.py`. The classes of the
 # blend's members come from their table.
 TRUSTED = [
-    *(m.path for table in (IMPUTERS, SAMPLERS, DOWNSAMPLERS, CLASSIFIERS) for m in table.values()),
+    *(method.path for table in _METHOD_TABLES for method in table.values()),
     "collections.OrderedDict",
     "imblearn.pipeline.Pipeline",
     "numpy.dtype",
@@ -89,11 +90,16 @@ def import_skops() -> Any:
 
 
 def dump_object(content: Any, path: Path) -> None:
+    """Write any object to a skops file, with the fastest level of compression."""
     import_skops().dump(content, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
-    """Open a skops file. `trusted` has further classes or their paths, and no other is imported."""
+    """Return the object in the bytes of a skops file, after checking its types and its trees.
+
+    `path` only names the file in messages. `trusted` has classes, their paths or "package.*" that
+    may be loaded besides those of Rarefold and scikit-learn. Any other type raises `Untrusted`.
+    """
     skops = import_skops()
     content = with_stand_ins(content)
     allowed = _own_types()
@@ -101,9 +107,10 @@ def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
         stored = skops.loads(content, trusted=allowed)
     except skops.exceptions.UntrustedTypesFoundException:
         trusted = [trusted] if isinstance(trusted, str | type) else trusted
-        named = [name if isinstance(name, str) else class_path(name) for name in trusted]
+        trusted_paths = [name if isinstance(name, str) else class_path(name) for name in trusted]
         others = [name for name in skops.get_untrusted_types(data=content) if name not in allowed]
-        if refused := [name for name in others if not _is_trusted(name, named)]:
+        refused = [name for name in others if not _is_trusted(name, trusted_paths)]
+        if refused:
             raise Untrusted(
                 f"{path} holds untrusted types, so it was not loaded: {listing(refused)}. If you "
                 "would run their code, name each with --trust, in load_model's `trusted`, or "
@@ -134,7 +141,7 @@ def add_new_arguments(stored: Any) -> None:
 
 
 def library_estimators_in(stored: Any) -> list[str]:
-    """Return the names of the fitted estimators that are not Rarefold's own."""
+    """Return the class names of the fitted estimators in `stored` that are not Rarefold's own."""
     kinds = {
         type(part)
         for part, _ in parts_of(stored)
@@ -144,14 +151,18 @@ def library_estimators_in(stored: Any) -> list[str]:
 
 
 def _own_types() -> list[str]:
+    """Return the paths of the types that every model may hold."""
     return [*TRUSTED, *map(class_path, member_types()), *FORMAT_1_CLASSES, *STAND_INS]
 
 
-def _is_trusted(name: str, named: list[str]) -> bool:
-    """A package is trusted for the classes that it defines, and not for what it imports."""
-    if name in named or name in _library_estimators():
+def _is_trusted(name: str, trusted_paths: list[str]) -> bool:
+    """Return whether the type at the path `name` may be loaded, given the paths that a user trusts.
+
+    "package.*" covers the classes that the package defines, and not those that it imports.
+    """
+    if name in trusted_paths or name in _library_estimators():
         return True
-    if not any(entry.endswith(".*") and name.startswith(entry[:-1]) for entry in named):
+    if not any(entry.endswith(".*") and name.startswith(entry[:-1]) for entry in trusted_paths):
         return False
     module, _, attribute = name.rpartition(".")
     if "__main__" in module.split("."):
@@ -162,7 +173,7 @@ def _is_trusted(name: str, named: list[str]) -> bool:
 
 @cache
 def _library_estimators() -> set[str]:
-    """imbalanced-learn's estimators and scikit-learn's splitters, which a model may be given."""
+    """Return the paths of imbalanced-learn's estimators and of scikit-learn's splitters."""
     from imblearn import combine, ensemble, over_sampling, under_sampling
     from sklearn import model_selection
 
