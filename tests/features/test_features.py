@@ -43,6 +43,7 @@ def test_runs_of_characters_are_those_that_scikit_learn_finds():
     [("abcdefghij", " "), ("абвгдежзик", " "), ("的一是不了人我在有他", "")],
     ids=["latin", "cyrillic", "chinese"],
 )
+@pytest.mark.filterwarnings("ignore::rarefold.BatchWarning")  # the shuffled control has no signal
 def test_a_telling_word_is_found_in_any_script(letters, space):
     rng, y = np.random.default_rng(0), np.arange(600) % 8 == 0
     words = ["".join(rng.choice(list(letters), 4)) for _ in range(60)]

@@ -93,7 +93,7 @@ class IncrementalSVC(BatchClassifier):
         self.codes_ = np.empty(0, dtype=np.intp)
         self.row_weights_ = np.empty(0)
         self.labels_: list[Any] = []
-        self.counts_ = np.empty(0)
+        self.counts_: Array = np.empty(0)
         # The count, sum and sum of squares of all the cells seen, for gamma="scale".
         self.moments_ = np.zeros(3)
         self.pairs_: list[Pair] = []
