@@ -20,6 +20,7 @@ WRITERS = {
     "e.csv": lambda path: files.write_text(path, AXIS, VALUES, ",", "wavenumber,absorbance\n"),
     "f.csv": lambda path: files.write_text(path, AXIS, VALUES, ";", "Run 7\n\nx;y\n", ","),
     "g.txt": lambda path: files.write_text(path, AXIS, VALUES, "   ", "# 80 points\n"),
+    "i.txt": lambda path: files.write_text(path, AXIS, VALUES, " ", "80\n", ","),
     "h.csv": lambda path: files.write_text(path, AXIS, VALUES, ", "),
 }
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from rarefold import RarefoldError, read_table
-from rarefold.reading import delimited
+from rarefold.reading import delimited, unpacking
 from rarefold.schema.parsing import options
 
 CLEAN = (
@@ -244,3 +244,29 @@ def test_valid_utf_8_is_never_taken_for_windows_1252(read, word):
 
 def test_infinity_in_the_first_row_is_no_unit(read):
     assert read("name,cost\na,inf\nb,1.5\nc,2\nd,3\n")["cost"].tolist() == [float("inf"), 1.5, 2, 3]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("sample", range(40, 48))
+def test_the_sample_for_the_encoding_may_end_anywhere(read, monkeypatch, encoding, sample):
+    monkeypatch.setattr(unpacking, "ENCODING_SAMPLE_BYTES", sample)
+    content = "n,drink\n" + "1,café\n22,thé\n" * 9
+    assert read(content.encode(encoding))["drink"].tolist() == ["café", "thé"] * 9
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_weekday_does_not_change_the_order_of_day_and_month(read):
+    expected = pd.to_datetime(["2024-04-03", "2024-04-13"]).tolist()
+    assert read("day,n\nWed 03/04/2024,1\nSat 13/04/2024,2\n")["day"].tolist() == expected
+    assert read("day,n\nWed 03/04/2024,1\n", dayfirst=True)["day"].tolist() == expected[:1]
+    with pytest.raises(RarefoldError, match="dayfirst"):
+        read("day,n\nWed 03/04/2024,1\n")
+
+
+def test_a_number_declared_missing_is_a_gap_beside_any_notation(read):
+    table = read("a;b;c\n-999;-999;NA\n2;2,5;-nan\n3;$4;7\n", missing=["-999"])
+    assert table.fillna(-1).to_dict("list") == {
+        "a": [-1, 2, 3],
+        "b": [-1, 2.5, 4],
+        "c": [-1, -1, 7],
+    }

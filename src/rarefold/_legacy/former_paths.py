@@ -100,6 +100,10 @@ NAMES = {
         "with_cut": "schema.targets.extremes.with_cut",
     },
     "schema.source": {"read_source": "reading.training_table.read_source"},
+    "schema.parsing.numbers": {
+        name: f"_legacy.number_functions.{name}"
+        for name in ("plain_numbers", "shows_point", "has_codes", "plain_columns")
+    },
     "reading.header": {"name_blanks": "schema.parsing.cells.name_blanks"},
     "project.run.experiments": {"benchmark": "benchmark.running.benchmark"},
     "schema.schema": {"VALUE": "schema.targets.extremes.VALUE"},

@@ -25,6 +25,8 @@ BLOCK, MAX_LINE = 2**23, 2**23
 SEPARATORS = "\t;|,"
 # A spreadsheet may pad every row with thousands of separators. Fewer are left to the parser.
 PADDING_FROM = 16
+# Spaces are the separator only if this share of the rows line up. The rest may be titles or notes.
+ALIGNED_SHARE = 0.8
 
 
 def read_delimited(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
@@ -43,8 +45,8 @@ def read_delimited(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cell
     if declared.strip('"').lower().startswith("sep=") and len(declared := declared.strip('"')) > 4:
         separator, block = reading.separator or declared[4], "\n" + rest
     else:
-        separator = reading.separator or _separator(block, reading)
-    form = _Form(path, reading, separator, _padding(block, separator))
+        separator = reading.separator or find_separator(block, reading)
+    form = Dialect(path, reading, separator, _padding(block, separator))
     reader = form.rows(block := form.unpadded(block))
     survey = [(row, reader.line_num) for row in islice(_tolerant(reader), SURVEY_ROWS)]
     refuse_size(path, columns=max(len(row) for row, _ in [([], 0), *survey]) - MAX_COLUMNS)
@@ -77,11 +79,11 @@ def _tolerant(reader: Any) -> Iterator[list[str]]:
         return
 
 
-def _separator(block: str, reading: Reading) -> str:
-    """The character that gives the most rows one width."""
+def find_separator(block: str, reading: Reading) -> str:
+    """Return the character that divides the most rows into the same number of cells."""
 
     def survey(separator: str) -> list[list[str]]:
-        reader = _Form(Path(), reading, separator).rows(block)
+        reader = Dialect(Path(), reading, separator).rows(block)
         return list(islice(_tolerant(reader), SURVEY_ROWS))
 
     def agreement(rows: list[list[str]]) -> int:
@@ -98,7 +100,11 @@ def _separator(block: str, reading: Reading) -> str:
     # In "1, 2, 3" the spaces only pad the real separator.
     padded = sum(any(word.endswith(best) for word in row) for row in rows)
     is_padding = scores[best] > 1 and padded >= scores[best] / 2
-    lines_up = agreement(rows) > max(1, 0.8 * len(rows), *scores.values())
+    lines_up = agreement(rows) > max(1, ALIGNED_SHARE * len(rows), *scores.values())
+    # In "1,5 2,5" the commas line up as well as the spaces do, and are decimal marks.
+    if best == "," and not lines_up:
+        numeric_rows = [row for row in rows if all(map(is_number, row))]
+        lines_up = agreement(numeric_rows) > ALIGNED_SHARE * len(rows)
     return " " if lines_up and has_numbers and not is_padding else best
 
 
@@ -110,7 +116,7 @@ def _padding(block: str, separator: str) -> str:
 
 
 @dataclass
-class _Form:
+class Dialect:
     """How one file's lines are divided into cells."""
 
     path: Path

@@ -1,20 +1,19 @@
 """Spectra as text or sheets: an axis in the first column, and a spectrum in each of the others."""
 
-import csv
 import re
 from itertools import takewhile
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import is_number
+from rarefold.reading.delimited import Dialect, find_separator
 from rarefold.reading.instruments import Spectrum
 from rarefold.reading.unpacking import text_of
 from rarefold.schema.channels import MIN_CHANNELS
-from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import NUMBER, Parser
 
@@ -31,48 +30,54 @@ class NoSpectrum(RarefoldError):
 
 
 def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
-    """Instruments write such text with no header, and with lines of notes above and below it."""
+    """Read the rows that start with a number as a table, without the notes above and below them."""
     with text_of(path, reading) as text:
-        lines = text.read().splitlines()
-    numbered = [at for at, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
-    if len(numbered) < MIN_CHANNELS:
+        lines = [line.strip(" ") for line in text.read().splitlines()]
+    numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
+    if len(numeric) < MIN_CHANNELS:
         raise NoSpectrum(path)
-    usual = sorted((lines[at].strip() for at in numbered), key=len)[len(numbered) // 2]
-    # A comma is a separator only if nothing else is, since it may be the decimal mark.
-    has = [mark for mark in "\t;|" if mark in usual] or ["," if ", " in usual else " "]
-    separator = reading.separator or (has[0] if has[0] in usual else ",")
+    sample = "\n".join(lines[index].strip() for index in numeric)
+    separator = reading.separator or find_separator(sample, reading)
+    dialect = Dialect(path, reading, separator)
+    if separator == " ":
+        lines = [line.strip() for line in lines]
+    rows = {
+        index: next(dialect.rows(line.rstrip(f"{separator} ")))
+        for index, line in enumerate(lines)
+        if line.strip(f'{separator} "')
+    }
+    first, last, names = _table_among_notes(rows, numeric)
 
-    def cells_of(line: str) -> list[str]:
-        line = line.strip() if separator == " " else line
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    columns = [f"column {number}" for number in range(1, len(names) + 1)]
+    cells = dialect.cells("\n".join(lines[first : last + 1]), columns, first)
+    if cells.faults:
+        row_number = min(cells.faults)
+        raise RarefoldError(
+            f"Row {row_number} of {path} has {len(rows[row_number - 1])} cells and the others "
+            f"have {len(names)}. Mend or delete the row; perhaps the file was cut off."
+        )
+    table = Parser(reading).parse(cells, dict.fromkeys(columns, NUMBER))
+    return from_columns(table.set_axis(names if any(names) else columns, axis=1), path)
 
-    width = len(cells_of(usual.rstrip(separator)))
-    fitting = [at for at in numbered if len(cells_of(lines[at].rstrip(f"{separator} "))) == width]
-    filled = [at for at, line in enumerate(lines) if line.strip(f'{separator} "')]
-    above = [cells_of(lines[at].rstrip(f"{separator} ")) for at in filled if at < fitting[0]][::-1]
-    below = [cells_of(lines[at].rstrip(f"{separator} ")) for at in filled if at > numbered[-1]]
-    headers = list(takewhile(lambda row: len(row) == width, above))
+
+def _table_among_notes(
+    rows: dict[int, list[str]], numeric: list[int]
+) -> tuple[int, int, list[str]]:
+    """Return the indices of the first and last rows of values, and the names, which may be ''."""
+    width = mode(len(rows[index]) for index in numeric)
+    first = next(index for index in numeric if len(rows[index]) == width)
+    last = numeric[-1]
+    above = [index for index in reversed(rows) if index < first]
+    headers = list(takewhile(lambda index: len(rows[index]) == width, above))
+    below = [index for index in rows if index > last]
     # A mistake in the first or the last axis value must not pass for a line of notes.
-    first = filled.index(fitting[0]) - (len(headers) > 1 and _is_spoiled_row(headers[0]))
-    last = filled.index(numbered[-1]) + any(
-        len(row) == width and _is_spoiled_row(row) for row in below[:1]
-    )
-    places = filled[first : last + 1]
-    rows = [cells_of(lines[at]) for at in places]
-    for at, row in zip(places, rows, strict=True):
-        if len(row) < width or any(cell.strip() for cell in row[width:]):
-            raise RarefoldError(
-                f"Row {at + 1} of {path} has {len(row)} cells and the others have {width}. Mend or "
-                "delete the row; perhaps the file was cut off."
-            )
-    # A row of units may follow the names.
-    named = [row for row in headers[:2] if len(set(row[1:])) == width - 1]
-    header = [name.strip() for name in named[-1]] if named else []
-    slots = [f"column {slot + 1}" for slot in range(width)]
-    columns = [pa.array([row[slot] for row in rows], pa.string()) for slot in range(width)]
-    cells = Cells.build(path, slots, columns, np.array(places) + 1, separator)
-    table = Parser(reading).parse(cells, dict.fromkeys(slots, NUMBER))
-    return from_columns(table.set_axis(header if len(header) == width else slots, axis=1), path)
+    if len(headers) > 1 and _is_spoiled_row(rows[headers[0]]):
+        first = headers[0]
+    if below and len(rows[below[0]]) == width and _is_spoiled_row(rows[below[0]]):
+        last = below[0]
+    # A row of units may follow the names. Units repeat, and names do not.
+    named = [rows[index] for index in headers[:2] if len(set(rows[index][1:])) == width - 1]
+    return first, last, [name.strip() for name in named[-1]] if named else [""] * width
 
 
 def _is_spoiled_row(cells: list[str]) -> bool:

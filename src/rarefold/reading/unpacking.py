@@ -16,6 +16,8 @@ from rarefold.schema.parsing import options
 from rarefold.schema.parsing.options import Reading, refuse_size
 
 CHUNK_BYTES = 2**23
+# The first accented letter may be far down, so the sample is as large as is quick to decode.
+ENCODING_SAMPLE_BYTES = 2**25
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -48,17 +50,27 @@ def _opened(path: Path, stored: IO[bytes], packing: str | None) -> IO[bytes]:
     return archive.open(names[0])
 
 
+def _encoding_of(stream: IO[bytes]) -> str:
+    """Return the name of the encoding in which the start of the stream is valid text."""
+    sample = stream.read(ENCODING_SAMPLE_BYTES)
+    stream.seek(0)
+    if len(sample) == ENCODING_SAMPLE_BYTES:
+        # Cutting at a line's end, after an even number of bytes, splits no character.
+        length = max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1
+        sample = sample[: length - length % 2]
+    # With no chunks to score for language, validity alone decides. The scores can prefer
+    # Windows-1252 for valid UTF-8 that has a little Chinese in it.
+    match = from_bytes(
+        sample, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    return match.encoding if match else "utf_8"
+
+
 @contextmanager
 def text_of(path: Path, reading: Reading) -> Iterator[IO[str]]:
+    """Open a file as text, after any byte-order mark."""
     with unpacked(path) as stream:
-        head = stream.read(4 * CHUNK_BYTES)
-        stream.seek(0)
-        if len(head) == 4 * CHUNK_BYTES:
-            head = head[: head.rfind(b"\n") & ~1]
-        possible = from_bytes(head, threshold=1, cp_isolation=ENCODINGS)
-        # The library's own favourite can be Windows-1252 for valid UTF-8 with a little Chinese.
-        found = [name for match in possible for name in match.could_be_from_charset]
-        encoding = reading.encoding or min(found, key=ENCODINGS.index, default="utf_8")
+        encoding = reading.encoding or _encoding_of(stream)
         try:
             text = io.TextIOWrapper(stream, encoding=encoding)
             if text.read(1) != "\ufeff":

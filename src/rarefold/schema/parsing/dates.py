@@ -1,7 +1,5 @@
 """Dates and times of day as people write them."""
 
-import warnings
-
 import pandas as pd
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -9,8 +7,9 @@ _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
 _AFTER = rf"(?:(?:,? +|t){_CLOCK}\s*(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?)?"
 _PAIR = r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DATE = (
-    rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:\d{{4}}[./-]\d{{1,2}}[./-]\d{{1,2}}"
+    rf"(?i)(?:{_WEEKDAY})?(?:\d{{4}}[./-]\d{{1,2}}[./-]\d{{1,2}}"
     rf"|\d{{1,2}}[./-] ?\d{{1,2}}[./-] ?(?:\d{{4}}|\d\d)"
     rf"|{_DAY}[ /-]?{_MONTH},?[ /-]?(?:\d{{4}}|\d\d)|{_MONTH} {_DAY},? \d{{4}}){_AFTER}"
 )
@@ -41,7 +40,7 @@ def clock_times(values: pd.Series) -> pd.Series:
 
 def day_comes_first(values: pd.Series) -> tuple[bool | None, str | None]:
     """What the values show about the order, and one that could be read either way."""
-    pairs = values.str.extract("^" + _PAIR).dropna().astype(int)
+    pairs = _without_weekday(values).str.extract("^" + _PAIR).dropna().astype(int)
     unclear = pairs.index[(pairs[0] != pairs[1]) & (pairs[0] <= 12) & (pairs[1] <= 12)]
     example = values[unclear[0]] if len(unclear) else None
     day_first, month_first = int((pairs[0] > 12).sum()), int((pairs[1] > 12).sum())
@@ -50,7 +49,7 @@ def day_comes_first(values: pd.Series) -> tuple[bool | None, str | None]:
 
 def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
     """Timestamps in UTC without a zone, and NaT where a value is no date."""
-    text = values.where(look_like_dates(values))
+    text = _without_weekday(values.where(look_like_dates(values)))
     text = text.str.replace(r"^(\d\d?[./-] ?\d\d?[./-] ?)(69|[7-9]\d)\b", r"\g<1>19\2", regex=True)
     text = text.str.replace(r"^(\d\d?[./-] ?\d\d?[./-] ?)(\d\d)\b", r"\g<1>20\2", regex=True)
     text = text.str.replace("^" + _PAIR, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
@@ -59,8 +58,11 @@ def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
     # The flexible parser would swap a month of 13 with the day, and hide a mixed order.
     left = dates.isna() & text.notna() & ~text.str.match(r"\d{4}-(1[3-9]|[2-9]\d)-")
     if left.any():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            slow = pd.to_datetime(text[left], format="mixed", errors="coerce", utc=True)
+        slow = pd.to_datetime(text[left], format="mixed", errors="coerce", utc=True)
         dates[left] = slow.dt.as_unit("us")
     return dates.dt.tz_localize(None)
+
+
+def _without_weekday(values: pd.Series) -> pd.Series:
+    """Remove a leading weekday, after which pandas would guess the order of day and month."""
+    return values.str.replace(f"(?i)^{_WEEKDAY}", "", regex=True)

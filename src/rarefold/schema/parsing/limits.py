@@ -35,11 +35,11 @@ def found_limits(
         if name in names and pa.types.is_string(one.type)
     }
     # Most files have no sign at all, and one look at all of a wide one's columns shows that.
-    if len(texts) >= WIDE and not _is_signed(end_to_end(list(texts.values()))).any():
+    if len(texts) >= WIDE and not _has_signs(end_to_end(list(texts.values()))):
         return []
     found = []
     for name, column in texts.items():
-        if not _is_signed(column).any():
+        if not _has_signs(column):
             continue
         values = pc.unique(column).drop_null()
         values = pa.chunked_array([values.filter(~np.isin(pc.utf8_lower(values), list(gaps)))])
@@ -81,6 +81,11 @@ def frame_with_flags(frame: pd.DataFrame, limits: Collection[tuple[str, str]]) -
             ]
         frame = frame.assign(**changes)
     return frame
+
+
+def _has_signs(text: pa.ChunkedArray) -> bool:
+    # Every sign sorts after the digits, so one quick pass rules out a column of plain numbers.
+    return (pc.max(text).as_py() or "") >= "<" and bool(_is_signed(text).any())
 
 
 def _is_signed(text: pa.ChunkedArray, signs: str = "".join(SIGNS.values())) -> np.ndarray:

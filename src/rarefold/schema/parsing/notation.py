@@ -32,10 +32,6 @@ class Notation:
         """`counts` has, for each mark, the column's cells that only it can read."""
         return self.declared.decimal or self._marks.get(name) or max(".,", key=counts.__getitem__)
 
-    def takes_plain(self, name: str) -> bool:
-        """Whether the column's points, if it has any, may be decimal points."""
-        return (self.declared.decimal or self._marks.get(name, ".")) == "."
-
     def show(self, name: str, mark: str) -> None:
         self.shown.add(mark)
         self._marks[name] = mark

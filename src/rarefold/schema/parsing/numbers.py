@@ -1,5 +1,8 @@
-"""Numbers as people write them."""
+"""Converting text to numbers, with either decimal mark, thousands separators or currency signs."""
 
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,11 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefold._core.numerics import Array
-from rarefold.schema.parsing.cells import blank_where
+from rarefold.schema.parsing.cells import blank_where, end_to_end
 
-_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
-_CODE = r"^(0\d+|\d{16,})$"
-# The second form of grouping is India's: 12,34,567.
+# Short columns are converted together up to this many cells, since each call to Arrow has a fixed
+# cost that would dominate in a table of thousands of columns.
+CELLS_TOGETHER = 100_000
+# Enough cells to reveal a column of words, and few enough to cost nothing.
+PROBE_CELLS = 100
+# A float64 holds every whole number of up to 15 digits exactly.
+MAX_EXACT_DIGITS = 15
+# What Arrow converts to a float: numbers as programs write them.
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan(\(\w*\))?))$"
+# Thousands separators, by decimal mark. The second form of grouping is India's: 12,34,567.
 _GROUPED = {
     ".": r"^[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?$",
     ",": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
@@ -25,69 +35,138 @@ _TIDYING = (
 )
 
 
+@dataclass
+class Numbers:
+    """The cells of one column of text, converted to numbers.
+
+    Attributes
+    ----------
+    by_mark : dict
+        The values under each decimal mark, with NaN where a cell is not a number.
+    is_filled : ndarray
+        Which cells are not missing values.
+    mark_counts : dict
+        For each decimal mark, how many cells are numbers under that mark only.
+    is_plain : bool
+        Whether every filled cell is written as programs write numbers.
+    has_codes : bool
+        Whether all are whole numbers, and some have a leading zero or too many digits for a float.
+    """
+
+    by_mark: dict[str, Array]
+    is_filled: Array
+    mark_counts: dict[str, int]
+    is_plain: bool
+    has_codes: bool
+
+
+def convert_columns(columns: Sequence[Any], gap_words: Collection[str] = ()) -> Iterator[Numbers]:
+    """Convert each of these equally long columns of text. `gap_words` mean a missing value."""
+    n_rows = len(columns[0]) if columns else 0
+    group_size = max(1, CELLS_TOGETHER // max(1, n_rows))
+    # A word such as -999 would convert, so it has to be removed first.
+    numeric_gaps = [word for word in gap_words if re.search(r"\d\.?$|inf", word)]
+    for start in range(0, len(columns), group_size):
+        group = columns[start : start + group_size]
+        text = end_to_end(group)
+        if numeric_gaps:
+            text = without_gap_words(text, numeric_gaps)
+        yield from _convert_group(text, gap_words, len(group))
+
+
 def readings(text: pa.ChunkedArray) -> dict[str, Array]:
-    """The cells as numbers under each decimal mark, with NaN where a cell is not one."""
-    percent = pc.fill_null(pc.ends_with(text, "%"), False).to_numpy()
-    for pattern, replacement in _TIDYING:
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    found = {}
-    for mark, other in (".,", ",."):
-        grouped = pc.match_substring_regex(text, _GROUPED[mark])
-        bare = pc.if_else(grouped, pc.replace_substring(text, other, ""), text)
-        bare = pc.replace_substring(blank_where(bare, pc.match_substring(bare, other)), mark, ".")
-        bare = blank_where(bare, pc.invert(pc.match_substring_regex(bare, _PLAIN)))
-        values = bare.cast(pa.float64()).to_numpy()
-        found[mark] = np.where(percent, values / 100, values)
-    return found
+    """Return the cells as numbers under each decimal mark, with NaN where a cell is not one."""
+    return next(convert_columns([text])).by_mark
 
 
 def marks_shown(found: dict[str, Array]) -> dict[str, int]:
-    """For each decimal mark, how many cells can be read with it alone."""
-    point, comma = ~np.isnan(found["."]), ~np.isnan(found[","])
-    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+    """Count, for each decimal mark, the cells that are numbers under that mark only.
+
+    `found` holds one column's values under each mark, as `readings` returns them.
+    """
+    with_point = ~np.isnan(found["."])
+    with_comma = ~np.isnan(found[","])
+    return {".": int((with_point & ~with_comma).sum()), ",": int((with_comma & ~with_point).sum())}
 
 
-def plain_numbers(text: pa.ChunkedArray) -> Array | None:
-    """The cells as numbers, if all are written the way programs write them."""
+def without_gap_words(text: Any, gap_words: Collection[str]) -> Any:
+    """Replace the words that mean a missing value with nulls, in any letter case."""
+    return blank_where(text, _is_among(text, gap_words))
+
+
+def _is_among(text: Any, words: Collection[str]) -> Any:
+    lower_case = pa.array([word.strip().lower() for word in words], pa.string())
+    return pc.is_in(pc.utf8_lower(text), lower_case)
+
+
+def _convert_group(
+    text: pa.ChunkedArray, gap_words: Collection[str], n_columns: int
+) -> Iterator[Numbers]:
+    """Convert equally long columns that are joined end to end, and yield each one's result."""
+    with_point, is_formatted = _cast(text)
+    is_formatted[is_formatted] = ~_as_mask(_is_among(text.filter(is_formatted), gap_words))
+    is_filled = is_formatted | ~np.isnan(with_point)
+    lengths = pc.fill_null(pc.binary_length(text), 0).to_numpy()
+    point_positions = pc.fill_null(pc.find_substring(text, "."), -1).to_numpy()
+    has_point = is_filled & (point_positions >= 0)
+
+    # With decimal commas, 1.234 is a whole number and 1.23 is not a number at all. Patterns are
+    # slow, so here and below a cheap test first picks the cells that could match.
+    with_comma = np.where(has_point, np.nan, with_point)
+    is_grouped = has_point & (lengths - point_positions == len(".234")) & (np.abs(with_point) >= 1)
+    is_grouped[is_grouped] = _matches(text.filter(is_grouped), _GROUPED[","])
+    with_comma[is_grouped] = np.rint(1_000 * with_point[is_grouped])
+
+    if is_formatted.any():
+        distinct = text.filter(is_formatted).combine_chunks().dictionary_encode()
+        by_mark = _without_formatting(pa.chunked_array([distinct.dictionary]))
+        with_point[is_formatted] = by_mark["."][distinct.indices]
+        with_comma[is_formatted] = by_mark[","][distinct.indices]
+
+    has_leading_zero = _as_mask(pc.starts_with(text, "0")) & (lengths > 1)
+    is_code = ~has_point & (has_leading_zero | (lengths > MAX_EXACT_DIGITS))
+    is_code[is_code] = _matches(text.filter(is_code), r"^\d+$")
+
+    n_rows = len(text) // n_columns
+    for column in range(n_columns):
+        cells = slice(column * n_rows, (column + 1) * n_rows)
+        by_mark = {".": with_point[cells], ",": with_comma[cells]}
+        is_plain = not is_formatted[cells].any()
+        has_codes = bool(is_plain and is_code[cells].any() and not has_point[cells].any())
+        yield Numbers(by_mark, is_filled[cells], marks_shown(by_mark), is_plain, has_codes)
+
+
+def _cast(text: pa.ChunkedArray) -> tuple[Array, Array]:
+    """Return the plain numbers with NaN for other cells, and a mask of the other filled cells."""
     try:
-        return text.cast(pa.float64()).to_numpy()
+        # Arrow is slow to fail on a whole column of words, so a few cells are tried first.
+        text.slice(0, PROBE_CELLS).cast(pa.float64())
+        values = text.cast(pa.float64())
+        is_other = np.zeros(len(text), bool)
     except pa.ArrowInvalid:
-        return None
+        is_other = _as_mask(pc.invert(pc.match_substring_regex(text, _PLAIN)))
+        values = blank_where(text, is_other).cast(pa.float64())
+    return np.array(values.to_numpy()), is_other
 
 
-def shows_point(text: pa.ChunkedArray) -> bool:
-    """Whether some plain number has a point that cannot be a thousands separator."""
-    for part in (text.slice(0, 200), text):
-        dotted = part.filter(pc.match_substring(part, "."))
-        if pc.any(pc.invert(pc.match_substring_regex(dotted, _GROUPED[","]))).as_py():
-            return True
-    return False
+def _without_formatting(text: pa.ChunkedArray) -> dict[str, Array]:
+    """Strip currency signs, brackets and separators, and return the values under each mark."""
+    is_percent = _as_mask(pc.ends_with(text, "%"))
+    for pattern, replacement in _TIDYING:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    by_mark = {}
+    for mark, separator in (".,", ",."):
+        is_grouped = pc.match_substring_regex(text, _GROUPED[mark])
+        bare = pc.if_else(is_grouped, pc.replace_substring(text, separator, ""), text)
+        bare = blank_where(bare, pc.match_substring(bare, separator))
+        values, _ = _cast(pc.replace_substring(bare, mark, "."))
+        by_mark[mark] = np.where(is_percent, values / 100, values)
+    return by_mark
 
 
-def has_codes(text: pa.ChunkedArray) -> bool:
-    """Whether whole numbers have a zero in front, or more digits than a float keeps."""
-    suspects = text.filter(
-        pc.or_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 15))
-    )
-    return bool(pc.any(pc.match_substring_regex(pc.unique(suspects), _CODE)).as_py())
+def _matches(text: pa.ChunkedArray, pattern: str) -> Array:
+    return _as_mask(pc.match_substring_regex(text, pattern))
 
 
-def plain_columns(text: pa.ChunkedArray, count: int) -> tuple[Array, Array, Array]:
-    """For columns laid end to end: their values, which are beyond doubt, and which show a point."""
-
-    def cells(mask: Any) -> Array:
-        return pc.fill_null(mask, False).to_numpy().reshape(count, -1)
-
-    is_plain: Any = np.ones(count, bool)
-    if (values := plain_numbers(text)) is None:
-        words = pc.invert(pc.match_substring_regex(text, _PLAIN))
-        is_plain, values = (
-            ~cells(words).any(axis=1),
-            blank_where(text, words).cast(pa.float64()).to_numpy(),
-        )
-    dotted = cells(pc.match_substring(text, "."))
-    shows_point: Any = (dotted & ~cells(pc.match_substring_regex(text, _GROUPED[","]))).any(axis=1)
-    is_whole = ~dotted.any(axis=1)
-    if is_whole.any():
-        is_whole &= ~cells(pc.match_substring_regex(text, _CODE)).any(axis=1)
-    return values.reshape(count, -1), is_plain & (shows_point | is_whole), shows_point
+def _as_mask(flags: pa.ChunkedArray) -> Array:
+    return pc.fill_null(flags, False).to_numpy()

@@ -11,18 +11,20 @@ import pyarrow.compute as pc
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import Array
-from rarefold.schema.parsing import dates, numbers
-from rarefold.schema.parsing.cells import WIDE, Cells, blank_where, end_to_end
+from rarefold.schema.parsing import dates
+from rarefold.schema.parsing.cells import WIDE, Cells
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.notation import SET_DECIMAL, Notation
+from rarefold.schema.parsing.numbers import Numbers, convert_columns, without_gap_words
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading, tidy
 from rarefold.schema.parsing.skipping import REMEDY, Totals, refuse_note
 
 NUMBER, TEXT, DATE = "number", "text", "date"
 # A number or a date, and never a code, however it is written.
 MEASURE = "measure"
-CODES = object()
-CELLS_TOGETHER = 1_000_000
+# A scale such as 1, 2, 3 and "more" has few whole numbers, and its words are not rare.
+MAX_CODES_AMONG_WORDS = 10
+MIN_WORD_SHARE = 0.05
 
 
 class Parser:
@@ -49,11 +51,7 @@ class Parser:
         _refuse_second_header(cells)
         if cells.is_last and self.reading.skip != NONE:
             refuse_note(cells)
-        plain = self._plain_together(cells, kinds) if len(kinds) >= WIDE else {}
-        columns = {
-            name: plain[name] if name in plain else self._column(cells, name, kind)
-            for name, kind in kinds.items()
-        }
+        columns = self._typed_columns(cells, kinds)
         for name, column in columns.items():
             if isinstance(column, dict):
                 columns[name] = self._notation.settle(cells, name, column)
@@ -72,30 +70,24 @@ class Parser:
             columns, index=pd.Index(cells.rows, name="row"), copy=len(kinds) >= WIDE
         )
 
-    def _plain_together(self, cells: Cells, kinds: Mapping[str, str | None]) -> dict[str, Array]:
-        """The columns of a wide table that are plain numbers, which `_column` would find slowly."""
-        texts = {
-            name: one
-            for name, one in zip(cells.names, cells.table.columns, strict=True)
-            if one.type == pa.string()
-        }
-        declared, found = set(cells.declared), {}
-        names = [
-            name
+    def _typed_columns(self, cells: Cells, kinds: Mapping[str, str | None]) -> dict[str, Any]:
+        """Return each column's values, or its values by decimal mark if the mark is still open."""
+        stored = dict(zip(cells.names, cells.table.columns, strict=True))
+        declared_text = set(cells.declared)
+        may_be_numbers = {
+            name: stored[name]
             for name, kind in kinds.items()
-            if name in texts
-            and self._notation.takes_plain(name)
-            and (kind == NUMBER or (kind is None and name not in declared))
-        ]
-        for start in range(0, len(names), size := max(1, CELLS_TOGETHER // len(cells.rows))):
-            group = names[start : start + size]
-            text = _without(end_to_end([texts[name] for name in group]), self._gaps)
-            values, is_plain, shows_point = numbers.plain_columns(text, len(group))
-            for slot in np.flatnonzero(is_plain).tolist():
-                found[group[slot]] = values[slot]
-                if shows_point[slot]:
-                    self._notation.show(group[slot], ".")
-        return found
+            if pa.types.is_string(stored[name].type)
+            and (kind in (NUMBER, MEASURE) or (kind is None and name not in declared_text))
+        }
+        converted = convert_columns(list(may_be_numbers.values()), self._number_gaps)
+        columns = {}
+        for name, kind in kinds.items():
+            if name in may_be_numbers:
+                columns[name] = self._undeclared_column(cells, name, kind, next(converted))
+            else:
+                columns[name] = self._declared_column(cells, name, kind)
+        return columns
 
     def parse_text(self, text: pd.Series, kind: str | None) -> pd.Series:
         """A frame's column of text, as a file's would be read."""
@@ -109,82 +101,57 @@ class Parser:
         self.sentinel_counts[name] = self.sentinel_counts.get(name, 0) + int(hit.sum())
         return np.where(hit, np.nan, values)
 
-    def _column(self, cells: Cells, name: str, kind: str | None) -> Any:
+    def _declared_column(self, cells: Cells, name: str, kind: str | None) -> Any:
+        """Return a column whose type the file or the settings give."""
         column = cells.table[name]
         if pa.types.is_duration(column.type):
             return column.to_pandas().array
-        is_declared = kind is None and name in cells.declared
         if not pa.types.is_string(column.type):
             if kind in (NUMBER, MEASURE) or (kind is None and not _would_round(column)):
                 return column.to_numpy()
-            column, is_declared = column.cast(pa.string()), True
-        may_be_numbers = kind in (None, NUMBER, MEASURE) and not is_declared
-        is_clean = may_be_numbers and not self.reading.missing and _starts_plain(column)
-        if is_clean and isinstance(plain := self._plain(name, column, kind), np.ndarray):
-            return plain
-        text = _without(column, self._gaps)
+            column = column.cast(pa.string())
         if kind == TEXT:
-            return self._text(text)
-        strict = _without(text, self._number_gaps)
-        only_words = kind is None and text.null_count < strict.null_count == len(strict)
-        if (
-            may_be_numbers
-            and not only_words
-            and (plain := self._plain(name, strict, kind)) is not None
-        ):
-            return self._text(strict) if plain is CODES else plain
-        encoded = strict.combine_chunks().dictionary_encode()
-        codes = pc.fill_null(encoded.indices, -1).to_numpy()
-        if (
-            may_be_numbers
-            and (found := self._numbers(cells, name, kind, encoded, codes)) is not None
-        ):
-            return found
-        values = pd.Series(encoded.dictionary, dtype="str")
-        if kind == DATE or _mostly_dates(values):
-            return self._dates(cells, name, values, codes)
-        if (
-            is_declared
-            and len(values)
-            and numbers.plain_numbers(strict) is not None
-            and numbers.shows_point(strict)
-        ):
-            warn(f"{cells.source} stores {name!r} as text, so its numbers are taken as categories.")
-        return self._text(text)
+            return self._text(without_gap_words(column, self._gaps))
+        if kind is None:
+            distinct = next(convert_columns([pc.unique(column)], self._number_gaps))
+            if distinct.is_plain and distinct.mark_counts["."]:
+                warn(
+                    f"{cells.source} stores {name!r} as text, so its numbers are taken as "
+                    "categories."
+                )
+        return self._dates_or_text(cells, name, kind, column)
 
-    def _plain(self, name: str, text: Any, kind: str | None) -> Any:
-        """Numbers as programs write them, if they mean what they say. Otherwise CODES or None."""
-        if (plain := numbers.plain_numbers(text)) is None:
-            return None
-        if numbers.shows_point(text):
-            if not self._notation.takes_plain(name):
-                return None
-            self._notation.show(name, ".")
-        elif pc.any(pc.match_substring(text, ".")).as_py():
-            return None  # beside decimal commas, 1.234 is a thousand
-        elif kind is None and numbers.has_codes(text):
-            return CODES
-        return plain
-
-    def _numbers(
-        self, cells: Cells, name: str, kind: str | None, encoded: Any, codes: Array
+    def _undeclared_column(
+        self, cells: Cells, name: str, kind: str | None, numbers: Numbers
     ) -> Any:
-        """The values under each decimal mark, or None if the column is text."""
-        distinct = numbers.readings(pa.chunked_array([encoded.dictionary]))
-        found = {mark: np.append(values, np.nan)[codes] for mark, values in distinct.items()}
-        shown = numbers.marks_shown(found)
-        likelier, mark = max(".,", key=shown.__getitem__), self._notation.mark_for(name, shown)
-        words = np.flatnonzero(np.isnan(found[mark]) & (codes >= 0))
-        if kind != NUMBER and (
-            _is_text(found[likelier], int((np.isnan(found[likelier]) & (codes >= 0)).sum()))
-            or _are_codes(encoded.dictionary.filter(np.isnan(distinct[likelier])))
-        ):
-            return None
-        if len(words):
-            raise RarefoldError(_no_number(cells, name, words, mark, found))
-        if shown[mark]:
+        """Return a column of text as numbers if it holds numbers, and else as dates or text."""
+        if kind is None and numbers.has_codes:
+            return self._text(without_gap_words(cells.table[name], self._number_gaps))
+        if kind is None and not numbers.is_filled.any():
+            # Words such as "none" are missing values only among numbers.
+            text = without_gap_words(cells.table[name], self._gaps)
+            if text.null_count < len(text):
+                return self._text(text)
+        if kind != NUMBER and not numbers.is_plain and _is_text(cells.table[name], numbers):
+            return self._dates_or_text(cells, name, kind, cells.table[name])
+
+        mark = self._notation.mark_for(name, numbers.mark_counts)
+        unreadable = np.isnan(numbers.by_mark[mark]) & numbers.is_filled
+        if unreadable.any():
+            positions = np.flatnonzero(unreadable)
+            raise RarefoldError(_no_number(cells, name, positions, mark, numbers.by_mark))
+        if numbers.mark_counts[mark]:
             self._notation.show(name, mark)
-        return found
+            if numbers.is_plain:
+                return numbers.by_mark[mark]
+        return numbers.by_mark
+
+    def _dates_or_text(self, cells: Cells, name: str, kind: str | None, text: Any) -> Any:
+        encoded = without_gap_words(text, self._number_gaps).combine_chunks().dictionary_encode()
+        distinct = pd.Series(encoded.dictionary, dtype="str")
+        if kind == DATE or _mostly_dates(distinct):
+            return self._dates(cells, name, distinct, pc.fill_null(encoded.indices, -1).to_numpy())
+        return self._text(without_gap_words(text, self._gaps))
 
     def _dates(self, cells: Cells, name: str, values: pd.Series, codes: Array) -> Any:
         parsed = dates.to_dates(values, self._notation.day_comes_first(cells, name, values, codes))
@@ -233,22 +200,22 @@ def _first(codes: Array, chosen: pd.Series) -> int:
     return int(np.argmax(np.isin(codes, np.flatnonzero(chosen))))
 
 
-def _starts_plain(column: Any) -> bool:
-    return numbers.plain_numbers(column.slice(0, 500)) is not None
-
-
-def _without(text: Any, gaps: Any) -> Any:
-    words = pa.array([str(gap).strip().lower() for gap in gaps], pa.string())
-    return blank_where(text, pc.is_in(pc.utf8_lower(text), words))
-
-
-def _is_text(values: Array, n_words: int) -> bool:
-    """Mostly words, or a few codes such as 1, 2, 3 and 'more'."""
+def _is_text(text: Any, numbers: Numbers) -> bool:
+    """Return whether a column is mostly words, or codes such as 1, 2, 3 and 'more'."""
+    values = numbers.by_mark[max(".,", key=numbers.mark_counts.__getitem__)]
+    is_word = np.isnan(values) & numbers.is_filled
+    n_words = int(is_word.sum())
+    if not n_words:
+        return False
     present = values[~np.isnan(values)]
-    if n_words > len(present) or not len(present):
+    if n_words > len(present):
         return True
-    coded = n_words >= max(3, 0.05 * len(present)) and (present == np.rint(present)).all()
-    return bool(coded and len(np.unique(present)) <= 10)
+    # One or two stray words among numbers are more likely typing mistakes than levels.
+    if n_words >= max(3, MIN_WORD_SHARE * len(present)):
+        is_whole = (present == np.rint(present)).all()
+        if is_whole and len(np.unique(present)) <= MAX_CODES_AMONG_WORDS:
+            return True
+    return _are_codes(pc.unique(text.filter(is_word)))
 
 
 def _are_codes(words: Any) -> bool:
