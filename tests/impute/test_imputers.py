@@ -1,3 +1,6 @@
+from decimal import Decimal
+from fractions import Fraction
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 
 from helpers import patients
-from rarefold import EMImputer, RarefoldError, RegressionImputer, TimeSeriesImputer
+from rarefold import EMImputer, RarefoldError, RarefoldWarning, RegressionImputer, TimeSeriesImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.simple import TypicalImputer
 from rarefold.mixture.incomplete import Gaussians, Incomplete
@@ -42,7 +45,9 @@ class TestEveryImputer:
         plain = IMPUTERS[name].build(random_state=0).fit_transform(table)
         odd = table.astype({"visits": "Int64", "marker": "Float64", "site": "category"})
         odd = odd.assign(empty=np.nan, no_words=pd.Series(index=odd.index, dtype="str"))
-        filled = (imputer := IMPUTERS[name].build(random_state=0)).fit_transform(odd)
+        imputer = IMPUTERS[name].build(random_state=0)
+        with pytest.warns(RarefoldWarning, match="no values in 2 columns: 'empty', 'no_words'"):
+            filled = imputer.fit_transform(odd)
         assert (set(filled["empty"]), set(filled["no_words"])) == ({0}, {"missing"})
         assert_frame_equal(filled[table.columns].astype(plain.dtypes), plain)
         unseen, absent = (
@@ -52,6 +57,21 @@ class TestEveryImputer:
         assert set(absent.pop("site")) <= {"North", "South", "East"}
         assert_frame_equal(unseen, absent)
 
+    @pytest.mark.parametrize("missing", [pd.NA, None, pd.NaT, Decimal("NaN")], ids=repr)
+    @pytest.mark.parametrize("number", [int, float, Decimal, np.int64, Fraction])
+    def test_numbers_in_an_object_column_are_numbers(self, name, missing, number):
+        weights = [42, 42, 60, 70, None, 80, 95, 99]
+        floats = pd.DataFrame({"height": np.arange(8.0), "weight": pd.Series(weights, dtype=float)})
+        cells = [missing if weight is None else number(weight) for weight in weights]
+        objects = floats.assign(weight=pd.Series(cells, dtype=object))
+        imputer = IMPUTERS[name].build(random_state=0)
+        expected = imputer.fit_transform(floats)
+        assert_frame_equal(imputer.transform(objects), expected)
+        assert_frame_equal(imputer.fit_transform(objects), expected)
+        np.testing.assert_array_equal(imputer.fit_transform(objects.to_numpy()), expected)
+        assert objects["weight"].dtype == object
+
+    @pytest.mark.filterwarnings("ignore:The training data has no values")
     @settings(max_examples=12)
     @given(
         rows=st.integers(1, 25),
@@ -66,6 +86,16 @@ class TestEveryImputer:
         filled = IMPUTERS[name].build(random_state=0).fit_transform(X)
         assert 0 <= filled.min() <= filled.max() < levels
         np.testing.assert_array_equal(filled[~np.isnan(X)], X[~np.isnan(X)])
+
+
+def test_flags_and_codes_in_an_object_column_stay_categories():
+    table = pd.DataFrame(
+        {"flag": [True, True, False, pd.NA], "code": [7, 7, "x", pd.NA], "kg": [42, 70, 99, pd.NA]},
+        dtype=object,
+    )
+    filled = TypicalImputer("median").fit_transform(table)
+    assert filled.iloc[-1].tolist() == [True, 7, 70]
+    assert filled.dtypes.tolist() == [object, object, float]
 
 
 def test_the_lectures_cars():

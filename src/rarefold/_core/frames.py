@@ -1,6 +1,8 @@
 """The tables that estimators take: pandas and polars frames, dicts, records and arrays."""
 
 from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,8 @@ def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
     if reset:
         vars(estimator).pop("numbered_columns_", None)
     if not isinstance(X, pd.DataFrame):
+        if isinstance(X, np.ndarray) and X.dtype == object:
+            X = np.where(pd.isna(X), np.nan, X)  # NumPy cannot convert pd.NA to a float
         array = validate_data(
             estimator, X, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite="allow-nan"
         )
@@ -64,8 +68,25 @@ def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
         raise RarefoldError(f"The table is empty: its shape is {X.shape}.")
     if not hasattr(estimator, "feature_names_in_"):
         X = _in_training_order(estimator, X, reset)
-    # Numbers with None among them arrive as objects.
-    return X.infer_objects() if np.dtype(object) in set(X.dtypes.tolist()) else X
+    return _with_numbers_as_floats(X) if np.dtype(object) in set(X.dtypes.tolist()) else X
+
+
+def _with_numbers_as_floats(frame: pd.DataFrame) -> pd.DataFrame:
+    """Convert the object columns that hold only numbers and missing values.
+
+    pandas keeps a column as objects if it has a `Decimal`, or a missing value such as `pd.NA`.
+    """
+    frame = frame.infer_objects()
+    for position in np.flatnonzero(frame.dtypes == np.dtype(object)).tolist():
+        column = frame.iloc[:, position]
+        present = column.dropna()
+        if len(present) and all(map(_is_real_number, present)):
+            frame.isetitem(position, column.to_numpy(np.float64, na_value=np.nan))
+    return frame
+
+
+def _is_real_number(value: Any) -> bool:
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64)
 
 
 def _in_training_order(estimator: Any, X: pd.DataFrame, reset: bool) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, muted
 from rarefold._core.numerics import Array, generator, is_number
 
 TRIAL_ROWS = 4_000
@@ -77,7 +77,9 @@ class AutoImputer(TransformerMixin, BaseEstimator):
         holed[asked] = truth.mask(hidden)
         for name, candidate in self.candidates.items() if hidden.any(axis=None) else ():
             try:
-                filled = clone(candidate).fit_transform(self._for(candidate, holed))
+                # Hiding cells may empty a column, which is no fault of the user's.
+                with muted():
+                    filled = clone(candidate).fit_transform(self._for(candidate, holed))
             except RarefoldError:
                 continue  # it does not scale to this table
             misses = [_misses(truth[one], filled[one])[hidden[one].to_numpy()] for one in asked]

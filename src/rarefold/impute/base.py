@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from rarefold._core.compact import CompactState
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.frames import as_pandas, checked_frame, feature_names, like_input
 from rarefold._core.numerics import (
     Array,
@@ -82,6 +82,13 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
             self.columns_.append(position)
             self.categories_.append(
                 None if is_number(dtype) else by_frequency(frame.iloc[:, position])
+            )
+        if self.empty_:
+            warn(
+                f"The training data has no values in {counted(len(self.empty_), 'column')}: "
+                f"{listing(frame.columns[self.empty_])}. With nothing to learn from, missing "
+                f"values there become 0, or {EMPTY_CATEGORY!r} in text. Drop any such column, or "
+                "fit on rows that have values in it."
             )
         values, self.statistics_ = self._matrix(frame), np.zeros(len(self.columns_))
         if len(numbers := self._number_slots()):
