@@ -58,8 +58,24 @@ class Column:
 
     @property
     def varies(self) -> bool:
-        """A model ignores a column that did not vary in training, unless by its gaps."""
-        return len(self.levels) > 1 or self.low != self.high or self.kind == FREE_TEXT
+        """Whether the training rows differed in this column, so that the model may rely on it."""
+        has_several_values = len(self.levels) > 1 or self.low != self.high
+        is_tick_box = bool(self.levels) and self.tick is not None
+        return has_several_values or is_tick_box or self.kind == FREE_TEXT
+
+    @property
+    def tick(self) -> str | None:
+        """The only value of a column that was otherwise blank in training, such as "1" or "x".
+
+        The model knows such a column only by whether its cell is filled. None for other columns.
+        """
+        if not 0 < self.gap_share < 1:
+            return None
+        if len(self.levels) == 1:
+            return next(iter(self.levels))
+        if self.kind == NUMBER and self.low is not None and self.low == self.high:
+            return f"{self.low:g}"
+        return None
 
     def gaps(self, values: pd.Series) -> Array:
         return np.asarray(values.array == "" if self.kind == FREE_TEXT else values.array.isna())

@@ -29,6 +29,9 @@ TRUTH = {
     **dict.fromkeys(("true", "yes", "t", "y", "1"), "true"),
     **dict.fromkeys(("false", "no", "f", "n", "0"), "false"),
 }
+# Other ways to fill in a tick box, and to leave it unticked.
+_TICK_MARKS = ("x", "✓", "✔", "√", "checked", "on")
+_UNTICKED_MARKS = ("-", "none", "unchecked", "off")
 _TEXT = pd.StringDtype(na_value=np.nan)
 TIME_OF_DAY = r"(?i)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
 
@@ -57,6 +60,9 @@ def as_numbers(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     reading = parser.reading
     if sentinels := reading.sentinels_of(str(values.name)) + reading.sentinels_of("*"):
         numbers = np.where(np.isin(numbers, sentinels), np.nan, numbers)
+    if column.tick is not None:
+        # The model learned only filled against blank, so 0 in a "1 or blank" column is a blank.
+        numbers = np.where(numbers == (1 if column.tick == "0" else 0), np.nan, numbers)
     return pd.Series(numbers, values.index)
 
 
@@ -105,8 +111,11 @@ def as_flags(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
 def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """As the training level that each value stands for, or else in lower case."""
     other_spellings: dict[Any, str] = {}
+    tick = column.tick
 
-    def level(text: str) -> str:
+    def level(text: str) -> str | None:
+        if tick is not None and (is_ticked := _is_ticked(text, tick)) is not None:
+            return tick if is_ticked else None
         if column.kind == FLAG:
             return column.spellings.get(TRUTH.get(text.lower(), ""), text.lower())
         folded = column.spellings.get(text) or parser.reading.fold(text)
@@ -122,6 +131,22 @@ def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Serie
 def as_free_text(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """In lower case. A gap is an empty text, which no imputer should fill."""
     return _spelled(values, parser, str.casefold).fillna("")
+
+
+def _is_ticked(text: str, tick: str) -> bool | None:
+    """Return whether `text` means the same as `tick`, the opposite, or (None) neither.
+
+    `tick` is the only value that the column had in training, where its other cells were blank.
+    """
+    word = text.lower()
+    tick_meaning = "true" if tick.lower() in _TICK_MARKS else TRUTH.get(tick.lower())
+    if tick_meaning is None:
+        # Beside a value such as "M", a single letter is another category and does not mean "no".
+        is_denial = word in _UNTICKED_MARKS or word in ("no", "false", "0")
+        return False if is_denial and word != tick.lower() else None
+    if word in _TICK_MARKS or word in _UNTICKED_MARKS:
+        return (word in _TICK_MARKS) == (tick_meaning == "true")
+    return TRUTH[word] == tick_meaning if word in TRUTH else None
 
 
 def _meaning(level: str) -> float | None:
@@ -144,7 +169,7 @@ def _levels_by_meaning(column: Column) -> dict[Any, str]:
     return {None: ""} | {value: level for level, value in meanings.items() if shared[value] == 1}
 
 
-def _spelled(values: pd.Series, parser: Parser, respell: Callable[[str], str]) -> pd.Series:
+def _spelled(values: pd.Series, parser: Parser, respell: Callable[[str], str | None]) -> pd.Series:
     """Each distinct value as tidy text, passed through `respell`. Words for a gap are gaps."""
     if getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32:
         values = pd.Series(_widened(values), values.index, name=values.name)

@@ -334,6 +334,7 @@ class Schema:
             if column.cells == parse.NUMBER
             and column.kind != DURATION
             and dtypes[name] in _PLAIN_TYPES
+            and column.tick is None
             and not self.reading.sentinels_of(name)
         ]
         converted = {

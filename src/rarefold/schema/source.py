@@ -1,5 +1,6 @@
 """A training table with typed columns and known roles, from a file or from a frame."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing, warn
 from rarefold._core.numerics import evenly, is_number, without_columns
+from rarefold.schema.channels import MIN_CHANNELS, named_alike
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
@@ -19,6 +21,17 @@ from rarefold.schema.parsing.parse import Parser
 SURVEY_ROWS = 200
 # A number or a date is no longer than this, even with a weekday and a zone.
 LONGEST_DATE = 45
+# Whole numbers in a text column are codes only if each has this many rows on average. With fewer,
+# a model could learn little about each code, and the column is more likely a measurement.
+MIN_ROWS_PER_CODE = 3
+# Up to this many levels are one-hot encoded, so a count that is mistaken for codes loses little.
+FEW_CODES = 20
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]")
+_MEASUREMENT_NAME = re.compile(
+    r"(?i)^(n|num|number of) |\b(age|amount|count|cost|days|distance|dose|duration|height|hours"
+    r"|income|length|mass|minutes|months|pressure|price|pulse|quantity|rate|score|seconds|speed"
+    r"|temperature|total|visits|weight|width|years?)$"
+)
 
 
 @dataclass
@@ -76,14 +89,46 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     as_given = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
     parser, table = Parser(reading), without_columns(frame.set_axis(names, axis=1), roles.drop)
     table = frame_with_flags(table, _limits_in(table, as_given, reading))
+    codes = _columns_of_codes(table, roles, reading)
     for name, dtype in table.dtypes.items():
         if name in as_given:
             table[name] = table[name].astype("category")
+        elif name in codes:
+            continue
         elif is_number(dtype) and reading.sentinels:
             table[name] = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser).array
         elif dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype):
             table[name] = _typed(table[name], parser).array
     return Source(table, roles, parser.reading)
+
+
+def _columns_of_codes(table: pd.DataFrame, roles: Roles, reading: Reading) -> set[str]:
+    """Return the text columns that hold repeated whole numbers, such as a machine's number.
+
+    Text with a fraction, a sign or a word such as "?" is a measurement that pandas could not
+    convert. So is a channel of a spectrum, or a column that is named like a measurement.
+    """
+    channels = named_alike(table.columns)
+    measurements = {roles.target, roles.time, roles.live_time}
+    measurements.update(channels if len(channels) >= MIN_CHANNELS else ())
+    # If every column is text, that type was not chosen and says little about any one of them.
+    types_were_chosen = any(map(is_number, table.dtypes))
+    codes = set()
+    for name, values in table.items():
+        if name in measurements or pd.api.types.infer_dtype(values, skipna=True) != "string":
+            continue
+        if _MEASUREMENT_NAME.search(_WORD_START.sub(" ", name)) or reading.sentinels_of(name):
+            continue
+        cells = values.dropna().astype("str").str.strip()
+        cells = cells[cells != ""]
+        distinct = pd.Series(cells.unique(), dtype="str")
+        if not distinct.str.fullmatch(r"\d+(?:\.0)?").all():
+            continue
+        is_flag = distinct.str.removesuffix(".0").isin(["0", "1"]).all()
+        is_repeated = len(cells) >= MIN_ROWS_PER_CODE * len(distinct)
+        if is_repeated and not is_flag and (types_were_chosen or len(distinct) <= FEW_CODES):
+            codes.add(name)
+    return codes
 
 
 def _limits_in(table: pd.DataFrame, as_given: set[Any], reading: Reading) -> list[tuple[str, str]]:
