@@ -59,7 +59,7 @@ def test_a_row_that_is_no_data_is_refused_with_the_key_that_settles_it(
     read, monkeypatch, content, message, keys, block
 ):
     monkeypatch.setattr(delimited, "BLOCK", block)
-    monkeypatch.setattr(delimited, "SURVEY_ROWS", 8 if block == 40 else 200)
+    monkeypatch.setattr(delimited, "HEAD_ROWS", 8 if block == 40 else 200)
     with pytest.raises(RarefoldError, match=message):
         read(content)
     assert_frame_equal(read(content, **keys), PARTS)
@@ -373,8 +373,8 @@ def test_any_table_in_any_form_reads_back_equal_or_is_refused(tmp_path_factory, 
         table = table[list(CELLS)]
         WRITERS[form](table, path := tmp_path_factory.mktemp("any") / form)
         with (
-            mock.patch.multiple(delimited, BLOCK=piece, SURVEY_ROWS=3),
-            mock.patch.object(parquet_reader, "PIECE_CELLS", piece),
+            mock.patch.multiple(delimited, BLOCK=piece, HEAD_ROWS=3),
+            mock.patch.object(parquet_reader, "CHUNK_CELLS", piece),
         ):
             try:
                 parser, kinds = (

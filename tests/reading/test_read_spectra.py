@@ -109,7 +109,7 @@ def test_labels_come_from_folders_or_from_a_sheet(tmp_path):
     (tmp_path / "labels.csv").write_text(
         "Name;Verdict;kg\nONE;a;1,5\nbad\\three.csv;b;2\nlost;a;3\n"
     )
-    with pytest.warns(RarefoldWarning, match="1 spectra that are not there: 'lost'"):
+    with pytest.warns(RarefoldWarning, match="1 spectrum that could not be found: 'lost'"):
         table = read_spectra(tmp_path)
     assert table.columns[:3].tolist() == ["file", "Verdict", "kg"]
     assert table[["Verdict", "kg"]].astype(object).fillna("-").to_numpy().tolist() == [

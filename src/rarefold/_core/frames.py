@@ -1,4 +1,4 @@
-"""The tables that estimators take: pandas and polars frames, dicts, records and arrays."""
+"""Converting an estimator's input (pandas, polars, dicts, records or arrays) to a DataFrame."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -15,13 +15,14 @@ from rarefold._core.errors import RarefoldError, listing
 
 
 def is_polars(data: Any) -> bool:
+    """Return whether an object comes from polars, without importing that library."""
     return type(data).__module__.split(".")[0] == "polars"
 
 
 def as_pandas(data: Any) -> Any:
-    """A polars frame, a dict of columns, one record or a list of records as a pandas frame.
+    """Convert a polars frame, a dict of columns, a record or a list of records to a DataFrame.
 
-    Anything else is returned as it came.
+    Anything else is returned unchanged.
 
     >>> as_pandas({"dose": 2, "site": "north"}).shape, as_pandas([{"dose": 2}, {}]).shape
     ((1, 2), (2, 1))
@@ -37,7 +38,7 @@ def as_pandas(data: Any) -> Any:
 
 
 def like_input(result: Any, given: Any) -> Any:
-    """A pandas result as a polars one, if that is what was given."""
+    """Convert a pandas `result` to polars if the input `given` was polars, with its dtypes."""
     if not is_polars(given):
         return result
     import polars
@@ -45,13 +46,17 @@ def like_input(result: Any, given: Any) -> Any:
     converted: Any = polars.from_pandas(result)
     if isinstance(converted, polars.Series):
         return converted.cast(given.dtype)
-    # Numbers are left alone, since filling may have put fractions among integers.
+    # Numbers are left alone, since imputation may have put fractions among integers.
     kept = {name: kind for name, kind in given.collect_schema().items() if not kind.is_numeric()}
     return converted.cast({name: kind for name, kind in kept.items() if name in converted.columns})
 
 
 def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
-    """The input as a DataFrame, after checking its columns against those seen in `fit`."""
+    """Return an estimator's input as a DataFrame, after validating its columns.
+
+    With `reset`, as in `fit`, the columns are recorded on the estimator. Otherwise they are
+    checked against that record.
+    """
     X = as_pandas(X)
     if reset:
         vars(estimator).pop("numbered_columns_", None)
@@ -90,17 +95,21 @@ def _is_real_number(value: Any) -> bool:
 
 
 def _in_training_order(estimator: Any, X: pd.DataFrame, reset: bool) -> pd.DataFrame:
-    """scikit-learn matches columns by position where they are named by numbers, as channels are."""
+    """Return columns that are named by numbers, as channels are, in their training order.
+
+    scikit-learn ignores such names, and would match the columns by position.
+    """
     if reset and X.columns.is_unique and X.columns.inferred_type in ("integer", "floating"):
         estimator.numbered_columns_ = X.columns.tolist()
     known = getattr(estimator, "numbered_columns_", None)
     if known is None or X.columns.tolist() == known:
         return X
-    if absent := [name for name in known if name not in X.columns]:
+    absent = [name for name in known if name not in X.columns]
+    if absent:
         raise RarefoldError(f"The table lacks columns that were there in fit: {listing(absent)}.")
     return X[known]
 
 
 def feature_names(estimator: Any, input_features: Any = None) -> list[str]:
-    """The names of a fitted estimator's input columns: x0, x1, … where it saw none."""
+    """Return the names of a fitted estimator's input columns, or x0, x1, … if it saw no names."""
     return list(OneToOneFeatureMixin.get_feature_names_out(estimator, input_features))

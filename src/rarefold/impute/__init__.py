@@ -1,1 +1,1 @@
-"""Transformers that fill gaps."""
+"""Transformers that impute missing values."""

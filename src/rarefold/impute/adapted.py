@@ -1,4 +1,4 @@
-"""Any scikit-learn imputer, on tables with mixed types."""
+"""A wrapper that lets any scikit-learn imputer work on tables with mixed types."""
 
 from typing import Any
 
@@ -12,14 +12,14 @@ from rarefold.impute.base import Imputer
 
 
 class AdaptedImputer(Imputer):
-    """Let another imputer fill the numbers, and give text its most frequent value.
+    """Impute numeric columns with another imputer, and text with its most frequent value.
 
     Parameters
     ----------
     imputer : estimator
-        A transformer of a float matrix with NaN in its gaps.
+        A transformer of a float matrix in which NaN marks the missing values.
     add_indicator : bool, default=False
-        Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+        Append a 0/1 `<name>_was_missing` column for each column with missing training values.
 
     Attributes
     ----------
@@ -28,7 +28,7 @@ class AdaptedImputer(Imputer):
 
     See Also
     --------
-    TypicalImputer : One value for each column.
+    TypicalImputer : Imputes one value for each column.
 
     References
     ----------
@@ -46,19 +46,20 @@ class AdaptedImputer(Imputer):
         self.imputer = imputer
         self.add_indicator = add_indicator
 
-    def _numbers(self) -> Array:
-        return np.flatnonzero([levels is None for levels in self.categories_])
-
     def _learn(self, values: Array) -> None:
-        if len(numbers := self._numbers()):
-            self.imputer_ = clone(self.imputer).fit(values[:, numbers])
+        numeric = self._numeric_columns()
+        if len(numeric):
+            self.imputer_ = clone(self.imputer).fit(values[:, numeric])
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
-        if len(numbers := self._numbers()):
-            filled = np.asarray(self.imputer_.transform(values[:, numbers]))
+        numeric = self._numeric_columns()
+        if len(numeric):
+            filled = np.asarray(self.imputer_.transform(values[:, numeric]))
             # Its own indicator columns, if any, come after the filled ones.
-            if filled.shape[1] < len(numbers) or np.isnan(filled[:, : len(numbers)]).any():
-                name = type(self.imputer).__name__
-                raise RarefoldError(f"{name} drops columns or leaves gaps, so it is no imputer.")
-            values[:, numbers] = filled[:, : len(numbers)]
+            if filled.shape[1] < len(numeric) or np.isnan(filled[:, : len(numeric)]).any():
+                raise RarefoldError(
+                    f"{type(self.imputer).__name__} drops columns or leaves missing values, so it "
+                    "cannot be used as an imputer. Use one that fills every column."
+                )
+            values[:, numeric] = filled[:, : len(numeric)]
         return values

@@ -1,4 +1,4 @@
-"""Choosing an imputer by how well it restores cells hidden on purpose."""
+"""Choosing an imputer by how well it restores observed cells that are hidden from it."""
 
 from typing import Any, Self
 
@@ -9,13 +9,16 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from rarefold._core.errors import RarefoldError, muted
 from rarefold._core.numerics import Array, generator, is_number
 
+# The candidates are compared on at most this many rows, which trades precision for time.
 TRIAL_ROWS = 4_000
-HIDDEN_SHARE = 0.1
-NEAR_ENOUGH = 0.02
+# Enough hidden cells to measure an error, and few enough to leave the table much as it was.
+HIDDEN_FRACTION = 0.1
+# A simpler method is preferred unless its error is larger by more than this fraction.
+ERROR_TOLERANCE = 0.02
 
 
 class AutoImputer(TransformerMixin, BaseEstimator):
-    """Use the first of `candidates` whose error is within 2% of the least.
+    """Impute with the first of `candidates` whose error on hidden cells is within 2% of the least.
 
     Parameters
     ----------
@@ -28,8 +31,12 @@ class AutoImputer(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     errors_ : dict
-        Root mean squared error in standard deviations. A wrong category counts as one.
+        Each candidate's root mean squared error, in standard deviations. A wrong category counts
+        as one.
     chosen_, reason_ : str
+        The name of the chosen candidate, and a sentence that says why it was chosen.
+    imputer_ : estimator
+        That candidate, fitted on all the rows.
     """
 
     def __init__(
@@ -39,59 +46,71 @@ class AutoImputer(TransformerMixin, BaseEstimator):
         self.context = context
         self.random_state = random_state
 
-    def _for(self, imputer: Any, X: pd.DataFrame) -> pd.DataFrame:
+    def _input_for(self, imputer: Any, X: pd.DataFrame) -> pd.DataFrame:
+        """Return `X`, without the time and group columns unless the imputer uses time."""
         return X if getattr(imputer, "time", None) else X.drop(columns=list(self.context))
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Compare the candidates on the columns that have missing values, and fit the winner."""
         features = X.drop(columns=list(self.context))
-        # The columns that have gaps are the ones that will need filling.
-        asked = features.columns[features.isna().any() & features.notna().any()]
-        self.errors_ = self._try(X, asked) if len(asked) else {}
+        incomplete = features.columns[features.isna().any() & features.notna().any()]
+        self.errors_ = self._errors_on_hidden_cells(X, incomplete) if len(incomplete) else {}
         if self.errors_:
-            least = min(self.errors_.values())
-            near = [name for name, one in self.errors_.items() if one <= least * (1 + NEAR_ENOUGH)]
-            found = ", ".join(f"{name} {error:.3f}" for name, error in self.errors_.items())
-            self.chosen_ = near[0]
+            limit = min(self.errors_.values()) * (1 + ERROR_TOLERANCE)
+            self.chosen_ = next(name for name, error in self.errors_.items() if error <= limit)
+            errors = ", ".join(f"{name} {error:.3f}" for name, error in self.errors_.items())
             self.reason_ = (
-                f"It is the simplest method within {NEAR_ENOUGH:.0%} of the least error on hidden "
-                f"training cells ({found})."
+                f"It is the simplest method within {ERROR_TOLERANCE:.0%} of the least error on "
+                f"hidden training cells ({errors})."
             )
         else:
             self.chosen_ = next(iter(self.candidates))
             self.reason_ = (
-                "The training rows have too few gaps to judge by, so the simplest is used."
+                "The training rows have too few missing values to compare the methods, so the "
+                "simplest is used."
             )
         imputer = clone(self.candidates[self.chosen_])
-        self.imputer_ = imputer.fit(self._for(imputer, X))
+        self.imputer_ = imputer.fit(self._input_for(imputer, X))
         return self
 
-    def _try(self, X: pd.DataFrame, asked: Any) -> dict[str, float]:
+    def _errors_on_hidden_cells(self, X: pd.DataFrame, columns: Any) -> dict[str, float]:
+        """Hide some observed cells of `columns`, and return each candidate's error on them."""
         rng = generator(self.random_state)
         if self.context:
+            # Interpolation in time needs neighbouring rows, which a random subsample would lose.
             rows = X.sort_values(list(self.context)[::-1], kind="stable").tail(TRIAL_ROWS)
         else:
             rows = X.iloc[rng.permutation(len(X))[:TRIAL_ROWS]]
         rows = rows.reset_index(drop=True)
-        truth, holed, errors = rows[asked], rows.copy(), {}
-        hidden = truth.notna() & (rng.random(truth.shape) < HIDDEN_SHARE)
-        holed[asked] = truth.mask(hidden)
-        for name, candidate in self.candidates.items() if hidden.any(axis=None) else ():
+        truth = rows[columns]
+        is_hidden = truth.notna() & (rng.random(truth.shape) < HIDDEN_FRACTION)
+        if not is_hidden.any(axis=None):
+            return {}
+        masked = rows.copy()
+        masked[columns] = truth.mask(is_hidden)
+        errors = {}
+        for name, candidate in self.candidates.items():
             try:
                 # Hiding cells may empty a column, which is no fault of the user's.
                 with muted():
-                    filled = clone(candidate).fit_transform(self._for(candidate, holed))
+                    filled = clone(candidate).fit_transform(self._input_for(candidate, masked))
             except RarefoldError:
                 continue  # it does not scale to this table
-            misses = [_misses(truth[one], filled[one])[hidden[one].to_numpy()] for one in asked]
-            errors[name] = float(np.sqrt(np.mean(np.concatenate(misses) ** 2)))
+            cell_errors = [
+                _cell_errors(truth[column], filled[column])[is_hidden[column].to_numpy()]
+                for column in columns
+            ]
+            errors[name] = float(np.sqrt(np.mean(np.concatenate(cell_errors) ** 2)))
         return errors
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
-        return self.imputer_.transform(self._for(self.imputer_, X))
+        """Impute with the chosen candidate."""
+        return self.imputer_.transform(self._input_for(self.imputer_, X))
 
 
-def _misses(truth: pd.Series, filled: pd.Series) -> Array:
+def _cell_errors(truth: pd.Series, filled: pd.Series) -> Array:
+    """Return each cell's error: in standard deviations for numbers, and 0 or 1 for categories."""
     if not is_number(truth.dtype):
         return (truth.astype("str") != filled.astype("str")).to_numpy(float)
-    unit = truth.std() if truth.nunique() > 1 else 1
-    return ((filled - truth) / unit).to_numpy(float, na_value=np.nan)
+    scale = truth.std() if truth.nunique() > 1 else 1
+    return ((filled - truth) / scale).to_numpy(float, na_value=np.nan)

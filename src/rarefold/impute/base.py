@@ -1,4 +1,4 @@
-"""What every imputer shares: column types, the rules for odd columns, and indicators."""
+"""The base class of the imputers, which handles dtypes, empty columns and missing indicators."""
 
 from typing import Any, Self
 
@@ -25,17 +25,26 @@ EMPTY_CATEGORY = "missing"
 
 
 class Imputer(CompactState, TransformerMixin, BaseEstimator):
-    """Fills gaps and changes no observed cell. A subclass writes `_learn` and `_fill`.
+    """Base class for transformers that fill missing values and change no observed cell.
 
-    Both see a float matrix of the columns that had a value in training, with categories as
-    codes (0 is the most frequent). A category first seen later counts there as a gap, and is
-    returned as it came. A column with no value in training is filled with 0 or "missing".
-    Dates pass through. A DataFrame returns as a DataFrame.
+    A subclass implements `_learn` and `_fill`. Both see a float matrix of the columns that had a
+    value in training, with each category as its index (0 is the most frequent). A category that
+    training never had is NaN in that matrix, and is returned unchanged.
+
+    A column with no value in training gives a warning, and is filled with 0 or "missing". Dates
+    pass through. The output is a DataFrame if the input is one.
 
     Attributes
     ----------
     statistics_ : ndarray
-        For each column of that matrix, what a gap gets when nothing better is known.
+        For each column of the matrix, the value that is imputed when nothing better is known.
+    columns_ : list of int
+        For each column of the matrix, its position in the input.
+    categories_ : list
+        For each column of the matrix, its categories by frequency, or None if it is numeric.
+    empty_, with_gaps_ : list of int
+        The positions of the input columns in which all, and only some, training values were
+        missing.
     """
 
     add_indicator: bool
@@ -44,40 +53,45 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
         """Fit to the training matrix."""
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
-        """The matrix with gaps filled. Those left get `statistics_`."""
+        """Return the matrix with missing values filled. Any that remain get `statistics_`.
+
+        `frame` has the same rows with all their input columns. `values` may be changed in place.
+        """
         return values
 
     def _check_parameters(self, frame: pd.DataFrame) -> None:
-        """Raise for a parameter that is out of range."""
+        """Raise an error for a parameter that is out of range."""
 
     def _typical(self, values: Array) -> Array:
-        """For each column of numbers, which may have gaps."""
+        """Return the fallback value of each numeric column, ignoring NaN: by default its median."""
         return column_quantiles(values, [0.5])[0]
 
     def _context(self) -> list[str]:
-        """Columns that are read and never filled."""
+        """Return the names of the columns that are read and never filled, such as the time."""
         return []
 
     def _dropped(self) -> list[str]:
+        """Return the names of the input columns that the output leaves out."""
         return []
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn how to fill each column of `X`. `y` is ignored."""
         frame = checked_frame(self, X, reset=True)
         self._check_parameters(frame)
         self.columns_: list[int] = []
         self.categories_: list[list[Any] | None] = []
         self.empty_: list[int] = []
         self.with_gaps_: list[int] = []
-        context, gaps = self._context(), frame.isna().to_numpy().sum(axis=0).tolist()
-        for position, (name, dtype) in enumerate(
-            zip(frame.columns.tolist(), frame.dtypes, strict=True)
-        ):
-            if dtype.kind in "mM" or name in context:
+        context = self._context()
+        names = frame.columns.tolist()
+        n_missing = frame.isna().to_numpy().sum(axis=0).tolist()
+        for position, dtype in enumerate(frame.dtypes):
+            if dtype.kind in "mM" or names[position] in context:
                 continue
-            if gaps[position] == len(frame):
+            if n_missing[position] == len(frame):
                 self.empty_.append(position)
                 continue
-            if gaps[position]:
+            if n_missing[position]:
                 self.with_gaps_.append(position)
             self.columns_.append(position)
             self.categories_.append(
@@ -90,88 +104,100 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
                 f"values there become 0, or {EMPTY_CATEGORY!r} in text. Drop any such column, or "
                 "fit on rows that have values in it."
             )
-        values, self.statistics_ = self._matrix(frame), np.zeros(len(self.columns_))
-        if len(numbers := self._number_slots()):
-            self.statistics_[numbers] = self._typical(values[:, numbers])
+        values = self._matrix(frame)
+        self.statistics_ = np.zeros(len(self.columns_))
+        numeric = self._numeric_columns()
+        if len(numeric):
+            self.statistics_[numeric] = self._typical(values[:, numeric])
         if self.columns_:
             self._learn(values)
         return self
 
     def transform(self, X: Any) -> Any:
+        """Return `X` with its missing values filled, and with indicator columns if asked for."""
         check_is_fitted(self, "statistics_")
-        given = as_pandas(X)
-        frame = checked_frame(self, given, reset=False)
+        table = as_pandas(X)
+        frame = checked_frame(self, table, reset=False)
         filled = self._with_indicators(self._filled(frame), frame)
-        return (
-            like_input(filled, X)
-            if isinstance(given, pd.DataFrame)
-            else filled.to_numpy(frame.dtypes.iloc[0])
-        )
+        if isinstance(table, pd.DataFrame):
+            return like_input(filled, X)
+        return filled.to_numpy(frame.dtypes.iloc[0])
 
     def _filled(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Columns of numbers are filled together, since a wide table has thousands."""
+        """Return a copy of the frame with its missing values filled."""
         values = self._matrix(frame)
-        unknown, filled = np.isnan(values), frame.copy(deep=False)
-        if len(slots := np.flatnonzero(unknown.any(axis=0))):
-            fills = values[:, slots]
-            estimates = self._fill(values, frame)[:, slots]
-            estimates = np.where(np.isnan(estimates), self.statistics_[slots], estimates)
-            np.copyto(fills, estimates, where=unknown[:, slots])
-            is_level = np.array([bool(self.categories_[slot]) for slot in slots])
-            filled = _with_numbers(
-                filled, np.take(self.columns_, slots[~is_level]), fills[:, ~is_level]
-            )
-            for slot, codes in zip(slots[is_level], fills.T[is_level], strict=True):
-                column = frame.iloc[:, self.columns_[slot]]
-                if (gaps := column.isna().to_numpy()).any():
-                    filled.isetitem(
-                        self.columns_[slot], _put(column, gaps, codes[gaps], self.categories_[slot])
-                    )
+        is_missing = np.isnan(values)
+        filled = frame.copy(deep=False)
+        incomplete = np.flatnonzero(is_missing.any(axis=0))
+        if len(incomplete):
+            completed = values[:, incomplete]
+            estimates = self._fill(values, frame)[:, incomplete]
+            estimates = np.where(np.isnan(estimates), self.statistics_[incomplete], estimates)
+            np.copyto(completed, estimates, where=is_missing[:, incomplete])
+            is_text = np.array([bool(self.categories_[index]) for index in incomplete])
+            # Numeric columns are replaced together, since a wide table has thousands.
+            numeric_positions = np.take(self.columns_, incomplete[~is_text])
+            filled = _replace_numeric_columns(filled, numeric_positions, completed[:, ~is_text])
+            for index, codes in zip(incomplete[is_text], completed.T[is_text], strict=True):
+                column = frame.iloc[:, self.columns_[index]]
+                # An unseen category is NaN in the matrix, and must not be overwritten.
+                mask = column.isna().to_numpy()
+                if mask.any():
+                    column = _fill_column(column, mask, codes[mask], self.categories_[index])
+                    filled.isetitem(self.columns_[index], column)
         for position in self.empty_:
-            column = frame.iloc[:, position]
-            gaps, words = column.isna().to_numpy(), not is_number(column.dtype)
-            column, levels = (column.astype("str"), [EMPTY_CATEGORY]) if words else (column, None)
-            filled.isetitem(position, _put(column, gaps, np.zeros(gaps.sum()), levels))
+            filled.isetitem(position, _fill_unlearned_column(frame.iloc[:, position]))
         return filled
 
     def _with_indicators(self, filled: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
-        if dropped := self._dropped():
+        """Drop the `_dropped` columns from `filled`, and append 0/1 flags of what `frame` lacks."""
+        dropped = self._dropped()
+        if dropped:
             filled = filled.drop(columns=dropped, errors="ignore")
-        if not (indicated := self._indicated()):
+        indicated = self._indicated()
+        if not indicated:
             return filled
         flags = frame.isna().to_numpy()[:, indicated].astype(np.float64)
         names = self._indicator_names(getattr(self, "feature_names_in_", None))
         return pd.concat([filled, pd.DataFrame(flags, frame.index, names, copy=False)], axis=1)
 
-    def _indicator_names(self, names: Any) -> list[str]:
-        taken = set(names := feature_names(self) if names is None else names)
-        return [unused_name(f"{names[at]}_was_missing", taken) for at in self._indicated()]
+    def _indicator_names(self, input_names: Any) -> list[str]:
+        """Return the names of the indicator columns, which differ from all the input's names."""
+        names = feature_names(self) if input_names is None else input_names
+        taken = set(names)
+        return [
+            unused_name(f"{names[position]}_was_missing", taken) for position in self._indicated()
+        ]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the output's columns, with any indicator columns last."""
         names = feature_names(self, input_features)
         kept = [name for name in names if name not in self._dropped()]
         return np.array(kept + self._indicator_names(names), dtype=object)
 
-    def _number_slots(self) -> Array:
+    def _numeric_columns(self) -> Array:
+        """Return the indices of the numeric columns of the matrix."""
         return np.flatnonzero([not categories for categories in self.categories_])
 
     def _indicated(self) -> list[int]:
+        """Return the positions of the input columns that get an indicator column."""
         return self.with_gaps_ if self.add_indicator else []
 
     def _matrix(self, frame: pd.DataFrame) -> Array:
+        """Return the float matrix that subclasses see, with categories as indices."""
         values = np.empty((len(frame), len(self.columns_)), order="F")
-        for slot, categories in enumerate(self.categories_):
+        for index, categories in enumerate(self.categories_):
             if categories:
-                codes = codes_in(frame.iloc[:, self.columns_[slot]], categories)
-                values[:, slot] = np.where(codes < 0, np.nan, codes)
-        slots = self._number_slots()
-        numbers = frame.take(np.array(self.columns_, np.intp)[slots], axis=1)
+                codes = codes_in(frame.iloc[:, self.columns_[index]], categories)
+                values[:, index] = np.where(codes < 0, np.nan, codes)
+        numeric = self._numeric_columns()
+        numbers = frame.take(np.array(self.columns_, np.intp)[numeric], axis=1)
         try:
-            values[:, slots] = block = as_floats(numbers)
+            block = as_floats(numbers)
         except (TypeError, ValueError):
-            values[:, slots] = block = np.transpose(
-                [_as_numbers(one) for _, one in numbers.items()]
-            )
+            # Converting one column at a time lets the error name the column.
+            block = np.transpose([_as_numbers(column) for _, column in numbers.items()])
+        values[:, numeric] = block
         refuse_infinity(block, numbers.columns)
         return values
 
@@ -190,33 +216,48 @@ def _as_numbers(column: pd.Series) -> Array:
         raise RarefoldError(message) from None
 
 
-def _with_numbers(frame: pd.DataFrame, positions: Array, values: Array) -> pd.DataFrame:
-    """With these values in those columns. One of float32 stays so."""
+def _replace_numeric_columns(frame: pd.DataFrame, positions: Array, values: Array) -> pd.DataFrame:
+    """Return the frame with `values` in the columns at `positions`, keeping float32 as float32."""
     if not len(positions):
         return frame
-    is_single = np.array([dtype == np.float32 for dtype in frame.dtypes.to_numpy()[positions]])
-    others = np.delete(np.arange(frame.shape[1]), positions)
-    parts = [frame.take(others, axis=1)] + [
-        pd.DataFrame(values[:, chosen].astype(dtype, copy=False), frame.index, copy=False)
-        for chosen, dtype in ((~is_single, np.float64), (is_single, np.float32))
-        if chosen.any()
-    ]
-    order = np.argsort(np.concatenate([others, positions[~is_single], positions[is_single]]))
-    joined = pd.concat(parts, axis=1, ignore_index=True).take(order, axis=1)
+    is_float32 = np.array([dtype == np.float32 for dtype in frame.dtypes.to_numpy()[positions]])
+    unchanged = np.delete(np.arange(frame.shape[1]), positions)
+    blocks = [frame.take(unchanged, axis=1)]
+    for chosen, dtype in ((~is_float32, np.float64), (is_float32, np.float32)):
+        if chosen.any():
+            block = values[:, chosen].astype(dtype, copy=False)
+            blocks.append(pd.DataFrame(block, frame.index, copy=False))
+    order = np.argsort(np.concatenate([unchanged, positions[~is_float32], positions[is_float32]]))
+    joined = pd.concat(blocks, axis=1, ignore_index=True).take(order, axis=1)
     return joined.set_axis(frame.columns, axis=1)
 
 
-def _put(column: pd.Series, gaps: Array, fills: Array, categories: list[Any] | None) -> pd.Series:
+def _fill_unlearned_column(column: pd.Series) -> pd.Series:
+    """Fill a column that was empty in training: with 0 if it is numeric, else with "missing"."""
+    mask = column.isna().to_numpy()
+    zeros = np.zeros(mask.sum())
+    if is_number(column.dtype):
+        return _fill_column(column, mask, zeros, None)
+    return _fill_column(column.astype("str"), mask, zeros, [EMPTY_CATEGORY])
+
+
+def _fill_column(
+    column: pd.Series, mask: Array, fills: Array, categories: list[Any] | None
+) -> pd.Series:
+    """Return a copy of the column with `fills` where `mask` is true.
+
+    `fills` are indices into `categories`, or plain numbers if that is None.
+    """
     if categories is None:
-        single = column.dtype == np.float32
-        values = column.to_numpy(np.float32 if single else np.float64, na_value=np.nan, copy=True)
-        values[gaps] = fills
+        dtype = np.float32 if column.dtype == np.float32 else np.float64
+        values = column.to_numpy(dtype, na_value=np.nan, copy=True)
+        values[mask] = fills
         return pd.Series(values, column.index, name=column.name, copy=False)
-    words = np.array(categories, dtype=object)[fills.astype(np.intp)]
+    levels = np.array(categories, dtype=object)[fills.astype(np.intp)]
     if isinstance(column.dtype, pd.CategoricalDtype):
-        absent = [word for word in pd.unique(words) if word not in column.cat.categories]
+        absent = [level for level in pd.unique(levels) if level not in column.cat.categories]
         column = column.cat.add_categories(absent)
     # A batch in which a text column is empty arrives as floats.
     column = column.astype(object) if is_number(column.dtype) else column.copy()
-    column.iloc[np.flatnonzero(gaps)] = words.tolist()
+    column.iloc[np.flatnonzero(mask)] = levels.tolist()
     return column

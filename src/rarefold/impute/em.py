@@ -16,20 +16,42 @@ from rarefold.impute.base import Imputer
 from rarefold.impute.standardised import StandardisedColumns
 from rarefold.mixture.incomplete import Gaussians, Incomplete, estimate
 
+# The constants are judgements. Most trade the accuracy of the imputed values against time.
+# The ridges to choose from, in roughly even steps on a log scale, and the one to start at.
 RIDGES = (1e-5, 1e-4, 1e-3, 0.004, 0.015, 0.05, 0.15, 0.4, 1.2, 4.0)
+FIRST_RIDGE = 0.05
+# The most rows on which the mixture is fitted, and on which its size and ridge are chosen.
 FIT_ROWS = 20_000
 CHOICE_ROWS = 4_000
+# Inverting a covariance matrix takes time that grows with the cube of the number of columns.
 MAX_COLUMNS = 3_000
+# Rows are imputed in chunks of this many cells, over all components, to bound the memory used.
 CHUNK_CELLS = 2_000_000
-# A larger mixture must lower the squared error by this share.
-WORTH_GROWING = 0.04
+# The numbers of components that are tried after one. Each needs rows for its covariance matrix.
+LARGER_SIZES = (3, 8)
+MIN_ROWS_PER_COMPONENT = 40
+MIN_ROWS_PER_COLUMN = 4
+# A larger mixture costs more, so it must lower the squared error by at least this fraction.
+MIN_IMPROVEMENT = 0.04
+# A fifth of the rows are held out for validation. In a wide table fewer are enough: as many as
+# have this many cells, but at least this many rows.
+VALIDATION_CELLS = 60_000
+MIN_VALIDATION_ROWS = 100
+# A small validation set is repeated, with other cells hidden each time, up to about this size.
+REPEATED_CELLS = 20_000
+MAX_REPEATS = 10
+HIDDEN_FRACTION = 0.1
+# Errors are capped at this many standard deviations, so that one outlier cannot decide.
+MAX_CELL_ERROR = 4
+# A ridge biases the covariance, so errors within this fraction are a tie that the smaller wins.
+RIDGE_TIE = 0.001
 
 
 class EMImputer(Imputer):
-    """Fill gaps from a Gaussian mixture that EM fits to the incomplete rows.
+    """Impute from a Gaussian mixture, fitted to the incomplete rows by expectation-maximisation.
 
-    Categories join the mixture one-hot, and a gap gets the likeliest. Fills stay within the
-    range seen in training.
+    Categories are one-hot encoded in the mixture, and a missing one becomes the most likely.
+    Imputed numbers stay within the range seen in training.
 
     Parameters
     ----------
@@ -42,17 +64,21 @@ class EMImputer(Imputer):
     max_iter : int, default=100
         The most rounds of EM.
     tol : float, default=0.015
-        EM has converged when a round moves the fills by less than this many standard deviations.
+        EM has converged when a round moves the imputed values by less than this many standard
+        deviations.
     add_indicator : bool, default=False
-        Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+        Append a 0/1 `<name>_was_missing` column for each column with missing training values.
     random_state : int, Generator or RandomState, optional
         Makes the result repeatable.
 
     Attributes
     ----------
-    n_components_, ridge_ : the values used.
+    n_components_ : int
+    ridge_ : float
+        The values that were given or chosen.
     converged_ : bool
     n_iter_ : int
+        The rounds of EM that were run.
     weights_, means_, covariances_ : ndarray
         The mixture in the columns' units, over the columns that vary, with categories one-hot.
 
@@ -102,107 +128,137 @@ class EMImputer(Imputer):
 
     def _learn(self, values: Array) -> None:
         rng = generator(self.random_state)
-        self.design_, self.seed_ = StandardisedColumns(values, self.categories_), draw_seed(rng)
-        self.converged_, self.n_iter_, self.mixture_ = True, 1, None
-        if (width := len(self.design_.owner)) > MAX_COLUMNS:
+        self.design_ = StandardisedColumns(values, self.categories_)
+        self.seed_ = draw_seed(rng)
+        self.converged_ = True
+        self.n_iter_ = 1
+        self.mixture_: Gaussians | None = None
+        n_columns = len(self.design_.owner)
+        if n_columns > MAX_COLUMNS:
             raise RarefoldError(
-                f"EM cannot scale to {width:,} columns (the limit is {MAX_COLUMNS:,}). "
+                f"EM cannot scale to {n_columns:,} columns (the limit is {MAX_COLUMNS:,}). "
                 "Use the regression imputer or the median."
             )
-        if width == 0:
+        if n_columns == 0:
             return
         rows = self.design_.expand(values[at_most(np.arange(len(values)), FIT_ROWS, rng)])
-        mixture, data, before = self._choose(rows, rng), Incomplete(rows), None
-        for self.n_iter_ in range(1, self.max_iter + 1):  # noqa: B020
+        mixture = self._initial_mixture(rows, rng)
+        data = Incomplete(rows)
+        previous = None
+        for n_rounds in range(1, self.max_iter + 1):
             mixture, filled = mixture.step(data)
-            fills = filled[data.gaps] if data.gaps.any() else mixture.means
-            self.converged_ = before is not None and _size(fills - before) <= self.tol
+            current = filled[data.gaps] if data.gaps.any() else mixture.means
+            self.n_iter_ = n_rounds
+            self.converged_ = previous is not None and _rms(current - previous) <= self.tol
             if self.converged_:
                 break
-            before = fills
+            previous = current
         else:
             message = f"EM did not converge in {self.max_iter} rounds. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        self.mixture_, self.weights_ = mixture, mixture.weights
-        self.n_components_, self.ridge_ = len(mixture.weights), mixture.ridge
+        self.mixture_ = mixture
+        self.weights_ = mixture.weights
+        self.n_components_ = len(mixture.weights)
+        self.ridge_ = mixture.ridge
         self.means_ = mixture.means * self.design_.scale + self.design_.centre
         self.covariances_ = mixture.covariances * np.outer(self.design_.scale, self.design_.scale)
 
-    def _choose(self, rows: Array, rng: np.random.Generator) -> Gaussians:
-        """A starting mixture, of the size and ridge that best fill cells hidden on purpose."""
-        trial = _Trial(rng.permutation(rows)[:CHOICE_ROWS], self.design_.owner, rng)
+    def _initial_mixture(self, rows: Array, rng: np.random.Generator) -> Gaussians:
+        """Return a mixture to start EM from, with the size and ridge that best impute hidden cells.
+
+        It begins with one Gaussian, and tries larger mixtures for as long as they do better.
+        """
+        validation = _Validation(rng.permutation(rows)[:CHOICE_ROWS], self.design_.owner, rng)
         ridges = [self.ridge] if self.ridge else RIDGES
-        everyone = np.ones((len(trial.fitted_on.rows), 1))
-        best = estimate([trial.fitted_on.rows], everyone, self.ridge or 0.05)
-        best, error, filled = trial.improve(best, ridges, rounds=2)
-        best, error, filled = trial.improve(best, ridges, rounds=2)
-        count, width = filled.shape
-        sizes = [size for size in (3, 8) if count >= size * max(40, 4 * width)]
+        memberships = np.ones((len(validation.train.rows), 1))
+        best = estimate([validation.train.rows], memberships, self.ridge or FIRST_RIDGE)
+        best, best_error, filled = validation.improve(best, ridges, rounds=2)
+        best, best_error, filled = validation.improve(best, ridges, rounds=2)
+        n_rows, n_columns = filled.shape
+        rows_per_component = max(MIN_ROWS_PER_COMPONENT, MIN_ROWS_PER_COLUMN * n_columns)
+        sizes = [size for size in LARGER_SIZES if n_rows >= size * rows_per_component]
         for size in [self.n_components] if self.n_components else sizes:
             size = min(size, len(np.unique(filled.round(6), axis=0)))
-            groups = KMeans(size, n_init=1, max_iter=10, random_state=self.seed_).fit_predict(
-                filled
-            )
-            start = estimate([filled] * size, np.eye(size)[groups], best.ridge)
-            larger, its_error, _ = trial.improve(start, ridges, rounds=3)
-            if not self.n_components and its_error > (1 - WORTH_GROWING) * error:
+            k_means = KMeans(size, n_init=1, max_iter=10, random_state=self.seed_)
+            memberships = np.eye(size)[k_means.fit_predict(filled)]
+            start = estimate([filled] * size, memberships, best.ridge)
+            larger, error, _ = validation.improve(start, ridges, rounds=3)
+            if not self.n_components and error > (1 - MIN_IMPROVEMENT) * best_error:
                 break
-            best, error = larger, its_error
+            best, best_error = larger, error
         return best
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
         if self.mixture_ is None:
             return values
-        wanting = np.flatnonzero(np.isnan(values).any(axis=1))
-        step = max(1, CHUNK_CELLS // self.mixture_.means.size)
-        for start in range(0, len(wanting), step):
-            chosen = wanting[start : start + step]
-            data = Incomplete(self.design_.expand(values[chosen]))
+        incomplete_rows = np.flatnonzero(np.isnan(values).any(axis=1))
+        chunk_rows = max(1, CHUNK_CELLS // self.mixture_.means.size)
+        for start in range(0, len(incomplete_rows), chunk_rows):
+            chunk = incomplete_rows[start : start + chunk_rows]
+            data = Incomplete(self.design_.expand(values[chunk]))
             if self.fill == "draw":
-                # Infinity stands for the gaps, since NaNs differ in their bits.
-                keys = pd.DataFrame(np.nan_to_num(values[chosen], nan=np.inf) + 0.0)
+                # A row's draw depends on a hash of its values, and so not on the other rows.
+                # Infinity stands for a missing value there, since NaNs differ in their bits.
+                keys = pd.DataFrame(np.nan_to_num(values[chunk], nan=np.inf) + 0.0)
                 uniform = row_noise(keys, self.seed_, data.rows.shape[1] + 1)
-                values[chosen] = self.design_.collapse(self.mixture_.draws(data, uniform))
+                values[chunk] = self.design_.collapse(self.mixture_.draws(data, uniform))
             else:
-                values[chosen] = self.design_.collapse(self.mixture_.conditional_means(data))
+                values[chunk] = self.design_.collapse(self.mixture_.conditional_means(data))
         return values
 
 
-class _Trial:
-    """Rows to fit on, and held-out rows in which some observed cells are hidden."""
+class _Validation:
+    """Rows to fit a mixture on, and held-out rows with hidden cells to measure its error on.
+
+    `owner` gives the input column of each column of `rows`, so that a one-hot block is hidden as a
+    whole.
+    """
 
     def __init__(self, rows: Array, owner: Array, rng: np.random.Generator) -> None:
-        held = min(max(1, len(rows) // 5), max(100, 60_000 // rows.shape[1]))
-        self.fitted_on = Incomplete(rows[held:] if len(rows) > 4 else rows)
-        self.low, self.high = self.fitted_on.rows.min(axis=0), self.fitted_on.rows.max(axis=0)
-        # Few rows or columns are asked several times, with other cells hidden each time.
-        truth = np.tile(rows[:held], (min(10, 1 + 20_000 // rows[:held].size), 1))
-        self.hidden = (rng.random((len(truth), owner.max() + 1)) < 0.1)[:, owner] & ~np.isnan(truth)
-        self.asked = Incomplete(np.where(self.hidden, np.nan, truth))
-        self.truth = truth[self.hidden]
+        enough_rows = max(MIN_VALIDATION_ROWS, VALIDATION_CELLS // rows.shape[1])
+        n_held_out = min(max(1, len(rows) // 5), enough_rows)
+        # A handful of rows cannot spare one.
+        self.train = Incomplete(rows[n_held_out:] if len(rows) > 4 else rows)
+        self.low = self.train.rows.min(axis=0)
+        self.high = self.train.rows.max(axis=0)
+        held_out = rows[:n_held_out]
+        truth = np.tile(held_out, (min(MAX_REPEATS, 1 + REPEATED_CELLS // held_out.size), 1))
+        is_drawn = rng.random((len(truth), owner.max() + 1)) < HIDDEN_FRACTION
+        self.is_hidden = is_drawn[:, owner] & ~np.isnan(truth)
+        self.masked = Incomplete(np.where(self.is_hidden, np.nan, truth))
+        self.hidden_values = truth[self.is_hidden]
 
     def error(self, mixture: Gaussians) -> float:
-        filled = np.clip(mixture.conditional_means(self.asked), self.low, self.high)
-        # Capped, so that one wild cell does not make the choice.
-        return _size(np.clip(filled[self.hidden] - self.truth, -4, 4)) ** 2
+        """Return the mixture's mean squared error on the hidden cells, with outliers capped."""
+        filled = np.clip(mixture.conditional_means(self.masked), self.low, self.high)
+        errors = filled[self.is_hidden] - self.hidden_values
+        return _rms(np.clip(errors, -MAX_CELL_ERROR, MAX_CELL_ERROR)) ** 2
 
     def improve(
         self, mixture: Gaussians, ridges: Sequence[float], rounds: int
     ) -> tuple[Gaussians, float, Array]:
-        """Run EM, then walk along the ridges while the error falls."""
+        """Run some rounds of EM, and then step through `ridges` for as long as the error falls.
+
+        Return the improved mixture, its error, and the training rows as it imputed them.
+        """
         for _ in range(rounds):
-            mixture, filled = mixture.step(self.fitted_on)
-        error, start = self.error(mixture), ridges.index(mixture.ridge)
-        # A ridge biases the covariance, so a tie goes to the smaller one.
-        for direction, slack in ((ridges[:start][::-1], 1.001), (ridges[start + 1 :], 0.999)):
-            for ridge in direction:
-                if (found := self.error(replace(mixture, ridge=ridge))) > slack * error:
+            mixture, filled = mixture.step(self.train)
+        error = self.error(mixture)
+        start = ridges.index(mixture.ridge)
+        smaller = (ridges[:start][::-1], 1 + RIDGE_TIE)
+        larger = (ridges[start + 1 :], 1 - RIDGE_TIE)
+        for candidates, max_ratio in (smaller, larger):
+            for ridge in candidates:
+                candidate = replace(mixture, ridge=ridge)
+                candidate_error = self.error(candidate)
+                if candidate_error > max_ratio * error:
                     break
-                mixture, error = replace(mixture, ridge=ridge), found
+                mixture, error = candidate, candidate_error
             if mixture.ridge != ridges[start]:
                 break
         return mixture, error, filled
 
 
-def _size(changes: Array) -> float:
-    return float(np.sqrt(np.sum(changes**2) / max(changes.size, 1)))
+def _rms(values: Array) -> float:
+    """Return the root mean square, which is 0 for an empty array."""
+    return float(np.sqrt(np.sum(values**2) / max(values.size, 1)))

@@ -1,4 +1,4 @@
-"""One value for each column."""
+"""Imputation with the median, the mean or the mode of each column."""
 
 import numpy as np
 import pandas as pd
@@ -10,23 +10,23 @@ from rarefold.impute.base import Imputer
 
 
 class TypicalImputer(Imputer):
-    """Fill numbers with their mean, median or most frequent value, and text with its mode.
+    """Impute numbers with their mean, median or most frequent value, and text with its mode.
 
     Parameters
     ----------
     strategy : {"median", "mean", "most_frequent"}, default="median"
-        For columns of numbers.
+        The statistic for numeric columns.
     add_indicator : bool, default=False
-        Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+        Append a 0/1 `<name>_was_missing` column for each column with missing training values.
 
     Attributes
     ----------
     statistics_ : ndarray
-        For each column, what a gap gets when nothing better is known.
+        For each column, the value that is imputed when nothing better is known.
 
     See Also
     --------
-    EMImputer : Fills a gap from the rest of its row.
+    EMImputer : Estimates a missing value from the rest of its row.
 
     References
     ----------

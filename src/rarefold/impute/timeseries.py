@@ -9,11 +9,11 @@ from rarefold.impute.base import Imputer
 
 
 class TimeSeriesImputer(Imputer):
-    """Interpolate gaps linearly in time, or along each row's channels.
+    """Interpolate missing values linearly in time, or along each row's channels.
 
     Only the rows of one call to `transform` are read, so nothing crosses a train/test split.
-    Categories take the previous value, the ends take the nearest one, and whatever is left
-    takes the training median.
+    A missing category takes the previous value, and a missing value at either end of a series
+    takes the nearest one. Any that remain take the training median or most frequent category.
 
     Parameters
     ----------
@@ -22,8 +22,8 @@ class TimeSeriesImputer(Imputer):
     group : str, optional
         A column that tells series apart.
     max_gap : float or str, optional
-        The longest distance between two observations that is bridged, and the farthest that
-        one is carried: a duration such as "6h" for dates, else a number.
+        The longest distance between two observations that is interpolated, and the farthest that
+        one is carried forward or back. It is a duration such as "6h" for dates, else a number.
     past_only : bool, default=False
         Carry the last observation forward, and never read a later one.
     along : {"time", "channels"}, default="time"
@@ -31,16 +31,16 @@ class TimeSeriesImputer(Imputer):
     keep_context : bool, default=True
         Whether the output keeps the `time` and `group` columns.
     add_indicator : bool, default=False
-        Append a 0/1 `<name>_was_missing` column for each column with gaps in training.
+        Append a 0/1 `<name>_was_missing` column for each column with missing training values.
 
     Attributes
     ----------
     statistics_ : ndarray
-        For each column, what a gap gets when nothing better is known.
+        For each column, the value that is imputed when nothing better is known.
 
     See Also
     --------
-    EMImputer : Fills a gap from the rest of its row.
+    EMImputer : Estimates a missing value from the rest of its row.
 
     References
     ----------
@@ -83,10 +83,10 @@ class TimeSeriesImputer(Imputer):
         for name in self._context():
             if name not in frame:
                 raise RarefoldError(f"There is no column {name!r}. {suggestion(name, frame)}")
-        self._reach(self.along == "time" and self._times(frame)[1])
+        self._max_distance(self.along == "time" and self._times(frame)[1])
 
     def _times(self, frame: pd.DataFrame) -> tuple[Array, bool]:
-        """Each row's time as a number, and whether that counts seconds."""
+        """Return each row's time as a number, and whether that number is in seconds."""
         if self.time is None and not isinstance(frame.index, pd.DatetimeIndex):
             return np.arange(len(frame), dtype=np.float64), False
         times = frame.index.to_series() if self.time is None else frame[self.time]
@@ -98,7 +98,8 @@ class TimeSeriesImputer(Imputer):
             return (times - times.min()).dt.total_seconds().to_numpy(), True
         return times.to_numpy(np.float64), False
 
-    def _reach(self, in_seconds: bool) -> float:
+    def _max_distance(self, in_seconds: bool) -> float:
+        """Return `max_gap` as a number in the unit of the times, or raise an error if invalid."""
         if self.max_gap is None:
             return np.inf
         if not in_seconds:
@@ -114,41 +115,58 @@ class TimeSeriesImputer(Imputer):
         )
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
-        is_text = np.array([bool(one) for one in self.categories_])
+        is_text = np.array([bool(categories) for categories in self.categories_])
         if self.along == "channels":
-            rows, channels = np.flatnonzero(np.isnan(values).any(axis=1)), np.flatnonzero(~is_text)
-            at = np.ix_(rows, channels)
-            places = np.tile(np.array(self.columns_, dtype=float)[channels], len(rows))
-            series = np.repeat(rows, len(channels))
-            filled = self._bridge(values[at].ravel(), places, series, self._reach(False), False)
-            values[at] = filled.reshape(len(rows), len(channels))
-            return values
+            return self._fill_along_channels(values, np.flatnonzero(~is_text))
         times, in_seconds = self._times(frame)
-        series = (
-            np.zeros(len(frame), np.intp)
-            if self.group is None
-            else pd.factorize(frame[self.group])[0]
-        )
-        order, reach = np.lexsort((times, series)), self._reach(in_seconds)
-        for slot in np.flatnonzero(np.isnan(values).any(axis=0)):
-            values[order, slot] = self._bridge(
-                values[order, slot], times[order], series[order], reach, is_text[slot]
+        if self.group is None:
+            series = np.zeros(len(frame), np.intp)
+        else:
+            series = pd.factorize(frame[self.group])[0]
+        order = np.lexsort((times, series))
+        max_distance = self._max_distance(in_seconds)
+        for column in np.flatnonzero(np.isnan(values).any(axis=0)):
+            values[order, column] = self._interpolate(
+                values[order, column], times[order], series[order], max_distance, is_text[column]
             )
         return values
 
-    def _bridge(self, line: Array, at: Array, series: Array, reach: float, stepwise: bool) -> Array:
-        """Fill one sorted line of values from the observations on either side of each gap."""
-        known, gaps = np.flatnonzero(~np.isnan(line)), np.flatnonzero(np.isnan(line))
-        if not len(known):
-            return line
-        slot = np.searchsorted(known, gaps)
-        before, after = known[np.maximum(slot - 1, 0)], known[np.minimum(slot, len(known) - 1)]
-        has_before = (before < gaps) & (series[before] == series[gaps])
-        has_after = (after > gaps) & (series[after] == series[gaps]) & (not self.past_only)
-        start, end = np.where(has_before, before, gaps), np.where(has_after, after, gaps)
-        span = at[end] - at[start]
-        share = np.divide(at[gaps] - at[start], span, out=np.full(len(gaps), 0.5), where=span > 0)
-        between = line[start] + (0 if stepwise else share) * (line[end] - line[start])
-        fills = np.where(has_before & has_after, between, np.fmax(line[start], line[end]))
-        line[gaps] = np.where(span <= reach, fills, np.nan)
-        return line
+    def _fill_along_channels(self, values: Array, channels: Array) -> Array:
+        """Interpolate each incomplete row across the columns `channels`, as a series of its own."""
+        rows = np.flatnonzero(np.isnan(values).any(axis=1))
+        block = np.ix_(rows, channels)
+        positions = np.tile(np.array(self.columns_, dtype=float)[channels], len(rows))
+        series = np.repeat(rows, len(channels))
+        filled = self._interpolate(
+            values[block].ravel(), positions, series, self._max_distance(False), stepwise=False
+        )
+        values[block] = filled.reshape(len(rows), len(channels))
+        return values
+
+    def _interpolate(
+        self, values: Array, times: Array, series: Array, max_distance: float, stepwise: bool
+    ) -> Array:
+        """Fill each NaN, in place, from the observations on either side of it in its own series.
+
+        The arrays are sorted by `series` and then by `times`. With `stepwise`, a NaN between two
+        observations takes the earlier one. It stays NaN if they are over `max_distance` apart.
+        """
+        observed = np.flatnonzero(~np.isnan(values))
+        missing = np.flatnonzero(np.isnan(values))
+        if not len(observed):
+            return values
+        n_earlier = np.searchsorted(observed, missing)
+        before = observed[np.maximum(n_earlier - 1, 0)]
+        after = observed[np.minimum(n_earlier, len(observed) - 1)]
+        has_before = (before < missing) & (series[before] == series[missing])
+        has_after = (after > missing) & (series[after] == series[missing]) & (not self.past_only)
+        # A side without an observation points at the NaN itself, which `fmax` then ignores.
+        start = np.where(has_before, before, missing)
+        end = np.where(has_after, after, missing)
+        span = times[end] - times[start]
+        halfway = np.full(len(missing), 0.5)
+        fraction = np.divide(times[missing] - times[start], span, out=halfway, where=span > 0)
+        linear = values[start] + (0 if stepwise else fraction) * (values[end] - values[start])
+        fills = np.where(has_before & has_after, linear, np.fmax(values[start], values[end]))
+        values[missing] = np.where(span <= max_distance, fills, np.nan)
+        return values

@@ -1,4 +1,4 @@
-"""What every command reads: a table, or a file or folder of spectra."""
+"""Reading a command's input, which may be a table, or a file or folder of spectra."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +11,9 @@ from rarefold.schema.parsing.options import Reading
 
 
 def read_pieces(path: Path, reading: Reading, axis: Array | None = None) -> Iterator[Cells]:
-    """The rows, in pieces of bounded size where the format allows.
+    """Yield the untyped rows of a table or of spectra, in chunks where the format allows.
 
-    `axis` is that of a model of spectra. Instruments' files are put on it.
+    `axis` has the channel positions of a model of spectra. Spectra are resampled onto it.
     """
     if holds_spectra(path, reading):
         return iter([spectra_as_cells(path, reading, axis)])
@@ -21,4 +21,5 @@ def read_pieces(path: Path, reading: Reading, axis: Array | None = None) -> Iter
 
 
 def read_cells(path: Path, reading: Reading, axis: Array | None = None) -> Cells:
+    """Return all the untyped rows of a table or of spectra, as one chunk."""
     return Cells.join(list(read_pieces(path, reading, axis)))

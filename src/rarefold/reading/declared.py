@@ -1,4 +1,4 @@
-"""Formats that declare their columns' types: ARFF, KEEL, LIBSVM, SPSS, Stata and SAS."""
+"""Reading formats that declare their columns' types: ARFF, KEEL, LIBSVM, SPSS, Stata and SAS."""
 
 import io
 import re
@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError
 from rarefold.reading.header import column_names
-from rarefold.reading.parquet import PIECE_CELLS
+from rarefold.reading.parquet import CHUNK_CELLS
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading, refuse_size
 
+BYTES_PER_CELL = 8  # a float64
 # Each suffix, and its reader in pyreadstat.
 STATISTICS = {
     ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por", ".dta": "read_dta",
@@ -31,51 +32,68 @@ _DATE_PARTS = {
 
 
 def read_arff(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
-    """KEEL's files are ARFF with ranges, lists of inputs and outputs, and <null> for a gap."""
+    """Yield an ARFF or KEEL file as one chunk.
+
+    KEEL's format is ARFF with ranges, lists of inputs and outputs, and <null> for a missing value.
+    """
     import arff
 
-    formats: dict[int, str] = {}
+    date_formats: dict[int, str] = {}
     try:
-        content = arff.load(_plain_arff(text, formats))
+        content = arff.load(_simplified_arff(text, date_formats))
     except arff.ArffException as error:
         raise RarefoldError(f"{path} is not valid ARFF or KEEL: {error}") from None
     names = column_names(path, [name for name, _ in content["attributes"]], reading)
-    columns, declared = [], []
-    for slot, (_, kind) in enumerate(content["attributes"]):
-        values = [row[slot] for row in content["data"]]
-        if slot in formats:
-            columns.append(_dates(path, names[slot], values, formats[slot]))
+    columns = []
+    declared_text = []
+    for position, (_, kind) in enumerate(content["attributes"]):
+        values = [row[position] for row in content["data"]]
+        if position in date_formats:
+            columns.append(_parse_dates(path, names[position], values, date_formats[position]))
+        elif kind == "NUMERIC":
+            columns.append(pa.array(values, pa.float64()))
         else:
-            columns.append(pa.array(values, pa.float64() if kind == "NUMERIC" else pa.string()))
-            declared += [] if kind == "NUMERIC" else [names[slot]]
+            columns.append(pa.array(values, pa.string()))
+            declared_text.append(names[position])
     rows = 1 + np.arange(len(content["data"]))
-    yield Cells.build(path, names, columns, rows, keep_empty=True, declared=declared)
+    yield Cells.build(path, names, columns, rows, keep_empty=True, declared=declared_text)
 
 
-def _plain_arff(text: IO[str], formats: dict[int, str]) -> Iterator[str]:
-    """The parser knows no dates, whose formats go into `formats`, and would cut 17.3 to 17."""
-    slot = 0
+def _simplified_arff(text: IO[str], date_formats: dict[int, str]) -> Iterator[str]:
+    """Yield the lines of an ARFF or KEEL file in a form that the `arff` library reads correctly.
+
+    The library knows no dates, so they become strings, and their formats are put in `date_formats`
+    by column position. Integer columns become numeric, since it would truncate 17.3 to 17.
+    """
+    position = 0
     for line in text:
-        if attribute := _ATTRIBUTE.match(line):
+        attribute = _ATTRIBUTE.match(line)
+        if attribute:
             name, kind = attribute.groups()
             if kind.lower().startswith("date"):
-                formats[slot], kind = kind[4:].strip(), "string"
+                date_formats[position] = kind[len("date") :].strip()
+                kind = "string"
             elif kind.lower().startswith(("integer", "real", "numeric")):
                 kind = "numeric"
-            line, slot = f"@attribute {name} {kind}", slot + 1
+            line = f"@attribute {name} {kind}"
+            position += 1
         if not line.lower().startswith(("@input", "@output")):
             yield line.replace("<null>", "?")
 
 
-def _dates(path: Path, name: str, values: list[Any], pattern: str) -> Any:
-    pattern = pattern[1:-1] if pattern[:1] in "\"'" else pattern
-    parts = re.sub(
-        r"'([^']*)'|([a-zA-Z])\2*", lambda run: run[1] or _DATE_PARTS.get(run[0], run[0]), pattern
+def _parse_dates(path: Path, name: str, values: list[Any], java_format: str) -> Any:
+    """Convert an ARFF column to an Arrow array of dates. An empty format means ISO 8601."""
+    if java_format[:1] in "\"'":
+        java_format = java_format[1:-1]
+    # A match is either quoted literal text or a run of one letter.
+    python_format = re.sub(
+        r"'([^']*)'|([a-zA-Z])\2*",
+        lambda match: match[1] or _DATE_PARTS.get(match[0], match[0]),
+        java_format,
     )
     try:
-        return pa.array(
-            pd.to_datetime(values, format=parts or "ISO8601", utc=True).tz_localize(None)
-        )
+        dates = pd.to_datetime(values, format=python_format or "ISO8601", utc=True)
+        return pa.array(dates.tz_localize(None))
     except ValueError as error:
         cause = str(error).partition(". You might")[0]
         raise RarefoldError(
@@ -84,55 +102,63 @@ def _dates(path: Path, name: str, values: list[Any], pattern: str) -> Any:
 
 
 def read_libsvm(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
-    """The label is `class`, and each feature is named by its index. One that is absent is 0."""
+    """Yield a sparse LIBSVM file in dense chunks, in which an absent value is 0.
+
+    The label's column is named `class`, and the feature with index 7 is named `feature_7`.
+    """
     from sklearn.datasets import load_svmlight_file
 
     try:
         matrix, labels = load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
     except (ValueError, OverflowError) as error:
         raise RarefoldError(f"{path} is not valid LIBSVM: {error}") from None
-    # A model's last features may be 0 in every row of a later file.
-    known = [int(name[8:]) for name in reading.expected if re.fullmatch(r"feature_\d+", name)]
-    width = max([matrix.shape[1] - 1, *known]) + 1
-    refuse_size(path, len(labels), width, 8 * len(labels) * width)
-    first = 0 if 0 in known or (matrix.indices == 0).any() else 1
-    matrix.resize(len(labels), width)
-    names = [*(f"feature_{index}" for index in range(first, width)), "class"]
-    for start in range(0, len(labels), size := max(1, PIECE_CELLS // width)):
-        columns = [
-            *matrix[start : start + size].toarray(order="F").T[first:],
-            labels[start : start + size],
-        ]
+    # A model's last features may be 0, and so absent, in every row of a later file.
+    expected_indices = [
+        int(name.removeprefix("feature_"))
+        for name in reading.expected
+        if re.fullmatch(r"feature_\d+", name)
+    ]
+    n_columns = max([matrix.shape[1] - 1, *expected_indices]) + 1
+    refuse_size(path, len(labels), n_columns, BYTES_PER_CELL * len(labels) * n_columns)
+    first_index = 0 if 0 in expected_indices or (matrix.indices == 0).any() else 1
+    matrix.resize(len(labels), n_columns)
+    names = [*(f"feature_{index}" for index in range(first_index, n_columns)), "class"]
+    chunk_rows = max(1, CHUNK_CELLS // n_columns)
+    for start in range(0, len(labels), chunk_rows):
+        chunk = slice(start, start + chunk_rows)
+        columns = [*matrix[chunk].toarray(order="F").T[first_index:], labels[chunk]]
         rows = start + 1 + np.arange(len(columns[-1]))
         yield Cells.build(path, names, list(map(pa.array, columns)), rows, keep_empty=True)
 
 
 def read_statistics(path: Path, reading: Reading) -> Iterator[Cells]:
-    """A column whose values all have labels becomes those. Values declared missing are gaps."""
+    """Yield an SPSS, Stata or SAS file as one chunk.
+
+    If every value of a column has a value label, the labels replace the values. Values that the
+    file declares to be missing become missing.
+    """
     import pyreadstat
 
     read = getattr(pyreadstat, STATISTICS[path.suffix.lower()])
-    settings = (
-        {"encoding": reading.encoding}
-        if reading.encoding and read is not pyreadstat.read_por
-        else {}
-    )
+    takes_encoding = read is not pyreadstat.read_por
+    settings = {"encoding": reading.encoding} if reading.encoding and takes_encoding else {}
     try:
-        about = read(path, metadataonly=True, **settings)[1]
-        count, width = about.number_rows or 0, about.number_columns
-        refuse_size(path, count, width, 8 * count * width)
-        table, about = read(path, **settings)
+        _, metadata = read(path, metadataonly=True, **settings)
+        n_rows = metadata.number_rows or 0
+        n_columns = metadata.number_columns
+        refuse_size(path, n_rows, n_columns, BYTES_PER_CELL * n_rows * n_columns)
+        table, metadata = read(path, **settings)
     except (pyreadstat.ReadstatError, UnicodeError) as error:
         raise OSError(str(error)) from None
-    for name, labels in about.variable_value_labels.items():
+    for name, labels in metadata.variable_value_labels.items():
         if table[name].dropna().isin(labels).all():
             table[name] = table[name].map(labels)
     names = column_names(path, list(table), reading)
     columns = [pa.array(values, from_pandas=True) for _, values in table.items()]
-    is_text = [
-        pa.types.is_string(one.type) or pa.types.is_large_string(one.type) for one in columns
+    declared_text = [
+        name
+        for name, column in zip(names, columns, strict=True)
+        if column.type in (pa.string(), pa.large_string())
     ]
-    declared = [name for name, flag in zip(names, is_text, strict=True) if flag]
-    yield Cells.build(
-        path, names, columns, 1 + np.arange(len(table)), keep_empty=True, declared=declared
-    )
+    rows = 1 + np.arange(len(table))
+    yield Cells.build(path, names, columns, rows, keep_empty=True, declared=declared_text)

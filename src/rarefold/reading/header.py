@@ -1,142 +1,174 @@
-"""Finding the header among a file's first rows, and refusing those rows where they are unclear."""
+"""Finding the header among a file's first rows, and refusing a layout that is ambiguous."""
 
 from collections import Counter
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.reading.first_rows import SURVEY_COLUMNS, FirstRows, is_number
+from rarefold.reading.first_rows import HEAD_COLUMNS, FirstRows, is_number
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.options import Reading, refuse_size
 
-SURVEY_ROWS = 200
+# The layout is decided from this many rows: enough to get past a long block of notes.
+HEAD_ROWS = 200
+# A later file is searched this far for the model's column names, which is slow in a wide table.
+ROWS_SEARCHED_FOR_NAMES = 20
+# Notes above a narrow table are taken to end within this many rows.
+MAX_NOTE_ROWS = 8
 HEADER_KEY = "data.header (--header) to the number of the row that has the names, or to none."
 
 
 def layout_of(
     path: Any, rows: list[list[str]], numbers: list[int], reading: Reading
 ) -> tuple[list[str], int]:
-    """The columns' names, and the position of the row after them. `numbers` are the rows' lines."""
-    rows = _without_skipped(rows, numbers, reading)
-    filled = [at for at, row in enumerate(rows) if any(map(str.strip, row))]
-    at = _declared_header(path, rows, numbers, reading)
-    if at is None and reading.header == NONE and filled:
-        width = Counter(len(rows[at]) for at in filled).most_common(1)[0][0]
+    """Return a table's column names, and the position in `rows` at which its data start.
+
+    `rows` are the file's first rows as text, and `numbers` their row numbers in the file.
+    """
+    rows = _blank_skipped(rows, numbers, reading)
+    filled = [position for position, row in enumerate(rows) if any(map(str.strip, row))]
+    header_position = _declared_header(path, rows, numbers, reading)
+    if header_position is None and reading.header == NONE and filled:
+        width = Counter(len(rows[position]) for position in filled).most_common(1)[0][0]
         refuse_size(path, columns=width)
-        return [f"column_{slot + 1}" for slot in range(width)], 0
-    is_found = at is None
-    at = _above_row_names(rows, filled, find_header(path, rows) if at is None else at, is_found)
-    header, body = rows[at], [rows[below] for below in filled if below > at]
-    if (
-        body
-        and all(len(row) == len(header) + 1 for row in body)
-        and any(row[-1].strip() for row in body[:1])
-        and len(body) > 1
-    ):
+        return [f"column_{number}" for number in range(1, width + 1)], 0
+    is_inferred = header_position is None
+    if header_position is None:
+        header_position = _allow_for_row_names(rows, filled, find_header(path, rows))
+    header = rows[header_position]
+    body = [rows[position] for position in filled if position > header_position]
+    is_one_short = len(body) > 1 and all(len(row) == len(header) + 1 for row in body)
+    if is_one_short and body[0][-1].strip():
         header = ["", *header]  # R writes no name above the rows' names
     if reading.skip != NONE and body:
-        survey = FirstRows(header, [row for row in body if row != header], reading)
-        if is_found and survey.is_data(header):
+        first_rows = FirstRows(header, [row for row in body if row != header], reading)
+        if is_inferred and first_rows.is_data(header):
             raise RarefoldError(
-                f"Row {numbers[at]} of {path} looks like data, and not like names. Add a header, "
-                f"or set {HEADER_KEY}"
+                f"Row {numbers[header_position]} of {path} looks like data, and not like names. "
+                f"Add a header, or set {HEADER_KEY}"
             )
-        if survey.starts_with_header():
+        if first_rows.starts_with_header():
+            row_number = numbers[rows.index(body[0], header_position + 1)]
             raise RarefoldError(
-                f"Row {numbers[rows.index(body[0], at + 1)]} of {path} is unlike the rows below "
-                f"it: it has {listing(filter(str.strip, body[0]), 3)}. If it holds units or more "
-                "names, list its number or its first cell under data.skip (--skip), or name it as "
-                "data.header (--header). If it is data, list a word for a gap under data.missing, "
-                "or set data.skip to none."
+                f"Row {row_number} of {path} is unlike the rows below it: it has "
+                f"{listing(filter(str.strip, body[0]), 3)}. If it holds units or more names, list "
+                "its number or its first cell under data.skip (--skip), or name it as data.header "
+                "(--header). If it is data, list any word that means a missing value under "
+                "data.missing, or set data.skip to none."
             )
-    return column_names(path, header, reading, f"Or set {HEADER_KEY}"), at + 1
+    return column_names(path, header, reading, f"Or set {HEADER_KEY}"), header_position + 1
 
 
-def _without_skipped(
-    rows: list[list[str]], numbers: list[int], reading: Reading
+def _blank_skipped(
+    rows: list[list[str]], row_numbers: list[int], reading: Reading
 ) -> list[list[str]]:
+    """Return the rows with an empty one in place of each that `data.skip` names."""
     if not reading.skipped:
         return rows
-    firsts = {at: cell for at, row in enumerate(rows) if (cell := next(filter(str.strip, row), ""))}
-    from_end = range(-len(firsts), 0) if len(rows) < SURVEY_ROWS else [0] * len(firsts)
-    skipped = {
-        at
-        for (at, cell), place in zip(firsts.items(), from_end, strict=True)
-        if {numbers[at], place} & set(reading.skipped) or reading.skips_text(cell)
-    }
-    return [[] if at in skipped else row for at, row in enumerate(rows)]
+    filled = [position for position, row in enumerate(rows) if any(map(str.strip, row))]
+    is_whole_file = len(rows) < HEAD_ROWS
+    blanked = list(rows)
+    for from_end, position in enumerate(filled, start=-len(filled)):
+        if (
+            row_numbers[position] in reading.skipped
+            or (is_whole_file and from_end in reading.skipped)
+            or reading.skips_text(next(filter(str.strip, rows[position])))
+        ):
+            blanked[position] = []
+    return blanked
 
 
 def _declared_header(
-    path: Any, rows: list[list[str]], numbers: list[int], reading: Reading
+    path: Any, rows: list[list[str]], row_numbers: list[int], reading: Reading
 ) -> int | None:
-    """The row that the key names or, in a later file, the first with most of the model's names."""
+    """Return the header's position if the settings reveal it, and otherwise None.
+
+    It is the row that `data.header` names or, in a later file, the first row that has most of the
+    model's column names.
+    """
     if isinstance(reading.header, int):
-        at = numbers.index(reading.header) if reading.header in numbers[: len(rows)] else None
-        if at is None or not any(map(str.strip, rows[at])):
-            raise RarefoldError(
-                f"data.header is {reading.header}, and {path} has no names in that row."
-            )
-        return at
-    expected = {reading.fold(name) for name in reading.expected[:SURVEY_COLUMNS]}
-    for at, row in enumerate(rows[:20] if expected else ()):
-        if len(expected & set(map(reading.fold, row))) > max(
-            len(expected) / 2, len(expected) < len(list(filter(None, row))) / 2
-        ):
-            return at
+        for position, row in enumerate(rows):
+            if row_numbers[position] == reading.header and any(map(str.strip, row)):
+                return position
+        raise RarefoldError(
+            f"data.header is {reading.header}, and {path} has no names in that row."
+        )
+    expected = {reading.fold(name) for name in reading.expected[:HEAD_COLUMNS]}
+    if not expected:
+        return None
+    for position, row in enumerate(rows[:ROWS_SEARCHED_FOR_NAMES]):
+        n_matches = len(expected & set(map(reading.fold, row)))
+        # In a much wider row, a single match may be chance.
+        is_much_wider = len(list(filter(None, row))) > 2 * len(expected)
+        if n_matches > len(expected) / 2 and (n_matches > 1 or not is_much_wider):
+            return position
     return None
 
 
-def _above_row_names(rows: list[list[str]], filled: list[int], at: int, is_found: bool) -> int:
-    """A header that lacks the rows' names is one cell short, and so passes for a title."""
-    if is_found and filled[1:2] == [at] and any(map(is_number, rows[at])):
+def _allow_for_row_names(rows: list[list[str]], filled: list[int], header_position: int) -> int:
+    """Return the header's position, moved up if the row above is a header as R writes it.
+
+    R gives the column of row names no name. So its header is one cell short, and passes for a
+    title. `filled` has the positions of the rows that are not empty.
+    """
+    if filled[1:2] == [header_position] and any(map(is_number, rows[header_position])):
         above = rows[filled[0]]
-        if len(above) == len(rows[at]) - 1 > 1 and all(map(str.strip, above)):
+        if len(above) == len(rows[header_position]) - 1 > 1 and all(map(str.strip, above)):
             return filled[0]
-    return at
+    return header_position
 
 
 def find_header(path: Any, rows: list[list[str]]) -> int:
-    """The position of the first row that names every column in use. Titles name fewer."""
-    filled = {
-        position: cells
-        for position, row in enumerate(rows)
-        if (cells := {slot for slot, cell in enumerate(row) if cell and not cell.isspace()})
-    }
-    if not filled:
+    """Return the position of the first row that names every column in use. Titles name fewer."""
+    filled_columns = {}
+    for position, row in enumerate(rows):
+        columns = {column for column, cell in enumerate(row) if cell and not cell.isspace()}
+        if columns:
+            filled_columns[position] = columns
+    if not filled_columns:
         raise RarefoldError(f"{path} is empty. It needs a header and rows below it.")
-    used = set().union(*list(filled.values())[len(filled) // 2 :])
-    wide = [position for position, cells in filled.items() if 2 * len(cells & used) > len(used)]
+    # The later half of the rows are data, so they show which columns are in use.
+    in_use = set().union(*list(filled_columns.values())[len(filled_columns) // 2 :])
+    wide_rows = [
+        position
+        for position, columns in filled_columns.items()
+        if 2 * len(columns & in_use) > len(in_use)
+    ]
     # A table saved with its index leaves the first name out.
-    needed = used - {0} if len(used) > 2 else used
-    header = next((position for position in wide if filled[position] >= needed), None)
+    needed = in_use - {0} if len(in_use) > 2 else in_use
+    header = next((position for position in wide_rows if filled_columns[position] >= needed), None)
     if header is None:
-        return (wide or list(filled))[0]
+        return (wide_rows or list(filled_columns))[0]
 
-    def all_words(position: int) -> bool:
+    def is_all_words(position: int) -> bool:
         return not any(cell.strip()[:1].isdigit() for cell in rows[position])
 
-    if not all_words(header):
+    if not is_all_words(header):
         # That was a row of data, under a header with blanks in it.
-        header = next((above for above in wide if above < header and all_words(above)), header)
-    for below in [position for position in wide if position > header][:8]:
+        rows_above = (above for above in wide_rows if above < header and is_all_words(above))
+        header = next(rows_above, header)
+    for below in [position for position in wide_rows if position > header][:MAX_NOTE_ROWS]:
         # Notes above a narrow table are as wide as its header, and an empty row ends them.
-        if below - 1 not in filled and all_words(below) and below + 1 in wide:
-            return header if all_words(below + 1) else below
+        if below - 1 not in filled_columns and is_all_words(below) and below + 1 in wide_rows:
+            return header if is_all_words(below + 1) else below
     return header
 
 
 def column_names(path: Any, header: list[str], reading: Reading, remedy: str = "") -> list[str]:
-    """Tidy names, with '' for a blank."""
+    """Return the header's cells as trimmed names, with "" for a blank one.
+
+    Repeated names raise an error, whose message ends with `remedy`.
+    """
     refuse_size(path, columns=len(header) - header.count(""))
     names = [" ".join(cell.split()) for cell in header]
-    given = [name for name in names if name]
-    counts = Counter(map(reading.fold, given))
-    if repeated := [name for name in given if counts[reading.fold(name)] > 1]:
-        by_case = len(set(repeated)) == len(repeated)
-        raise RarefoldError(
-            f"The header of {path} has repeated names: {listing(dict.fromkeys(repeated))}. "
-            "Give each column its own name"
-            + (", or set data.keep_case: true to tell them apart by case." if by_case else ".")
-            + (f" {remedy}" if remedy and not by_case else "")
-        )
-    return names
+    counts = Counter(reading.fold(name) for name in names if name)
+    repeated = [name for name in names if name and counts[reading.fold(name)] > 1]
+    if not repeated:
+        return names
+    if len(set(repeated)) == len(repeated):
+        advice = ", or set data.keep_case: true to tell them apart by case."
+    else:
+        advice = f". {remedy}".rstrip()
+    raise RarefoldError(
+        f"The header of {path} has repeated names: {listing(dict.fromkeys(repeated))}. "
+        f"Give each column its own name{advice}"
+    )

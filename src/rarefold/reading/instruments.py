@@ -1,4 +1,4 @@
-"""The files that instruments write, each read by its format's own library."""
+"""Reading the files that spectrometers write, each with its format's own library."""
 
 import io
 import logging
@@ -15,18 +15,32 @@ import numpy as np
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 
+# The libraries load a whole file into memory.
 MAX_BYTES = 2**30
 # The second byte of a Galactic SPC file. ORTEC's files share the suffix and nothing else.
 _GALACTIC_VERSIONS = (b"\x4b", b"\x4c", b"\x4d")
 # An OPUS file's blocks, from the finished spectrum down to the single beam.
 _OPUS_BLOCKS = ("a", "t", "r", "km", "atr", "logr", "ra", "e", "pas", "sm")
-# The dates that formats and libraries write where there is none.
+_OPUS_SIGNATURE = b"\x0a\x0a\xfe\xfe"
+_OPUS_DIRECTORY_ENTRY_BYTES = 12
+# Formats and libraries write a date up to this one where there is none.
 _NO_DATE_UNTIL = datetime(1970, 1, 2)
 
 
 @dataclass
 class Spectrum:
-    """For counts, `axis` has each channel's lower edge. With no calibration it is 0, 1, 2, …"""
+    """One spectrum, and what its file says about it.
+
+    Attributes
+    ----------
+    axis : ndarray
+        Each channel's position, which for counts is its lower edge. With no calibration it is
+        0, 1, 2, …
+    is_counts : bool, optional
+        True if the format holds detector counts. None if it does not say.
+    live_time : float, optional
+        The seconds for which the detector was counting.
+    """
 
     axis: Array
     values: Array
@@ -38,6 +52,7 @@ class Spectrum:
 
 
 def reader_for(path: Path) -> Callable[[Path], list[Spectrum]] | None:
+    """Return the function that reads this instrument's file, or None if it is no such file."""
     suffix = path.suffix.lower()
     if suffix == ".spc":
         return _read_spc
@@ -46,27 +61,29 @@ def reader_for(path: Path) -> Callable[[Path], list[Spectrum]] | None:
     if suffix in (".dx", ".jdx", ".jcm", ".jcamp"):
         return _read_jcamp
     if re.fullmatch(r"\.\d+|\.opus", suffix) and path.is_file():
-        # A numbered suffix is OPUS's habit, and also that of rotated logs and dated exports.
+        # OPUS files have a number as their suffix, and so do rotated logs and dated exports.
         with path.open("rb") as file:
-            return _read_opus if file.read(4) == b"\x0a\x0a\xfe\xfe" or suffix == ".0" else None
+            return _read_opus if file.read(4) == _OPUS_SIGNATURE or suffix == ".0" else None
     return None
 
 
 def read_instrument(path: Path) -> list[Spectrum]:
+    """Return the spectra in an instrument's file, or raise an error if it is damaged."""
     reader = reader_for(path)
     assert reader is not None
     if path.stat().st_size > MAX_BYTES:
         raise RarefoldError(f"{path} is past the limit of {MAX_BYTES:,} bytes for one such file.")
     try:
         # The libraries print some of their complaints.
-        with redirect_stdout(said := io.StringIO()):
+        with redirect_stdout(io.StringIO()) as printed:
             spectra = reader(path)
-        if "Y-Check failed" in said.getvalue():
+        if "Y-Check failed" in printed.getvalue():
             raise ValueError("its check values do not match")
-        if not spectra or any(len(s.axis) != len(s.values) or len(s.axis) < 2 for s in spectra):
+        if not spectra or not all(map(_is_complete, spectra)):
             raise ValueError("it holds no whole spectrum")
-        if not all(np.isfinite(s.axis).all() and not np.isinf(s.values).any() for s in spectra):
-            raise ValueError("it holds values that are not numbers")
+        for spectrum in spectra:
+            if not np.isfinite(spectrum.axis).all() or np.isinf(spectrum.values).any():
+                raise ValueError("it holds values that are not numbers")
     except ImportError as error:
         raise RarefoldError(
             f"Reading {path.name} needs {error.name}. Install Rarefold's `spectra` extra: "
@@ -74,7 +91,7 @@ def read_instrument(path: Path) -> list[Spectrum]:
         ) from None
     except (PermissionError, MemoryError):
         raise
-    # Each library meets damage with errors of its own kinds.
+    # Each library raises its own kinds of error for a damaged file.
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise RarefoldError(
@@ -84,6 +101,11 @@ def read_instrument(path: Path) -> list[Spectrum]:
     return spectra
 
 
+def _is_complete(spectrum: Spectrum) -> bool:
+    return len(spectrum.axis) == len(spectrum.values) >= 2
+
+
+# Each suffix of a gamma-ray format, and its parser in SpecUtils.
 _GAMMA_PARSERS = {
     ".n42": "N42_2012",
     ".spe": "SpeIaea",
@@ -94,12 +116,17 @@ _GAMMA_PARSERS = {
 
 
 def _read_gamma(path: Path) -> list[Spectrum]:
+    """Read a gamma-ray file: N42, Spe, Chn, CNF or ORTEC SPC."""
     import SpecUtils
 
-    suffix, file = path.suffix.lower(), SpecUtils.SpecFile()
+    suffix = path.suffix.lower()
+    file = SpecUtils.SpecFile()
     file.loadFile(str(path), getattr(SpecUtils.ParserType, _GAMMA_PARSERS[suffix]))
-    kinds, spectra = SpecUtils.EnergyCalType, []
-    for record in (record for record in file.measurements() if record.numGammaChannels() > 1):
+    kinds = SpecUtils.EnergyCalType
+    spectra = []
+    for record in file.measurements():
+        if record.numGammaChannels() <= 1:
+            continue
         counts = np.array(record.gammaCounts(), dtype=np.float64)
         # The library makes up 0 to 3,000 keV for a file that has no calibration.
         made_up = (kinds.UnspecifiedUsingDefaultPolynomial, kinds.InvalidEquationType)
@@ -120,7 +147,7 @@ def _read_gamma(path: Path) -> list[Spectrum]:
 
 
 def _refuse_cut_off(path: Path, suffix: str, spectra: list[Spectrum]) -> None:
-    """The library reads as much of a text format as there is, and says nothing."""
+    """Raise an error for a truncated N42 or Spe file, which SpecUtils would read silently."""
     if suffix == ".n42" and not re.search(
         rb"</\S*(InstrumentData|Event)\s*>", path.read_bytes()[-4_096:]
     ):
@@ -133,6 +160,7 @@ def _refuse_cut_off(path: Path, suffix: str, spectra: list[Spectrum]) -> None:
 
 
 def _read_spc(path: Path) -> list[Spectrum]:
+    """Read an SPC file, in either Galactic's format or ORTEC's."""
     content = path.read_bytes()
     if content[1:2] not in _GALACTIC_VERSIONS:
         return _read_gamma(path)
@@ -157,7 +185,7 @@ def _read_jcamp(path: Path) -> list[Spectrum]:
     content = jcamp.read([line.partition("$$")[0] + "\n" for line in text.splitlines()])
     blocks = [block for block in content.get("children", [content]) if len(block["y"])]
     if any(block.get("npoints", len(block["y"])) != len(block["y"]) for block in blocks):
-        raise ValueError("it has another count of points than it declares")
+        raise ValueError("its number of points differs from the number that it declares")
     return [
         Spectrum(_floats(block["x"]), _floats(block["y"]), time=_real_date(block.get("longdate")))
         for block in blocks
@@ -165,6 +193,7 @@ def _read_jcamp(path: Path) -> list[Spectrum]:
 
 
 def _read_opus(path: Path) -> list[Spectrum]:
+    """Read the most processed spectrum in a Bruker OPUS file."""
     from brukeropus import read_opus
     from brukeropus.file.parse import parse_directory, parse_header
 
@@ -174,9 +203,8 @@ def _read_opus(path: Path) -> list[Spectrum]:
     # The library drops a block that is cut off, and another would take the spectrum's place.
     content = path.read_bytes()
     _, start, _, count = parse_header(content)
-    if any(
-        at + size > len(content) for _, size, at in parse_directory(content[start:][: 12 * count])
-    ):
+    directory = parse_directory(content[start:][: _OPUS_DIRECTORY_ENTRY_BYTES * count])
+    if any(offset + size > len(content) for _, size, offset in directory):
         raise ValueError("a block lies past its end")
     blocks = [getattr(file, key) for key in _OPUS_BLOCKS if key in file.data_keys]
     return [
@@ -190,5 +218,6 @@ def _floats(values: Any) -> Array:
 
 
 def _real_date(value: Any) -> datetime | None:
+    """Return a date without its time zone, or None if the value is a placeholder or not a date."""
     is_real = isinstance(value, datetime) and value.replace(tzinfo=None) > _NO_DATE_UNTIL
     return value.replace(tzinfo=None) if is_real else None

@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them that together hold one table."""
+"""Reading a Parquet file, or a folder of them that together hold one table."""
 
 import re
 from collections.abc import Iterator
@@ -17,135 +17,146 @@ from rarefold.reading.header import column_names
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading, refuse_size
 
-PIECE_CELLS = 2_000_000
+# The cells in a chunk: enough to make each call worth its cost, and about 16 MB as floats.
+CHUNK_CELLS = 2_000_000
+# A cell is taken to need at least this much memory, however well the file encodes it.
+MIN_BYTES_PER_CELL = 4
+# The folder name that Hive and Spark write for a partition whose value is missing.
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def is_parquet(path: Path) -> bool:
+    """Return whether a file has Parquet's signature or suffix."""
     with path.open("rb") as file:
         return file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
 
 
 def parts_in(folder: Path) -> list[Path]:
-    """The files of a table that Spark, Dask or Arrow wrote in parts, or none for another folder."""
+    """Return, in order, the files of a Parquet dataset as Spark, Dask or Arrow writes it.
+
+    The list is empty if the folder holds anything else, such as a spectrum in each file.
+    """
     from pyarrow.parquet import read_schema
 
-    parts = []
+    files = []
     for path in folder.rglob("*"):
-        place = path.relative_to(folder)
-        if not path.is_file() or any(name.startswith((".", "_")) for name in place.parts):
+        relative = path.relative_to(folder)
+        if not path.is_file() or any(name.startswith((".", "_")) for name in relative.parts):
             continue
-        if not is_parquet(path) or not all("=" in name for name in place.parent.parts):
+        if not is_parquet(path) or not all("=" in name for name in relative.parent.parts):
             return []
-        parts.append(path)
-    # A file with a sheet of labels beside it, or with an axis and one value, is a spectrum.
-    if not parts or any(path.stem.lower() == "labels" for path in parts):
+        files.append(path)
+    # Files with a table of labels beside them, or with just an axis and values, are spectra.
+    if not files or any(path.stem.lower() == "labels" for path in files):
         return []
-    parts.sort(
-        key=lambda path: [
-            int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", str(path))
-        ]
-    )
+    files.sort(key=_natural_order)
     with suppress(pa.ArrowInvalid):
-        if (
-            parts[0].parent == folder
-            and len(types := read_schema(parts[0]).types) == 2
-            and all(map(pa.types.is_floating, types))
-        ):
+        types = read_schema(files[0]).types if files[0].parent == folder else []
+        if len(types) == 2 and all(map(pa.types.is_floating, types)):
             return []
-    return parts
+    return files
+
+
+def _natural_order(path: Path) -> list[int | str]:
+    """Return a sort key that puts part-2 before part-10."""
+    return [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", str(path))]
 
 
 def read_parquet(path: Path, reading: Reading) -> Iterator[Cells]:
-    """Rows are numbered on from part to part. A folder such as `year=2024` adds its column."""
-    start, first = 1, None
-    for part in parts_in(path) if path.is_dir() else [path]:
-        keys = [name.partition("=") for name in part.relative_to(path).parent.parts]
-        for columns in _batches(part):
-            size = len(next(iter(columns.values())))
-            declared = [name for name, column in columns.items() if _is_text(column.type)]
-            for key, _, value in keys:
+    """Yield a Parquet file or dataset in chunks, with its rows numbered across all its files.
+
+    A partition's folder, such as `year=2024`, adds a column.
+    """
+    next_row = 1
+    stored_names: list[str] = []
+    for file in parts_in(path) if path.is_dir() else [path]:
+        partitions = [name.partition("=") for name in file.relative_to(path).parent.parts]
+        for columns in _batches(file):
+            n_rows = len(next(iter(columns.values())))
+            stored_as_text = {name for name, column in columns.items() if _is_text(column.type)}
+            for key, _, value in partitions:
                 text = pa.scalar(None if value == NO_VALUE else unquote(value), pa.string())
-                columns.setdefault(key, pa.repeat(text, size))
-            if (first := first or list(columns)) and (odd := set(first) ^ set(columns)):
+                columns.setdefault(key, pa.repeat(text, n_rows))
+            stored_names = stored_names or list(columns)
+            mismatched = set(stored_names) ^ set(columns)
+            if mismatched:
                 raise RarefoldError(
-                    f"{part} differs from the parts before it in {listing(sorted(odd))}."
+                    f"{file} differs from the parts before it in {listing(sorted(mismatched))}."
                 )
-            names, rows = column_names(part, first, reading), start + np.arange(size)
-            text_names = [
-                name for name, stored in zip(names, first, strict=True) if stored in declared
+            names = column_names(file, stored_names, reading)
+            declared_text = [
+                name
+                for name, stored_name in zip(names, stored_names, strict=True)
+                if stored_name in stored_as_text
             ]
-            yield Cells.build(
-                path,
-                names,
-                [columns[name] for name in first],
-                rows,
-                keep_empty=True,
-                declared=text_names,
-            )
-            start += size
+            ordered = [columns[name] for name in stored_names]
+            rows = next_row + np.arange(n_rows)
+            yield Cells.build(path, names, ordered, rows, keep_empty=True, declared=declared_text)
+            next_row += n_rows
 
 
-def _is_text(kind: Any) -> bool:
-    return pa.types.is_dictionary(kind) or kind in (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-    )
+def _is_text(arrow_type: Any) -> bool:
+    text_types = (pa.string(), pa.large_string(), pa.string_view())
+    return pa.types.is_dictionary(arrow_type) or arrow_type in text_types
 
 
 def _batches(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield one file's rows in batches, each a dict of Arrow columns, within the size limits."""
     from pyarrow.parquet import ParquetFile, read_metadata
 
-    about = read_metadata(path)
-    size = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
-    refuse_size(
-        path, about.num_rows, about.num_columns, max(size, 4 * about.num_rows * about.num_columns)
-    )
-    # Text stays a dictionary until its full size is known to be within the limits.
-    chunks = (
-        map(about.row_group(0).column, range(about.num_columns)) if about.num_row_groups else ()
-    )
-    coded = [
-        one.path_in_schema
-        for one in chunks
-        if one.physical_type == "BYTE_ARRAY" and one.has_dictionary_page
+    metadata = read_metadata(path)
+    row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    stored_bytes = sum(group.total_byte_size for group in row_groups)
+    min_bytes = MIN_BYTES_PER_CELL * metadata.num_rows * metadata.num_columns
+    refuse_size(path, metadata.num_rows, metadata.num_columns, max(stored_bytes, min_bytes))
+    # Text stays dictionary-encoded until its full size is known to be within the limits.
+    first_group = map(row_groups[0].column, range(metadata.num_columns)) if row_groups else ()
+    encoded_text = [
+        column.path_in_schema
+        for column in first_group
+        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page
     ]
     with ParquetFile(
-        path, metadata=about, pre_buffer=False, buffer_size=2**20, read_dictionary=coded
+        path, metadata=metadata, pre_buffer=False, buffer_size=2**20, read_dictionary=encoded_text
     ) as file:
-        names, described = _kept_names(file.schema_arrow), file.schema_arrow.pandas_metadata or {}
-        # Only pandas' own notes say that a column of numbers was one of categories.
-        categories = (
-            one["field_name"]
-            for one in described.get("columns", [])
-            if one["pandas_type"] == "categorical"
-        )
-        coded_numbers = set(categories) - set(coded)
-        for batch in file.iter_batches(
-            max(1, PIECE_CELLS // max(1, len(names))), columns=list(names), use_threads=False
-        ):
-            spelled_out = sum(map(_text_bytes, batch.columns))
-            refuse_size(path, size=spelled_out, packed=path.stat().st_size)
-            columns = (
-                batch[name].cast(pa.string()) if name in coded_numbers else batch[name]
-                for name in names
-            )
-            yield dict(zip(names.values(), columns, strict=True))
+        names = _names_to_read(file.schema_arrow)
+        # Only pandas' own metadata says that a column of numbers was categorical.
+        pandas_metadata = file.schema_arrow.pandas_metadata or {}
+        categorical = {
+            column["field_name"]
+            for column in pandas_metadata.get("columns", [])
+            if column["pandas_type"] == "categorical"
+        }
+        numeric_codes = categorical - set(encoded_text)
+        batch_rows = max(1, CHUNK_CELLS // max(1, len(names)))
+        for batch in file.iter_batches(batch_rows, columns=list(names), use_threads=False):
+            decoded_bytes = sum(map(_decoded_text_bytes, batch.columns))
+            refuse_size(path, size=decoded_bytes, packed=path.stat().st_size)
+            yield {
+                name: batch[stored].cast(pa.string()) if stored in numeric_codes else batch[stored]
+                for stored, name in names.items()
+            }
 
 
-def _kept_names(schema: pa.Schema) -> dict[str, str]:
-    """pandas stores an index without a name under one of its own. Mere row numbers are left out."""
+def _names_to_read(schema: pa.Schema) -> dict[str, str]:
+    """Map the stored name of each column that is read to its name in the table.
+
+    An unnamed pandas index becomes `index`, or is left out if it holds only row numbers.
+    """
     if len(set(schema.names)) < len(schema.names):
+        # This raises the error about repeated names.
         column_names("The Parquet file", schema.names, Reading(keep_case=True))
-    return {
-        field.name: unused_name("index", schema.names) if is_index else field.name
-        for field in schema
-        if not ((is_index := field.name == "__index_level_0__") and pa.types.is_integer(field.type))
-    }
+    names = {}
+    for field in schema:
+        if field.name != "__index_level_0__":
+            names[field.name] = field.name
+        elif not pa.types.is_integer(field.type):
+            names[field.name] = unused_name("index", schema.names)
+    return names
 
 
-def _text_bytes(column: Any) -> int:
+def _decoded_text_bytes(column: Any) -> int:
+    """Return the bytes that dictionary-encoded text will take once decoded; 0 for other types."""
     if not pa.types.is_dictionary(column.type) or pa.types.is_primitive(column.type.value_type):
         return 0
     return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0

@@ -1,4 +1,4 @@
-"""A table's file as a DataFrame."""
+"""Reading a table from a file into a DataFrame."""
 
 from collections.abc import Collection
 from os import PathLike
@@ -15,7 +15,7 @@ from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
 
 
 def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
-    """Read a table, as people save them, into typed columns.
+    """Read a table from a file, and infer its layout, its notation and the type of each column.
 
     Parameters
     ----------
@@ -30,18 +30,19 @@ def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        Numbers as int64 or floats, dates as datetime64 and the rest as str. Gaps are NaN.
+        Numbers as int64 or floats, dates as datetime64 and the rest as str. Missing values are NaN.
 
     Raises
     ------
     RarefoldError
-        With the cause and the setting that mends it, where the file is ambiguous or damaged.
+        If the file is ambiguous or damaged. The message gives the cause and the setting to use.
     """
     reading = Reading(**settings)
     return typed_table(Cells.join(list(read_table_pieces(Path(path), reading))), reading)
 
 
 def typed_table(cells: Cells, reading: Reading) -> pd.DataFrame:
+    """Convert a file's cells to a DataFrame of numbers, dates and text."""
     cells, kinds = with_kinds(cells, reading)
     table = Parser(reading).parse(cells, kinds).reset_index(drop=True)
     return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
@@ -50,19 +51,29 @@ def typed_table(cells: Cells, reading: Reading) -> pd.DataFrame:
 def with_kinds(
     cells: Cells, reading: Reading, text: Collection[str] = (), drop: Collection[str] = ()
 ) -> tuple[Cells, dict[str, str | None]]:
-    """The cells with a flag for each limit such as <0.5, and their `declared_kinds`."""
+    """Return the cells and the `kinds` to give to `Parser.parse`.
+
+    The cells gain a flag column for each column with values beyond a limit, such as <0.5. The
+    columns in `text` are to be read as text, and those in `drop` are not to be read.
+    """
     kinds = declared_kinds(cells, reading, text, drop)
-    open_names = {name for name, kind in kinds.items() if kind is None}
-    limits = found_limits(cells, open_names, reading.gap_words(GAPS + NUMBER_GAPS))
-    kinds |= {name + end: NUMBER for name, suffix in limits for end in ("", suffix)}
+    undeclared = {name for name, kind in kinds.items() if kind is None}
+    limits = found_limits(cells, undeclared, reading.gap_words(GAPS + NUMBER_GAPS))
+    for name, suffix in limits:
+        kinds[name] = kinds[name + suffix] = NUMBER
     return with_flags(cells, limits), kinds
 
 
 def declared_kinds(
     cells: Cells, reading: Reading, text: Collection[str] = (), drop: Collection[str] = ()
 ) -> dict[str, str | None]:
-    """The columns to read, with a kind for those that the settings fix."""
+    """Map each column that is not in `drop` to `TEXT` if it is declared so, and else to None.
+
+    The columns in `text` and under `data.categorical` are declared to be text.
+    """
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, cells.names)
-    fixed = {*text, *reading.categorical_columns(cells.names)}
-    return {name: TEXT if name in fixed else None for name in cells.names if name not in drop}
+    declared_text = {*text, *reading.categorical_columns(cells.names)}
+    return {
+        name: TEXT if name in declared_text else None for name in cells.names if name not in drop
+    }

@@ -1,4 +1,4 @@
-"""Every file format as one stream of untyped cells."""
+"""Choosing the reader for a table's file format, and reporting a damaged file."""
 
 import lzma
 import re
@@ -22,12 +22,16 @@ from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.skipping import without_skipped
 
 PARQUET = {".parquet", ".pq"}
+# What the decompressors and the readers raise for a damaged file.
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid, OSError)
-# Formats of text, by how they start once any comments are left out.
+# A text format is recognised from this many characters, which leaves room for long comments.
+HEAD_CHARACTERS = 2**16
+# How each text format starts, once any comments are left out.
 _ARFF = re.compile(r"(?i)\s*@relation\b")
 _LIBSVM = re.compile(
     r"(?:\s*[-+]?[\d.]+ *\n)*\s*[-+]?[\d.]+[ \t]+(?:qid:\d+ )?\d+:[-+\d.eE]+(?:\s|$)"
 )
+# Text formats that are not read as tables, and their names for the error message.
 _NO_TABLES = {
     r"(?i)\s*<(\?xml|!doctype|[a-z][\w:.-]*(\s[^<>]*)?>\s*<)": "XML or HTML",
     r"(?i)\s*##\s*(title|jcamp)": "JCAMP-DX, which read_spectra reads under the suffix .jdx",
@@ -36,7 +40,7 @@ _NO_TABLES = {
 
 
 def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
-    """The file's rows, in pieces of bounded size where the format allows."""
+    """Yield the untyped rows of a table in any supported format, in chunks where it allows."""
     if not (parts_in(path) if path.is_dir() else path.is_file()):
         problem = "is a folder, and not of Parquet files" if path.is_dir() else "does not exist"
         raise RarefoldError(f"{path} {problem}. Name a CSV, Excel, Parquet or ARFF file.")
@@ -44,12 +48,12 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
         raise RarefoldError(f"{path} is empty. It needs a header and rows below it.")
     if path.is_file() and reader_for(path):
         raise RarefoldError(f"{path} is an instrument's file. Read it with read_spectra.")
-    any_rows = False
+    has_rows = False
     try:
-        for piece in _pieces(path, reading):
-            if len(piece.rows):
-                any_rows = True
-                yield piece
+        for chunk in _chunks(path, reading):
+            if len(chunk.rows):
+                has_rows = True
+                yield chunk
     except PermissionError:
         raise
     except _DAMAGE as error:
@@ -57,40 +61,46 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
             f"{path} is cut off, damaged or not what its name says ({error}). Copy or save "
             "it again."
         ) from None
-    if not any_rows:
+    if not has_rows:
         raise RarefoldError(f"{path} has a header and no rows: the table is empty.")
 
 
-def _pieces(path: Path, reading: Reading) -> Iterator[Cells]:
+def _chunks(path: Path, reading: Reading) -> Iterator[Cells]:
+    """Yield the chunks from the reader for the file's format, without the skipped rows."""
     if path.is_dir() or is_parquet(path):
-        yield from _typed(read_parquet(path, reading), reading)
+        yield from _machine_written(read_parquet(path, reading), reading)
     elif path.suffix.lower() in STATISTICS:
-        yield from _typed(read_statistics(path, reading), reading)
+        yield from _machine_written(read_statistics(path, reading), reading)
     elif path.suffix.lower() in WORKBOOKS:
         yield from without_skipped(read_workbook(path, reading), reading)
     else:
-        yield from _of_text(path, reading)
+        yield from _chunks_of_text(path, reading)
 
 
-def _typed(pieces: Iterator[Cells], reading: Reading) -> Iterator[Cells]:
-    """Programs write these formats, with no total or note in the last row."""
-    kept = without_skipped(pieces, reading) if reading.skipped else pieces
-    return (replace(piece, is_last=False) for piece in kept)
+def _machine_written(chunks: Iterator[Cells], reading: Reading) -> Iterator[Cells]:
+    """Drop the skipped rows of a format that only programs write.
+
+    No chunk is marked as the last, since such a file does not end in a total or a note.
+    """
+    kept = without_skipped(chunks, reading) if reading.skipped else chunks
+    return (replace(chunk, is_last=False) for chunk in kept)
 
 
-def _of_text(path: Path, reading: Reading) -> Iterator[Cells]:
+def _chunks_of_text(path: Path, reading: Reading) -> Iterator[Cells]:
+    """Yield the chunks of a text file, whose start shows if it is ARFF, LIBSVM or delimited."""
     with text_of(path, reading) as text:
         start = text.tell()
-        head = text.read(2**16)
+        head = text.read(HEAD_CHARACTERS)
         text.seek(start)
         content = re.sub(r"(?m)^[%#].*\n", "", head)
         if _ARFF.match(content) or ".arff" in [part.lower() for part in path.suffixes[-2:]]:
-            yield from _typed(read_arff(path, reading, text), reading)
+            yield from _machine_written(read_arff(path, reading, text), reading)
         elif reading.separator is None and _LIBSVM.match(content[:2_000]):
-            yield from _typed(read_libsvm(path, reading, text), reading)
-        elif found := next(
-            (name for start, name in _NO_TABLES.items() if re.match(start, head)), None
-        ):
-            raise RarefoldError(f"{path} is {found}. As a table, save it as CSV, Excel or Parquet.")
+            yield from _machine_written(read_libsvm(path, reading, text), reading)
         else:
+            for pattern, format_name in _NO_TABLES.items():
+                if re.match(pattern, head):
+                    raise RarefoldError(
+                        f"{path} is {format_name}. As a table, save it as CSV, Excel or Parquet."
+                    )
             yield from without_skipped(read_delimited(path, reading, text), reading)

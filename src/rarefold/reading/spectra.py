@@ -1,4 +1,4 @@
-"""A file or a folder of spectra as one table."""
+"""Reading a file or a folder of spectra into one table, with a row for each spectrum."""
 
 from collections import Counter
 from dataclasses import replace
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError, listing, warn
+from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.numerics import Array
 from rarefold.reading.instruments import Spectrum, read_instrument, reader_for
 from rarefold.reading.parquet import parts_in
@@ -22,10 +22,17 @@ from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading, refuse_size
 from rarefold.schema.parsing.parse import TEXT, Parser
 
-LABEL, SHEET_NAME = "class", "labels"
+LABEL = "class"
+# The name, without its suffix, of the table of labels in a folder of spectra.
+SHEET_NAME = "labels"
+# Suffixes of text with an axis and values, and of tables that may hold spectra.
 TWO_COLUMNS = {".dpt", ".xy", ".asc", ".prn"}
 TABLES = {".csv", ".tsv", ".txt", ".dat", ".gz", *WORKBOOKS, *PARQUET}
+# Files with these names are left out of a folder without a warning.
 _NOTES = ("readme", "license", "licence", "thumbs", "desktop")
+# Whole numbers are taken for counts if some channel has fewer than this. A counting detector has
+# nearly empty channels, while intensities stay far above zero.
+LOW_COUNT = 10
 
 
 def read_spectra(
@@ -61,56 +68,60 @@ def read_spectra(
     RarefoldError
         With the file's name, if one is damaged or its axis cannot be matched to the others'.
     """
-    path, reading = Path(path), Reading(**settings)
+    path = Path(path)
+    reading = Reading(**settings)
     if not path.exists():
         raise RarefoldError(f"{path} does not exist. Name a file or a folder of spectra.")
-    target = None if axis is None else np.asarray(axis, dtype=np.float64)
-    if (
-        not holds_spectra(path, reading)
-        and (table := _with_spectra_in_rows(path, reading)) is not None
-    ):
-        if labels is not None:
-            raise RarefoldError(
-                f"{path} has a spectrum in each row, so add its labels as a column."
-            )
-        if target is None:
-            return table
-        is_counts = channels.are_counts(table[channels.bare_numbers(table)])
-        return channels.on_axis_of(table, _names(target), is_counts, path)
-    return _table(path, reading, target, None if labels is None else Path(labels))
+    target_axis = None if axis is None else np.asarray(axis, dtype=np.float64)
+    table = None if holds_spectra(path, reading) else _read_spectra_in_rows(path, reading)
+    if table is None:
+        return _spectra_table(path, reading, target_axis, None if labels is None else Path(labels))
+    if labels is not None:
+        raise RarefoldError(f"{path} has a spectrum in each row, so add its labels as a column.")
+    if target_axis is None:
+        return table
+    is_counts = channels.are_counts(table[channels.bare_numbers(table)])
+    return channels.on_axis_of(table, _channel_names(target_axis), is_counts, path)
 
 
 def holds_spectra(path: Path, reading: Reading) -> bool:
-    """Whether a path is read as spectra by every command. A table needs `spectra_in_columns`."""
-    is_text = path.suffix.lower() in TWO_COLUMNS or reading.spectra_in_columns
+    """Return whether the commands read this path as spectra, and not as an ordinary table.
+
+    That holds for an instrument's file, for two-column text such as .xy, for a folder that is not
+    a Parquet dataset, and for any table if `spectra_in_columns` is set.
+    """
     if path.is_dir():
         return reading.spectra_in_columns or not parts_in(path)
-    return path.is_file() and (is_text or reader_for(path) is not None)
+    has_axis_column = path.suffix.lower() in TWO_COLUMNS or reading.spectra_in_columns
+    return path.is_file() and (has_axis_column or reader_for(path) is not None)
 
 
 def spectra_as_cells(path: Path, reading: Reading, axis: Array | None) -> Cells:
-    table = _table(path, reading, axis, None)
+    """Read a file or folder of spectra as one chunk of cells, resampled onto `axis` if given."""
+    table = _spectra_table(path, reading, axis, None)
     columns = [pa.array(values) for _, values in table.items()]
     return Cells.build(path, list(table), columns, np.arange(len(table)) + 1, keep_empty=True)
 
 
-def _with_spectra_in_rows(path: Path, reading: Reading) -> pd.DataFrame | None:
+def _read_spectra_in_rows(path: Path, reading: Reading) -> pd.DataFrame | None:
+    """Return the file's table if each of its rows is a spectrum, and otherwise None."""
     try:
         table = typed_table(Cells.join(list(read_table_pieces(path, reading))), reading)
     except RarefoldError:
-        return None  # text with no header is no table, and may still be a spectrum
+        return None  # text with no header is not a table, and may still be a spectrum
     names = channels.named_alike(table.select_dtypes("number"))
     first = table.iloc[:, 0]
     is_axis = first.name not in names and first.dtype.kind in "fi" and first.is_unique
     is_axis = is_axis and (first.is_monotonic_increasing or first.is_monotonic_decreasing)
-    # Beside a column that could be an axis, only axis values as names make rows of the spectra.
-    is_in_rows = (
-        not is_axis or table.shape[1] > len(names) + 1 or len(table) < channels.MIN_CHANNELS
+    # An axis and nothing but columns named alike, such as sample_1, has its spectra in columns.
+    is_in_columns = (
+        is_axis and table.shape[1] <= len(names) + 1 and len(table) >= channels.MIN_CHANNELS
     )
-    return table if len(names) >= channels.MIN_CHANNELS and is_in_rows else None
+    return table if len(names) >= channels.MIN_CHANNELS and not is_in_columns else None
 
 
 def _read_file(path: Path, reading: Reading) -> list[Spectrum]:
+    """Return the spectra in an instrument's file, or in the columns of a table."""
     if reader_for(path):
         return read_instrument(path)
     if path.suffix.lower() in {*WORKBOOKS, *PARQUET}:
@@ -120,7 +131,7 @@ def _read_file(path: Path, reading: Reading) -> list[Spectrum]:
 
 
 def _files_in(folder: Path) -> tuple[list[Path], Path | None]:
-    """The files of spectra, and the sheet of labels if there is one."""
+    """Return a folder's files of spectra, and its table of labels if it has one."""
     visible = sorted(
         path
         for path in folder.rglob("*")
@@ -131,95 +142,127 @@ def _files_in(folder: Path) -> tuple[list[Path], Path | None]:
     sheets = [path for path in visible if path.parent == folder and path.stem.lower() == SHEET_NAME]
     if len(sheets) > 1:
         raise RarefoldError(f"{folder} has several sheets of labels: {listing(sheets)}. Keep one.")
-    known = TABLES | TWO_COLUMNS
-    files = [p for p in visible if p not in sheets and (p.suffix.lower() in known or reader_for(p))]
+    suffixes = TABLES | TWO_COLUMNS
+    files = [
+        path
+        for path in visible
+        if path not in sheets and (path.suffix.lower() in suffixes or reader_for(path))
+    ]
     if not files:
-        raise RarefoldError(f"{folder} is a folder, and holds no spectra. Name a file, or theirs.")
-    if others := sorted({*visible} - {*files, *sheets}):
+        raise RarefoldError(
+            f"{folder} is a folder, and holds no spectra. Name a file, or a folder of spectra."
+        )
+    others = sorted({*visible} - {*files, *sheets})
+    if others:
         names = listing(path.relative_to(folder) for path in others)
         warn(
-            f"{len(others):,} file(s) in {folder} are of no format of spectra, and are left "
+            f"{folder} has {counted(len(others), 'file')} in no known format of spectra, left "
             f"out: {names}."
         )
     return files, next(iter(sheets), None)
 
 
-def _table(path: Path, reading: Reading, axis: Array | None, sheet: Path | None) -> pd.DataFrame:
-    files, own_sheet = _files_in(path) if path.is_dir() else ([path], None)
-    spectra, about = [], []
+def _spectra_table(
+    path: Path, reading: Reading, axis: Array | None, labels_path: Path | None
+) -> pd.DataFrame:
+    """Return a row for each spectrum in a file or folder: its metadata, and then its channels."""
+    files, folder_labels = _files_in(path) if path.is_dir() else ([path], None)
+    spectra = []
+    records = []
     for file in files:
-        place = file.relative_to(path if path.is_dir() else path.parent)
-        for number, spectrum in enumerate(held := _read_file(file, reading), start=1):
+        relative = file.relative_to(path if path.is_dir() else path.parent)
+        in_file = _read_file(file, reading)
+        for number, spectrum in enumerate(in_file, start=1):
             spectra.append((file, spectrum))
-            about.append(
+            records.append(
                 {
-                    "file": place.as_posix(),
-                    "spectrum": spectrum.name or (str(number) if len(held) > 1 else None),
+                    "file": relative.as_posix(),
+                    "spectrum": spectrum.name or (str(number) if len(in_file) > 1 else None),
                     "detector": spectrum.detector,
                     "time": spectrum.time,
                     "live_time": spectrum.live_time,
-                    LABEL: place.parts[0] if len(place.parts) > 1 else None,
+                    LABEL: relative.parts[0] if len(relative.parts) > 1 else None,
                 }
             )
-        refuse_size(path, columns=len(held[0].axis), size=8 * len(spectra) * len(held[0].axis))
-    described = pd.DataFrame(about).dropna(axis=1, how="all")
-    if sheet := sheet or own_sheet:
-        described = _labelled(described, sheet, reading)
-    return pd.concat([described, _on_one_axis(spectra, axis)], axis=1)
+        n_channels = len(in_file[0].axis)
+        refuse_size(path, columns=n_channels, size=8 * len(spectra) * n_channels)
+    metadata = pd.DataFrame(records).dropna(axis=1, how="all")
+    labels_path = labels_path or folder_labels
+    if labels_path:
+        metadata = _join_labels(metadata, labels_path, reading)
+    return pd.concat([metadata, _on_one_axis(spectra, axis)], axis=1)
 
 
 def _on_one_axis(spectra: list[tuple[Path, Spectrum]], axis: Array | None) -> pd.DataFrame:
+    """Resample the spectra onto `axis`, or onto the axis that most of them have."""
     if axis is None:
         axes = Counter(spectrum.axis.tobytes() for _, spectrum in spectra)
         axis = np.frombuffer(axes.most_common(1)[0][0])
     rows = []
     for file, spectrum in spectra:
-        values, steps = spectrum.values, np.diff(spectrum.axis)
+        steps = np.diff(spectrum.axis)
         if not ((steps > 0).all() or (steps < 0).all()):
             raise RarefoldError(
                 f"The axis of {file} turns back or repeats a value. Check the file."
             )
-        is_counts = spectrum.is_counts or _look_counted(values)
+        values = spectrum.values
+        is_counts = spectrum.is_counts or _look_like_counts(values)
         rows.append(channels.regridded(values[None], spectrum.axis, axis, is_counts, file)[0])
-    return pd.DataFrame(np.array(rows), columns=_names(axis))
+    return pd.DataFrame(np.array(rows), columns=_channel_names(axis))
 
 
-def _look_counted(values: Array) -> bool:
-    """Whole numbers that fall to a few counts somewhere. Intensities stay far above that."""
+def _look_like_counts(values: Array) -> bool:
+    """Return whether the values are whole numbers, none negative and some near zero."""
     present = values[~np.isnan(values)]
-    return bool(len(present) and not (present % 1).any() and 0 <= present.min() < 10)
+    return bool(len(present) and not (present % 1).any() and 0 <= present.min() < LOW_COUNT)
 
 
-def _names(axis: Array) -> list[str]:
+def _channel_names(axis: Array) -> list[str]:
+    # Adding 0.0 turns -0.0 into 0.0.
     return [f"{value + 0.0:.10g}" for value in axis]
 
 
-def _labelled(described: pd.DataFrame, sheet: Path, reading: Reading) -> pd.DataFrame:
-    """The sheet's columns beside each spectrum. They take the place of any with the same name."""
+def _join_labels(metadata: pd.DataFrame, labels_path: Path, reading: Reading) -> pd.DataFrame:
+    """Add the columns of a table of labels to the spectra's metadata, replacing any namesakes.
+
+    The table's first column gives each spectrum's path, file name, file stem or own name.
+    """
     reading = replace(reading, categorical=[], sentinels={}, header=None, skip=[], expected=[])
-    cells = Cells.join(list(read_table_pieces(sheet, reading)))
-    key, fold = cells.names[0], reading.fold
-    table = Parser(reading).parse(cells, dict.fromkeys(cells.names) | {key: TEXT})
-    keys = pd.Index([fold(str(name).replace("\\", "/")) for name in table.pop(key)])
+    fold = reading.fold
+    cells = Cells.join(list(read_table_pieces(labels_path, reading)))
+    key_column = cells.names[0]
+    table = Parser(reading).parse(cells, dict.fromkeys(cells.names) | {key_column: TEXT})
+    keys = pd.Index([fold(str(name).replace("\\", "/")) for name in table.pop(key_column)])
     if keys.has_duplicates:
         raise RarefoldError(
-            f"{sheet} names {listing(keys[keys.duplicated()])} twice. Keep one row."
+            f"{labels_path} names {listing(keys[keys.duplicated()])} twice. Keep one row."
         )
-    files = [Path(name) for name in described["file"]]
-    spellings = [[f.as_posix() for f in files], [f.name for f in files], [f.stem for f in files]]
-    spellings += [described["spectrum"].tolist()] if "spectrum" in described else []
+    files = [Path(name) for name in metadata["file"]]
+    spellings = [
+        [file.as_posix() for file in files],
+        [file.name for file in files],
+        [file.stem for file in files],
+    ]
+    if "spectrum" in metadata:
+        spellings.append(metadata["spectrum"].tolist())
     matches = np.array([keys.get_indexer([fold(name) for name in names]) for names in spellings])
+    # Each spectrum takes its first spelling that matches, or -1 if none does.
     rows = matches[(matches >= 0).argmax(axis=0), np.arange(len(files))]
-    if unused := sorted(set(keys) - set(keys[rows[rows >= 0]])):
-        if len(unused) == len(keys):
-            raise RarefoldError(
-                f"The first column of {sheet} names none of the spectra: it has "
-                f"{listing(unused, 3)}, and the files are "
-                f"{listing(dict.fromkeys(described['file']), 3)}."
-            )
-        warn(f"{sheet} names {len(unused):,} spectra that are not there: {listing(unused)}.")
+    unused = sorted(set(keys) - set(keys[rows[rows >= 0]]))
+    if unused and len(unused) == len(keys):
+        raise RarefoldError(
+            f"The first column of {labels_path} names none of the spectra: it has "
+            f"{listing(unused, 3)}, and the files are "
+            f"{listing(dict.fromkeys(metadata['file']), 3)}."
+        )
+    if unused:
+        warn(
+            f"{labels_path} names {counted(len(unused), 'spectrum', 'spectra')} that could not be "
+            f"found: {listing(unused)}."
+        )
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
     added = table.reset_index(drop=True).reindex(rows).reset_index(drop=True)
-    # With a sheet, the folders' names are no labels, and as a column they would give them away.
+    # The subfolders' names are not the labels here, and as a column they could leak the labels.
     replaced = {*map(fold, added), LABEL}
-    return pd.concat([described[[n for n in described if fold(n) not in replaced]], added], axis=1)
+    kept = [name for name in metadata if fold(name) not in replaced]
+    return pd.concat([metadata[kept], added], axis=1)

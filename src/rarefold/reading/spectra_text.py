@@ -1,4 +1,4 @@
-"""Spectra as text or sheets: an axis in the first column, and a spectrum in each of the others."""
+"""Reading spectra from a table whose first column is the axis, and whose others are spectra."""
 
 import re
 from itertools import takewhile
@@ -18,10 +18,12 @@ from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import NUMBER, Parser
 
 _STARTS_WITH_NUMBER = re.compile(r"\s*\"?[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\"?([\s;|,]|$)")
-_SPOILED_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)
+_BAD_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)
 
 
 class NoSpectrum(RarefoldError):
+    """A file has no axis with columns of numbers beside it."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path} holds no spectrum. That takes at least {MIN_CHANNELS} rows of numbers, with "
@@ -30,7 +32,10 @@ class NoSpectrum(RarefoldError):
 
 
 def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
-    """Read the rows that start with a number as a table, without the notes above and below them."""
+    """Return the spectra in a text file that has an axis in its first column.
+
+    The header is optional, and lines of notes above and below the numbers are ignored.
+    """
     with text_of(path, reading) as text:
         lines = [line.strip(" ") for line in text.read().splitlines()]
     numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
@@ -54,7 +59,7 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
         row_number = min(cells.faults)
         raise RarefoldError(
             f"Row {row_number} of {path} has {len(rows[row_number - 1])} cells and the others "
-            f"have {len(names)}. Mend or delete the row; perhaps the file was cut off."
+            f"have {len(names)}. Repair or delete the row; perhaps the file was cut off."
         )
     table = Parser(reading).parse(cells, dict.fromkeys(columns, NUMBER))
     return from_columns(table.set_axis(names if any(names) else columns, axis=1), path)
@@ -63,7 +68,11 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
 def _table_among_notes(
     rows: dict[int, list[str]], numeric: list[int]
 ) -> tuple[int, int, list[str]]:
-    """Return the indices of the first and last rows of values, and the names, which may be ''."""
+    """Return the line indices of the first and last rows of values, and the column names.
+
+    `rows` has the cells of each line that is not empty, and `numeric` the indices of the lines
+    that start with a number. The names are all "" if the file has no header.
+    """
     width = mode(len(rows[index]) for index in numeric)
     first = next(index for index in numeric if len(rows[index]) == width)
     last = numeric[-1]
@@ -71,23 +80,24 @@ def _table_among_notes(
     headers = list(takewhile(lambda index: len(rows[index]) == width, above))
     below = [index for index in rows if index > last]
     # A mistake in the first or the last axis value must not pass for a line of notes.
-    if len(headers) > 1 and _is_spoiled_row(rows[headers[0]]):
+    if len(headers) > 1 and _has_bad_axis_value(rows[headers[0]]):
         first = headers[0]
-    if below and len(rows[below[0]]) == width and _is_spoiled_row(rows[below[0]]):
+    if below and len(rows[below[0]]) == width and _has_bad_axis_value(rows[below[0]]):
         last = below[0]
     # A row of units may follow the names. Units repeat, and names do not.
     named = [rows[index] for index in headers[:2] if len(set(rows[index][1:])) == width - 1]
     return first, last, [name.strip() for name in named[-1]] if named else [""] * width
 
 
-def _is_spoiled_row(cells: list[str]) -> bool:
-    """Values beside an axis value that is not a number, and not the name of a setting either."""
-    return bool(_SPOILED_NUMBER.search(cells[0].strip())) and all(
+def _has_bad_axis_value(cells: list[str]) -> bool:
+    """Return whether a row has numbers beside a mistyped or missing axis value."""
+    return bool(_BAD_NUMBER.search(cells[0].strip())) and all(
         _STARTS_WITH_NUMBER.match(cell) for cell in cells[1:]
     )
 
 
 def has_axis_first(table: pd.DataFrame) -> bool:
+    """Return whether a table is all numbers, with a first column that only rises or only falls."""
     if len(table) < MIN_CHANNELS or table.shape[1] < 2 or not all(map(is_number, table.dtypes)):
         return False
     steps = np.diff(table.iloc[:, 0].to_numpy(np.float64))
@@ -95,9 +105,11 @@ def has_axis_first(table: pd.DataFrame) -> bool:
 
 
 def from_columns(table: pd.DataFrame, path: Path) -> list[Spectrum]:
+    """Return a spectrum for each column after the first, which is their axis."""
     if not has_axis_first(table):
         raise NoSpectrum(path)
-    (axis, *spectra), names = table.to_numpy(np.float64).T, table.columns[1:]
+    axis, *spectra = table.to_numpy(np.float64).T
+    names = table.columns[1:]
     if len(spectra) == 1:
         return [Spectrum(axis, spectra[0])]
     return [

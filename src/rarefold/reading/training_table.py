@@ -14,6 +14,10 @@ from rarefold.schema.source import Roles, Source
 
 
 def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
+    """Read a training table or a folder of spectra, and leave out the rows that have no label.
+
+    The target, group and id columns are read as text, unless `roles.cut` makes the target numeric.
+    """
     cells = read_cells(path, reading)
     if roles.background and reading.find(roles.target, cells.names) is None:
         roles = replace(roles, target=None)

@@ -1,4 +1,4 @@
-"""A file's bytes or text, once they are known to be within the limits."""
+"""Opening a file, which may be compressed, as bytes or as text."""
 
 import io
 import zipfile
@@ -15,6 +15,7 @@ from rarefold._core.errors import RarefoldError, listing
 from rarefold.schema.parsing import options
 from rarefold.schema.parsing.options import Reading, refuse_size
 
+# How much is read at a time when a file is measured, which bounds the memory used.
 CHUNK_BYTES = 2**23
 # The first accented letter may be far down, so the sample is as large as is quick to decode.
 ENCODING_SAMPLE_BYTES = 2**25
@@ -23,30 +24,41 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """Decompressed as the file's name says."""
-    packing, size = infer_compression(path.name), path.stat().st_size
-    refuse_size(path, size=size)
-    if packing or size > options.MAX_ROWS:
-        with path.open("rb") as stored:
-            stream, size, feeds, returns = _opened(path, stored, packing), 0, 0, 0
-            while block := stream.read(CHUNK_BYTES):
-                size += len(block)
-                feeds, returns = feeds + block.count(b"\n"), returns + block.count(b"\r")
-                refuse_size(path, rows=max(feeds, returns) - 1, size=size, packed=stored.tell())
+    """Open a file as bytes, decompressed as its suffix says, if it is within the size limits."""
+    compression = infer_compression(path.name)
+    stored_size = path.stat().st_size
+    refuse_size(path, size=stored_size)
+    # A plain file with fewer bytes than the limit on rows cannot have too many rows.
+    if compression or stored_size > options.MAX_ROWS:
+        _refuse_too_large(path, compression)
     with path.open("rb") as stored:
-        yield _opened(path, stored, packing)
+        yield _decompressed(path, stored, compression)
 
 
-def _opened(path: Path, stored: IO[bytes], packing: str | None) -> IO[bytes]:
-    if packing != "zip":
-        return compr[packing](stored, mode="rb") if packing else stored
+def _refuse_too_large(path: Path, compression: str | None) -> None:
+    """Stream through a file, and raise an error as soon as it has too many bytes or lines."""
+    size = n_line_feeds = n_carriage_returns = 0
+    with path.open("rb") as stored:
+        stream = _decompressed(path, stored, compression)
+        while block := stream.read(CHUNK_BYTES):
+            size += len(block)
+            n_line_feeds += block.count(b"\n")
+            n_carriage_returns += block.count(b"\r")
+            n_rows = max(n_line_feeds, n_carriage_returns) - 1
+            refuse_size(path, rows=n_rows, size=size, packed=stored.tell())
+
+
+def _decompressed(path: Path, stored: IO[bytes], compression: str | None) -> IO[bytes]:
+    """Return a stream of the file's content. A zip archive must hold exactly one file."""
+    if compression != "zip":
+        return compr[compression](stored, mode="rb") if compression else stored
     archive = zipfile.ZipFile(stored)
+    names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
     # macOS adds a hidden twin for each file.
-    names = [one.filename for one in archive.infolist() if not one.is_dir()]
     names = [name for name in names if not Path(name).name.startswith(".")]
     if len(names) != 1:
-        held = f"{len(names)} files: {listing(names)}" if names else "no file"
-        raise RarefoldError(f"{path} holds {held}. Unpack it, and name the one table to read.")
+        content = f"{len(names)} files: {listing(names)}" if names else "no file"
+        raise RarefoldError(f"{path} holds {content}. Unpack it, and name the one table to read.")
     return archive.open(names[0])
 
 

@@ -1,33 +1,36 @@
-"""Excel and OpenDocument sheets, as the user sees them."""
+"""Reading a sheet of an Excel or OpenDocument workbook."""
 
 import re
 import zipfile
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.reading.header import SURVEY_ROWS, layout_of
+from rarefold.reading.header import HEAD_ROWS, layout_of
 from rarefold.reading.unpacking import CHUNK_BYTES
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading, refuse_size
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-# A sheet is loaded as a full grid up to its furthest cell, so a large one must not be mostly empty.
-FREE_AREA, MOST_AREA_FOR_EACH_CELL = 3_000_000, 30
+# A sheet is loaded as a full grid up to its furthest cell, so one stray cell can exhaust memory.
+# A grid of up to this many cells is always loaded. A larger one must not be almost empty.
+MAX_UNCHECKED_AREA = 3_000_000
+MAX_AREA_PER_FILLED_CELL = 30
 _THREE_DECIMALS = re.compile(r"-?\d+\.\d{3}")
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 
 
 def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
+    """Yield a workbook's table as one chunk of text. A merged cell fills every cell it covers."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     if zipfile.is_zipfile(path):
-        _refuse_vast(path)
+        _refuse_too_large(path)
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheet = _chosen_sheet(path, book, reading)
@@ -35,26 +38,31 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
             merged = (sheet.merged_cell_ranges if sheet else None) or []
     except CalamineError as error:
         raise OSError(str(error)) from None
-    # A name that is a number keeps the digits that it shows.
-    survey = [[_shown(cell) for cell in row] for row in cells[:SURVEY_ROWS]]
-    names, first = layout_of(path, survey, list(range(1, len(survey) + 1)), reading)
+    head = [[_header_text(cell) for cell in row] for row in cells[:HEAD_ROWS]]
+    names, first_row = layout_of(path, head, list(range(1, len(head) + 1)), reading)
     for (top, left), (bottom, right) in merged:
-        for row in cells[top : bottom + 1] if top >= first else ():
+        if top < first_row:
+            continue
+        for row in cells[top : bottom + 1]:
             row[left : right + 1] = cells[top][left : left + 1] * len(row[left : right + 1])
-    body = cells[first:]
+    body = cells[first_row:]
     columns = [
-        pa.array([as_text(row[slot]) for row in body], pa.string()) for slot in range(len(names))
+        pa.array([as_text(row[column]) for row in body], pa.string())
+        for column in range(len(names))
     ]
-    yield Cells.build(path, names, columns, first + 1 + np.arange(len(body)))
+    yield Cells.build(path, names, columns, first_row + 1 + np.arange(len(body)))
 
 
 def _chosen_sheet(path: Path, book: Any, reading: Reading) -> Any:
+    """Return the sheet that `data.sheet` names, or the only visible table. None if it is empty."""
     from python_calamine import SheetVisibleEnum
 
-    chosen = [one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible]
-    if reading.sheet is not None:
-        chosen = [reading.require("data.sheet", reading.sheet, book.sheet_names, "sheet")]
-    sheets = [sheet for name in chosen if (sheet := book.get_sheet_by_name(name)).height]
+    if reading.sheet is None:
+        visible = SheetVisibleEnum.Visible
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
+    else:
+        names = [reading.require("data.sheet", reading.sheet, book.sheet_names, "sheet")]
+    sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
     # A sheet with one row or one column is a note.
     tables = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets
     if len(tables) > 1:
@@ -65,34 +73,51 @@ def _chosen_sheet(path: Path, book: Any, reading: Reading) -> Any:
     return next(iter(tables), None)
 
 
-def _refuse_vast(path: Path) -> None:
+def _refuse_too_large(path: Path) -> None:
+    """Raise an error if a zipped workbook is too large, or has a huge and almost empty sheet."""
     with zipfile.ZipFile(path) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
         refuse_size(path, size=size, packed=path.stat().st_size)
         for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
-            letters, lowest, count = {b"A"}, 0, 0
             with archive.open(name) as stream:
-                while block := stream.read(CHUNK_BYTES) + stream.readline(1_000):
-                    found = _FILLED_CELL.findall(block)
-                    letters |= {column for column, _ in found}
-                    lowest, count = (
-                        max([lowest, *(int(row) for _, row in found)]),
-                        count + len(found),
-                    )
-            rightmost = max(letters, key=lambda column: (len(column), column)).decode()
-            width = sum((ord(letter) - 64) * 26**at for at, letter in enumerate(rightmost[::-1]))
-            if width * lowest > max(FREE_AREA, MOST_AREA_FOR_EACH_CELL * count):
+                last_column, last_row, n_filled = _extent(stream)
+            area = _column_number(last_column) * last_row
+            if area > max(MAX_UNCHECKED_AREA, MAX_AREA_PER_FILLED_CELL * n_filled):
                 raise RarefoldError(
-                    f"A sheet of {path} reaches to {rightmost}{lowest} with only {count:,} cells "
-                    "filled, which is past the limit. Delete the stray cells outside the table."
+                    f"A sheet of {path} reaches to {last_column}{last_row} with only {n_filled:,} "
+                    "cells filled, which is past the limit. Delete the stray cells outside the "
+                    "table."
                 )
 
 
-def _shown(cell: Any) -> str:
+def _extent(sheet_xml: IO[bytes]) -> tuple[str, int, int]:
+    """Return the letters of a sheet's last column, its last row, and its number of filled cells."""
+    columns = {b"A"}
+    last_row = n_filled = 0
+    while block := sheet_xml.read(CHUNK_BYTES) + sheet_xml.readline(1_000):
+        addresses = _FILLED_CELL.findall(block)
+        columns |= {column for column, _ in addresses}
+        last_row = max([last_row, *(int(row) for _, row in addresses)])
+        n_filled += len(addresses)
+    last_column = max(columns, key=lambda column: (len(column), column))
+    return last_column.decode(), last_row, n_filled
+
+
+def _column_number(letters: str) -> int:
+    """Return 1 for column A, 27 for column AA, and so on."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number
+
+
+def _header_text(cell: Any) -> str:
+    """Return a cell as text that may become a column's name, so a number gains no digit."""
     return str(cell) if isinstance(cell, float) and cell % 1 else as_text(cell)
 
 
 def as_text(cell: Any) -> str:
+    """Return a spreadsheet cell as text that the parser will read back as the same value."""
     if isinstance(cell, float):
         text = repr(cell).removesuffix(".0")
         # A stored 1.234 must not be taken for a thousands separator.

@@ -1,5 +1,6 @@
-"""One column of a schema: its kind, and what it held in training."""
+"""One column of a schema: its kind, and statistics of its training values."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -13,9 +14,12 @@ NUMBER, FLAG, CATEGORY, DATE, DURATION = "number", "flag", "category", "date", "
 FREE_TEXT, CHANNEL = "free text", "channel"
 # The kinds that the pipeline holds as floats, besides flags that were written as 0 and 1.
 MEASURED = (NUMBER, CHANNEL, DURATION)
-# A value is far out when it lies beyond the range by this many times the range's width.
+# A value is an outlier if it lies beyond the range by this many times the range's width. This is
+# a judgement: a lower value reports more of the ordinary values of a long-tailed column.
 FAR_OUT_WIDTHS = 3
-SURVEY_ROWS = 20_000
+# Percentiles need a sort, so they are taken from an evenly spaced subsample of this many rows.
+SUBSAMPLE_ROWS = 20_000
+# Numeric columns are summarised together up to this many cells, which bounds the memory used.
 CELLS_AT_ONCE = 2_000_000
 
 
@@ -25,23 +29,26 @@ class Column:
 
     Attributes
     ----------
-    kind : str
+    kind : {"number", "flag", "category", "date", "duration", "free text", "channel"}
+        How the model uses the column.
     cells : {"number", "text", "date"}
         How the pipeline holds its values.
     spellings : dict
-        For a flag, the levels that stand for "true" and "false". For a category in a frame,
-        spellings that differ from a commoner one only by letter case, and their own levels.
+        For a flag, the levels that stand for "true" and "false". For a category in a DataFrame,
+        the level of each spelling that differs from a more frequent one only by letter case.
+    gap_share : float
+        The fraction of values that were missing.
     levels : dict
         Each level of a category or flag, and its count.
     low, high : float
-        The range. Dates count days from 1970, and durations are in days.
+        The minimum and maximum. Dates count days from 1970, and durations are in days.
     usual : list of float
         The 5th, 50th and 95th percentiles of the values other than zero.
     has_outlier : bool
-        Whether one training value lay far out from all the others.
+        Whether the highest or the lowest value lay far from all the others.
     median : float
     commonest : str
-        The commonest level as the table spells it.
+        The most frequent level, as the table spells it.
     """
 
     kind: str
@@ -78,70 +85,70 @@ class Column:
         return None
 
     def gaps(self, values: pd.Series) -> Array:
+        """Return a mask of the missing values among this column's conformed values."""
         return np.asarray(values.array == "" if self.kind == FREE_TEXT else values.array.isna())
 
     def described(self, values: pd.Series) -> Self:
-        """A copy that records these conformed training values."""
-        gaps = self.gaps(values)
-        blank = type(self)(
-            self.kind, self.cells, self.spellings, float(gaps.mean()), commonest=self.commonest
+        """Return a copy that holds the statistics of these conformed training values."""
+        is_missing = self.gaps(values)
+        column = type(self)(
+            self.kind,
+            self.cells,
+            self.spellings,
+            gap_share=float(is_missing.mean()),
+            commonest=self.commonest,
         )
-        if gaps.all() or self.kind == FREE_TEXT:
-            return blank
+        if is_missing.all() or self.kind == FREE_TEXT:
+            return column
         if self.kind in (FLAG, CATEGORY):
-            return replace(blank, levels=count_levels(values))
+            return replace(column, levels=count_levels(values))
         numbers = days_since_1970(values) if self.kind == DATE else values.to_numpy()
-        return replace(blank, **_describe_numbers(numbers[:, None])[0])
+        return replace(column, **_numeric_statistics(numbers[:, None])[0])
 
 
 def described_columns(columns: dict[str, Column], rows: pd.DataFrame) -> dict[str, Column]:
-    """`Column.described` for each, with those of measurements taken many at a time."""
-    measured = [name for name, column in columns.items() if column.kind in MEASURED]
-    size, found = max(1, CELLS_AT_ONCE // len(rows)), {}
-    for start in range(0, len(measured), size):
-        names = measured[start : start + size]
-        for name, facts in zip(
-            names, _describe_numbers(as_floats(columns_of(rows, names))), strict=True
-        ):
-            found[name] = Column(columns[name].kind, columns[name].cells, **facts)
+    """Return copies of the columns that hold the statistics of these conformed training rows.
+
+    This equals `Column.described` for each, and is quicker for a wide table of numbers.
+    """
+    numeric = [name for name, column in columns.items() if column.kind in MEASURED]
+    group_size = max(1, CELLS_AT_ONCE // len(rows))
+    described = {}
+    for start in range(0, len(numeric), group_size):
+        names = numeric[start : start + group_size]
+        statistics = _numeric_statistics(as_floats(columns_of(rows, names)))
+        for name, fields in zip(names, statistics, strict=True):
+            described[name] = Column(columns[name].kind, columns[name].cells, **fields)
     return {
-        name: found.get(name) or column.described(rows[name]) for name, column in columns.items()
+        name: described.get(name) or column.described(rows[name])
+        for name, column in columns.items()
     }
 
 
-def _describe_numbers(values: Array) -> list[dict[str, Any]]:
-    """For each column, the fields of a `Column` that tell of its range."""
-    low, high, survey = (
-        np.fmin.reduce(values),
-        np.fmax.reduce(values),
-        values[evenly(len(values), SURVEY_ROWS)],
-    )
+def _numeric_statistics(matrix: Array) -> list[dict[str, Any]]:
+    """Return the numeric fields of a `Column` for each column of a float matrix."""
+    subsample = matrix[evenly(len(matrix), SUBSAMPLE_ROWS)]
     # Zero is the same in any unit, and can be most of a column of amounts.
-    usual = column_quantiles(
-        np.where((survey != 0) & np.isfinite(survey), survey, np.nan), [0.05, 0.5, 0.95]
-    )
-    facts = {
-        "gap_share": np.isnan(values).mean(axis=0),
-        "low": low,
-        "high": high,
-        "median": column_quantiles(survey, [0.5])[0],
-        "has_outlier": _far_from_the_rest(values) | _far_from_the_rest(-values),
-        "usual": usual.T,
+    non_zero = np.where((subsample != 0) & np.isfinite(subsample), subsample, np.nan)
+    statistics = {
+        "gap_share": np.isnan(matrix).mean(axis=0),
+        "low": np.fmin.reduce(matrix),
+        "high": np.fmax.reduce(matrix),
+        "median": column_quantiles(subsample, [0.5])[0],
+        "has_outlier": _has_high_outlier(matrix) | _has_high_outlier(-matrix),
+        "usual": column_quantiles(non_zero, [0.05, 0.5, 0.95]).T,
     }
-    rows = zip(*(fact.tolist() for fact in facts.values()), strict=True)
-    # NaN, which alone differs from itself, stands for a figure that a column has no values for.
-    return [
-        {
-            name: fact
-            for name, fact in zip(facts, row, strict=True)
-            if (first := fact[0] if name == "usual" else fact) == first
-        }
-        for row in rows
-    ]
+    by_column: list[dict[str, Any]] = [{} for _ in range(matrix.shape[1])]
+    for name, values in statistics.items():
+        for fields, value in zip(by_column, values.tolist(), strict=True):
+            # NaN means that the column had no values for this field, which keeps its default.
+            if not math.isnan(value[0] if name == "usual" else value):
+                fields[name] = value
+    return by_column
 
 
 def count_levels(values: pd.Series) -> dict[str, int]:
-    """Commonest first, in an order that the order of the rows does not change."""
+    """Return each level's count, most frequent first. Ties are in alphabetical order."""
     if len(values) <= FEW_ROWS:
         counts = Counter(value for value in values.tolist() if not pd.isna(value))
     else:
@@ -154,13 +161,17 @@ def days_since_1970(dates: pd.Series) -> Array:
     return (dates.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
-def _far_from_the_rest(values: Array) -> Array:
-    highest = np.fmax.reduce(values)
-    rest = np.where(values < highest, values, np.nan)
+def _has_high_outlier(matrix: Array) -> Array:
+    """Return, for each column, whether its maximum lies far above the range of its other values."""
+    highest = np.fmax.reduce(matrix)
+    others = np.where(matrix < highest, matrix, np.nan)
     with np.errstate(invalid="ignore"):
-        width = (second := np.fmax.reduce(rest)) - np.fmin.reduce(rest)
-        return np.isfinite(highest) & (width > 0) & (highest > second + FAR_OUT_WIDTHS * width)
+        second_highest = np.fmax.reduce(others)
+        width = second_highest - np.fmin.reduce(others)
+        is_far = highest > second_highest + FAR_OUT_WIDTHS * width
+        return np.isfinite(highest) & (width > 0) & is_far
 
 
 def distinct_texts(values: pd.Series) -> pd.Series:
+    """Return the distinct values that are not missing, as text."""
     return pd.Series(values.dropna().unique()).astype("str")

@@ -1,4 +1,8 @@
-"""One rule for each kind of column, from values typed in any way to those that the model takes."""
+"""Converting a column of any dtype to the form that the model was trained on.
+
+There is one function for each kind of column. Each takes the values, the `Column` that describes
+them in training, and the `Parser` that has the reading settings.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -25,6 +29,7 @@ from rarefold.schema.parsing.dates import clock_times
 from rarefold.schema.parsing.options import tidy
 from rarefold.schema.parsing.parse import Parser
 
+# The lower-case spellings of a flag, and what each one means.
 TRUTH = {
     **dict.fromkeys(("true", "yes", "t", "y", "1"), "true"),
     **dict.fromkeys(("false", "no", "f", "n", "0"), "false"),
@@ -37,6 +42,7 @@ TIME_OF_DAY = r"(?i)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
 
 
 def as_numbers(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
+    """Convert numbers, booleans or text to float64, with NaN for missing and sentinel values."""
     if values.dtype.kind == "m" and column.low is None:
         warn(
             f"{values.name!r} holds durations, and this model has no record of their unit in "
@@ -46,19 +52,19 @@ def as_numbers(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     if values.dtype.kind in "mM" and values.notna().any():
         raise _wrong_type(values, "numbers")
     if values.dtype.kind in "fiub":
-        numbers = _widened(values)
+        numbers = _as_float64(values)
     else:
         values = values.astype(object)
-        written = values.map(lambda value: isinstance(value, str)).to_numpy(bool)
+        is_text = values.map(lambda value: isinstance(value, str)).to_numpy(bool)
         numbers = np.full(len(values), np.nan)
         try:
-            numbers[~written] = values[~written].where(values[~written].notna(), np.nan)
+            numbers[~is_text] = values[~is_text].where(values[~is_text].notna(), np.nan)
         except (TypeError, ValueError):
-            raise _wrong_type(values[~written], "numbers") from None
-        if written.any():
-            numbers[written] = parser.parse_text(values[written], parse.NUMBER)
-    reading = parser.reading
-    if sentinels := reading.sentinels_of(str(values.name)) + reading.sentinels_of("*"):
+            raise _wrong_type(values[~is_text], "numbers") from None
+        if is_text.any():
+            numbers[is_text] = parser.parse_text(values[is_text], parse.NUMBER)
+    sentinels = parser.reading.sentinels_of(str(values.name)) + parser.reading.sentinels_of("*")
+    if sentinels:
         numbers = np.where(np.isin(numbers, sentinels), np.nan, numbers)
     if column.tick is not None:
         # The model learned only filled against blank, so 0 in a "1 or blank" column is a blank.
@@ -66,31 +72,33 @@ def as_numbers(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     return pd.Series(numbers, values.index)
 
 
-def _widened(values: pd.Series) -> Any:
-    """As float64. A float32 becomes the decimal that it prints as: 0.1, not 0.10000000149."""
+def _as_float64(values: pd.Series) -> Any:
+    """Convert to float64. A float32 becomes the decimal that it prints as: 0.1, not 0.100000001."""
     if getattr(values.dtype, "numpy_dtype", values.dtype) != np.float32:
         return values.to_numpy(np.float64, na_value=np.nan)
-    narrow = pa.array(values.to_numpy(np.float32, na_value=np.nan))
-    return narrow.cast(pa.string()).cast(pa.float64()).to_numpy()
+    single_precision = pa.array(values.to_numpy(np.float32, na_value=np.nan))
+    return single_precision.cast(pa.string()).cast(pa.float64()).to_numpy()
 
 
 def as_durations(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
-    """In days. A time of day is the time since midnight."""
+    """Convert durations to a number of days. A time of day counts as the time since midnight."""
     if values.dtype.kind != "m":
-        text = _spelled(values, parser, str)
+        text = _map_distinct_texts(values, parser, str)
         # A bare number has no unit, and pandas would take it for nanoseconds.
         spans = pd.to_timedelta(text.mask(text.str.fullmatch(r"[-+\d.,e]+")), errors="coerce")
-        if (is_clock := text.str.fullmatch(TIME_OF_DAY)).any():
+        is_clock = text.str.fullmatch(TIME_OF_DAY)
+        if is_clock.any():
             spans = spans.dt.as_unit("us").mask(is_clock, clock_times(text.where(is_clock)))
-        if (unread := spans.isna() & text.notna()).any():
-            raise _wrong_type(values[unread], "durations, such as '2 days 04:30:00'")
+        is_unreadable = spans.isna() & text.notna()
+        if is_unreadable.any():
+            raise _wrong_type(values[is_unreadable], "durations, such as '2 days 04:30:00'")
         values = spans
     microseconds = values.to_numpy("timedelta64[us]")
     return pd.Series(microseconds / np.timedelta64(1, "D"), values.index)
 
 
 def as_dates(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
-    """In UTC, without a zone."""
+    """Convert dates or text to timestamps in UTC, without a time zone."""
     if values.dtype.kind != "M":
         values = parser.parse_text(values, parse.DATE)
     if not isinstance(values.dtype, np.dtype) or values.dtype.kind != "M":
@@ -99,38 +107,45 @@ def as_dates(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
 
 
 def as_flags(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
-    """In the spelling that the flag had in training."""
+    """Convert any spelling of true and false to the one that the flag had in training."""
     if column.cells == parse.TEXT:
         return as_categories(values, column, parser)
     if not is_number(values.dtype):
         digits = {word: str(int(meaning == "true")) for word, meaning in TRUTH.items()}
-        values = _spelled(values, parser, lambda text: digits.get(text.lower(), text))
+        values = _map_distinct_texts(values, parser, lambda text: digits.get(text.lower(), text))
     return as_numbers(values, column, parser)
 
 
 def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
-    """As the training level that each value stands for, or else in lower case."""
-    other_spellings: dict[Any, str] = {}
+    """Convert each value to the training level that it stands for.
+
+    Letter case and spacing are ignored, and `1` matches a level `01` if no other level could be
+    meant. A value that matches no level is kept, in lower case.
+    """
+    levels_by_number: dict[Any, str] = {}
     tick = column.tick
 
-    def level(text: str) -> str | None:
-        if tick is not None and (is_ticked := _is_ticked(text, tick)) is not None:
-            return tick if is_ticked else None
+    def level_of(text: str) -> str | None:
+        if tick is not None:
+            is_ticked = _is_ticked(text, tick)
+            if is_ticked is not None:
+                return tick if is_ticked else None
         if column.kind == FLAG:
             return column.spellings.get(TRUTH.get(text.lower(), ""), text.lower())
-        folded = column.spellings.get(text) or parser.reading.fold(text)
-        if folded in column.levels or (meaning := _meaning(folded)) is None:
-            return folded
-        if not other_spellings:
-            other_spellings.update(_levels_by_meaning(column))
-        return other_spellings.get(meaning, folded)
+        normal_form = column.spellings.get(text) or parser.reading.fold(text)
+        number = None if normal_form in column.levels else _number_of(normal_form)
+        if number is None:
+            return normal_form
+        if not levels_by_number:
+            levels_by_number.update(_levels_by_number(column))
+        return levels_by_number.get(number, normal_form)
 
-    return _spelled(values, parser, level)
+    return _map_distinct_texts(values, parser, level_of)
 
 
 def as_free_text(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
-    """In lower case. A gap is an empty text, which no imputer should fill."""
-    return _spelled(values, parser, str.casefold).fillna("")
+    """Convert text to lower case. A missing value becomes "", so that no imputer fills it."""
+    return _map_distinct_texts(values, parser, str.casefold).fillna("")
 
 
 def _is_ticked(text: str, tick: str) -> bool | None:
@@ -149,8 +164,8 @@ def _is_ticked(text: str, tick: str) -> bool | None:
     return TRUTH[word] == tick_meaning if word in TRUTH else None
 
 
-def _meaning(level: str) -> float | None:
-    """The number that a level spells. `01`, `1.0` and `yes` are all 1."""
+def _number_of(level: str) -> float | None:
+    """Return the number that a level spells, or None. `01`, `1.0` and `yes` are all 1."""
     if level.lower() in TRUTH:
         return float(TRUTH[level.lower()] == "true")
     try:
@@ -159,35 +174,44 @@ def _meaning(level: str) -> float | None:
         return None
 
 
-def _levels_by_meaning(column: Column) -> dict[Any, str]:
-    """Levels that no other level could be mistaken for."""
-    meanings = {level: _meaning(level) for level in column.levels}
-    if not all(level.lower() in TRUTH for level in meanings):
-        # Beside other levels, F is a sex or a grade and no flag.
-        meanings = {level: value for level, value in meanings.items() if not level.isalpha()}
-    shared = Counter(meanings.values())
-    return {None: ""} | {value: level for level, value in meanings.items() if shared[value] == 1}
+def _levels_by_number(column: Column) -> dict[Any, str]:
+    """Map each number that exactly one training level spells to that level."""
+    numbers = {level: _number_of(level) for level in column.levels}
+    if not all(level.lower() in TRUTH for level in numbers):
+        # Beside other levels, F is a sex or a grade and does not mean false.
+        numbers = {level: number for level, number in numbers.items() if not level.isalpha()}
+    counts = Counter(numbers.values())
+    unique = {number: level for level, number in numbers.items() if counts[number] == 1}
+    # The result is never empty, so the caller can tell that it has been computed.
+    return {None: ""} | unique
 
 
-def _spelled(values: pd.Series, parser: Parser, respell: Callable[[str], str | None]) -> pd.Series:
-    """Each distinct value as tidy text, passed through `respell`. Words for a gap are gaps."""
+def _map_distinct_texts(
+    values: pd.Series, parser: Parser, convert: Callable[[str], str | None]
+) -> pd.Series:
+    """Return the values as text, calling `convert` once for each distinct one.
+
+    Words that mean a missing value, and the column's sentinels, become NaN.
+    """
     if getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32:
-        values = pd.Series(_widened(values), values.index, name=values.name)
-    sentinels = parser.reading.sentinels_of(str(values.name))
-    gaps = parser.reading.gap_words(["", *parse.GAPS]) | {tidy(one).lower() for one in sentinels}
+        values = pd.Series(_as_float64(values), values.index, name=values.name)
+    missing = parser.reading.gap_words(["", *parse.GAPS])
+    missing |= {tidy(value).lower() for value in parser.reading.sentinels_of(str(values.name))}
 
-    def levels_of(cells: list[Any]) -> Any:
+    def converted(cells: list[Any]) -> Any:
         texts = ["" if pd.isna(cell) is True else tidy(cell) for cell in cells]
-        return pd.array([None if text.lower() in gaps else respell(text) for text in texts], _TEXT)
+        levels = [None if text.lower() in missing else convert(text) for text in texts]
+        return pd.array(levels, _TEXT)
 
     if len(values) == 1:
-        return pd.Series(levels_of(values.tolist()), values.index, name=values.name, copy=False)
+        return pd.Series(converted(values.tolist()), values.index, name=values.name, copy=False)
     codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
-    levels = levels_of(distinct.tolist()).take(codes, allow_fill=True)
+    levels = converted(distinct.tolist()).take(codes, allow_fill=True)
     return pd.Series(levels, values.index, name=values.name)
 
 
 def _wrong_type(values: pd.Series, expected: str) -> RarefoldError:
+    """Return the error for values that cannot be converted, with the first as an example."""
     example = values.dropna()
     return RarefoldError(
         f"Column {values.name!r} held {expected} in training, and has {example.iloc[0]!r:.60} in "

@@ -1,4 +1,4 @@
-"""A training table with typed columns and known roles, from a file or from a frame."""
+"""A training table with typed columns and known roles, and how a DataFrame becomes one."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,8 @@ from rarefold.schema.parsing.limits import found_limits, frame_with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
 from rarefold.schema.parsing.parse import Parser
 
-SURVEY_ROWS = 200
+# Parsing is slow, so it is tried only if a subsample of this many rows has digits in it.
+SUBSAMPLE_ROWS = 200
 # A number or a date is no longer than this, even with a weekday and a zone.
 LONGEST_DATE = 45
 # Whole numbers in a text column are codes only if each has this many rows on average. With fewer,
@@ -36,10 +37,13 @@ _MEASUREMENT_NAME = re.compile(
 
 @dataclass
 class Roles(RoleKeys):
-    """Each field is the `data.*` key of the same name in `params.yaml`."""
+    """What the columns and the labels of a training table are for. See `RoleKeys`."""
 
     def spelled_as(self, names: list[str], reading: Reading) -> "Roles":
-        """With each column spelled as the table spells it."""
+        """Return a copy in which each column is spelled as in `names`, the table's columns.
+
+        Raise an error if a column does not exist, or has two roles that exclude each other.
+        """
         changes: dict[str, Any] = {}
         for key, info, default in keys_of(RoleKeys):
             value = getattr(self, key)
@@ -49,8 +53,9 @@ class Roles(RoleKeys):
                 changes[key] = reading.require(f"data.{key}", value, names)
         # Only the files that are scored need have the id.
         roles = replace(self, **changes, id=self.id and (reading.find(self.id, names) or self.id))
-        special = [name for name in (roles.target, roles.group, roles.time) if name]
-        if twice := [name for name in special if [*special, *roles.drop].count(name) > 1]:
+        exclusive = [name for name in (roles.target, roles.group, roles.time) if name]
+        twice = [name for name in exclusive if [*exclusive, *roles.drop].count(name) > 1]
+        if twice:
             raise RarefoldError(
                 f"{twice[0]!r} can be only one of data.target, data.group, data.time and data.drop."
             )
@@ -61,7 +66,15 @@ class Roles(RoleKeys):
 
 @dataclass
 class Source:
-    """Typed columns, without the rows that have no label."""
+    """A training table with typed columns, and the settings that it was read with.
+
+    Attributes
+    ----------
+    unlabelled : int
+        How many rows were left out of `table` because they have no label.
+    sentinel_counts : dict
+        For each column, how many cells held a sentinel value.
+    """
 
     table: pd.DataFrame
     roles: Roles  # spelled as the table spells them
@@ -71,14 +84,18 @@ class Source:
 
 
 def settings_of(data: Any) -> tuple[Reading, Roles]:
-    """The two halves of the `data` section."""
+    """Split the `data` section of the parameters into the reading settings and the roles."""
     reading = {key: getattr(data, key) for key, _, _ in keys_of(ReadingKeys)}
     roles = {key: getattr(data, key) for key, _, _ in keys_of(RoleKeys)}
     return Reading(**reading), Roles(**roles)
 
 
 def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
-    """A frame keeps its types. Only text that is all numbers or all dates is read as such."""
+    """Return a DataFrame as a training table.
+
+    Columns keep their types, except that text which holds only measurements or only dates is
+    converted. Text that holds repeated whole numbers stays text, and so becomes a category.
+    """
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
@@ -86,19 +103,20 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     roles = roles.spelled_as(names, reading)
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, names)
-    as_given = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
-    parser, table = Parser(reading), without_columns(frame.set_axis(names, axis=1), roles.drop)
-    table = frame_with_flags(table, _limits_in(table, as_given, reading))
+    declared_text = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
+    parser = Parser(reading)
+    table = without_columns(frame.set_axis(names, axis=1), roles.drop)
+    table = frame_with_flags(table, _limits_in(table, declared_text, reading))
     codes = _columns_of_codes(table, roles, reading)
     for name, dtype in table.dtypes.items():
-        if name in as_given:
+        if name in declared_text:
             table[name] = table[name].astype("category")
         elif name in codes:
             continue
         elif is_number(dtype) and reading.sentinels:
             table[name] = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser).array
         elif dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype):
-            table[name] = _typed(table[name], parser).array
+            table[name] = _infer_type(table[name], parser).array
     return Source(table, roles, parser.reading)
 
 
@@ -131,33 +149,31 @@ def _columns_of_codes(table: pd.DataFrame, roles: Roles, reading: Reading) -> se
     return codes
 
 
-def _limits_in(table: pd.DataFrame, as_given: set[Any], reading: Reading) -> list[tuple[str, str]]:
-    texts = [
-        n
-        for n, t in table.dtypes.items()
-        if t.kind in "OU" and t != "category" and n not in as_given
-    ]
-    found = [
-        limit
-        for name in texts
-        for limit in found_limits(
-            Cells.from_text(table[name]), [name], reading.gap_words(GAPS + NUMBER_GAPS)
-        )
-    ]
-    return [(name, suffix) for name, suffix in found if name + suffix not in table]
+def _limits_in(
+    table: pd.DataFrame, declared_text: set[Any], reading: Reading
+) -> list[tuple[str, str]]:
+    """Return (column, suffix) for each flag that values such as "<0.5" in a DataFrame need."""
+    missing_words = reading.gap_words(GAPS + NUMBER_GAPS)
+    limits = []
+    for name, dtype in table.dtypes.items():
+        if dtype.kind in "OU" and dtype != "category" and name not in declared_text:
+            limits += found_limits(Cells.from_text(table[name]), [name], missing_words)
+    return [(name, suffix) for name, suffix in limits if name + suffix not in table]
 
 
-def _typed(values: pd.Series, parser: Parser) -> pd.Series:
-    held = pd.api.types.infer_dtype(values, skipna=True)
-    if held in ("integer", "floating", "mixed-integer-float", "decimal") or values.isna().all():
+def _infer_type(values: pd.Series, parser: Parser) -> pd.Series:
+    """Convert a column of text or objects to numbers, durations or dates, or return it as text."""
+    content = pd.api.types.infer_dtype(values, skipna=True)
+    if content in ("integer", "floating", "mixed-integer-float", "decimal") or values.isna().all():
         return as_numbers(values, Column(NUMBER, parse.NUMBER), parser)
-    if held == "timedelta":
+    if content == "timedelta":
         return pd.to_timedelta(values)
     text = values.astype("str")
-    survey = (present := text.dropna()).iloc[evenly(len(present), SURVEY_ROWS)]
-    short_with_digits = survey.str.contains(r"\d") & (survey.str.len() <= LONGEST_DATE)
-    # A zero in front shows a code, such as a postcode.
-    if not short_with_digits.any() or present.str.fullmatch(r"0\d+").any():
+    present = text.dropna()
+    subsample = present.iloc[evenly(len(present), SUBSAMPLE_ROWS)]
+    could_convert = subsample.str.contains(r"\d") & (subsample.str.len() <= LONGEST_DATE)
+    # A leading zero shows a code, such as a postcode.
+    if not could_convert.any() or present.str.fullmatch(r"0\d+").any():
         return text
     try:
         parsed = parser.parse_text(text, None)

@@ -1,4 +1,4 @@
-"""A piece of a table before its columns have types."""
+"""A chunk of a table as it was read from a file, before its columns are given types."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, unused_name
 
-# From this many columns, they are handled together.
+# From this many columns, they are processed together. Each call to Arrow has a fixed cost, which
+# in a wide table outweighs the cost of copying the columns into one.
 WIDE = 100
 
 
@@ -23,12 +24,22 @@ class Cells:
 
     Attributes
     ----------
+    source : str
+        The file's name, for messages.
+    table : pyarrow.Table
+        The cells. An empty cell is null.
+    rows : ndarray
+        Each row's number in the file, counting from 1.
+    unnamed : list of str
+        The names that were made up for columns with a blank header.
+    separator : str, optional
+        The separator of a delimited text file.
     declared : list of str
-        The columns that the file itself says are text.
+        The columns that the file itself declares to be text.
     faults : dict
-        By a row's number, why it cannot be read unless it is skipped.
+        An error message for each row number that cannot be read unless it is skipped.
     is_last : bool
-        Whether the piece ends a file that a person may have added a total or a note to.
+        Whether this chunk ends a file to which a person may have added a total or a note.
     """
 
     source: str
@@ -51,47 +62,46 @@ class Cells:
         keep_empty: bool = False,
         declared: Sequence[str] = (),
     ) -> Self:
-        """From a file's columns, with empty rows left out unless `keep_empty`."""
-        labels = name_blanks(names)
-        table = pa.table(_all_plain(source, labels, columns), labels)
+        """Return a chunk made of Arrow columns. Empty rows are dropped unless `keep_empty`."""
+        full_names = name_blanks(names)
+        table = pa.table(_normalised_columns(source, full_names, columns), full_names)
         if not keep_empty and all(column.null_count for column in table.columns):
-            kept = reduce(pc.or_, map(pc.is_valid, table.columns))
-            table, rows = table.filter(kept), rows[kept.to_numpy()]
-        unnamed = [label for label, name in zip(labels, names, strict=True) if not name]
+            has_value = reduce(pc.or_, map(pc.is_valid, table.columns))
+            table = table.filter(has_value)
+            rows = rows[has_value.to_numpy()]
+        unnamed = [made_up for made_up, name in zip(full_names, names, strict=True) if not name]
         return cls(str(source), table, rows, unnamed, separator, declared)
 
     @classmethod
     def from_text(cls, text: pd.Series) -> Self:
-        """One column of a frame, which holds numbers or dates as text."""
+        """Return one text column of a DataFrame as a chunk, with its index as the row numbers."""
         name = str(text.name)
-        column = _plain("the table", name, pa.array(text.astype("str")))
+        column = _normalised("the table", name, pa.array(text.astype("str")))
         return cls("the table", pa.table([column], [name]), text.index.to_numpy())
 
     @classmethod
     def stack(cls, pieces: Sequence[Self]) -> Self:
+        """Return consecutive chunks of one file as a single chunk."""
         if len(pieces) == 1:
             return pieces[0]
         try:
-            table = pa.concat_tables(
-                [piece.table for piece in pieces], promote_options="permissive"
-            )
+            tables = [chunk.table for chunk in pieces]
+            table = pa.concat_tables(tables, promote_options="permissive")
         except pa.ArrowTypeError as error:
             raise RarefoldError(
                 f"The parts of {pieces[0].source} differ in a type: {error}"
             ) from None
-        faults = {row: fault for piece in pieces for row, fault in piece.faults.items()}
-        rows, declared = (
-            np.concatenate([piece.rows for piece in pieces]),
-            {name for piece in pieces for name in piece.declared},
-        )
+        faults = {row: fault for chunk in pieces for row, fault in chunk.faults.items()}
+        rows = np.concatenate([chunk.rows for chunk in pieces])
+        declared = {name for chunk in pieces for name in chunk.declared}
         return replace(pieces[-1], table=table, rows=rows, faults=faults, declared=sorted(declared))
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
-        """All the pieces as one, without the columns that have neither a name nor a value."""
+        """Stack all of a file's chunks, and drop columns that have neither a name nor a value."""
         whole = cls.stack(pieces)
         empty = {name for name in whole.unnamed if whole.table[name].null_count == len(whole.rows)}
-        kept = [slot for slot, name in enumerate(whole.names) if name not in empty]
+        kept = [position for position, name in enumerate(whole.names) if name not in empty]
         unnamed = [name for name in whole.unnamed if name not in empty]
         return replace(whole, table=whole.table.select(kept), unnamed=unnamed)
 
@@ -100,29 +110,42 @@ class Cells:
         return self.table.column_names
 
     def place(self, name: str, position: int) -> str:
+        """Return the start of an error message that gives a cell's column, value and row."""
         value = self.table[name][int(position)].as_py()
         return f"Column {name!r} of {self.source} has {value!r:.60} in row {self.rows[position]}"
 
 
 def name_blanks(names: list[str]) -> list[str]:
+    """Return the column names, with `unnamed_3` in place of a blank third name, and so on."""
     taken = set(names)
-    return [name or unused_name(f"unnamed_{slot + 1}", taken) for slot, name in enumerate(names)]
-
-
-def _all_plain(source: Any, names: list[str], columns: Sequence[Any]) -> list[Any]:
-    if len(columns) < WIDE or any(column.type != pa.string() for column in columns):
-        return [_plain(source, *pair) for pair in zip(names, columns, strict=True)]
-    whole, size = _plain(source, names[0], end_to_end(columns)), len(columns[0])
-    return [whole.slice(slot * size, size) for slot in range(len(columns))]
+    return [
+        name or unused_name(f"unnamed_{number}", taken)
+        for number, name in enumerate(names, start=1)
+    ]
 
 
 def end_to_end(columns: Sequence[Any]) -> pa.ChunkedArray:
-    """Columns of text as one, since a call to Arrow costs as much as a few hundred cells."""
+    """Concatenate Arrow columns of text into one, so that a single call can process them all."""
     chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
     return pa.chunked_array([pa.concat_arrays(chunks)] if chunks else [], pa.string())
 
 
-def _plain(source: Any, name: str, column: Any) -> pa.ChunkedArray:
+def blank_where(column: Any, mask: Any) -> Any:
+    """Return an Arrow column with nulls where `mask` is true."""
+    return pc.if_else(mask, None, column) if pc.any(mask).as_py() else column
+
+
+def _normalised_columns(source: Any, names: list[str], columns: Sequence[Any]) -> list[Any]:
+    """Apply `_normalised` to each column, or to all at once in a wide table of text."""
+    if len(columns) < WIDE or any(column.type != pa.string() for column in columns):
+        return [_normalised(source, *pair) for pair in zip(names, columns, strict=True)]
+    joined = _normalised(source, names[0], end_to_end(columns))
+    n_rows = len(columns[0])
+    return [joined.slice(position * n_rows, n_rows) for position in range(len(columns))]
+
+
+def _normalised(source: Any, name: str, column: Any) -> pa.ChunkedArray:
+    """Return an Arrow column as numbers, as durations, or as trimmed text with nulls for blanks."""
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])
     if pa.types.is_dictionary(column.type):
@@ -140,7 +163,3 @@ def _plain(source: Any, name: str, column: Any) -> pa.ChunkedArray:
             "as a number or as text."
         ) from None
     return blank_where(text, pc.equal(pc.binary_length(text), 0))
-
-
-def blank_where(column: Any, mask: Any) -> Any:
-    return pc.if_else(mask, None, column) if pc.any(mask).as_py() else column

@@ -1,65 +1,79 @@
-"""Dates and times of day as people write them."""
+"""Recognising and converting dates and times of day that are written as text."""
 
 import pandas as pd
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
-_AFTER = rf"(?:(?:,? +|t){_CLOCK}\s*(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?)?"
-_PAIR = r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)"
+_TIME_AND_ZONE = rf"(?:(?:,? +|t){_CLOCK}\s*(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?)?"
+# Day and month in either order, and then the year.
+_NUMERIC_DATE = r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DATE = (
     rf"(?i)(?:{_WEEKDAY})?(?:\d{{4}}[./-]\d{{1,2}}[./-]\d{{1,2}}"
     rf"|\d{{1,2}}[./-] ?\d{{1,2}}[./-] ?(?:\d{{4}}|\d\d)"
-    rf"|{_DAY}[ /-]?{_MONTH},?[ /-]?(?:\d{{4}}|\d\d)|{_MONTH} {_DAY},? \d{{4}}){_AFTER}"
+    rf"|{_DAY}[ /-]?{_MONTH},?[ /-]?(?:\d{{4}}|\d\d)|{_MONTH} {_DAY},? \d{{4}}){_TIME_AND_ZONE}"
 )
 
 
 def look_like_dates(values: pd.Series) -> pd.Series:
+    """Return, for each text, whether it has the form of a date, with or without a time."""
     return values.str.fullmatch(_DATE)
 
 
 def are_clock_times(values: pd.Series) -> bool:
-    """Whether the values are times of day. 10.03.04 is one only beside an impossible date."""
+    """Return whether all the texts are times of day.
+
+    A text such as 10.03.04 could also be a date. It counts as a time only if another value in the
+    column, such as 00.15.30, cannot be a date.
+    """
     if values.empty or not values.str.fullmatch(rf"(?i){_CLOCK}").all():
         return False
     parts = values.str.extract(r"(\d+)[:.](\d+)").astype(int)
-    impossible = (parts == 0).any(axis=1) | (parts > 12).all(axis=1)
-    could_be_date = values.str.fullmatch(_PAIR).all() and not impossible.any()
-    return bool((parts[0] <= 24).all() and not could_be_date)
+    is_no_date = (parts == 0).any(axis=1) | (parts > 12).all(axis=1)
+    could_be_dates = values.str.fullmatch(_NUMERIC_DATE).all() and not is_no_date.any()
+    return bool((parts[0] <= 24).all() and not could_be_dates)
 
 
 def clock_times(values: pd.Series) -> pd.Series:
-    """Times of day as the time since midnight."""
+    """Convert times of day, on a 12-hour or a 24-hour clock, to the time since midnight."""
     parts = values.astype("str").str.extract(r"(?i)(\d+)[:.](\d+)(?:[:.]([\d.]+))?\s*([ap]m)?")
-    hour, half = parts[0].astype(float), parts[3].str.lower()
-    hour = hour.where(half.isna(), hour % 12 + 12 * (half == "pm"))
+    hour = parts[0].astype(float)
+    am_or_pm = parts[3].str.lower()
+    hour = hour.where(am_or_pm.isna(), hour % 12 + 12 * (am_or_pm == "pm"))
     seconds = hour * 3600 + parts[1].astype(float) * 60 + parts[2].astype(float).fillna(0)
     return pd.to_timedelta(seconds, unit="s")
 
 
 def day_comes_first(values: pd.Series) -> tuple[bool | None, str | None]:
-    """What the values show about the order, and one that could be read either way."""
-    pairs = _without_weekday(values).str.extract("^" + _PAIR).dropna().astype(int)
-    unclear = pairs.index[(pairs[0] != pairs[1]) & (pairs[0] <= 12) & (pairs[1] <= 12)]
-    example = values[unclear[0]] if len(unclear) else None
-    day_first, month_first = int((pairs[0] > 12).sum()), int((pairs[1] > 12).sum())
-    return (day_first > month_first if day_first or month_first else None), example
+    """Return whether the day comes before the month in these dates, and an ambiguous example.
+
+    The order is None if no date shows it by having a number above 12. The example is a date such
+    as 03/04/2024 that depends on the order, or None if there is no such date.
+    """
+    parts = _without_weekday(values).str.extract("^" + _NUMERIC_DATE).dropna().astype(int)
+    ambiguous = parts.index[(parts[0] != parts[1]) & (parts[0] <= 12) & (parts[1] <= 12)]
+    example = values[ambiguous[0]] if len(ambiguous) else None
+    n_day_first = int((parts[0] > 12).sum())
+    n_month_first = int((parts[1] > 12).sum())
+    return (n_day_first > n_month_first if n_day_first or n_month_first else None), example
 
 
 def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
-    """Timestamps in UTC without a zone, and NaT where a value is no date."""
+    """Convert texts to timestamps in UTC without a zone, with NaT where a text is not a date."""
     text = _without_weekday(values.where(look_like_dates(values)))
+    # As in POSIX, a two-digit year from 69 is in the 1900s, and a lower one is in the 2000s.
     text = text.str.replace(r"^(\d\d?[./-] ?\d\d?[./-] ?)(69|[7-9]\d)\b", r"\g<1>19\2", regex=True)
     text = text.str.replace(r"^(\d\d?[./-] ?\d\d?[./-] ?)(\d\d)\b", r"\g<1>20\2", regex=True)
-    text = text.str.replace("^" + _PAIR, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
+    iso_order = r"\3-\2-\1" if dayfirst else r"\3-\1-\2"
+    text = text.str.replace("^" + _NUMERIC_DATE, iso_order, regex=True)
     text = text.str.replace(r" (\d\d?)\.(\d\d)\.(\d\d)$", r" \1:\2:\3", regex=True)
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-    # The flexible parser would swap a month of 13 with the day, and hide a mixed order.
-    left = dates.isna() & text.notna() & ~text.str.match(r"\d{4}-(1[3-9]|[2-9]\d)-")
-    if left.any():
-        slow = pd.to_datetime(text[left], format="mixed", errors="coerce", utc=True)
-        dates[left] = slow.dt.as_unit("us")
+    # The flexible parser would swap a month of 13 with the day, and so hide a mixed order.
+    is_unparsed = dates.isna() & text.notna() & ~text.str.match(r"\d{4}-(1[3-9]|[2-9]\d)-")
+    if is_unparsed.any():
+        others = pd.to_datetime(text[is_unparsed], format="mixed", errors="coerce", utc=True)
+        dates[is_unparsed] = others.dt.as_unit("us")
     return dates.dt.tz_localize(None)
 
 

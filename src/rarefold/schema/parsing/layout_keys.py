@@ -1,4 +1,4 @@
-"""The values of `data.header` and `data.skip`, as a file, a flag or a program gives them."""
+"""Validating `data.header` and `data.skip`, from `params.yaml`, a flag or an argument."""
 
 import re
 from numbers import Integral
@@ -10,7 +10,8 @@ NONE = "none"
 
 
 def checked_header(given: Any) -> int | str | None:
-    """
+    """Return a value of `data.header` as a row number, "none", or None to find the header.
+
     >>> checked_header("2"), checked_header(False), checked_header(None)
     (2, 'none', None)
     """
@@ -27,7 +28,8 @@ def checked_header(given: Any) -> int | str | None:
 
 
 def checked_skip(given: Any) -> list[int | str] | str:
-    """
+    """Return a value of `data.skip` as a list of row numbers and texts, or as "none".
+
     >>> checked_skip(["2", -1, "Total"]), checked_skip("none")
     ([2, -1, 'Total'], 'none')
     """

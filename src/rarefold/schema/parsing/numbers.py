@@ -19,13 +19,15 @@ CELLS_TOGETHER = 100_000
 PROBE_CELLS = 100
 # A float64 holds every whole number of up to 15 digits exactly.
 MAX_EXACT_DIGITS = 15
-# What Arrow converts to a float: numbers as programs write them.
+# What Arrow converts to a float: numbers with no formatting.
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan(\(\w*\))?))$"
 # Thousands separators, by decimal mark. The second form of grouping is India's: 12,34,567.
 _GROUPED = {
     ".": r"^[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?$",
     ",": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
 }
+# Patterns and their replacements, in order: Unicode minus signs; currency and percent signs;
+# brackets or a trailing minus for a negative number; spaces or apostrophes between thousands.
 _TIDYING = (
     (r"[−–]", "-"),
     (r"^([-+(]?)\s*[$€£¥]\s*|[\s\x{a0}\x{202f}]*[$€£¥%]$", r"\1"),
@@ -48,7 +50,7 @@ class Numbers:
     mark_counts : dict
         For each decimal mark, how many cells are numbers under that mark only.
     is_plain : bool
-        Whether every filled cell is written as programs write numbers.
+        Whether every filled cell is a number with no formatting, such as -1.5e3.
     has_codes : bool
         Whether all are whole numbers, and some have a leading zero or too many digits for a float.
     """
@@ -61,7 +63,10 @@ class Numbers:
 
 
 def convert_columns(columns: Sequence[Any], gap_words: Collection[str] = ()) -> Iterator[Numbers]:
-    """Convert each of these equally long columns of text. `gap_words` mean a missing value."""
+    """Yield the `Numbers` of each of these equally long Arrow columns of text.
+
+    `gap_words` are the words that mean a missing value.
+    """
     n_rows = len(columns[0]) if columns else 0
     group_size = max(1, CELLS_TOGETHER // max(1, n_rows))
     # A word such as -999 would convert, so it has to be removed first.
@@ -95,6 +100,7 @@ def without_gap_words(text: Any, gap_words: Collection[str]) -> Any:
 
 
 def _is_among(text: Any, words: Collection[str]) -> Any:
+    """Return an Arrow mask of the cells that equal one of `words`, in any letter case."""
     lower_case = pa.array([word.strip().lower() for word in words], pa.string())
     return pc.is_in(pc.utf8_lower(text), lower_case)
 
@@ -169,4 +175,5 @@ def _matches(text: pa.ChunkedArray, pattern: str) -> Array:
 
 
 def _as_mask(flags: pa.ChunkedArray) -> Array:
+    """Convert Arrow's booleans to NumPy's, with False for null."""
     return pc.fill_null(flags, False).to_numpy()

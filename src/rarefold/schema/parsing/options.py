@@ -13,25 +13,32 @@ from rarefold._core.errors import RarefoldError, require_choice, suggestion
 from rarefold.schema.data_keys import ReadingKeys
 from rarefold.schema.parsing.layout_keys import NONE, checked_header, checked_skip
 
+# Limits that stop a damaged or hostile file before it exhausts memory. docs/files.md lists them.
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
 MAX_BYTES = 16 * 2**30
-# Tables shrink 3 to 100 times. Only a file made to exhaust memory shrinks this much.
+# Compression shrinks tables 3 to 100 times. Only a decompression bomb shrinks this much.
 MAX_PACKING = 500
+# A file that unpacks to fewer bytes than this is harmless, however well it was compressed.
 PACKING_CHECKED_FROM = 2**28
 
+# The words that mean a missing value in any column, in lower case.
 GAPS = ("?", "nan", "n/a", "#n/a", "na", "<na>", "null", "nat")
-# These can be real categories, so they are gaps only among numbers and dates.
+# These can be real categories, so they mean a missing value only among numbers and dates.
 NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "n.a.")
 _WHOLE = re.compile(r"[+]?(-?\d+)[.,]0{1,2}")
 
 
 @dataclass
 class Reading(ReadingKeys):
-    """Each field is the `data.*` key of the same name in `params.yaml`, but for three.
+    """The settings for reading one file: the keys of `ReadingKeys`, and what a model adds.
 
-    For a later file, `usual_decimal` and `usual_dayfirst` are the training file's, and `expected`
-    has the model's columns.
+    Attributes
+    ----------
+    usual_decimal, usual_dayfirst : optional
+        The training file's notation, which decides only where a later file is ambiguous.
+    expected : list of str
+        The model's columns, which help to find the header of a later file.
     """
 
     usual_decimal: str | None = None
@@ -39,9 +46,10 @@ class Reading(ReadingKeys):
     expected: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.header, self.skip = checked_header(self.header), checked_skip(self.skip)
+        self.header = checked_header(self.header)
+        self.skip = checked_skip(self.skip)
         for key in ("missing", "categorical", "not_missing"):
-            setattr(self, key, _names(key, getattr(self, key)))
+            setattr(self, key, _as_names(key, getattr(self, key)))
         if not isinstance(self.sentinels, dict):
             self.sentinels = {"*": self.sentinels}
         if self.decimal is not None:
@@ -51,44 +59,49 @@ class Reading(ReadingKeys):
 
     @property
     def skipped(self) -> list[int | str]:
+        """The row numbers and texts under `skip`, which is an empty list for "none"."""
         return [] if self.skip == NONE else self.skip
 
     def skips_text(self, first_cell: str) -> bool:
+        """Return whether a row's first filled cell matches a text or a wildcard under `skip`."""
         patterns = (tidy(entry).casefold() for entry in self.skipped if isinstance(entry, str))
         text = tidy(first_cell).casefold()
         return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns)
 
     def gap_words(self, usual: Iterable[str]) -> set[str]:
-        """Those of the `usual` words that are not declared to be values, and the declared gaps."""
-        kept, added = (
-            {tidy(word).lower() for word in words} for words in (self.not_missing, self.missing)
-        )
-        return set(usual) - kept | added
+        """Return the lower-case words that mean a missing value.
+
+        They are the default words in `usual`, less those under `not_missing`, plus `missing`.
+        """
+        removed = {tidy(word).lower() for word in self.not_missing}
+        added = {tidy(word).lower() for word in self.missing}
+        return set(usual) - removed | added
 
     def fold(self, text: Any) -> str:
-        """What spellings of one name or label have in common.
+        """Return a name or label in a normal form, so that its different spellings are equal.
 
         >>> Reading().fold(" Co  60"), Reading().fold(1.0)
         ('co 60', '1')
         """
-        plain = tidy(normalize("NFKC", str(text)))
-        return plain if self.keep_case else plain.casefold()
+        normalised = tidy(normalize("NFKC", str(text)))
+        return normalised if self.keep_case else normalised.casefold()
 
     def sentinels_of(self, name: str) -> list[Any]:
-        """The values declared for one column, or under "*" for every column of numbers."""
+        """Return the sentinel values declared for a column. "*" gives those for all numbers."""
         key = self.find(name, self.sentinels) if self.sentinels else None
         values = [] if key is None else self.sentinels[key]
         return [] if values is None else list(np.ravel(values))
 
     def find(self, name: Any, names: Iterable[str]) -> str | None:
-        """The spelling of `name` among `names`."""
-        if name in (names := list(names)):
+        """Return the item of `names` that equals `name`, ignoring case and spacing, or None."""
+        names = list(names)
+        if name in names:
             return name
         wanted = self.fold(name)
         return next((other for other in names if self.fold(other) == wanted), None)
 
     def categorical_columns(self, names: list[str]) -> list[str]:
-        """The columns that `categorical` names, or that it marks as a mask."""
+        """Return the columns that `categorical` selects, by name or as a boolean mask."""
         if not any(isinstance(flag, bool) for flag in self.categorical):
             return [self.require("data.categorical", name, names) for name in self.categorical]
         if len(self.categorical) != len(names):
@@ -99,15 +112,20 @@ class Reading(ReadingKeys):
         return [name for name, flag in zip(names, self.categorical, strict=True) if flag]
 
     def require(self, key: str, name: Any, names: Iterable[str], what: str = "column") -> str:
-        if (found := self.find(name, names)) is None:
+        """Return what `find` does, or raise an error that blames the setting `key`."""
+        match = self.find(name, names)
+        if match is None:
             raise RarefoldError(
                 f"{key} names {str(name)!r}, and there is no such {what}. {suggestion(name, names)}"
             )
-        return found
+        return match
 
 
-def _names(key: str, given: Any) -> list[Any]:
-    names = [] if given is None else [given] if np.isscalar(given) else list(given)
+def _as_names(key: str, value: Any) -> list[Any]:
+    """Return a setting's value, which may be None or a single name, as a list of texts."""
+    if value is None:
+        return []
+    names = [value] if np.isscalar(value) else list(value)
     if key == "categorical" and any(isinstance(name, bool | np.bool_) for name in names):
         # A mask has a flag for each column, and is turned into names once they are known.
         return [bool(flag) for flag in names]
@@ -115,19 +133,24 @@ def _names(key: str, given: Any) -> list[Any]:
 
 
 def tidy(text: Any) -> str:
-    """Single spaces, none at the ends, and whole numbers without a fraction."""
-    plain = " ".join(str(text).split())
-    return whole[1] if (whole := _WHOLE.fullmatch(plain)) else plain
+    """Return a value as trimmed text with single spaces, and a whole number such as 1.0 as 1."""
+    trimmed = " ".join(str(text).split())
+    whole_number = _WHOLE.fullmatch(trimmed)
+    return whole_number[1] if whole_number else trimmed
 
 
 def refuse_size(path: Any, rows: int = 0, columns: int = 0, size: int = 0, packed: int = 0) -> None:
-    for found, limit, what in (
+    """Raise an error if a file has too many rows, columns or bytes, or is a decompression bomb.
+
+    `size` is its size in bytes after decompression, and `packed` its size before.
+    """
+    for count, limit, unit in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),
         (size, MAX_BYTES, "bytes when unpacked"),
     ):
-        if found > limit:
-            raise RarefoldError(f"{path} is past the limit of {limit:,} {what}. Use a part of it.")
+        if count > limit:
+            raise RarefoldError(f"{path} is past the limit of {limit:,} {unit}. Use a part of it.")
     if packed and size > max(PACKING_CHECKED_FROM, MAX_PACKING * packed):
         raise RarefoldError(
             f"{path} unpacks to more than {MAX_PACKING} times its size, which is the limit. "

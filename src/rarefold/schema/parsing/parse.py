@@ -1,4 +1,4 @@
-"""Giving each column of a file its type."""
+"""Converting each column of a file's cells to numbers, dates or categories."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold._core.numerics import Array
 from rarefold.schema.parsing import dates
 from rarefold.schema.parsing.cells import WIDE, Cells
@@ -19,51 +19,61 @@ from rarefold.schema.parsing.numbers import Numbers, convert_columns, without_ga
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading, tidy
 from rarefold.schema.parsing.skipping import REMEDY, Totals, refuse_note
 
+# The kinds that a column can be read as.
 NUMBER, TEXT, DATE = "number", "text", "date"
 # A number or a date, and never a code, however it is written.
 MEASURE = "measure"
-# A scale such as 1, 2, 3 and "more" has few whole numbers, and its words are not rare.
+# A scale such as 1, 2, 3 and "more" has few distinct whole numbers, and its words are not rare.
+# Fewer words than this among numbers are more likely typing mistakes, which should be reported.
 MAX_CODES_AMONG_WORDS = 10
-MIN_WORD_SHARE = 0.05
+MIN_WORD_FRACTION = 0.05
+MIN_WORDS = 3
+# The pattern for dates is slow, and this many distinct values show whether a column has them.
+DATE_SAMPLE_SIZE = 2_000
 
 
 class Parser:
-    """Types the pieces of one file. What a piece shows about its notation settles later ones.
+    """Converts the chunks of one file to typed columns, with the same notation in every chunk.
 
     Attributes
     ----------
     reading : Reading
-        The settings given, plus the decimal mark and date order that the file had to settle.
+        The settings given, plus the decimal mark and date order that the file has shown.
     sentinel_counts : dict
-        The cells of each column that were a sentinel.
+        For each column, how many cells held a sentinel value and were made missing.
     """
 
     def __init__(self, reading: Reading) -> None:
         self.reading = replace(reading)
         self.sentinel_counts: dict[str, int] = {}
-        self._notation, self._totals = Notation(self.reading), Totals()
-        self._gaps, self._number_gaps = (
-            reading.gap_words(words) for words in (GAPS, GAPS + NUMBER_GAPS)
-        )
+        self._notation = Notation(self.reading)
+        self._totals = Totals()
+        self._gaps = reading.gap_words(GAPS)
+        self._number_gaps = reading.gap_words(GAPS + NUMBER_GAPS)
 
     def parse(self, cells: Cells, kinds: Mapping[str, str | None]) -> pd.DataFrame:
-        """The named columns, indexed by row number. A kind of None is worked out."""
+        """Return the columns named in `kinds` as a typed DataFrame, indexed by row number.
+
+        Each kind is `NUMBER`, `TEXT`, `DATE`, `MEASURE`, or None to infer it from the cells.
+        """
         _refuse_second_header(cells)
         if cells.is_last and self.reading.skip != NONE:
             refuse_note(cells)
         columns = self._typed_columns(cells, kinds)
+        # Ambiguous columns come last, since any other column may reveal the decimal mark.
         for name, column in columns.items():
             if isinstance(column, dict):
                 columns[name] = self._notation.settle(cells, name, column)
         if self.reading.skip != NONE:
             self._totals.add(cells, columns)
-        for_all = self.reading.sentinels_of("*")
+        common_sentinels = self.reading.sentinels_of("*")
         for name, column in columns.items():
-            own = self.reading.sentinels_of(name)
+            sentinels = self.reading.sentinels_of(name)
             if isinstance(column, np.ndarray):
-                columns[name] = _narrow(self._blank(name, column, own + for_all))
-            elif own and isinstance(column, pd.Categorical):
-                present = column.categories.intersection([tidy(value) for value in own])
+                column = self._without_sentinels(name, column, sentinels + common_sentinels)
+                columns[name] = _as_integers_if_whole(column)
+            elif sentinels and isinstance(column, pd.Categorical):
+                present = column.categories.intersection([tidy(value) for value in sentinels])
                 columns[name] = column.remove_categories(present)
         # The copy joins a wide table's columns into blocks, on which all later work is quicker.
         return pd.DataFrame(
@@ -90,19 +100,22 @@ class Parser:
         return columns
 
     def parse_text(self, text: pd.Series, kind: str | None) -> pd.Series:
-        """A frame's column of text, as a file's would be read."""
+        """Convert a DataFrame's column of text by the same rules as a column in a file."""
         parsed = self.parse(Cells.from_text(text), {str(text.name): kind})
         return parsed.iloc[:, 0].set_axis(text.index)
 
-    def _blank(self, name: str, values: Array, sentinels: list[Any]) -> Array:
+    def _without_sentinels(self, name: str, values: Array, sentinels: list[Any]) -> Array:
+        """Return the values with NaN in place of the sentinels, and count those."""
         if not sentinels:
             return values
-        hit = np.isin(values, np.array(sentinels, np.result_type(values.dtype, np.float32)))
-        self.sentinel_counts[name] = self.sentinel_counts.get(name, 0) + int(hit.sum())
-        return np.where(hit, np.nan, values)
+        # The sentinels take the column's precision, so that they match values stored as float32.
+        precision = np.result_type(values.dtype, np.float32)
+        is_sentinel = np.isin(values, np.array(sentinels, precision))
+        self.sentinel_counts[name] = self.sentinel_counts.get(name, 0) + int(is_sentinel.sum())
+        return np.where(is_sentinel, np.nan, values)
 
     def _declared_column(self, cells: Cells, name: str, kind: str | None) -> Any:
-        """Return a column whose type the file or the settings give."""
+        """Convert a column whose type is given by the file or by the settings."""
         column = cells.table[name]
         if pa.types.is_duration(column.type):
             return column.to_pandas().array
@@ -111,7 +124,7 @@ class Parser:
                 return column.to_numpy()
             column = column.cast(pa.string())
         if kind == TEXT:
-            return self._text(without_gap_words(column, self._gaps))
+            return self._categories(without_gap_words(column, self._gaps))
         if kind is None:
             distinct = next(convert_columns([pc.unique(column)], self._number_gaps))
             if distinct.is_plain and distinct.mark_counts["."]:
@@ -126,12 +139,12 @@ class Parser:
     ) -> Any:
         """Return a column of text as numbers if it holds numbers, and else as dates or text."""
         if kind is None and numbers.has_codes:
-            return self._text(without_gap_words(cells.table[name], self._number_gaps))
+            return self._categories(without_gap_words(cells.table[name], self._number_gaps))
         if kind is None and not numbers.is_filled.any():
             # Words such as "none" are missing values only among numbers.
             text = without_gap_words(cells.table[name], self._gaps)
             if text.null_count < len(text):
-                return self._text(text)
+                return self._categories(text)
         if kind != NUMBER and not numbers.is_plain and _is_text(cells.table[name], numbers):
             return self._dates_or_text(cells, name, kind, cells.table[name])
 
@@ -139,7 +152,9 @@ class Parser:
         unreadable = np.isnan(numbers.by_mark[mark]) & numbers.is_filled
         if unreadable.any():
             positions = np.flatnonzero(unreadable)
-            raise RarefoldError(_no_number(cells, name, positions, mark, numbers.by_mark))
+            raise RarefoldError(
+                _not_a_number_message(cells, name, positions, mark, numbers.by_mark)
+            )
         if numbers.mark_counts[mark]:
             self._notation.show(name, mark)
             if numbers.is_plain:
@@ -147,57 +162,65 @@ class Parser:
         return numbers.by_mark
 
     def _dates_or_text(self, cells: Cells, name: str, kind: str | None, text: Any) -> Any:
+        """Return a column as dates if `kind` or most of its values say so, and else as text."""
         encoded = without_gap_words(text, self._number_gaps).combine_chunks().dictionary_encode()
         distinct = pd.Series(encoded.dictionary, dtype="str")
         if kind == DATE or _mostly_dates(distinct):
             return self._dates(cells, name, distinct, pc.fill_null(encoded.indices, -1).to_numpy())
-        return self._text(without_gap_words(text, self._gaps))
+        return self._categories(without_gap_words(text, self._gaps))
 
-    def _dates(self, cells: Cells, name: str, values: pd.Series, codes: Array) -> Any:
-        parsed = dates.to_dates(values, self._notation.day_comes_first(cells, name, values, codes))
+    def _dates(self, cells: Cells, name: str, distinct: pd.Series, codes: Array) -> Any:
+        """Return each row's date. `codes` gives its position among the `distinct` texts."""
+        dayfirst = self._notation.day_comes_first(cells, name, distinct, codes)
+        parsed = dates.to_dates(distinct, dayfirst)
         if parsed.isna().any():
+            position = int(np.argmax(np.isin(codes, np.flatnonzero(parsed.isna()))))
             raise RarefoldError(
-                f"{cells.place(name, _first(codes, parsed.isna()))}, which is not a date like the "
-                "others. Correct it, check data.dayfirst (--dayfirst), or list the column under "
-                f"data.categorical or data.drop. {REMEDY}"
+                f"{cells.place(name, position)}, which is not a date like the others. Correct it, "
+                "check data.dayfirst (--dayfirst), or list the column under data.categorical or "
+                f"data.drop. {REMEDY}"
             )
         return parsed.array.take(codes, allow_fill=True)
 
-    def _text(self, text: Any) -> pd.Categorical:
-        """Categories, with the spellings of one value merged into the most common."""
+    def _categories(self, text: Any) -> pd.Categorical:
+        """Return text as categories, with each value in its most frequent spelling."""
         encoded = text.combine_chunks().dictionary_encode()
         codes = pc.fill_null(encoded.indices, -1).to_numpy()
         spellings = [tidy(value) for value in encoded.dictionary.to_pylist()]
+        normal_forms = [self.reading.fold(spelling) for spelling in spellings]
         counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
-        usual: dict[str, str] = {}
-        for slot in np.argsort(-counts, kind="stable"):
-            usual.setdefault(self.reading.fold(spellings[slot]), spellings[slot])
-        merged = pd.Series([usual[self.reading.fold(one)] for one in spellings], dtype="str")
+        most_frequent: dict[str, str] = {}
+        for position in np.argsort(-counts, kind="stable"):
+            most_frequent.setdefault(normal_forms[position], spellings[position])
+        merged = pd.Series([most_frequent[form] for form in normal_forms], dtype="str")
         return pd.Categorical(merged).take(codes, allow_fill=True)
 
 
-def _no_number(cells: Cells, name: str, words: Array, mark: str, found: dict[str, Array]) -> str:
-    place = cells.place(name, words[0])
-    if not np.isnan(found["," if mark == "." else "."][words[0]]):
+def _not_a_number_message(
+    cells: Cells, name: str, positions: Array, mark: str, by_mark: dict[str, Array]
+) -> str:
+    """Return the error message for the cells at `positions`, which `mark` cannot read."""
+    place = cells.place(name, positions[0])
+    other_mark = "," if mark == "." else "."
+    if not np.isnan(by_mark[other_mark][positions[0]]):
         return (
             f"{place}, and the decimal mark there is {mark!r}. If the cell is right: {SET_DECIMAL}"
         )
     return (
-        f"{place}, where a number belongs ({len(words)} such cell(s)). Correct it, list it under "
-        "data.missing if it means a gap, or list the column under data.categorical or data.drop. "
-        f"{REMEDY}"
+        f"{place}, where a number belongs ({counted(len(positions), 'such cell')}). Correct it, "
+        "list it under data.missing if it means a missing value, or list the column under "
+        f"data.categorical or data.drop. {REMEDY}"
     )
 
 
 def _would_round(column: Any) -> bool:
-    """Long identifiers with gaps among them, which NumPy could only hold as floats."""
+    """Return whether converting an integer column to NumPy would change some of its values.
+
+    Missing values force it into floats, which cannot hold long identifiers exactly.
+    """
     if not pa.types.is_integer(column.type) or column.null_count in (0, len(column)):
         return False
     return bool(max(abs(end) for end in pc.min_max(column).as_py().values()) > 2**53)
-
-
-def _first(codes: Array, chosen: pd.Series) -> int:
-    return int(np.argmax(np.isin(codes, np.flatnonzero(chosen))))
 
 
 def _is_text(text: Any, numbers: Numbers) -> bool:
@@ -210,8 +233,7 @@ def _is_text(text: Any, numbers: Numbers) -> bool:
     present = values[~np.isnan(values)]
     if n_words > len(present):
         return True
-    # One or two stray words among numbers are more likely typing mistakes than levels.
-    if n_words >= max(3, MIN_WORD_SHARE * len(present)):
+    if n_words >= max(MIN_WORDS, MIN_WORD_FRACTION * len(present)):
         is_whole = (present == np.rint(present)).all()
         if is_whole and len(np.unique(present)) <= MAX_CODES_AMONG_WORDS:
             return True
@@ -219,18 +241,18 @@ def _is_text(text: Any, numbers: Numbers) -> bool:
 
 
 def _are_codes(words: Any) -> bool:
-    """Whether the words among a column's numbers are several codes, such as V45 and E885.9."""
+    """Return whether the words among a column's numbers are all codes, like V45 and E885.9."""
     shaped = pc.match_substring_regex(words, r"^([A-Za-z]{1,3}\d[\d.]*[A-Za-z]?|\d+[A-Z]\d+)$")
     return len(words) > 1 and bool(pc.all(shaped).as_py())
 
 
-def _mostly_dates(values: pd.Series) -> bool:
-    survey = values[:2_000]
-    return dates.look_like_dates(survey).mean() > 0.5 and not dates.are_clock_times(survey)
+def _mostly_dates(distinct: pd.Series) -> bool:
+    sample = distinct[:DATE_SAMPLE_SIZE]
+    return dates.look_like_dates(sample).mean() > 0.5 and not dates.are_clock_times(sample)
 
 
-def _narrow(values: Array) -> Array:
-    """Whole numbers without gaps as integers, whatever the format stored them as."""
+def _as_integers_if_whole(values: Array) -> Array:
+    """Return the values as int64 if all are whole and none is missing, and otherwise unchanged."""
     if values.dtype.kind != "f":
         return values.astype(np.int64) if values.max(initial=0) < 2**63 else values
     with np.errstate(invalid="ignore"):
@@ -239,18 +261,20 @@ def _narrow(values: Array) -> Array:
 
 
 def _refuse_second_header(cells: Cells) -> None:
+    """Raise an error if a row repeats the column names, as where two files were concatenated."""
     unnamed = set(cells.unnamed)
     names = [name for name in cells.names if name not in unnamed]
-    same: Any = len(names) > 1
+    if len(names) < 2:
+        return
+    is_header: Any = True
     for name in names:
-        if same is False or not pa.types.is_string(cells.table[name].type):
+        if not pa.types.is_string(cells.table[name].type):
             return
-        same = pc.and_(same, pc.equal(cells.table[name], name))
-        if not pc.any(same).as_py():
+        is_header = pc.and_(is_header, pc.equal(cells.table[name], name))
+        if not pc.any(is_header).as_py():
             return
-    if names:
-        row = cells.rows[pc.index(same, True).as_py()]
-        raise RarefoldError(
-            f"The header of {cells.source} is repeated in row {row}. Delete that row, or "
-            "list its first cell under data.skip (--skip)."
-        )
+    row = cells.rows[pc.index(is_header, True).as_py()]
+    raise RarefoldError(
+        f"The header of {cells.source} is repeated in row {row}. Delete that row, or "
+        "list its first cell under data.skip (--skip)."
+    )
