@@ -8,7 +8,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import roc_auc_score
 
 from helpers import blobs
-from rarefold import RarefoldError
+from rarefold import (
+    RarefoldError,
+)
 from rarefold.classify.boosted_trees import checked_copy
 from rarefold.classify.boosting import Boosting
 
@@ -73,3 +75,12 @@ def test_trees_that_a_later_scikit_learn_reads_differently_are_refused(monkeypat
     monkeypatch.setattr(booster, "predict", lambda rows: np.zeros(len(rows)))
     with pytest.raises(RarefoldError, match="cannot read the boosted trees"):
         checked_copy(booster, X)
+
+
+def test_boosting_equals_scikit_learns_where_columns_have_few_values():
+    X, y = blobs(80, 300)
+    X, settings = X.round(), {"max_iter": 20, "class_weight": "balanced"}
+    ours = Boosting(**settings).fit(X, y)
+    theirs = HistGradientBoostingClassifier(**settings).fit(X, y)
+    np.testing.assert_allclose(ours.decision_function(X + 0.2), theirs.decision_function(X + 0.2))
+    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))

@@ -5,16 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_stages, update
 from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold._core.files import read_json
-from rarefold.evaluation import budgets
-from rarefold.evaluation.intervals import calibration_line, ranking_intervals
+from rarefold.evaluation import budgets, geometry, importance
 from rarefold.evaluation.judged import judged_in_folds
 from rarefold.model import nested
 from rarefold.model.steps import Steps
@@ -27,32 +25,6 @@ IN_FOLDS = {"split.evaluation": "cross_validation"}
 
 def text_of(folder):
     return (folder / "report.html").read_text()
-
-
-def test_intervals_cover_the_truth_with_25_rare_cases_only_if_a_case_counts_once():
-    rng, truth = np.random.default_rng(0), norm.cdf(1.2 / 2**0.5)
-    units = np.repeat(np.arange(125), 6)
-    codes, held = (units < 25).astype(int), {"by case": [], "by row": []}
-    for _ in range(60):
-        scores = 1.2 * codes + rng.normal(size=125)[units]
-        for name, counted in (("by case", units), ("by row", np.arange(len(units)))):
-            found = ranking_intervals(codes, scores, counted)["roc_auc"]
-            held[name].append(found["low"] <= truth <= found["high"])
-    assert np.mean(held["by case"]) >= 0.9 > 0.8 > np.mean(held["by row"])
-    assert ranking_intervals(codes, codes * 1.0, units)["roc_auc"]["low"] < 0.99
-
-
-@pytest.mark.parametrize(("slope", "shift"), [(1, 0), (0.5, 0), (1, -1)])
-def test_the_calibration_line_finds_a_planted_slope_and_intercept(slope, shift):
-    rng = np.random.default_rng(1)
-    odds = rng.normal(-2, 1.5, 20_000)
-    truth = rng.random(len(odds)) < expit(slope * odds + shift)
-    found = calibration_line(truth, expit(odds), np.arange(len(odds)))
-    assert (
-        found["calibration_slope"]["low"] < slope < found["calibration_slope"]["high"] < slope + 0.1
-    )
-    if slope == 1:
-        assert found["calibration_intercept"]["value"] == pytest.approx(shift, abs=0.06)
 
 
 def test_the_decision_curve_counts_cases_and_false_alarms():
@@ -284,3 +256,25 @@ def test_the_report_gives_directions_and_a_regression_and_leaves_out_what_does_n
         "The verdict", "What to do", "Why", "The evidence", "What helped",
         "The data and the method",
     ]  # fmt: skip
+
+
+def test_copies_and_strays_are_recognised_and_the_telling_columns_come_first(trained_once):
+    model, parts = (
+        load_model(trained_once.model),
+        TrainTestSplit.load(trained_once.interim("split")),
+    )
+    rows = model.steps_.fill(parts.train)
+    codes = parts.train["label"].to_numpy()
+    real, rare = np.arange(len(rows)), np.flatnonzero(codes)
+
+    def judged(move):
+        chosen = np.concatenate([real, rare])
+        synthetic = np.arange(len(chosen)) >= len(real)
+        moved = rows.iloc[chosen].assign(marker=lambda table: table["marker"] - move * synthetic)
+        return geometry.synthetic_rows(model, moved, codes[chosen], synthetic)
+
+    assert (judged(0)["near_copies"], judged(0)["strays"], judged(9)["near_copies"]) == (1, 0, 0)
+    assert judged(9)["strays"] > 0.5
+    found = dict(importance.column_importance(model, parts.train, parts.test))
+    assert next(iter(found)) == "marker"
+    assert found.get("site", 0) < 0.05

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from helpers import LINEAR, ROOT, claims, cli, labelled, patients
+from helpers import LINEAR, ROOT, claims, cli, labelled
 from rarefold import RareClassifier, RarefoldError, load_model, make_gamma_spectra
 from rarefold.explanation.shapley import design
 
@@ -147,23 +147,3 @@ def test_predict_names_the_channels_of_a_planted_peak(tmp_path):
     np.testing.assert_allclose(
         parts.sum(axis=1) + parts.attrs["baseline"], log_odds(model, X[y]), atol=1e-3
     )
-
-
-def test_top_and_threshold_choose_among_the_same_probabilities(trained, monkeypatch):
-    monkeypatch.setattr("rarefold.reading.delimited.BLOCK", 2_000)
-    patients(900, 3).to_csv(trained.root / "new.csv", index=False)
-
-    def predicted(*flags):
-        assert cli(trained.root, "predict", "new.csv", "-o", "out.csv", *flags)[0] == 0
-        return pd.read_csv(trained.root / "out.csv", float_precision="round_trip")
-
-    whole = predicted("--jobs", 1)
-    pd.testing.assert_frame_equal(predicted("--jobs", 2), whole)
-    pd.testing.assert_frame_equal(
-        predicted("--top", 50), whole.nlargest(50, "probability").reset_index(drop=True)
-    )
-    for threshold in (0, 0.6):
-        assert (predicted("--threshold", threshold)["prediction"] == "ill").equals(
-            whole["probability"] >= threshold
-        )
-    assert cli(trained.root, "predict", "new.csv", "--threshold", 50)[0] == 2

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn import metrics
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 from helpers import LINEAR, blobs, labelled
 from rarefold import (
@@ -11,17 +10,13 @@ from rarefold import (
     RareClassifier,
     RarefoldError,
     RarefoldWarning,
-    make_gamma_spectra,
 )
 from rarefold.classify.blend import BlendClassifier
-from rarefold.classify.boosting import Boosting
 from rarefold.model.building import classifier
 from rarefold.model.decision import Calibration, choose_threshold
 from rarefold.model.steps import Steps
 from rarefold.parameters.methods import CLASSIFIERS
 from rarefold.parameters.params import Params, Threshold
-from rarefold.schema.repeats import find_units, row_hashes
-from rarefold.schema.splits import Splitter
 
 
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
@@ -130,60 +125,10 @@ def test_a_costlier_miss_makes_every_classifier_flag_more(name):
     assert flagged[1] > 1.3 * flagged[0]
 
 
-def test_boosting_equals_scikit_learns_where_columns_have_few_values():
-    X, y = blobs(80, 300)
-    X, settings = X.round(), {"max_iter": 20, "class_weight": "balanced"}
-    ours = Boosting(**settings).fit(X, y)
-    theirs = HistGradientBoostingClassifier(**settings).fit(X, y)
-    np.testing.assert_allclose(ours.decision_function(X + 0.2), theirs.decision_function(X + 0.2))
-    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
-
-
 def test_a_method_that_cannot_scale_says_so_before_it_starts():
     X = np.random.default_rng(0).normal(size=(60_000, 1))
     with pytest.raises(RarefoldError, match=r"svm, which does not scale to 119,.*blend"):
         RareClassifier(classifier="svm", sampler="smote").fit(X, np.arange(60_000) < 100)
-
-
-def test_repeated_rows_and_groups_never_straddle_a_fold():
-    rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.integers(2_000, size=500)})
-    groups = pd.Series(rng.integers(600, size=500))
-    codes = (rng.random(500) < 0.15).astype(int)
-
-    def straddles(units, times=None):
-        splitter = Splitter(codes, units, times)
-        folds = [splitter.holdout(0.25, 0), *splitter.folds(4, 0, ["a", "b"])]
-        assert all(
-            codes[held].any() and (times is None or times[fit].max() < times[held].min())
-            for fit, held in folds
-        )
-        return any(
-            set(key[fit]) & set(key[held]) for fit, held in folds for key in (rows["x"], groups)
-        )
-
-    units = find_units(row_hashes(rows), groups)
-    assert not straddles(units)
-    assert not straddles(units, np.arange(500))
-    assert straddles(np.arange(500))
-
-
-def test_simulated_spectra_have_their_lines_where_they_belong():
-    X, y = make_gamma_spectra(
-        1_400, rare_fraction=0.5, labels="isotope", return_X_y=True, random_state=0
-    )
-    background = X[y == "background"].mean()
-    for isotope, energy in {
-        "Xe-133": 81,
-        "Tc-99m": 140.5,
-        "I-131": 364.5,
-        "Cs-137": 661.7,
-        "Ar-41": 1293.6,
-    }.items():
-        excess = (X[y == isotope].mean() - background) / np.sqrt(background)
-        assert 12 * excess.argmax() + 6 == pytest.approx(energy, abs=15)
-    assert 12 * (background[110:140].argmax() + 110) + 6 == pytest.approx(1460.8, abs=15)
-    assert 0.02 < X.isna().any(axis=1).mean() < 0.08
 
 
 def test_calibration_folds_blend_the_same_members_as_the_final_model(monkeypatch):

@@ -7,10 +7,12 @@ import sys
 import warnings
 import zipfile
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn.base
+import skops.io
 from imblearn.over_sampling import SMOTE
 from sklearn.base import clone
 from sklearn.ensemble import AdaBoostClassifier, HistGradientBoostingClassifier
@@ -18,7 +20,16 @@ from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
-from helpers import LINEAR, OWN_MODULE, ROOT, cli, labelled, patients, run_stages, shell
+from helpers import (
+    LINEAR,
+    OWN_MODULE,
+    ROOT,
+    cli,
+    labelled,
+    patients,
+    run_stages,
+    shell,
+)
 from rarefold import RareClassifier, RarefoldError, RarefoldWarning, load_model
 from rarefold.model import model_file
 
@@ -194,3 +205,13 @@ def test_trusting_a_package_does_not_trust_what_it_imports(trained):
 
     with pytest.raises(RarefoldError, match=r"untrusted.*check_output"):
         load_model(rewritten(trained.model, with_a_function), trusted=["sklearn.*"])
+
+
+def test_a_model_with_an_untrusted_type_is_refused(trained):
+    with zipfile.ZipFile(trained.model) as archive:
+        about = archive.read("rarefold.json")
+    skops.io.dump({"steps": [("run", joblib.load)], "decision": None}, trained.model)
+    with zipfile.ZipFile(trained.model, "a") as archive:
+        archive.writestr("rarefold.json", about)
+    with pytest.raises(RarefoldError, match=r"untrusted.*joblib"):
+        load_model(trained.model)

@@ -14,12 +14,7 @@ from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.versions.publishing import History
 from rarefold.schema.cut import Cut
 from rarefold.schema.targets.extremes import VALUE
-
-
-def losses(rows=400, seed=0):
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame(rng.normal(size=(rows, 30)).round(4)).add_prefix("x")
-    return X, np.exp(X.iloc[:, :8].sum(axis=1) / 2 + rng.normal(0, 0.5, rows)).round(4)
+from tables import losses
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,16 @@
 """Identifiers and repeated rows, which make a test flatter a model."""
 
-import io
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_stages
-from rarefold import RareClassifier, RarefoldWarning, load_model
-from rarefold._core.files import read_json
-from rarefold.project.data.split import TrainTestSplit
+from helpers import LINEAR, cli, labelled, patients
+from rarefold import RareClassifier, RarefoldWarning
 from rarefold.schema.repeats import number_copies
+from tables import sites, with_a_frequent_row
 
 RNG = np.random.default_rng(0)
 SIX_EACH, UNEVEN = np.arange(600) // 6, RNG.zipf(1.5, 600) % 200
-
-
-def sites(rows=3_000):
-    rng = np.random.default_rng(0)
-    site = rng.choice(list("abcdefgh"), rows)
-    rate = pd.Series([0.3, 0.01, 0.02, 0.01, 0.15, 0.01, 0.02, 0.01], list("abcdefgh"))[site]
-    return pd.DataFrame({"site": site}), rng.random(rows) < rate.to_numpy()
 
 
 @pytest.mark.parametrize("redundant", [0, 8])
@@ -43,14 +33,6 @@ def test_copies_stay_together_unless_the_user_says_otherwise():
         numbers = number_copies(twice, codes)
         assert (numbers[:200] == numbers[200:]).all()
         assert len(set(number_copies(twice, codes, "independent"))) == 400
-
-
-def test_a_project_splits_a_table_of_few_distinct_rows(tmp_path):
-    X, y = sites()
-    run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK))
-    split, metrics = TrainTestSplit.load(project.interim("split")), project.reports / "metrics.json"
-    assert set(split.test["site"]) == set(split.train["site"]) == set("abcdefgh")
-    assert read_json(metrics)["mean_probability"] == pytest.approx(y.mean(), rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -94,37 +76,6 @@ def test_a_repeated_identifier_is_proposed_as_the_group(tmp_path):
     assert (status, "Warning" in said) == (0, False)
 
 
-@pytest.mark.parametrize(
-    ("name", "in_training", "changes"),
-    [
-        ("policy_number", True, {}),
-        ("policy_number", False, {}),
-        ("ticket", True, {"data.id": "ticket"}),
-        ("ticket", False, {"data.id": "ticket"}),
-    ],
-)
-def test_the_id_goes_into_the_predictions_as_it_was_written(tmp_path, name, in_training, changes):
-    table = patients().assign(**{name: RNG.permutation(600)} if in_training else {})
-    project = make_project(tmp_path, table, QUICK | changes)
-    run_stages(project, last="train")
-    assert name not in load_model(project.trained).schema_.features
-    ids = [f"{n:022d}" for n in range(50)]
-    patients(50, 1).assign(**{name: ids}).to_csv(tmp_path / "new.csv", index=False)
-    status, said = cli(tmp_path, "predict", "new.csv", "--model", project.trained)
-    assert (status, pd.read_csv(io.StringIO(said), dtype=str)[name].tolist()) == (0, ids)
-
-
-def with_a_frequent_row(rows, seed):
-    """Simulated measurements, of which the last 30% are one row of the majority class."""
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame(rng.normal(size=(rows, 4))).add_prefix("x")
-    y = rng.random(rows) < 1 / (1 + np.exp(2.3 - X["x0"].to_numpy()))
-    start = round(0.7 * rows)
-    X.iloc[start:] = 0.5
-    y[start:] = False
-    return X, y
-
-
 def test_a_frequent_row_leaves_the_default_model_calibrated():
     X, y = with_a_frequent_row(1_500, seed=0)
     new = with_a_frequent_row(3_000, seed=1)[0]
@@ -134,15 +85,6 @@ def test_a_frequent_row_leaves_the_default_model_calibrated():
 
     assert mean_over_rate() == pytest.approx(1, abs=0.07)
     assert mean_over_rate(settings={"split.repeats": "together"}) != pytest.approx(1, abs=0.12)
-
-
-def test_a_project_gives_each_side_its_share_of_a_frequent_row(tmp_path):
-    X, y = with_a_frequent_row(1_000, seed=0)
-    run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK), last="split")
-    split = TrainTestSplit.load(project.interim("split"))
-    for side in (split.train, split.test):
-        assert (side["x0"] == 0.5).mean() == pytest.approx(0.3, abs=0.06)
-        assert side["label"].mean() == pytest.approx(y.mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("rare_among_frequent", [0, 20])

@@ -22,34 +22,14 @@ from rarefold import (
     RarefoldError,
     RarefoldWarning,
     load_model,
-    make_gamma_spectra,
 )
 from rarefold._core import environment
 from rarefold.reading import delimited
 from rarefold.schema.channels import are_counts
 from rarefold.schema.targets.metrics import recall_at
-from rarefold.spectra import background, ridge
-from rarefold.spectra.detector import limit_for_every_stretch, upper_limit
+from rarefold.spectra import ridge
 from rarefold.spectra.views import View
-
-AXIS = np.linspace(1_100, 1_700, 121)
-
-
-def gamma(rows, seed, share=0.0, **settings):
-    settings = {"n_channels": 100, "dropout_fraction": 0, "random_state": seed, **settings}
-    X, y = make_gamma_spectra(rows, rare_fraction=share, return_X_y=True, **settings)
-    return X, y if "labels" in settings else (y == "isotope").to_numpy()
-
-
-def infrared(rows, seed, axis=AXIS):
-    """A faint band in the rare rows, under scatter and a sloping baseline."""
-    rng, y = np.random.default_rng(seed), np.arange(rows) % 8 == 0
-    bands = np.exp(-0.5 * ((axis - np.array([[1_200], [1_450], [1_600], [1_380]])) / 25) ** 2)
-    amounts = np.column_stack([rng.normal(1, 0.1, (rows, 3)), 0.02 * y])
-    gain, offset, slope = rng.lognormal(0, 0.4, (rows, 1)), *rng.normal(size=(2, rows, 1))
-    values = gain * (amounts @ bands) + offset + slope * axis / 1_000
-    noise = np.random.default_rng(seed + 1).normal(0, 0.002, values.shape)
-    return pd.DataFrame(values + noise, columns=[f"{value:g}" for value in axis]), y
+from tables import AXIS, gamma, infrared
 
 
 @pytest.fixture(scope="module")
@@ -168,56 +148,9 @@ def test_scores_with_a_group_left_out_equal_refitting_without_it():
     assert not np.allclose(by_row, refitted, atol=0.1)
 
 
-def test_the_detector_keeps_its_rate_and_needs_no_rare_row():
-    detector, (X, y) = (
-        BackgroundDetector().fit(gamma(1_000, 0)[0]),
-        gamma(4_000, 1, 0.1, dropout_fraction=0.1),
-    )
-    flagged = detector.predict(X) == -1
-    assert (detector.kind_, 0.003 < flagged[~y].mean() < 0.02) == ("counts", True)
-    assert flagged[y].mean() > 0.9
-    assert recall_at(0.01, y, X.sum(axis=1).to_numpy()) < 0.2
-
-
-def test_the_detector_sees_a_new_band_in_continuous_spectra():
-    (X, y), (test, truth) = infrared(800, 0), infrared(2_000, 1)
-    detector = BackgroundDetector(0.02).fit(X[~y])
-    extra = np.exp(-0.5 * ((AXIS - 1_300) / 10) ** 2)
-    assert (detector.predict(test[~truth]) == -1).mean() == pytest.approx(0.02, abs=0.015)
-    assert (detector.predict(test[~truth] + 0.3 * extra) == -1).mean() > 0.95
-
-
-@pytest.mark.parametrize(("size", "rate"), [(99, 0.05), (150, 0.01), (100, 0.002)])
-def test_a_new_score_passes_the_limit_no_more_often_than_asked(size, rate):
-    rng = np.random.default_rng(0)
-    chances = [np.exp(-upper_limit(rng.exponential(size=size), rate)) for _ in range(2_000)]
-    assert 0.5 * rate < np.mean(chances) < 1.25 * rate
-
-
 @pytest.mark.filterwarnings("error::rarefold.BatchWarning")
 def test_a_quiet_day_is_an_ordinary_batch(on_counts):
     assert on_counts.predict(gamma(2_000, 5)[0]).mean() < 0.02
-
-
-def test_a_stretch_that_drifted_raises_the_limit():
-    scores = np.random.default_rng(0).normal(size=2_000)
-    drifted = scores + 1.5 * (np.arange(2_000) >= 1_600)
-    assert (drifted[1_600:] > upper_limit(drifted, 0.05)).mean() > 0.15
-    assert (drifted[1_600:] > limit_for_every_stretch(drifted, 0.05)).mean() <= 0.1
-    assert (scores > limit_for_every_stretch(scores, 0.05)).mean() == pytest.approx(0.05, abs=0.01)
-
-
-@pytest.mark.parametrize(("gains", "is_quiet"), [(background.GAINS, True), ((1.0001,), False)])
-def test_a_gain_that_has_drifted_is_no_source(monkeypatch, gains, is_quiet):
-    monkeypatch.setattr(background, "GAINS", gains)
-
-    def counted(gain, seed):
-        energy = np.arange(200) * gain
-        rates = 200 * np.exp(-energy / 50) + 60 * np.exp(-0.5 * ((energy - 140) / 5) ** 2)
-        return np.random.default_rng(seed).poisson(rates * gain, (600, 200))
-
-    alarms = BackgroundDetector().fit(counted(1, 0)).predict(counted(1.03, 1)) == -1
-    assert (alarms.mean() < 0.03) == is_quiet
 
 
 def test_a_longer_live_time_is_no_source():

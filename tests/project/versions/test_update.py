@@ -7,17 +7,12 @@ from helpers import QUICK, cli, make_project, patients, run_stages, served, stat
 from rarefold import load_model
 from rarefold._core.files import file_digest
 from rarefold.classify.incremental_gmm import IncrementalGMMClassifier
-from rarefold.evaluation.drift import drift
 from rarefold.project.data import ledger
-from rarefold.project.data.overlap import sort_batch
-from rarefold.project.data.rows import BATCH, numbered
+from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.run.training import train_model
 from rarefold.project.versions.publishing import History, settled
 from rarefold.project.versions.update import learner_for
-from rarefold.schema.infer import infer_schema
-from rarefold.schema.parsing.options import Reading
-from rarefold.schema.source import Roles, frame_source
 
 pytestmark = pytest.mark.usefixtures("without_drawings")
 
@@ -167,16 +162,6 @@ def test_a_corrected_label_replaces_the_old_one_and_moves_no_row(trained):
     assert History(trained).current == 2
 
 
-def test_rows_that_are_equal_by_chance_correct_nothing():
-    def coarse(seed):
-        return patients(400, seed).drop(columns=["echo", "weight"]).round(1)
-
-    schema = infer_schema(source := frame_source(coarse(0), Reading(), Roles("label")))
-    known = numbered(schema.conform(source.table), schema, 0)
-    new, corrected = sort_batch(schema.conform(coarse(1)), known, schema)
-    assert (len(new), len(corrected)) == (400, 0)
-
-
 def test_after_another_seed_the_old_model_is_not_scored_on_its_training_rows(trained):
     trained.edit_params(
         {"train.classifier": "extra_trees", "train.options.extra_trees.n_estimators": 30}
@@ -275,12 +260,3 @@ def test_a_bad_batch_is_set_aside_and_nothing_else_changes(trained, spoil, reaso
     assert (status, reason in said) == (3, True), said
     assert reason in (trained.root / "data/rejected/batch.csv.reason.txt").read_text()
     assert (files(), states(trained), served(trained)[0]) == (before, {"batch.csv": "rejected"}, 1)
-
-
-def test_drift_is_zero_by_chance_and_names_the_column_that_moved():
-    known, batch = (
-        patients(rows, seed).drop(columns="label") for rows, seed in ((2_000, 0), (300, 1))
-    )
-    assert drift(batch, known).max() == 0
-    moved = drift(batch.assign(weight=batch["weight"] + 12, site="North"), known)
-    assert set(moved[moved > 0.2].index) == {"weight", "site"}

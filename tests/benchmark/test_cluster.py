@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from benchmark_plans import run
 from helpers import ROOT, cli, eventually, patients, start
 from rarefold._core import cluster
 from rarefold._core.errors import Busy
 from rarefold._core.files import read_json
 from rarefold.evaluation.engine import read_cells
-from test_experiments import data, run  # noqa: F401
 
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -46,7 +46,7 @@ def dask(tmp_path):
         )
 
 
-def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained):  # noqa: F811
+def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained):
     expected = run(data, trials=30).drop(columns="seconds")
     assert_frame_equal(run(data, "cores", jobs=2, trials=30).drop(columns="seconds"), expected)
     workers = dask.workers(2)
@@ -73,7 +73,7 @@ def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, t
     assert_frame_equal(there, here, check_exact=True)
 
 
-def test_no_worker_other_code_and_a_lost_scheduler_each_get_a_message(data, dask, monkeypatch):  # noqa: F811
+def test_no_worker_other_code_and_a_lost_scheduler_each_get_a_message(data, dask, monkeypatch):
     def benchmark():
         plan = ("--datasets", "small", "--samplers", "none", "--classifiers", "knn", "--quick")
         places = ("--data-dir", ".", "--out", "out", "--scheduler", dask.address)

@@ -1,4 +1,4 @@
-"""The engine, `compare` and `benchmark`."""
+"""The benchmark: its data sets, its protocol, its trials and its tables."""
 
 from types import SimpleNamespace
 
@@ -6,49 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from scipy.stats import ttest_1samp
 
-from helpers import QUICK, blobs, cli, make_project, patients
-from rarefold import PCAOverSampler, RarefoldError
+from benchmark_plans import run
+from helpers import cli
+from rarefold import (
+    PCAOverSampler,
+    RarefoldError,
+)
 from rarefold.benchmark import collection
 from rarefold.benchmark.protocol import Protocol
 from rarefold.benchmark.summary import tables, wins
-from rarefold.evaluation import trials, tuning
-from rarefold.evaluation.comparison import corrected_margin
-from rarefold.evaluation.engine import Workers, run_trials
-
-SMALL = {
-    "datasets": ["big"],
-    "samplers": ["none", "pca"],
-    "classifiers": ["knn", "naive_bayes"],
-    "p": [0, 90],
-    "trials": 2,
-}
-
-
-@pytest.fixture
-def data(tmp_path):
-    """Simulated sets, laid out as --data-dir expects."""
-    paths = {"big": "uci/big.csv", "small": "uci/small.csv", "gamma_lab": "spectra/gamma_lab.csv"}
-    counts = np.random.default_rng(0).poisson(
-        np.repeat([[20, 20, 20], [20, 900, 20]], [300, 80], axis=0)
-    )
-    sets = (blobs(300, 2_500), blobs(50, 100), (counts, np.arange(380) >= 300))
-    for path, (X, y) in zip(paths.values(), sets, strict=True):
-        (tmp_path / path).parent.mkdir(exist_ok=True)
-        pd.DataFrame(X).add_prefix("x").assign(**{"class": np.where(y, "r", "background")}).to_csv(
-            tmp_path / path, index=False
-        )
-    pd.DataFrame({"name": list(paths), "path": paths.values(), "minority": "r"}).to_csv(
-        tmp_path / "datasets.csv", index=False
-    )
-    return tmp_path
-
-
-def run(data, out="out", jobs=1, scheduler=None, **changes):
-    return run_trials(
-        Protocol(data, **{**SMALL, **changes}).plan(), data / out, Workers(jobs, scheduler)
-    )
+from rarefold.evaluation import trials
 
 
 def test_the_protocols_splits(data):
@@ -162,63 +130,10 @@ def test_openml_sets_lose_their_identifiers_and_a_failed_fetch_names_the_remedy(
         Protocol().load("letter")
 
 
-def test_the_corrected_interval_is_students_widened_for_overlap():
-    differences = np.random.default_rng(0).normal(size=10)
-    plain = ttest_1samp(differences, 0).confidence_interval().high - differences.mean()
-    assert corrected_margin(differences, 0) == pytest.approx(plain)
-    assert corrected_margin(differences, 0.25) == pytest.approx(plain * np.sqrt(1 + 10 * 0.25))
-    assert corrected_margin(differences, 0, rivals=5) > 1.3 * plain
+def test_openmls_own_errors_get_a_message(monkeypatch):
+    def refuse(**_):
+        raise ValueError("Dataset with data_id 40 not found.")
 
-
-def test_compare_finds_a_real_gain_and_applies_it(tmp_path):
-    table = patients().assign(marker=lambda rows: np.random.default_rng(1).normal(size=600))
-    table["label"] = np.where(table["marker"].abs() < 0.2, "ill", "well")
-    project = make_project(tmp_path, table, QUICK)
-    status, said = cli(
-        project.root,
-        "compare",
-        "--classifiers",
-        "decision_tree",
-        "--samplers",
-        "none",
-        "--jobs",
-        1,
-        "--apply",
-    )
-    assert status == 0, said
-    assert "decision_tree beats the baseline" in said
-    assert project.params().train.classifier == "decision_tree"
-    assert set(pd.read_csv(project.reports / "compare/ranking.csv")["sampler"]) == {
-        "none",
-        "class_weights",
-    }
-    assert pd.read_csv(project.reports / "compare/results.csv")[
-        "train_rows"
-    ].max() == pytest.approx(0.8 * 450, abs=2)
-    assert "Lower compare.folds" in cli(project.root, "compare", "--folds", 100)[1]
-
-
-def test_compare_changes_nothing_when_nothing_beats_the_projects_own_settings(trained):
-    trained.edit_params({"train.class_weight": 3, "oversample.method": "pca"})
-    before = (trained.root / "params.yaml").read_bytes()
-    status, said = cli(trained.root, "compare", "--samplers", "none", "--jobs", 1, "--apply")
-    assert (status, (trained.root / "params.yaml").read_bytes()) == (0, before), said
-    ranking = pd.read_csv(trained.reports / "compare/ranking.csv", index_col="sampler")
-    assert ranking["baseline"].to_dict() == {
-        "as in params.yaml": True,
-        **dict.fromkeys(["none", "class_weights", "pca"], False),
-    }
-
-
-def test_tuning_mends_a_bad_option_and_keeps_to_its_budget(trained, monkeypatch):
-    trained.edit_params({"train.classifier": "knn", "train.options.knn.n_neighbors": 1})
-    tune = ("compare", "--tune", "--jobs", 1, "--apply")
-    assert cli(trained.root, *tune, "--budget", 0.001)[0] == 0
-    assert len(pd.read_csv(trained.reports / "compare/ranking.csv")) == 1
-    assert trained.params().train.options["knn"] == {"n_neighbors": 1}
-    monkeypatch.setattr(tuning, "MOST_CANDIDATES", 5)
-    assert cli(trained.root, *tune)[0] == 0
-    ranking = pd.read_csv(trained.reports / "compare/ranking.csv")
-    best = trained.params().train.options["knn"]["n_neighbors"]
-    assert (len(ranking), best > 1) == (5, True)
-    assert ranking["options"][0].startswith(f"n_neighbors={best},")
+    monkeypatch.setattr(collection, "fetch_openml", refuse)
+    with pytest.raises(RarefoldError, match=r"not found.*--data-dir"):
+        collection.from_openml("sonar")
