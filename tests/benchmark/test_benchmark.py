@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from benchmark_plans import run
+from benchmark_plans import run, write_data_sets
 from helpers import cli
 from rarefold import (
     PCAOverSampler,
@@ -17,6 +17,11 @@ from rarefold.benchmark import collection
 from rarefold.benchmark.protocol import Protocol
 from rarefold.benchmark.summary import tables, wins
 from rarefold.evaluation import trials
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_data_sets(tmp_path)
 
 
 def test_the_protocols_splits(data):

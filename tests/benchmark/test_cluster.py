@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from benchmark_plans import run
+from benchmark_plans import run, write_data_sets
 from helpers import ROOT, cli, eventually, patients, start
 from rarefold._core import cluster
 from rarefold._core.errors import Busy
@@ -18,6 +18,11 @@ from rarefold._core.files import read_json
 from rarefold.evaluation.engine import read_cells
 
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_data_sets(tmp_path)
 
 
 @pytest.fixture
