@@ -21,7 +21,7 @@ from rarefold.project.data.ledger import Batch
 from rarefold.project.layout import Project
 from rarefold.project.run.running import run
 from rarefold.project.scaffold import init_table
-from rarefold.project.versions.publishing import settled
+from rarefold.project.versions.publishing import recovered_history
 from rarefold.project.versions.update import learner_for
 
 # Each table's rows in the project, and the fraction of them that is rare.
@@ -49,7 +49,7 @@ def trials(
     project: Project, held_out: pd.DataFrame, count: int, rng: np.random.Generator
 ) -> list[dict]:
     """Try good and harmful batches in turn, and return each one's loss of AUC and the verdict."""
-    learner = learner_for(settled(project), project.params())
+    learner = learner_for(recovered_history(project), project.params())
     outcomes = []
 
     def auc(model: object, rows: pd.DataFrame) -> float:

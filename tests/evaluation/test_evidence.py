@@ -13,7 +13,7 @@ from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_st
 from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold._core.files import read_json
 from rarefold.evaluation import budgets, geometry, importance
-from rarefold.evaluation.judged import judged_in_folds
+from rarefold.evaluation.judged import cross_validated_predictions
 from rarefold.model import nested
 from rarefold.model.steps import Steps
 from rarefold.project.data.split import TrainTestSplit
@@ -141,7 +141,7 @@ def test_each_outer_fold_is_judged_by_the_model_that_a_user_would_fit_on_the_res
     )
     rows, (X, y) = split.training_rows(split.train), labelled()
     scores = nested.nested_scores(params, split.schema, rows)
-    judged = judged_in_folds(model, params, rows, scores)
+    judged = cross_validated_predictions(model, params, rows, scores)
     fold = nested.fold_numbers(rows, params, split.schema.classes, 0)
     inner = [
         (np.flatnonzero(fold[fold > 0] != at), np.flatnonzero(fold[fold > 0] == at))

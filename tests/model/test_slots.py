@@ -234,7 +234,7 @@ def test_a_sampler_does_not_change_the_blends_members():
 def test_a_large_tables_baselines_are_fitted_at_the_real_rate(rate, size):
     codes = (np.arange(750_000) < rate * 750_000).astype(int)
     rows = TrainingRows(pd.DataFrame({"x": codes}), codes, np.arange(750_000))
-    sample = baselines.sample_at_real_rates(rows, 0)
+    sample = baselines.stratified_subsample(rows, 0)
     assert (len(sample), sample.codes.mean()) == (size, pytest.approx(rate))
 
 

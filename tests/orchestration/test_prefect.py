@@ -23,7 +23,7 @@ from rarefold._core.errors import Busy, CheckFailed, RarefoldError, StageFailed
 from rarefold._core.files import digest
 from rarefold.orchestration import inboxes
 from rarefold.orchestration.server import failure_at, free_port, local_server
-from rarefold.orchestration.tasks import is_passing
+from rarefold.orchestration.tasks import is_transient
 from rarefold.parameters.params import Params
 from rarefold.project.data import inbox
 from rarefold.project.data.inbox import settled_files
@@ -240,7 +240,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
 
 def test_only_passing_faults_are_retried():
     assert [
-        is_passing(kind("")) for kind in (OSError, StageFailed, Busy, CheckFailed, RarefoldError)
+        is_transient(kind("")) for kind in (OSError, StageFailed, Busy, CheckFailed, RarefoldError)
     ] == [True] * 3 + [False] * 2
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rarefold.schema.repeats import find_units, row_hashes
+from rarefold.schema.repeats import find_split_groups, row_hashes
 from rarefold.schema.splits import Splitter
 
 
@@ -24,7 +24,7 @@ def test_repeated_rows_and_groups_never_straddle_a_fold():
             set(key[fit]) & set(key[held]) for fit, held in folds for key in (rows["x"], groups)
         )
 
-    units = find_units(row_hashes(rows), groups)
+    units = find_split_groups(row_hashes(rows), groups)
     assert not straddles(units)
     assert not straddles(units, np.arange(500))
     assert straddles(np.arange(500))

@@ -8,7 +8,7 @@ from rarefold import (
 )
 from rarefold.schema.targets.metrics import recall_at
 from rarefold.spectra import background
-from rarefold.spectra.detector import limit_for_every_stretch, upper_limit
+from rarefold.spectra.detector import threshold_for_every_period, upper_limit
 from tables import AXIS, gamma, infrared
 
 
@@ -42,8 +42,10 @@ def test_a_stretch_that_drifted_raises_the_limit():
     scores = np.random.default_rng(0).normal(size=2_000)
     drifted = scores + 1.5 * (np.arange(2_000) >= 1_600)
     assert (drifted[1_600:] > upper_limit(drifted, 0.05)).mean() > 0.15
-    assert (drifted[1_600:] > limit_for_every_stretch(drifted, 0.05)).mean() <= 0.1
-    assert (scores > limit_for_every_stretch(scores, 0.05)).mean() == pytest.approx(0.05, abs=0.01)
+    assert (drifted[1_600:] > threshold_for_every_period(drifted, 0.05)).mean() <= 0.1
+    assert (scores > threshold_for_every_period(scores, 0.05)).mean() == pytest.approx(
+        0.05, abs=0.01
+    )
 
 
 @pytest.mark.parametrize(("gains", "is_quiet"), [(background.GAINS, True), ((1.0001,), False)])

@@ -141,7 +141,7 @@ def test_scores_with_a_group_left_out_equal_refitting_without_it():
         )
         refitted[~fit] = peer.predict(kernel[~fit][:, fit])
     by_group, by_row = (
-        ridge.scores_with_units_left_out(kernel, is_rare, numbers, [0.1])[0]
+        ridge.leave_one_group_out_scores(kernel, is_rare, numbers, [0.1])[0]
         for numbers in (units, np.arange(40))
     )
     np.testing.assert_allclose(by_group, refitted, atol=1e-8)

@@ -116,7 +116,7 @@ def at_most(positions: Array, most: int, rng: np.random.Generator) -> Array:
     return np.sort(rng.choice(positions, most, replace=False))
 
 
-def thin_classes(codes: Array, most: int, rng: np.random.Generator) -> Array:
+def subsample_classes(codes: Array, most: int, rng: np.random.Generator) -> Array:
     """Return the sorted positions of a random subsample of at most `most` rows.
 
     `codes` holds each row's class index. Every class is cut to the same maximum size, so the

@@ -108,6 +108,69 @@ NAMES = {
     "project.run.experiments": {"benchmark": "benchmark.running.benchmark"},
     "schema.schema": {"VALUE": "schema.targets.extremes.VALUE"},
 }
+# For each module, the functions and classes that were renamed within it.
+RENAMED = {
+    "_core.numerics": {"thin_classes": "subsample_classes"},
+    "classify.margin": {"fit_within": "feasible_coefficients"},
+    "classify.members": {"in_pieces": "in_chunks"},
+    "classify.scores": {"winners": "best_class_indices"},
+    "classify.screening": {"telling_columns": "screened_columns"},
+    "classify.weights": {"as_copies": "weights_as_repeats"},
+    "evaluation.baselines": {
+        "what_helped": "compare_with_baselines",
+        "sample_at_real_rates": "stratified_subsample",
+    },
+    "evaluation.comparison": {"own_names": "baseline_names"},
+    "evaluation.drift": {"drifting_columns": "columns_checked_for_drift"},
+    "evaluation.importance": {
+        "shares_lost": "permutation_importances",
+        "leading_bands": "top_importances",
+    },
+    "evaluation.judged": {
+        "Judged": "HeldOutPredictions",
+        "judged_in_folds": "cross_validated_predictions",
+    },
+    "evaluation.subgroups": {"widest_gap": "largest_difference"},
+    "explanation.screening": {"LoneEffects": "SingleColumnEffects"},
+    "explanation.usual": {"usual_value": "typical_value"},
+    "features.dates": {"counts_the_calendar": "follows_time"},
+    "model.folds": {"own_folds": "default_folds", "given_folds": "user_folds"},
+    "model.held_out": {"usual_shares": "member_weights", "joined": "combine_folds"},
+    "model.live": {"number_of": "version_of_file"},
+    "model.settings": {"warn_of_idle_keys": "warn_of_unused_keys"},
+    "orchestration.tasks": {"is_passing": "is_transient"},
+    "project.data.overlap": {"sort_batch": "new_rows_and_corrections"},
+    "project.data.rows": {"supplied_rows": "read_test_file"},
+    "project.data.split": {"divide": "split_train_test"},
+    "project.run.running": {"live_since": "describe_live_version"},
+    "project.tracking": {
+        "mend_after_kill": "repair_after_kill",
+        "note_git": "configure_dvc_for_git",
+    },
+    "project.versions.folders": {"show_report": "copy_report"},
+    "project.versions.publishing": {"settled": "recovered_history"},
+    "reading.header": {"layout_of": "find_layout"},
+    "reading.parquet": {"parts_in": "dataset_files"},
+    "reading.unpacking": {"text_of": "open_text"},
+    "sampling.base": {"sound_rows": "rows_without_noise"},
+    "schema.channels": {"other_axis": "channels_to_resample", "on_axis_of": "resampled_onto"},
+    "schema.infer": {"cells_of": "storage_type", "cells_of_type": "storage_type_of_dtype"},
+    "schema.parsing.cells": {"end_to_end": "concatenate_columns"},
+    "schema.parsing.limits": {
+        "found_limits": "find_limit_flags",
+        "flags_made_from": "limit_flag_sources",
+    },
+    "schema.parsing.numbers": {"marks_shown": "count_decimal_marks"},
+    "schema.repeats": {"find_units": "find_split_groups"},
+    "serving.service.served": {"Following": "LiveModelWatcher"},
+    "spectra.detector": {"limit_for_every_stretch": "threshold_for_every_period"},
+    "spectra.exposure": {"usual_live_time": "median_live_time"},
+    "spectra.ridge": {"scores_with_units_left_out": "leave_one_group_out_scores"},
+}
+for _module, _new_names in RENAMED.items():
+    NAMES.setdefault(_module, {}).update(
+        {old: f"{_module}.{new}" for old, new in _new_names.items()}
+    )
 # The classes in models of format 1 that have since moved or been renamed.
 FORMAT_1_CLASSES = [
     "rarefold.classify.scores.Scored",

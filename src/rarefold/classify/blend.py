@@ -12,11 +12,11 @@ from rarefold._core.numerics import Array, generator
 from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.member_samples import Task
 from rarefold.classify.member_table import MEMBERS, fit_members
-from rarefold.classify.scores import winners
-from rarefold.classify.screening import SCREENED_FROM, telling_columns
+from rarefold.classify.scores import best_class_indices
+from rarefold.classify.screening import SCREENED_FROM, screened_columns
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.stacking import weighted_sum
-from rarefold.classify.weights import as_copies, class_weights
+from rarefold.classify.weights import class_weights, weights_as_repeats
 
 
 class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
@@ -101,7 +101,7 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
         require_number("boosting_rounds", self.boosting_rounds, 1, whole=True)
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
-        order, row_weights = as_copies(X, y, sample_weight)
+        order, row_weights = weights_as_repeats(X, y, sample_weight)
         self.classes_, class_indices, counts = np.unique(
             y[order], return_inverse=True, return_counts=True
         )
@@ -110,7 +110,7 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
         given_scores = given_scores or {}
         self.kept_: Array | None = None
         if X.shape[1] > SCREENED_FROM:
-            self.kept_ = telling_columns(X[order], class_indices, list(given_scores))
+            self.kept_ = screened_columns(X[order], class_indices, list(given_scores))
         if self.kept_ is not None:
             X = X[:, self.kept_]
             positions = self.kept_.searchsorted(list(given_scores)).tolist()
@@ -157,5 +157,5 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score."""
-        best = winners(self.decision_function(X))
+        best = best_class_indices(self.decision_function(X))
         return self.classes_[best]

@@ -15,10 +15,10 @@ from rarefold._core.numerics import Array, evenly, thread_pools
 from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.boosted_trees import checked_copy
 from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks
-from rarefold.classify.scores import winners
+from rarefold.classify.scores import best_class_indices
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
-from rarefold.classify.weights import as_copies
+from rarefold.classify.weights import weights_as_repeats
 
 # The edges of at most 255 bins hardly move with a larger subsample than this.
 BINNING_ROWS = 50_000
@@ -142,7 +142,7 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, reset=booster is None)
         check_classification_targets(y)
         if sample_weight is not None:
-            order, sample_weight = as_copies(X, y, sample_weight)
+            order, sample_weight = weights_as_repeats(X, y, sample_weight)
             X = X[order]
             y = y[order]
         if booster is None:
@@ -172,7 +172,7 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """Return the most probable class."""
-        best = winners(self.decision_function(X))
+        best = best_class_indices(self.decision_function(X))
         return self.classes_[best]
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
@@ -189,7 +189,7 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield `predict` as it was after each round."""
         for scores in self.staged_decision_function(X):
-            yield self.classes_[winners(scores)]
+            yield self.classes_[best_class_indices(scores)]
 
     def scores(self, columns: SortedColumns) -> Array:
         """Return `decision_function` for rows that have already been checked."""

@@ -11,7 +11,7 @@ from rarefold.classify.boosting import threads_for
 from rarefold.classify.forests import Forest
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks
 from rarefold.classify.member import Member, ones_if_none
-from rarefold.classify.members import Distances, in_pieces
+from rarefold.classify.members import Distances, in_chunks
 from rarefold.classify.sorted_columns import SortedColumns
 
 # Near misses teach too, so this many of the highest rows for each rare one get a target above 0.
@@ -83,7 +83,7 @@ class ValueKernel(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in in_pieces(columns.X)])
+        return np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in in_chunks(columns.X)])
 
     def _less_skewed(self, X: Array) -> Array:
         """Return the mean of each clipped value and its standardised rank, which reduces skew."""

@@ -9,8 +9,8 @@ from sklearn.svm import SVC
 from rarefold._core.errors import require_choice, require_number
 from rarefold._core.numerics import Array
 from rarefold.classify.batches import BatchClassifier
-from rarefold.classify.margin import Kernel, Pair, fit_within, solve
-from rarefold.classify.scores import winners
+from rarefold.classify.margin import Kernel, Pair, feasible_coefficients, solve
+from rarefold.classify.scores import best_class_indices
 from rarefold.classify.weights import class_weights
 
 # A smaller change of gamma moves decisions by less than the solver's tolerance does.
@@ -206,7 +206,7 @@ class IncrementalSVC(BatchClassifier):
         # A row well inside the margin belongs at its limit, wherever that has moved to.
         is_inside = (pair.coefficients != 0) & (pair.margins() < 1 - 10 * self.tol)
         start = np.where(is_inside, pair.signs * limits, pair.coefficients)
-        start = fit_within(start, limits, pair.margins())
+        start = feasible_coefficients(start, limits, pair.margins())
         change = start - pair.coefficients
         pair.coefficients = start
         changed = np.flatnonzero(np.abs(change) > 1e-10)
@@ -256,7 +256,7 @@ class IncrementalSVC(BatchClassifier):
 
     def predict(self, X: Any) -> Array:
         """Return the class that wins the most one-against-one votes."""
-        best = winners(self._scores(X, "ovr"))
+        best = best_class_indices(self._scores(X, "ovr"))
         return self.classes_[best]
 
 

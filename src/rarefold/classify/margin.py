@@ -75,7 +75,7 @@ class Pair:
         return self.signs * (self.outputs + self.bias)
 
 
-def fit_within(coefficients: Array, limits: Array, margins: Array) -> Array:
+def feasible_coefficients(coefficients: Array, limits: Array, margins: Array) -> Array:
     """Return the coefficients made feasible: each within ± its limit, and adding up to zero.
 
     After clipping, the excess is taken from the rows with the largest margins first, so that few

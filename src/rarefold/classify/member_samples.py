@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rarefold._core.numerics import Array, draw_seed, thin_classes
+from rarefold._core.numerics import Array, draw_seed, subsample_classes
 from rarefold.classify.extremes import extremeness
 from rarefold.classify.member import Member
 
@@ -93,7 +93,7 @@ class Task:
     def value_sample(self, most_rows: int) -> Sample:
         """Draw at most `most_rows` rows for a numeric target, sparing rare rows and near misses."""
         target = self.value_task.target
-        kept = thin_classes(self.class_indices + (target > 0), most_rows, self.rng)
+        kept = subsample_classes(self.class_indices + (target > 0), most_rows, self.rng)
         weights = self.weights[kept] / self.weights[kept].mean() if np.ptp(self.weights) else None
         return Sample(self.X[self.order[kept]], target[kept], weights)
 
@@ -109,7 +109,7 @@ class Task:
 
         The largest classes are subsampled first, and the class weights make up for that.
         """
-        kept = thin_classes(self.class_indices, most_rows, self.rng)
+        kept = subsample_classes(self.class_indices, most_rows, self.rng)
         class_indices = self.class_indices[kept]
         weights = self.weights[kept] / self.weights[kept].mean()
         wanted_masses = self.class_masses / self.class_masses.sum() * len(kept)

@@ -58,7 +58,7 @@ def scored_classes(codes: Array) -> range:
     return range(int(codes.max() == 1), codes.max() + 1)
 
 
-def in_pieces(X: Array) -> list[Array]:
+def in_chunks(X: Array) -> list[Array]:
     """Split the rows of `X` into chunks of at most `CHUNK_ROWS`."""
     return [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]
 
@@ -110,7 +110,7 @@ class KernelScorer(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        chunks = in_pieces(columns.X)
+        chunks = in_chunks(columns.X)
         scores = np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in chunks])
         return scores + self.dual_.sum(axis=0)
 
@@ -187,7 +187,7 @@ class EllipsoidScorer(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._score_chunk(chunk) for chunk in in_pieces(columns.X)])
+        return np.concatenate([self._score_chunk(chunk) for chunk in in_chunks(columns.X)])
 
     def _score_chunk(self, X: Array) -> Array:
         offsets = (X - self.centre_) @ self.axes_ - self.means_[:, :, None]
@@ -229,7 +229,7 @@ class NeighbourScorer(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._score_chunk(chunk) for chunk in in_pieces(columns.X)])
+        return np.concatenate([self._score_chunk(chunk) for chunk in in_chunks(columns.X)])
 
     def _score_chunk(self, X: Array) -> Array:
         plain, weighted, blocks = derived(self, self.plain_, self._sorted_by_class)

@@ -45,7 +45,7 @@ def joint_log_odds(joint: Array) -> Array:
     return scores[:, 1] if scores.shape[1] == 2 else scores
 
 
-def winners(scores: Array) -> Array:
+def best_class_indices(scores: Array) -> Array:
     """Return the index of each row's highest-scoring class. A 1-D score above 0 means class 1."""
     return (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
 
@@ -168,7 +168,7 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score."""
-        return self.classes_[winners(self.decision_function(X))]
+        return self.classes_[best_class_indices(self.decision_function(X))]
 
 
 # Its name in models of format 1.

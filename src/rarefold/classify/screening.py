@@ -12,7 +12,7 @@ COLUMNS_FOR_EACH_ROW = 2
 FEWEST_KEPT = 1_000
 
 
-def telling_columns(X: Array, codes: Array, always: list[int]) -> Array | None:
+def screened_columns(X: Array, codes: Array, always: list[int]) -> Array | None:
     """Return the sorted positions of the columns to keep, or None if the table needs no screening.
 
     Columns are ranked by the largest standardised difference between a class's mean and the

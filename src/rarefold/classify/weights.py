@@ -47,7 +47,7 @@ def checked_weights(sample_weight: Any, count: int) -> Array:
     return weights.astype(np.float64)
 
 
-def as_copies(X: Array, y: Array, sample_weight: Any) -> tuple[Array, Array]:
+def weights_as_repeats(X: Array, y: Array, sample_weight: Any) -> tuple[Array, Array]:
     """Return the positions of the rows to fit on and their weights, with whole weights as repeats.
 
     Trees count the rows in a leaf and draw rows at random, so a weight of 3 gives the same fit as

@@ -54,14 +54,14 @@ def _choose_model(flags: Namespace, quietly: bool = False) -> Chosen:
 
 def predict(given: Namespace) -> None:
     """Run `rarefold predict`: score a file, and log it in the model's project if there is one."""
-    from rarefold.model.live import number_of
+    from rarefold.model.live import version_of_file
     from rarefold.serving.scoring.monitoring import note_scored
     from rarefold.serving.scoring.predict import predict_file
 
     chosen = _choose_model(given)
     options = reading_flags(given)
     options |= given_values(given, "id", "threshold", "top", "explain", "jobs", "scheduler")
-    version = number_of(chosen.path)
+    version = version_of_file(chosen.path)
     if chosen.project:
         options["afterwards"] = partial(
             note_scored, chosen.project, chosen.path, version, given.file
@@ -95,15 +95,15 @@ def evaluate(given: Namespace) -> None:
 def serve(given: Namespace) -> None:
     """Run `rarefold serve`: answer HTTP requests with whichever model is live at the time."""
     from rarefold.serving.service import listening
-    from rarefold.serving.service.served import Following
+    from rarefold.serving.service.served import LiveModelWatcher
 
     def find() -> tuple[Path, list[str]]:
         chosen = _choose_model(given, quietly=True)
         return chosen.path, chosen.trusted
 
-    def follow() -> Following:
+    def follow() -> LiveModelWatcher:
         project = _choose_model(given).project
-        return Following(project.model if project else given.model, find)
+        return LiveModelWatcher(project.model if project else given.model, find)
 
     require_number("--port", given.port, 0, 65_535)
     listening.serve(follow, given.host, given.port, given.no_token)

@@ -35,7 +35,7 @@ def baseline_scores(
     calibrating several classes changes the ranking of the rows.
     """
     params = parse_params(model.about_["params"])
-    folds = [(sample_at_real_rates(train, params.seed), test.X) for train, test in pairs]
+    folds = [(stratified_subsample(train, params.seed), test.X) for train, test in pairs]
     n_fitted_rows = len(folds[0][0])
     uses_all_rows = n_fitted_rows == len(pairs[0][0])
     to_fit = {name: _baseline_params(params, name) for name in BASELINES}
@@ -82,7 +82,7 @@ def _baseline_params(params: Params, name: str) -> Params:
     return parse_params(tree)
 
 
-def what_helped(scores: dict[str, Array], codes: Array, units: Array) -> dict[str, Any]:
+def compare_with_baselines(scores: dict[str, Array], codes: Array, units: Array) -> dict[str, Any]:
     """Compare the model with its baselines, from the result of `baseline_scores`.
 
     The result has the `paired_differences` for the model ("own") and for each baseline ("others"),
@@ -99,7 +99,7 @@ def what_helped(scores: dict[str, Array], codes: Array, units: Array) -> dict[st
     }
 
 
-def sample_at_real_rates(rows: TrainingRows, seed: int) -> TrainingRows:
+def stratified_subsample(rows: TrainingRows, seed: int) -> TrainingRows:
     """Return a stratified subsample of a large table, or all the rows of a small one.
 
     Every class keeps the same fraction, since keeping more rare rows would itself rebalance.

@@ -5,7 +5,7 @@ import pandas as pd
 
 from rarefold._core.numerics import Array
 from rarefold.evaluation.evidence import proportion
-from rarefold.evaluation.judged import Judged
+from rarefold.evaluation.judged import HeldOutPredictions
 
 # The review budgets in the report, as fractions of the rows.
 BUDGETS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
@@ -14,7 +14,7 @@ MIN_REVIEWED = 3
 CURVE_POINTS = 60
 
 
-def by_budget(judged: Judged) -> pd.DataFrame:
+def by_budget(judged: HeldOutPredictions) -> pd.DataFrame:
     """Return the precision, recall and lift of reviewing only the rows with the highest risk.
 
     The table has a row for each fraction in `BUDGETS`, with 95% intervals.

@@ -59,7 +59,7 @@ def changes(imputer: str, sampler: str, classifier: str) -> dict[str, str]:
     return keys | rebalancing(sampler) | no_downsampling
 
 
-def own_names(params: Params) -> dict[str, str]:
+def baseline_names(params: Params) -> dict[str, str]:
     """Return the names under which the project's own settings appear among the candidates."""
     imputer = params.impute.method
     classifier = params.train.classifier
@@ -78,7 +78,7 @@ def candidates(params: Params, schema: Schema) -> list[ModelCandidate]:
     The first is the baseline, which has the project's own settings.
     """
     compare = params.compare
-    imputer, sampler, classifier, _ = own_names(params).values()
+    imputer, sampler, classifier, _ = baseline_names(params).values()
     samplers = [sampler, "none", "class_weights", params.oversample.method, *compare.samplers]
     combinations = product(
         compare.imputers or [imputer], samplers, compare.classifiers or [classifier]

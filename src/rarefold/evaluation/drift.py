@@ -17,7 +17,7 @@ SIGNIFICANCE = 0.05
 SAMPLE = "sample.parquet"
 
 
-def drifting_columns(schema: Schema) -> list[str]:
+def columns_checked_for_drift(schema: Schema) -> list[str]:
     """Return the columns to check for drift, or an evenly spaced subset if there are very many.
 
     Dates and free text are left out, since later rows are expected to have new values there.

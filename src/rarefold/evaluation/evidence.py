@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import csc_array
 
 from rarefold._core.numerics import Array, generator
-from rarefold.evaluation.judged import Judged
+from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.schema.targets.metrics import one_against_rest
 
 # The 97.5th percentile of the standard normal distribution.
@@ -62,7 +62,7 @@ def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
     }
 
 
-def verdicts(judged: Judged, classes: list[str]) -> list[dict[str, Any]]:
+def verdicts(judged: HeldOutPredictions, classes: list[str]) -> list[dict[str, Any]]:
     """Return each rare class's recall, false-alarm rate and precision, with 95% intervals.
 
     Their keys are "caught", "false_alarms" and "alarms_right", and each is a `proportion`.

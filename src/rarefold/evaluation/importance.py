@@ -27,12 +27,12 @@ def column_importance(
     model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
 ) -> list[tuple[str, float]]:
     """Return (name, permutation importance) for the most important columns, the highest first."""
-    leading = leading_bands(shares_lost(model, train, test))
+    leading = top_importances(permutation_importances(model, train, test))
     return [(band_name(names), importance) for names, importance in leading.items()]
 
 
-def leading_bands(lost: dict[tuple[str, ...], float]) -> dict[tuple[str, ...], float]:
-    """Return the largest importances from `shares_lost`, in order and without negligible ones."""
+def top_importances(lost: dict[tuple[str, ...], float]) -> dict[tuple[str, ...], float]:
+    """Return the largest of the `permutation_importances`, in order, without negligible ones."""
     ranked = sorted(lost.items(), key=lambda pair: -pair[1])[:MAX_SHOWN]
     return {names: importance for names, importance in ranked if importance >= MIN_IMPORTANCE}
 
@@ -42,7 +42,7 @@ def band_name(names: tuple[str, ...]) -> str:
     return " to ".join(dict.fromkeys([names[0], names[-1]]))
 
 
-def shares_lost(
+def permutation_importances(
     model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
 ) -> dict[tuple[str, ...], float]:
     """Return the permutation importance of each column, or band of channels, on the test rows.

@@ -14,7 +14,7 @@ from rarefold.schema.training_rows import TrainingRows
 
 
 @dataclass
-class Judged:
+class HeldOutPredictions:
     """Held-out predictions, from a test set or from several rounds of cross-validation.
 
     The arrays have an entry for each of `rows` in the first round, then in the second, and so on.
@@ -77,11 +77,11 @@ class Judged:
         )
 
 
-def judged_in_folds(
+def cross_validated_predictions(
     model: RareClassifier, params: Params, rows: TrainingRows, scores: Array
-) -> Judged:
+) -> HeldOutPredictions:
     """Return the predictions of nested cross-validation, from the scores of `nested_scores`."""
     probabilities, predicted = nested_predictions(params, model.schema_, rows, scores)
     codes = np.tile(rows.codes, len(scores))
     units = np.tile(rows.units, len(scores))
-    return Judged(rows.X, codes, units, probabilities, predicted, model.schema_.rare)
+    return HeldOutPredictions(rows.X, codes, units, probabilities, predicted, model.schema_.rare)

@@ -7,12 +7,12 @@ import pandas as pd
 
 from rarefold._core.numerics import Array, as_floats, evenly
 from rarefold.evaluation.evidence import proportion
-from rarefold.evaluation.judged import Judged
+from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.schema.channels import COUNTS, axis_value
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.metrics import recall_at
-from rarefold.spectra.exposure import exposures_of, usual_live_time
+from rarefold.spectra.exposure import exposures_of, median_live_time
 
 # The report gives the recall at each of these false-alarm rates.
 FALSE_ALARM_RATES = (0.001, 0.01)
@@ -26,13 +26,13 @@ POINTS = 300
 def on_labelled_rows(
     model: RareClassifier,
     train: pd.DataFrame,
-    judged: Judged,
+    judged: HeldOutPredictions,
     lost: dict[tuple[str, ...], float],
 ) -> dict[str, Any]:
     """Return the report's extra results for a classifier of spectra.
 
     They are the importance along the axis, each rare class's excess over the majority class, and
-    the recall at fixed false-alarm rates. `lost` has each band's importance, from `shares_lost`.
+    the recall at fixed false-alarm rates. `lost` has each band's permutation importance.
     """
     schema = model.schema_
     axis = pd.Series(_axis(schema), schema.channels)
@@ -68,7 +68,7 @@ def _excess(schema: Schema, train: pd.DataFrame) -> pd.DataFrame:
 
     The unit is the standard deviation of each channel in the majority class.
     """
-    typical_time = usual_live_time(train, schema.live_time)
+    typical_time = median_live_time(train, schema.live_time)
     codes = train[schema.target].to_numpy()
 
     def spectra(mask: Array) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 from rarefold._core.numerics import Array, by_frequency, is_number
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.intervals import ranking_intervals
-from rarefold.evaluation.judged import Judged
+from rarefold.evaluation.judged import HeldOutPredictions
 
 # The most frequent categories are shown, and the others are pooled, to keep the table readable.
 MAX_CATEGORIES = 12
@@ -20,7 +20,7 @@ N_QUANTILES = 4
 NOTABLE_DIFFERENCE = 0.1
 
 
-def by_subgroup(judged: Judged, values: pd.Series) -> list[dict[str, Any]]:
+def by_subgroup(judged: HeldOutPredictions, values: pd.Series) -> list[dict[str, Any]]:
     """Return the recall, false-alarm rate, precision, ROC AUC and mean risk of each subgroup.
 
     `values` is the column that defines the subgroups, with a value for each of `judged.rows`.
@@ -76,7 +76,7 @@ def _label(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
-def widest_gap(subgroups: list[dict[str, Any]], rate: str) -> tuple[Any, Any] | None:
+def largest_difference(subgroups: list[dict[str, Any]], rate: str) -> tuple[Any, Any] | None:
     """Return the two subgroups (lower, higher) that differ most in the named rate, or None.
 
     A pair counts only if its intervals do not overlap and the difference is at least

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rarefold.evaluation import budgets, curves, effects, evidence, importance, spectra, subgroups
 from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
-from rarefold.evaluation.judged import Judged
+from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
 
@@ -25,7 +25,7 @@ CROSS_VALIDATED = (
 
 def evaluate(
     model: RareClassifier,
-    judged: Judged,
+    judged: HeldOutPredictions,
     train: pd.DataFrame,
     test: pd.DataFrame,
     wanted: Evaluate,
@@ -41,7 +41,7 @@ def evaluate(
 
 def _evaluate_classifier(
     model: RareClassifier,
-    judged: Judged,
+    judged: HeldOutPredictions,
     train: pd.DataFrame,
     test: pd.DataFrame,
     wanted: Evaluate,
@@ -54,7 +54,9 @@ def _evaluate_classifier(
     return summary
 
 
-def _evaluate_detector(model: RareClassifier, judged: Judged, *unused: Any) -> dict[str, Any]:
+def _evaluate_detector(
+    model: RareClassifier, judged: HeldOutPredictions, *unused: Any
+) -> dict[str, Any]:
     return spectra.on_background(model, judged.rows, judged.units)
 
 
@@ -67,7 +69,7 @@ EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
 
 
 def summarise(
-    model: RareClassifier, judged: Judged, beta: float, by: pd.DataFrame
+    model: RareClassifier, judged: HeldOutPredictions, beta: float, by: pd.DataFrame
 ) -> dict[str, Any]:
     """Return a classifier's metrics with their intervals, its plots' tables and its subgroups.
 
@@ -111,7 +113,7 @@ def summarise(
             (column, rate, *pair)
             for column, groups in by_column.items()
             for rate in ("false_alarms", "caught")
-            if (pair := subgroups.widest_gap(groups, rate))
+            if (pair := subgroups.largest_difference(groups, rate))
         ],
     }
 
@@ -127,14 +129,14 @@ def _subgroup_tree(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def reasons(
-    model: RareClassifier, judged: Judged, train: pd.DataFrame, test: pd.DataFrame
+    model: RareClassifier, judged: HeldOutPredictions, train: pd.DataFrame, test: pd.DataFrame
 ) -> dict[str, Any]:
     """Return the most important columns, each with its importance and the direction of its effect.
 
     For spectra, the key "spectra" also has the results along their axis.
     """
-    importances = importance.shares_lost(model, train, test)
-    leading = importance.leading_bands(importances)
+    importances = importance.permutation_importances(model, train, test)
+    leading = importance.top_importances(importances)
     phrases = effects.directions(model, train, list(leading))
     summary: dict[str, Any] = {
         "importance": [

@@ -15,7 +15,7 @@ from rarefold._core.environment import all_versions
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, step_seed
 from rarefold._core.numerics import Array
-from rarefold.classify.scores import winners
+from rarefold.classify.scores import best_class_indices
 from rarefold.model.variants import cached, chained_keys
 from rarefold.parameters.methods import class_path
 from rarefold.schema.targets.metrics import balanced_accuracy, ranking
@@ -116,7 +116,7 @@ def _score(names: Any, split: Split, candidate: Candidate, prepared: dict[str, A
     truth = split.test_labels
     return {
         **ranking(truth, scores),
-        "balanced_accuracy": balanced_accuracy(truth, winners(scores)),
+        "balanced_accuracy": balanced_accuracy(truth, best_class_indices(scores)),
         "train_rows": len(split.train),
         "train_rare": int(np.bincount(split.train_labels).min()),
     }

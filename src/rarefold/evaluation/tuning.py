@@ -9,7 +9,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import generator
-from rarefold.evaluation.comparison import ModelCandidate, own_names
+from rarefold.evaluation.comparison import ModelCandidate, baseline_names
 from rarefold.evaluation.trials import OUT_OF_TIME
 from rarefold.parameters.params import Params
 from rarefold.parameters.search_spaces import search_space
@@ -54,7 +54,7 @@ def _random_candidates(params: Params, schema: Schema) -> Iterator[ModelCandidat
             "None of the project's methods has options that --tune knows. For a class of your "
             "own, use `dvc exp run` or scikit-learn's GridSearchCV."
         )
-    names = own_names(params)
+    names = baseline_names(params)
     rng = generator(step_seed(params.seed, "tune"))
     yield ModelCandidate(names, params, {}, schema)
     seen = set()

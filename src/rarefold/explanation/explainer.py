@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from rarefold._core.numerics import Array, as_floats
-from rarefold.explanation.screening import CHUNK_CELLS, LoneEffects
+from rarefold.explanation.screening import CHUNK_CELLS, SingleColumnEffects
 from rarefold.explanation.shapley import MAX_PLAYERS, design
 from rarefold.explanation.usual import Mixer, references
 from rarefold.schema.schema import Schema
@@ -63,8 +63,8 @@ class Explainer:
         )
 
     @cached_property
-    def _lone_effects(self) -> LoneEffects:
-        return LoneEffects(self.schema, self.usual, self.log_odds)
+    def _lone_effects(self) -> SingleColumnEffects:
+        return SingleColumnEffects(self.schema, self.usual, self.log_odds)
 
     def by_group(self, rows: pd.DataFrame) -> Array:
         """Return the contribution of each of `groups` to the imputed rows' log-odds.

@@ -15,7 +15,7 @@ MAX_CATEGORIES = 8
 CHUNK_CELLS = 2_000_000
 
 
-class LoneEffects:
+class SingleColumnEffects:
     """The change in log-odds from changing one column of the typical row at a time.
 
     A numeric column gets one slope below its typical value and one above. A categorical column gets

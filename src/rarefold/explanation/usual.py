@@ -11,7 +11,7 @@ from rarefold.schema.column import DATE, FREE_TEXT, Column
 from rarefold.schema.schema import Schema
 
 
-def usual_value(column: Column) -> Any:
+def typical_value(column: Column) -> Any:
     """Return a column's typical training value: its median, its most frequent category, or "".
 
     The empty string is for free text. None means that the model does not record the value.

@@ -70,7 +70,7 @@ class DateParts:
         return np.column_stack([*parts, *differences])
 
 
-def counts_the_calendar(values: Array, times: Array) -> bool:
+def follows_time(values: Array, times: Array) -> bool:
     """Return whether a column only rises or only falls with time, as a year or a counter does.
 
     A column that nearly does so, by its rank correlation with `times`, counts too.

@@ -21,7 +21,7 @@ from rarefold._core.numerics import (
     is_number,
 )
 from rarefold._legacy.hook import ReadsOldStates
-from rarefold.features.dates import DateParts, counts_the_calendar
+from rarefold.features.dates import DateParts, follows_time
 from rarefold.features.folds import cross_fit
 from rarefold.features.grams import Grams, OneHot
 from rarefold.features.levels import LevelRates
@@ -250,12 +250,12 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         self.following_time_ = [
             name
             for name in (*self.numbers_, *self.flags_)
-            if name not in self.truths_ and counts_the_calendar(X[name].to_numpy(), times)
+            if name not in self.truths_ and follows_time(X[name].to_numpy(), times)
         ]
         self.numbers_ = [name for name in self.numbers_ if name not in self.following_time_]
         self.flags_ = [name for name in self.flags_ if name not in self.following_time_]
         self.derived_ = [
-            index for index in self.derived_ if not counts_the_calendar(derived[:, index], times)
+            index for index in self.derived_ if not follows_time(derived[:, index], times)
         ]
 
     def _unscaled(self, frame: pd.DataFrame, derived: Array) -> Array:

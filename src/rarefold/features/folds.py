@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarefold._core.numerics import Array, generator, thin_classes
+from rarefold._core.numerics import Array, generator, subsample_classes
 from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
 
@@ -37,7 +37,7 @@ class CrossFit:
     def thinned(self, targets: Array, most: int, seed: int) -> Array:
         """Return the positions of at most `most` real rows, subsampling large classes first."""
         class_indices = np.unique(targets[self.real], axis=0, return_inverse=True)[1].ravel()
-        return self.real[thin_classes(class_indices, most, generator(seed))]
+        return self.real[subsample_classes(class_indices, most, generator(seed))]
 
 
 def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:

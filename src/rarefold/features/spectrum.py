@@ -15,7 +15,7 @@ from rarefold.features.folds import CrossFit
 from rarefold.schema.channels import binned
 from rarefold.spectra import ridge
 from rarefold.spectra.background import CountsBackground, stabilised
-from rarefold.spectra.exposure import exposures_of, usual_live_time
+from rarefold.spectra.exposure import exposures_of, median_live_time
 from rarefold.spectra.sources import MOST_CHANNELS, SourceFilter
 from rarefold.spectra.views import candidate_views
 
@@ -196,7 +196,7 @@ class CountsFeatures:
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
         """Fit the filters, and return the smoothed bands followed by out-of-fold filter scores."""
-        self.usual_time = usual_live_time(X.iloc[cross_fit.real], self.live_time)
+        self.usual_time = median_live_time(X.iloc[cross_fit.real], self.live_time)
         counts, exposures = self._counts_and_exposures(X)
         targets = _targets(cross_fit)
 

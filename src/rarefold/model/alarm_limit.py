@@ -8,7 +8,7 @@ import numpy as np
 from rarefold._core.numerics import Array
 from rarefold.model.head import Head
 from rarefold.parameters.params import Threshold
-from rarefold.spectra.detector import limit_for_every_stretch
+from rarefold.spectra.detector import threshold_for_every_period
 
 
 @dataclass
@@ -42,7 +42,7 @@ class AlarmLimit(Head):
     ) -> Self:
         """Set the limit from scores in time order, so that it holds in each period."""
         rate = rule.max_false_alarm_rate
-        return cls(np.sort(scores), limit_for_every_stretch(scores, rate), rate)
+        return cls(np.sort(scores), threshold_for_every_period(scores, rate), rate)
 
     @property
     def thresholds(self) -> Array:  # type: ignore[override]

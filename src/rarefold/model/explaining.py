@@ -10,7 +10,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold.explanation.explainer import Explainer
-from rarefold.explanation.usual import usual_value
+from rarefold.explanation.usual import typical_value
 from rarefold.model.head import Head
 from rarefold.model.probe import probe_rows
 from rarefold.model.steps import Steps, working_on
@@ -58,7 +58,7 @@ def _build_explainer(
 
     # A probe row supplies the dtypes. The imputer fills any typical value that is not recorded.
     probe = schema.conform(pd.DataFrame(probe_rows(schema))).iloc[:1]
-    typical_values = {name: usual_value(column) for name, column in schema.columns.items()}
+    typical_values = {name: typical_value(column) for name, column in schema.columns.items()}
     row = pd.DataFrame([{name: typical_values.get(name, probe[name].iloc[0]) for name in probe}])
     dtypes = {name: dtype for name, dtype in probe.dtypes.items() if dtype != row[name].dtype}
     return Explainer(schema, steps.prepare(row.astype(dtypes)), log_odds)

@@ -11,7 +11,7 @@ from sklearn.model_selection import check_cv
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.files import step_seed
 from rarefold.parameters.params import Params
-from rarefold.schema.repeats import find_units, number_copies
+from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold, split_methods
 from rarefold.schema.training_rows import TrainingRows
@@ -31,18 +31,18 @@ def choose_folds(
         compared = rows.X[schema.compared(by_time=method == "time")]
         copies = number_copies(compared, rows.codes, params.split.repeats)
         times = rows.X[schema.time].to_numpy() if method == "time" else None
-        rows = replace(rows, units=find_units(copies, grouping), times=times)
+        rows = replace(rows, units=find_split_groups(copies, grouping), times=times)
         if cv is not None and not isinstance(cv, int | np.integer | str):
-            return rows, given_folds(cv, rows, groups, schema.classes)
+            return rows, user_folds(cv, rows, groups, schema.classes)
         try:
-            return rows, own_folds(params, schema, rows)
+            return rows, default_folds(params, schema, rows)
         except RarefoldError:
             if method == methods[-1]:
                 raise
     raise AssertionError("There is always a method.")
 
 
-def own_folds(params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
+def default_folds(params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
     """Return up to `train.folds` folds as (train, test) positions, without rows of zero weight."""
     weighted = np.flatnonzero(rows.has_weight)
     seed = step_seed(params.seed, "folds")
@@ -50,7 +50,7 @@ def own_folds(params: Params, schema: Schema, rows: TrainingRows) -> list[Fold]:
     return [(weighted[train], weighted[test]) for train, test in folds]
 
 
-def given_folds(cv: Any, rows: TrainingRows, groups: Any, classes: list[str]) -> list[Fold]:
+def user_folds(cv: Any, rows: TrainingRows, groups: Any, classes: list[str]) -> list[Fold]:
     """Return the folds of the user's scikit-learn splitter or list, as (train, test) positions.
 
     Raise if a fold tests on rows that it trains on, or if a class is absent from a fold's training

@@ -73,7 +73,7 @@ def score_held_out(
         fit, score_by_member, rows.in_folds(folds), n_folds=len(folds), title="Cross-validating"
     )
     scores = [fold.scores for fold in scored]
-    return joined(scores, [test for _, test in folds], rows, scored[-1].default_weights)
+    return combine_folds(scores, [test for _, test in folds], rows, scored[-1].default_weights)
 
 
 class FoldScores(NamedTuple):
@@ -85,15 +85,15 @@ class FoldScores(NamedTuple):
 
 def score_by_member(fitted: Steps, test: pd.DataFrame) -> FoldScores:
     """Score a fold, and keep a blend's members apart so that they can be weighted afterwards."""
-    return FoldScores(fitted.scores(test, fitted.classifier.has_members), usual_shares(fitted))
+    return FoldScores(fitted.scores(test, fitted.classifier.has_members), member_weights(fitted))
 
 
-def usual_shares(steps: Steps) -> Array | None:
+def member_weights(steps: Steps) -> Array | None:
     """Return the weights of a fitted blend's members, or None for any other classifier."""
     return steps.classifier.estimator_.shares_ if steps.classifier.has_members else None
 
 
-def joined(
+def combine_folds(
     parts: list[Array], held: list[Array], rows: TrainingRows, usual: Array | None
 ) -> HeldOut:
     """Combine the folds' test scores (`parts`) and test positions (`held`) into one `HeldOut`.

@@ -27,7 +27,7 @@ def stamped_number(archive: zipfile.ZipFile) -> int | None:
     return int(json.loads(archive.read(STAMP))["version"]) if STAMP in archive.namelist() else None
 
 
-def number_of(model: Path) -> int | None:
+def version_of_file(model: Path) -> int | None:
     """Return the version number in a model's file, or None if it has none or is unreadable."""
     with (
         suppress(OSError, ValueError, LookupError, TypeError, zipfile.BadZipFile),
@@ -46,7 +46,9 @@ def live_file(path: Path) -> Path:
     with suppress(OSError, ValueError, LookupError, TypeError):
         history = json.loads(path.with_name(HISTORY).read_bytes())
         is_project_copy = path.name == MODEL and history["format"] >= 2
-        if not is_project_copy or (path.exists() and number_of(path) in (None, history["current"])):
+        if not is_project_copy or (
+            path.exists() and version_of_file(path) in (None, history["current"])
+        ):
             return path
         return version_folder(path.parent, history["current"]) / MODEL
     return path

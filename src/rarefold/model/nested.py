@@ -15,7 +15,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
 from rarefold.classify.stacking import weighted_sum
-from rarefold.model.held_out import FoldScores, fit_quietly, joined, score_by_member
+from rarefold.model.held_out import FoldScores, combine_folds, fit_quietly, score_by_member
 from rarefold.model.procedure import procedure_for
 from rarefold.model.steps import Steps, fitting_on
 from rarefold.parameters.params import Params
@@ -106,7 +106,7 @@ def _blended_round(
     by_outer_fold = []
     for outer in folds:
         inner_folds = [fold for fold in folds if fold != outer]
-        inner = joined(
+        inner = combine_folds(
             [scores[outer, fold] for fold in inner_folds],
             [positions[fold] for fold in inner_folds],
             rows,

@@ -12,7 +12,7 @@ from rarefold._core.numerics import Array
 from rarefold.model import building
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.decision import Decision
-from rarefold.model.folds import own_folds
+from rarefold.model.folds import default_folds
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut, score_held_out
 from rarefold.model.incremental import FoldModels
@@ -138,7 +138,7 @@ class ClassifierProcedure(Procedure):
         keep_fold_models: bool = False,
     ) -> FittedParts:
         if folds is None:
-            folds = own_folds(self.params, self.schema, rows)
+            folds = default_folds(self.params, self.schema, rows)
         has_weight = rows.has_weight
         folds = [(train[has_weight[train]], test[has_weight[test]]) for train, test in folds]
         folds = [(train, test) for train, test in folds if len(test)]

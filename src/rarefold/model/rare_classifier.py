@@ -205,7 +205,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
             replace(labels.schema, target=params.data.target) if names_target else labels.schema
         )
         _warn_of_left_out(schema, groups)
-        settings.warn_of_idle_keys(params)
+        settings.warn_of_unused_keys(params)
         table = schema.conform(without_columns(source.table, [schema.target]))
         if schema.group and groups is not None:
             raise RarefoldError("Both groups and data.group say which rows belong together.")

@@ -80,7 +80,7 @@ def to_params(arguments: dict[str, Any]) -> Params:
     return params
 
 
-def warn_of_idle_keys(params: Params) -> None:
+def warn_of_unused_keys(params: Params) -> None:
     """Warn about sampler settings that have no effect because that sampler is "none".
 
     They are not refused, since a parameter search may try the same settings with every sampler.

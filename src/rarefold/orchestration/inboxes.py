@@ -12,7 +12,7 @@ from rarefold._core.files import free_path
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
-    is_passing,
+    is_transient,
     show,
     show_checks,
 )
@@ -20,7 +20,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.inbox import StillChanging, attempt, file_away, settled_files, unchanged
 from rarefold.project.layout import Project
 from rarefold.project.run.running import catch_up
-from rarefold.project.versions.publishing import settled
+from rarefold.project.versions.publishing import recovered_history
 from rarefold.project.versions.reading import current_model, notices, read_record
 
 # The sections that an update may override. Any other would change the model itself.
@@ -62,7 +62,7 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
 
         if isinstance(error, RarefoldError):
             return isinstance(error, CheckFailed)  # any other means that the project is at fault
-        record_rejection(settled(home), path, reason)
+        record_rejection(recovered_history(home), path, reason)
         return True
 
     with home.lock(WAIT_SECONDS):
@@ -156,4 +156,4 @@ def _process_inbox(
 def _is_transient_fault(error: Exception, path: Path) -> bool:
     """Return whether the machine is to blame. A file that may not be read is the file's fault."""
     is_unreadable = isinstance(error, PermissionError) and error.filename in (path, str(path))
-    return is_passing(error) and not is_unreadable
+    return is_transient(error) and not is_unreadable

@@ -24,7 +24,7 @@ if SCHEDULE in os.environ:
     exit_with([int(os.environ[SCHEDULE])])
 
 
-def is_passing(error: Any) -> bool:
+def is_transient(error: Any) -> bool:
     """Return whether an error may be transient, and so is worth a retry.
 
     A held lock, a killed stage or an operating-system error may be. A failed check or a bad file is
@@ -44,7 +44,7 @@ def as_task(work: Callable[..., Any], name: str, params: Params) -> Any:
         cache_policy=NO_CACHE,
         retries=params.schedule.retries,
         retry_delay_seconds=params.schedule.retry_seconds,
-        retry_condition_fn=lambda task, run, state: is_passing(state.data),
+        retry_condition_fn=lambda task, run, state: is_transient(state.data),
     )
 
 

@@ -21,7 +21,7 @@ from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
 from rarefold.reading.write import write_table
 from rarefold.schema.infer import infer_schema
-from rarefold.schema.repeats import find_units, number_copies
+from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.spectra.gamma import make_gamma_spectra
@@ -131,7 +131,7 @@ def _needs_cross_validation(rows: pd.DataFrame, schema: Schema) -> bool:
         return False
     groups = rows[schema.group] if schema.group else None
     class_indices = rows[schema.target].to_numpy()
-    split_groups = find_units(number_copies(rows[schema.compared()], class_indices), groups)
+    split_groups = find_split_groups(number_copies(rows[schema.compared()], class_indices), groups)
     fewest_groups = min(
         len(np.unique(split_groups[class_indices == index])) for index in np.unique(class_indices)
     )

@@ -22,7 +22,7 @@ def track(project: Project, path: Path) -> None:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo, lock_repo
 
-    note_git(project)
+    configure_dvc_for_git(project)
     logger = logging.getLogger("dvc")
     original_level = logger.level
     logger.setLevel(logging.ERROR)
@@ -58,7 +58,7 @@ def _add_without_overlap_check(repo: Any, target: str) -> None:
         stage.dump()
 
 
-def mend_after_kill(project: Project) -> None:
+def repair_after_kill(project: Project) -> None:
     """Delete the `.dvc` files and DVC's lock file if a killed run left them empty.
 
     DVC truncates a file before it writes it, and later refuses to work if one is empty.
@@ -70,7 +70,7 @@ def mend_after_kill(project: Project) -> None:
                 path.unlink()
 
 
-def note_git(project: Project) -> None:
+def configure_dvc_for_git(project: Project) -> None:
     """Set DVC's local `no_scm` option if the project is outside Git, and remove it otherwise.
 
     Without that option DVC refuses a folder that has no repository, such as a zip download.

@@ -11,7 +11,7 @@ from rarefold.features.encode import FEW_LEVELS, Encoder
 from rarefold.quality import advice
 from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
-from rarefold.schema.infer import cells_of_type, infer_columns
+from rarefold.schema.infer import infer_columns, storage_type_of_dtype
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 
@@ -46,7 +46,7 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
         "columns": [
             {
                 "name": name,
-                "type": cells_of_type(dtype),
+                "type": storage_type_of_dtype(dtype),
                 "use": _describe_use(name, rows, floats, schema),
                 "missing": n_missing,
                 "sentinels": source.sentinel_counts.get(name, 0),

@@ -16,7 +16,7 @@ from pyarrow import csv as arrow_csv
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold.reading.first_rows import is_number
-from rarefold.reading.header import HEAD_ROWS, layout_of
+from rarefold.reading.header import HEAD_ROWS, find_layout
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import MAX_COLUMNS, Reading, refuse_size
 from rarefold.schema.parsing.skipping import REMEDY
@@ -71,7 +71,7 @@ def read_delimited(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cell
         lines_before.append(reader.line_num)
     # Empty columns do not count towards the limit, so only twice as many are refused this early.
     refuse_size(path, columns=max(map(len, head), default=0) - MAX_COLUMNS)
-    names, first_row = layout_of(path, head, [count + 1 for count in lines_before], reading)
+    names, first_row = find_layout(path, head, [count + 1 for count in lines_before], reading)
 
     n_lines_read = lines_before[first_row]
     block = "".join(block.split("\n", n_lines_read)[n_lines_read:])

@@ -17,7 +17,7 @@ MAX_NOTE_ROWS = 8
 HEADER_KEY = "data.header (--header) to the number of the row that has the names, or to none."
 
 
-def layout_of(
+def find_layout(
     path: Any, rows: list[list[str]], numbers: list[int], reading: Reading
 ) -> tuple[list[str], int]:
     """Return a table's column names, and the position in `rows` at which its data start.

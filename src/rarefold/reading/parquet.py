@@ -31,7 +31,7 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
 
 
-def parts_in(folder: Path) -> list[Path]:
+def dataset_files(folder: Path) -> list[Path]:
     """Return, in order, the files of a Parquet dataset as Spark, Dask or Arrow writes it.
 
     The list is empty if the folder holds anything else, such as a spectrum in each file.
@@ -69,7 +69,7 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Cells]:
     """
     next_row = 1
     stored_names: list[str] = []
-    for file in parts_in(path) if path.is_dir() else [path]:
+    for file in dataset_files(path) if path.is_dir() else [path]:
         partitions = [name.partition("=") for name in file.relative_to(path).parent.parts]
         for columns in _batches(file):
             n_rows = len(next(iter(columns.values())))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rarefold.reading.sources import read_table_pieces
 from rarefold.schema.parsing.cells import Cells
-from rarefold.schema.parsing.limits import found_limits, with_flags
+from rarefold.schema.parsing.limits import find_limit_flags, with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
 from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
 
@@ -58,7 +58,7 @@ def with_kinds(
     """
     kinds = declared_kinds(cells, reading, text, drop)
     undeclared = {name for name, kind in kinds.items() if kind is None}
-    limits = found_limits(cells, undeclared, reading.gap_words(GAPS + NUMBER_GAPS))
+    limits = find_limit_flags(cells, undeclared, reading.gap_words(GAPS + NUMBER_GAPS))
     for name, suffix in limits:
         kinds[name] = kinds[name + suffix] = NUMBER
     return with_flags(cells, limits), kinds

@@ -14,8 +14,8 @@ from rarefold._core.errors import RarefoldError
 from rarefold.reading.declared import STATISTICS, read_arff, read_libsvm, read_statistics
 from rarefold.reading.delimited import read_delimited
 from rarefold.reading.instruments import reader_for
-from rarefold.reading.parquet import is_parquet, parts_in, read_parquet
-from rarefold.reading.unpacking import text_of
+from rarefold.reading.parquet import dataset_files, is_parquet, read_parquet
+from rarefold.reading.unpacking import open_text
 from rarefold.reading.workbooks import WORKBOOKS, read_workbook
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
@@ -41,7 +41,7 @@ _NO_TABLES = {
 
 def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield the untyped rows of a table in any supported format, in chunks where it allows."""
-    if not (parts_in(path) if path.is_dir() else path.is_file()):
+    if not (dataset_files(path) if path.is_dir() else path.is_file()):
         problem = "is a folder, and not of Parquet files" if path.is_dir() else "does not exist"
         raise RarefoldError(f"{path} {problem}. Name a CSV, Excel, Parquet or ARFF file.")
     if path.is_file() and path.stat().st_size == 0:
@@ -88,7 +88,7 @@ def _machine_written(chunks: Iterator[Cells], reading: Reading) -> Iterator[Cell
 
 def _chunks_of_text(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield the chunks of a text file, whose start shows if it is ARFF, LIBSVM or delimited."""
-    with text_of(path, reading) as text:
+    with open_text(path, reading) as text:
         start = text.tell()
         head = text.read(HEAD_CHARACTERS)
         text.seek(start)

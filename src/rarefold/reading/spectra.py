@@ -13,7 +13,7 @@ import pyarrow as pa
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.numerics import Array
 from rarefold.reading.instruments import Spectrum, read_instrument, reader_for
-from rarefold.reading.parquet import parts_in
+from rarefold.reading.parquet import dataset_files
 from rarefold.reading.read import typed_table
 from rarefold.reading.sources import PARQUET, WORKBOOKS, read_table_pieces
 from rarefold.reading.spectra_text import from_columns, read_columns_of_text
@@ -81,7 +81,7 @@ def read_spectra(
     if target_axis is None:
         return table
     is_counts = channels.are_counts(table[channels.bare_numbers(table)])
-    return channels.on_axis_of(table, _channel_names(target_axis), is_counts, path)
+    return channels.resampled_onto(table, _channel_names(target_axis), is_counts, path)
 
 
 def holds_spectra(path: Path, reading: Reading) -> bool:
@@ -91,7 +91,7 @@ def holds_spectra(path: Path, reading: Reading) -> bool:
     a Parquet dataset, and for any table if `spectra_in_columns` is set.
     """
     if path.is_dir():
-        return reading.spectra_in_columns or not parts_in(path)
+        return reading.spectra_in_columns or not dataset_files(path)
     has_axis_column = path.suffix.lower() in TWO_COLUMNS or reading.spectra_in_columns
     return path.is_file() and (has_axis_column or reader_for(path) is not None)
 

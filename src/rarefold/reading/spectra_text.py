@@ -12,7 +12,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import is_number
 from rarefold.reading.delimited import Dialect, find_separator
 from rarefold.reading.instruments import Spectrum
-from rarefold.reading.unpacking import text_of
+from rarefold.reading.unpacking import open_text
 from rarefold.schema.channels import MIN_CHANNELS
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import NUMBER, Parser
@@ -36,7 +36,7 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
 
     The header is optional, and lines of notes above and below the numbers are ignored.
     """
-    with text_of(path, reading) as text:
+    with open_text(path, reading) as text:
         lines = [line.strip(" ") for line in text.read().splitlines()]
     numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
     if len(numeric) < MIN_CHANNELS:

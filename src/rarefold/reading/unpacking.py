@@ -79,7 +79,7 @@ def _encoding_of(stream: IO[bytes]) -> str:
 
 
 @contextmanager
-def text_of(path: Path, reading: Reading) -> Iterator[IO[str]]:
+def open_text(path: Path, reading: Reading) -> Iterator[IO[str]]:
     """Open a file as text, after any byte-order mark."""
     with unpacked(path) as stream:
         encoding = reading.encoding or _encoding_of(stream)

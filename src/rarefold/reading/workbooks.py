@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.reading.header import HEAD_ROWS, layout_of
+from rarefold.reading.header import HEAD_ROWS, find_layout
 from rarefold.reading.unpacking import CHUNK_BYTES
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading, refuse_size
@@ -39,7 +39,7 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
     except CalamineError as error:
         raise OSError(str(error)) from None
     head = [[_header_text(cell) for cell in row] for row in cells[:HEAD_ROWS]]
-    names, first_row = layout_of(path, head, list(range(1, len(head) + 1)), reading)
+    names, first_row = find_layout(path, head, list(range(1, len(head) + 1)), reading)
     for (top, left), (bottom, right) in merged:
         if top < first_row:
             continue

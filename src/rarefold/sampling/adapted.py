@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from rarefold._core.errors import RarefoldError, require_choice, require_number, warn
 from rarefold._core.numerics import Array, draw_seed, generator
-from rarefold.sampling.base import Resampled, Resampling, require_rows, sound_rows
+from rarefold.sampling.base import Resampled, Resampling, require_rows, rows_without_noise
 from rarefold.sampling.inputs import Labelled
 from rarefold.sampling.neighbourhood import nearest
 from rarefold.schema.repeats import row_hashes
@@ -98,7 +98,7 @@ class AdaptedOverSampler(Resampling, BaseSampler):
         if self.skip_noise:
             for class_index in n_by_class:
                 is_eligible[data.codes == class_index] = False
-                is_eligible[sound_rows(data, class_index, 2)] = True
+                is_eligible[rows_without_noise(data, class_index, 2)] = True
         eligible = np.flatnonzero(is_eligible)
         if is_named:
             result = self._resample_by_name(data, n_by_class, eligible)

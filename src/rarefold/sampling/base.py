@@ -166,7 +166,7 @@ class Resampling:
         return dict.fromkeys(sorted(classes_by_strategy[strategy]), int(size + 1e-9))
 
 
-def sound_rows(data: Labelled, code: int, minimum: int) -> Array:
+def rows_without_noise(data: Labelled, code: int, minimum: int) -> Array:
     """Return the positions of the rows of class index `code` that are not noise.
 
     A row is noise if its five nearest neighbours are all of other classes. If fewer than `minimum`
@@ -244,7 +244,7 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
         """Return the positions of the rows of a class that may be used as seeds."""
         require_rows(type(self).__name__, data, class_index, self.minimum_rows)
         if self.skip_noise:
-            return sound_rows(data, class_index, self.minimum_rows)
+            return rows_without_noise(data, class_index, self.minimum_rows)
         return np.flatnonzero(data.codes == class_index)
 
 

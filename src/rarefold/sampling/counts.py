@@ -10,7 +10,7 @@ from rarefold._core.numerics import Array
 from rarefold.sampling.inputs import Labelled
 from rarefold.schema import channels
 from rarefold.spectra.background import CountsBackground
-from rarefold.spectra.exposure import exposures_of, usual_live_time
+from rarefold.spectra.exposure import exposures_of, median_live_time
 from rarefold.spectra.sources import MOST_CHANNELS, SourceFilter
 
 # With fewer rows the mean background is too noisy to subtract, and the input is a plain table.
@@ -51,7 +51,7 @@ class CountedSpectra:
         if not channels.are_counts(counts) or not channels.has_smooth_mean(counts):
             return None
         matrix_column = {int(position): column for column, position in enumerate(data.continuous)}
-        exposures = exposures_of(table, live_time, usual_live_time(table, live_time))
+        exposures = exposures_of(table, live_time, median_live_time(table, live_time))
         channel_of_column = {
             matrix_column[position]: channel
             for channel, position in enumerate(positions)

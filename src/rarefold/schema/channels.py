@@ -181,7 +181,7 @@ def binned(spectra: Array, most: int) -> Array:
     return padded.reshape(len(spectra), -1, step).sum(axis=2)
 
 
-def other_axis(present: Iterable[Any], wanted: list[str]) -> list[Any]:
+def channels_to_resample(present: Iterable[Any], wanted: list[str]) -> list[Any]:
     """Return the channels among `present` if they must be resampled onto the `wanted` ones.
 
     The list is empty if the wanted channels are all present, or if either side's names are not
@@ -203,11 +203,11 @@ def other_axis(present: Iterable[Any], wanted: list[str]) -> list[Any]:
     return channels
 
 
-def on_axis_of(
+def resampled_onto(
     frame: pd.DataFrame, wanted: list[str], is_counts: bool, source: Any = "The table"
 ) -> pd.DataFrame:
     """Return the frame with its channels resampled onto the `wanted` ones, if they differ."""
-    channels = other_axis(frame.columns, wanted)
+    channels = channels_to_resample(frame.columns, wanted)
     if not channels:
         return frame
     axis, target = (np.array([axis_value(name) for name in names]) for names in (channels, wanted))

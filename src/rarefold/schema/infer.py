@@ -50,12 +50,12 @@ _DURATION = (
 _UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
 
 
-def cells_of(values: pd.Series) -> str:
+def storage_type(values: pd.Series) -> str:
     """Return how a column's values are held: as "number", "text" or "date"."""
-    return cells_of_type(values.dtype)
+    return storage_type_of_dtype(values.dtype)
 
 
-def cells_of_type(dtype: Any) -> str:
+def storage_type_of_dtype(dtype: Any) -> str:
     """Return how values of this dtype are held: as "number", "text" or "date"."""
     if dtype.kind == "M":
         return parse.DATE
@@ -133,7 +133,7 @@ def _infer_column(values: pd.Series, source: Source, is_category: bool) -> Colum
     if values.name in source.roles.text:
         return Column(FREE_TEXT, parse.TEXT)
     if values.dtype.kind in "mM":
-        return Column(DATE if values.dtype.kind == "M" else DURATION, cells_of(values))
+        return Column(DATE if values.dtype.kind == "M" else DURATION, storage_type(values))
     if is_number(values.dtype):
         numbers = values.to_numpy(np.float64, na_value=np.nan)
         is_binary = ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all()
@@ -190,7 +190,7 @@ def _case_variants(spellings: list[str], reading: Reading) -> dict[str, str]:
 def _infer_time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
     """Return how the time column is held, and the name of any time-of-day column to add to it."""
     times = table[name]
-    if (kind := cells_of(times)) == parse.TEXT:
+    if (kind := storage_type(times)) == parse.TEXT:
         raise RarefoldError(
             f"data.time names {name!r}, which holds neither dates nor numbers: "
             f"{listing(times[:3])}."
@@ -200,7 +200,7 @@ def _infer_time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
         raise RarefoldError(f"Row {row} has no {name!r}. With data.time, every row needs a time.")
     if kind == parse.NUMBER or (times != times.dt.normalize()).any():
         return kind, None
-    text_columns = [other for other in table if cells_of(table[other]) == parse.TEXT]
+    text_columns = [other for other in table if storage_type(table[other]) == parse.TEXT]
     clocks = [other for other in text_columns if are_clock_times(distinct_texts(table[other]))]
     return kind, clocks[0] if len(clocks) == 1 else None
 

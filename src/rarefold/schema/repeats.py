@@ -107,7 +107,7 @@ def _labels_disagree(set_of_row: Array, is_repeated: Array, codes: Array) -> boo
     return bool(has_majority_twin.sum() >= max(5, 0.5 * is_repeated_rare.sum()))
 
 
-def find_units(copies: Array, groups: pd.Series | None = None) -> Array:
+def find_split_groups(copies: Array, groups: pd.Series | None = None) -> Array:
     """Return each row's split group, as a number. A split group is never divided by a split.
 
     It joins the copies of a row (numbered by `number_copies`) and the rows that share a group,

@@ -14,9 +14,9 @@ from rarefold.schema.channels import (
     COUNTS,
     axis_value,
     bare_numbers,
+    channels_to_resample,
     named_alike,
-    on_axis_of,
-    other_axis,
+    resampled_onto,
 )
 from rarefold.schema.column import (
     CATEGORY,
@@ -34,7 +34,7 @@ from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.dates import clock_times
 from rarefold.schema.parsing.layout_keys import NONE, checked_skip
-from rarefold.schema.parsing.limits import flags_made_from, frame_with_flags, with_flags
+from rarefold.schema.parsing.limits import frame_with_flags, limit_flag_sources, with_flags
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.targets.base import Target
@@ -219,7 +219,7 @@ class Schema:
         Each maps to the column that it is derived from and to its suffix. Later rows need not have
         them, since they are derived again.
         """
-        return flags_made_from(self.columns)
+        return limit_flag_sources(self.columns)
 
     def _limits_to_flag(self, present: list[Any]) -> list[tuple[str, str]]:
         """Return (column, suffix) for each limit flag to derive, as it is not among `present`."""
@@ -292,7 +292,7 @@ class Schema:
         cells = with_flags(cells, self._limits_to_flag(cells.names))
         wanted = self.needed(labelled, context)
         names = cells.names
-        if other_channels := other_axis(names, self.channels):
+        if other_channels := channels_to_resample(names, self.channels):
             wanted = {name: kind for name, kind in wanted.items() if self._kind(name) != CHANNEL}
             wanted |= dict.fromkeys(other_channels, parse.NUMBER)
         positions = self.find(list(wanted), names, cells.source)
@@ -300,7 +300,7 @@ class Schema:
             names[position]: kind for position, kind in zip(positions, wanted.values(), strict=True)
         }
         table = parser.parse(cells, kinds).set_axis(list(wanted), axis=1)
-        return on_axis_of(table, self.channels, self.spectrum == COUNTS, cells.source)
+        return resampled_onto(table, self.channels, self.spectrum == COUNTS, cells.source)
 
     def _kind(self, name: str) -> str | None:
         return self.columns[name].kind if name in self.columns else None
@@ -312,7 +312,7 @@ class Schema:
         """
         wanted = list(self.needed(context=context))
         frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
-        frame = on_axis_of(frame, self.channels, self.spectrum == COUNTS)
+        frame = resampled_onto(frame, self.channels, self.spectrum == COUNTS)
         present = frame.columns.tolist()
         if present == wanted:
             return frame

@@ -14,7 +14,7 @@ from rarefold.schema.conform import as_numbers
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
-from rarefold.schema.parsing.limits import found_limits, frame_with_flags
+from rarefold.schema.parsing.limits import find_limit_flags, frame_with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
 from rarefold.schema.parsing.parse import Parser
 
@@ -157,7 +157,7 @@ def _limits_in(
     limits = []
     for name, dtype in table.dtypes.items():
         if dtype.kind in "OU" and dtype != "category" and name not in declared_text:
-            limits += found_limits(Cells.from_text(table[name]), [name], missing_words)
+            limits += find_limit_flags(Cells.from_text(table[name]), [name], missing_words)
     return [(name, suffix) for name, suffix in limits if name + suffix not in table]
 
 

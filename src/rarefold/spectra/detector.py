@@ -15,7 +15,7 @@ from rarefold._core.numerics import Array, as_floats, evenly, is_number, refuse_
 from rarefold.mixture.subspace import components_for, principal_axes
 from rarefold.schema import channels
 from rarefold.spectra.background import CountsBackground
-from rarefold.spectra.exposure import PERIODS, exposures_of, rate_for_limit, usual_live_time
+from rarefold.spectra.exposure import PERIODS, exposures_of, median_live_time, rate_for_limit
 from rarefold.spectra.sources import MOST_CHANNELS, peak_shapes
 
 # The rows are cut into this many consecutive periods, each scored by a model of the others. More
@@ -180,7 +180,7 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
                 f"BackgroundDetector needs {FEWEST_ROWS} rows or more, and n_samples={len(frame)}."
             )
         self.false_alarm_rate_ = self._rate_as_fraction(frame)
-        self.usual_time_ = usual_live_time(frame, self.live_time_)
+        self.usual_time_ = median_live_time(frame, self.live_time_)
         is_counts = self.kind == "auto" and channels.are_counts(as_floats(frame[self.columns_]))
         detected_kind = channels.COUNTS if is_counts else channels.CONTINUOUS
         self.kind_ = detected_kind if self.kind == "auto" else self.kind
@@ -200,7 +200,7 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
         )
         self.scorer_ = fitted_on(all_rows)
         self.held_out_scores_ = -scores
-        self.offset_ = -limit_for_every_stretch(scores, self.false_alarm_rate_)
+        self.offset_ = -threshold_for_every_period(scores, self.false_alarm_rate_)
         if self.false_alarm_rate_ * (len(frame) + 1) < 1:
             warn(
                 f"{len(frame):,} rows cannot show a false-alarm rate of "
@@ -245,7 +245,7 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
             if not self.columns_:
                 raise RarefoldError("The table has no column of numbers.")
             return frame
-        frame = channels.on_axis_of(frame, self.columns_, self.kind_ == channels.COUNTS)
+        frame = channels.resampled_onto(frame, self.columns_, self.kind_ == channels.COUNTS)
         needed = [*self.columns_, *([self.live_time_] if self.live_time_ else [])]
         if absent := [name for name in needed if name not in frame]:
             raise RarefoldError(
@@ -279,7 +279,7 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
         return tags
 
 
-def limit_for_every_stretch(scores: Array, rate: float) -> float:
+def threshold_for_every_period(scores: Array, rate: float) -> float:
     """Return an alarm threshold for background scores in time order, allowing for drift.
 
     It gives a false-alarm rate of at most `rate` overall, and of at most twice that in each

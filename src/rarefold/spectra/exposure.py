@@ -14,7 +14,7 @@ PERIODS = {"hour": "1h", "day": "24h", "week": "168h", "month": "730h"}
 PAUSE_FACTOR = 10
 
 
-def usual_live_time(table: pd.DataFrame, name: Any) -> float:
+def median_live_time(table: pd.DataFrame, name: Any) -> float:
     """Return the median of the live-time column `name`, or 1 if there is none or it is empty."""
     median = np.nan if name is None else table[name].astype(np.float64).median()
     return float(median) if median > 0 else 1.0

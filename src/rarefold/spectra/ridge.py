@@ -67,7 +67,7 @@ def dual_coefficients(kernel: Array, is_rare: Array, penalty: float) -> Array:
     )
 
 
-def scores_with_units_left_out(
+def leave_one_group_out_scores(
     kernel: Array, is_rare: Array, units: Array, penalties: Array
 ) -> Array:
     """Return leave-one-group-out scores of kernel ridge regression, shaped (n_penalties, n_rows).
@@ -115,7 +115,7 @@ def choose_members(views: list[Array], is_rare: Array, units: Array) -> list[Mem
     members = []
     for view, rows in enumerate(views):
         for name, penalties in PENALTIES.items():
-            held_out = scores_with_units_left_out(
+            held_out = leave_one_group_out_scores(
                 kernel_of(name, rows, rows), is_rare, units, penalties
             )
             for penalty, scores in zip(penalties, held_out, strict=True):

@@ -12,7 +12,7 @@ from helpers import (
     run_stages,
 )
 from rarefold._core.files import read_json
-from rarefold.project.data.overlap import sort_batch
+from rarefold.project.data.overlap import new_rows_and_corrections
 from rarefold.project.data.rows import numbered
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.schema.infer import infer_schema
@@ -62,5 +62,5 @@ def test_rows_that_are_equal_by_chance_correct_nothing():
 
     schema = infer_schema(source := frame_source(coarse(0), Reading(), Roles("label")))
     known = numbered(schema.conform(source.table), schema, 0)
-    new, corrected = sort_batch(schema.conform(coarse(1)), known, schema)
+    new, corrected = new_rows_and_corrections(schema.conform(coarse(1)), known, schema)
     assert (len(new), len(corrected)) == (400, 0)

@@ -25,7 +25,7 @@ from rarefold.project.data import ledger
 from rarefold.project.layout import Project
 from rarefold.project.run.processes import DVC_EXPERIMENT
 from rarefold.project.run.running import prepare
-from rarefold.project.versions.publishing import History, settled
+from rarefold.project.versions.publishing import History, recovered_history
 
 pytestmark = pytest.mark.usefixtures("without_drawings")
 KEY, STRENGTHS, TABLE_ROWS = "train.options.logistic_regression.C", (1.0, 0.1, 0.01), 400
@@ -136,7 +136,7 @@ class Machine:
 
     def clone(self):
         root, target = self.project.root, self.folder / f"clone{self.steps['clone']}"
-        settled(self.project)
+        recovered_history(self.project)
         git = ["git", "-c", "user.name=test", "-c", "user.email=", "-C", root]
         for arguments in (
             ["add", "-A"],

@@ -11,7 +11,7 @@ from rarefold.project.data import ledger
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.run.training import train_model
-from rarefold.project.versions.publishing import History, settled
+from rarefold.project.versions.publishing import History, recovered_history
 from rarefold.project.versions.update import learner_for
 
 pytestmark = pytest.mark.usefixtures("without_drawings")
@@ -202,7 +202,7 @@ def test_at_the_defaults_chance_declines_few_good_batches_and_harm_is_seen(train
             {"split.evaluation": evaluation, "evaluate.baselines": False, "split.rounds": 1}
         )
         run_stages(trained, "split")
-    learner, later = learner_for(settled(trained), trained.params()), patients(4_000, 99)
+    learner, later = learner_for(recovered_history(trained), trained.params()), patients(4_000, 99)
 
     def tried(table):
         table.to_csv(path := trained.batches / "batch.csv", index=False)

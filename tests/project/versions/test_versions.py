@@ -17,7 +17,7 @@ from rarefold.project.data import ledger
 from rarefold.project.layout import Project
 from rarefold.project.run import assessment, code_versions, running
 from rarefold.project.versions import folders
-from rarefold.project.versions.publishing import History, settled
+from rarefold.project.versions.publishing import History, recovered_history
 
 pytestmark = pytest.mark.usefixtures("without_drawings")
 KNN = {"train.classifier": "knn"}
@@ -144,9 +144,9 @@ def test_what_a_failure_says_of_the_live_model_is_true(trained, monkeypatch):
     def no_room(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(folders, "show_report", no_room)
+    monkeypatch.setattr(folders, "copy_report", no_room)
     with pytest.warns(RarefoldWarning, match="Version 1 is live"):
-        settled(trained).roll_back(None)
+        recovered_history(trained).roll_back(None)
     assert served(trained)[0] == 1
 
 
@@ -168,7 +168,7 @@ def test_a_project_of_format_1_migrates_whole_however_often_it_is_killed(tmp_pat
         )
 
     before, write = seen(), 1
-    while killed_at(write, project.root, lambda: settled(project)):
+    while killed_at(write, project.root, lambda: recovered_history(project)):
         assert seen() == before
         write += 1 + write // 3
     assert write > 50
@@ -203,7 +203,7 @@ def test_format_1_keeps_a_rollback_and_serves_a_clone(tmp_path):
     folders.copy_file(tmp_path / "trained.skops", clone.trained)
     (clone.reports / "metrics.json").write_text("{}")
     before = cli(clone.root, "predict", "data/raw/table.csv")
-    assert (before[0], settled(clone).current, len(ledger.learned(clone))) == (0, 1, 1)
+    assert (before[0], recovered_history(clone).current, len(ledger.learned(clone))) == (0, 1, 1)
 
 
 def test_history_shows_how_the_scored_files_have_moved(trained):
@@ -255,7 +255,7 @@ def test_a_run_does_not_return_to_an_equal_version_that_cannot_be_loaded(trained
     rerun(trained, KNN)
     break_logistic_regression(monkeypatch)
     with pytest.raises(RarefoldError, match="Version 1 cannot be loaded"):
-        settled(trained).publish(draft / "model.skops", draft, "run")
+        recovered_history(trained).publish(draft / "model.skops", draft, "run")
     assert served(trained)[0] == 2
 
 

@@ -28,7 +28,7 @@ from helpers import (
 )
 from rarefold import RareClassifier, load_model
 from rarefold.serving.service import app
-from rarefold.serving.service.served import Following
+from rarefold.serving.service.served import LiveModelWatcher
 
 
 def records(table):
@@ -41,7 +41,7 @@ def mixed(tmp_path_factory):
     (model := RareClassifier(**LINEAR).fit(X, y)).save(
         path := tmp_path_factory.mktemp("served") / "model.skops"
     )
-    return model, X[:20], Following(path, lambda: (path, []))
+    return model, X[:20], LiveModelWatcher(path, lambda: (path, []))
 
 
 def test_clients_get_each_new_version_and_no_error(trained):

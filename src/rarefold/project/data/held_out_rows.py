@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import evenly
-from rarefold.evaluation.drift import SAMPLE, drifting_columns
+from rarefold.evaluation.drift import SAMPLE, columns_checked_for_drift
 from rarefold.model.held_out import HeldOut
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.project.data.overlap import row_keys
@@ -62,7 +62,7 @@ def save(
 ) -> None:
     """Write the held-out probabilities, and a subsample of training rows for measuring drift."""
     answers(split, model, held_out).to_parquet(folder / SPLIT, index=False)
-    names = drifting_columns(split.schema)
+    names = columns_checked_for_drift(split.schema)
     n_rows = int(np.clip(SAMPLE_CELLS // max(1, len(names)), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
     subsample = split.train[names].iloc[evenly(len(split.train), n_rows)]
     subsample.to_parquet(folder / SAMPLE, index=False)

@@ -38,7 +38,7 @@ def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
     return row_hashes(pd.DataFrame({"case": keys, "copy": keys.groupby(keys).cumcount()}))
 
 
-def sort_batch(
+def new_rows_and_corrections(
     batch: pd.DataFrame, known: pd.DataFrame, schema: Schema
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the batch's new rows, and the labels with which it corrects known rows.

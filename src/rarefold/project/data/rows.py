@@ -12,7 +12,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import file_digest
 from rarefold.parameters.params import Data, Params
 from rarefold.project.data.ledger import Batch
-from rarefold.project.data.overlap import BATCH, label_columns, sort_batch
+from rarefold.project.data.overlap import BATCH, label_columns, new_rows_and_corrections
 from rarefold.project.layout import Project
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.training_table import read_source
@@ -73,7 +73,7 @@ def read_batch(
     return labelled, len(table) - len(labelled)
 
 
-def supplied_rows(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
+def read_test_file(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
     """Return the conformed rows of the user's test file, `data.test`, or None without one.
 
     Their index is negative, so that it never collides with a training row's.
@@ -139,7 +139,7 @@ def with_batch(
 
     `number` is the batch's position in the ledger, counted from 1.
     """
-    new, corrected = sort_batch(batch, known, schema)
+    new, corrected = new_rows_and_corrections(batch, known, schema)
     appended = numbered(new, schema, number).set_axis(new.index + known.index.max())
     rows = pd.concat([known, appended])
     for name in label_columns(schema):

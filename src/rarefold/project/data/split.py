@@ -18,7 +18,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch
 from rarefold.project.data.rows import BATCH, FIRST_LABEL
 from rarefold.project.data.stored_tables import load_table, save_table
-from rarefold.schema.repeats import find_units, number_copies
+from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Splitter, split_methods
 from rarefold.schema.training_rows import TrainingRows
@@ -98,7 +98,7 @@ class TrainTestSplit:
         return cls(Schema.from_dict(about.pop("schema")), train_rows, test_rows, **about)
 
 
-def divide(
+def split_train_test(
     rows: pd.DataFrame,
     schema: Schema,
     params: Params,
@@ -170,7 +170,7 @@ def _split_groups(rows: pd.DataFrame, schema: Schema, params: Params, method: st
     """Return a number for each row, equal for rows that must stay on the same side."""
     compared = rows[schema.compared(by_time=method == "time")]
     copies = number_copies(compared, rows[FIRST_LABEL].to_numpy(), params.split.repeats)
-    return find_units(copies, rows[schema.group] if schema.group else None)
+    return find_split_groups(copies, rows[schema.group] if schema.group else None)
 
 
 def _with_target_fixed(

@@ -17,7 +17,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
 from rarefold.evaluation import baselines
-from rarefold.evaluation.judged import Judged, judged_in_folds
+from rarefold.evaluation.judged import HeldOutPredictions, cross_validated_predictions
 from rarefold.evaluation.summary import evaluate
 from rarefold.model import nested
 from rarefold.model.held_out import HeldOut
@@ -127,13 +127,15 @@ class Assessment:
         name = f"nested-{self.params.split.folds}-{self.params.split.rounds}"
         return self.refits.get(name, compute)["scores"]
 
-    def _held_out_predictions(self) -> Judged:
+    def _held_out_predictions(self) -> HeldOutPredictions:
         """Return each evaluated row's prediction, from a model that was fitted without it."""
         rows = self._evaluated_rows
         if not self._is_cross_validated:
-            return Judged.by(self.model, rows, rows[UNIT].to_numpy())
+            return HeldOutPredictions.by(self.model, rows, rows[UNIT].to_numpy())
         self.nested = self._nested_scores()
-        return judged_in_folds(self.model, self.params, self.split.training_rows(rows), self.nested)
+        return cross_validated_predictions(
+            self.model, self.params, self.split.training_rows(rows), self.nested
+        )
 
     def _read_columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
         """Return the named columns for these rows, from the data files where necessary."""
@@ -165,9 +167,9 @@ class Assessment:
 
         rows_hash = joblib.hash((row_hashes(rows.X), order))
         scores = self.refits.get(f"baselines-{digest(rows_hash, len(train_test_pairs))}", compute)
-        return baselines.what_helped(scores, rows.codes[order], rows.units[order])
+        return baselines.compare_with_baselines(scores, rows.codes[order], rows.units[order])
 
-    def _out_of_fold_table(self, predictions: Judged) -> pd.DataFrame:
+    def _out_of_fold_table(self, predictions: HeldOutPredictions) -> pd.DataFrame:
         """Return `out_of_fold.csv`: each training row's prediction from a fit that left it out."""
         model = self.model
         schema = model.schema_

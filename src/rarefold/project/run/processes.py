@@ -16,7 +16,7 @@ from typing import Any
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed
 from rarefold._core.files import read_json
 from rarefold.project.layout import Project
-from rarefold.project.tracking import note_git
+from rarefold.project.tracking import configure_dvc_for_git
 
 # The variable with the id of the process that holds the project's lock for the stages it starts.
 OWNER = "RAREFOLD_OWNER"
@@ -130,7 +130,7 @@ def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = No
     If a stage reports a failed data check or a user's mistake, that error is raised here with its
     message. Any other failure raises `StageFailed`.
     """
-    note_git(project)
+    configure_dvc_for_git(project)
     failure_file = project.state / "failure.json"
     failure_file.unlink(missing_ok=True)
     command = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments]

@@ -12,8 +12,8 @@ from rarefold._core.lifetime import exit_with, quick_imports
 from rarefold.project.layout import Project, stage_module
 from rarefold.project.run.code_versions import refresh
 from rarefold.project.run.processes import OWNER, dvc, is_experiment, is_quiet, stage_worker
-from rarefold.project.tracking import note_git, pointer
-from rarefold.project.versions.publishing import publish_trained, settled
+from rarefold.project.tracking import configure_dvc_for_git, pointer
+from rarefold.project.versions.publishing import publish_trained, recovered_history
 from rarefold.project.versions.reading import read_record
 
 # The arguments of `dvc repro` that leave no stage out.
@@ -33,10 +33,10 @@ def prepare(project: Project, experiment: bool = False) -> None:
         data = project.root / (name or "")
         if not data.exists() and not pointer(data).exists():
             raise RarefoldError(f"data.{key} names {data}, and there is no such file.")
-    note_git(project)
+    configure_dvc_for_git(project)
     refresh(project, params)
     if not experiment:
-        settled(project)
+        recovered_history(project)
 
 
 def run(project: Project, *arguments: str) -> int | None:
@@ -61,11 +61,13 @@ def reproduce_with(variables: dict[str, str], project: Project, *arguments: str)
     try:
         dvc(project, "repro", *arguments, variables=variables)
     except StageFailed as error:
-        raise StageFailed(f"{error} {live_since(project, live_before)}".strip()) from None
+        raise StageFailed(
+            f"{error} {describe_live_version(project, live_before)}".strip()
+        ) from None
     return publish_trained(project) if set(arguments) <= WHOLE_RUN else None
 
 
-def live_since(project: Project, before: int | None) -> str:
+def describe_live_version(project: Project, before: int | None) -> str:
     """Return a sentence that says which version is live after a failed run, or "" if none is.
 
     `before` is the version that was live when the run began.
@@ -110,7 +112,7 @@ def run_stage(project: Project, stage: str) -> None:
             if refresh(project, params) and stage != "validate":
                 print("Rarefold or a library has changed, so the next run repeats every stage.")
             if not owner and not is_experiment():
-                settled(project)
+                recovered_history(project)
             with quick_imports():
                 module = import_module(stage_module(stage))
             project.interim(stage).parent.mkdir(parents=True, exist_ok=True)

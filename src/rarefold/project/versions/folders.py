@@ -79,7 +79,7 @@ def refresh_copies(project: Project, record: Record) -> None:
         track(project, project.model)
 
 
-def show_report(project: Project, folder: Path) -> None:
+def copy_report(project: Project, folder: Path) -> None:
     """Copy a model's report, metrics, plots and out-of-fold table from `folder` to `reports/`."""
     if not (folder / REPORT).exists():
         return

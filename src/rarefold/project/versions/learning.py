@@ -13,8 +13,8 @@ from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.data.overlap import label_columns
-from rarefold.project.data.rows import stored_batch, supplied_rows, with_batch, with_batches
-from rarefold.project.data.split import TrainTestSplit, divide
+from rarefold.project.data.rows import read_test_file, stored_batch, with_batch, with_batches
+from rarefold.project.data.split import TrainTestSplit, split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
 from rarefold.project.run.training import identities, learn_batches, train_model
@@ -62,12 +62,12 @@ class Learner:
     @cached_property
     def supplied(self) -> pd.DataFrame | None:
         """Return the conformed rows of `data.test`, or None without such a file."""
-        return supplied_rows(self.project, self.params, self.schema)
+        return read_test_file(self.project, self.params, self.schema)
 
     @cached_property
     def before(self) -> TrainTestSplit:
         """Return the train/test split of the known rows, before any new batch is added."""
-        return divide(self.known, self.schema, self.params, self.learned, self.supplied)
+        return split_train_test(self.known, self.schema, self.params, self.learned, self.supplied)
 
     def rows_with(self, added: list[Batch]) -> pd.DataFrame:
         """Return the known rows with the label corrections and new rows of these stored batches."""
@@ -93,7 +93,7 @@ class Learner:
             replace(batch, update=update_number, mode=mode, weight=params.update.new_weight)
             for batch in added
         ]
-        split = divide(rows, self.schema, params, [*self.learned, *added], self.supplied)
+        split = split_train_test(rows, self.schema, params, [*self.learned, *added], self.supplied)
         can_continue_live_model = (
             mode == "incremental"
             and live_model.about_.get("fit") == identities(self.before, params)["fit"]

@@ -12,7 +12,7 @@ from rarefold.model.live import STAMP, version_folder
 from rarefold.project.data.ledger import Entry
 from rarefold.project.layout import Project
 from rarefold.project.recipe import Recipe
-from rarefold.project.tracking import mend_after_kill
+from rarefold.project.tracking import repair_after_kill
 from rarefold.project.versions import folders, migration
 from rarefold.project.versions.loading import require_loadable
 from rarefold.project.versions.reading import current_model, highest_published, read_record
@@ -29,7 +29,7 @@ from rarefold.project.versions.record import (
     stored_versions,
 )
 
-__all__ = ["History", "current_model", "now", "publish_trained", "roll_back", "settled"]
+__all__ = ["History", "current_model", "now", "publish_trained", "recovered_history", "roll_back"]
 # While a version is going live, this file under .rarefold/ has its number and then "new" or
 # "stored". After a kill it tells `History.finish` what to complete or undo.
 UNFINISHED = "publishing"
@@ -217,7 +217,7 @@ class History:
             write_text(project.state / "highest_version", str(highest))
         folders.refresh_copies(project, record)
         if going_live and going_live == record.current:
-            folders.show_report(project, report or version_folder(project.models, going_live))
+            folders.copy_report(project, report or version_folder(project.models, going_live))
         self._unfinished.unlink(missing_ok=True)
 
 
@@ -232,12 +232,12 @@ def _require_servable(project: Project, version: Version) -> None:
     require_loadable(project, path, version["recipe"], f"Version {version['version']}")
 
 
-def settled(project: Project) -> History:
+def recovered_history(project: Project) -> History:
     """Return the project's history, after migrating an old format and cleaning up after a kill.
 
     This writes files, so the caller holds the project's lock.
     """
-    mend_after_kill(project)
+    repair_after_kill(project)
     for folder in (project.models, project.models / "versions", project.batches, project.reports):
         for leftover in folder.glob(".partial-*"):
             if leftover.is_dir():
@@ -262,7 +262,7 @@ def roll_back(project: Project, number: int | None) -> int:
     If `history.json` is damaged and a version is named, it is rebuilt from the versions' folders.
     """
     try:
-        history = settled(project)
+        history = recovered_history(project)
     except DamagedRecord:
         if number is None or not (version_folder(project.models, number) / STAMP).exists():
             raise
@@ -279,7 +279,7 @@ def publish_trained(project: Project) -> int | None:
     It is not published if its batches differ from the live model's, if it has columns of noise, or
     if it would bring back a version that was rolled back.
     """
-    history = settled(project)
+    history = recovered_history(project)
     draft = project.interim("evaluate")
     description = read_json(draft / STAMP)
     live = history.record.live
@@ -299,5 +299,5 @@ def publish_trained(project: Project) -> int | None:
             "Change params.yaml or the table, or restore it with "
             f"`rarefold rollback {withdrawn['version']}`."
         )
-        folders.show_report(project, version_folder(project.models, live["version"]))
+        folders.copy_report(project, version_folder(project.models, live["version"]))
     return history.current

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.evaluation.drift import drift, drifting_columns
+from rarefold.evaluation.drift import columns_checked_for_drift, drift
 from rarefold.model.building import check_options
 from rarefold.model.live import version_folder
 from rarefold.model.model_file import load_model
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.overlap import sort_batch
+from rarefold.project.data.overlap import new_rows_and_corrections
 from rarefold.project.data.rows import read_data
 from rarefold.project.layout import Project
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
@@ -24,7 +24,7 @@ from rarefold.project.versions.intake import Rejected, checked_batch, keep
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.old_columns import as_trained, has_same_columns
 from rarefold.project.versions.outcome import Outcome
-from rarefold.project.versions.publishing import History, current_model, settled
+from rarefold.project.versions.publishing import History, current_model, recovered_history
 from rarefold.reading.any_file import read_cells
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import Schema
@@ -44,7 +44,7 @@ def update(project: Project, params: Params, path: Path, **reading: Any) -> Outc
     """
     if not path.exists():
         raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
-    history = settled(project)
+    history = recovered_history(project)
     params, notes = _params_for_update(history, params)
     _check_settings(params)
     learner = learner_for(history, params)
@@ -76,7 +76,7 @@ def _process_batch(
     schema = learner.schema
     known = learner.known
     batch, all_rows, checks = checked_batch(project, learner.params, path, schema, known, reading)
-    new_rows, corrections = sort_batch(all_rows, known, schema)
+    new_rows, corrections = new_rows_and_corrections(all_rows, known, schema)
     learned_ids = [learned.id for learned in learner.learned]
     if batch.id in learned_ids or (new_rows.empty and corrections.empty):
         return Outcome(path.name, "duplicate", "Its rows have already been learned.", checks=checks)
@@ -87,7 +87,9 @@ def _process_batch(
     waiting = ledger.waiting_among(history.record.updates, learner.learned)
     is_already_waiting = False
     if waiting:
-        unseen_rows, unseen_corrections = sort_batch(all_rows, learner.rows_with(waiting), schema)
+        unseen_rows, unseen_corrections = new_rows_and_corrections(
+            all_rows, learner.rows_with(waiting), schema
+        )
         is_already_waiting = len(unseen_rows) == 0 and len(unseen_corrections) == 0
     if is_already_waiting:
         batch = next((stored for stored in waiting if stored.id == batch.id), waiting[-1])
@@ -239,7 +241,7 @@ def _class_indices(learner: Learner, rows: pd.DataFrame) -> Any:
 
 def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> None:
     """Store the new rows' drift, and the live model's metrics on them, in `outcome`."""
-    column_drift = drift(rows[drifting_columns(learner.schema)], learner.before.train)
+    column_drift = drift(rows[columns_checked_for_drift(learner.schema)], learner.before.train)
     outcome.drift = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS).to_dict()
     model = learner.live.model
     probabilities = model.probabilities(as_trained(model.schema_, rows))

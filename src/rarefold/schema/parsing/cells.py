@@ -124,7 +124,7 @@ def name_blanks(names: list[str]) -> list[str]:
     ]
 
 
-def end_to_end(columns: Sequence[Any]) -> pa.ChunkedArray:
+def concatenate_columns(columns: Sequence[Any]) -> pa.ChunkedArray:
     """Concatenate Arrow columns of text into one, so that a single call can process them all."""
     chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
     return pa.chunked_array([pa.concat_arrays(chunks)] if chunks else [], pa.string())
@@ -139,7 +139,7 @@ def _normalised_columns(source: Any, names: list[str], columns: Sequence[Any]) -
     """Apply `_normalised` to each column, or to all at once in a wide table of text."""
     if len(columns) < WIDE or any(column.type != pa.string() for column in columns):
         return [_normalised(source, *pair) for pair in zip(names, columns, strict=True)]
-    joined = _normalised(source, names[0], end_to_end(columns))
+    joined = _normalised(source, names[0], concatenate_columns(columns))
     n_rows = len(columns[0])
     return [joined.slice(position * n_rows, n_rows) for position in range(len(columns))]
 

@@ -12,17 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefold.schema.parsing import numbers
-from rarefold.schema.parsing.cells import WIDE, Cells, end_to_end
+from rarefold.schema.parsing.cells import WIDE, Cells, concatenate_columns
 
 # The suffix of each flag column's name, and the signs that set the flag.
 SIGNS = {"_below_limit": "<≤", "_above_limit": ">≥"}
 _ALL_SIGNS = "".join(SIGNS.values())
 
 
-def flags_made_from(wanted: Collection[str]) -> dict[str, tuple[str, str]]:
+def limit_flag_sources(wanted: Collection[str]) -> dict[str, tuple[str, str]]:
     """Map each limit flag among the column names `wanted` to its measurement and its suffix.
 
-    >>> flags_made_from(["lead", "lead_below_limit", "zinc_above_limit"])
+    >>> limit_flag_sources(["lead", "lead_below_limit", "zinc_above_limit"])
     {'lead_below_limit': ('lead', '_below_limit')}
     """
     flags = {}
@@ -33,7 +33,7 @@ def flags_made_from(wanted: Collection[str]) -> dict[str, tuple[str, str]]:
     return flags
 
 
-def found_limits(
+def find_limit_flags(
     cells: Cells, names: Collection[str], gaps: Collection[str]
 ) -> list[tuple[str, str]]:
     """Return (column, suffix) for each limit flag that the columns in `names` need.
@@ -47,7 +47,9 @@ def found_limits(
         if name in names and pa.types.is_string(column.type)
     }
     # Most files have no sign at all, and a single pass over a wide table shows that.
-    if len(text_columns) >= WIDE and not _has_signs(end_to_end(list(text_columns.values()))):
+    if len(text_columns) >= WIDE and not _has_signs(
+        concatenate_columns(list(text_columns.values()))
+    ):
         return []
     limits = []
     for name, column in text_columns.items():

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefold._core.numerics import Array
-from rarefold.schema.parsing.cells import blank_where, end_to_end
+from rarefold.schema.parsing.cells import blank_where, concatenate_columns
 
 # Short columns are converted together up to this many cells, since each call to Arrow has a fixed
 # cost that would dominate in a table of thousands of columns.
@@ -73,7 +73,7 @@ def convert_columns(columns: Sequence[Any], gap_words: Collection[str] = ()) -> 
     numeric_gaps = [word for word in gap_words if re.search(r"\d\.?$|inf", word)]
     for start in range(0, len(columns), group_size):
         group = columns[start : start + group_size]
-        text = end_to_end(group)
+        text = concatenate_columns(group)
         if numeric_gaps:
             text = without_gap_words(text, numeric_gaps)
         yield from _convert_group(text, gap_words, len(group))
@@ -84,7 +84,7 @@ def readings(text: pa.ChunkedArray) -> dict[str, Array]:
     return next(convert_columns([text])).by_mark
 
 
-def marks_shown(found: dict[str, Array]) -> dict[str, int]:
+def count_decimal_marks(found: dict[str, Array]) -> dict[str, int]:
     """Count, for each decimal mark, the cells that are numbers under that mark only.
 
     `found` holds one column's values under each mark, as `readings` returns them.
@@ -139,7 +139,7 @@ def _convert_group(
         by_mark = {".": with_point[cells], ",": with_comma[cells]}
         is_plain = not is_formatted[cells].any()
         has_codes = bool(is_plain and is_code[cells].any() and not has_point[cells].any())
-        yield Numbers(by_mark, is_filled[cells], marks_shown(by_mark), is_plain, has_codes)
+        yield Numbers(by_mark, is_filled[cells], count_decimal_marks(by_mark), is_plain, has_codes)
 
 
 def _cast(text: pa.ChunkedArray) -> tuple[Array, Array]:

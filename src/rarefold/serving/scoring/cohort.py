@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted, warn
-from rarefold.evaluation.judged import Judged
+from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.summary import evaluate
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
@@ -18,7 +18,7 @@ from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
 from rarefold.project.run.assessment import write_results
 from rarefold.reading.any_file import read_pieces
-from rarefold.schema.repeats import find_units, number_copies
+from rarefold.schema.repeats import find_split_groups, number_copies
 
 
 def evaluate_file(
@@ -42,7 +42,9 @@ def evaluate_file(
     if schema.target_type.has_rare_rows and len(np.unique(np.isin(class_indices, schema.rare))) < 2:
         raise RarefoldError(f"{path} must have both rare and common rows to evaluate a model on.")
     groups = rows[schema.group] if schema.group and has_context else None
-    split_groups = find_units(number_copies(rows[list(schema.columns)], class_indices), groups)
+    split_groups = find_split_groups(
+        number_copies(rows[list(schema.columns)], class_indices), groups
+    )
 
     caveats = []
     if n_unlabelled:
@@ -57,7 +59,7 @@ def evaluate_file(
             f"{n_trained_on:,} of these rows are among the training rows, which inflates the "
             "scores."
         )
-    predictions = Judged.by(model, rows, split_groups)
+    predictions = HeldOutPredictions.by(model, rows, split_groups)
     check = model.batch_check()
     check.add(rows, predictions.alarms)
     caveats += check.findings()

@@ -14,7 +14,7 @@ import pandas as pd
 from rarefold._core.errors import BatchWarning, CheckFailed, RarefoldError, warn
 from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
-from rarefold.evaluation.drift import drifting_columns
+from rarefold.evaluation.drift import columns_checked_for_drift
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.reading.write import stream_csv, write_table
@@ -94,7 +94,9 @@ def predictions(
         for chunk, (answers, reasons) in in_order(_score_chunk, model, tasks, jobs, scheduler):
             check.add(chunk.rows, answers.usual_alarms)
             if afterwards:
-                summary.add(chunk.rows[drifting_columns(model.schema_)], answers.usual_alarms)
+                summary.add(
+                    chunk.rows[columns_checked_for_drift(model.schema_)], answers.usual_alarms
+                )
             table = _output_table(model, chunk.identifiers, answers.columns | reasons)
             if top:
                 top_rows.add(table, answers, chunk, filled(model, chunk.rows) if explain else None)

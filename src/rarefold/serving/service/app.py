@@ -17,7 +17,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold.explanation.reasons import Reason
 from rarefold.serving.scoring.answers import answer, filled, reasons_for
 from rarefold.serving.service.rows import as_table, row_schema
-from rarefold.serving.service.served import Following, Served
+from rarefold.serving.service.served import LiveModelWatcher, Served
 
 # These limits keep one request from using up the memory, or from delaying the others for long.
 MAX_BODY_BYTES = 16 * 2**20
@@ -73,7 +73,7 @@ class Health(BaseModel):
     version: int | str
 
 
-def build_app(following: Following, token: str | None = None) -> FastAPI:
+def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
     """Return the application with the routes /predict, /health and /openapi.json.
 
     `following` supplies the live model for each request. If `token` is given, every route except

@@ -9,7 +9,7 @@ import uvicorn
 
 from rarefold._core.errors import RarefoldError
 from rarefold.serving.service.app import build_app
-from rarefold.serving.service.served import Following
+from rarefold.serving.service.served import LiveModelWatcher
 
 # The token is an environment variable, since a flag would show in the list of processes.
 TOKEN = "RAREFOLD_TOKEN"
@@ -17,7 +17,9 @@ TOKEN = "RAREFOLD_TOKEN"
 BACKLOG = 1_024
 
 
-def serve(follow: Callable[[], Following], host: str, port: int, without_token: bool) -> None:
+def serve(
+    follow: Callable[[], LiveModelWatcher], host: str, port: int, without_token: bool
+) -> None:
     """Serve predictions over HTTP until the process is stopped.
 
     `follow` loads the model, and is called only once the address has been accepted. An address

@@ -31,7 +31,7 @@ class Served:
     problem: str = ""
 
 
-class Following:
+class LiveModelWatcher:
     """A thread-safe holder of the live model, which reloads it after a publication or rollback.
 
     `find` returns the model's file and the types to trust. It is called again whenever `path`, or

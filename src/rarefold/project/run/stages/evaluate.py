@@ -13,7 +13,7 @@ from rarefold.project.run.assessment import Assessment
 from rarefold.project.run.processes import is_experiment
 from rarefold.project.run.refits import load_held_out
 from rarefold.project.run.stages.handover import resampled_rows
-from rarefold.project.versions.folders import show_report
+from rarefold.project.versions.folders import copy_report
 from rarefold.project.versions.publishing import publish_trained
 from rarefold.project.versions.reading import folder_with_fit
 from rarefold.schema.targets.metrics import headline
@@ -36,7 +36,7 @@ def run(project: Project, params: Params) -> None:
     earlier = folder_with_fit(project, model.about_["fit"])
     folder = project.interim("evaluate")
     metrics = Assessment(project, params, split, model, held_out, earlier).write(folder, context)
-    show_report(project, folder)
+    copy_report(project, folder)
     heading = "Whole procedure, cross-validated:" if split.test.empty else "Test"
     print(f"{heading} {headline(metrics)}.")
     if is_experiment():

@@ -5,7 +5,7 @@ from rarefold._core.files import read_json
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import BATCH, SUPPLIED
-from rarefold.project.data.split import divide
+from rarefold.project.data.split import split_train_test
 from rarefold.project.data.stored_tables import load_table
 from rarefold.project.layout import Project
 from rarefold.schema.schema import Schema
@@ -18,7 +18,7 @@ def run(project: Project, params: Params) -> None:
     rows = load_table(folder / "table.parquet")
     is_supplied = rows[BATCH] == SUPPLIED
     supplied = rows[is_supplied] if params.data.test else None
-    split = divide(rows[~is_supplied], schema, params, ledger.learned(project), supplied)
+    split = split_train_test(rows[~is_supplied], schema, params, ledger.learned(project), supplied)
     split.save(project.interim("split"))
     tested = f"{len(split.test):,} test rows" if len(split.test) else "all are tested in folds"
     print(f"Split ({split.method}): {len(split.train):,} training rows, and {tested}.")

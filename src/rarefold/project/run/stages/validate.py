@@ -9,7 +9,7 @@ from rarefold.model.building import check_options
 from rarefold.model.procedure import build_steps
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.rows import checked_columns, read_data, supplied_rows, with_batches
+from rarefold.project.data.rows import checked_columns, read_data, read_test_file, with_batches
 from rarefold.project.data.stored_tables import save_table
 from rarefold.project.layout import Project
 from rarefold.quality.profile import profile
@@ -47,4 +47,6 @@ def run(project: Project, params: Params) -> None:
     folder = project.interim("validate")
     write_json(folder / "schema.json", schema.to_dict())
     table = with_batches(rows, project, schema, ledger.learned(project))
-    save_table(pd.concat([table, supplied_rows(project, params, schema)]), folder / "table.parquet")
+    save_table(
+        pd.concat([table, read_test_file(project, params, schema)]), folder / "table.parquet"
+    )
