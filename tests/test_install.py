@@ -46,7 +46,7 @@ def test_a_wheel_runs_the_demo_and_an_upgrade_reruns_the_stages(tmp_path):
         demo.params().data.path,
     )
     assert "4,000 predictions" in said
-    assert not {"lightning", "great_expectations", "prefect", "dvc"} & set(said.split())
+    assert not {"torch", "lightning", "great_expectations", "prefect", "dvc"} & set(said.split())
 
     release = package / "__init__.py"
     release.write_text(release.read_text().replace('__version__ = "', '__version__ = "9'))

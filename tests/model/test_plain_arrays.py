@@ -12,15 +12,23 @@ from sklearn.ensemble import BaggingClassifier
 from helpers import blobs, claims, cli, labelled, run_stages
 from rarefold import RareClassifier, RarefoldError, load_model, make_gamma_spectra
 from rarefold.model import model_file
+from rarefold.model.decision import Calibration
+from rarefold.model.plain_archive import NotPlain, is_plain, read_plain, write_plain
 from rarefold.project.layout import Project
 
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 12, "boosting_rounds": 6}}
 LIBRARIES = "sklearn|imblearn|chemotools|scipy"
 
 
+def stored_objects(archive):
+    return json.loads(archive.read("objects.json"))["objects"]
+
+
 def library_classes(path):
     """Return the names of the classes in a model file that belong to a modelling library."""
     with zipfile.ZipFile(path) as archive:
+        if "objects.json" in archive.namelist():
+            return set(re.findall(LIBRARIES, str([row[0] for row in stored_objects(archive)])))
         schema = archive.read("schema.json").decode()
     return set(re.findall(rf'"__class__": "(\w+)",\s*"__module__": "(?:{LIBRARIES})\b', schema))
 
@@ -81,6 +89,7 @@ def test_the_default_model_holds_no_class_of_a_library(tmp_path, table, argument
     model = RareClassifier(folds=2, settings=SMALL_BLEND, **arguments).fit(X, y)
     path = saved_and_compared(model, X, tmp_path)
     assert model.schema_.spectrum == spectrum
+    assert is_plain(path.read_bytes())
     assert library_classes(path) == set()
     assert (description(path)["format"], description(path)["tied_to_libraries"]) == (4, [])
 
@@ -91,7 +100,7 @@ def test_a_model_of_background_holds_no_class_of_a_library(tmp_path):
     assert cli(tmp_path, "init", "project", "--data", "quiet.csv", "--background")[0] == 0
     project = Project(tmp_path / "project")
     run_stages(project, last="train")
-    assert library_classes(project.trained) == set()
+    assert is_plain(project.trained.read_bytes())
 
 
 @pytest.mark.parametrize(
@@ -106,7 +115,7 @@ def test_a_model_of_background_holds_no_class_of_a_library(tmp_path):
 def test_our_own_estimators_hold_no_class_of_a_library(tmp_path, arguments):
     X, y = labelled(150)
     model = RareClassifier(folds=2, **arguments).fit(X, y)
-    assert library_classes(saved_and_compared(model, X, tmp_path)) == set()
+    assert is_plain(saved_and_compared(model, X, tmp_path).read_bytes())
 
 
 @pytest.mark.parametrize(
@@ -135,3 +144,26 @@ def test_a_users_own_estimator_is_named_when_its_library_can_no_longer_open_it(
     monkeypatch.setattr(BaggingClassifier, "predict_proba", lambda self, rows: self.new_name_)
     with pytest.raises(RarefoldError, match=r"this is scikit-learn 9\.0.*'BaggingClassifier'"):
         load_model(path)
+
+
+def test_a_plain_archive_keeps_values_with_their_types_and_shared_objects_once(tmp_path):
+    curve = Calibration(1.5, -np.inf, np.eye(2, dtype=np.float32))
+    values = {1: (None, True, "é"), (2, 3): {4}, "small": np.float32(0.1), "whole": np.int64(2**60)}
+    names = np.array([["a", 1], [None, 2.5]], object)
+    allowed = ["rarefold.model.decision.Calibration"]
+    write_plain([values, names, curve, curve], tmp_path / "a.zip", allowed)
+    content = (tmp_path / "a.zip").read_bytes()
+
+    read_values, read_names, first, second = read_plain(content, allowed)
+    assert repr(read_values) == repr(values)
+    assert repr(read_names) == repr(names)
+    assert first is second
+    assert repr(first) == repr(curve)
+    with pytest.raises(NotPlain, match="Calibration"):
+        read_plain(content, [])
+
+
+def test_an_object_of_another_class_is_not_written_as_plain(tmp_path):
+    with pytest.raises(NotPlain, match="BaggingClassifier"):
+        write_plain([BaggingClassifier()], tmp_path / "a.zip", [])
+    assert not (tmp_path / "a.zip").exists()

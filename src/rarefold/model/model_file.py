@@ -1,6 +1,6 @@
 """Saving and loading a `RareClassifier` as one versioned file.
 
-The file is a skops archive of the fitted objects, with a JSON description added to it.
+The file is an archive of the fitted objects (see `storage.py`), with a JSON description added.
 """
 
 import io
@@ -53,7 +53,7 @@ _LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "
 # What reading a damaged file, or one from other versions of the libraries, can raise.
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError,
-    ImportError,
+    ImportError, RecursionError,
 )  # fmt: skip
 
 

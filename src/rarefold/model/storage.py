@@ -1,4 +1,8 @@
-"""Storing fitted estimators with skops, which runs no code from a file."""
+"""Storing fitted estimators in a form that runs no code when it is read.
+
+Rarefold's own estimators go into a plain archive of arrays. Anything that holds another library's
+objects goes through skops, as every model of formats 1 to 3 did.
+"""
 
 import zipfile
 from collections.abc import Iterable
@@ -14,6 +18,7 @@ from rarefold._core.errors import RarefoldError, listing
 from rarefold._legacy.former_paths import FORMAT_1_CLASSES
 from rarefold._legacy.stand_ins import STAND_INS, with_stand_ins
 from rarefold.classify.member_table import member_types
+from rarefold.model.plain_archive import NotPlain, is_plain, read_plain, write_plain
 from rarefold.model.soundness import check_trees, parts_of
 from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, class_path
 
@@ -90,21 +95,33 @@ def import_skops() -> Any:
 
 
 def dump_object(content: Any, path: Path) -> None:
-    """Write any object to a skops file, with the fastest level of compression."""
-    import_skops().dump(content, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    """Write any object to a zip archive, with the fastest level of compression."""
+    try:
+        write_plain(content, path, _plain_types())
+    except NotPlain:
+        import_skops().dump(content, path, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
-    """Return the object in the bytes of a skops file, after checking its types and its trees.
+    """Return the object in the bytes of an archive, after checking its types and its trees.
 
     `path` only names the file in messages. `trusted` has classes, their paths or "package.*" that
     may be loaded besides those of Rarefold and scikit-learn. Any other type raises `Untrusted`.
     """
+    if is_plain(content):
+        stored = read_plain(content, _plain_types())
+    else:
+        stored = _load_with_skops(content, path, trusted)
+    check_trees(stored)
+    return stored
+
+
+def _load_with_skops(content: bytes, path: Path, trusted: Iterable[Any]) -> Any:
     skops = import_skops()
     content = with_stand_ins(content)
     allowed = _own_types()
     try:
-        stored = skops.loads(content, trusted=allowed)
+        return skops.loads(content, trusted=allowed)
     except skops.exceptions.UntrustedTypesFoundException:
         trusted = [trusted] if isinstance(trusted, str | type) else trusted
         trusted_paths = [name if isinstance(name, str) else class_path(name) for name in trusted]
@@ -116,13 +133,13 @@ def load_object(content: bytes, path: Path, trusted: Iterable[Any] = ()) -> Any:
                 "would run their code, name each with --trust, in load_model's `trusted`, or "
                 "under `trusted` in params.yaml."
             ) from None
-        stored = skops.loads(content, trusted=allowed + others)
-    check_trees(stored)
-    return stored
+        return skops.loads(content, trusted=allowed + others)
 
 
 def foreign_types(content: bytes) -> list[str]:
     """Return the types in a model's file that the user must say they trust."""
+    if is_plain(content):
+        return []
     known = {*_own_types(), *_library_estimators()}
     untrusted = import_skops().get_untrusted_types(data=with_stand_ins(content))
     return [name for name in untrusted if name not in known]
@@ -153,6 +170,11 @@ def library_estimators_in(stored: Any) -> list[str]:
 def _own_types() -> list[str]:
     """Return the paths of the types that every model may hold."""
     return [*TRUSTED, *map(class_path, member_types()), *FORMAT_1_CLASSES, *STAND_INS]
+
+
+def _plain_types() -> list[str]:
+    """Return the paths of Rarefold's own stored classes."""
+    return [path for path in _own_types() if path.startswith("rarefold.")]
 
 
 def _is_trusted(name: str, trusted_paths: list[str]) -> bool:
