@@ -10,7 +10,7 @@ from rarefold._legacy.import_paths import keep_old_paths_working
 
 keep_old_paths_working()
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULES = {
     "AutoencoderOverSampler": "sampling.autoencoder",
