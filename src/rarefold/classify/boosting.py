@@ -135,7 +135,8 @@ class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
         """Bin the columns and boost on the bins.
 
         With `warm_start`, it keeps the bins and adds rounds to the last fit. A copy that was saved
-        or pickled has only its arrays, so it fits all the rounds anew.
+        or pickled can predict, but has lost the scikit-learn estimator that a warm start continues,
+        so it fits all the rounds anew.
         """
         require_number("max_bins", self.max_bins, 2, 255, whole=True)
         booster = vars(self).get("_warm_booster") if self.warm_start else None

@@ -22,7 +22,7 @@ class Member(ReadsOldStates, BaseEstimator):
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        """Learn from a sample of the training rows.
+        """Fit this member to the given rows, which the blend has drawn from its training rows.
 
         Parameters
         ----------
@@ -33,7 +33,8 @@ class Member(ReadsOldStates, BaseEstimator):
         weights : ndarray of shape (n_rows,), optional
             The rows' weights, which are equal by default.
         importance : ndarray of shape (n_columns,), optional
-            How much the extra trees relied on each column. It is equal by default.
+            The feature importances of the blend's first member, `ExtraTreesScorer` (extremely
+            randomised trees). They are equal by default, and a member may ignore them.
         """
         raise NotImplementedError
 

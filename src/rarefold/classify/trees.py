@@ -137,7 +137,12 @@ def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Bo
 
 
 def shallow_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
-    """Return an unfitted booster of small trees and small steps, for faint effects in noise."""
+    """Return an unfitted booster of small trees and a low learning rate, for weak, noisy effects.
+
+    It gets two thirds of `rounds` as its boosting iterations. `n_columns` and `rare_rows` (the
+    number of real rows in a rare class) only set the number of histogram bins, which is lower for
+    a wide table or few rare rows.
+    """
     return Boosting(
         max_iter=max(1, 2 * rounds // 3),
         learning_rate=0.05,

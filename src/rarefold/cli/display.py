@@ -22,7 +22,10 @@ def print_rows(rows: list[list[Any]]) -> None:
 
 
 def _printable(value: Any) -> str:
-    """Return the value as text, escaped if it has a control character that a terminal obeys."""
+    """Return the value as text, quoted and escaped by `repr` if any character is not printable.
+
+    That covers a terminal's control codes, and also tabs, line breaks and non-breaking spaces.
+    """
     text = str(value)
     return text if text.isprintable() else repr(text)
 

@@ -52,6 +52,11 @@ class AdaptedImputer(Imputer):
             self.imputer_ = clone(self.imputer).fit(values[:, numeric])
 
     def _fill(self, values: Array, frame: pd.DataFrame) -> Array:
+        """Fill the numeric columns of `values` in place with the wrapped imputer, and return it.
+
+        Missing text stays NaN, and the caller fills it with the most frequent value. `frame` is not
+        used. An imputer that drops columns or leaves missing values raises `RarefoldError`.
+        """
         numeric = self._numeric_columns()
         if len(numeric):
             filled = np.asarray(self.imputer_.transform(values[:, numeric]))

@@ -84,7 +84,12 @@ class FoldScores(NamedTuple):
 
 
 def score_by_member(fitted: Steps, test: pd.DataFrame) -> FoldScores:
-    """Score a fold, and keep a blend's members apart so that they can be weighted afterwards."""
+    """Return a fitted pipeline's uncalibrated prediction scores for one fold's test rows.
+
+    If the classifier is a blend (a weighted ensemble), each member's scores are returned
+    separately, with the members' default weights, so that better weights can be fitted afterwards.
+    For any other classifier the weights are None.
+    """
     return FoldScores(fitted.scores(test, fitted.classifier.has_members), member_weights(fitted))
 
 

@@ -64,8 +64,10 @@ class CountedSpectra:
         """Return the denoised source in each rare row, and each channel's Poisson noise.
 
         `members` and `usual` are the positions of the rare rows and of the background rows. A
-        source is a row's excess over the background. Both results are in counts, with neighbouring
-        channels summed if there are more than `MOST_CHANNELS`.
+        source is a row's excess over the background, denoised with a Wiener filter. The noise is
+        one number for each channel: about the standard deviation of the background's Poisson counts
+        at the median live time. Both results are in counts, with neighbouring channels summed if
+        there are more than `MOST_CHANNELS`.
         """
         counts = channels.binned(self.counts, MOST_CHANNELS)
         exposures = self.exposures

@@ -30,7 +30,12 @@ class KeyInfo:
 
 
 def _key(default: Any, help: str = "", metavar: str | None = None, **info: bool) -> Any:
-    """Return a dataclass field that carries a `KeyInfo`. A `default` may be `list` or `dict`."""
+    """Return the dataclass field for one key in the `data` section of `params.yaml`.
+
+    A `default` of `list` or `dict` gives each instance a new, empty one. `help` and `metavar`
+    describe the key's command-line flag, and without `help` there is no flag. `info` sets the other
+    attributes of the `KeyInfo` that is kept in the field's metadata, such as `is_column`.
+    """
     metadata = {"info": KeyInfo(help, metavar, **info)}
     if callable(default):
         return field(default_factory=default, metadata=metadata)

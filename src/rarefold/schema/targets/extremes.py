@@ -53,6 +53,10 @@ class CutTarget(Target):
         return self.cut.codes(rows[VALUE].to_numpy())
 
     def extremity(self, rows: pd.DataFrame) -> Array:
+        """Return each row's numeric target, negated if the low values are the rare class.
+
+        The rare rows thus have the highest results. The threshold (`data.cut`) is not subtracted.
+        """
         return self.cut.direction * rows[VALUE].to_numpy()
 
     def fixed_on(self, rows: pd.DataFrame, is_training: Array) -> tuple[pd.DataFrame, "Schema"]:
