@@ -1,5 +1,6 @@
 """Rendering the HTML templates. Every value is escaped, so names and labels stay text."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,12 @@ def per_hundred(share: float) -> str:
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Render the named template with these values, and write it to `path`."""
+    write_text(path, _environment().get_template(template).render(version=__version__, **values))
+
+
+@cache
+def _environment() -> Environment:
+    """Return the one Jinja environment, which compiles each template only once."""
     environment = Environment(
         loader=PackageLoader("rarefold.report"),
         autoescape=True,
@@ -45,4 +52,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         "count": "{:,}".format,
         "signed": "{:+.3f}".format,
     }
-    write_text(path, environment.get_template(template).render(version=__version__, **values))
+    return environment
