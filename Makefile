@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py)
 
-.PHONY: run test lint benchmark-setup
+# A file's tests stay in one process and share its fixtures. tests/conftest.py orders the files.
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
+LIBRARY = _core schema impute sampling features classify spectra mixture model parameters \
+	explanation reading
+
+.PHONY: run quick test lint benchmark-setup
 
 run: .venv/.installed
 	$(BIN)/rarefold run
 
+quick: .venv/.tested
+	$(PYTEST) -m "not slow" $(addprefix tests/,$(LIBRARY)) $(addprefix src/rarefold/,$(LIBRARY))
+
 test: .venv/.tested
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --quiet
+	$(PYTEST)
 
 lint: .venv/.tested
 	$(BIN)/ruff check .

@@ -29,6 +29,39 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # With every library loaded, each full collection walks millions of objects.
 gc.set_threshold(100_000)
 
+# These files start first, in this order, so that short ones are left to even out the end.
+LONGEST_FILES = [
+    "test_prefect.py",
+    "test_dvc.py",
+    "test_faults.py",
+    "test_docs.py",
+    "test_update.py",
+    "test_versions.py",
+    "test_install.py",
+    "test_state_machine.py",
+    "test_defaults.py",
+    "test_cluster.py",
+    "test_evidence.py",
+    "test_service.py",
+    "test_contracts.py",
+    "test_spectra_models.py",
+    "test_spectra_projects.py",
+    "test_features.py",
+    "test_round_trip.py",
+    "test_stages.py",
+    "test_report.py",
+    "test_typing.py",
+]
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects the tests
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "trained_once" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+    rank = {name: position for position, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
 
 def pytest_collection_finish():
     gc.freeze()

@@ -28,6 +28,10 @@ from rarefold.project.scaffold import init_table
 ROOT = Path(__file__).parent.parent
 QUICK = {"train.classifier": "logistic_regression", "train.folds": 3}
 LINEAR = {"classifier": "logistic_regression", "folds": 3}
+# The default blend with few trees, for tests that need its members and not its accuracy.
+SMALL_BLEND = {"train.options.blend": {"n_estimators": 20, "boosting_rounds": 20}}
+# The environment variables with which a process finds only the installed package.
+AS_A_USER = {"PYTHONPATH": ""}
 OWN_MODULE = """
 from pathlib import Path
 

@@ -15,8 +15,6 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.schema.training_rows import TrainingRows
 
-# In one process, these tests share one pool.
-pytestmark = pytest.mark.xdist_group("pool")
 FOLDS = [(number, number) for number in range(6)]
 
 
@@ -54,11 +52,13 @@ def test_quick_folds_stay_in_this_process(two_cores, monkeypatch):
     assert processes_used(allow_processes=True) == {os.getpid()}
 
 
+@pytest.mark.slow
 def test_slow_folds_go_to_other_processes_only_where_that_is_allowed(slow_folds):
     assert processes_used() == {os.getpid()}
     assert processes_used(allow_processes=True) > {os.getpid()}
 
 
+@pytest.mark.slow
 def test_refits_in_other_processes_give_the_same_figures(tmp_path, without_drawings, request):
     table, fraud = claims(240)
     changes = QUICK | {"split.evaluation": "cross_validation", "split.folds": 3, "split.rounds": 1}
@@ -73,6 +73,7 @@ def test_refits_in_other_processes_give_the_same_figures(tmp_path, without_drawi
     assert figures("several") == in_one_process
 
 
+@pytest.mark.slow
 def test_a_killed_process_gives_a_clear_error(slow_folds):
     def die(train):
         if train:

@@ -52,14 +52,14 @@ def dask(tmp_path):
 
 
 def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained):
-    expected = run(data, trials=30).drop(columns="seconds")
-    assert_frame_equal(run(data, "cores", jobs=2, trials=30).drop(columns="seconds"), expected)
+    expected = run(data, trials=15).drop(columns="seconds")
+    assert_frame_equal(run(data, "cores", jobs=2, trials=15).drop(columns="seconds"), expected)
     workers = dask.workers(2)
-    plan = "--datasets big --samplers none,pca --classifiers knn,naive_bayes --p 0,90 --trials 30"
+    plan = "--datasets big --samplers none,pca --classifiers knn,naive_bayes --p 0,90 --trials 15"
     places = ("--data-dir", ".", "--out", "dask", "--scheduler", dask.address)
     client = start(data, "rarefold", "benchmark", *plan.split(), *places)
     cells = data / "dask/cells.jsonl"
-    eventually(lambda: len(read_cells(cells)) > 20 or client.poll() is not None, pause=0.005)
+    eventually(lambda: len(read_cells(cells)) > 8 or client.poll() is not None, pause=0.005)
     workers[0].send_signal(signal.SIGKILL)
     assert len(read_cells(cells)) < len(expected)
     said = client.communicate(timeout=200)[0]

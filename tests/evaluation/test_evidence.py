@@ -70,7 +70,7 @@ def test_a_share_of_the_rows_is_flagged(classes):
 @pytest.mark.parametrize("method", ["time", "stratified"])
 def test_fifty_alarms_a_week_allow_for_nights_weekends_and_the_test_rows(tmp_path, method):
     hours = pd.date_range("2024-01-01", periods=12 * 168, freq="h")
-    moments = hours[(hours.dayofweek < 5) & (hours.hour >= 9) & (hours.hour < 17)].repeat(8)
+    moments = hours[(hours.day_of_week < 5) & (hours.hour >= 9) & (hours.hour < 17)].repeat(8)
     moments += pd.to_timedelta(np.arange(len(moments)) % 8 * 7, "min")
     rule = {"rule": "alarms_per", "max_alarms": 50, "period": "week"}
     changes = {**QUICK, "data.time": "at", "split.method": method, "train.threshold": rule}
@@ -85,9 +85,10 @@ def test_fifty_alarms_a_week_allow_for_nights_weekends_and_the_test_rows(tmp_pat
 
 
 @pytest.mark.parametrize("changes", [{}, IN_FOLDS], ids=["holdout", "in folds"])
+@pytest.mark.usefixtures("without_drawings")
 def test_another_threshold_refits_nothing_and_equals_a_fresh_fit(trained, monkeypatch, changes):
     if changes:
-        trained.edit_params(changes | {"split.rounds": 1})
+        trained.edit_params(changes | {"split.rounds": 1, "split.folds": 3})
         run_stages(trained, "split")
     before = read_json(trained.reports / "metrics.json")
     trained.edit_params({"train.threshold.rule": "share"})
@@ -102,12 +103,13 @@ def test_another_threshold_refits_nothing_and_equals_a_fresh_fit(trained, monkey
     assert read_json(trained.reports / "metrics.json") == reused
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_init_cross_validates_few_rare_rows_and_the_model_learns_every_row(tmp_path):
     for name, rows in (("few", 400), ("many", 1_000)):
         patients(rows).to_csv(tmp_path / f"{name}.csv", index=False)
         cli(tmp_path, "init", name, "--data", f"{name}.csv", "--target", "label")
     assert Project(tmp_path / "many").params().split.evaluation == "holdout"
-    (project := Project(tmp_path / "few")).edit_params(QUICK)
+    (project := Project(tmp_path / "few")).edit_params(QUICK | {"evaluate.baselines": False})
     run_stages(project)
     metrics, answers = (
         read_json(project.reports / "metrics.json"),
@@ -155,6 +157,7 @@ def test_each_outer_fold_is_judged_by_the_model_that_a_user_would_fit_on_the_res
     assert not np.allclose(judged.risk[fold == 1], own.predict_proba(X[fold == 1])[:, 0], atol=1e-3)
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_a_model_of_noise_is_called_near_guessing_and_a_good_one_is_not(tmp_path, trained_once):
     table = patients(400).assign(label=patients(400, 1)["label"])
     changes = {
@@ -171,6 +174,7 @@ def test_a_model_of_noise_is_called_near_guessing_and_a_good_one_is_not(tmp_path
     ]
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_subgroups_show_what_the_average_hides_even_for_a_column_that_is_dropped(tmp_path):
     table = patients(2_400).assign(age=np.random.default_rng(0).integers(20, 90, 2_400))
     table["marker"] += 1.5 * (table["age"] > 55)
@@ -199,6 +203,7 @@ def test_subgroups_show_what_the_average_hides_even_for_a_column_that_is_dropped
         run_stages(project, "evaluate")
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_a_supplied_test_file_and_evaluate_give_the_same_figures(tmp_path):
     patients().to_csv(tmp_path / "table.csv", index=False)
     other = patients(300, 5)

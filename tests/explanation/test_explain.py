@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from helpers import LINEAR, ROOT, claims, cli, labelled
+from helpers import LINEAR, ROOT, SMALL_BLEND, claims, cli, labelled
 from rarefold import RareClassifier, RarefoldError, load_model, make_gamma_spectra
 from rarefold.explanation.shapley import design
 
@@ -52,7 +52,11 @@ def test_with_more_players_pairs_that_interact_are_still_exact(players):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"folds": 2}, {**LINEAR, "imputer": "regression", "calibration": "isotonic"}]
+    "arguments",
+    [
+        {"folds": 2, "settings": SMALL_BLEND},
+        {**LINEAR, "imputer": "regression", "calibration": "isotonic"},
+    ],
 )
 def test_the_parts_add_up_for_every_kind_of_column_and_survive_saving(arguments, tmp_path):
     X, y = claims()

@@ -144,6 +144,8 @@ def test_every_sampler_and_imputer_takes_a_table_of_every_kind(slot):
     assert held_out_auc(*claims(600), folds=2, **slot) > 0.78
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_drawings")
 def test_a_table_of_text_alone_goes_through_the_pipeline(tmp_path):
     X, y = claims()
     changes = QUICK | {"oversample.method": "tangent", "impute.method": "em"}
@@ -151,6 +153,8 @@ def test_a_table_of_text_alone_goes_through_the_pipeline(tmp_path):
     assert read_json(project.reports / "metrics.json")["roc_auc"] > 0.65
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_drawings")
 def test_the_pipeline_uses_every_column_and_says_how(tmp_path):
     X, y = claims()
     table = X.assign(label=y, serial=[f"S{n}" for n in range(600)], site=X["job"])

@@ -12,6 +12,7 @@ import rarefold
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.parameters import methods
 
+# The checks feed degenerate data on purpose, and those that expect a warning set their own filter.
 pytestmark = pytest.mark.filterwarnings("ignore")
 SMALL = {
     "autoencoder": {"n_candidates": 2, "steps": 3},
@@ -55,7 +56,11 @@ def test_scikit_learn(estimator, check):
     check(estimator)
 
 
-@with_sampler_checks(SAMPLERS)
+# imbalanced-learn gives its checks as a generator, which pytest has deprecated.
+SAMPLER_CHECKS = with_sampler_checks(SAMPLERS)
+
+
+@pytest.mark.parametrize("estimator, check", list(SAMPLER_CHECKS.args[1]), **SAMPLER_CHECKS.kwargs)
 def test_imbalanced_learn(estimator, check):
     check(estimator)
 

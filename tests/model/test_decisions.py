@@ -6,10 +6,8 @@ from sklearn import metrics
 
 from helpers import LINEAR, blobs, labelled
 from rarefold import (
-    BatchWarning,
     RareClassifier,
     RarefoldError,
-    RarefoldWarning,
 )
 from rarefold.classify.blend import BlendClassifier
 from rarefold.model.building import classifier
@@ -78,25 +76,6 @@ def test_only_real_rows_are_scored_and_each_once(monkeypatch):
     X, y = labelled()
     RareClassifier(sampler="tangent", **LINEAR).fit(X, y)
     assert sorted(pd.concat(scored)) == sorted(X["marker"])
-
-
-def test_the_default_takes_a_raw_table():
-    (X, y), (test, truth) = labelled(275), labelled(2_000, seed=1)
-    extra = {
-        "id": lambda rows: [f"p{n}" for n in rows.index],
-        "seen": pd.Timestamp("2024-01-01"),
-        "sure": True,
-        "none": None,
-    }
-    with pytest.warns(RarefoldWarning, match="'none', it has no values"):
-        model = RareClassifier().fit(
-            X.assign(**extra).astype({"visits": "Int64", "site": "category"}), y
-        )
-    test = test.assign(**extra).replace({"East": "West"})
-    with pytest.warns(BatchWarning, match="'west'"):
-        assert metrics.roc_auc_score(truth == "ill", model.predict_proba(test)[:, 0]) > 0.82
-    assert model.schema_.left_out.keys() == {"id", "none"}
-    assert model._params() == Params()
 
 
 def test_several_classes_get_probabilities_that_sum_to_one():

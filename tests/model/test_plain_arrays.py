@@ -94,6 +94,7 @@ def test_the_default_model_holds_no_class_of_a_library(tmp_path, table, argument
     assert (description(path)["format"], description(path)["tied_to_libraries"]) == (4, [])
 
 
+@pytest.mark.slow
 def test_a_model_of_background_holds_no_class_of_a_library(tmp_path):
     spectra, labels = count_spectra()
     spectra[labels == labels.mode()[0]].to_csv(tmp_path / "quiet.csv", index=False)

@@ -42,7 +42,7 @@ def answers(table=X, labels=Y, fit=None, **arguments):
     ],
 )
 def test_an_estimator_does_what_its_name_does(slot, name, estimator):
-    small = {"table": X[:200], "labels": Y[:200]}
+    small = {"table": X[:200], "labels": Y[:200], "folds": 2}
     before = estimator.get_params()
     by_name = answers(**small, **{slot: name})
     np.testing.assert_allclose(answers(**small, **{slot: estimator}), by_name)

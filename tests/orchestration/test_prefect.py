@@ -30,11 +30,11 @@ from rarefold.project.data.inbox import settled_files
 from rarefold.project.layout import STAGES
 from rarefold.project.versions.publishing import History
 
-pytestmark = pytest.mark.xdist_group("prefect")
 PROMPT = {
     "PREFECT_RUNNER_POLL_FREQUENCY": "1",
     "PREFECT_WORKER_QUERY_SECONDS": "1",
     "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
 
 
@@ -69,6 +69,7 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
             "schedule.update": 15,
             "schedule.score": 8,
             "schedule.settle_seconds": 0,
+            "evaluate.baselines": False,
         }
     )
     batches = {
@@ -134,6 +135,7 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
             served.kill()
             served.wait()
         batches["score/new.csv"].to_csv(trained.root / "inbox/score/later.csv", index=False)
+        trained.edit_params({"schedule.update": None})  # each idle run would start a process
         served = schedule()
         eventually((trained.root / "outbox/later.csv.predictions.csv").exists)
         assert listed(api, "flow_runs", flow_runs={"state": {"type": {"any_": ["CRASHED"]}}})

@@ -74,6 +74,7 @@ def test_an_edit_keeps_every_comment(trained):
     assert trained.params().data.drop == ["a: b", "no"]
 
 
+@pytest.mark.slow
 def test_the_repository_is_what_init_demo_writes(tmp_path):
     from rarefold import read_table
 

@@ -8,7 +8,7 @@ import pytest
 
 import spectra_files as files
 from browser import opened
-from helpers import cli, run_stages
+from helpers import QUICK, SMALL_BLEND, cli, run_stages
 from rarefold import load_model, make_gamma_spectra
 from rarefold._core.files import read_json
 from rarefold.project.layout import Project
@@ -35,7 +35,7 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
     assert "channel of a spectrum (counts)" in cli(tmp_path, "inspect", "runs")[1]
     assert cli(tmp_path, "init", "project", "--data", "runs")[0] == 0
     project = Project(tmp_path / "project")
-    quick = {"train.folds": 2, "evaluate.baselines": False, "train.options.blend.n_estimators": 40}
+    quick = {"train.folds": 2, "evaluate.baselines": False, **SMALL_BLEND}
     project.edit_params(quick | {"update.when": "always", "split.evaluation": "holdout"})
     run_stages(project)
     metrics = read_json(project.reports / "metrics.json")
@@ -94,6 +94,7 @@ def test_background_is_never_assumed(tmp_path):
     assert (status, "--background" in said) == (2, True)
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_spectra_in_columns_with_a_sheet_and_a_single_text_file(tmp_path):
     rng, axis, y = np.random.default_rng(0), np.arange(400.5, 600, 4), np.arange(80) % 5 == 0
     rows = (
@@ -106,9 +107,7 @@ def test_spectra_in_columns_with_a_sheet_and_a_single_text_file(tmp_path):
         folder / "labels.xlsx", index=False
     )
     assert cli(tmp_path, "init", "project", "--data", "lab", "--target", "result")[0] == 0
-    (project := Project(tmp_path / "project")).edit_params(
-        {"train.classifier": "logistic_regression"}
-    )
+    (project := Project(tmp_path / "project")).edit_params({**QUICK, "evaluate.baselines": False})
     run_stages(project)
     assert (predicted(project, folder / "all.csv")["prediction"] == "bad").tolist() == y.tolist()
     single = files.write_text(tmp_path / "single.txt", axis, rows[0], " ")

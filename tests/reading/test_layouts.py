@@ -230,6 +230,7 @@ def test_a_workbook_is_read_as_it_is_seen(tmp_path):
         read_table(tmp_path / "a.xlsx")
 
 
+@pytest.mark.slow
 def test_a_value_below_the_limit_is_a_number_and_a_flag_in_files_and_frames(read, tmp_path):
     assert read("lead,b\n<0.5,1\n2.5,2\n< 0.5,3\n").to_dict("list") == {
         "lead": [0.5, 2.5, 0.5],
@@ -247,6 +248,7 @@ def test_a_value_below_the_limit_is_a_number_and_a_flag_in_files_and_frames(read
     assert in_memory.predict({"lead": ["<0.5", 0.5], "visits": [2, 2]}).tolist() == ["well", "ill"]
 
 
+@pytest.mark.slow
 def test_a_later_file_is_read_like_the_first_and_loses_no_row_by_its_number(tmp_path):
     def saved(name, rows, extra="u,u,kg,n,,\n", header=False):
         lines = rows.replace({"ill": "NA"}).to_csv(index=False, header=header).splitlines(True)

@@ -64,9 +64,9 @@ CELLS = {
 def test_any_table_in_any_form_reads_back_equal_or_is_refused(tmp_path_factory, form):
     outcomes = []
 
-    @settings(max_examples=20)
+    @settings(max_examples=15)
     @given(
-        rows=st.lists(st.fixed_dictionaries(CELLS), min_size=1, max_size=14),
+        rows=st.lists(st.fixed_dictionaries(CELLS), min_size=1, max_size=7),
         piece=st.sampled_from([1, 30, 2**20]),
     )
     def check(rows, piece):

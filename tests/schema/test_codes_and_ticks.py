@@ -1,6 +1,7 @@
 """Codes that look like numbers, and tick-box columns that are blank for "no"."""
 
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,8 @@ def test_repeated_codes_in_a_text_column_are_learned_as_a_category(dtype):
     assert roc_auc_score(y, model.predict_proba(as_text)[:, 1]) == 1
     np.testing.assert_array_equal(model.predict_proba(as_numbers), model.predict_proba(as_text))
     control = RareClassifier(**LINEAR).fit(as_numbers, y)
-    assert roc_auc_score(y, control.predict_proba(as_numbers)[:, 1]) < 0.7
+    with warnings.catch_warnings(action="ignore", category=BatchWarning):  # it has no signal
+        assert roc_auc_score(y, control.predict_proba(as_numbers)[:, 1]) < 0.7
 
 
 def test_measurements_held_as_text_are_still_numbers():

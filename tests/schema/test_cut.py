@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from helpers import LINEAR, QUICK, cli, make_project, run_stages
+from helpers import LINEAR, QUICK, SMALL_BLEND, cli, make_project, run_stages
 from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold._core.files import read_json
 from rarefold.project.data.split import TrainTestSplit
@@ -55,10 +55,10 @@ def test_a_missing_or_mistaken_cut_is_explained(arguments, message):
 
 def test_the_values_teach_more_than_the_labels_alone(tmp_path):
     (X, values), (test, later) = losses(300), losses(4_000, seed=1)
-    model = RareClassifier(cut="top 5%", folds=2).fit(X, values)
+    model = RareClassifier(cut="top 5%", folds=2, settings=SMALL_BLEND).fit(X, values)
     bound = model.schema_.cut.bound
     assert (values >= bound).sum() == 15
-    by_labels = RareClassifier(folds=2).fit(X, values >= bound)
+    by_labels = RareClassifier(folds=2, settings=SMALL_BLEND).fit(X, values >= bound)
     model.save(tmp_path / "model.skops")
     ours, plain = (
         average_precision_score(later >= bound, fitted.predict_proba(test)[:, 1])
@@ -71,12 +71,13 @@ def test_the_values_teach_more_than_the_labels_alone(tmp_path):
 def test_a_low_tail_is_the_high_tail_of_the_negated_values():
     X, values = losses(200)
     low, high = (
-        RareClassifier(cut=cut, folds=2).fit(X, target).predict_proba(X)
+        RareClassifier(cut=cut, folds=2, settings=SMALL_BLEND).fit(X, target).predict_proba(X)
         for cut, target in (("<-5", -values), (">5", values))
     )
     np.testing.assert_allclose(low, high)
 
 
+@pytest.mark.slow
 def test_a_share_is_fixed_on_the_training_rows_and_no_batch_moves_it(tmp_path):
     X, values = losses(800)
     changes = QUICK | {"data.cut": "top 5%", "update.when": "always", "update.tolerance": 0.5}
@@ -96,6 +97,7 @@ def test_a_share_is_fixed_on_the_training_rows_and_no_batch_moves_it(tmp_path):
     assert cli(project.root, "compare", "--jobs", 1, "--samplers", "smote", "--repeats", 1)[0] == 0
 
 
+@pytest.mark.slow
 def test_init_proposes_a_cut_that_works(tmp_path):
     X, values = losses()
     X.assign(loss=values).to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",")

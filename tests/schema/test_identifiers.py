@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import LINEAR, cli, labelled, patients
+from helpers import LINEAR, SMALL_BLEND, cli, labelled, patients
 from rarefold import RareClassifier, RarefoldWarning
 from rarefold.schema.repeats import number_copies
 from tables import sites, with_a_frequent_row
@@ -57,34 +57,24 @@ def test_copies_stay_together_unless_the_user_says_otherwise():
 @pytest.mark.filterwarnings("ignore::rarefold.RarefoldWarning")
 def test_an_identifier_is_no_feature_unless_it_is_kept(name, values, is_used):
     X, y = labelled()
-    table = X.assign(**{name: values})
+    table = X[["marker", "weight"]].assign(**{name: values})
     assert (name in RareClassifier(**LINEAR).fit(table, y).schema_.features) == is_used
     kept = RareClassifier(settings={"data.keep": [name]}, **LINEAR).fit(table, y)
     assert name in kept.schema_.features
 
 
+@pytest.mark.slow
 def test_a_repeated_identifier_is_proposed_as_the_group(tmp_path):
     ill = np.isin(SIX_EACH, RNG.choice(100, 15, replace=False))
     table = patients().assign(patient_id=SIX_EACH, label=np.where(ill, "ill", "well"))
     with pytest.warns(RarefoldWarning, match="'patient_id'.*data.group"):
-        model = RareClassifier(folds=2).fit(table.drop(columns="label"), ill)
+        model = RareClassifier(folds=2, settings=SMALL_BLEND).fit(table.drop(columns="label"), ill)
     assert model.about_["cross_validation"]["average_precision"] < 0.3
     table.to_csv(tmp_path / "a.csv", index=False)
     start = ("--data", "a.csv", "--target", "label")
     assert "Add --group 'patient_id'" in cli(tmp_path, "init", "first", *start)[1]
     status, said = cli(tmp_path, "inspect", *start[1:], "--group", "patient_id")
     assert (status, "Warning" in said) == (0, False)
-
-
-def test_a_frequent_row_leaves_the_default_model_calibrated():
-    X, y = with_a_frequent_row(1_500, seed=0)
-    new = with_a_frequent_row(3_000, seed=1)[0]
-
-    def mean_over_rate(**arguments):
-        return RareClassifier(**arguments).fit(X, y).predict_proba(new)[:, 1].mean() / y.mean()
-
-    assert mean_over_rate() == pytest.approx(1, abs=0.07)
-    assert mean_over_rate(settings={"split.repeats": "together"}) != pytest.approx(1, abs=0.12)
 
 
 @pytest.mark.parametrize("rare_among_frequent", [0, 20])

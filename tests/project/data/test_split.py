@@ -22,6 +22,7 @@ from tables import sites, with_a_frequent_row
 
 
 @pytest.mark.parametrize(("group", "method"), [(None, "time"), ("ward", "grouped")])
+@pytest.mark.usefixtures("without_drawings")
 def test_dates_with_times_of_day_order_the_split_and_the_interpolation(tmp_path, group, method):
     moments = pd.date_range("2024-01-01", periods=600, freq="h")
     table = patients().assign(
@@ -39,6 +40,7 @@ def test_dates_with_times_of_day_order_the_split_and_the_interpolation(tmp_path,
     assert cli(project.root, "predict", "data/raw/table.csv")[1].startswith("row,day,")
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_a_project_splits_a_table_of_few_distinct_rows(tmp_path):
     X, y = sites()
     run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK))

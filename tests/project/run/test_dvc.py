@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
+from dvc_repo import dvc_repo, dvc_status
 from helpers import OWN_MODULE, QUICK, cli, make_project, patients, shell
 from rarefold import load_model
 from rarefold.project.layout import STAGES
 
-pytestmark = pytest.mark.xdist_group("dvc")
 FILE = 'it\'s a "$HOME" é.csv'
 NAMES = {"label": 'l\'état "$x"', "echo": "${a b}"}
 GIT = ("git", "-c", "user.name=test", "-c", "user.email=")
@@ -64,12 +64,17 @@ def test_an_update_reaches_a_clone_where_an_experiment_publishes_nothing(project
     owner, clone = type(project)(root), type(project)(tmp_path / "clone")
     patients(200, 1).rename(columns=NAMES).to_csv(batch := tmp_path / "batch.csv", index=False)
     assert cli(root, "update", batch)[0] == 0
-    shell(root, "dvc", "remote", "add", "--default", "store", tmp_path / "store")
-    for command in ((*GIT, "add", "-A"), (*GIT, "commit", "-m", "Update"), ("dvc", "push")):
-        shell(root, *command)
+    with dvc_repo(root) as repo, repo.config.edit() as config:
+        config["remote"]["store"] = {"url": str(tmp_path / "store")}
+        config["core"]["remote"] = "store"
+    shell(root, *GIT, "add", "-A")
+    shell(root, *GIT, "commit", "-m", "Update")
+    with dvc_repo(root) as repo:
+        repo.push()
     shell(tmp_path, "git", "clone", root, "clone")
-    shell(clone.root, "dvc", "pull")
-    assert json.loads(shell(clone.root, "dvc", "status", "--json")) == {}
+    with dvc_repo(clone.root) as repo:
+        repo.pull()
+    assert dvc_status(clone.root) == {}
     assert cli(clone.root, "history") == cli(root, "history")
     assert (answers := cli(clone.root, "predict", batch)) == cli(root, "predict", batch)
     assert clone.model.read_bytes() == owner.model.read_bytes()
@@ -84,7 +89,8 @@ def test_an_update_reaches_a_clone_where_an_experiment_publishes_nothing(project
     assert ran(said) == ["train", "evaluate"]
     shell(clone.root, "git", "reset", "--hard")
     assert cli(clone.root, "predict", batch) == answers
-    shell(clone.root, "dvc", "exp", "apply", "tried")
+    with dvc_repo(clone.root) as repo:
+        repo.experiments.apply("tried")
     notice, _, rest = cli(clone.root, "predict", batch)[1].partition("\n")
     assert ("Run `rarefold run`" in notice, rest) == (True, answers[1])
     assert ran(shell(clone.root, "rarefold", "run")) == []
@@ -143,9 +149,9 @@ def test_an_edit_to_the_users_own_module_reruns_its_stages(project, tmp_path):
     (copy / "own_helper.py").touch()
     type(project)(copy).edit_params({"train.classifier": "own_methods.Centroids"})
     assert ran(shell(copy, "dvc", "repro")) == ["train", "evaluate"]
-    assert json.loads(shell(copy, "dvc", "status", "--json")) == {}
+    assert dvc_status(copy) == {}
     (copy / "own_helper.py").write_text("EDITED = True")
-    assert list(json.loads(shell(copy, "dvc", "status", "--json"))) == ["train"]
+    assert list(dvc_status(copy)) == ["train"]
     (copy / "own_methods.py").write_text(OWN_MODULE.replace("[1, -1]", "[-1, 1]"))
     said = shell(copy, "rarefold", "run")
     assert (ran(said), "version 3" in said) == (["train", "evaluate"], True)

@@ -10,6 +10,7 @@ import zipfile
 import psutil
 import pytest
 
+from dvc_repo import dvc_repo
 from helpers import (
     QUICK,
     cli,
@@ -25,20 +26,21 @@ from helpers import (
     states,
 )
 from rarefold import load_model
+from rarefold.project.run.running import prepare
 from rarefold.project.versions.publishing import History
 
-pytestmark = pytest.mark.xdist_group("faults")
 SIGNALS = {signal.SIGINT: "Interrupted", signal.SIGTERM: "Stopped by a signal", signal.SIGKILL: ""}
 
 
 @pytest.fixture(scope="module")
 def ran_once(tmp_path_factory):
-    changes = {
-        **QUICK,
-        "evaluate.baselines": False,
-    }
+    """A project as `rarefold run` leaves it, made without starting its nine processes."""
+    changes = {**QUICK, "evaluate.baselines": False}
     made = make_project(tmp_path_factory.mktemp("faults"), patients(), changes)
-    shell(made.root, "rarefold", "run")
+    prepare(made)
+    run_stages(made)
+    with dvc_repo(made.root) as repo:
+        repo.commit(None, force=True)
     patients(200, 1).to_csv(made.root / "batch.csv", index=False)
     return made
 

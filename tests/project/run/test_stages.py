@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from helpers import QUICK, cli, make_project, patients, run_stages
+from helpers import QUICK, SMALL_BLEND, cli, make_project, patients, run_stages
 from rarefold import RareClassifier, load_model
 from rarefold._core.files import read_json
 from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES
@@ -28,7 +28,7 @@ def parts_of(project):
 
 
 @pytest.mark.parametrize(
-    "changes", [EVERYTHING, {"train.classifier": "blend"}], ids=["all", "blend"]
+    "changes", [EVERYTHING, {"train.classifier": "blend", **SMALL_BLEND}], ids=["all", "blend"]
 )
 def test_a_staged_model_equals_one_fitted_in_memory_on_the_raw_rows(trained, changes):
     trained.edit_params(changes)
@@ -63,6 +63,7 @@ def test_changing_test_rows_changes_nothing_fitted(trained):
     assert fitted(parts.train.index[:1]) != before
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_shuffled_labels_score_as_chance(tmp_path, trained_once):
     table = patients(3_000)
     table["label"] = np.random.default_rng(1).permutation(table["label"].to_numpy(copy=True))
@@ -95,6 +96,7 @@ def test_the_metrics_are_those_of_predict_on_the_test_rows(trained):
     assert {name: stored[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_several_labels_make_one_rare_class_or_several_classes(tmp_path):
     table = patients()
     table.loc[(table["label"] == "ill") & (table["weight"] > 77), "label"] = "=worse"

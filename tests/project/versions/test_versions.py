@@ -28,6 +28,20 @@ def rerun(project, changes, first="train"):
     run_stages(project, first)
 
 
+@pytest.fixture(scope="module")
+def twice_trained_once(trained_once, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("twice") / "project"
+    project = Project(shutil.copytree(trained_once.root, folder, symlinks=True))
+    rerun(project, KNN)
+    return project
+
+
+@pytest.fixture
+def twice_trained(twice_trained_once, tmp_path):
+    """A copy of `trained` whose live model is version 2, with `KNN`."""
+    return Project(shutil.copytree(twice_trained_once.root, tmp_path / "twice", symlinks=True))
+
+
 def as_a_new_release(monkeypatch):
     monkeypatch.setattr(code_versions, "all_versions", lambda: {"rarefold": "9.0"})
 
@@ -87,18 +101,17 @@ def test_rolled_back_settings_stay_out_of_runs_upgrades_and_updates(trained, mon
 @pytest.mark.parametrize(
     "damage", [None, "[]", "{}", '{"format": 2, "current": 7}', '{"format": 2, "cur']
 )
-def test_a_damaged_history_is_refused_and_then_rebuilt_from_the_versions(trained, damage):
-    rerun(trained, {"train.threshold.rule": "recall"})
-    second = served(trained)
-    trained.history.unlink() if damage is None else trained.history.write_text(damage)
+def test_a_damaged_history_is_refused_and_then_rebuilt_from_the_versions(twice_trained, damage):
+    second = served(twice_trained)
+    twice_trained.history.unlink() if damage is None else twice_trained.history.write_text(damage)
     for command in (("predict", "data/raw/table.csv"), ("history",), ("rollback",)):
-        status, said = cli(trained.root, *command)
+        status, said = cli(twice_trained.root, *command)
         assert (status, "rarefold rollback VERSION" in said) == (2, True)
     with pytest.raises(RarefoldError, match="not known which model is live"):
-        running.prepare(trained)
-    assert cli(trained.root, "rollback", 2)[0] == 0
-    assert served(trained) == second
-    assert cli(trained.root, "rollback") == (0, "The model is now version 1.\n")
+        running.prepare(twice_trained)
+    assert cli(twice_trained.root, "rollback", 2)[0] == 0
+    assert served(twice_trained) == second
+    assert cli(twice_trained.root, "rollback") == (0, "The model is now version 1.\n")
 
 
 def test_a_history_that_git_took_back_is_noticed_and_no_number_is_used_twice(trained):
@@ -232,31 +245,31 @@ def break_logistic_regression(monkeypatch):
 
 @pytest.mark.parametrize("history_is_damaged", [False, True])
 def test_a_rollback_to_a_version_that_cannot_be_loaded_changes_nothing(
-    trained, monkeypatch, history_is_damaged
+    trained, twice_trained, monkeypatch, history_is_damaged
 ):
     first = served(trained)
-    rerun(trained, KNN)
     if history_is_damaged:
-        trained.history.write_text("{")
-    before = files_of(trained)
+        twice_trained.history.write_text("{")
+    before = files_of(twice_trained)
     with monkeypatch.context() as upgraded:
         break_logistic_regression(upgraded)
-        status, said = cli(trained.root, "rollback", 1)
+        status, said = cli(twice_trained.root, "rollback", 1)
     assert status == 2
     assert "Version 1 cannot be loaded" in said
-    assert files_of(trained) == before
-    (trained.root / "params.yaml").write_text("train: [")  # which must not stop a rollback
-    assert cli(trained.root, "rollback", 1)[0] == 0
-    assert served(trained) == first
+    assert files_of(twice_trained) == before
+    (twice_trained.root / "params.yaml").write_text("train: [")  # which must not stop a rollback
+    assert cli(twice_trained.root, "rollback", 1)[0] == 0
+    assert served(twice_trained) == first
 
 
-def test_a_run_does_not_return_to_an_equal_version_that_cannot_be_loaded(trained, monkeypatch):
-    draft = trained.models / "versions/0001"
-    rerun(trained, KNN)
+def test_a_run_does_not_return_to_an_equal_version_that_cannot_be_loaded(
+    twice_trained, monkeypatch
+):
+    draft = twice_trained.models / "versions/0001"
     break_logistic_regression(monkeypatch)
     with pytest.raises(RarefoldError, match="Version 1 cannot be loaded"):
-        recovered_history(trained).publish(draft / "model.skops", draft, "run")
-    assert served(trained)[0] == 2
+        recovered_history(twice_trained).publish(draft / "model.skops", draft, "run")
+    assert served(twice_trained)[0] == 2
 
 
 def test_an_update_whose_saved_model_cannot_be_loaded_is_not_published(trained, monkeypatch):

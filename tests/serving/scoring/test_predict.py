@@ -41,7 +41,7 @@ def test_top_and_threshold_choose_among_the_same_probabilities(trained, monkeypa
 
     def predicted(*flags):
         assert cli(trained.root, "predict", "new.csv", "-o", "out.csv", *flags)[0] == 0
-        return pd.read_csv(trained.root / "out.csv", float_precision="round_trip")
+        return pd.read_csv(trained.root / "out.csv")
 
     whole = predicted("--jobs", 1)
     pd.testing.assert_frame_equal(predicted("--jobs", 2), whole)

@@ -16,6 +16,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from helpers import (
+    AS_A_USER,
     LINEAR,
     OWN_MODULE,
     claims,
@@ -44,6 +45,7 @@ def mixed(tmp_path_factory):
     return model, X[:20], LiveModelWatcher(path, lambda: (path, []))
 
 
+@pytest.mark.usefixtures("without_drawings")
 def test_clients_get_each_new_version_and_no_error(trained):
     rows, replies, done = patients(5, 3).drop(columns="label"), [], threading.Event()
     with serving(trained.root, "rarefold", "serve") as client:
@@ -170,7 +172,11 @@ def environment_with_only(requirements, folder):
     return folder / "bin"
 
 
-def test_an_export_predicts_the_same_without_the_libraries_for_training(trained, tmp_path):
+@pytest.mark.usefixtures("without_drawings")
+def test_an_export_predicts_the_same_without_the_libraries_for_training(
+    trained, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", AS_A_USER["PYTHONPATH"])
     (trained.root / "exported_methods.py").write_text(OWN_MODULE)
     trained.edit_params(
         {"train.classifier": "exported_methods.Centroids", "evaluate.baselines": False}
