@@ -11,25 +11,25 @@ import pandas as pd
 from scipy.stats import hypergeom
 
 from rarefold._core.errors import counted, listing
-from rarefold._core.numerics import Array, evenly, float_columns, is_number
+from rarefold._core.numerics import Array, evenly, float_columns
+from rarefold.quality.follow_up import follow_up_columns
+from rarefold.quality.leaks import copies_of_number, leaking_columns
+from rarefold.quality.near_copies import find_near_copies
+from rarefold.quality.one_column import ClassJudge
 from rarefold.schema.column import CHANNEL, FREE_TEXT, NUMBER
 from rarefold.schema.identifiers import NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.infer import EMPTY
-from rarefold.schema.repeats import number_copies
+from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 
 # The checks read at most this many evenly spaced rows, to save time.
 SUBSAMPLE_ROWS = 20_000
 # A class with fewer rows leaves only a handful for each fold or for the test.
 FEW_RARE_ROWS = 20
-# A column that reaches this ROC AUC by itself is more likely a leak than a real signal.
-LEAK_AUC = 0.995
-# The same, for the balanced accuracy of predicting the class from a column's categories.
-LEAK_BALANCED_ACCURACY = LEAK_AUC - 0.01
-# If more columns than this each predict the class, the task is easy and none of them is a leak.
-MAX_LEAKS = 3
 # Fewer copies than this fraction of the rows change no metric.
 COPIES_WORTH_NAMING = 0.004
+# Near-copies that differ in no more columns than this differ by a stamp, such as an export's date.
+MOST_STAMPS = 3
 # A column's rate of missing values must differ this much between classes to be reported,
 MISSING_RATE_DIFFERENCE = 0.3
 # and be significant at this level, which is divided among the tests.
@@ -173,34 +173,76 @@ def about_classes(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
             f"Too few rows for a result that can be trusted: {listing(too_small)}. Add rows, or "
             "join labels into one rare class with data.positive."
         )  # fmt: skip
+    yield from about_leaks(rows, schema.with_rare_classes(counts))
+
+
+def about_leaks(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
+    """Yield findings on whatever would let a model know the label without predicting it."""
+    codes = rows[schema.target].to_numpy()
+    copies = number_copies(rows[schema.compared(by_time=True)], codes)
+    units = find_split_groups(copies, rows[schema.group] if schema.group else None)
+    yield from _about_near_copies(rows, codes, units, schema)
+    target = schema.target_type.extremity(rows)
+    leaks = []
+    if target is not None:
+        spaced = evenly(len(rows), SUBSAMPLE_ROWS)
+        leaks = copies_of_number(rows.iloc[spaced], target[spaced], units[spaced], schema)
+    counts = np.bincount(codes)
     by_class = [np.flatnonzero(codes == code) for code in range(len(counts))]
     chosen = np.concatenate(
         [positions[evenly(len(positions), SUBSAMPLE_ROWS // len(counts))] for positions in by_class]
     )
     rows = rows.iloc[chosen]
     codes = codes[chosen]
-    # Channels are not checked, since one that holds a source's peak is the signal itself.
-    checked = [
-        name for name, column in schema.columns.items() if column.kind not in (CHANNEL, FREE_TEXT)
-    ]
-    floats = float_columns(rows)
-    leaks = [
-        name
-        for name in checked
-        if _leaks_label(floats[name] if name in floats else rows[name], codes)
-    ]
+    leaks += leaking_columns(rows, ClassJudge.of(codes, units[chosen], counts), schema)
+    # A cut makes a class of a number, which no one is followed up for.
+    follow_up = follow_up_columns(rows, codes, schema) if target is None else []
     yield from _finding_if_any(
         "leak",
-        leaks if len(leaks) <= MAX_LEAKS else [],
+        [name for name in dict.fromkeys(leaks) if name not in follow_up],
         "Columns that alone give the label away",
         "List under data.drop any that is known only afterwards.",
     )
     yield from _finding_if_any(
+        "follow_up",
+        follow_up,
+        "Columns that look like follow-up time, which ends when the outcome happens",
+        "It is not known beforehand, so the scores will be too high. List it under data.drop.",
+    )
+    checked = [
+        name
+        for name, column in schema.columns.items()
+        if column.kind != CHANNEL and name not in leaks
+    ]
+    texts = [name for name in schema.of_kind(FREE_TEXT) if name in checked]
+    cells = rows[checked].replace({name: {"": np.nan} for name in texts})
+    yield from _finding_if_any(
         "class_dependent_gaps",
-        _missing_by_class(rows[checked], codes, schema.with_rare_classes(counts).rare),
+        _missing_by_class(cells, codes, schema.rare),
         "Whether a cell is empty tells much about the class",
         "If such cells are filled in only afterwards, list the columns under data.drop.",
     )
+
+
+def _about_near_copies(
+    rows: pd.DataFrame, codes: Array, units: Array, schema: Schema
+) -> Iterator[Finding]:
+    """Yield a finding if near-copies would be split, with the columns in which they differ."""
+    twins = find_near_copies(rows, codes, units, schema)
+    if twins is None:
+        return
+    remedy = "Name the column that says which rows are one case as data.group, or keep one of each."
+    is_few = len(twins.differing) <= min(MOST_STAMPS, len(schema.columns) / 2)
+    differing = twins.differing if is_few else []
+    if differing:
+        remedy = (
+            f"They differ in {listing(differing)}. Without that (data.drop) they are copies, "
+            "which stay on one side. Or name the column that they share as data.group."
+        )
+    yield "near_copies", differing, (
+        f"About {twins.fraction:.0%} of the rare rows have a near-copy with the same label, so the "
+        f"test will hold rows that were trained on, and its scores will be too high. {remedy}"
+    )  # fmt: skip
 
 
 def _missing_by_class(rows: pd.DataFrame, codes: Array, rare: list[int]) -> list[str]:
@@ -219,31 +261,3 @@ def _missing_by_class(rows: pd.DataFrame, codes: Array, rare: list[int]) -> list
         p_values = 2 * np.minimum(null.cdf(observed), null.sf(observed - 1))
         differs[is_large] |= p_values < SIGNIFICANCE / n_tests
     return list(rows.columns[differs])
-
-
-def _leaks_label(column: Array | pd.Series, codes: Array) -> bool:
-    """Return whether one column predicts nearly every row's class by itself.
-
-    It may do so by whether it is missing, by its categories, or by the order of its values.
-    """
-    n_classes = codes.max() + 1
-    if np.bincount(codes).min() < 5:  # so few rows can be separated by chance
-        return False
-    for categories in (np.asarray(pd.isna(column), int), pd.factorize(column)[0] + 1):
-        n_categories = categories.max() + 1
-        if categories.max() > len(codes) / 10:  # so many categories could memorise the labels
-            continue
-        counts = np.bincount(categories * n_classes + codes, minlength=n_categories * n_classes)
-        counts = counts.reshape(-1, n_classes)
-        best_balanced_accuracy = (counts / counts.sum(axis=0)).max(axis=1).sum() / n_classes
-        if best_balanced_accuracy >= LEAK_BALANCED_ACCURACY:
-            return True
-    if n_classes > 2 or not (is_number(column.dtype) or column.dtype.kind == "M"):
-        return False
-    values = np.asarray(column.rank() if isinstance(column, pd.Series) else column)
-    values = np.where(np.isnan(values), -np.inf, values)
-    majority = np.sort(values[codes == 0])
-    rare = values[codes == 1]
-    twice_the_rank = majority.searchsorted(rare) + majority.searchsorted(rare, "right")
-    auc = twice_the_rank.mean() / (2 * len(majority))
-    return bool(max(auc, 1 - auc) >= LEAK_AUC)

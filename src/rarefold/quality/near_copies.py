@@ -1,0 +1,124 @@
+"""Finding rows that are nearly copies of each other, which a split would put on both sides.
+
+A row's twin is far more like it than its other neighbours are. Twins matter only if they share
+their label more often than those neighbours do, since a model then gains by memorising rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from rarefold._core.numerics import Array, evenly, float_columns
+from rarefold.schema.column import DATE, days_since_1970
+from rarefold.schema.schema import Schema
+
+# These bound the time. Rare rows are subsampled last, since a twin that is left out is not found.
+CHECKED_ROWS = 150
+MOST_COLUMNS = 24
+MOST_RARE_ROWS = 30_000
+MOST_MAJORITY_ROWS = 5_000
+# Unequal values count as no closer than this fraction of the rows, so that chance in one column
+# cannot decide.
+CLOSEST = 0.005
+# A twin's likeness is this many times that of the row's 30th best match. The strict limit is tried
+# first, since in a table of few columns the best match often reaches the loose one by chance.
+CONTRASTS = (1.8, 1.4)
+ORDINARY_MATCH = 30
+# Twins are reported if this fraction of the rare rows have one, of their own class in nearly every
+# case, and if the sign test against their other neighbours is significant at this level.
+MIN_FRACTION = 0.05
+MIN_SAME_CLASS = 0.8
+SIGNIFICANCE = 0.001
+# A column is what tells twins apart if it differs in more pairs than may be chance matches.
+DIFFERING_FRACTION = 0.25
+
+
+class NearCopies(NamedTuple):
+    """The fraction of rare rows that have a twin, and the columns in which twins differ."""
+
+    fraction: float
+    differing: list[str]
+
+
+def find_near_copies(
+    rows: pd.DataFrame, codes: Array, units: Array, schema: Schema
+) -> NearCopies | None:
+    """Return the near-copies of rare rows if they would flatter a model, or else None.
+
+    `units` are the rows' split groups. Rows of one group are not twins, as no split parts them.
+    """
+    is_rare = np.isin(codes, schema.rare)
+    rare = np.flatnonzero(is_rare)[evenly(is_rare.sum(), MOST_RARE_ROWS)]
+    majority = np.flatnonzero(~is_rare)[evenly((~is_rare).sum(), MOST_MAJORITY_ROWS)]
+    chosen = np.concatenate([rare, majority])
+    if len(chosen) <= 2 * ORDINARY_MATCH:
+        return None
+    table = rows[list(schema.columns)].iloc[chosen]
+    codes = codes[chosen]
+    checked = evenly(len(rare), CHECKED_ROWS)
+    likeness, distance = _compare(table, checked, schema)
+    is_together = units[chosen] == units[chosen][checked, None]
+    likeness[is_together] = 0
+    ordinary = np.partition(likeness, -ORDINARY_MATCH, axis=1)[:, -ORDINARY_MATCH]
+    distance[is_together] = np.inf
+    for contrast in CONTRASTS:
+        is_twin = likeness > contrast * ordinary[:, None]
+        has_twin = is_twin.any(axis=1)
+        row = checked[has_twin]
+        twin = likeness.argmax(axis=1)[has_twin]
+        neighbour = np.where(is_twin, np.inf, distance).argmin(axis=1)[has_twin]
+        if has_twin.mean() >= MIN_FRACTION and _share_labels(codes, row, twin, neighbour):
+            return NearCopies(float(has_twin.mean()), _differing_columns(table, row, twin))
+    return None
+
+
+def _share_labels(codes: Array, row: Array, twin: Array, neighbour: Array) -> bool:
+    """Return whether rows nearly always have their twin's class, and less often a neighbour's."""
+    twin_agrees = codes[twin] == codes[row]
+    neighbour_agrees = codes[neighbour] == codes[row]
+    # Two rows that are each other's twin are one piece of evidence.
+    is_first = ~pd.Series(np.minimum(row, twin)).duplicated().to_numpy()
+    n_for = (is_first & twin_agrees & ~neighbour_agrees).sum()
+    n_against = (is_first & ~twin_agrees & neighbour_agrees).sum()
+    p_value = binom.cdf(n_against, n_for + n_against, 0.5)
+    return bool(twin_agrees.mean() >= MIN_SAME_CLASS and p_value <= SIGNIFICANCE)
+
+
+def _differing_columns(table: pd.DataFrame, row: Array, twin: Array) -> list[str]:
+    """Return the columns in which the rows at these positions often differ from their twins."""
+    first = table.iloc[row].reset_index(drop=True)
+    second = table.iloc[twin].reset_index(drop=True)
+    differs = (first != second) & (first.notna() | second.notna())
+    return table.columns[differs.mean() >= DIFFERING_FRACTION].tolist()
+
+
+def _compare(table: pd.DataFrame, checked: Array, schema: Schema) -> tuple[Array, Array]:
+    """Return the likeness and the distance of each checked row to every row.
+
+    Both sum over the columns, from the fraction of rows that are as close in that column. The
+    distance sums that fraction. The likeness sums minus its log, so that a few columns which differ
+    wholly do not hide the others' agreement.
+    """
+    names = [table.columns[position] for position in evenly(table.shape[1], MOST_COLUMNS)]
+    numbers = float_columns(table[names])
+    dates = [name for name in names if schema.columns[name].kind == DATE]
+    numbers |= {name: days_since_1970(table[name]) for name in dates}
+    likeness = np.zeros((len(checked), len(table)), np.float32)
+    distance = np.zeros_like(likeness)
+    for name in names:
+        values = numbers[name] if name in numbers else pd.factorize(table[name])[0]
+        _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+        shares = (counts / len(table)).astype(np.float32)
+        own = level[checked]
+        if name in numbers:
+            middles = shares.cumsum() - shares / 2
+            as_close = 2 * np.abs(middles - middles[own, None]) + shares[own, None]
+        else:
+            as_close = np.where(np.arange(len(shares)) == own[:, None], shares, np.float32(1))
+        as_close = as_close.clip(CLOSEST, 1)
+        as_close[np.arange(len(own)), own] = shares[own]
+        likeness -= np.log(as_close)[:, level]
+        distance += as_close[:, level]
+    return likeness, distance
