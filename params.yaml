@@ -18,6 +18,7 @@ data:
   live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
   background: false  # true: every spectrum is background, and anything unlike it raises an alarm
   spectra_in_columns: false  # true: the table's first column is an axis, and the others are spectra
+  trace: []  # which of each file's spectra to read, such as Absorbance, or "*" for all; empty: the sample's own
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a missing value, besides ?, NaN, NA, N/A, #N/A and null
   not_missing: []  # any of those words that are real values, such as NA for North America

@@ -49,31 +49,71 @@ def write_jcamp(path, axis, values):
     return path
 
 
-def write_galactic(path, axis, rows):
+def jcamp_block(axis, values, title="simulated", unit="ABSORBANCE", table="XYDATA"):
+    """Return the text of one block, with its points as pairs."""
+    header = {"TITLE": title, "YUNITS": unit, "NPOINTS": len(axis), table: "(XY..XY)"}
+    lines = [f"##{key}={value}" for key, value in header.items()]
+    lines += [f"{x},{y}" for x, y in zip(axis, values, strict=True)]
+    return "\n".join([*lines, "##END="]) + "\n"
+
+
+def n42_text(*records):
+    """Return N42 (2012) with a record for each (class code, counts, live time)."""
+    parts = []
+    for number, (code, counts, live_time) in enumerate(records):
+        tag = "DerivedData" if code == "Derived" else "RadMeasurement"
+        parts.append(
+            f'<{tag} id="m{number}"><MeasurementClassCode>{code.replace("Derived", "Foreground")}'
+            f"</MeasurementClassCode><StartDateTime>2024-03-05T14:3{number}:00Z</StartDateTime>"
+            f"<RealTimeDuration>{live_time}</RealTimeDuration>"
+            f'<Spectrum id="s{number}" radDetectorInformationReference="d" '
+            f'energyCalibrationReference="c"><LiveTimeDuration>{live_time}</LiveTimeDuration>'
+            f"<ChannelData>{' '.join(map(str, counts))}</ChannelData></Spectrum></{tag}>"
+        )
+    return (
+        '<?xml version="1.0"?>\n<RadInstrumentData xmlns="http://physics.nist.gov/N42/2011/N42">'
+        '<RadDetectorInformation id="d"><RadDetectorCategoryCode>Gamma</RadDetectorCategoryCode>'
+        '</RadDetectorInformation><EnergyCalibration id="c"><CoefficientValues>0 3 0'
+        f"</CoefficientValues></EnergyCalibration>{''.join(parts)}</RadInstrumentData>\n"
+    )
+
+
+def write_galactic(path, axis, rows, unit_code=0):
     file = SPC(xarray=EvenAxis(axis[0], axis[-1], len(axis)))
     for values in rows:
         file.add_subfile(yarray=np.array(values, np.float32))
-    path.write_bytes(file.to_spc_raw().to_bytes())
+    content = bytearray(file.to_spc_raw().to_bytes())
+    content[29] = unit_code  # the library does not write the unit of the signal
+    path.write_bytes(content)
     return path
 
 
-def write_opus(path, axis, values):
-    """A directory, and an absorbance block with its parameters."""
-    narrow = np.array(values, "<f4")
-    numbers = {"FXV": axis[0], "LXV": axis[-1], "CSF": 1, "MXY": narrow.max(), "MNY": narrow.min()}
-    status = b"".join(f"{k}\0".encode() + struct.pack("<hhd", 1, 4, v) for k, v in numbers.items())
-    status += (
-        b"NPT\0" + struct.pack("<hhi", 0, 2, len(axis)) + b"DPF\0" + struct.pack("<hhi", 0, 2, 1)
-    )
-    status += b"DXU\0" + struct.pack("<hh", 3, 2) + b"WN\0\0" + b"END\0\0\0\0\0"
-    entries = [
-        (0x3400, 9, 24),
-        (0x101F, len(status) // 4, 60),
-        (0x100F, len(axis), 60 + len(status)),
-    ]
-    header = b"\x0a\x0a\xfe\xfe" + struct.pack("<d3i", 920622.0, 24, 3, 3)
-    directory = b"".join(struct.pack("<3i", *entry) for entry in entries)
-    path.write_bytes(header + directory + status + narrow.tobytes())
+def write_opus(path, axis, values, **other_blocks):
+    """A directory, and each block with its parameters. `values` are the absorbance, if not None."""
+    codes = {"absorbance": 0x100F, "transmittance": 0x140F, "reference": 0x040B}
+    blocks = other_blocks if values is None else {"absorbance": values, **other_blocks}
+    count = 1 + 2 * len(blocks)
+    entries = [(0x3400, 3 * count, 24)]
+    body = b""
+    for name, block in blocks.items():
+        narrow = np.array(block, "<f4")
+        numbers = {"FXV": axis[0], "LXV": axis[-1], "CSF": 1}
+        numbers |= {"MXY": narrow.max(), "MNY": narrow.min()}
+        status = b"".join(
+            f"{key}\0".encode() + struct.pack("<hhd", 1, 4, value) for key, value in numbers.items()
+        )
+        status += b"NPT\0" + struct.pack("<hhi", 0, 2, len(axis))
+        status += b"DPF\0" + struct.pack("<hhi", 0, 2, 1)
+        for key, text in {"DXU": "WN", "DAT": "05/03/2024", "TIM": "14:30:00.000 (GMT+0)"}.items():
+            padded = text.encode().ljust(len(text) // 4 * 4 + 4, b"\0")
+            status += f"{key}\0".encode() + struct.pack("<hh", 2, len(padded) // 2) + padded
+        status += b"END\0\0\0\0\0"
+        start = 24 + 12 * count + len(body)
+        entries.append((codes[name] + 0x10, len(status) // 4, start))
+        entries.append((codes[name], len(axis), start + len(status)))
+        body += status + narrow.tobytes()
+    header = b"\x0a\x0a\xfe\xfe" + struct.pack("<d3i", 920622.0, 24, count, count)
+    path.write_bytes(header + b"".join(struct.pack("<3i", *entry) for entry in entries) + body)
     return path
 
 

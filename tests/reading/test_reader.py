@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import zipfile
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from rarefold import RarefoldError, read_table
+from rarefold import RarefoldError, RarefoldWarning, read_table
 from rarefold.reading import delimited, unpacking
 from rarefold.schema.parsing import options
 
@@ -51,7 +52,6 @@ SAVED = {
     "pipes": CLEAN.replace(",", "|"),
     "sep line": "sep=;\n" + GERMAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "windows": CLEAN.encode("cp1252"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -251,7 +251,20 @@ def test_infinity_in_the_first_row_is_no_unit(read):
 def test_the_sample_for_the_encoding_may_end_anywhere(read, monkeypatch, encoding, sample):
     monkeypatch.setattr(unpacking, "ENCODING_SAMPLE_BYTES", sample)
     content = "n,drink\n" + "1,café\n22,thé\n" * 9
-    assert read(content.encode(encoding))["drink"].tolist() == ["café", "thé"] * 9
+    with pytest.warns(RarefoldWarning) if encoding == "cp1252" else nullcontext():
+        assert read(content.encode(encoding))["drink"].tolist() == ["café", "thé"] * 9
+
+
+def test_text_that_is_not_unicode_is_read_with_a_warning_until_its_encoding_is_set(read):
+    with pytest.warns(RarefoldWarning, match=r"'Zürich'.*data\.encoding"):
+        assert_frame_equal(read(CLEAN.encode("cp1252")), EXPECTED)
+    for town, encoding in (("Łódź", "cp1250"), ("Москва", "cp1251")):
+        content = f"town,n\n{town},1\n"
+        with pytest.warns(RarefoldWarning, match=r"not Unicode.*data\.encoding"):
+            read(content.encode(encoding))
+        assert read(content.encode(encoding), encoding=encoding)["town"][0] == town
+    with pytest.warns(RarefoldWarning, match="looks like UTF-8"):
+        read("town,n\nZürich,1\n", encoding="cp1250")
 
 
 @pytest.mark.filterwarnings("error")

@@ -13,7 +13,7 @@ import pyarrow as pa
 from rarefold._core.errors import RarefoldError
 from rarefold.reading.declared import STATISTICS, read_arff, read_libsvm, read_statistics
 from rarefold.reading.delimited import read_delimited
-from rarefold.reading.instruments import reader_for
+from rarefold.reading.instruments import reader_for, refuse_unread_format
 from rarefold.reading.parquet import dataset_files, is_parquet, read_parquet
 from rarefold.reading.unpacking import open_text
 from rarefold.reading.workbooks import WORKBOOKS, read_workbook
@@ -48,6 +48,8 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
         raise RarefoldError(f"{path} is empty. It needs a header and rows below it.")
     if path.is_file() and reader_for(path):
         raise RarefoldError(f"{path} is an instrument's file. Read it with read_spectra.")
+    if path.is_file():
+        refuse_unread_format(path)
     has_rows = False
     try:
         for chunk in _chunks(path, reading):

@@ -1,6 +1,5 @@
 """Reading a file or a folder of spectra into one table, with a row for each spectrum."""
 
-from collections import Counter
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,17 +11,25 @@ import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.numerics import Array
-from rarefold.reading.instruments import Spectrum, read_instrument, reader_for
+from rarefold.reading.instruments import (
+    EXPORT_ADVICE,
+    UNREAD_FORMATS,
+    read_instrument,
+    reader_for,
+    refuse_unread_format,
+)
 from rarefold.reading.parquet import dataset_files
 from rarefold.reading.read import typed_table
+from rarefold.reading.signal_units import common_unit
 from rarefold.reading.sources import PARQUET, WORKBOOKS, read_table_pieces
+from rarefold.reading.spectra_axis import channel_names, on_one_axis
+from rarefold.reading.spectra_labels import LABEL, join_labels, read_labels
 from rarefold.reading.spectra_text import from_columns, read_columns_of_text
+from rarefold.reading.traces import INTERMEDIATE, Spectrum, named_traces, own_traces, role_named
 from rarefold.schema import channels
 from rarefold.schema.parsing.cells import Cells
-from rarefold.schema.parsing.options import Reading, refuse_size
-from rarefold.schema.parsing.parse import TEXT, Parser
+from rarefold.schema.parsing.options import UNIT, Reading, refuse_size
 
-LABEL = "class"
 # The name, without its suffix, of the table of labels in a folder of spectra.
 SHEET_NAME = "labels"
 # Suffixes of text with an axis and values, and of tables that may hold spectra.
@@ -30,15 +37,13 @@ TWO_COLUMNS = {".dpt", ".xy", ".asc", ".prn"}
 TABLES = {".csv", ".tsv", ".txt", ".dat", ".gz", *WORKBOOKS, *PARQUET}
 # Files with these names are left out of a folder without a warning.
 _NOTES = ("readme", "license", "licence", "thumbs", "desktop")
-# Whole numbers are taken for counts if some channel has fewer than this. A counting detector has
-# nearly empty channels, while intensities stay far above zero.
-LOW_COUNT = 10
 
 
 def read_spectra(
     path: str | PathLike[str],
     labels: str | PathLike[str] | None = None,
     axis: Any = None,
+    trace: Any = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Read a file or a folder of spectra, with a row for each spectrum.
@@ -46,14 +51,17 @@ def read_spectra(
     Parameters
     ----------
     path : path
-        N42, Spe, Chn, CNF, ORTEC or Galactic SPC, JCAMP-DX, OPUS, text of two columns, or a table
-        with a spectrum in each column or each row. Or a folder of any of these but the last, in
-        which the name of each subfolder is the label of the files within it.
+        N42, RadiaCode XML, Spe, Chn, CNF, Amptek MCA, ORTEC or Galactic SPC, JCAMP-DX, OPUS, text
+        of two columns, or a table with a spectrum in each column or each row. Or a folder of any of
+        these but the last, in which the name of each subfolder is the label of the files within it.
     labels : path, optional
         A table whose first column names the files, or a table's columns of spectra. Its other
         columns are added. By default a file named `labels` in the folder, such as `labels.csv`.
     axis : sequence of numbers, optional
         The axis to put the spectra on. By default the one that most of them have.
+    trace : str or list of str, optional
+        Which of each file's traces to read: a name such as "Absorbance" or "background", a pattern
+        such as "scan*", or "*" for all. By default those that the file declares to be the sample's.
     **settings
         As for `read_table`.
 
@@ -62,14 +70,16 @@ def read_spectra(
     DataFrame
         `file`; where known `spectrum`, `detector`, `time`, `live_time` and `class`; and the
         channels, each named by its axis value. Without a calibration those are 0, 1, 2, …
+        `attrs["signal_unit"]` is the unit of the signal, if the files declare one.
 
     Raises
     ------
     RarefoldError
-        With the file's name, if one is damaged or its axis cannot be matched to the others'.
+        With the file's name, if one is damaged, does not say which trace is the sample's, or has
+        an axis or a unit that does not match the others'.
     """
     path = Path(path)
-    reading = Reading(**settings)
+    reading = Reading(trace=trace, **settings)
     if not path.exists():
         raise RarefoldError(f"{path} does not exist. Name a file or a folder of spectra.")
     target_axis = None if axis is None else np.asarray(axis, dtype=np.float64)
@@ -81,7 +91,7 @@ def read_spectra(
     if target_axis is None:
         return table
     is_counts = channels.are_counts(table[channels.bare_numbers(table)])
-    return channels.resampled_onto(table, _channel_names(target_axis), is_counts, path)
+    return channels.resampled_onto(table, channel_names(target_axis), is_counts, path)
 
 
 def holds_spectra(path: Path, reading: Reading) -> bool:
@@ -100,7 +110,8 @@ def spectra_as_cells(path: Path, reading: Reading, axis: Array | None) -> Cells:
     """Read a file or folder of spectra as one chunk of cells, resampled onto `axis` if given."""
     table = _spectra_table(path, reading, axis, None)
     columns = [pa.array(values) for _, values in table.items()]
-    return Cells.build(path, list(table), columns, np.arange(len(table)) + 1, keep_empty=True)
+    cells = Cells.build(path, list(table), columns, np.arange(len(table)) + 1, keep_empty=True)
+    return replace(cells, unit=table.attrs.get(UNIT))
 
 
 def _read_spectra_in_rows(path: Path, reading: Reading) -> pd.DataFrame | None:
@@ -121,7 +132,8 @@ def _read_spectra_in_rows(path: Path, reading: Reading) -> pd.DataFrame | None:
 
 
 def _read_file(path: Path, reading: Reading) -> list[Spectrum]:
-    """Return the spectra in an instrument's file, or in the columns of a table."""
+    """Return the traces in an instrument's file, or in the columns of a table."""
+    refuse_unread_format(path)
     if reader_for(path):
         return read_instrument(path)
     if path.suffix.lower() in {*WORKBOOKS, *PARQUET}:
@@ -149,15 +161,19 @@ def _files_in(folder: Path) -> tuple[list[Path], Path | None]:
         if path not in sheets and (path.suffix.lower() in suffixes or reader_for(path))
     ]
     if not files:
+        for path in visible:
+            refuse_unread_format(path)
         raise RarefoldError(
             f"{folder} is a folder, and holds no spectra. Name a file, or a folder of spectra."
         )
     others = sorted({*visible} - {*files, *sheets})
     if others:
         names = listing(path.relative_to(folder) for path in others)
+        formats = {UNREAD_FORMATS.get(path.suffix.lower()) for path in others} - {None}
+        advice = f" {listing(sorted(map(str, formats)))} is unsupported. {EXPORT_ADVICE}"
         warn(
-            f"{folder} has {counted(len(others), 'file')} in no known format of spectra, left "
-            f"out: {names}."
+            f"{folder} has {counted(len(others), 'file')} in no format of spectra that is read, "
+            f"left out: {names}.{advice if formats else ''}"
         )
     return files, next(iter(sheets), None)
 
@@ -167,102 +183,94 @@ def _spectra_table(
 ) -> pd.DataFrame:
     """Return a row for each spectrum in a file or folder: its metadata, and then its channels."""
     files, folder_labels = _files_in(path) if path.is_dir() else ([path], None)
-    spectra = []
-    records = []
-    for file in files:
-        relative = file.relative_to(path if path.is_dir() else path.parent)
-        in_file = _read_file(file, reading)
-        for number, spectrum in enumerate(in_file, start=1):
-            spectra.append((file, spectrum))
-            records.append(
-                {
-                    "file": relative.as_posix(),
-                    "spectrum": spectrum.name or (str(number) if len(in_file) > 1 else None),
-                    "detector": spectrum.detector,
-                    "time": spectrum.time,
-                    "live_time": spectrum.live_time,
-                    LABEL: relative.parts[0] if len(relative.parts) > 1 else None,
-                }
-            )
-        n_channels = len(in_file[0].axis)
-        refuse_size(path, columns=n_channels, size=8 * len(spectra) * n_channels)
-    metadata = pd.DataFrame(records).dropna(axis=1, how="all")
     labels_path = labels_path or folder_labels
-    if labels_path:
-        metadata = _join_labels(metadata, labels_path, reading)
-    return pd.concat([metadata, _on_one_axis(spectra, axis)], axis=1)
-
-
-def _on_one_axis(spectra: list[tuple[Path, Spectrum]], axis: Array | None) -> pd.DataFrame:
-    """Resample the spectra onto `axis`, or onto the axis that most of them have."""
-    if axis is None:
-        axes = Counter(spectrum.axis.tobytes() for _, spectrum in spectra)
-        axis = np.frombuffer(axes.most_common(1)[0][0])
-    rows = []
-    for file, spectrum in spectra:
-        steps = np.diff(spectrum.axis)
-        if not ((steps > 0).all() or (steps < 0).all()):
-            raise RarefoldError(
-                f"The axis of {file} turns back or repeats a value. Check the file."
-            )
-        values = spectrum.values
-        is_counts = spectrum.is_counts or _look_like_counts(values)
-        rows.append(channels.regridded(values[None], spectrum.axis, axis, is_counts, file)[0])
-    return pd.DataFrame(np.array(rows), columns=_channel_names(axis))
-
-
-def _look_like_counts(values: Array) -> bool:
-    """Return whether the values are whole numbers, none negative and some near zero."""
-    present = values[~np.isnan(values)]
-    return bool(len(present) and not (present % 1).any() and 0 <= present.min() < LOW_COUNT)
-
-
-def _channel_names(axis: Array) -> list[str]:
-    # Adding 0.0 turns -0.0 into 0.0.
-    return [f"{value + 0.0:.10g}" for value in axis]
-
-
-def _join_labels(metadata: pd.DataFrame, labels_path: Path, reading: Reading) -> pd.DataFrame:
-    """Add the columns of a table of labels to the spectra's metadata, replacing any namesakes.
-
-    The table's first column gives each spectrum's path, file name, file stem or own name.
-    """
-    reading = replace(reading, categorical=[], sentinels={}, header=None, skip=[], expected=[])
-    fold = reading.fold
-    cells = Cells.join(list(read_table_pieces(labels_path, reading)))
-    key_column = cells.names[0]
-    table = Parser(reading).parse(cells, dict.fromkeys(cells.names) | {key_column: TEXT})
-    keys = pd.Index([fold(str(name).replace("\\", "/")) for name in table.pop(key_column)])
-    if keys.has_duplicates:
-        raise RarefoldError(
-            f"{labels_path} names {listing(keys[keys.duplicated()])} twice. Keep one row."
-        )
-    files = [Path(name) for name in metadata["file"]]
-    spellings = [
-        [file.as_posix() for file in files],
-        [file.name for file in files],
-        [file.stem for file in files],
+    labels = read_labels(labels_path, reading) if labels_path else pd.DataFrame()
+    root = path if path.is_dir() else path.parent
+    found = _chosen_traces(root, files, reading, set(labels.index))
+    spectra = [(root / relative, spectrum) for relative, spectrum in found]
+    unit = common_unit(spectra)
+    reading.require_unit(unit, path)
+    records = [
+        {
+            "file": relative.as_posix(),
+            "spectrum": spectrum.name,
+            "detector": spectrum.detector,
+            "time": spectrum.time,
+            "live_time": spectrum.live_time,
+            LABEL: _subfolder(relative),
+        }
+        for relative, spectrum in found
     ]
-    if "spectrum" in metadata:
-        spellings.append(metadata["spectrum"].tolist())
-    matches = np.array([keys.get_indexer([fold(name) for name in names]) for names in spellings])
-    # Each spectrum takes its first spelling that matches, or -1 if none does.
-    rows = matches[(matches >= 0).argmax(axis=0), np.arange(len(files))]
-    unused = sorted(set(keys) - set(keys[rows[rows >= 0]]))
-    if unused and len(unused) == len(keys):
-        raise RarefoldError(
-            f"The first column of {labels_path} names none of the spectra: it has "
-            f"{listing(unused, 3)}, and the files are "
-            f"{listing(dict.fromkeys(metadata['file']), 3)}."
-        )
-    if unused:
+    metadata = pd.DataFrame(records).dropna(axis=1, how="all")
+    if labels_path:
+        metadata = join_labels(metadata, labels, labels_path, reading)
+    table = pd.concat([metadata, on_one_axis(spectra, axis)], axis=1)
+    table.attrs = {UNIT: unit} if unit else {}
+    return table
+
+
+def _subfolder(relative: Path) -> str | None:
+    return relative.parts[0] if len(relative.parts) > 1 else None
+
+
+def _chosen_traces(
+    root: Path, files: list[Path], reading: Reading, labelled_names: set[str]
+) -> list[tuple[Path, Spectrum]]:
+    """Return each trace that gets a row, with its file's path below `root`, and name the others.
+
+    `labelled_names` are the files or columns that a table of labels lists.
+    """
+    found: list[tuple[Path, Spectrum]] = []
+    left_out: list[tuple[Path, Spectrum]] = []
+    for file in files:
+        relative = file.relative_to(root)
+        traces = _read_file(file, reading)
+        names_of_file = map(reading.fold, (relative.as_posix(), file.name, file.stem))
+        names_of_columns = (reading.fold(trace.name) for trace in traces if trace.name)
+        is_listed = not labelled_names.isdisjoint(names_of_file)
+        if reading.trace:
+            chosen = named_traces(file, traces, reading.trace)
+        elif not is_listed and not labelled_names.isdisjoint(names_of_columns):
+            chosen = list(range(len(traces)))  # each column has a label of its own, or none
+        else:
+            chosen = own_traces(file, traces, is_listed or bool(_subfolder(relative)))
+            others = sorted(set(range(len(traces))) - set(chosen))
+            left_out += [(relative, traces[position]) for position in others]
+        for position in chosen:
+            name = (traces[position].name or str(position + 1)) if len(chosen) > 1 else None
+            found.append((relative, replace(traces[position], name=name)))
+        n_channels = len(traces[chosen[0]].axis)
+        refuse_size(file, columns=n_channels, size=8 * len(found) * n_channels)
+    if not reading.trace:
+        found, strays = _without_strays(found)
+        _name_left_out(root, left_out + strays)
+    return found
+
+
+def _without_strays(
+    found: list[tuple[Path, Spectrum]],
+) -> tuple[list[tuple[Path, Spectrum]], list[tuple[Path, Spectrum]]]:
+    """Return the traces to keep, and the strays: files of dark or background among a class's own.
+
+    A class that has only such files, or that is named after them, keeps them.
+    """
+    classes = {_subfolder(relative) for relative, spectrum in found if not spectrum.role} - {None}
+    kept: list[tuple[Path, Spectrum]] = []
+    strays: list[tuple[Path, Spectrum]] = []
+    for relative, spectrum in found:
+        label = _subfolder(relative)
+        is_stray = spectrum.role and label in classes and not role_named(label or "")
+        (strays if is_stray else kept).append((relative, spectrum))
+    return kept, strays
+
+
+def _name_left_out(root: Path, left_out: list[tuple[Path, Spectrum]]) -> None:
+    """Warn once about all the traces that were left out, but for a format's intermediate ones."""
+    named = [(file, spectrum.trace) for file, spectrum in left_out if spectrum.role != INTERMEDIATE]
+    if named:
+        files, traces = (dict.fromkeys(column) for column in zip(*named, strict=True))
         warn(
-            f"{labels_path} names {counted(len(unused), 'spectrum', 'spectra')} that could not be "
-            f"found: {listing(unused)}."
+            f"Left out {counted(len(named), 'trace')} declared not to be the sample's own: "
+            f"{listing(traces)}, in {listing(files, 3)} of {root}. To choose the traces yourself, "
+            "set data.trace (--trace, or trace= in Python)."
         )
-    table = table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
-    added = table.reset_index(drop=True).reindex(rows).reset_index(drop=True)
-    # The subfolders' names are not the labels here, and as a column they could leak the labels.
-    replaced = {*map(fold, added), LABEL}
-    kept = [name for name in metadata if fold(name) not in replaced]
-    return pd.concat([metadata[kept], added], axis=1)

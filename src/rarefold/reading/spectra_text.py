@@ -1,6 +1,7 @@
 """Reading spectra from a table whose first column is the axis, and whose others are spectra."""
 
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 from statistics import mode
@@ -11,7 +12,8 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import is_number
 from rarefold.reading.delimited import Dialect, find_separator
-from rarefold.reading.instruments import Spectrum
+from rarefold.reading.signal_units import unit_in_header
+from rarefold.reading.traces import Spectrum, role_named
 from rarefold.reading.unpacking import open_text
 from rarefold.schema.channels import MIN_CHANNELS
 from rarefold.schema.parsing.options import Reading
@@ -36,7 +38,8 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
 
     The header is optional, and lines of notes above and below the numbers are ignored.
     """
-    with open_text(path, reading) as text:
+    # A wrong guess at the encoding changes no number, and a folder would warn for every file.
+    with open_text(path, reading, warns=False) as text:
         lines = [line.strip(" ") for line in text.read().splitlines()]
     numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
     if len(numeric) < MIN_CHANNELS:
@@ -51,7 +54,7 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
         for index, line in enumerate(lines)
         if line.strip(f'{separator} "')
     }
-    first, last, names = _table_among_notes(rows, numeric)
+    first, last, names, units = _table_among_notes(rows, numeric)
 
     columns = [f"column {number}" for number in range(1, len(names) + 1)]
     cells = dialect.cells("\n".join(lines[first : last + 1]), columns, first)
@@ -62,16 +65,17 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
             f"have {len(names)}. Repair or delete the row; perhaps the file was cut off."
         )
     table = Parser(reading).parse(cells, dict.fromkeys(columns, NUMBER))
-    return from_columns(table.set_axis(names if any(names) else columns, axis=1), path)
+    return from_columns(table.set_axis(names if any(names) else columns, axis=1), path, units)
 
 
 def _table_among_notes(
     rows: dict[int, list[str]], numeric: list[int]
-) -> tuple[int, int, list[str]]:
-    """Return the line indices of the first and last rows of values, and the column names.
+) -> tuple[int, int, list[str], list[str]]:
+    """Return the line indices of the first and last rows of values, the names and the units.
 
     `rows` has the cells of each line that is not empty, and `numeric` the indices of the lines
-    that start with a number. The names are all "" if the file has no header.
+    that start with a number. The names are all "" if the file has no header. The units are the
+    cells just above the values, which are the names again if there is no row of units.
     """
     width = mode(len(rows[index]) for index in numeric)
     first = next(index for index in numeric if len(rows[index]) == width)
@@ -86,7 +90,8 @@ def _table_among_notes(
         last = below[0]
     # A row of units may follow the names. Units repeat, and names do not.
     named = [rows[index] for index in headers[:2] if len(set(rows[index][1:])) == width - 1]
-    return first, last, [name.strip() for name in named[-1]] if named else [""] * width
+    names = [name.strip() for name in named[-1]] if named else [""] * width
+    return first, last, names, rows[headers[0]] if headers else names
 
 
 def _has_bad_axis_value(cells: list[str]) -> bool:
@@ -104,14 +109,26 @@ def has_axis_first(table: pd.DataFrame) -> bool:
     return bool((steps > 0).all() or (steps < 0).all())
 
 
-def from_columns(table: pd.DataFrame, path: Path) -> list[Spectrum]:
-    """Return a spectrum for each column after the first, which is their axis."""
+def from_columns(table: pd.DataFrame, path: Path, units: Sequence[str] = ()) -> list[Spectrum]:
+    """Return a trace for each column after the first, which is their axis.
+
+    `units` has a second header for each column, if the file has one.
+    """
     if not has_axis_first(table):
         raise NoSpectrum(path)
-    axis, *spectra = table.to_numpy(np.float64).T
-    names = table.columns[1:]
-    if len(spectra) == 1:
-        return [Spectrum(axis, spectra[0])]
+    axis, *columns = table.to_numpy(np.float64).T
+    axis_name, *names = map(str, table.columns)
+    is_peak_table = "m/z" in axis_name.lower() and not (axis % 1).any()
+    is_lone = len(columns) == 1
     return [
-        Spectrum(axis, values, name=str(name)) for name, values in zip(names, spectra, strict=True)
+        Spectrum(
+            axis,
+            values,
+            name=None if is_lone else name,
+            trace="" if is_lone and name == "column 2" else name,
+            role=role_named(name),
+            unit=unit_in_header(f"{name} {unit}", values),
+            is_peak_table=is_peak_table,
+        )
+        for name, unit, values in zip(names, list(units[1:]) or names, columns, strict=True)
     ]

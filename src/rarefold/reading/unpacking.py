@@ -1,6 +1,8 @@
 """Opening a file, which may be compressed, as bytes or as text."""
 
+import codecs
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from charset_normalizer import from_bytes
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.errors import RarefoldError, listing, warn
 from rarefold.schema.parsing import options
 from rarefold.schema.parsing.options import Reading, refuse_size
 
@@ -78,12 +80,38 @@ def _encoding_of(stream: IO[bytes]) -> str:
     return match.encoding if match else "utf_8"
 
 
+def _warn_of_encoding(path: Path, stream: IO[bytes], encoding: str, is_declared: bool) -> None:
+    """Warn if the encoding is a guess, or if the key contradicts text that is valid UTF-8."""
+    if not is_declared and encoding.startswith("utf"):
+        return
+    sample = stream.read(ENCODING_SAMPLE_BYTES)
+    stream.seek(0)
+    if sample.isascii():
+        return
+    position = next(re.finditer(rb"[\x80-\xff]", sample)).start()
+    nearby = sample[max(0, position - 20) : position + 20].decode(encoding, "replace")
+    word = max(re.split(r"[\s,;|]", nearby), key=lambda word: not word.isascii())
+    if not is_declared:
+        warn(
+            f"{path} is not Unicode, and is read as Windows-1252, which gives {word!r}. Set "
+            "data.encoding (--encoding) to cp1252 if that is right, or else to its encoding, such "
+            "as cp1250 for Central European or cp1251 for Cyrillic text."
+        )
+    elif not codecs.lookup(encoding).name.startswith("utf") and _encoding_of(stream) == "utf_8":
+        warn(
+            f"{path} looks like UTF-8, and data.encoding (--encoding) is {encoding}, which gives "
+            f"{word!r}. If that is wrong, set it to utf-8 for this file."
+        )
+
+
 @contextmanager
-def open_text(path: Path, reading: Reading) -> Iterator[IO[str]]:
-    """Open a file as text, after any byte-order mark."""
+def open_text(path: Path, reading: Reading, warns: bool = True) -> Iterator[IO[str]]:
+    """Open a file as text, after any byte-order mark. With `warns`, name a doubtful encoding."""
     with unpacked(path) as stream:
         encoding = reading.encoding or _encoding_of(stream)
         try:
+            if warns:
+                _warn_of_encoding(path, stream, encoding, is_declared=bool(reading.encoding))
             text = io.TextIOWrapper(stream, encoding=encoding)
             if text.read(1) != "\ufeff":
                 text.seek(0)

@@ -100,6 +100,9 @@ class ReadingKeys:
         None, 'false: a " is plain text', "true|false", per_file=True, files_only=True
     )
     not_missing: list[str] = _key(list, "a word, such as NA, that is a value", "WORD")
+    trace: list[str] = _key(
+        list, "which of a file's spectra to read, or *", "NAME", per_file=True, files_only=True
+    )
 
 
 def keys_of(*classes: type) -> Iterator[tuple[str, KeyInfo, Any]]:

@@ -35,7 +35,7 @@ from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.dates import clock_times
 from rarefold.schema.parsing.layout_keys import NONE, checked_skip
 from rarefold.schema.parsing.limits import frame_with_flags, limit_flag_sources, with_flags
-from rarefold.schema.parsing.options import Reading
+from rarefold.schema.parsing.options import UNIT, Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.targets.base import Target
 from rarefold.schema.targets.registry import TARGETS
@@ -310,6 +310,7 @@ class Schema:
 
         Spectra on another axis are resampled. `context` adds the time and group columns.
         """
+        self.reading.require_unit(frame.attrs.get(UNIT), "The table")
         wanted = list(self.needed(context=context))
         frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
         frame = resampled_onto(frame, self.channels, self.spectrum == COUNTS)

@@ -15,7 +15,7 @@ from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.limits import find_limit_flags, frame_with_flags
-from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
+from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, UNIT, Reading
 from rarefold.schema.parsing.parse import Parser
 
 # Parsing is slow, so it is tried only if a subsample of this many rows has digits in it.
@@ -104,7 +104,7 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, names)
     declared_text = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
-    parser = Parser(reading)
+    parser = Parser(replace(reading, unit=frame.attrs.get(UNIT)))
     table = without_columns(frame.set_axis(names, axis=1), roles.drop)
     table = frame_with_flags(table, _limits_in(table, declared_text, reading))
     codes = _columns_of_codes(table, roles, reading)

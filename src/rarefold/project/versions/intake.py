@@ -25,7 +25,7 @@ from rarefold.schema.schema import Schema
 # These options are recorded with a batch as they were used on its arrival, so that a later
 # training file cannot change how it is read.
 RECORDED_OPTIONS = (
-    "sheet", "encoding", "header", "skip", "quotes", "usual_decimal", "usual_dayfirst",
+    "sheet", "encoding", "header", "skip", "quotes", "usual_decimal", "usual_dayfirst", "trace",
 )  # fmt: skip
 
 

@@ -40,6 +40,8 @@ class Cells:
         An error message for each row number that cannot be read unless it is skipped.
     is_last : bool
         Whether this chunk ends a file to which a person may have added a total or a note.
+    unit : str, optional
+        The unit of the signal, if the rows are spectra whose files declare one.
     """
 
     source: str
@@ -50,6 +52,7 @@ class Cells:
     declared: Sequence[str] = ()
     faults: dict[int, str] = field(default_factory=dict)
     is_last: bool = False
+    unit: str | None = None
 
     @classmethod
     def build(

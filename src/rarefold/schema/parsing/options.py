@@ -26,6 +26,8 @@ PACKING_CHECKED_FROM = 2**28
 GAPS = ("?", "nan", "n/a", "#n/a", "na", "<na>", "null", "nat")
 # These can be real categories, so they mean a missing value only among numbers and dates.
 NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "n.a.")
+# The key in a DataFrame's `attrs` for the unit of its spectra's signal.
+UNIT = "signal_unit"
 _WHOLE = re.compile(r"[+]?(-?\d+)[.,]0{1,2}")
 
 
@@ -39,16 +41,19 @@ class Reading(ReadingKeys):
         The training file's notation, which decides only where a later file is ambiguous.
     expected : list of str
         The model's columns, which help to find the header of a later file.
+    unit : str, optional
+        The unit of the training spectra's signal, if their files declared one.
     """
 
     usual_decimal: str | None = None
     usual_dayfirst: bool | None = None
     expected: list[str] = field(default_factory=list)
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         self.header = checked_header(self.header)
         self.skip = checked_skip(self.skip)
-        for key in ("missing", "categorical", "not_missing"):
+        for key in ("missing", "categorical", "not_missing", "trace"):
             setattr(self, key, _as_names(key, getattr(self, key)))
         if not isinstance(self.sentinels, dict):
             self.sentinels = {"*": self.sentinels}
@@ -99,6 +104,15 @@ class Reading(ReadingKeys):
             return name
         wanted = self.fold(name)
         return next((other for other in names if self.fold(other) == wanted), None)
+
+    def require_unit(self, unit: str | None, source: Any) -> None:
+        """Raise an error if later spectra declare another unit than the training spectra did."""
+        if unit and self.unit and unit != self.unit:
+            raise RarefoldError(
+                f"{source} is in {unit}, and the model was trained on {self.unit}. Units cannot be "
+                f"mixed. Export the spectra as {self.unit} or, if each file has several, choose "
+                "that one with data.trace (--trace)."
+            )
 
     def categorical_columns(self, names: list[str]) -> list[str]:
         """Return the columns that `categorical` selects, by name or as a boolean mask."""

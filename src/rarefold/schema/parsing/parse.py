@@ -38,7 +38,7 @@ class Parser:
     Attributes
     ----------
     reading : Reading
-        The settings given, plus the decimal mark and date order that the file has shown.
+        The settings given, plus the decimal mark, date order and unit that the file has shown.
     sentinel_counts : dict
         For each column, how many cells held a sentinel value and were made missing.
     """
@@ -57,6 +57,7 @@ class Parser:
         Each kind is `NUMBER`, `TEXT`, `DATE`, `MEASURE`, or None to infer it from the cells.
         """
         _refuse_second_header(cells)
+        self.reading.unit = self.reading.unit or cells.unit
         if cells.is_last and self.reading.skip != NONE:
             refuse_note(cells)
         columns = self._typed_columns(cells, kinds)
