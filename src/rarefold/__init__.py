@@ -33,6 +33,7 @@ _MODULES = {
     "TimeSeriesImputer": "impute.timeseries",
     "load_model": "model.model_file",
     "make_gamma_spectra": "spectra.gamma",
+    "make_raman_spectra": "spectra.raman",
     "read_spectra": "reading.spectra",
     "read_table": "reading.read",
 }

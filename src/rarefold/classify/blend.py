@@ -29,7 +29,8 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     n_estimators : int, default=200
-        The number of extra trees. Once boosting joins, each forest has a quarter as many.
+        The number of extra trees. Once boosting joins, each forest has a quarter as many, and on
+        spectra an eighth.
     boosting_rounds : int, default=150
         The rounds of the deep booster with at least 1,000 rare rows. With fewer it gets half.
     class_weight : "balanced", dict or float, optional
@@ -110,10 +111,12 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
         given_scores = given_scores or {}
         self.kept_: Array | None = None
         if X.shape[1] > SCREENED_FROM:
-            self.kept_ = screened_columns(X[order], class_indices, list(given_scores))
+            given_columns = np.ravel(list(given_scores)).astype(int).tolist()
+            self.kept_ = screened_columns(X[order], class_indices, given_columns)
         if self.kept_ is not None:
             X = X[:, self.kept_]
             positions = self.kept_.searchsorted(list(given_scores)).tolist()
+            positions = [tuple(key) if isinstance(key, list) else key for key in positions]
             given_scores = dict(zip(positions, given_scores.values(), strict=True))
         class_totals = np.bincount(class_indices, row_weights)
         task = Task(

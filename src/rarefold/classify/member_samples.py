@@ -61,7 +61,7 @@ class Task:
     n_estimators: int
     boosting_rounds: int
     values: Any = None
-    given_scores: dict[int, float] = field(default_factory=dict)
+    given_scores: dict[Any, float] = field(default_factory=dict)
     fitted: list[Member] = field(default_factory=list)
 
     def seed(self) -> int:
@@ -85,10 +85,9 @@ class Task:
             X, class_indices, weights, shifts[1] - shifts[0] if len(shifts) == 2 else shifts
         )
 
-    def majority_sample(self) -> Sample:
-        """Return every row of the majority class, whose class index is 0."""
-        rows = self.order[self.class_indices == 0]
-        return Sample(self.X[rows], np.zeros(len(rows), np.intp), None)
+    def given_sample(self) -> Sample:
+        """Return every row, for a member that only standardises a column."""
+        return Sample(self.X[self.order], self.class_indices, None)
 
     def value_sample(self, most_rows: int) -> Sample:
         """Draw at most `most_rows` rows for a numeric target, sparing rare rows and near misses."""

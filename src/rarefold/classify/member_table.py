@@ -138,8 +138,9 @@ def _no_arguments(task: Task) -> dict[str, Any]:
 
 
 def _forest(task: Task) -> dict[str, Any]:
-    """Return a forest's arguments. With boosting it has little weight, and gets fewer trees."""
-    trees = max(1, task.n_estimators // 4) if many_rare(task) else task.n_estimators
+    """Return a forest's arguments. Beside boosting or given scores it gets fewer trees."""
+    divisor = 8 if any(task.given_scores.values()) else 4 if many_rare(task) else 1
+    trees = max(1, task.n_estimators // divisor)
     return {"n_estimators": trees, "random_state": task.seed()}
 
 
@@ -253,7 +254,7 @@ MEMBERS = [
     Line(ValueKernel, has_values, 1.0, None, value_rows(KERNEL_ROWS), _value_kernel),
     Line(ValueScorer, has_values, 0.75, None, value_rows(VALUE_BOOSTING_ROWS), _value_booster),
     Line(SplineScorer, has_values, 0.6, None, value_rows(FOREST_ROWS)),
-    LineForEachGivenScore(GivenScorer, has_given_scores, 1.0, None, Task.majority_sample),
+    LineForEachGivenScore(GivenScorer, has_given_scores, 1.0, None, Task.given_sample),
 ]
 
 

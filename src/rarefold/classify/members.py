@@ -3,7 +3,7 @@
 They score the second of two classes, or else each class against the rest.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -64,21 +64,21 @@ def in_chunks(X: Array) -> list[Array]:
 
 
 class GivenScorer(Member):
-    """One input column that is already a score, standardised on the rows that it is fitted on."""
+    """An input column that is already a score, standardised on the rows outside its class.
 
-    def __init__(self, column: int) -> None:
+    With more than two classes, `column` is a tuple with one for each.
+    """
+
+    def __init__(self, column: Any) -> None:
         self.column = column
 
     def fit(
-        self,
-        X: Array,
-        y: Array | None = None,
-        weights: Array | None = None,
-        importance: Array | None = None,
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        values = X[:, [self.column]]
-        self.centre_ = float(values.mean())
-        self.unit_ = float(spread(values)[0])
+        columns = zip(scored_classes(y), np.atleast_1d(self.column), strict=True)
+        others = [X[y != index, column][:, None] for index, column in columns]
+        self.centre_ = np.array([values.mean() for values in others])
+        self.unit_ = np.array([spread(values)[0] for values in others])
         return self
 
     def score(self, columns: SortedColumns) -> Array:

@@ -88,7 +88,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
 
     # These stay empty unless the table calls for them.
     spectrum_: Any = None
-    given_scores_: dict[int, float] | None = None
+    given_scores_: dict[Any, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
     following_time_: Sequence[Any] = ()
@@ -135,8 +135,8 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         features = [deriver.fit_transform(X, folds) for deriver in self.derivers_]
         derived = np.hstack([np.empty((len(X), 0)), *features])
         self._select_and_fit_scaler(X, derived, rows.weights, rows.times)
-        if self.spectrum and folds and folds.targets.shape[1] == 1:
-            self.given_scores_ = self._spectrum_score_weights()
+        if self.spectrum and folds:
+            self.given_scores_ = self._spectrum_score_weights(folds.targets.shape[1])
         return self._matrix(X, derived)
 
     def transform(self, X: Any) -> Array:
@@ -176,16 +176,20 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         score = SparseScore(blocks, TEXT_C, balanced=True, seed=self.random_state)
         return [score, TextLengths(names)]
 
-    def _spectrum_score_weights(self) -> dict[int, float]:
-        """Return the matrix columns that hold the spectrum's scores, each with its blend weight."""
-        weights = self.spectrum_.score_shares
+    def _spectrum_score_weights(self, n_rare_classes: int) -> dict[Any, float]:
+        """Return the matrix column that holds the spectrum's score, with its weight in a blend.
+
+        With several rare classes the key is a tuple, with a column for each class.
+        """
         # The spectrum is the first deriver, and its scores are its last features.
-        first_score = self.spectrum_.width - len(weights)
-        return {
-            len(self.numbers_) + self.derived_.index(position): weight
-            for position, weight in enumerate(weights, start=first_score)
-            if position in self.derived_
-        }
+        positions = range(self.spectrum_.width - self.spectrum_.n_scores, self.spectrum_.width)
+        if not set(positions) <= set(self.derived_):
+            return {}
+        columns = tuple(len(self.numbers_) + self.derived_.index(index) for index in positions)
+        if len(columns) < n_rare_classes:
+            # One score for many classes names none. It stays, so that all folds have like members.
+            return {columns * (n_rare_classes + 1): 0.0}
+        return {columns if len(columns) > 1 else columns[0]: self.spectrum_.score_shares[0]}
 
     def _assign_columns(self, frame: pd.DataFrame) -> tuple[list[Any], list[Any]]:
         """Set `numbers_`, `flags_`, `truths_` and `levels_` from the columns' types and values.

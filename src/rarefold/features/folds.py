@@ -27,12 +27,15 @@ class CrossFit:
         A column for each rare class: 1 in its rows, and 0 in the others.
     units : ndarray
         Each row's split group. A synthetic row has that of the row that it was made from.
+    majority : int
+        The index of the class that has no column in `targets`.
     """
 
     folds: list[Fold]
     real: Array
     targets: Array
     units: Array
+    majority: int = 0
 
     def thinned(self, targets: Array, most: int, seed: int) -> Array:
         """Return the positions of at most `most` real rows, subsampling large classes first."""
@@ -47,7 +50,8 @@ def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
     """
     real = np.flatnonzero(rows.is_real)
     counts = np.bincount(rows.codes[real])
-    rare_classes = [1] if len(counts) == 2 else np.delete(np.arange(len(counts)), counts.argmax())
+    majority = 0 if len(counts) == 2 else int(counts.argmax())
+    rare_classes = np.delete(np.arange(len(counts)), majority)
     fold_of_group = np.zeros(rows.units.max() + 1, np.intp)
     fold_of_group[rows.units[real]] = rows.splitter.take(real).fold_numbers(FOLDS, seed)
     fold_of_row = fold_of_group[rows.units]
@@ -56,4 +60,4 @@ def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
         for fold in np.unique(fold_of_row)
     ]
     targets = (rows.codes[:, None] == rare_classes).astype(np.float64)
-    return CrossFit(folds, real, targets, rows.units)
+    return CrossFit(folds, real, targets, rows.units, majority)

@@ -12,11 +12,13 @@ import pandas as pd
 from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.numerics import Array, as_floats, spread
 from rarefold.features.folds import CrossFit
-from rarefold.schema.channels import binned
+from rarefold.schema.channels import CONTINUOUS, COUNTS, binned
 from rarefold.spectra import ridge
 from rarefold.spectra.background import CountsBackground, stabilised
 from rarefold.spectra.exposure import exposures_of, median_live_time
+from rarefold.spectra.library import SourceLibrary
 from rarefold.spectra.sources import MOST_CHANNELS, SourceFilter
+from rarefold.spectra.spikes import SpikeFilter
 from rarefold.spectra.views import candidate_views
 
 # Each view and kernel costs an eigendecomposition, whose time is cubic in the number of rows.
@@ -25,6 +27,8 @@ RIDGE_ROWS = 600
 CHUNK_ROWS = 2_000
 # A standardised value is clipped here, so that its square cannot overflow in a kernel.
 LARGEST_STANDARDISED = 1e6
+# A continuous spectrum reaches the classifier in at most this many channels, which bounds its time.
+SHOWN_CHANNELS = 256
 # Counts reach the classifier smoothed, in at most this many bands.
 BANDS = 128
 # A band's Gaussian has this standard deviation, relative to the spacing of the bands, so that
@@ -37,8 +41,20 @@ CERTAIN_SIGNIFICANCE = 5
 # Each scored class costs its own models. With more rare classes than this, they are scored as one.
 MOST_SCORED_CLASSES = 8
 # Each score's weight in the blend, for one standard deviation of it in the majority class.
+# The ridge gets more where the table has nothing else, since only the other members see the rest.
 RIDGE_WEIGHT = 0.4
+SOLE_RIDGE_WEIGHT = 1.0
 FILTER_WEIGHT = 0.3
+# A spectrum is fitted with the known sources only above this significance. Below it there is too
+# little to name, and most rows are background.
+NAMED_FROM = 3.0
+# A class whose presence has this z-score gets a source's whole significance, and so does the
+# leading class. The others' shares fall with this power of their z-scores.
+CLEAR_PRESENCE = 5.0
+SHARE_POWER = 4
+# The bands show a source at no more than this multiple of its training strength, since the
+# classifier has seen nothing stronger.
+STRONGEST_SHOWN = 1.25
 
 
 def _targets(cross_fit: CrossFit) -> Array:
@@ -47,6 +63,11 @@ def _targets(cross_fit: CrossFit) -> Array:
     if targets.shape[1] <= MOST_SCORED_CLASSES:
         return targets
     return np.asarray(targets.any(axis=1, keepdims=True))
+
+
+def _with_majority_score(scores: Array, evidence: Array, majority: int | None) -> Array:
+    """Return the rare classes' scores, with minus `evidence` inserted as the majority class's."""
+    return scores if majority is None else np.insert(scores, majority, -evidence, axis=1)
 
 
 class RidgeScores:
@@ -64,26 +85,38 @@ class RidgeScores:
         For each rare class, a row of dual coefficients for each regression.
     """
 
-    def fit_transform(self, views: list[Array], cross_fit: CrossFit, seed: int) -> Array:
+    def fit_transform(
+        self, views: list[Array], cross_fit: CrossFit, seed: int, most_rows: int = RIDGE_ROWS
+    ) -> Array:
         """Choose and fit the regressions on a subsample, and return the out-of-fold scores."""
         targets = _targets(cross_fit)
-        subsample = cross_fit.thinned(targets, RIDGE_ROWS, seed)
+        subsample = cross_fit.thinned(targets, most_rows, seed)
         self.centres = [view[subsample].mean(axis=0) for view in views]
         self.units = [spread(view[subsample]) for view in views]
         self.rows = self._standardised([view[subsample] for view in views])
+        kernels = {
+            (view, name): ridge.kernel_of(name, rows, rows)
+            for view, rows in enumerate(self.rows)
+            for name in ridge.PENALTIES
+        }
         self.members = [
-            ridge.choose_members(self.rows, is_rare, cross_fit.units[subsample])
+            ridge.choose_members(kernels, is_rare, cross_fit.units[subsample])
             for is_rare in targets[subsample].T
         ]
         used_views = {member.view for members in self.members for member in members}
         self.rows = [
             rows if view in used_views else rows[:0] for view, rows in enumerate(self.rows)
         ]
-        kernels = self._kernels(self.rows)
         self.duals = self._duals(kernels, targets[subsample], np.ones(len(subsample), bool))
+
+        def score(duals: list[Array], test: Array) -> Array:
+            if np.array_equal(subsample, np.arange(len(targets))):
+                return self._weighted_sums({key: kernels[key][test] for key in kernels}, duals)
+            return self._scores([view[test] for view in views], duals)
+
         return out_of_fold(
             lambda train: self._duals(kernels, targets[subsample], np.isin(subsample, train)),
-            lambda duals, test: self._scores([view[test] for view in views], duals),
+            score,
             cross_fit.folds,
         )
 
@@ -125,11 +158,20 @@ class RidgeScores:
         for start in range(0, len(scores), CHUNK_ROWS):
             chunk = slice(start, start + CHUNK_ROWS)
             kernels = self._kernels(self._standardised([view[chunk] for view in views]))
-            for column, members in enumerate(self.members):
-                for member, dual in zip(members, duals[column], strict=True):
-                    kernel = kernels[member.view, member.kernel]
-                    scores[chunk, column] += member.weight * kernel @ dual
+            scores[chunk] = self._weighted_sums(kernels, duals)
         return scores
+
+    def _weighted_sums(self, kernels: dict[Any, Array], duals: list[Array]) -> Array:
+        """Return the same as `_scores`, from the rows' kernel matrices."""
+        return np.column_stack(
+            [
+                sum(
+                    member.weight * (kernels[member.view, member.kernel] @ dual)
+                    for member, dual in zip(members, class_duals, strict=True)
+                )
+                for members, class_duals in zip(self.members, duals, strict=True)
+            ]
+        )
 
 
 class ContinuousFeatures:
@@ -139,27 +181,47 @@ class ContinuousFeatures:
     spectrum's columns, and `fixed` holds the preprocessing choices that the user has made.
     """
 
+    kind = CONTINUOUS
+    spikes: SpikeFilter | None = None
+    shown_channels = MOST_CHANNELS
+    # The position of the majority class's score, if each of several classes has one.
+    majority: int | None = None
+
     def __init__(self, channels: list[Any], fixed: dict[str, Any], seed: int) -> None:
         self.channels = channels
         self.fixed = fixed
         self.seed = seed
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+    def fit_transform(
+        self, X: pd.DataFrame, cross_fit: CrossFit, most_rows: int = RIDGE_ROWS
+    ) -> Array:
         """Choose the best view, and return it followed by the out-of-fold ridge scores."""
-        self.reference = self._spectra(X.iloc[cross_fit.real]).mean(axis=0)
-        views = self._views(X)
+        spectra = as_floats(X[self.channels])
+        self.spikes = SpikeFilter.fit(spectra[cross_fit.real])
+        self.reference = self._cleaned(spectra[cross_fit.real]).mean(axis=0)
+        views = self._views(spectra)
         self.ridge = RidgeScores()
-        scores = self.ridge.fit_transform(views, cross_fit, self.seed)
+        scores = self.ridge.fit_transform(views, cross_fit, self.seed, most_rows)
+        self.majority = cross_fit.majority if scores.shape[1] > 1 else None
         best_by_class = [members[0].view for members in self.ridge.members]
         self.best = max(best_by_class, key=best_by_class.count)
-        self.score_shares = [RIDGE_WEIGHT]
-        self.width = views[self.best].shape[1] + scores.shape[1]
-        return np.hstack([views[self.best], scores])
+        self.shown_channels = SHOWN_CHANNELS
+        features = self._features(views, scores)
+        sources = {str(name).removesuffix("_was_missing") for name in X.columns}
+        is_alone = len(sources) == len(self.channels)
+        self.score_shares = [SOLE_RIDGE_WEIGHT if is_alone else RIDGE_WEIGHT]
+        self.width = features.shape[1]
+        self.n_scores = scores.shape[1] + (self.majority is not None)
+        return features
 
     def transform(self, X: pd.DataFrame) -> Array:
         """Return the best view of each spectrum, followed by its ridge scores."""
-        views = self._views(X)
-        return np.hstack([views[self.best], self.ridge.transform(views)])
+        views = self._views(as_floats(X[self.channels]))
+        return self._features(views, self.ridge.transform(views))
+
+    def _features(self, views: list[Array], scores: Array) -> Array:
+        scores = _with_majority_score(scores, scores.max(axis=1), self.majority)
+        return np.hstack([binned(views[self.best], self.shown_channels), scores])
 
     def owners(self) -> list[Any]:
         """Return the first channel's name once for each feature, to stand for the spectrum."""
@@ -170,23 +232,29 @@ class ContinuousFeatures:
         return self.channels
 
     def __str__(self) -> str:
-        return f"a continuous spectrum, with {candidate_views(self.fixed)[self.best]}"
+        spikes = "spikes removed and " if self.spikes else ""
+        return f"a continuous spectrum, with {spikes}{candidate_views(self.fixed)[self.best]}"
 
-    def _spectra(self, X: pd.DataFrame) -> Array:
-        return binned(as_floats(X[self.channels]), MOST_CHANNELS)
+    def _cleaned(self, spectra: Array) -> Array:
+        return binned(self.spikes(spectra) if self.spikes else spectra, MOST_CHANNELS)
 
-    def _views(self, X: pd.DataFrame) -> list[Array]:
+    def _views(self, spectra: Array) -> list[Array]:
         """Return the spectra after each of the candidate ways to preprocess them."""
-        spectra = self._spectra(X)
+        spectra = self._cleaned(spectra)
         return [view(spectra, self.reference) for view in candidate_views(self.fixed)]
 
 
 class CountsFeatures:
     """Features of a spectrum of counts: smoothed count rates, and the scores of matched filters.
 
-    Each rare class has a matched filter against a model of the background. `channels` names the
-    spectrum's columns, and `live_time` the column of measuring times, if there is one.
+    Matched filters against a model of the background say whether there is a source. With several
+    rare classes, a `SourceLibrary` says by its shape which it is. `channels` names the spectrum's
+    columns, and `live_time` the column of measuring times, if there is one.
     """
+
+    kind = COUNTS
+    library: SourceLibrary | None = None
+    majority: int | None = None
 
     def __init__(self, channels: list[Any], live_time: Any, resolution: Any, seed: int) -> None:
         self.channels = channels
@@ -195,38 +263,59 @@ class CountsFeatures:
         self.seed = seed
 
     def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
-        """Fit the filters, and return the smoothed bands followed by out-of-fold filter scores."""
+        """Fit the filters, and return the smoothed bands followed by out-of-fold scores."""
         self.usual_time = median_live_time(X.iloc[cross_fit.real], self.live_time)
         counts, exposures = self._counts_and_exposures(X)
-        targets = _targets(cross_fit)
+        targets = cross_fit.targets > 0
+        has_names = targets.shape[1] > 1
+        self.majority = cross_fit.majority if has_names else None
 
-        def fit_filters(rows: Array) -> list[SourceFilter]:
-            majority = rows[~targets[rows].any(axis=1)]
-            if not len(majority):
-                majority = rows
+        def fit(rows: Array) -> tuple[list[SourceFilter], SourceLibrary | None]:
+            is_rare = targets[rows].any(axis=1)
+            majority = rows if is_rare.all() else rows[~is_rare]
+            rare = rows[is_rare]
             background = CountsBackground(counts[majority], exposures[majority], self.seed)
-            rows_by_class = [rows[is_rare] for is_rare in targets[rows].T]
-            return [
-                SourceFilter(background, counts[rare], exposures[rare], self.resolution)
-                for rare in rows_by_class
-            ]
+            filters = [SourceFilter(background, counts[rare], exposures[rare], self.resolution)]
+            if not has_names:
+                return filters, None
+            return filters, SourceLibrary(
+                background, counts[rows], exposures[rows], targets[rows], self.resolution
+            )
 
-        scores = out_of_fold(
-            fit_filters,
-            lambda filters, test: _filter_scores(filters, counts[test], exposures[test]),
+        features = out_of_fold(
+            fit,
+            lambda fitted, test: self._features(*fitted, counts[test], exposures[test]),
             [(train if len(train) else test, test) for train, test in cross_fit.folds],
         )
-        self.filters = fit_filters(cross_fit.real)
+        self.filters, self.library = fit(cross_fit.real)
         self.score_shares = [FILTER_WEIGHT]
-        features = np.hstack([_bands(counts, exposures), scores])
         self.width = features.shape[1]
+        self.n_scores = targets.shape[1] + has_names
         return features
 
     def transform(self, X: pd.DataFrame) -> Array:
-        """Return the smoothed bands of each spectrum, followed by its filter scores."""
-        counts, exposures = self._counts_and_exposures(X)
-        scores = _filter_scores(self.filters, counts, exposures)
-        return np.hstack([_bands(counts, exposures), scores])
+        """Return the smoothed bands of each spectrum, followed by its scores."""
+        return self._features(self.filters, self.library, *self._counts_and_exposures(X))
+
+    def _features(
+        self,
+        filters: list[SourceFilter],
+        library: SourceLibrary | None,
+        counts: Array,
+        exposures: Array,
+    ) -> Array:
+        scores = _filter_scores(filters, counts, exposures)
+        if library is None:
+            return np.hstack([_bands(counts, exposures), scores])
+        is_named = scores[:, 0] > NAMED_FROM
+        presence, strength, _ = library(counts, exposures, is_named)
+        enough = np.clip(presence.max(axis=1, keepdims=True), 1, CLEAR_PRESENCE)
+        shares = np.where(is_named[:, None], np.minimum(presence / enough, 1) ** SHARE_POWER, 1)
+        scores = _with_majority_score(shares * scores, scores[:, 0], self.majority)
+        baseline = exposures[:, None] * library.background.rates
+        shown = STRONGEST_SHOWN / np.maximum(strength, STRONGEST_SHOWN)
+        attenuated = baseline + shown[:, None] * (counts - baseline)
+        return np.hstack([_bands(attenuated, exposures), scores])
 
     def owners(self) -> list[Any]:
         """Return the first channel's name once for each feature, to stand for the spectrum."""

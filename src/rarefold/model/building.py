@@ -12,6 +12,7 @@ from rarefold._core.numerics import Array
 from rarefold.classify.scores import WeightedScorer
 from rarefold.features.encode import Encoder
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
+from rarefold.features.spectrum_choice import EitherFeatures
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
@@ -78,6 +79,9 @@ def encoder(params: Params, schema: Schema) -> Encoder:
         spectrum_features = CountsFeatures(
             schema.channels, schema.live_time, options.resolution, seed
         )
+        if not (params.data.spectrum == COUNTS or schema.live_time or options.resolution):
+            continuous = ContinuousFeatures(schema.channels, corrections, seed)
+            spectrum_features = EitherFeatures(spectrum_features, continuous)
     elif schema.spectrum:
         spectrum_features = ContinuousFeatures(schema.channels, corrections, seed)
         unused_keys = []

@@ -6,20 +6,29 @@ A view is one way of preprocessing the spectra; see `rarefold.spectra.views`.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ndtri
 from scipy.stats import rankdata
 from sklearn.metrics.pairwise import euclidean_distances
 
 from rarefold._core.numerics import Array
+from rarefold.schema.channels import binned
 
 # The ridge penalties tried with each kernel, in steps of ten.
-PENALTIES = {"linear": 10.0 ** np.arange(-5, 3), "gaussian": 10.0 ** np.arange(-3, 1)}
+PENALTIES = {
+    "linear": 10.0 ** np.arange(-5, 2),
+    "gaussian": 10.0 ** np.arange(-2, 1),
+    "laplacian": 10.0 ** np.arange(-1, 0),
+}
+# The Laplacian kernel has no fast matrix product, so it sees the spectra binned to this length.
+LAPLACIAN_CHANNELS = 128
 # A constant in the kernel gives an intercept that is hardly penalised.
 INTERCEPT = 10.0
 # The softmax temperature: a member whose separation is this much lower gets 1/e of the weight.
-TEMPERATURE = 0.15
-# Averaging the best few is steadier than trusting the best, but each adds to the time to predict.
-MAX_MEMBERS = 10
+# With a few dozen rare rows a separation is uncertain by about half of this.
+TEMPERATURE = 0.8
+# A member with less than this fraction of the best one's weight is not worth its time to predict.
+MIN_WEIGHT = 0.1
 # The AUC is clipped to this range, since one of 0 or 1 would mean an infinite separation.
 AUC_RANGE = (0.01, 0.998)
 
@@ -40,12 +49,18 @@ class Member:
 
 
 def kernel_of(name: str, rows: Array, reference: Array) -> Array:
-    """Return the "linear" or "gaussian" kernel matrix between standardised rows and `reference`.
+    """Return one of the `PENALTIES` kernels between standardised rows and `reference`.
 
     A constant is added, which gives the regression an intercept.
     """
     if name == "linear":
         return rows @ reference.T / rows.shape[1] + INTERCEPT
+    if name == "laplacian":
+        rows = binned(rows, LAPLACIAN_CHANNELS)
+        reference = binned(reference, LAPLACIAN_CHANNELS)
+        # This is about the mean distance between two of the reference rows, whose mean is 0.
+        bandwidth = np.sqrt(2) * np.abs(reference).mean(axis=0).sum() + 1e-12
+        return np.exp(-cdist(rows, reference, "cityblock") / bandwidth) + INTERCEPT
     squared_distances = euclidean_distances(rows, reference, squared=True)
     return np.exp(-0.5 * squared_distances / rows.shape[1]) + INTERCEPT
 
@@ -61,10 +76,14 @@ def _sqrt_row_weights(is_rare: Array) -> Array:
 
 
 def dual_coefficients(kernel: Array, is_rare: Array, penalty: float) -> Array:
-    """Return the dual coefficients of a class-weighted kernel ridge regression on labels of ±1."""
-    return np.linalg.solve(
-        kernel + np.diag(penalty / _sqrt_row_weights(is_rare) ** 2), 2.0 * is_rare - 1
-    )
+    """Return the dual coefficients of a class-weighted kernel ridge regression on labels of ±1.
+
+    The labels are centred, so that the scores do not move with a fold's share of rare rows.
+    """
+    weights = _sqrt_row_weights(is_rare) ** 2
+    targets = 2.0 * is_rare - 1
+    targets -= np.average(targets, weights=weights)
+    return np.linalg.solve(kernel + np.diag(penalty / weights), targets)
 
 
 def leave_one_group_out_scores(
@@ -78,54 +97,70 @@ def leave_one_group_out_scores(
     sqrt_weights = _sqrt_row_weights(is_rare)
     targets = 2.0 * is_rare - 1
     eigenvalues, eigenvectors = np.linalg.eigh(kernel * sqrt_weights * sqrt_weights[:, None])
-    larger_groups = [
-        np.flatnonzero(units == group) for group in np.flatnonzero(np.bincount(units) > 1)
-    ]
-    scores = []
-    for penalty in penalties:
-        scaled = eigenvectors / (np.maximum(eigenvalues, 0) + penalty)
-        dual = scaled @ (eigenvectors.T @ (targets * sqrt_weights))
-        errors = dual / (scaled * eigenvectors).sum(axis=1)
-        for rows in larger_groups:
-            errors[rows] = np.linalg.solve(scaled[rows] @ eigenvectors[rows].T, dual[rows])
-        scores.append(targets - errors / sqrt_weights)
-    return np.array(scores)
+    shrinkage = 1 / (np.maximum(eigenvalues, 0) + np.asarray(penalties)[:, None])
+    duals = shrinkage * (eigenvectors.T @ (targets * sqrt_weights)) @ eigenvectors.T
+    errors = duals / (shrinkage @ np.square(eigenvectors).T)
+    order = np.argsort(units, kind="stable")
+    sizes = np.bincount(units)[units[order]]
+    # The groups of one size are solved together, for all the penalties.
+    for size in np.unique(sizes[sizes > 1]):
+        rows = order[sizes == size].reshape(-1, size)
+        blocks = (eigenvectors[rows] * shrinkage[:, None, None]) @ eigenvectors[rows].swapaxes(1, 2)
+        errors[:, rows] = np.linalg.solve(blocks, duals[:, rows, None])[..., 0]
+    return targets - errors / sqrt_weights
 
 
-def _separation(scores: Array, is_rare: Array) -> float:
-    """Return the distance between the two classes' scores, in standard deviations (d′).
+def _mean_without_group(is_rare: Array, units: Array) -> Array:
+    """Return for each row the weighted mean label of the rows in all other groups.
+
+    Leaving out a rare group lowers this mean, and with it the group's scores. Unless it is taken
+    off, a strong penalty looks worse than guessing.
+    """
+    weights = _sqrt_row_weights(is_rare) ** 2
+    weighted = weights * (2.0 * is_rare - 1)
+    remaining = weights.sum() - np.bincount(units, weights)
+    return ((weighted.sum() - np.bincount(units, weighted)) / np.maximum(remaining, 1e-9))[units]
+
+
+def _separations(scores: Array, is_rare: Array) -> Array:
+    """Return for each row of scores the distance between the classes, in standard deviations (d′).
 
     It averages an estimate from the AUC and one from the means, since the AUC alone stops at 1.
     """
-    rare = scores[is_rare]
-    others = scores[~is_rare]
-    auc = (rankdata(scores)[is_rare].mean() - (len(rare) + 1) / 2) / len(others)
-    from_means = (rare.mean() - others.mean()) / np.sqrt((rare.var() + others.var()) / 2 + 1e-12)
-    return float(np.sqrt(2) * ndtri(np.clip(auc, *AUC_RANGE)) + from_means) / 2
+    rare = scores[:, is_rare]
+    others = scores[:, ~is_rare]
+    mean_rank = rankdata(scores, axis=1)[:, is_rare].mean(axis=1)
+    auc = (mean_rank - (is_rare.sum() + 1) / 2) / (~is_rare).sum()
+    pooled_variance = (rare.var(axis=1) + others.var(axis=1)) / 2 + 1e-12
+    from_means = (rare.mean(axis=1) - others.mean(axis=1)) / np.sqrt(pooled_variance)
+    return (np.sqrt(2) * ndtri(np.clip(auc, *AUC_RANGE)) + from_means) / 2
 
 
-def choose_members(views: list[Array], is_rare: Array, units: Array) -> list[Member]:
-    """Return the best combinations of view, kernel and penalty, best first, with their weights.
+def choose_members(
+    kernels: dict[tuple[int, str], Array], is_rare: Array, units: Array
+) -> list[Member]:
+    """Return a regression for each view and kernel that is good enough, best first, with weights.
 
-    `views` holds the standardised spectra under each preprocessing, and `units` each row's split
-    group. Each combination is ranked by how well its leave-one-group-out scores separate the
+    `kernels` has the training rows' kernel matrices by view and name, and `units` each row's split
+    group. Penalties and weights follow from how well leave-one-group-out scores separate the
     classes.
     """
     units = np.unique(units, return_inverse=True)[1]
+    intercepts = _mean_without_group(is_rare, units)
     members = []
-    for view, rows in enumerate(views):
-        for name, penalties in PENALTIES.items():
-            held_out = leave_one_group_out_scores(
-                kernel_of(name, rows, rows), is_rare, units, penalties
-            )
-            for penalty, scores in zip(penalties, held_out, strict=True):
-                separation = _separation(scores, is_rare)
-                inverse_std = 1 / (scores.std() + 1e-9)
-                members.append(Member(view, name, float(penalty), separation, inverse_std))
-    members = sorted(members, key=lambda member: -member.separation)[:MAX_MEMBERS]
+    for (view, name), kernel in kernels.items():
+        held_out = leave_one_group_out_scores(kernel, is_rare, units, PENALTIES[name]) - intercepts
+        separations = _separations(held_out, is_rare)
+        best = separations.argmax()
+        inverse_std = 1 / (held_out[best].std() + 1e-9)
+        penalty = float(PENALTIES[name][best])
+        members.append(Member(view, name, penalty, float(separations[best]), inverse_std))
+    members.sort(key=lambda member: -member.separation)
     weights = np.exp(
         [(member.separation - members[0].separation) / TEMPERATURE for member in members]
     )
+    weights = weights[weights >= MIN_WEIGHT]
+    members = members[: len(weights)]
     for member, weight in zip(members, weights / weights.sum(), strict=True):
         member.weight = float(member.weight * weight)
     return members

@@ -29,10 +29,14 @@ MAX_TEMPLATES = 200
 TEMPLATE_PRIOR = 2
 
 
-def peak_shapes(background: CountsBackground, resolution: float | None = None) -> Array:
+def peak_shapes(
+    background: CountsBackground,
+    resolution: float | None = None,
+    continua: tuple[float, ...] = CONTINUA,
+) -> Array:
     """Return whitened peak shapes of unit length, with the shape (n_shapes, n_channels).
 
-    They cover every position on the axis at several widths, with and without a Compton continuum.
+    They cover every position on the axis at several widths, with each size of Compton continuum.
     """
     n_channels = len(background.rates)
     widths = []
@@ -58,7 +62,7 @@ def peak_shapes(background: CountsBackground, resolution: float | None = None) -
     plateaus = ndtr((0.8 * middle - channel) / (width + 0.05 * middle))
     peaks = peaks / peaks.sum(axis=1, keepdims=True)
     plateaus = plateaus / plateaus.sum(axis=1, keepdims=True)
-    shapes = np.vstack([peaks + continuum * plateaus for continuum in CONTINUA])
+    shapes = np.vstack([peaks + continuum * plateaus for continuum in continua])
     shapes = shapes / background.counts_per_unit
     return shapes / np.linalg.norm(shapes, axis=1, keepdims=True)
 
