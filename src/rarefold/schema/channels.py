@@ -20,6 +20,8 @@ SUBSAMPLE_ROWS = 500
 MIN_COVERAGE = 0.8
 # Neighbouring channels have similar means, and unrelated columns have an autocorrelation near 0.
 MIN_AUTOCORRELATION = 0.8
+# On a flat baseline, a column belongs to a peak from this fraction of the highest one's height.
+MIN_PEAK_FRACTION = 0.03
 # The median of a squared standard normal variable.
 _MEDIAN_CHI_SQUARED = 0.455
 _NUMBER = re.compile(r"(?:^-)?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
@@ -63,8 +65,8 @@ def is_channel_numbers(axis: Array) -> bool:
 def find_channels(table: pd.DataFrame, numbers: list[Any]) -> list[Any]:
     """Return the columns among the numeric ones (`numbers`) that form a spectrum, or an empty list.
 
-    They must be named alike and be most of the numeric columns. Their mean must also be a smooth
-    curve, unless their names are fractional axis values.
+    They must be named alike and be most of the numeric columns. Their mean must also look like a
+    spectrum, unless their names are fractional axis values.
     """
     alike = named_alike(numbers)
     # Hourly readings among many other numeric columns are not a spectrum.
@@ -78,10 +80,35 @@ def find_channels(table: pd.DataFrame, numbers: list[Any]) -> list[Any]:
 
 
 def has_smooth_mean(spectra: Any) -> bool:
-    """Return whether each column's mean is close in rank to its neighbour's, as in a spectrum."""
+    """Return whether the columns' means form a spectrum: a smooth curve, or peaks on a flat line."""
     with np.errstate(all="ignore"):
-        curve = pd.DataFrame(spectra).mean().dropna()
-        return bool(curve.nunique() > 2 and curve.rank().autocorr() > MIN_AUTOCORRELATION)
+        table = pd.DataFrame(spectra)
+        curve = table.mean().dropna()
+        if curve.nunique() <= 2:
+            return False
+        return bool(curve.rank().autocorr() > MIN_AUTOCORRELATION) or _has_flat_baseline(table)
+
+
+def _has_flat_baseline(table: pd.DataFrame) -> bool:
+    """Return whether most columns hold only noise round one level, and the rest form peaks.
+
+    The ranks of such means are mostly noise. Unrelated columns that stand out do so one by one,
+    where a peak rises to its top and falls again over several neighbours.
+    """
+    heights = (table.mean() - table.mean().median()).dropna().to_numpy()
+    noise = table.std().median()
+    if not np.median(np.abs(heights)) <= noise:
+        return False
+    heights = heights * np.sign(heights[np.abs(heights).argmax()])
+    is_raised = heights > max(noise, MIN_PEAK_FRACTION * heights.max())
+    has_raised_neighbour = np.convolve(is_raised, [1, 0, 1], "same") > 0
+    if is_raised.sum() < 3 or has_raised_neighbour[is_raised].mean() < 0.8:
+        return False
+    # A block of columns on another scale is a step, and a peak has flanks on both sides.
+    top = heights.argmax()
+    left, right = heights[max(top - 1, 0)], heights[min(top + 1, len(heights) - 1)]
+    is_in_peak = heights[is_raised] < 0.6 * heights[top]
+    return bool(min(left, right) > MIN_PEAK_FRACTION * heights[top] and is_in_peak.any())
 
 
 def are_counts(spectra: Any) -> bool:
@@ -179,6 +206,16 @@ def binned(spectra: Array, most: int) -> Array:
         return spectra
     padded = np.pad(spectra, ((0, 0), (0, -spectra.shape[1] % step)), mode="reflect")
     return padded.reshape(len(spectra), -1, step).sum(axis=2)
+
+
+def gaps_interpolated(spectra: Array) -> Array:
+    """Return a copy with NaN interpolated along each row. A row without any value becomes 0."""
+    spectra = spectra.astype(np.float64)
+    channels = np.arange(spectra.shape[1])
+    for row in np.flatnonzero(np.isnan(spectra).any(axis=1)):
+        present = np.flatnonzero(~np.isnan(spectra[row]))
+        spectra[row] = np.interp(channels, present, spectra[row, present]) if len(present) else 0
+    return spectra
 
 
 def channels_to_resample(present: Iterable[Any], wanted: list[str]) -> list[Any]:

@@ -8,6 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 
 from rarefold._core.numerics import Array, evenly
+from rarefold.schema.channels import gaps_interpolated
 from rarefold.spectra.background import CountsBackground
 from rarefold.spectra.sources import peak_shapes
 from rarefold.spectra.templates import CHANNEL_TOLERANCE, learn_templates
@@ -81,7 +82,7 @@ class SourceLibrary:
             rows = np.flatnonzero(is_member)
             rows = rows[evenly(len(rows), FIT_ROWS_PER_CLASS)]
             if len(rows):
-                learned = learn_templates(background, filled(counts[rows]), exposures[rows], peaks)
+                learned = learn_templates(background, _filled(counts[rows]), exposures[rows], peaks)
                 templates += learned
                 owners += [index] * len(learned)
         n_channels = counts.shape[1]
@@ -132,7 +133,7 @@ class _SpectrumFit:
         self.library = library
         self.is_used = ~np.isnan(counts)
         self.is_used[: library.background.first_channel] = False
-        self.counts = filled(counts[None])[0]
+        self.counts = _filled(counts[None])[0]
         self.baseline = exposure * library.background.rates
         self.poisson_variance = np.maximum(gaussian_filter1d(self.counts, 1), self.baseline) + 0.375
         self.amplitudes = np.zeros(len(library.shapes))
@@ -210,6 +211,10 @@ class _SpectrumFit:
         return float(np.sqrt(scores[best] ** 2 + max(second**2 - CHANCE_PEAK**2, 0)))
 
 
+def _filled(counts: Array) -> Array:
+    return np.maximum(gaps_interpolated(counts), 0)
+
+
 def _ridge_basis(columns: Array, penalties: Array) -> Array:
     """Return a matrix B such that B Bᵀ y is the fit of a ridge regression of y on `columns`."""
     root = np.linalg.cholesky(columns.T @ columns + np.diag(penalties))
@@ -226,13 +231,3 @@ def _distortions(source: Array) -> Array:
     regions = np.maximum(1 - np.abs(position[:, None] - np.arange(EFFICIENCY_REGIONS)), 0)
     efficiency = EFFICIENCY_TOLERANCE * source[:, None] * regions
     return np.column_stack([shift * slope, shift**2 * np.gradient(slope), efficiency])
-
-
-def filled(spectra: Array) -> Array:
-    """Return counts with negative values raised to 0, and gaps interpolated along each row."""
-    spectra = np.maximum(spectra, 0)
-    for row in np.flatnonzero(np.isnan(spectra).any(axis=1)):
-        present = np.flatnonzero(~np.isnan(spectra[row]))
-        channels = np.arange(spectra.shape[1])
-        spectra[row] = np.interp(channels, present, spectra[row, present]) if len(present) else 0
-    return spectra
