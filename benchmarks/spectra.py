@@ -1,13 +1,18 @@
-"""Evaluate the models of spectra: against PLS-DA, on weak sources, and with background alone."""
+"""Evaluate the models of spectra: against PLS-DA, on weak and unknown sources, and on background.
 
+gamma_bfs_right and nir_mayonnaise were set aside while the naming of sources, the unknowns, the
+instrument check and the present ridge ensemble were designed.
+"""
+
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import spectra_contents as contents
 import spectra_protocol as protocol
 from common import arguments, report
-from joblib import Parallel, delayed
 from mixed_protocol import catalogue
 from scipy.signal import savgol_filter
 from sklearn.cross_decomposition import PLSRegression
@@ -16,6 +21,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from spectra_protocol import Task
+from threadpoolctl import threadpool_limits
 
 from rarefold import BackgroundDetector, RareClassifier
 from rarefold.benchmark import collection
@@ -92,21 +98,42 @@ def isolation_forest(task: Task) -> Any:
     )
 
 
-def compare(tasks: dict[str, Iterable[Task]], models: list[Model], args: Any, name: str) -> None:
-    """Report each model's mean AUC, and recall at 1% false alarms, on each data set's tasks."""
+def compare(
+    tasks: dict[str, Iterable[Task]], models: list[Model], args: Any, name: str
+) -> pd.DataFrame:
+    """Report each model's mean AUC, recall at 1% false alarms and CPU time on each set's tasks.
+
+    The time is that of fitting and scoring. The result has a row for each task and model.
+    """
 
     def cell(set_name: str, task: Task, model: Model) -> dict[str, Any]:
+        started = time.process_time()
         scores = model(task)
+        seconds = time.process_time() - started
         truth = task.truth == 1
         measures = {"auc": roc_auc_score(truth, scores), "recall": recall_at(0.01, truth, scores)}
-        return {"set": set_name, "model": model.__name__, **measures}
+        return {"set": set_name, "model": model.__name__, **measures, "seconds": seconds}
 
-    work = [(key, task, model) for key in tasks for task in tasks[key] for model in models]
-    cells = pd.DataFrame(Parallel(-1)(delayed(cell)(*entry) for entry in work))
-    for measure in ("auc", "recall"):
+    cells = pd.DataFrame(
+        [cell(key, task, model) for key in tasks for task in tasks[key] for model in models]
+    )
+    for measure in ("auc", "recall", "seconds"):
         table = cells.pivot_table(measure, "set", "model", sort=False)
         table.loc["mean"] = table.mean()
         report(table, args.out, f"spectra_{name}_{measure}")
+    return cells
+
+
+def measured_targets(args: Any, seeds: range, models: list[Model]) -> dict[str, float]:
+    """Compare the models on the measured sets, and return the figures that have targets."""
+    folder = args.data_dir / "more_spectra"
+    tasks = {name: protocol.measured(folder, name, seeds) for name in catalogue(folder).index}
+    cells = compare(tasks, models, args, "measured")
+    seconds = cells[~cells["set"].str.startswith("gamma")].groupby("model")["seconds"].sum()
+    return {
+        "more_spectra, mean AUC": cells.groupby("model")["auc"].mean()["rarefold"],
+        "CPU time over PLS-DA's": seconds["rarefold"] / seconds["pls_da"],
+    }
 
 
 def later_background(args: Any) -> None:
@@ -129,18 +156,48 @@ def later_background(args: Any) -> None:
     report(pd.DataFrame(rates).T, args.out, "spectra_later_background")
 
 
-if __name__ == "__main__":
-    args = arguments(__doc__, parts="measured,counts,background", seed=0, trials=3)
+# What each figure must reach, and its aim.
+TARGETS = {
+    "more_spectra, mean AUC": (0.925, 0.935),
+    "known source, lowest mean probability": (0.9, 0.99),
+    "unseen isotope called unknown": (0.9, 0.98),
+    "known sources called unknown": (0.05, 0.01),
+    "unseen class, recall minus SIMCA's": (0.0, 0.1),
+    "CPU time over PLS-DA's": (3, 1.5),
+}
+
+
+def main() -> None:
+    parts = "measured,raman,names,isotopes,classes,instrument,counts,background"
+    args = arguments(__doc__, parts=parts, seed=0, trials=3, as_table=1)
     seeds = range(args.seed, args.seed + args.trials)
-    folder = args.data_dir / "more_spectra"
     weak = [*protocol.SIMULATED, *protocol.WEAK]
+    models: list[Model] = [rarefold, as_any_table] if args.as_table else [rarefold]
+    figures = {}
     if "measured" in args.parts:
-        tasks = {name: protocol.measured(folder, name, seeds) for name in catalogue(folder).index}
-        compare(tasks, [rarefold, as_any_table, pls_da], args, "measured")
+        figures |= measured_targets(args, seeds, [*models, pls_da])
+    if "raman" in args.parts:
+        compare({"simulated Raman": protocol.raman(seeds)}, [*models, pls_da], args, "raman")
+    if "names" in args.parts:
+        figures |= contents.names(args)
+    if "isotopes" in args.parts:
+        figures |= contents.unseen_isotopes(args)
+    if "classes" in args.parts:
+        figures |= contents.unseen_classes(args)
+    if "instrument" in args.parts:
+        contents.other_instruments(args)
     if "counts" in args.parts:
         tasks = {name: protocol.counts(args.data_dir, name, seeds) for name in weak}
-        compare(tasks, [rarefold, as_any_table], args, "counts")
+        compare(tasks, models, args, "counts")
     if "background" in args.parts:
         tasks = {name: protocol.counts(args.data_dir, name, seeds) for name in weak}
         compare(tasks, [detector, gross_counts, pca_residual, isolation_forest], args, "background")
         later_background(args)
+    if figures:
+        table = pd.DataFrame(TARGETS, ["required", "aim"]).T.assign(measured=pd.Series(figures))
+        report(table.dropna(), args.out, "spectra_targets")
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()

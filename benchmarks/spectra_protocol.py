@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from mixed_protocol import at_most, catalogue, halves
 
-from rarefold import make_gamma_spectra
+from rarefold import make_gamma_spectra, make_raman_spectra
 from rarefold.benchmark import collection
 
 RARE_ROWS = 25
@@ -51,6 +51,15 @@ def measured(folder: Path, name: str, seeds: range) -> Iterator[Task]:
     groups = X.pop(entry["group"]) if pd.notna(entry["group"]) else None
     n_majority = BACKGROUND_ROWS if name.startswith("gamma") else OTHER_ROWS
     return (_task(X, y, groups, n_majority, seed) for seed in seeds)
+
+
+def raman(seeds: range) -> Iterator[Task]:
+    """Yield a task of simulated Raman spectra for each seed, with replicates grouped by sample."""
+    for seed in seeds:
+        X = make_raman_spectra(300, rare_fraction=0.15, random_state=seed)
+        y = (X.pop("class") == "contaminated").to_numpy(int)
+        groups = X.pop("sample")
+        yield _task(X, y, groups, OTHER_ROWS, seed)
 
 
 def counts(folder: Path, name: str, seeds: range, others: int = BACKGROUND_ROWS) -> Iterator[Task]:

@@ -153,6 +153,9 @@ def build_parser() -> ArgumentParser:
     )
     command.add_argument("--id", metavar="COL", help="a column to copy into the predictions")
     command.add_argument(
+        "--by", metavar="COL", help="one prediction for the rows with each value, such as replicates"
+    )
+    command.add_argument(
         "--strict", action="store_true", help="fail on rows that are unlike the training rows"
     )
     command.add_argument(

@@ -60,7 +60,7 @@ def predict(given: Namespace) -> None:
 
     chosen = _choose_model(given)
     options = reading_flags(given)
-    options |= given_values(given, "id", "threshold", "top", "explain", "jobs", "scheduler")
+    options |= given_values(given, "id", "by", "threshold", "top", "explain", "jobs", "scheduler")
     version = version_of_file(chosen.path)
     if chosen.project:
         options["afterwards"] = partial(

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter1d, median_filter
+from scipy.signal import find_peaks, peak_widths
 
 from rarefold._core.numerics import Array, as_floats, evenly
+from rarefold.evaluation.by_sample import figures_by_sample
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.schema.channels import COUNTS, axis_value
+from rarefold.schema.channels import COUNTS, axis_value, gaps_interpolated
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.metrics import recall_at
 from rarefold.spectra.exposure import exposures_of, median_live_time
@@ -21,6 +24,15 @@ SUBSAMPLE_ROWS = 5_000
 # More curves would crowd a figure, and more points would only enlarge its file.
 MAX_CLASSES_DRAWN = 6
 POINTS = 300
+# A class's bands come from at most this many of its rows, and of the majority class's.
+BAND_ROWS = 300
+# A band must stand this many standard errors from the majority class, and have this fraction of the
+# clearest band's height. A class shows at most so many.
+MIN_BAND_SIGNIFICANCE = 4.0
+MIN_BAND_HEIGHT = 0.15
+MAX_BANDS = 5
+# A running median over this fraction of the axis is taken for the baseline under the bands.
+BASELINE_WINDOW = 1 / 6
 
 
 def on_labelled_rows(
@@ -31,14 +43,27 @@ def on_labelled_rows(
 ) -> dict[str, Any]:
     """Return the report's extra results for a classifier of spectra.
 
-    They are the importance along the axis, each rare class's excess over the majority class, and
-    the recall at fixed false-alarm rates. `lost` has each band's permutation importance.
+    They are the importance along the axis, each rare class's bands and excess, the figures by
+    sample, and the recall at fixed false-alarm rates. `lost` has each band's permutation importance.
     """
     schema = model.schema_
     axis = pd.Series(_axis(schema), schema.channels)
     truth = judged.truth
     risk = judged.risk
     recalls = {rate: recall_at(rate, truth, risk) for rate in FALSE_ALARM_RATES}
+    by_sample = figures_by_sample(model, judged)
+    metrics: dict[str, Any] = {
+        # A key with a dot in it could not be named to DVC.
+        f"recall_at_1_false_alarm_in_{round(1 / rate)}": recall
+        for rate, recall in recalls.items()
+    }
+    if by_sample and not by_sample["mixed"]:
+        metrics["by_sample"] = {
+            "samples": by_sample["samples"],
+            "roc_auc": by_sample["roc_auc"]["value"],
+            "recall": by_sample["caught"]["share"],
+            "false_alarm_rate": by_sample["false_alarms"]["share"],
+        }
     return {
         "treatment": model.describe_spectrum(),
         "importance": [
@@ -49,12 +74,53 @@ def on_labelled_rows(
         "excess": _excess(schema, train),
         "recalls": recalls,
         "ordinary_rows": int((~truth).sum()) // judged.rounds,
-        # A key with a dot in it could not be named to DVC.
-        "metrics": {
-            f"recall_at_1_false_alarm_in_{round(1 / rate)}": recall
-            for rate, recall in recalls.items()
-        },
+        "bands": class_bands(schema, train),
+        "by_sample": by_sample,
+        "metrics": metrics,
     }
+
+
+def class_bands(schema: Schema, train: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
+    """Return for each rare class the bands in which it differs most clearly from the majority.
+
+    A band has its "centre", "start" and "end" on the axis, and "is_higher". Each spectrum's own
+    baseline is taken off first, and the replicates of a group count as one spectrum.
+    """
+    typical_time = median_live_time(train, schema.live_time)
+    codes = train[schema.target].to_numpy()
+    axis = _axis(schema)
+    window = int(BASELINE_WINDOW * len(axis)) | 1
+
+    def moments(mask: Array) -> tuple[Array, Array, int]:
+        rows = train.iloc[np.flatnonzero(mask)[evenly(int(mask.sum()), BAND_ROWS)]]
+        spectra = gaps_interpolated(as_floats(rows[schema.channels]))
+        spectra /= exposures_of(rows, schema.live_time, typical_time)[:, None]
+        if schema.spectrum != COUNTS:
+            # The median of three passes over most cosmic spikes.
+            spectra = median_filter(spectra, (1, 3), mode="nearest")
+        spectra = gaussian_filter1d(spectra, 1)
+        spectra -= [median_filter(row, window, mode="nearest") for row in spectra]
+        if schema.group and schema.group in rows and rows[schema.group].nunique() > 2:
+            spectra = pd.DataFrame(spectra).groupby(rows[schema.group].to_numpy()).mean().to_numpy()
+        return spectra.mean(axis=0), spectra.var(axis=0), len(spectra)
+
+    majority_mean, variance, n_majority = moments(~np.isin(codes, schema.rare))
+    variance = np.maximum(variance, 0.1 * np.median(variance)) + 1e-300
+    bands = {}
+    for code in np.intersect1d(schema.rare, codes):
+        mean, _, n_rows = moments(codes == code)
+        scores = (mean - majority_mean) / np.sqrt(variance * (1 / n_rows + 1 / n_majority))
+        # A source only adds counts.
+        heights = np.maximum(scores, 0) if schema.spectrum == COUNTS else np.abs(scores)
+        lowest = max(MIN_BAND_SIGNIFICANCE, MIN_BAND_HEIGHT * heights.max())
+        peaks = find_peaks(heights, prominence=lowest)[0]
+        peaks = np.sort(peaks[np.argsort(-heights[peaks])][:MAX_BANDS])
+        starts, ends = np.interp(peak_widths(heights, peaks)[2:], np.arange(len(axis)), axis)
+        bands[schema.classes[code]] = [
+            {"centre": axis[peak], "start": start, "end": end, "is_higher": scores[peak] > 0}
+            for peak, start, end in zip(peaks, starts, ends, strict=True)
+        ]
+    return bands
 
 
 def _axis(schema: Schema) -> Array:

@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, as_floats, evenly
 from rarefold.features.folds import CrossFit
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 
-# The model of counts is kept unless the other has at most this fraction of its misranked pairs, and
-# this much more AUC. It alone knows a source at another strength, and the other's scores are a
-# little too good, since it has chosen its views on the same rows.
-ERROR_RATIO = 0.85
-MIN_AUC_GAIN = 0.01
+# The likelier model is kept unless the other has at most this fraction of its misranked pairs, and
+# this much more AUC. With few rare rows a smaller lead is chance, and the folds would disagree.
+ERROR_RATIO = 0.7
+MIN_AUC_GAIN = 0.02
+# A background is steady if a typical row's chi-square for each channel, against the mean's shape,
+# is under this. Gamma backgrounds have 1 to 2, and fluorescence gives tens or more.
+STEADY_CHI_SQUARE = 4.0
+# A gamma spectrum dies away: a tenth of its channels have under this fraction of its high counts.
+TAIL_FRACTION = 0.03
 # The continuous model is tried on this many rows, since its time is cubic in them.
 TRIAL_ROWS = 300
 
@@ -23,8 +27,9 @@ TRIAL_ROWS = 300
 class EitherFeatures:
     """The features of whichever model of spectra separates the held-out rows better.
 
-    A camera's counts have Poisson noise, as a gamma detector's do, but on a baseline that differs
-    from sample to sample. The choice is made again in every fold, so no figure profits from it.
+    A camera's counts have Poisson noise, as a gamma detector's do. A steady background that dies
+    away along the axis is a detector's. With one of those signs counts are likelier, and with
+    neither a continuous spectrum is. The choice is made in every fold, so no figure profits from it.
     """
 
     def __init__(self, counts: CountsFeatures, continuous: ContinuousFeatures) -> None:
@@ -34,19 +39,29 @@ class EitherFeatures:
     def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
         """Choose the model by its out-of-fold scores, and return its features."""
         assert self.alternative is not None
+        counts = copy(self.chosen)
         continuous = copy(self.alternative)
         self.alternative = None
-        self.chosen = copy(self.chosen)
-        features = self.chosen.fit_transform(X, cross_fit)
+        majority = cross_fit.real[~cross_fit.targets[cross_fit.real].any(axis=1)]
+        majority = majority[evenly(len(majority), TRIAL_ROWS)] if len(majority) else cross_fit.real
+        n_signs = _signs_of_counts(as_floats(X.iloc[majority][counts.channels]))
+
+        def tried(model: Any) -> Array:
+            limit = {"most_rows": TRIAL_ROWS} if model is continuous else {}
+            return model.fit_transform(X, cross_fit, **limit)
+
+        self.chosen, rival = (counts, continuous) if n_signs else (continuous, counts)
+        features = tried(self.chosen)
         error = _misranked(self.chosen, features, cross_fit)
         error_to_beat = min(ERROR_RATIO * error, error - MIN_AUC_GAIN)
-        if error_to_beat <= 0:
-            return features
-        trial = continuous.fit_transform(X, cross_fit, TRIAL_ROWS)
-        if _misranked(continuous, trial, cross_fit) >= error_to_beat:
-            return features
-        self.chosen = continuous
-        return continuous.fit_transform(X, cross_fit) if len(cross_fit.real) > TRIAL_ROWS else trial
+        if n_signs < 2 and error_to_beat > 0:
+            rival_features = tried(rival)
+            if _misranked(rival, rival_features, cross_fit) < error_to_beat:
+                self.chosen = rival
+                features = rival_features
+        if self.chosen is continuous and len(cross_fit.real) > TRIAL_ROWS:
+            return continuous.fit_transform(X, cross_fit)
+        return features
 
     def transform(self, X: pd.DataFrame) -> Array:
         return self.chosen.transform(X)
@@ -63,7 +78,17 @@ class EitherFeatures:
     n_scores = property(lambda self: self.chosen.n_scores)
 
     def __str__(self) -> str:
-        return f"{self.chosen}. Its whole numbers allowed either model, and held-out rows decided"
+        return str(self.chosen)
+
+
+def _signs_of_counts(background: Array) -> int:
+    """Return how many of two signs these spectra have: they are steady, and they die away."""
+    background = np.maximum(background, 0)
+    mean = background.mean(axis=0)
+    expected = np.outer(background.sum(axis=1), mean / (mean.sum() + 1e-12))
+    chi_square = np.median(((background - expected) ** 2 / (expected + 1)).mean(axis=1))
+    low, high = np.quantile(mean, [0.1, 0.95])
+    return int(chi_square < STEADY_CHI_SQUARE) + int(low < TAIL_FRACTION * high)
 
 
 def _misranked(model: Any, features: Array, cross_fit: CrossFit) -> float:

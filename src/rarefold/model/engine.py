@@ -18,6 +18,7 @@ from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut
 from rarefold.model.incremental import FoldModels
 from rarefold.model.procedure import Procedure, procedure_for
+from rarefold.model.spectrum_checks import InstrumentWatch, SpectrumChecks, with_chosen_kind
 from rarefold.model.steps import Steps, describe_imputer, fitting_on, working_on
 from rarefold.model.unusual import Unusual
 from rarefold.parameters.params import Params
@@ -44,6 +45,7 @@ class ModelEngine:
     steps_: Steps
     decision_: Head
     unusual_: Unusual | None
+    spectrum_checks_: SpectrumChecks | None = None
     fold_models_: FoldModels | None
     about_: dict[str, Any]
     version_: int | None
@@ -62,6 +64,10 @@ class ModelEngine:
             parts = procedure.fit(rows, folds, fitted_steps, keep_fold_models)
         weighted_rows = rows.with_weight()
         self.schema_ = procedure.schema.described(weighted_rows.X, weighted_rows.codes)
+        self.schema_ = with_chosen_kind(self.schema_, parts.steps.encoder)
+        with fitting_on(rows.X, self.n_jobs):
+            resolution = procedure.params.train.spectra.resolution
+            self.spectrum_checks_ = SpectrumChecks.fit(self.schema_, weighted_rows, resolution)
         self.steps_ = parts.steps
         self.unusual_ = parts.unusual
         self.fold_models_ = parts.fold_models
@@ -158,9 +164,18 @@ class ModelEngine:
         """Return whether each spectrum is unlike every class, or None if the model cannot tell."""
         return None if self.unusual_ is None else self.unusual_(rows, alarms)
 
+    def spectrum_contents(self, rows: pd.DataFrame) -> tuple[Array | None, Array | None]:
+        """Return whether each spectrum is unknown, and its sources, or None for what is not told."""
+        if self.spectrum_checks_ is None or self.spectrum_checks_.unknown is None:
+            return None, None
+        scores, sources = self.spectrum_checks_.contents(rows)
+        return scores > 1, sources
+
     def batch_check(self) -> BatchCheck:
         """Return a new check of whether later rows resemble the training rows."""
-        return BatchCheck(self.schema_, self.about_.get("alarm_share"))
+        check = BatchCheck(self.schema_, self.about_.get("alarm_share"))
+        check.instrument = self.spectrum_checks_ and InstrumentWatch(self.spectrum_checks_)
+        return check
 
     def require_usable(self) -> None:
         """Raise if the model is one of the paper's experiments with added noise."""

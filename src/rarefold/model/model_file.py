@@ -72,6 +72,7 @@ def save_model(model: RareClassifier, path: Path) -> None:
         "steps": steps,
         "decision": model.decision_,
         "unusual": model.unusual_,
+        "spectrum_checks": model.spectrum_checks_,
         "fold_models": model.fold_models_,
         "classes": model.classes_,
         "order": model.order_,
@@ -218,6 +219,7 @@ def _restored(stored: dict[str, Any], description: dict[str, Any]) -> RareClassi
     model.steps_ = stored["steps"]
     model.decision_ = upgraded_head(stored["decision"])
     model.unusual_ = stored.get("unusual")
+    model.spectrum_checks_ = stored.get("spectrum_checks")
     model.fold_models_ = stored.get("fold_models")
     model.version_ = description["version"]
     model._held_out = None

@@ -16,6 +16,7 @@ from rarefold.model.folds import default_folds
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut, score_held_out
 from rarefold.model.incremental import FoldModels
+from rarefold.model.spectrum_checks import with_chosen_kind
 from rarefold.model.steps import THREADED_FROM_CELLS, Steps
 from rarefold.model.unusual import DetectorScorer, SpectraOnly, Unusual, detector_for
 from rarefold.parameters.params import Params, Threshold, flattened
@@ -153,6 +154,7 @@ class ClassifierProcedure(Procedure):
             parts.fold_models = FoldModels(fold_steps, [test for _, test in folds])
         if self.schema.spectrum:
             schema = self.schema.with_rare_classes(np.bincount(weighted_rows.codes))
+            schema = with_chosen_kind(schema, parts.steps.encoder)
             parts.unusual = Unusual.fit(schema, weighted_rows, self.params.train.spectra.resolution)
         return parts
 

@@ -31,6 +31,7 @@ from rarefold.model.inputs import input_frame
 from rarefold.model.labels import label_array, read_labels, read_weights
 from rarefold.model.pipeline import as_pipeline
 from rarefold.model.procedure import Procedure, procedure_for
+from rarefold.model.spectrum_methods import SpectrumMethods
 from rarefold.model.staged import StagedFit
 from rarefold.model.steps import Steps
 from rarefold.parameters.methods import INCREMENTAL
@@ -43,7 +44,7 @@ from rarefold.schema.targets.registry import target_class
 from rarefold.schema.training_rows import TrainingRows
 
 
-class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
+class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimator):
     """Impute, rebalance, classify, calibrate and choose a threshold, on a raw table.
 
     The table is a pandas or polars frame, a dict of columns, a list of records or an array. It may

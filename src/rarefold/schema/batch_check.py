@@ -6,6 +6,7 @@ that comes on ordinary days is soon ignored.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,9 @@ class BatchCheck:
         The fraction of training rows that raised an alarm in cross-validation.
     """
 
+    # For spectra, the check for another instrument. It has `add` and `findings` too.
+    instrument: Any = None
+
     def __init__(self, schema: Schema, alarm_share: float | None = None) -> None:
         self.schema = schema
         self.alarm_share = alarm_share
@@ -78,6 +82,8 @@ class BatchCheck:
     def add(self, rows: pd.DataFrame, alarms: Array) -> None:
         """Count a chunk of conformed rows. `alarms` says whether each raised an alarm."""
         self.rows += len(rows)
+        if self.instrument:
+            self.instrument.add(rows)
         self.alarms += int(alarms.sum())
         numbers = as_floats(columns_of(rows, self.measured))
         n_missing = dict(zip(self.measured, np.isnan(numbers).sum(axis=0).tolist(), strict=True))
@@ -138,6 +144,7 @@ class BatchCheck:
                 messages.append(
                     f"So {verb} {counted(len(others), 'more column')}: {listing(others)}."
                 )
+        messages += self.instrument.findings() if self.instrument else []
         return [*messages, *self._alarm_rate()]
 
     def _is_significant(

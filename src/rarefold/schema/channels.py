@@ -13,6 +13,8 @@ from rarefold._core.numerics import Array, evenly
 COUNTS, CONTINUOUS = "counts", "continuous"
 # Fewer numbered columns than this are more likely to be ordinary features than a spectrum.
 MIN_CHANNELS = 20
+# So many evenly spaced numbers as names are an axis. Fewer may be years or ages.
+LONG_AXIS = 80
 # Spectra are recognised from this many evenly spaced rows, to save time.
 SUBSAMPLE_ROWS = 500
 # Spectra are resampled only onto an axis of which they cover this fraction. Less suggests that
@@ -66,17 +68,23 @@ def find_channels(table: pd.DataFrame, numbers: list[Any]) -> list[Any]:
     """Return the columns among the numeric ones (`numbers`) that form a spectrum, or an empty list.
 
     They must be named alike and be most of the numeric columns. Their mean must also look like a
-    spectrum, unless their names are fractional axis values.
+    spectrum, unless their names are plainly axis values.
     """
     alike = named_alike(numbers)
     # Hourly readings among many other numeric columns are not a spectrum.
     if len(alike) < max(MIN_CHANNELS, 2 * len(numbers) / 3):
         return []
     axis = np.array([axis_value(name) for name in alike])
-    if bare_numbers(alike) == alike and (axis % 1).any():
+    if bare_numbers(alike) == alike and ((axis % 1).any() or _is_long_even_axis(axis)):
         return alike
     rows = table[alike].iloc[evenly(len(table), SUBSAMPLE_ROWS)].astype(np.float64)
     return alike if has_smooth_mean(rows) else []
+
+
+def _is_long_even_axis(axis: Array) -> bool:
+    """Return whether whole numbers are many and evenly spaced, and do more than count columns."""
+    steps = np.diff(axis)
+    return bool(len(axis) >= LONG_AXIS and steps.max() <= 2 * steps.min() and axis[0] > 1)
 
 
 def has_smooth_mean(spectra: Any) -> bool:

@@ -17,8 +17,8 @@ N_PERIODS = 4
 BATCHES_PER_PERIOD = 25
 # Fewer spectra cannot show that they share a difference.
 MIN_BATCH_ROWS = 5
-# Counts are judged against runs of this many training rows. Continuous spectra are judged against
-# single rows, since a whole batch may be replicates of one sample.
+# A batch is judged against runs of this many training rows. One whose rows scatter less than those
+# do may be replicates of one sample, and is judged against single rows.
 RUN_ROWS = 10
 # A change must remove this much chi-square, in the units of one spectrum, and this many times as
 # much as nearly any held-out batch had.
@@ -31,6 +31,8 @@ CHANCE_CHI_SQUARE = 12.0
 # in the samples. A change is named if it accounts for this fraction of what they explain.
 MIN_EXPLAINED = 0.5
 MIN_PART = 0.15
+# A strong source distorts a spectrum too. A change must be this fraction of the classes' part.
+MIN_BESIDE_CLASSES = 0.05
 # No direction is taken to vary by less than this, in units of a channel's variance.
 MIN_VARIANCE = 1e-3
 # A row this many times as far from the batch's median as most is left out, such as a lone source.
@@ -55,11 +57,13 @@ class Difference(NamedTuple):
 
     `total` is without the batch's own noise, which is `noise` in each channel, and without
     `of_classes`, the part along the differences between classes. `parts` has each change's name,
-    its size and what it explains. `of_peak` is what the best single peak would explain instead.
+    its size and what it explains. `of_peak` is what the best single peak would explain instead, and
+    `scatter` is the rows' variance round their mean.
     """
 
     total: float
     noise: float
+    scatter: float
     of_classes: float
     of_peak: float
     parts: list[tuple[str, float, float]]
@@ -123,7 +127,8 @@ class SpectrumModel:
             of_peak = (np.maximum(peaks @ mean, 0) ** 2 / (np.square(peaks).sum(axis=1) + 1e-9)).max()
         of_classes = np.square(on_classes.mean(axis=0)).sum()
         parts = _forward_selection(mean, changes)
-        return Difference(mean @ mean - noise, noise / len(mean), of_classes, of_peak, parts)
+        total = mean @ mean - noise
+        return Difference(total, noise / len(mean), noise * len(white), of_classes, of_peak, parts)
 
 
 def _forward_selection(difference: Array, changes: list[Change]) -> list[tuple[str, float, float]]:
@@ -205,21 +210,28 @@ class InstrumentCheck:
         self.step = step
         self.model = SpectrumModel(spectra[rows], codes[rows], is_counts)
 
-        def judge(model: SpectrumModel, test: Array) -> list[Difference]:
+        def judge(model: SpectrumModel, test: Array) -> list[list[Difference]]:
             if is_counts:
                 test = test[codes[test] == np.bincount(codes).argmax()]
-            runs = np.array_split(test, max(1, len(test) // (RUN_ROWS if is_counts else 1)))
-            batches = [spectra[runs[index]] for index in evenly(len(runs), BATCHES_PER_PERIOD)]
-            return model.differences([batch for batch in batches if len(batch)])
+            if not len(test):
+                return [[], []]
+            runs = np.array_split(test, max(1, len(test) // RUN_ROWS))
+            runs = [runs[index] for index in evenly(len(runs), BATCHES_PER_PERIOD)]
+            singles = test[evenly(len(test), BATCHES_PER_PERIOD), None]
+            judged = model.differences([spectra[batch] for batch in (*runs, *singles)])
+            return [judged[: len(runs)], judged[len(runs) :]]
 
         by_period = cross_fit(
             lambda train: SpectrumModel(spectra[train], codes[train], is_counts),
             judge,
             _periods(rows, codes[rows]),
         )
-        held_out = [(found.explained, found.total) for period in by_period for found in period]
-        limits = HELD_OUT_MARGIN * np.quantile(held_out, HELD_OUT_QUANTILE, axis=0)
-        self.change_limit, self.total_limit = np.maximum(limits, MIN_CHI_SQUARE).tolist()
+        runs = [difference for period in by_period for difference in period[0]]
+        singles = [difference for period in by_period for difference in period[1]]
+        self.run_limit = _limit([difference.explained for difference in runs])
+        self.row_limit = max(_limit([difference.explained for difference in singles]), self.run_limit)
+        self.total_limit = _limit([difference.total for difference in singles])
+        self.typical_scatter = float(np.median([difference.total for difference in singles])) + 1e-9
 
     def finding(self, batch: Array) -> str | None:
         """Return a message if these spectra seem to come from another instrument, or else None."""
@@ -232,8 +244,11 @@ class InstrumentCheck:
             for name, size, part in difference.parts
             if part >= MIN_PART * explained
         )
-        is_change = explained > self.change_limit + CHANCE_CHI_SQUARE * difference.noise
-        if is_change and explained > max(MIN_EXPLAINED * difference.total, difference.of_peak):
+        independence = min(1.0, difference.scatter / self.typical_scatter)
+        limit = independence * self.run_limit + (1 - independence) * self.row_limit
+        is_change = explained > limit + CHANCE_CHI_SQUARE * difference.noise
+        rivals = MIN_EXPLAINED * difference.total, MIN_BESIDE_CLASSES * difference.of_classes
+        if is_change and explained > max(*rivals, difference.of_peak):
             return (
                 f"The spectra seem to come from another instrument or calibration: {moved}. Their "
                 "predictions cannot be trusted. Recalibrate, or train on this instrument's spectra."
@@ -258,6 +273,11 @@ class InstrumentCheck:
             return f"the {name} has {'moved' if name == 'baseline' else 'stretched'}"
         amount = f"{size * self.step:+.2g}" if self.step else f"{size:+.2g} channels"
         return f"the axis has moved by about {amount}"
+
+
+def _limit(held_out: list[float]) -> float:
+    """Return the chi-square that a batch must exceed, given those of held-out training rows."""
+    return max(MIN_CHI_SQUARE, HELD_OUT_MARGIN * float(np.quantile(held_out, HELD_OUT_QUANTILE)))
 
 
 def _periods(rows: Array, codes: Array) -> list[tuple[Array, Array]]:

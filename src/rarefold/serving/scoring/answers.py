@@ -1,6 +1,7 @@
 """Turning a model's predictions into the output columns that files and the service use."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import LEADING, Reason, leading_reasons
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.schema.schema import Schema
 
 
 @dataclass
@@ -25,12 +27,18 @@ class Answers:
         The rows that are predicted to be rare, at the threshold that was asked for.
     usual_alarms : array of bool
         The same at the model's own threshold, which the batch check compares with training.
+    probabilities : array of float
+        A column for each class.
+    sources : array of bool, optional
+        For spectra of counts, a column for each rare class that says whether it is present.
     """
 
     columns: dict[str, Array]
     risk: Array
     alarms: Array
     usual_alarms: Array
+    probabilities: Array
+    sources: Array | None = None
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -45,8 +53,23 @@ def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = 
     A `threshold` replaces the model's own. A row whose rare classes together have at least that
     probability is then given the likeliest of them.
     """
-    schema = model.schema_
     probabilities = model.probabilities(rows)
+    alarms = np.isin(model.decide(probabilities), model.schema_.rare)
+    unknown, sources = model.spectrum_contents(rows)
+    flags = {"unusual": model.unusual_rows(rows, alarms), "unknown": unknown}
+    flags = {name: values for name, values in flags.items() if values is not None}
+    return answer_from(model, probabilities, threshold, flags, sources)
+
+
+def answer_from(
+    model: RareClassifier,
+    probabilities: Array,
+    threshold: float | None,
+    flags: dict[str, Any],
+    sources: Array | None,
+) -> Answers:
+    """Return the answers for these probabilities. `flags` are further output columns."""
+    schema = model.schema_
     predicted = model.decide(probabilities)
     risk = probabilities[:, schema.rare].sum(axis=1)
     default_alarms = np.isin(predicted, schema.rare)
@@ -58,10 +81,22 @@ def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = 
         predicted = np.where(alarms, likeliest_rare, majority)
     columns = {"prediction": np.array(schema.classes, object)[predicted]}
     columns |= schema.probability_columns(probabilities)
-    unusual = model.unusual_rows(rows, default_alarms)
-    if unusual is not None:
-        columns["unusual"] = unusual
-    return Answers(columns, risk, alarms, default_alarms)
+    columns |= flags
+    if sources is not None and len(schema.rare) > 1:
+        columns["sources"] = _source_names(schema, sources, predicted, flags["unknown"])
+    return Answers(columns, risk, alarms, default_alarms, probabilities, sources)
+
+
+def _source_names(schema: Schema, sources: Array, predicted: Array, unknown: Array) -> Array:
+    """Return what each spectrum holds as text, such as "Co-60 + Cs-137" or "Cs-137 + unknown".
+
+    An alarm that is too weak for its shape to tell gets its predicted class, and background none.
+    """
+    is_predicted = predicted[:, None] == schema.rare
+    is_clear = unknown | (is_predicted.any(axis=1) & sources.any(axis=1))
+    is_named = np.column_stack([np.where(is_clear[:, None], sources, is_predicted), unknown])
+    names = np.array([*(schema.classes[code] for code in schema.rare), "unknown"], object)
+    return np.array([" + ".join(names[row]) for row in is_named], object)
 
 
 def filled(model: RareClassifier, rows: pd.DataFrame) -> pd.DataFrame:

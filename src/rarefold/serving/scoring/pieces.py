@@ -39,9 +39,10 @@ class Piece:
     rows: pd.DataFrame
 
 
-def pieces_of(model: RareClassifier, path: Path, id: str | None, **reading: Any) -> Iterator[Piece]:
+def pieces_of(model: RareClassifier, path: Path, id: str | None, by: str | None = None, **reading: Any) -> Iterator[Piece]:
     """Yield the file's rows in chunks that are ready to score. `id` names a column to copy.
 
+    `by` names the column of samples, which is then the only one that is copied.
     If the model imputes from neighbouring rows in time, the whole file is one chunk.
     """
     schema = model.schema_
@@ -50,7 +51,9 @@ def pieces_of(model: RareClassifier, path: Path, id: str | None, **reading: Any)
     copied = None
     for cells in _read_for_model(path, parser.reading, schema, needs_whole_file):
         as_written = schema.typed(cells, parser, context=needs_whole_file)
-        if copied is None:
+        if by:
+            copied = {by: schema.reading.require("--by", by, cells.names)}
+        elif copied is None:
             copied = _copied_columns(schema, cells, id)
         texts = {
             name: cells.table[spelling].cast(pa.string()).to_pandas()

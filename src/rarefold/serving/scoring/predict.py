@@ -26,6 +26,7 @@ from rarefold.serving.scoring.answers import (
     reason_columns,
     reasons_for,
 )
+from rarefold.serving.scoring.by_sample import BySample
 from rarefold.serving.scoring.pieces import Piece, pieces_of
 from rarefold.serving.scoring.spreading import in_order
 
@@ -66,6 +67,7 @@ def predictions(
     threshold: float | None = None,
     top: int | None = None,
     explain: bool = False,
+    by: str | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     afterwards: Callable[[Scored], None] | None = None,
@@ -79,6 +81,9 @@ def predictions(
     """
     model.require_usable()
     check_threshold(threshold)
+    if by and (explain or id):
+        raise RarefoldError("--by gives a row for each sample, so it takes no --explain or --id.")
+    samples = BySample(model, by) if by else None
     if explain:
         model.explainer()  # build it once, before any thread needs it
     check = model.batch_check()
@@ -88,7 +93,7 @@ def predictions(
     explain_chunks = explain and not top
     tasks = (
         (chunk, (chunk.rows, threshold, chunk.given if explain_chunks else None))
-        for chunk in pieces_of(model, path, id, **reading)
+        for chunk in pieces_of(model, path, id, by, **reading)
     )
     with progress(None, "Predicting", " rows") as bar:
         for chunk, (answers, reasons) in in_order(_score_chunk, model, tasks, jobs, scheduler):
@@ -98,12 +103,18 @@ def predictions(
                     chunk.rows[columns_checked_for_drift(model.schema_)], answers.usual_alarms
                 )
             table = _output_table(model, chunk.identifiers, answers.columns | reasons)
-            if top:
+            if samples:
+                samples.add(chunk.identifiers, answers)
+            elif top:
                 top_rows.add(table, answers, chunk, filled(model, chunk.rows) if explain else None)
             else:
                 yield table
             bar.update(len(table))
-    if top:
+    if samples:
+        names, answers = samples.answers(threshold)
+        table = _output_table(model, names, answers.columns)
+        yield table.iloc[np.argsort(-answers.risk, kind="stable")[:top]] if top else table
+    elif top:
         yield top_rows.table(model, explain)
     findings = check.findings()
     summary.findings = findings

@@ -55,6 +55,12 @@ class Prediction(BaseModel):
     unusual: bool | None = Field(
         default=None, description="Whether the spectrum is unlike every class."
     )
+    unknown: bool | None = Field(
+        default=None, description="Whether the spectrum holds something that no class explains."
+    )
+    sources: str | None = Field(
+        default=None, description='What a spectrum of counts holds, as "Co-60 + Cs-137".'
+    )
     reasons: list[Reason] | None = None
 
 
