@@ -14,6 +14,10 @@ data:
   keep: []  # columns to use although they look like identifiers
   group: null  # a column, such as a patient, whose rows stay on one side of every split
   time: null  # a column of dates or numbers; the model then trains on earlier rows and is tested on later ones
+  entity: null  # with time: the card, machine or patient whose rows form a series; each row gets features from the past
+  horizon: null  # with entity: warn this long before an event, such as 7D, or a number for a time column of numbers
+  events: null  # with horizon: a file of entity and time, in place of the target column
+  label_delay: null  # with entity: how long a label takes to be known, such as 30D; younger labels are not used
   spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to detect it
   live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
   background: false  # true: every spectrum is background, and anything unlike it raises an alarm
@@ -47,6 +51,7 @@ split:
   evaluation: cross_validation # holdout, or cross_validation (nested), which suits tables with few rare rows
   folds: 4  # cross_validation: the outer folds; the whole procedure is refitted for each
   rounds: 1  # cross_validation: how often it is repeated, with different folds
+  refit: true  # holdout: after the test, fit the published model on every row; null: only after an update in a split by time
 
 # A method or classifier is a name listed here, or a class: sklearn.impute.KNNImputer, my_module.MyClass
 impute:
@@ -94,18 +99,18 @@ train:
     derivative: auto  # continuous spectra: 0, 1, 2 or auto
     resolution: null  # counts: a mid-axis peak's full width at half maximum, as a fraction of the axis
   threshold:
-    # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per, share, alarms_per
-    # or fixed. Changing the rule refits nothing.
+    # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per, share, alarms_per,
+    # fixed, or with data.entity events_caught or false_alarms_per_entity. Changing the rule refits nothing.
     rule: false_alarm_rate   # one of those above
     beta: 1.0  # fbeta: how many times more recall matters than precision
     miss_cost: 10.0  # cost: the cost of missing a rare case
     false_alarm_cost: 1.0  # cost: the cost of a false alarm
-    min_recall: 0.9  # recall: the smallest fraction of rare cases to catch
+    min_recall: 0.9  # recall and events_caught: the smallest fraction of rare rows, or of events, to catch
     max_false_alarm_rate: 0.001 # false_alarm_rate: the greatest fraction of majority-class rows to flag
-    max_false_alarms: 1.0  # false_alarms_per: how many false alarms in each period; it needs data.time
+    max_false_alarms: 1.0  # false_alarms_per: false alarms in each period, with data.time; false_alarms_per_entity: runs of them
     max_share: 0.05  # share: the fraction of all rows that can be reviewed
     max_alarms: 50.0  # alarms_per: how many rows can be reviewed in each period; it needs data.time
-    period: day  # false_alarms_per and alarms_per: hour, day, week or month
+    period: day  # hour, day, week or month; for false_alarms_per_entity with a time column of numbers, a number
     value: 0.5  # fixed: a row with this probability or more is flagged
   options:  # the arguments of each method's class
     svm:

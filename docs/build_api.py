@@ -21,7 +21,7 @@ LISTS = ("Parameters", "Returns", "Raises", "Attributes")
 # The other methods without an underscore are for the stages.
 METHODS = (
     *("fit", "partial_fit", "predict", "predict_proba", "decision_function", "score_samples"),
-    *("transform", "explain", "is_unusual", "score", "save"),
+    *("replay", "outcomes", "transform", "explain", "is_unusual", "score", "save"),
 )
 
 

@@ -260,3 +260,37 @@ def serving(folder, *command, **options):
         assert "Traceback" not in process.communicate(timeout=30)[0]
     finally:
         process.kill()
+
+
+def fleet(pumps=12, days=160, seed=0):
+    """Daily readings and a log of failures. Each pump's vibration rises from its own level."""
+    rng = np.random.default_rng(seed)
+    day = np.arange(days)
+    start = pd.Timestamp("2024-01-01")
+    readings, failures = [], []
+    for pump in range(pumps):
+        failed = np.cumsum(rng.integers(25, 60, days))
+        left = failed[np.searchsorted(failed, day)] - day
+        vibration = rng.normal(20, 6) + 3 * np.clip(1 - left / 9, 0, 1) + rng.normal(0, 0.4, days)
+        columns = {"pump": f"P{pump}", "time": start + pd.to_timedelta(day, "D")}
+        values = {"vibration": vibration.round(3), "heat": rng.normal(60, 5, days).round(2)}
+        readings.append(pd.DataFrame(columns | values | {"failed": (left == 0).astype(int)}))
+        failures.append(readings[-1].loc[left == 0, ["pump", "time"]])
+    return pd.concat(readings, ignore_index=True), pd.concat(failures, ignore_index=True)
+
+
+def payments(rows=2400, seed=0):
+    """Payments in order of time. For ten days at a time, a few terminals are mostly fraud."""
+    rng = np.random.default_rng(seed)
+    hours = np.sort(rng.integers(0, 24 * 80, rows))
+    terminal = rng.integers(30, size=rows)
+    is_bad = (rng.random((8, 30)) < 0.1)[hours // 240, terminal]
+    return pd.DataFrame(
+        {
+            "card": [f"c{number}" for number in rng.integers(60, size=rows)],
+            "paid": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
+            "terminal": [f"t{number}" for number in terminal],
+            "amount": rng.lognormal(4, 1, rows).round(2),
+            "fraud": (rng.random(rows) < np.where(is_bad, 0.8, 0.01)).astype(int),
+        }
+    )

@@ -16,7 +16,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WALK_THROUGHS = ("tutorial.md", "service.md", "spectra_walkthrough.md")
+WALK_THROUGHS = ("tutorial.md", "service.md", "spectra_walkthrough.md", "fleet_walkthrough.md")
 
 
 def blocks(page, language):
@@ -73,6 +73,18 @@ def test_the_walk_through_of_a_folder_of_spectra(tmp_path, monkeypatch):
     assert project.params().split.evaluation == "cross_validation"
     assert load_model(project.model).schema_.spectrum == "counts"
     assert 3 <= (pd.read_csv("alarms.csv")["prediction"] == "isotope").sum() <= 12
+
+
+def test_the_walk_through_of_a_fleet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = follow("fleet_walkthrough.md", monkeypatch)
+    alarms = pd.read_csv("warnings.csv", parse_dates=["time"]).query("prediction == 'event'")
+    failures = pd.read_csv(tmp_path / "failures.csv", parse_dates=["time"])
+    pairs = failures.query("time > '2025-08-07'").merge(alarms, "left", "pump")
+    is_warned = (pairs["time_x"] - pairs["time_y"]).dt.days.between(1, 7)
+    assert is_warned.groupby([pairs["pump"], pairs["time_x"]]).any().mean() > 0.8
+    assert alarms["reason_1"].str.contains("vibration").mean() > 0.8
+    assert states(project) == {"august.csv": "learned"}
 
 
 def test_the_api_page_is_what_the_docstrings_give():

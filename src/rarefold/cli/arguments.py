@@ -181,6 +181,9 @@ def build_parser() -> ArgumentParser:
     command.add_argument(
         "--by", action="append", metavar="COL", help="also report on each subgroup of this column"
     )
+    command.add_argument(
+        "--events", type=Path, metavar="FILE", help="the file's events, for a model of a log"
+    )
     _add_model_flags(command)
     _add_reading_flags(command)
 

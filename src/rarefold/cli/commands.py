@@ -5,6 +5,8 @@ Each imports what it needs when it runs, so that the other subcommands start qui
 
 import json
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 from rarefold._core.errors import RarefoldError, require_choice, require_number, warn
 from rarefold.cli import display
@@ -23,15 +25,22 @@ def init(given: Namespace) -> None:
         raise RarefoldError("--demo brings its own table, so it takes no options about columns.")
     if given.demo:
         scaffold.init_demo(given.folder)
-    elif given.target is None and not (given.background or given.data.is_dir()):
+    elif given.target is None and not (given.background or given.events or given.data.is_dir()):
         raise RarefoldError("Name the column that holds the label with --target.")
     else:
         from rarefold.quality.profile import profile
 
         keys = data_keys(given)
         _, source, schema = scaffold.init_table(given.folder, given.data, keys, given.test)
-        display.print_profile(profile(source, schema))
+        display.print_profile(profile(source, schema, _log_of(given, schema)))
     print(f"Made a project in {given.folder}. Change to that folder and run `rarefold run`.")
+
+
+def _log_of(given: Namespace, schema: Any) -> Any:
+    """Return the events of the log that --events names, or None without that flag."""
+    from rarefold.reading.event_log import read_event_log
+
+    return read_event_log(Path(given.events), schema) if given.events else None
 
 
 def run(given: Namespace) -> None:
@@ -64,9 +73,10 @@ def inspect(given: Namespace) -> None:
     from rarefold.quality.profile import profile
     from rarefold.schema.infer import infer_schema
 
-    labelled = given.target is not None or given.background
+    labelled = given.target is not None or given.background or given.events
     source = read_data(given.file, Params().changed(data_keys(given)).data, labelled)
-    table_profile = profile(source, infer_schema(source) if labelled else None)
+    schema = infer_schema(source) if labelled else None
+    table_profile = profile(source, schema, _log_of(given, schema))
     if given.json:
         print(json.dumps(table_profile, indent=2, ensure_ascii=False))
     else:

@@ -88,7 +88,8 @@ def evaluate(given: Namespace) -> None:
     settings = settings.model_copy(update=given_values(given, "by"))
     model = load_model(chosen.path, chosen.trusted)
     folder = chosen.path.parent
-    metrics = evaluate_file(model, folder, given.file, given.out, settings, **reading_flags(given))
+    options = reading_flags(given)
+    metrics = evaluate_file(model, folder, given.file, given.out, settings, given.events, **options)
     print(f"On {given.file.name}: {headline(metrics)}. The report is {given.out / 'report.html'}.")
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.numerics import Array, by_frequency, evenly
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT
+from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT, HISTORY
 
 # The values to try come from a subsample of this many rows.
 SUBSAMPLE_ROWS = 20_000
@@ -62,7 +62,7 @@ def directions(
 def _grid(model: RareClassifier, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
     """Return the values at which to try a column or band, one set in each row."""
     kind = model.schema_.columns[names[0]].kind
-    if kind == FREE_TEXT:
+    if kind in (FREE_TEXT, HISTORY):
         return pd.DataFrame()
     if kind in (CATEGORY, FLAG):
         return pd.DataFrame({names[0]: by_frequency(rows[names[0]])[:MAX_CATEGORIES]})

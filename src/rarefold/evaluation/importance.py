@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, at_most, evenly, generator, side_by_side, without_columns
+from rarefold.history.features import topic_of, topics
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.schema.schema import Schema
 from rarefold.schema.targets.metrics import one_against_rest
 
 # Each shuffle costs one scoring of the rows, so only this many bands or numeric columns are tried.
@@ -28,7 +30,7 @@ def column_importance(
 ) -> list[tuple[str, float]]:
     """Return (name, permutation importance) for the most important columns, the highest first."""
     leading = top_importances(permutation_importances(model, train, test))
-    return [(band_name(names), importance) for names, importance in leading.items()]
+    return [(band_name(names, model.schema_), importance) for names, importance in leading.items()]
 
 
 def top_importances(lost: dict[tuple[str, ...], float]) -> dict[tuple[str, ...], float]:
@@ -37,8 +39,10 @@ def top_importances(lost: dict[tuple[str, ...], float]) -> dict[tuple[str, ...],
     return {names: importance for names, importance in ranked if importance >= MIN_IMPORTANCE}
 
 
-def band_name(names: tuple[str, ...]) -> str:
-    """Return a column's name, or "first to last" for a band of channels."""
+def band_name(names: tuple[str, ...], schema: Schema | None = None) -> str:
+    """Return a column's name, a history's topic, or "first to last" for a band of channels."""
+    if schema and names[0] not in schema.given:
+        return topic_of(names[0])
     return " to ".join(dict.fromkeys([names[0], names[-1]]))
 
 
@@ -97,15 +101,15 @@ def _class_separation(codes: Array, scores: Array) -> float:
 
 
 def _bands(model: RareClassifier, train: pd.DataFrame) -> list[list[str]]:
-    """Return the sets of columns to shuffle together: bands of channels, and single columns.
+    """Return the sets of columns to shuffle together: bands, single columns and histories.
 
     Of a wide table's numeric columns, only those whose mean rank differs most between the training
     classes are kept.
     """
     schema = model.schema_
     channels = schema.channels if len(schema.columns) > MAX_SHUFFLED else []
-    others = schema.columns.keys() - {*channels, schema.live_time}
-    names = [name for name in schema.columns if name in others]
+    others = schema.given.keys() - {*channels, schema.live_time}
+    names = [name for name in schema.given if name in others]
     if len(names) > MAX_SHUFFLED:
         # Ranks say little of text and categories, so those are not screened.
         numeric = [name for name in names if schema.features[name] == "number"]
@@ -118,4 +122,5 @@ def _bands(model: RareClassifier, train: pd.DataFrame) -> list[list[str]]:
         ]
         names = [*differences.nlargest(MAX_SHUFFLED).index, *non_numeric]
     bands = np.array_split(np.array(channels, dtype=object), MAX_SHUFFLED) if channels else []
-    return [band.tolist() for band in bands if len(band)] + [[name] for name in names]
+    singles = [[name] for name in names]
+    return [band.tolist() for band in bands if len(band)] + singles + list(topics(schema).values())

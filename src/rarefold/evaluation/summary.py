@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold.evaluation import budgets, curves, effects, evidence, importance, spectra, subgroups
+from rarefold.evaluation.events import by_event
 from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.model.rare_classifier import RareClassifier
@@ -51,6 +52,11 @@ def _evaluate_classifier(
     summary |= reasons(model, judged, train, test)
     if summary["spectra"]:
         summary["metrics"] |= summary["spectra"]["metrics"]
+    if model.schema_.timeline:
+        period = model.about_["params"]["train"]["threshold"]["period"]
+        summary["events"] = by_event(judged, model.schema_, period)
+        summary["metrics"]["events"] = summary["events"]["metrics"]
+        summary["plots"]["lead_up"] = summary["events"]["lead_up"]
     return summary
 
 
@@ -64,6 +70,7 @@ def _evaluate_detector(
 EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "classes": _evaluate_classifier,
     "cut": _evaluate_classifier,
+    "events": _evaluate_classifier,
     "background": _evaluate_detector,
 }
 
@@ -140,7 +147,7 @@ def reasons(
     phrases = effects.directions(model, train, list(leading))
     summary: dict[str, Any] = {
         "importance": [
-            (importance.band_name(names), value, phrases.get(names, ""))
+            (importance.band_name(names, model.schema_), value, phrases.get(names, ""))
             for names, value in leading.items()
         ],
         "spectra": None,

@@ -12,6 +12,7 @@ from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.screening import CHUNK_CELLS, SingleColumnEffects
 from rarefold.explanation.shapley import MAX_PLAYERS, design
 from rarefold.explanation.usual import Mixer, references
+from rarefold.history.features import topics
 from rarefold.schema.schema import Schema
 
 # A spectrum's channels are explained in at most this many bands. More bands locate a peak better,
@@ -33,8 +34,8 @@ class Explainer:
     baseline : float
         The log-odds of `usual`, the typical row, which is a one-row frame after imputation.
     groups : list of list of str
-        The input columns that are explained together: first each band of channels, and then each
-        other column alone.
+        The input columns that are explained together: first each band of channels, then each other
+        column alone, and then each topic of an entity's history.
     """
 
     def __init__(
@@ -48,7 +49,8 @@ class Explainer:
         n_bands = min(MAX_BANDS, len(channels)) or 1
         bands = np.array_split(np.array(schema.channels, object), n_bands)
         self.groups = [band.tolist() for band in bands if len(band)]
-        self.groups += [[name] for name in schema.columns if name not in channels]
+        self.groups += [[name] for name in schema.given if name not in channels]
+        self.groups += topics(schema).values()
         group_of = {name: index for index, names in enumerate(self.groups) for name in names}
         # A missing-value indicator belongs to the group of the column that it describes.
         input_names = [
@@ -82,7 +84,7 @@ class Explainer:
         """Return a frame of each input column's contribution to the imputed rows' log-odds.
 
         A band's contribution is divided among its channels, in proportion to how far each is from
-        its typical value.
+        its typical value. A history has one column for each of its topics.
         """
         contributions = self.by_group(rows)
         schema = self.schema
@@ -99,7 +101,8 @@ class Explainer:
         table = pd.DataFrame(
             contributions[:, group] * (weights / totals[:, group]), rows.index, names
         )
-        return table[list(schema.columns)]
+        by_topic = {topic: table[names].sum(axis=1) for topic, names in topics(schema).items()}
+        return table[list(schema.given)].assign(**by_topic)
 
     def _explain_chunk(self, rows: pd.DataFrame) -> Array:
         """Return `by_group` for rows that fit in memory together."""

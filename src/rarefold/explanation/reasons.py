@@ -10,7 +10,9 @@ import pandas as pd
 from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.explainer import Explainer
 from rarefold.explanation.usual import references
-from rarefold.schema.column import CHANNEL, DURATION, FREE_TEXT
+from rarefold.history.features import topic_of
+from rarefold.history.words import describe_history
+from rarefold.schema.column import CHANNEL, DURATION, FREE_TEXT, HISTORY
 
 # The number of reasons given for a row.
 LEADING = 3
@@ -29,7 +31,8 @@ class Reason:
 
     `value` is the row's value and `usual` the typical one, both as text. For a band of channels
     they are means over the band. `part` is the contribution, in log-odds. For free text, `words`
-    lists the words that mattered most.
+    lists the words that mattered most. For a topic of a history, `value` is a phrase and `usual` is
+    empty.
     """
 
     column: str
@@ -45,6 +48,8 @@ class Reason:
         age: 81 (usual: 44), +1.23
         """
         words = f"; words: {', '.join(self.words)}" if self.words else ""
+        if not self.usual:
+            return f"{self.column}: {self.value}, {self.part:+.2f}"
         return f"{self.column}: {self.value} (usual: {self.usual}{words}), {self.part:+.2f}"
 
 
@@ -54,8 +59,8 @@ def leading_reasons(
     """Return up to three reasons for each row's prediction, strongest first.
 
     Where `alarms` is true, they are the columns that most raised the risk. For other rows they are
-    those that most moved it either way. `given` holds the rows as the user wrote them, and `filled`
-    the same rows after imputation.
+    those that most moved it either way. `given` holds the rows as the user wrote them, with any
+    history, and `filled` the same rows after imputation.
     """
     contributions = explainer.by_group(filled)
     schema = explainer.schema
@@ -70,6 +75,13 @@ def leading_reasons(
         )
         column = names[0]
         kind = schema.columns[names[0]].kind
+        if kind == HISTORY:
+            topic = topic_of(column)
+            facts = given[[name for name in given if topic_of(name) == topic]].iloc[positions]
+            for row, values in zip(positions.tolist(), facts.to_dict("records"), strict=True):
+                phrase = describe_history(topic, values, schema)
+                reasons[row, group] = Reason(topic, phrase, "", float(contributions[row, group]))
+            continue
         if kind == CHANNEL:
             column = f"channels {names[0]} to {names[-1]}" if names[1:] else f"channel {names[0]}"
             values = as_floats(filled[names])[positions].mean(axis=1)

@@ -67,6 +67,9 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         The seed of the folds and subsamples.
     spectrum : CountsFeatures or ContinuousFeatures, optional
         An unfitted encoder for the columns that are a spectrum's channels.
+    with_history : sequence, default=()
+        The categories whose earlier labels are columns already. They are not target-encoded, which
+        would show a row the labels of later ones.
 
     Attributes
     ----------
@@ -88,6 +91,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
 
     # These stay empty unless the table calls for them.
     spectrum_: Any = None
+    with_history: Sequence[Any] = ()
     given_scores_: dict[int, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
@@ -100,11 +104,13 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         free_text: Sequence[Any] = (),
         random_state: int = 0,
         spectrum: Any = None,
+        with_history: Sequence[Any] = (),
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
         self.random_state = random_state
         self.spectrum = spectrum
+        self.with_history = with_history
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit only the scaling and the one-hot encoding. `fit_rows` also derives features."""
@@ -219,7 +225,8 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
             elif len(categories) > FEW_LEVELS:
                 n_frequent = int((column.value_counts() >= FREQUENT_FRACTION * len(column)).sum())
                 self.levels_.append((name, categories[: min(n_frequent, FEW_LEVELS)]))
-                high_cardinality.append(name)
+                if name not in self.with_history:
+                    high_cardinality.append(name)
             elif len(categories) > 1:
                 self.levels_.append((name, categories[1:] if len(categories) == 2 else categories))
                 low_cardinality.append(name)

@@ -15,6 +15,7 @@ from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
+from rarefold.impute.timeseries import TimeSeriesImputer
 from rarefold.parameters.methods import (
     CLASSIFIERS,
     DOWNSAMPLERS,
@@ -89,7 +90,8 @@ def encoder(params: Params, schema: Schema) -> Encoder:
             f"train.spectra.{unused_keys[0]} would have no effect, since the table holds "
             f"{contents}. Leave it out, or say what the table holds with data.spectrum."
         )
-    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features)
+    keys = schema.timeline.shared_keys if schema.timeline else []
+    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features, keys)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:
@@ -162,7 +164,9 @@ def imputer(params: Params, schema: Schema, given: Any) -> Any:
     if name == "time_series":
         if not schema.time:
             raise RarefoldError("impute.method is time_series, so data.time must name a column.")
-        estimator.set_params(time=schema.time, group=schema.group)
+        estimator.set_params(time=schema.time, group=schema.entity or schema.group)
+    if schema.entity and isinstance(estimator, TimeSeriesImputer) and estimator.along == "time":
+        estimator.set_params(time=schema.time, group=schema.entity, past_only=True)
     if not isinstance(estimator, Imputer):
         return AdaptedImputer(estimator, add_indicator=indicators)
     if not indicators:

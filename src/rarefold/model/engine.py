@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.environment import library_versions
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import Array
+from rarefold.history.examples import later_examples
+from rarefold.history.state import History
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut
@@ -28,6 +30,8 @@ from rarefold.schema.training_rows import TrainingRows
 
 # The sections of the parameters that a model records in `about_`.
 RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
+# Two series that are read at the same times repeat half of them. One series repeats only a few.
+MAX_SHARED_TIMES = 0.3
 
 
 class ModelEngine:
@@ -45,6 +49,7 @@ class ModelEngine:
     decision_: Head
     unusual_: Unusual | None
     fold_models_: FoldModels | None
+    history_: History | None
     about_: dict[str, Any]
     version_: int | None
     _held_out: HeldOut | None
@@ -56,6 +61,7 @@ class ModelEngine:
         folds: list[Fold] | None = None,
         fitted_steps: Steps | None = None,
         keep_fold_models: bool = False,
+        history: History | None = None,
     ) -> None:
         """Fit the steps and then the head. Every fit of a whole model comes through here."""
         with fitting_on(rows.X, self.n_jobs):
@@ -63,17 +69,28 @@ class ModelEngine:
         weighted_rows = rows.with_weight()
         self.schema_ = procedure.schema.described(weighted_rows.X, weighted_rows.codes)
         self.steps_ = parts.steps
+        self.history_ = history
         self.unusual_ = parts.unusual
         self.fold_models_ = parts.fold_models
         self._fit_head(procedure.params, rows, parts.held_out)
+        self._warn_if_series_are_mixed(rows.X)
+
+    def _warn_if_series_are_mixed(self, rows: pd.DataFrame) -> None:
+        """Warn if gaps are filled along one series, although many of its rows share a time."""
+        is_one_series = self.steps_.context == [self.schema_.time]
+        if is_one_series and rows[self.schema_.time].duplicated().mean() >= MAX_SHARED_TIMES:
+            warn(
+                "Gaps are filled from the neighbouring rows in time, and many rows share a time. "
+                "If they are of several machines or patients, name that column as data.entity, or "
+                "one's gap is filled from another's value."
+            )
 
     def _fit_head(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> None:
         """Fit the head on the held-out scores, and record how it does on them."""
         procedure = procedure_for(params, self.schema_)
         rule = procedure.threshold_rule(rows)
         codes = rows.codes[held_out.positions]
-        weights = None if rows.weights is None else rows.weights[held_out.positions]
-        self.decision_ = procedure.fit_head(held_out.scores, codes, rule, weights)
+        self.decision_ = procedure.fit_head(held_out.scores, rows, held_out.positions, rule)
         self._held_out = held_out
         procedure.warn_if_too_few_rows(rule, codes)
         probabilities = self.calibrate(held_out.scores)
@@ -120,6 +137,23 @@ class ModelEngine:
     def held_out(self) -> HeldOut | None:
         """The training rows' cross-validated scores. A model's file does not keep them."""
         return self._held_out
+
+    def with_history(self, rows: pd.DataFrame, codes: Array | None = None) -> pd.DataFrame:
+        """Return conformed rows with their history columns, which a model of entities needs.
+
+        A row's history is the model's, and the earlier of these rows. With `codes`, the rows' own
+        labels, it also has those that were known by its time.
+        """
+        if self.history_ is None:
+            return rows
+        return pd.concat([rows, self.history_.columns_for(rows, self.schema_, codes)], axis=1)
+
+    def examples(self, rows: pd.DataFrame, log: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Return the conformed, labelled rows on which the model can be judged.
+
+        Entities' rows get their history and their outcomes, with the events of any `log`.
+        """
+        return later_examples(rows, self.schema_, self.history_, log)
 
     def scores(self, rows: pd.DataFrame) -> Array:
         """Return the uncalibrated scores of conformed rows."""
@@ -174,6 +208,14 @@ class ModelEngine:
     def columns(self) -> list[str]:
         """The columns that the steps read: the features and, for interpolation, time and group."""
         return list(self.steps_.inputs)
+
+    @property
+    def given_columns(self) -> list[str]:
+        """The columns of the user's table that the model reads, for its steps or its history."""
+        schema = self.schema_
+        if not schema.timeline:
+            return self.columns
+        return list(schema.needed(context=self.reads_neighbours))
 
     @property
     def reads_neighbours(self) -> bool:

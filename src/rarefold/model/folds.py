@@ -10,10 +10,11 @@ from sklearn.model_selection import check_cv
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.files import step_seed
+from rarefold.history.examples import allowed_splits, with_times, with_whole_entities
 from rarefold.parameters.params import Params
 from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
-from rarefold.schema.splits import Fold, split_methods
+from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
 
 
@@ -26,13 +27,19 @@ def choose_folds(
     folds, the first method allowed by `split.method` that gives usable folds is taken.
     """
     grouping = None if groups is None else pd.Series(np.asarray(groups))
-    methods = split_methods(params.split.method, bool(schema.time), groups is not None)
+    methods = allowed_splits(schema, params.split.method, groups is not None)
+    has_own_folds = cv is not None and not isinstance(cv, int | np.integer | str)
+    if has_own_folds and schema.timeline:
+        raise RarefoldError(
+            "With entity, the folds must follow time and leave out the rows whose outcome is not "
+            "known, so cv cannot be a splitter. Give a number of folds, 'time' or 'grouped'."
+        )
     for method in methods:
         compared = rows.X[schema.compared(by_time=method == "time")]
         copies = number_copies(compared, rows.codes, params.split.repeats)
-        times = rows.X[schema.time].to_numpy() if method == "time" else None
-        rows = replace(rows, units=find_split_groups(copies, grouping), times=times)
-        if cv is not None and not isinstance(cv, int | np.integer | str):
+        units = with_whole_entities(find_split_groups(copies, grouping), rows.X, schema)
+        rows = with_times(replace(rows, units=units), rows.X, schema, method)
+        if has_own_folds:
             return rows, user_folds(cv, rows, groups, schema.classes)
         try:
             return rows, default_folds(params, schema, rows)

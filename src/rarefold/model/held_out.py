@@ -112,13 +112,17 @@ def combine_folds(
         return HeldOut(positions, scores)
 
     def fit_member_weights(mask: Array) -> Array:
+        if not mask.any():
+            return usual
         row_weights = None if rows.weights is None else rows.weights[positions[mask]]
         return fit_shares(scores[mask], rows.codes[positions[mask]], usual, row_weights)
 
     # Each fold is blended with weights fitted on the other folds, so that no row sees its label.
+    # Folds that follow time use only the earlier ones.
+    may_teach = np.not_equal if rows.times is None else np.less
     fold_of_row = np.repeat(np.arange(len(parts)), [len(fold_scores) for fold_scores in parts])
     blended = [
-        weighted_sum(fold_scores, fit_member_weights(fold_of_row != fold))
+        weighted_sum(fold_scores, fit_member_weights(may_teach(fold_of_row, fold)))
         for fold, fold_scores in enumerate(parts)
     ]
     return HeldOut(positions, np.concatenate(blended), fit_member_weights(fold_of_row >= 0))

@@ -19,7 +19,7 @@ def input_frame(model: Any, X: Any, reset: bool) -> pd.DataFrame:
     is_frame = isinstance(frame, pd.DataFrame)
     if reset:
         model.input_names_ = [str(name) for name in frame.columns] if is_frame else None
-    names = getattr(model, "input_names_", model.columns if not reset else None)
+    names = getattr(model, "input_names_", model.given_columns if not reset else None)
     if is_frame and reset:
         if frame.empty:
             raise RarefoldError(f"The table is empty: its shape is {frame.shape}.")

@@ -15,6 +15,7 @@ from rarefold.classify.weights import checked_weights
 from rarefold.schema.parsing.options import tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles
+from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.targets.classes import find_classes, refuse_numeric_target
 from rarefold.schema.targets.extremes import with_cut
 
@@ -58,6 +59,37 @@ def label_array(y: Any) -> Array:
         y = pd.Series(y).astype(object).infer_objects() if y.dtype.kind == "O" else y
         y = y.to_numpy(getattr(y.dtype, "numpy_dtype", None))
     return column_or_1d(y, warn=True)
+
+
+def known_labels(y: Any) -> tuple[Array, Array]:
+    """Return the labels that are not missing, as `label_array` does, and a mask of their rows."""
+    y = as_pandas(y) if is_polars(y) else y
+    if y is None or np.ndim(y) != 1:
+        labels = label_array(y)
+        return labels, np.ones(len(labels), bool)
+    y = pd.Series(y)
+    return label_array(y.dropna()), y.notna().to_numpy()
+
+
+def later_codes(y: Any, schema: Schema) -> Array:
+    """Return the class indices of labels like those of training, and `UNKNOWN` for missing ones."""
+    labels, is_known = known_labels(y)
+    codes = np.full(len(is_known), UNKNOWN)
+    if schema.cut:
+        codes[is_known] = schema.cut.codes(labels.astype(np.float64))
+        return codes
+    # With gaps among them, the labels 0 and 1 become 0.0 and 1.0.
+    spellings = {as_level(label): label for label in schema.labels}
+    positions, distinct = pd.factorize(labels)
+    names = np.array([spellings.get(as_level(label), str(label)) for label in distinct], object)
+    codes[is_known] = schema.class_codes(pd.Series(names[positions], np.flatnonzero(is_known)))
+    return codes
+
+
+def as_level(label: Any) -> str:
+    """Return a label as text, in which 1, 1.0 and True are the same."""
+    text = str(label).removesuffix(".0")
+    return {"True": "1", "False": "0"}.get(text, text)
 
 
 def read_labels(y: Array, schema: Schema, roles: Roles, pos_label: Any) -> Labels:

@@ -64,6 +64,8 @@ def save_model(model: RareClassifier, path: Path) -> None:
     if type(arguments["cv"]).__module__.split(".")[0] != "sklearn":
         # Folds that were listed mean nothing for other rows.
         arguments["cv"] = arguments["cv"] if isinstance(arguments["cv"], int | str) else None
+    for name in ("horizon", "label_delay"):
+        arguments[name] = settings.plain_values(arguments[name])
     steps = copy(model.steps_)
     if isinstance(steps.classifier, WeightedScorer):
         steps.classifier = steps.classifier.storable()
@@ -73,6 +75,7 @@ def save_model(model: RareClassifier, path: Path) -> None:
         "decision": model.decision_,
         "unusual": model.unusual_,
         "fold_models": model.fold_models_,
+        "history": model.history_,
         "classes": model.classes_,
         "order": model.order_,
         "input": packed(
@@ -219,6 +222,7 @@ def _restored(stored: dict[str, Any], description: dict[str, Any]) -> RareClassi
     model.decision_ = upgraded_head(stored["decision"])
     model.unusual_ = stored.get("unusual")
     model.fold_models_ = stored.get("fold_models")
+    model.history_ = stored.get("history")
     model.version_ = description["version"]
     model._held_out = None
     model._set_classes(stored["classes"], stored["order"])

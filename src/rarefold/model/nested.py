@@ -135,7 +135,7 @@ def nested_predictions(
         fold_of_row = fold_numbers(rows, params, schema.classes, round)
         for outer, row_scores in enumerate(by_outer_fold):
             is_test = fold_of_row == outer
-            head = procedure.fit_head(row_scores[~is_test], rows.codes[~is_test], rule)
+            head = procedure.fit_head(row_scores[~is_test], rows, np.flatnonzero(~is_test), rule)
             probabilities[round, is_test] = head.probabilities(row_scores[is_test])
             predicted[round, is_test] = head.predict(probabilities[round, is_test])
     return np.vstack(list(probabilities)), predicted.ravel()

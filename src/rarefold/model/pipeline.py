@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
 from rarefold._core.frames import as_pandas
+from rarefold.history.state import History
 from rarefold.model.steps import Steps
 from rarefold.schema.schema import Schema
 
@@ -19,7 +20,10 @@ class TableImputer(TransformerMixin, BaseEstimator):
     from this step too.
     """
 
-    def __init__(self, imputer: Any, schema: Schema, steps: Steps) -> None:
+    def __init__(
+        self, imputer: Any, schema: Schema, steps: Steps, history: History | None = None
+    ) -> None:
+        self.history = history
         self.imputer = imputer
         self.schema = schema
         self.steps = steps
@@ -38,7 +42,10 @@ class TableImputer(TransformerMixin, BaseEstimator):
             table = pd.DataFrame(table)
             if table.shape[1] == len(self.steps.inputs):
                 table = table.set_axis(self.steps.inputs, axis=1)
-        return self.schema.conform(self.schema.select(table, bool(self.steps.context)))
+        rows = self.schema.conform(self.schema.select(table, bool(self.steps.context)))
+        if self.history is None:
+            return rows
+        return pd.concat([rows, self.history.columns_for(rows, self.schema)], axis=1)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "imputer" not in vars(self):
@@ -49,12 +56,12 @@ class TableImputer(TransformerMixin, BaseEstimator):
         return True
 
 
-def as_pipeline(schema: Schema, steps: Steps) -> Pipeline:
+def as_pipeline(schema: Schema, steps: Steps, history: History | None = None) -> Pipeline:
     """Return a pipeline from a raw table to the model's uncalibrated scores."""
     columns_only = replace(steps, imputer=None, augmenter=None, encoder=None, classifier=None)
     return Pipeline(
         [
-            ("impute", TableImputer(steps.imputer, schema, columns_only)),
+            ("impute", TableImputer(steps.imputer, schema, columns_only, history)),
             ("augment", steps.augmenter),
             ("encode", steps.encoder),
             ("classify", steps.classifier),

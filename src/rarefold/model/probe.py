@@ -32,8 +32,9 @@ def probe_rows(schema: Schema) -> dict[str, list[Any]]:
         rows[schema.time] = days if schema.time_kind == parse.DATE else list(range(ROWS))
     if schema.clock:
         rows[schema.clock] = ["12:00"] * ROWS
-    if schema.group:
-        rows[schema.group] = ["probe"] * ROWS
+    for name in (schema.group, schema.entity):
+        if name:
+            rows[name] = ["probe"] * ROWS
     return rows
 
 

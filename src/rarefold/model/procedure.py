@@ -12,6 +12,7 @@ from rarefold._core.numerics import Array
 from rarefold.model import building
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.decision import Decision
+from rarefold.model.event_rules import EVENT_RULES, as_fixed_threshold, check_event_rule
 from rarefold.model.folds import default_folds
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut, score_held_out
@@ -98,13 +99,22 @@ class Procedure(ABC):
 
     def threshold_rule(self, rows: TrainingRows) -> Threshold:
         """Return the threshold rule, with any limit per period turned into a rate per row."""
+        check_event_rule(self.params.train.threshold, self.schema)
         return building.threshold_rule(self.params, self.schema, rows)
 
     def fit_head(
-        self, scores: Array, codes: Array, rule: Threshold, weights: Array | None = None
+        self, scores: Array, rows: TrainingRows, positions: Array, rule: Threshold
     ) -> Head:
-        """Return the head for the scores that real rows got while they were held out."""
-        return self.head.fit(scores, codes, self.params.train.calibration, rule, weights)
+        """Return the head for the scores that the rows at `positions` got while held out."""
+        codes = rows.codes[positions]
+        weights = None if rows.weights is None else rows.weights[positions]
+        calibration = self.params.train.calibration
+        if rule.rule in EVENT_RULES:
+            # These rules read the rows' order in time, so they are settled here as a fixed value.
+            calibrated = self.head.fit(scores, codes, calibration, Threshold(), weights)
+            probabilities = calibrated.probabilities(scores)[:, 1]
+            rule = as_fixed_threshold(rule, probabilities, rows.take(positions), self.schema)
+        return self.head.fit(scores, codes, calibration, rule, weights)
 
     def warn_if_too_few_rows(self, rule: Threshold, codes: Array) -> None:  # noqa: B027
         """Warn if the held-out rows, with these class indices, are too few for the rule."""
@@ -215,6 +225,7 @@ class DetectorProcedure(Procedure):
 PROCEDURES: dict[str, type[Procedure]] = {
     "classes": ClassifierProcedure,
     "cut": ClassifierProcedure,
+    "events": ClassifierProcedure,
     "background": DetectorProcedure,
 }
 

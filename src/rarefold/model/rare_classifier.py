@@ -1,6 +1,5 @@
 """`RareClassifier`, the one model that users, pipeline stages, updates and comparisons fit."""
 
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,31 +14,29 @@ from sklearn.utils.validation import check_is_fitted
 from rarefold._core.errors import (
     BatchWarning,
     RarefoldError,
-    counted,
-    listing,
     require_choice,
     warn,
 )
-from rarefold._core.numerics import Array, without_columns
+from rarefold._core.numerics import Array
 from rarefold.explanation.explainer import Explainer
+from rarefold.history.outcomes import outcomes
+from rarefold.history.state import History
 from rarefold.model import building, settings
 from rarefold.model.engine import ModelEngine
 from rarefold.model.explaining import explainer_for
 from rarefold.model.folds import choose_folds
 from rarefold.model.held_out import HeldOut
 from rarefold.model.inputs import input_frame
-from rarefold.model.labels import label_array, read_labels, read_weights
+from rarefold.model.labels import label_array, later_codes
 from rarefold.model.pipeline import as_pipeline
 from rarefold.model.procedure import Procedure, procedure_for
+from rarefold.model.raw_table import read_training_table, training_rows
 from rarefold.model.staged import StagedFit
 from rarefold.model.steps import Steps
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
-from rarefold.schema.identifiers import NUMBERED, REPEATED
-from rarefold.schema.infer import EMPTY, infer_columns
 from rarefold.schema.schema import Schema
-from rarefold.schema.source import frame_source, settings_of
-from rarefold.schema.targets.registry import target_class
+from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.training_rows import TrainingRows
 
 
@@ -74,6 +71,16 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     cut : str, optional
         For a numeric target, the values that form the rare class: ">150000", "<3" or "top 5%".
         The classes are then 0 and 1.
+    time : str, optional
+        A column of dates or numbers. The folds then train on earlier rows and score later ones.
+    entity : str, optional
+        With `time`, the column of the card, machine or patient whose rows form a series. Each row
+        gets features from earlier rows, and a label may be missing.
+    horizon : str, number or timedelta, optional
+        `y` marks the rows where an event happens, and the model warns this long before, such as
+        "7D". For a time column of numbers it is a number.
+    label_delay : str, number or timedelta, optional
+        How long a label takes to be known. Younger labels are not used.
     settings : dict, optional
         Other keys of `params.yaml`, such as ``{"data.drop": ["bill"]}``. One that could have no
         effect here is refused.
@@ -133,6 +140,10 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         cv: Any = None,
         pos_label: Any = None,
         cut: str | None = None,
+        time: str | None = None,
+        entity: str | None = None,
+        horizon: Any = None,
+        label_delay: Any = None,
         settings: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -147,6 +158,10 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         self.cv = cv
         self.pos_label = pos_label
         self.cut = cut
+        self.time = time
+        self.entity = entity
+        self.horizon = horizon
+        self.label_delay = label_delay
         self.settings = settings
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -189,38 +204,14 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         """
         params = self._params()
         frame = input_frame(self, X, reset=True)
-        y = label_array(y)
-        check_consistent_length(frame, y, groups)
-        reading, roles = settings_of(params.data)
-        if not target_class(roles).has_rare_rows:
-            raise RarefoldError(
-                "data.background is for projects. In Python, use BackgroundDetector."
-            )
-        names_target = "data.target" in settings.changed_keys(params)
-        roles.target = reading.find(roles.target, map(str, frame.columns)) if names_target else None
-        source = frame_source(frame, reading, roles)
-        schema = infer_columns(source, merge_case=self._merges_case())
-        labels = read_labels(y, schema, source.roles, self.pos_label)
-        schema = (
-            replace(labels.schema, target=params.data.target) if names_target else labels.schema
-        )
-        _warn_of_left_out(schema, groups)
-        settings.warn_of_unused_keys(params)
-        table = schema.conform(without_columns(source.table, [schema.target]))
-        if schema.group and groups is not None:
-            raise RarefoldError("Both groups and data.group say which rows belong together.")
-        groups = table[schema.group] if schema.group else groups
-        weights = read_weights(sample_weight, labels.codes, schema.classes)
-        rows = TrainingRows(table, labels.codes, labels.codes, weights, extremity=labels.extremity)
+        keys = self.settings or {}
+        merge_case = keys.get("data.keep_case", keys.get("data", {}).get("keep_case")) is False
+        table, labels = read_training_table(frame, y, groups, params, self.pos_label, merge_case)
+        rows, schema, history, groups = training_rows(table, labels, params, groups, sample_weight)
         rows, folds = choose_folds(self.cv, params, schema, rows, groups)
-        self._fit(self._procedure(params, schema), rows, folds)
+        self._fit(self._procedure(params, schema), rows, folds, history=history)
         self._set_classes(labels.classes, labels.order)
         return self
-
-    def _merges_case(self) -> bool:
-        """Return whether `settings` asks to merge categories that differ only in letter case."""
-        keys = self.settings or {}
-        return keys.get("data.keep_case", keys.get("data", {}).get("keep_case")) is False
 
     def fit_rows(
         self,
@@ -228,11 +219,13 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         rows: TrainingRows,
         steps: StagedFit | Steps | None = None,
         params: Params | None = None,
+        history: History | None = None,
     ) -> Self:
         """Fit on a project's conformed rows.
 
         `steps` are given if the stages have already fitted them. `params` are the project's,
-        which spares working them out again from this model's arguments.
+        which spares working them out again from this model's arguments. `history` is that from
+        which entities' rows got their history columns.
         """
         params = params or self._params()
         self._fit(
@@ -240,10 +233,11 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
             rows,
             fitted_steps=steps.steps_ if isinstance(steps, StagedFit) else steps,
             keep_fold_models=params.train.classifier in INCREMENTAL,
+            history=history,
         )
         self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
-        self.feature_names_in_ = np.array(self.columns, dtype=object)
-        self.n_features_in_ = len(self.columns)
+        self.feature_names_in_ = np.array(self.given_columns, dtype=object)
+        self.n_features_in_ = len(self.given_columns)
         return self
 
     def _procedure(self, params: Params, schema: Schema) -> Procedure:
@@ -273,16 +267,23 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         if len(classes) == 2:
             self.pos_label_ = classes.tolist()[order[1]]
 
-    def _conformed(self, X: Any) -> pd.DataFrame:
-        """Return a raw table with the columns and dtypes that the fitted steps expect."""
+    def _conformed(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """Return a raw table with the columns and dtypes that the fitted steps expect.
+
+        The labels `y` are only for the rows' history.
+        """
         check_is_fitted(self, "steps_")
         self.require_usable()
         table = self.schema_.select(input_frame(self, X, reset=False), self.reads_neighbours)
-        return self.schema_.conform(table)
+        if y is None:
+            return self.with_history(self.schema_.conform(table))
+        codes = later_codes(y, self.schema_)
+        check_consistent_length(table, codes)
+        return self.with_history(self.schema_.conform(table), codes)
 
-    def _score_table(self, X: Any) -> tuple[Array, Array]:
+    def _score_table(self, X: Any, y: Any = None) -> tuple[Array, Array]:
         """Return probabilities and predicted class indices, and warn if the rows look unusual."""
-        rows = self._conformed(X)
+        rows = self._conformed(X, y)
         probabilities = self.probabilities(rows)
         codes = self.decide(probabilities)
         check = self.batch_check()
@@ -295,8 +296,29 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         """Return calibrated probabilities, with columns in the order of `classes_`.
 
         This method and `predict` give a `BatchWarning` if the rows are unlike the training rows.
+        With `entity`, a row's history is the model's and X's earlier rows, in any order.
         """
         return self._score_table(X)[0][:, self.order_]
+
+    def replay(self, X: Any, y: Any) -> Array:
+        """Return `predict_proba` as it would have gone, had the labels `y` come in over time.
+
+        Each row also sees those of the labels that were known by its time. A label may be missing.
+        """
+        return self._score_table(X, y)[0][:, self.order_]
+
+    def outcomes(self, X: Any, y: Any) -> Array:
+        """Return, for entities' rows, 1 where the rare outcome came, 0 where not, or else NaN.
+
+        This is what `replay` is judged against. With `horizon` it differs from the labels `y`.
+        """
+        check_is_fitted(self, "steps_")
+        schema = self.schema_
+        if not schema.timeline:
+            raise RarefoldError("outcomes needs a model that was fitted with entity and time.")
+        rows = schema.conform(schema.select(input_frame(self, X, reset=False)))
+        codes, _ = outcomes(rows, schema, later_codes(y, schema))
+        return np.where(codes == UNKNOWN, np.nan, np.isin(codes, schema.rare))
 
     def predict(self, X: Any) -> Array:
         """Return each row's class, by comparing `predict_proba` with `threshold_`.
@@ -343,6 +365,12 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. `y` is as given to `fit`, so with a cut it holds the numbers."""
         check_is_fitted(self, "steps_")
+        if self.schema_.timeline and self.schema_.timeline.horizon:
+            truth = self.outcomes(X, y)
+            is_known = ~np.isnan(truth)
+            weights = None if sample_weight is None else np.asarray(sample_weight)[is_known]
+            is_right = (self._score_table(X, y)[1] == truth)[is_known]
+            return float(np.average(is_right, weights=weights))
         if self.schema_.cut and self.classes_.dtype != object:
             y = self.schema_.cut.codes(label_array(y))
         elif len(self.schema_.labels) > len(self.classes_):
@@ -359,7 +387,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
     @property
     def pipeline_(self) -> Pipeline:
         """The fitted steps as a scikit-learn pipeline, from a raw table to uncalibrated scores."""
-        return as_pipeline(self.schema_, self.steps_)
+        return as_pipeline(self.schema_, self.steps_, self.history_)
 
     # Release 0.1 gave a loaded model these names.
     schema = property(lambda self: self.schema_)
@@ -371,13 +399,3 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _warn_of_left_out(schema: Schema, groups: Any) -> None:
-    """Warn about the columns that were left out as empty, or as possible identifiers."""
-    reasons = [EMPTY, NUMBERED] if groups is not None else [EMPTY, NUMBERED, REPEATED]
-    for reason in reasons:
-        names = [name for name, why in schema.left_out.items() if why == reason]
-        if names:
-            subject = counted(len(names), "column is", "columns are")
-            warn(f"{subject} left out. For {listing(names)}, {reason}.")

@@ -1,9 +1,11 @@
 """Converting between `RareClassifier`'s arguments and the keys of `params.yaml`."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import draw_seed, generator
@@ -15,6 +17,10 @@ from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 KEY_OF_ARGUMENT = {
     "random_state": "seed",
     "cut": "data.cut",
+    "entity": "data.entity",
+    "time": "data.time",
+    "horizon": "data.horizon",
+    "label_delay": "data.label_delay",
     "imputer": "impute.method",
     "sampler": "oversample.method",
     "classifier": "train.classifier",
@@ -28,8 +34,8 @@ SECTION_OF_ARGUMENT = {"imputer": "impute", "sampler": "oversample", "classifier
 PROJECT_KEYS = (
     "data.path", "data.test",
     *(f"data.{name}" for name, info, _ in keys_of(RoleKeys, ReadingKeys) if info.files_only),
-    "split.test_size", "split.evaluation", "split.folds", "split.rounds", "trusted",
-    "validate.", "evaluate.", "compare.", "update.", "schedule.",
+    "split.test_size", "split.evaluation", "split.folds", "split.rounds", "split.refit",
+    "trusted", "validate.", "evaluate.", "compare.", "update.", "schedule.",
 )  # fmt: skip
 # What `to_params` always sets.
 _ALWAYS_SET = {*KEY_OF_ARGUMENT.values(), "train.threshold.rule"}
@@ -56,7 +62,7 @@ def to_params(arguments: dict[str, Any]) -> Params:
     An argument that is an estimator is recorded as the import path of its class. Raise if
     `settings` has a key that applies only to projects.
     """
-    arguments = _without_numpy_scalars(arguments)
+    arguments = plain_values(arguments)
     if not isinstance(arguments["random_state"], int):
         arguments["random_state"] = draw_seed(generator(arguments["random_state"]))
     for argument, section in SECTION_OF_ARGUMENT.items():
@@ -131,11 +137,13 @@ def given_estimators(arguments: dict[str, Any]) -> dict[str, Any]:
     return {section: value for section, value in methods.items() if hasattr(value, "get_params")}
 
 
-def _without_numpy_scalars(value: Any) -> Any:
-    """Return the value with NumPy scalars, which parameter searches pass, as Python scalars."""
+def plain_values(value: Any) -> Any:
+    """Return the value as `params.yaml` would have it.
+
+    NumPy scalars, which parameter searches pass, become Python's, and a duration becomes text.
+    """
     if isinstance(value, Mapping):
-        return {
-            _without_numpy_scalars(key): _without_numpy_scalars(inner)
-            for key, inner in value.items()
-        }
+        return {plain_values(key): plain_values(inner) for key, inner in value.items()}
+    if isinstance(value, timedelta | np.timedelta64):
+        return f"{pd.Timedelta(value).total_seconds()}s"
     return value.item() if isinstance(value, np.generic) else value

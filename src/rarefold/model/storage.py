@@ -51,6 +51,8 @@ TRUSTED = [
     "rarefold.features.spectrum.ContinuousFeatures",
     "rarefold.features.spectrum.CountsFeatures",
     "rarefold.features.spectrum.RidgeScores",
+    "rarefold.history.state.History",
+    "rarefold.history.streams.Stream",
     "rarefold.model.unusual.DetectorScorer",
     "rarefold.model.unusual.ShareOfBackground",
     "rarefold.model.unusual.SpectraOnly",

@@ -29,6 +29,8 @@ RULES = (
     "false_alarms_per",
     "share",
     "alarms_per",
+    "events_caught",
+    "false_alarms_per_entity",
     "fixed",
 )
 
@@ -78,6 +80,13 @@ def _check_class_weight(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(label): weight for label, weight in value.items()}
     return value
+
+
+def _check_period(value: Any) -> Any:
+    """Validate a period: a word for dates, or a length above 0 for a time column of numbers."""
+    if type(value) in (int, float) and value > 0:
+        return value
+    return _one_of(("hour", "day", "week", "month")).func(value)  # type: ignore[call-arg]
 
 
 def _check_option_names(
@@ -161,6 +170,7 @@ class Split(Section):
     evaluation: Annotated[str, _one_of(("holdout", "cross_validation"))] = "holdout"
     folds: int = Field(default=5, ge=3, le=20)
     rounds: int = Field(default=2, ge=1, le=100)
+    refit: bool | None = None
 
 
 class Impute(Section):
@@ -210,7 +220,7 @@ class Threshold(Section):
     max_false_alarms: Positive = 1.0
     max_share: Ratio = 0.05
     max_alarms: Positive = 50.0
-    period: Annotated[str, _one_of(("hour", "day", "week", "month"))] = "day"
+    period: Annotated[str | Positive, BeforeValidator(_check_period)] = "day"
     value: float = Field(default=0.5, gt=0, lt=1)
 
 

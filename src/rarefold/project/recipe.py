@@ -36,6 +36,8 @@ class Recipe(TypedDict):
 def recipe_of(project: Project, params: Params) -> Recipe:
     """Return the settings, data hash and code hash of a model trained now with these parameters."""
     table = _content_hash(project.root / params.data.path)
+    if params.data.events:
+        table = digest(table, _content_hash(project.root / params.data.events))
     return {"settings": model_settings(params), "table": table, "code": own_code(params)}
 
 

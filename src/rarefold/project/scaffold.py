@@ -14,11 +14,14 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.files import PACKAGE, replacing, write_text
+from rarefold.history.examples import require_both_outcomes, with_calendar
+from rarefold.history.outcomes import with_outcomes
 from rarefold.parameters.params import Params
 from rarefold.project.data.rows import checked_columns, read_batch, read_data
 from rarefold.project.layout import Project, edited_params
 from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
+from rarefold.reading.event_log import read_event_log
 from rarefold.reading.write import write_table
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.repeats import find_split_groups, number_copies
@@ -85,7 +88,10 @@ def init_table(
     params = Params().changed(changes)
     source = read_data(data, params.data)
     schema = infer_schema(source)
-    rows = schema.conform(source.table)
+    log = read_event_log(Path(params.data.events), schema) if params.data.events else None
+    planned = with_calendar(schema, params.split.method)
+    rows = with_outcomes(schema.conform(source.table), planned, log)
+    require_both_outcomes(rows, schema)
     counts = np.bincount(rows[schema.target])
     rarest = schema.classes[counts.argmin()]
     if counts.min() < params.checks.min_rare_rows:
@@ -103,6 +109,9 @@ def init_table(
         )
     originals = {"data.path": data}
     destinations = {"data.path": _destination(folder, data, "raw")}
+    if params.data.events:
+        originals["data.events"] = Path(params.data.events)
+        destinations["data.events"] = _destination(folder, originals["data.events"], "events")
     if test:
         schema.conform(read_batch(test, schema, schema.parser())[0])  # raises if it does not fit
         originals["data.test"] = test
@@ -120,7 +129,7 @@ def init_table(
         project = _write_template(folder, changes | inferred | destinations)
         for key, original in originals.items():
             _copy_data(original, project.root / destinations[key])
-        refresh(project, Params().changed({"data.test": destinations["data.test"]} if test else {}))
+        refresh(project, Params().changed(destinations))
         _start_git_and_dvc(project, list(destinations.values()))
     return project, source, schema
 

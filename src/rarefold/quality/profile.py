@@ -8,7 +8,9 @@ import pandas as pd
 from rarefold._core.errors import counted
 from rarefold._core.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.features.encode import FEW_LEVELS, Encoder
-from rarefold.quality import advice
+from rarefold.history.examples import require_both_outcomes
+from rarefold.history.outcomes import with_outcomes
+from rarefold.quality import advice, entities
 from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
 from rarefold.schema.infer import infer_columns, storage_type_of_dtype
@@ -28,10 +30,13 @@ _USES = {
 }
 
 
-def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
+def profile(
+    source: Source, schema: Schema | None, log: pd.DataFrame | None = None
+) -> dict[str, Any]:
     """Return a description of a table for JSON: its columns, its classes and any warnings.
 
-    If `schema` is None, the columns' kinds are inferred and nothing is said about classes.
+    If `schema` is None, the columns' kinds are inferred and nothing is said about classes. `log`
+    has the events of `data.events`.
     """
     table = source.table
     schema = schema or infer_columns(source)
@@ -57,6 +62,14 @@ def profile(source: Source, schema: Schema | None) -> dict[str, Any]:
         ],
     }
     findings = [*advice.about_columns(rows, schema), *advice.about_copies(rows, schema)]
+    if proposal := list(entities.proposed_entity(table, schema)):
+        # Keeping such an identifier's rows together would drop the returning ones from the test.
+        findings = proposal + [found for found in findings if found[0] != "repeated_identifier"]
+    if schema.timeline and schema.classes:
+        known = with_outcomes(rows, schema, log)
+        require_both_outcomes(known, schema)
+        findings += entities.about_events(rows, known, schema, log)
+        rows = known
     if source.unlabelled:
         subject = counted(source.unlabelled, "row has", "rows have")
         message = f"{subject} no label. Rows without one are set aside, so label them to use them."
@@ -82,6 +95,7 @@ def _describe_use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schem
         schema.time: "the time",
         schema.clock: "the time of day",
         schema.group: "the group",
+        schema.entity: "the entity",
         schema.id: "the id",
         schema.target: "the label",
     }
@@ -99,6 +113,10 @@ def _describe_use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schem
     encoding = (
         "a column for each" if n_levels <= FEW_LEVELS else "how common each is, and its rare rate"
     )
+    if schema.timeline and name in schema.timeline.shared_keys:
+        encoding = (
+            f"{encoding}, and its history" if n_levels <= FEW_LEVELS else "the history of each"
+        )
     return f"category of {n_levels:,} levels: {encoding}"
 
 

@@ -16,9 +16,20 @@ from rarefold.schema.source import Roles, Source
 def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
     """Read a training table or a folder of spectra, and leave out the rows that have no label.
 
-    The target, group and id columns are read as text, unless `roles.cut` makes the target numeric.
+    Such rows are kept if they are part of an entity's history. The target, group, entity and id
+    columns are read as text, unless `roles.cut` makes the target numeric.
     """
     cells = read_cells(path, reading)
+    has_labels = reading.find(roles.target, cells.names) and not reading.find(
+        roles.target, roles.drop
+    )
+    if roles.events and has_labels:
+        raise RarefoldError(
+            f"data.events takes the place of a label column, and the table has {roles.target!r}, "
+            "which data.target names. Keep one, or list that column under data.drop."
+        )
+    if roles.events:
+        roles = replace(roles, target=None)
     if roles.background and reading.find(roles.target, cells.names) is None:
         roles = replace(roles, target=None)
     if (
@@ -32,7 +43,7 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
             "labels.csv and name its column with --target, or say that all are --background."
         )
     roles = roles.spelled_as(cells.names, reading)
-    text = [name for name in (roles.target, roles.group, roles.id, *roles.text) if name]
+    text = [*filter(None, (roles.target, roles.group, roles.entity, roles.id)), *roles.text]
     cells, kinds = with_kinds(cells, reading, text, roles.drop)
     if roles.time and kinds[roles.time] is None:
         kinds[roles.time] = parse.MEASURE
@@ -40,6 +51,6 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
         kinds[roles.target] = parse.NUMBER
     parser = Parser(reading)
     table = parser.parse(cells, kinds)
-    labelled = table[table[roles.target].notna()] if roles.target else table
+    labelled = table[table[roles.target].notna()] if roles.target and not roles.entity else table
     unlabelled = len(table) - len(labelled)
     return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts)

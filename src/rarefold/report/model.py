@@ -28,6 +28,10 @@ RULES = {
     "false_alarms_per": "at most {max_false_alarms:g} false {alarms} per {period}",
     "share": "alarms on at most {max_share:.1%} of all rows",
     "alarms_per": "at most {max_alarms:g} {alarms} per {period}",
+    "events_caught": "catching at least {min_recall:.0%} of the events",
+    "false_alarms_per_entity": (
+        "at most {max_false_alarms:g} runs of false alarms for each entity per {period}"
+    ),
     "fixed": "a fixed value",
 }
 
@@ -71,16 +75,20 @@ def _common_values(model: RareClassifier, data: str, summary: dict[str, Any]) ->
     params = model.about_["params"]
     columns = (summary["profile"] or {}).get("columns", [])
     incomplete = [column for column in columns if column["missing"]]
-    return summary | {
-        "data": Path(data).name,
-        "schema": model.schema_,
-        "about": model.about_,
-        "rule": _describe_rule(params["train"]["threshold"]),
-        "gaps": sorted(incomplete, key=lambda column: -column["missing"]),
-        "data_warnings": data_warnings(summary),
-        "uses": _columns_by_use(model, columns),
-        "settings": dict(_dotted_items(params)),
-    }
+    return (
+        {"events": None, "over_limit": None}
+        | summary
+        | {
+            "data": Path(data).name,
+            "schema": model.schema_,
+            "about": model.about_,
+            "rule": _describe_rule(params["train"]["threshold"]),
+            "gaps": sorted(incomplete, key=lambda column: -column["missing"]),
+            "data_warnings": data_warnings(summary),
+            "uses": _columns_by_use(model, columns),
+            "settings": dict(_dotted_items(params)),
+        }
+    )
 
 
 def _describe_rule(rule: dict[str, Any]) -> str:
@@ -154,6 +162,8 @@ def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[
     if spectra := summary["spectra"]:
         figures["along_axis"] = _draw(plots.importance_along_axis, spectra["importance"])
         figures["excess"] = _draw(plots.excess, spectra["excess"])
+    if events := summary.get("events"):
+        figures["lead_up"] = _draw(plots.lead_up, events, metrics, size=(7, 3.2))
     if synthetic:
         figures["projection"] = _draw(plots.projection, synthetic["points"])
     if synthetic and synthetic["curves"]:

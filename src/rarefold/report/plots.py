@@ -241,3 +241,17 @@ def scores_in_order(axes: Any, scores: Any, limit: float) -> None:
     axes.plot(shown + 1, scores[shown], ".", markersize=3)
     axes.axhline(limit, **GUIDE)
     axes.set(xlabel="Test row", ylabel="Standard deviations from background")
+
+
+def lead_up(axes: Any, events: dict[str, Any], metrics: dict[str, Any]) -> None:
+    """Draw the median and the quartiles of the probability as an event comes nearer."""
+    points = events["lead_up"]
+    axes.fill_between(points["before"], points["low"], points["high"], alpha=0.2, linewidth=0)
+    axes.plot(points["before"], points["median"], marker=".", label="Before an event")
+    axes.axhline(events["ordinary_risk"], label="Ordinary rows", **GUIDE)
+    threshold = metrics.get("tested_threshold", metrics.get("threshold"))
+    if threshold is not None:
+        axes.axhline(threshold, color=COLOURS[1], linestyle=":", label="Threshold")
+    axes.invert_xaxis()
+    axes.set(xlabel=f"Time before the event ({events['unit']})", ylabel="Probability", ylim=0)
+    axes.legend(loc="upper left")

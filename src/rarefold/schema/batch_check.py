@@ -63,7 +63,7 @@ class BatchCheck:
         self.alarm_share = alarm_share
         self.columns = {
             name: column
-            for name, column in schema.columns.items()
+            for name, column in schema.given.items()
             if column.varies and schema.training_rows and name != schema.live_time
         }
         self.measured = [name for name, column in self.columns.items() if column.kind in MEASURED]

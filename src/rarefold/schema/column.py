@@ -12,6 +12,8 @@ from rarefold._core.numerics import FEW_ROWS, Array, as_floats, column_quantiles
 
 NUMBER, FLAG, CATEGORY, DATE, DURATION = "number", "flag", "category", "date", "duration"
 FREE_TEXT, CHANNEL = "free text", "channel"
+# A number that is computed from earlier rows, and that no table has.
+HISTORY = "history"
 # The kinds that the pipeline holds as floats, besides flags that were written as 0 and 1.
 MEASURED = (NUMBER, CHANNEL, DURATION)
 # A value is an outlier if it lies beyond the range by this many times the range's width. This is
@@ -29,7 +31,7 @@ class Column:
 
     Attributes
     ----------
-    kind : {"number", "flag", "category", "date", "duration", "free text", "channel"}
+    kind : {"number", "flag", "category", "date", "duration", "free text", "channel", "history"}
         How the model uses the column.
     cells : {"number", "text", "date"}
         How the pipeline holds its values.

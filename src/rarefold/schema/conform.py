@@ -21,6 +21,7 @@ from rarefold.schema.column import (
     DURATION,
     FLAG,
     FREE_TEXT,
+    HISTORY,
     NUMBER,
     Column,
 )
@@ -104,6 +105,18 @@ def as_dates(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     if not isinstance(values.dtype, np.dtype) or values.dtype.kind != "M":
         values = pd.to_datetime(values, utc=True).dt.tz_localize(None)
     return values.astype("datetime64[us]")
+
+
+def as_times(
+    values: pd.Series, cells: str | None, clock: pd.Series | None, parser: Parser
+) -> pd.Series:
+    """Convert the time column, which training held as `cells`, and add any time of day to it."""
+    kind = DATE if cells == parse.DATE else NUMBER
+    if values.dtype != np.int64 or kind == DATE:  # nanoseconds would not survive as floats
+        values = RULES[kind](values, Column(kind, kind), parser)
+    if clock is None:
+        return values
+    return (values + clock_times(clock).fillna(pd.Timedelta(0)).array).dt.as_unit("us")
 
 
 def as_flags(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
@@ -222,6 +235,7 @@ def _wrong_type(values: pd.Series, expected: str) -> RarefoldError:
 RULES = {
     NUMBER: as_numbers,
     CHANNEL: as_numbers,
+    HISTORY: as_numbers,
     DURATION: as_durations,
     DATE: as_dates,
     FLAG: as_flags,

@@ -66,6 +66,14 @@ class RoleKeys:
     )
     live_time: str | None = _column(None)
     background: bool = _key(False, "every spectrum is background")
+    entity: str | None = _column(None, "the card, machine or patient whose rows form a series")
+    horizon: str | None = _key(
+        None, "warn this long before an event, as in 7D", "TIME", is_name=True
+    )
+    label_delay: str | None = _key(None, "how long a label takes to be known", "TIME", is_name=True)
+    events: str | None = _key(
+        None, "a log of entity and time, in place of a label column", "FILE", files_only=True
+    )
 
 
 @dataclass

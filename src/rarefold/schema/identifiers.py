@@ -58,6 +58,12 @@ def is_named_as_id(name: object) -> bool:
     return words[-1] in _ID_WORDS or words[0] == "id" or numbers_a_subject
 
 
+def names_a_subject(name: object) -> bool:
+    """Return whether a column's whole name is that of a thing which is observed many times."""
+    words = _words(name)
+    return is_named_as_id(name) or (len(words) == 1 and words[0] in _SUBJECTS)
+
+
 def identifier_reason(values: pd.Series) -> str | None:
     """Return why a column of numbers or short text looks like an identifier, or None.
 
@@ -67,7 +73,7 @@ def identifier_reason(values: pd.Series) -> str | None:
     words = _words(values.name)
     is_numeric = is_number(values.dtype)
     has_id_name = is_named_as_id(values.name)
-    names_a_subject = bool(_SUBJECTS & set(words))
+    has_subject_word = bool(_SUBJECTS & set(words))
     has_number_name = words[-1] in _NUMBER_WORDS | _ROW_WORDS or words[0] == "unnamed"
     names_a_person = str(values.name).strip().lower() in _PEOPLE
     if is_numeric and not (has_id_name or has_number_name or names_a_person):
@@ -76,7 +82,7 @@ def identifier_reason(values: pd.Series) -> str | None:
     counts = present.value_counts().loc[lambda counts: counts > 0]
     if is_numeric and (present % 1 != 0).any():
         return None
-    is_clearly_named = has_id_name and names_a_subject
+    is_clearly_named = has_id_name and has_subject_word
     if len(counts) < (MIN_DISTINCT_VALUES // 2 if is_clearly_named else MIN_DISTINCT_VALUES):
         return None
     if len(counts) > UNIQUE_FRACTION * len(present):
@@ -90,4 +96,4 @@ def identifier_reason(values: pd.Series) -> str | None:
     # Under any other name, it takes many codes such as "A17", each with about the same few rows.
     are_codes = not is_numeric and counts.index.astype("str").str.fullmatch(r"\S*\d\S*").all()
     is_even = len(counts) >= 50 and counts.mean() <= 20 and 2 * counts.min() > counts.max()
-    return REPEATED if are_codes and (is_even or (names_a_subject and is_one_word)) else None
+    return REPEATED if are_codes and (is_even or (has_subject_word and is_one_word)) else None

@@ -25,13 +25,14 @@ from rarefold.schema.column import (
     distinct_texts,
 )
 from rarefold.schema.conform import TIME_OF_DAY, TRUTH
-from rarefold.schema.identifiers import UNIQUE, identifier_reason, is_named_as_id
+from rarefold.schema.identifiers import REPEATED, UNIQUE, identifier_reason, is_named_as_id
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import are_clock_times
 from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.targets.registry import target_class
+from rarefold.schema.timeline_plan import check_time_roles, with_timeline
 
 # The reasons for leaving a column out. Stored schemas hold these texts, so they must not change.
 EMPTY = "it has no values"
@@ -77,11 +78,13 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
     """
     table = source.table
     roles = source.roles
+    check_time_roles(roles)
     time_kind, clock = _infer_time(table, roles.time) if roles.time else (None, None)
     # A time that is a date has parts, such as the hour, that a model can use.
     not_features = {
         roles.target,
         roles.group,
+        roles.entity,
         roles.id,
         clock,
         roles.time if time_kind != DATE else None,
@@ -100,19 +103,22 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         elif column.kind not in (NUMBER, CATEGORY) or name in roles.keep:
             columns[name] = column
         elif reason := identifier_reason(values):
-            left_out[name] = reason
+            if reason == REPEATED and roles.entity:  # a terminal or a merchant has a history too
+                columns[name] = Column(CATEGORY, parse.TEXT)
+            else:
+                left_out[name] = reason
         elif column.kind == NUMBER and is_named_as_id(name) and (values.dropna() % 1 == 0).all():
             columns[name] = Column(CATEGORY, parse.TEXT)
         else:
             columns[name] = column
-    if not columns:
+    if not columns and not roles.entity:
         reasons = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:3])
         raise RarefoldError(f"No column is left to predict from.{reasons}")
     spectrum, live_time = _infer_spectrum(source, columns, left_out)
     left_out |= dict.fromkeys(roles.drop, DROPPED)
-    return Schema(
+    schema = Schema(
         columns,
-        target=roles.target or unused_name("class", table),
+        target=roles.target or unused_name("event" if roles.events else "class", table),
         classes=[],
         labels={},
         group=roles.group,
@@ -126,6 +132,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         reading=source.reading,
         id=roles.id,
     )
+    return with_timeline(schema, source) if roles.entity else schema
 
 
 def _infer_column(values: pd.Series, source: Source, is_category: bool) -> Column:

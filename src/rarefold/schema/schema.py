@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, counted, listing, require_format
+from rarefold._core.errors import RarefoldError, listing, require_format
 from rarefold._core.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
 from rarefold._legacy.schemas import upgraded_schema
 from rarefold.schema.channels import (
@@ -21,24 +21,24 @@ from rarefold.schema.channels import (
 from rarefold.schema.column import (
     CATEGORY,
     CHANNEL,
-    DATE,
     DURATION,
     FLAG,
-    NUMBER,
+    HISTORY,
     Column,
     described_columns,
 )
-from rarefold.schema.conform import RULES, as_categories
+from rarefold.schema.conform import RULES, as_categories, as_times
 from rarefold.schema.cut import Cut
+from rarefold.schema.matching import column_positions
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
-from rarefold.schema.parsing.dates import clock_times
 from rarefold.schema.parsing.layout_keys import NONE, checked_skip
 from rarefold.schema.parsing.limits import frame_with_flags, limit_flag_sources, with_flags
 from rarefold.schema.parsing.options import UNIT, Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.targets.base import Target
 from rarefold.schema.targets.registry import TARGETS
+from rarefold.schema.timeline import Timeline
 
 FORMAT = 4
 _PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.int64))
@@ -64,7 +64,7 @@ class Schema:
         A column that names each row, and is copied into the predictions.
     spectrum : {"counts", "continuous"}, optional
         What the channels hold, if there are any. `live_time` names the seconds that counts took.
-    target_kind : {"classes", "cut", "background"}
+    target_kind : {"classes", "cut", "background", "events"}
         What the model learns. `target_type` is the `Target` of this kind.
     rare : list of int
         The positions in `classes` of all but the majority class of the real training rows.
@@ -72,6 +72,8 @@ class Schema:
         How many rows the columns describe. It is 0 before training, and in format 1.
     training_share : float
         The fraction of the training period's rows that were used for training.
+    timeline : Timeline, optional
+        Set if the rows are entities' series. A fitted model's `columns` then include its history.
     """
 
     columns: dict[str, Column]
@@ -93,6 +95,7 @@ class Schema:
     rare: list[int] = field(default_factory=lambda: [1])
     training_rows: int = 0
     training_share: float = 1.0
+    timeline: Timeline | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""
@@ -107,6 +110,7 @@ class Schema:
         fields["columns"] = {name: Column(**column) for name, column in fields["columns"].items()}
         fields["reading"] = Reading(**fields["reading"])
         fields["cut"] = Cut(**fields["cut"]) if fields.get("cut") else None
+        fields["timeline"] = Timeline(**fields["timeline"]) if fields.get("timeline") else None
         return cls(**fields)
 
     @property
@@ -118,14 +122,24 @@ class Schema:
     is_background = property(lambda self: self.target_kind == "background")
 
     @cached_property
+    def given(self) -> dict[str, Column]:
+        """The columns that come from the user's table, which are all but the history."""
+        return {name: column for name, column in self.columns.items() if column.kind != HISTORY}
+
+    @cached_property
     def features(self) -> dict[str, str]:
-        """Each column that the model uses, and how it is held: "number", "text" or "date"."""
-        return {name: column.cells for name, column in self.columns.items()}
+        """Each of the `given` columns, and how it is held: "number", "text" or "date"."""
+        return {name: column.cells for name, column in self.given.items()}
+
+    @property
+    def entity(self) -> str | None:
+        """The column that names each row's card, machine or patient, if there is one."""
+        return self.timeline.entity if self.timeline else None
 
     @property
     def context(self) -> list[str]:
-        """The names of the time and group columns, where there are any."""
-        return [name for name in (self.time, self.group) if name]
+        """The names of the time, group and entity columns, where there are any."""
+        return [name for name in (self.time, self.group, self.entity) if name]
 
     @property
     def labelled_classes(self) -> list[str]:
@@ -165,9 +179,11 @@ class Schema:
         """Return the columns in which two rows must be equal to count as copies.
 
         `by_time` adds the time column, since equal readings at different times are not copies.
+        Neither are those of different entities.
         """
         time = [self.time] if by_time and self.time else []
-        return list(dict.fromkeys([*self.columns, *time]))
+        series = [self.entity, self.time] if self.entity and self.time else time
+        return list(dict.fromkeys([*self.given, *series]))
 
     def with_cut_fixed_on(self, values: Any) -> Self:
         """Return a copy in which a cut such as "top 5%" has its bound set from these values."""
@@ -190,7 +206,7 @@ class Schema:
             "spectra_in_columns": False,
             "header": NONE if training.header == NONE else None,
             "skip": NONE if training.skip == NONE else skipped,
-            "expected": list(self.columns),
+            "expected": list(self.given),
         }
         if overrides.get("skip", NONE) != NONE:
             overrides["skip"] = [*skipped, *checked_skip(overrides["skip"])]
@@ -234,12 +250,14 @@ class Schema:
         """Return the columns that later rows must have, and how to parse each from a file.
 
         A value is "number", "text", "date", or None to detect it. `labelled` adds the label column,
-        and `context` adds the time and group columns.
+        and `context` adds the time and group columns. A history always needs its entity and time.
         """
         wanted: dict[str, str | None] = {
             name: None if column.kind in (FLAG, DURATION) else column.cells
-            for name, column in self.columns.items()
+            for name, column in self.given.items()
         }
+        if self.entity and self.time:
+            wanted |= {self.entity: parse.TEXT, self.time: self.time_kind}
         if self.clock and (context or self.time in wanted):
             wanted[self.clock] = parse.TEXT
         if context and self.group:
@@ -256,31 +274,7 @@ class Schema:
         Without an exact match, a name that differs only in such things as letter case will do.
         `source` names the table in errors.
         """
-        positions: dict[Any, list[int]] = {}
-        for position, name in enumerate(present):
-            positions.setdefault(str(name), []).append(position)
-        unmatched = [name for name in wanted if name not in positions]
-        if unmatched:
-            by_key: dict[Any, list[int]] = {}
-            for name in positions.keys() - set(wanted):
-                by_key.setdefault(self._name_key(name), []).extend(positions[name])
-            positions |= {name: by_key.get(self._name_key(name), []) for name in unmatched}
-        if absent := [name for name in wanted if not positions[name]]:
-            raise RarefoldError(
-                f"{source} is missing {counted(len(absent), 'column')} that the model needs: "
-                f"{listing(absent, 20)}. Add them; their cells may be empty. If the names are in "
-                "another row or in none, say so with --header."
-            )
-        if repeated := [name for name in wanted if len(positions[name]) > 1]:
-            raise RarefoldError(f"{source} has repeated names: {listing(repeated)}. Keep one each.")
-        return [positions[name][0] for name in wanted]
-
-    def _name_key(self, name: str) -> Any:
-        """Return a key for matching names loosely, under which 400.1 and 400.10 are equal too."""
-        try:
-            return repr(float(name))
-        except ValueError:
-            return self.reading.fold(name)
+        return column_positions(wanted, present, self.reading, source)
 
     def typed(
         self, cells: Cells, parser: Parser, labelled: bool = False, context: bool = False
@@ -328,10 +322,12 @@ class Schema:
         """
         parser = Parser(self._later_reading)
         dtypes = dict(zip(table.columns.tolist(), table.dtypes, strict=True))
+        # Only made-up rows, such as the probe's, come with their history.
+        columns = self.columns if dtypes.keys() >= self.columns.keys() else self.given
         # Most columns of a wide table are already plain numbers, and are taken as one block.
         plain = [
             name
-            for name, column in self.columns.items()
+            for name, column in columns.items()
             if column.cells == parse.NUMBER
             and column.kind != DURATION
             and dtypes[name] in _PLAIN_TYPES
@@ -339,10 +335,10 @@ class Schema:
             and not self.reading.sentinels_of(name)
         ]
         converted = {
-            name: RULES[self.columns[name].kind](table[name], self.columns[name], parser)
-            for name in self.columns.keys() - set(plain)
+            name: RULES[columns[name].kind](table[name], columns[name], parser)
+            for name in columns.keys() - set(plain)
         }
-        converted |= self._conform_roles(table, parser)
+        converted |= self.conform_context(table) | self.target_type.encode(table, parser)
         for name, values in converted.items():
             if values.dtype == np.float64:
                 refuse_huge(values.to_numpy()[:, None], [name])
@@ -357,24 +353,19 @@ class Schema:
             blocks.append(pd.DataFrame(arrays, table.index))
         role_columns = [*self.context, *self.target_type.label_columns]
         role_columns = [name for name in role_columns if name in converted]
-        return side_by_side(blocks, list(dict.fromkeys([*self.columns, *role_columns])))
+        return side_by_side(blocks, list(dict.fromkeys([*columns, *role_columns])))
 
-    def _conform_roles(self, table: pd.DataFrame, parser: Parser) -> dict[str, pd.Series]:
-        """Return the conformed time, group and label columns, of those that the table has."""
+    def conform_context(self, table: pd.DataFrame) -> dict[str, pd.Series]:
+        """Return the conformed time, group and entity columns, of those that the table has."""
+        parser = Parser(self._later_reading)
         columns = {}
         if self.time and self.time in table:
-            kind = DATE if self.time_kind == parse.DATE else NUMBER
-            times = table[self.time]
-            if times.dtype != np.int64 or kind == DATE:  # nanoseconds would not survive as floats
-                times = RULES[kind](times, Column(kind, kind), parser)
-            if self.clock:
-                times = times + clock_times(table[self.clock]).fillna(pd.Timedelta(0)).array
-                times = times.dt.as_unit("us")
-            columns[self.time] = times
-        if self.group and self.group in table:
-            category = Column(CATEGORY, parse.TEXT)
-            columns[self.group] = as_categories(table[self.group], category, parser)
-        return columns | self.target_type.encode(table, parser)
+            clock = table.get(self.clock)
+            columns[self.time] = as_times(table[self.time], self.time_kind, clock, parser)
+        for name in (self.group, self.entity):
+            if name and name in table:
+                columns[name] = as_categories(table[name], Column(CATEGORY, parse.TEXT), parser)
+        return columns
 
     def probability_columns(self, probabilities: Array) -> dict[str, Array]:
         """Return the probability columns of a predictions file, by name.

@@ -53,11 +53,17 @@ class Roles(RoleKeys):
                 changes[key] = reading.require(f"data.{key}", value, names)
         # Only the files that are scored need have the id.
         roles = replace(self, **changes, id=self.id and (reading.find(self.id, names) or self.id))
-        exclusive = [name for name in (roles.target, roles.group, roles.time) if name]
+        if roles.entity and roles.entity == roles.group:
+            raise RarefoldError(
+                f"{roles.entity!r} is both data.entity and data.group. Leave data.group out. To "
+                "keep each entity on one side of the split, set split.method to grouped."
+            )
+        exclusive = [name for name in (roles.target, roles.group, roles.time, roles.entity) if name]
         twice = [name for name in exclusive if [*exclusive, *roles.drop].count(name) > 1]
         if twice:
             raise RarefoldError(
-                f"{twice[0]!r} can be only one of data.target, data.group, data.time and data.drop."
+                f"{twice[0]!r} can be only one of data.target, data.group, data.entity, data.time "
+                "and data.drop."
             )
         if roles.id and roles.id in [roles.target, *roles.keep, *roles.text]:
             raise RarefoldError(f"{roles.id!r} is data.id, so the model cannot also use it.")
@@ -103,7 +109,8 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     roles = roles.spelled_as(names, reading)
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, names)
-    declared_text = {roles.group, roles.id, *roles.text, *reading.categorical_columns(names)}
+    declared_text = {roles.group, roles.entity, roles.id, *roles.text}
+    declared_text.update(reading.categorical_columns(names))
     parser = Parser(replace(reading, unit=frame.attrs.get(UNIT)))
     table = without_columns(frame.set_axis(names, axis=1), roles.drop)
     table = frame_with_flags(table, _limits_in(table, declared_text, reading))

@@ -1,7 +1,7 @@
 """Train/test splits and folds in which no group, and no row's copies, lie on both sides."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,11 @@ def split_methods(method: str, has_time: bool, has_group: bool) -> list[str]:
     return [method]
 
 
+def first_test_time(times: Array, share: float) -> Any:
+    """Return the time from which on the fraction `share` of these rows lie."""
+    return np.sort(times)[min(round((1 - share) * len(times)), len(times) - 1)]
+
+
 @dataclass
 class Splitter:
     """Splits rows by time, or else at random and stratified by class, keeping groups whole.
@@ -43,11 +48,15 @@ class Splitter:
         Each row's split group: its group, or its set of copies.
     times : ndarray, optional
         Each row's time. If given, test rows always come after training rows.
+    known_at : ndarray, optional
+        The time by which each row's outcome is known. A row is trained on only if that is no later
+        than the first test row, which leaves a gap for the horizon and the labels' delay.
     """
 
     codes: Array
     units: Array
     times: Array | None = None
+    known_at: Array | None = None
 
     def __post_init__(self) -> None:
         self.units = pd.factorize(self.units)[0]
@@ -55,7 +64,8 @@ class Splitter:
     def take(self, rows: Array) -> Self:
         """Return a splitter for the rows at these positions."""
         times = None if self.times is None else self.times[rows]
-        return type(self)(self.codes[rows], self.units[rows], times)
+        known_at = None if self.known_at is None else self.known_at[rows]
+        return type(self)(self.codes[rows], self.units[rows], times, known_at)
 
     def holdout(self, share: float, seed: int) -> Fold:
         """Return the (train, test) positions of one split, with the fraction `share` for testing.
@@ -65,9 +75,11 @@ class Splitter:
         if self.times is None:
             is_test = self._assign_parts(np.array([share]), seed) == 0
             return np.flatnonzero(~is_test), np.flatnonzero(is_test)
-        test_start = np.sort(self.times)[
-            min(round((1 - share) * len(self.times)), len(self.times) - 1)
-        ]
+        return self.holdout_from(first_test_time(self.times, share))
+
+    def holdout_from(self, test_start: Any) -> Fold:
+        """Return the (train, test) positions of the split by time whose test begins then."""
+        assert self.times is not None
         return self._fold_in_time(self.times >= test_start, self.times < test_start)
 
     def folds(self, count: int, seed: int, names: list[str]) -> list[Fold]:
@@ -90,6 +102,8 @@ class Splitter:
             if all(len(np.unique(self.codes[rows])) == n_classes for rows in row_sets):
                 return folds
         spread = " spread over time" if self.times is not None else ""
+        if self.known_at is not None:
+            spread += " (each fold leaves a gap for data.horizon and data.label_delay)"
         raise RarefoldError(
             f"Class {names[rarest]!r} has too few rows to cross-validate: "
             f"{np.sum(self.codes == rarest)} for training, in {group_counts[rarest]} distinct rows "
@@ -120,6 +134,8 @@ class Splitter:
 
     def _fold_in_time(self, later: Array, earlier: Array) -> Fold:
         """Return a fold that trains on `earlier` rows and tests on other groups' `later` rows."""
+        if self.known_at is not None and self.times is not None and later.any():
+            earlier = earlier & (self.known_at <= self.times[later].min())
         unseen = ~np.isin(self.units, self.units[earlier])
         return np.flatnonzero(earlier), np.flatnonzero(later & unseen)
 

@@ -30,6 +30,10 @@ class TrainingRows:
         A numeric target's values, signed so that the rare end is the high one.
     synthetic : ndarray of bool, optional
         Whether a sampler made the row. It is None before resampling.
+    known_at : ndarray, optional
+        For entities that are split by time, when each row's outcome is known.
+    event_times : ndarray, optional
+        For entities, the time in ticks of the event that makes a row rare, and NaN in other rows.
     """
 
     X: pd.DataFrame
@@ -39,6 +43,8 @@ class TrainingRows:
     times: Array | None = None
     extremity: Array | None = None
     synthetic: Array | None = None
+    known_at: Array | None = None
+    event_times: Array | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -50,7 +56,7 @@ class TrainingRows:
 
     @property
     def splitter(self) -> Splitter:
-        return Splitter(self.codes, self.units, self.times)
+        return Splitter(self.codes, self.units, self.times, self.known_at)
 
     @property
     def has_weight(self) -> Array:

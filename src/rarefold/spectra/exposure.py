@@ -37,7 +37,7 @@ def exposures_of(table: pd.DataFrame, name: Any, usual: float) -> Array:
     return np.nan_to_num(seconds / usual, nan=1.0)
 
 
-def rate_for_limit(times: Any, alarms: float, period: str, with_pauses: bool = False) -> float:
+def rate_for_limit(times: Any, alarms: float, period: Any, with_pauses: bool = False) -> float:
     """Return the false-alarm rate per row that gives `alarms` alarms per `period`.
 
     How often rows arrive is estimated from `times`. Long pauses, such as nights and weekends, are
@@ -48,6 +48,8 @@ def rate_for_limit(times: Any, alarms: float, period: str, with_pauses: bool = F
             f"A limit on alarms per {period} needs each row's time. Name a column of dates or "
             "timestamps as data.time."
         )
+    if period not in PERIODS:
+        raise RarefoldError(f"For dates, the period must be one of {', '.join(PERIODS)}.")
     distinct_times = np.unique(pd.Series(times).dropna())
     if len(distinct_times) < 2:
         raise RarefoldError(

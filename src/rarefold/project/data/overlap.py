@@ -7,6 +7,7 @@ from scipy.stats import binom
 from rarefold._core.numerics import Array
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
+from rarefold.schema.targets.base import UNKNOWN
 
 # The column with a row's batch number: 0 for the project's own table, then 1, 2, ... in the ledger.
 BATCH = "rarefold:batch"
@@ -29,7 +30,7 @@ def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:
 
     Numbers are compared in single precision, which is the seven digits that any file format keeps.
     """
-    return row_hashes(rows[list(dict.fromkeys([*schema.columns, *schema.context]))], np.float32)
+    return row_hashes(rows[list(dict.fromkeys([*schema.given, *schema.context]))], np.float32)
 
 
 def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
@@ -47,6 +48,9 @@ def new_rows_and_corrections(
     known row with the same label is in neither table, unless such duplicates are common anyway.
     """
     labels = label_columns(schema)
+    if schema.timeline:  # a row that comes again without its label does not take the label away
+        is_known = np.isin(case_keys(batch, schema), case_keys(known, schema))
+        batch = batch[~(is_known & (batch[schema.target] == UNKNOWN))]
     old = _case_and_label_hashes(known, schema)
     new = _case_and_label_hashes(batch, schema)
     no_rows = batch.iloc[:0]

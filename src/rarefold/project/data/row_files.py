@@ -36,7 +36,7 @@ def columns_for(
 
     `key` is the parameter that asked for the columns, such as "evaluate.by". Errors name it.
     """
-    available = [name for name in (*schema.columns, *schema.context) if name in rows]
+    available = [name for name in (*schema.given, *schema.context) if name in rows]
     spellings = {name: schema.reading.find(name, available) for name in names}
     columns = {name: rows[spelling] for name, spelling in spellings.items() if spelling}
     to_read = [name for name in names if name not in columns]

@@ -15,6 +15,7 @@ from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import BATCH, label_columns, new_rows_and_corrections
 from rarefold.project.layout import Project
 from rarefold.reading.any_file import read_cells
+from rarefold.reading.event_log import read_event_log
 from rarefold.reading.training_table import read_source
 from rarefold.schema.infer import EMPTY, infer_schema
 from rarefold.schema.parsing.layout_keys import NONE
@@ -83,6 +84,11 @@ def read_test_file(project: Project, params: Params, schema: Schema) -> pd.DataF
     typed, _ = read_batch(project.root / params.data.test, schema, schema.parser())
     rows = schema.conform(typed)
     return numbered(rows, schema, SUPPLIED).set_axis(-rows.index)
+
+
+def read_log(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
+    """Return the conformed events of `data.events`, or None without such a file."""
+    return read_event_log(project.root / params.data.events, schema) if params.data.events else None
 
 
 def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:

@@ -1,8 +1,4 @@
-"""Splitting a project's rows into a training set and a test set.
-
-A split group is a set of rows that must stay on one side: those with the same `data.group`, and
-the copies of a duplicated row.
-"""
+"""A project's training set and test set, and how they are made and stored."""
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -14,21 +10,31 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import read_json, step_seed, write_json
 from rarefold._core.numerics import Array, generator
+from rarefold.history.examples import (
+    columns_without_new_labels,
+    examples,
+    later_examples,
+    with_calendar,
+    with_times,
+)
+from rarefold.history.state import History
+from rarefold.model.storage import dump_object, load_object
 from rarefold.parameters.params import Params
+from rarefold.project.data import sides
 from rarefold.project.data.ledger import Batch
 from rarefold.project.data.rows import BATCH, FIRST_LABEL
+from rarefold.project.data.sides import NEITHER, TEST, TRAIN
 from rarefold.project.data.stored_tables import load_table, save_table
-from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
-from rarefold.schema.splits import Splitter, split_methods
 from rarefold.schema.training_rows import TrainingRows
 
 # The column with each row's split group.
 UNIT = "rarefold:unit"
-# The sides that a row can be on. A row that would leak across the split is on neither.
-TRAIN, TEST, NEITHER = 0, 1, 2
-# Cross-validation needs one row of each class to fit on, and another to hold out.
-MIN_TRAINING_ROWS_PER_CLASS = 2
+# The column with the number of the batch with which a row joined the training rows. In a split by
+# time that can be a later batch than its own.
+JOINED = "rarefold:joined"
+HISTORY = "history.skops"
+WITHOUT_LABELS = "without_labels.parquet"
 
 
 @dataclass
@@ -51,6 +57,12 @@ class TrainTestSplit:
         The number of rows on neither side, because they would have leaked across the split.
     batches : list of dict
         The ledger's records of the batches that the rows come from.
+    whole : TrainTestSplit, optional
+        With `split.refit`, the split in which every row trains. It gives the published model.
+    history : History, optional
+        For entities, the history of all the rows.
+    without_labels : DataFrame, optional
+        For entities, the test rows' history columns had no label come in after the training rows.
     """
 
     schema: Schema
@@ -60,11 +72,14 @@ class TrainTestSplit:
     later: list[int]
     set_aside: int
     batches: list[dict[str, Any]] = field(default_factory=list)
+    whole: "TrainTestSplit | None" = None
+    history: History | None = None
+    without_labels: pd.DataFrame | None = None
 
     @property
     def first(self) -> pd.DataFrame:
         """Return the rows of the initial fit: `train` without the batches learned incrementally."""
-        return self.train[~self.train[BATCH].isin(self.later)] if self.later else self.train
+        return self.train[~self.train[JOINED].isin(self.later)] if self.later else self.train
 
     @property
     def unweighted(self) -> pd.DataFrame:
@@ -74,13 +89,13 @@ class TrainTestSplit:
     def training_rows(self, rows: pd.DataFrame) -> TrainingRows:
         """Return some of this split's rows as a fit takes them, with labels, groups and times."""
         schema = self.schema
-        return TrainingRows(
+        training_rows = TrainingRows(
             rows[list(dict.fromkeys([*schema.columns, *schema.context]))],
             rows[schema.target].to_numpy(),
             rows[UNIT].to_numpy(),
-            times=rows[schema.time].to_numpy() if self.method == "time" else None,
             extremity=schema.target_type.extremity(rows),
         )
+        return with_times(training_rows, rows, schema, self.method)
 
     def save(self, folder: Path) -> None:
         """Write both tables and a description of the split into `folder`."""
@@ -88,6 +103,12 @@ class TrainTestSplit:
         write_json(folder / "split.json", {"schema": self.schema.to_dict(), **about})
         save_table(self.train, folder / "train.parquet")
         save_table(self.test, folder / "test.parquet")
+        if self.whole:
+            replace(self.whole, history=None).save(folder / "whole")
+        if self.history:
+            dump_object(self.history, folder / HISTORY)
+        if self.without_labels is not None:
+            save_table(self.without_labels, folder / WITHOUT_LABELS)
 
     @classmethod
     def load(cls, folder: Path, test: bool = True) -> Self:
@@ -95,7 +116,19 @@ class TrainTestSplit:
         about = read_json(folder / "split.json")
         train_rows = load_table(folder / "train.parquet")
         test_rows = load_table(folder / "test.parquet") if test else train_rows.iloc[:0]
+        if test and (folder / WITHOUT_LABELS).exists():
+            about["without_labels"] = load_table(folder / WITHOUT_LABELS)
         return cls(Schema.from_dict(about.pop("schema")), train_rows, test_rows, **about)
+
+    @classmethod
+    def load_for_training(cls, folder: Path) -> Self:
+        """Read a saved split without its `test`, but with its `whole` and its `history`."""
+        split = cls.load(folder, test=False)
+        if (path := folder / HISTORY).exists():
+            split.history = load_object(path.read_bytes(), path)
+        if (folder / "whole").exists():
+            split.whole = replace(cls.load(folder / "whole", test=False), history=split.history)
+        return split
 
 
 def split_train_test(
@@ -104,32 +137,67 @@ def split_train_test(
     params: Params,
     batches: list[Batch],
     supplied: pd.DataFrame | None = None,
+    log: pd.DataFrame | None = None,
 ) -> TrainTestSplit:
     """Split the rows into a training set and a test set, as the `split` parameters say.
 
-    The table and each batch are split separately, so a new batch never moves an earlier row to the
-    other side. `supplied` has the rows of `data.test`, which are then the only test rows.
+    `supplied` has the rows of `data.test`, which are then the only test rows. `log` has the events
+    of `data.events`. Entities' histories are computed first, over all of the rows.
     """
-    method = _choose_method(rows, schema, params)
-    if supplied is None and params.split.evaluation != "cross_validation":
-        side, groups = _assign_sides(rows, schema, params, method)
+    raw_rows = rows
+    rows, schema, history = examples(rows, with_calendar(schema, params.split.method), log)
+    if supplied is not None:
+        supplied = later_examples(supplied, schema, history, log)
+    if history:
+        rows = rows.assign(**{FIRST_LABEL: rows[schema.target]})
+    method = sides.choose_method(rows, schema, params)
+    is_holdout = supplied is None and params.split.evaluation != "cross_validation"
+    if is_holdout:
+        side, groups, joined = sides.assign_sides(rows, schema, params, method)
     else:
         side = np.repeat([TRAIN, TEST], [len(rows), 0 if supplied is None else len(supplied)])
         rows = pd.concat([rows, supplied])
-        groups = _split_groups(rows, schema, params, method)
+        groups = sides.split_groups(rows, schema, params, method)
         side[(side == TEST) & np.isin(groups, groups[side == TRAIN])] = NEITHER
-    rows, schema = _with_target_fixed(rows.assign(**{UNIT: groups}), schema, side)
-    if problem := _class_shortage(rows[schema.target].to_numpy(), side, schema, params, method):
+        joined = rows[BATCH].to_numpy()
+    rows = rows.assign(**{UNIT: groups, JOINED: joined})
+    rows, schema = sides.with_target_fixed(rows, schema, side)
+    if problem := sides.class_shortage(
+        rows[schema.target].to_numpy(), side, schema, params, method
+    ):
         raise RarefoldError(problem)
+
+    split = _split_by(side, rows, schema, method, batches, params.seed)
+    split.history = history
+    # After an update, a test of the latest rows would otherwise keep the new batch from the model.
+    needs_refit = method == "time" and bool(batches)
+    if is_holdout and (needs_refit if params.split.refit is None else params.split.refit):
+        every_row = rows.assign(**{JOINED: rows[BATCH]})
+        whole = _split_by(
+            np.full(len(rows), TRAIN), every_row, schema, method, batches, params.seed
+        )
+        split.whole = replace(whole, history=history)
+    if is_holdout and history:
+        split.without_labels = columns_without_new_labels(raw_rows, split.test, schema, log)
+    return split
+
+
+def _split_by(
+    side: Array, rows: pd.DataFrame, schema: Schema, method: str, batches: list[Batch], seed: int
+) -> TrainTestSplit:
+    """Return the split in which each row is on its `side`."""
     is_train = side == TRAIN
+    is_set_aside = side == NEITHER
     if schema.time:
         times = rows[schema.time]
         in_training_period = times.between(times[is_train].min(), times[is_train].max())
         schema = replace(schema, training_share=float(is_train.sum() / in_training_period.sum()))
-
+        if schema.timeline and method == "time":  # the rows of the gap before the test are no leak
+            is_set_aside &= (times >= times[side == TEST].min()).to_numpy()
     retrained = [number for number, batch in enumerate(batches, 1) if batch.mode == "retrain"]
     last_retrained = max(retrained, default=0)
-    train = _repeat_by_weight(rows[is_train], batches, last_retrained, params.seed)
+    in_order_learned = rows[is_train].sort_values(JOINED, kind="stable")
+    train = _repeat_by_weight(in_order_learned, batches, last_retrained, seed)
     # Renumber the groups, so that nothing about the test rows reaches the training rows.
     train = train.assign(**{UNIT: pd.factorize(train[UNIT])[0]})
     return TrainTestSplit(
@@ -138,108 +206,9 @@ def split_train_test(
         rows[side == TEST],
         method,
         later=list(range(last_retrained + 1, len(batches) + 1)),
-        set_aside=int((side == NEITHER).sum()),
+        set_aside=int(is_set_aside.sum()),
         batches=[asdict(batch) for batch in batches],
     )
-
-
-def _choose_method(rows: pd.DataFrame, schema: Schema, params: Params) -> str:
-    """Return the first allowed split method that leaves enough rows of each class, or the last.
-
-    Only the project's own table is looked at, so that no batch changes the method.
-    """
-    table = rows[rows[BATCH] == 0]
-    methods = split_methods(params.split.method, bool(schema.time), bool(schema.group))
-    if params.split.evaluation == "cross_validation":
-        methods = [method for method in methods if method != "time"]
-        if not methods or params.data.test or not schema.target_type.has_rare_rows:
-            raise RarefoldError(
-                "split.evaluation is cross_validation, which cannot go with a split by time, with "
-                "data.test or with background alone. Set it to holdout."
-            )
-    for method in methods[:-1]:
-        side, _ = _assign_sides(table, schema, params, method)
-        labelled, fixed_schema = _with_target_fixed(table, schema, side)
-        class_indices = labelled[schema.target if schema.cut else FIRST_LABEL].to_numpy()
-        if not _class_shortage(class_indices, side, fixed_schema, params, method):
-            return method
-    return methods[-1]
-
-
-def _split_groups(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> Array:
-    """Return a number for each row, equal for rows that must stay on the same side."""
-    compared = rows[schema.compared(by_time=method == "time")]
-    copies = number_copies(compared, rows[FIRST_LABEL].to_numpy(), params.split.repeats)
-    return find_split_groups(copies, rows[schema.group] if schema.group else None)
-
-
-def _with_target_fixed(
-    rows: pd.DataFrame, schema: Schema, side: Array
-) -> tuple[pd.DataFrame, Schema]:
-    """Return the rows and the schema with any class boundary, such as "top 5%", made a number.
-
-    The boundary comes from the training rows of the project's own table, so no batch moves it.
-    """
-    return schema.target_type.fixed_on(rows, (side == TRAIN) & (rows[BATCH] == 0).to_numpy())
-
-
-def _assign_sides(
-    rows: pd.DataFrame, schema: Schema, params: Params, method: str
-) -> tuple[Array, Array]:
-    """Return each row's side (TRAIN, TEST or NEITHER) and its split group, batch by batch.
-
-    A row whose group is already on one side joins it. The batch's other rows are split afresh.
-    """
-    # Stratify by the original labels, so that a corrected label moves no row.
-    class_indices = rows[FIRST_LABEL].to_numpy()
-    batch_numbers = rows[BATCH].to_numpy()
-    side = np.full(len(rows), NEITHER)
-    for number in np.unique(batch_numbers):
-        start, end = np.searchsorted(batch_numbers, [number, number + 1])
-        groups = _split_groups(rows.iloc[:end], schema, params, method)
-        joins_train = np.isin(groups[start:], groups[:start][side[:start] == TRAIN])
-        joins_test = np.isin(groups[start:], groups[:start][side[:start] == TEST])
-        side[start:end] = np.select(
-            [joins_train & joins_test, joins_train, joins_test], [NEITHER, TRAIN, TEST], NEITHER
-        )
-        undecided = start + np.flatnonzero(~joins_train & ~joins_test)
-        if not len(undecided):
-            continue
-        times = rows[schema.time].to_numpy()[undecided] if method == "time" else None
-        if schema.target_type.keeps_row_order and method == "stratified":
-            times = undecided
-        splitter = Splitter(class_indices[undecided], groups[undecided], times)
-        seed = step_seed(params.seed, "split", int(number))
-        train, test = splitter.holdout(params.split.test_size, seed)
-        side[undecided[train]] = TRAIN
-        side[undecided[test]] = TEST
-    return side, groups
-
-
-def _class_shortage(
-    class_indices: Array, side: Array, schema: Schema, params: Params, method: str
-) -> str:
-    """Return an error message if a class has too few training or test rows, and otherwise ""."""
-    requirements = [(TRAIN, "training", MIN_TRAINING_ROWS_PER_CLASS)]
-    if params.split.evaluation == "holdout":
-        requirements.append((TEST, "test", 1))
-    for checked_side, name, minimum in requirements:
-        on_side = class_indices[side == checked_side]
-        counts = np.bincount(on_side, minlength=len(schema.labelled_classes))
-        if counts.min() >= minimum:
-            continue
-        label = schema.classes[counts.argmin()]
-        if params.data.test and checked_side == TEST:
-            return (
-                f"data.test has no row of {label!r} whose copy or group is not also in training. "
-                "Give a file of other cases, or set data.test to null."
-            )
-        return (
-            f"The {method} split leaves too few rows of {label!r} for {name}: {counts.min()} of "
-            f"{(class_indices == counts.argmin()).sum()}. Repeated rows and groups stay on one "
-            "side. Change split.method or split.test_size, or add rows."
-        )
-    return ""
 
 
 def _repeat_by_weight(

@@ -3,10 +3,10 @@
 import io
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import joblib
 import numpy as np
@@ -17,6 +17,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
 from rarefold.evaluation import baselines
+from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions, cross_validated_predictions
 from rarefold.evaluation.summary import evaluate
 from rarefold.model import nested
@@ -30,6 +31,8 @@ from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.recipe import recipe_of
+from rarefold.project.run.fits import TESTED, Fit, Fits
+from rarefold.project.run.over_time import add_evidence_over_time
 from rarefold.project.run.refits import Refits, save_held_out
 from rarefold.reading.write import write_table
 from rarefold.report.model import write_report
@@ -49,6 +52,8 @@ class Assessment:
     earlier : Path or None
         The folder of a version that differs from this model at most in its threshold. Its stored
         scores are reused, so that nothing is refitted.
+    refit : Fit or None
+        The fit on every row that is published in the model's place. No figure comes from it.
     """
 
     project: Project
@@ -57,6 +62,20 @@ class Assessment:
     model: RareClassifier
     held_out: HeldOut | None
     earlier: Path | None = None
+    refit: Fit | None = None
+
+    @classmethod
+    def of(
+        cls,
+        project: Project,
+        params: Params,
+        split: TrainTestSplit,
+        fits: Fits,
+        earlier: Path | None = None,
+    ) -> Self:
+        """Return the evaluation of the tested one of these fits."""
+        tested = fits.tested
+        return cls(project, params, split, tested.model, tested.held_out, earlier, fits.refit)
 
     def write(self, folder: Path, context: dict[str, Any]) -> dict[str, Any]:
         """Evaluate the model, replace `folder` with the results, and return the metrics.
@@ -77,11 +96,18 @@ class Assessment:
         summary |= evaluate(model, predictions, split.first, rows, settings, read_columns)
         has_baselines = settings.baselines and model.schema_.target_type.has_rare_rows
         summary["helped"] = self._compare_with_baselines() if has_baselines else None
+        add_evidence_over_time(summary, split, Fit(model, self.held_out), predictions, self.params)
+        metrics = summary["metrics"]
+        if self.refit and "threshold" in metrics:
+            metrics["tested_threshold"] = metrics["threshold"]
+            metrics["threshold"] = self.refit.model.threshold_
 
         write_table([self._out_of_fold_table(predictions)], folder / "out_of_fold.csv")
         write_results(folder, model, self.params.data.path, summary)
         held_out_rows.save(folder, split, model, self.held_out)
-        save_held_out(self.held_out, folder)
+        save_held_out((self.refit or self).held_out, folder)
+        if self.refit:  # the next update is compared with the tested fit
+            Fit(model, self.held_out).save(folder / TESTED)
         self.refits.save(folder)
         params_text = io.StringIO()
         YAML().dump(self.params.to_dict(), params_text)
@@ -113,6 +139,7 @@ class Assessment:
             "train": len(self.split.train),
             "test": len(self._evaluated_rows),
             "set_aside": self.split.set_aside,
+            "refit": self.refit.model.schema_.training_rows if self.refit else 0,
             "rounds": self.params.split.rounds if self._is_cross_validated else 0,
             "supplied": self.params.data.test and Path(self.params.data.test).name,
         }
@@ -131,11 +158,12 @@ class Assessment:
         """Return each evaluated row's prediction, from a model that was fitted without it."""
         rows = self._evaluated_rows
         if not self._is_cross_validated:
-            return HeldOutPredictions.by(self.model, rows, rows[UNIT].to_numpy())
+            cases = independent_cases(rows, self.split.schema, rows[UNIT].to_numpy())
+            return HeldOutPredictions.by(self.model, rows, cases)
         self.nested = self._nested_scores()
-        return cross_validated_predictions(
-            self.model, self.params, self.split.training_rows(rows), self.nested
-        )
+        training_rows = self.split.training_rows(rows)
+        judged = cross_validated_predictions(self.model, self.params, training_rows, self.nested)
+        return replace(judged, rows=rows)
 
     def _read_columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
         """Return the named columns for these rows, from the data files where necessary."""
@@ -167,7 +195,8 @@ class Assessment:
 
         rows_hash = joblib.hash((row_hashes(rows.X), order))
         scores = self.refits.get(f"baselines-{digest(rows_hash, len(train_test_pairs))}", compute)
-        return baselines.compare_with_baselines(scores, rows.codes[order], rows.units[order])
+        cases = independent_cases(self._evaluated_rows, model.schema_, rows.units)
+        return baselines.compare_with_baselines(scores, rows.codes[order], cases[order])
 
     def _out_of_fold_table(self, predictions: HeldOutPredictions) -> pd.DataFrame:
         """Return `out_of_fold.csv`: each training row's prediction from a fit that left it out."""

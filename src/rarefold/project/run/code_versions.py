@@ -3,8 +3,8 @@
 A dependency on installed code would write an absolute path into `dvc.lock`. The stages depend on
 `.rarefold/versions.json` instead. A stage whose method is named by the path of a class also
 depends on a folder under `.rarefold/methods/`, with links to the user's own modules or the
-version of the installed package. The file that `data.test` names is linked there too, since
-`dvc.yaml` cannot depend on a key that may be null.
+version of the installed package. The files of `data.test` and `data.events` are linked there too,
+since `dvc.yaml` cannot depend on a key that may be null.
 """
 
 import json
@@ -37,9 +37,9 @@ def refresh(project: Project, params: Params) -> bool:
         packages, sources = code_of(class_path) if class_path else ("", [])
         _sync_links(project.root / METHODS / section, packages, sources)
     test_files = []
-    if params.data.test:
-        test = project.root / params.data.test
-        test_files = [file for file in (test, *sorted(test.rglob("*"))) if file.is_file()]
+    for name in filter(None, (params.data.test, params.data.events)):
+        path = project.root / name
+        test_files += [file for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
     _sync_links(project.root / TEST_FILE, "", test_files)
     return _write_if_changed(project.root / VERSIONS, json.dumps(all_versions(), indent=2) + "\n")
 

@@ -13,7 +13,7 @@ from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.model.building import check_options
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.rows import read_rows, read_test_file, with_batches
+from rarefold.project.data.rows import read_log, read_rows, read_test_file, with_batches
 from rarefold.project.data.split import split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import code_identity, methods_versions
@@ -38,9 +38,9 @@ def compare(
     batches = ledger.learned(project)
     rows, schema = read_rows(project, params)
     supplied = read_test_file(project, params, schema)
-    split = split_train_test(
-        with_batches(rows, project, schema, batches), schema, params, batches, supplied
-    )
+    rows = with_batches(rows, project, schema, batches)
+    log = read_log(project, params, schema)
+    split = split_train_test(rows, schema, params, batches, supplied, log)
     schema = split.schema
     folder = project.reports / "compare"
     candidates = comparison.candidates(params, schema)

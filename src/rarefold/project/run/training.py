@@ -14,9 +14,9 @@ from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.staged import StagedFit
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
-from rarefold.project.data.rows import BATCH
-from rarefold.project.data.split import TrainTestSplit
+from rarefold.project.data.split import JOINED, TrainTestSplit
 from rarefold.project.run.code_versions import code_identity
+from rarefold.project.run.fits import Fit, Fits
 from rarefold.schema.repeats import row_hashes
 
 
@@ -32,7 +32,8 @@ def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
     settings: dict[str, Any] = {name: sections[name] for name in RECORDED_SECTIONS}
     head = procedure_for(params, split.schema).head
     decision_settings = [settings["train"].pop(key) for key in head.own_keys]
-    rows_hash = joblib.hash(row_hashes(split.train))
+    refit_rows = row_hashes(split.whole.train) if split.whole else None
+    rows_hash = joblib.hash((row_hashes(split.train), refit_rows, split.history))
     schema = split.schema.to_dict()
     fit = digest(rows_hash, split.method, split.later, schema, settings, code_identity(params))
     return {"fit": fit, "identity": digest(fit, decision_settings, split.batches)}
@@ -65,8 +66,45 @@ def train_model(
     if split.later != staged_split.later:
         steps = None  # they were fitted without batches that this classifier needs from the start
     rows = split.training_rows(split.first)
-    model = RareClassifier.from_params(params).fit_rows(split.schema, rows, steps, params)
+    model = RareClassifier.from_params(params).fit_rows(
+        split.schema, rows, steps, params, split.history
+    )
     return learn_batches(model, split, params, split.later)
+
+
+def train_fits(split: TrainTestSplit, params: Params, steps: StagedFit | None = None) -> Fits:
+    """Fit the model that is tested, with any `steps` from the stages, and then any refit."""
+    tested = train_model(split, params, steps)
+    return _paired(tested, train_model(split.whole, params) if split.whole else None)
+
+
+def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, count: int) -> Fits:
+    """Return the fits after they have incrementally learned the split's last `count` batches."""
+    numbers = split.later[-count:]
+    tested = learn_batches(live.tested.model, split, params, numbers)
+    if split.whole and live.refit:
+        return _paired(tested, learn_batches(live.refit.model, split.whole, params, numbers))
+    return _paired(tested, train_model(split.whole, params) if split.whole else None)
+
+
+def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fits:
+    """Return the fits with their thresholds set afresh, as `decided_again` does for one."""
+
+    def decided(fit: Fit, rows: TrainTestSplit) -> RareClassifier:
+        assert fit.held_out is not None
+        return decided_again(fit.model, fit.held_out, rows, params)
+
+    refit = decided(fits.refit, split.whole) if fits.refit and split.whole else None
+    return _paired(decided(fits.tested, split), refit)
+
+
+def _paired(tested: RareClassifier, refit: RareClassifier | None) -> Fits:
+    """Return the models as `Fits`. The refit takes the tested one's hashes, which cover both."""
+    if refit is None:
+        return Fits(Fit.of(tested))
+    hashes = {name: tested.about_[name] for name in ("fit", "identity")}
+    refit.about_ = refit.about_ | hashes | {"refitted": True}
+    return Fits(Fit.of(tested), Fit.of(refit))
 
 
 def learn_batches(
@@ -74,7 +112,7 @@ def learn_batches(
 ) -> RareClassifier:
     """Return the model after its classifier has incrementally learned the numbered batches."""
     if numbers:
-        positions = [np.flatnonzero(split.train[BATCH] == number) for number in numbers]
+        positions = [np.flatnonzero(split.train[JOINED] == number) for number in numbers]
         batches = [batch for batch in positions if len(batch)]
         rows = split.training_rows(split.train)
         model = model.learned_further(params, split.schema, rows, batches)

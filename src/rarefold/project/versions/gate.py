@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
+from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.evidence import paired_differences
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
@@ -14,6 +15,7 @@ from rarefold.parameters.params import Update, parse_params
 from rarefold.project.data import held_out_rows
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
+from rarefold.project.run.fits import Fits
 from rarefold.project.versions.old_columns import as_trained
 
 # With fewer rows of a class than this, a bootstrap says nothing about the metric's spread.
@@ -33,6 +35,8 @@ class LiveModel:
 
     Attributes
     ----------
+    fits : Fits
+        Its published model, and the tested one with which a new model is compared.
     rows : DataFrame or None
         Its version's record of each row's side and held-out probabilities. Format 1 has none.
     batches : int
@@ -41,16 +45,21 @@ class LiveModel:
         Whether the present parameters give the train/test split that it was trained with.
     """
 
-    model: RareClassifier
+    fits: Fits
     rows: pd.DataFrame | None
     batches: int
     same_split: bool
 
     @classmethod
-    def of(cls, model: RareClassifier, folder: Path, batches: int, same_split: bool) -> "LiveModel":
+    def of(cls, fits: Fits, folder: Path, batches: int, same_split: bool) -> "LiveModel":
         """Return the live model with the record of its rows, read from its version's `folder`."""
         path = folder / held_out_rows.SPLIT
-        return cls(model, pd.read_parquet(path) if path.exists() else None, batches, same_split)
+        return cls(fits, pd.read_parquet(path) if path.exists() else None, batches, same_split)
+
+    @property
+    def model(self) -> RareClassifier:
+        """Return the published model."""
+        return self.fits.published.model
 
 
 def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric: str) -> Comparison:
@@ -61,6 +70,7 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
 
     A test row is scored by the final models, and an earlier training row by each model's fold that
     left it out. A fold's model is weaker than a final one, so the two kinds are never compared.
+    `new` is the tested fit, and so is the live model that it is compared with.
     """
     rows = held_out_rows.distinct_rows(split)
     names = held_out_rows.probability_names(new)
@@ -77,23 +87,27 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
         was_test = (old_record["side"] == "test").to_numpy()
     if split.method == "time":
         # The earlier rows' folds come before the batch in time, so they cannot show its harm.
-        old_scores[~(is_test & was_test)] = np.nan
+        old_scores[~was_test] = np.nan
     groups = _split_groups(rows, is_test)
     is_unseen = ~np.isin(groups, groups[~is_recent & ~was_test])
     needs_scoring = is_recent & is_unseen
     if live.rows is None:
         needs_scoring |= was_test
     old_scores[is_recent] = np.nan
-    rows_to_score = as_trained(live.model.schema_, rows[needs_scoring])
-    old_scores[needs_scoring] = live.model.probabilities(rows_to_score)
+    old = live.fits.tested.model
+    old_scores[needs_scoring] = old.probabilities(as_trained(old.schema_, rows[needs_scoring]))
 
     new_scores = new_record[names].to_numpy(copy=True)
     new_scores[is_recent & ~is_test] = np.nan
+    is_earlier_test = ~is_recent & ~np.isnan(old_scores[:, 0])
+    if split.method == "time":
+        new_scores[is_earlier_test] = _probabilities_without(new, split, rows, is_earlier_test)
     # Cross-fitting refits on every row, which an incremental update must not do.
-    if split.method != "time" and not (split.later or (is_recent & is_test).any()):
+    elif not (split.later or (is_recent & is_test).any()):
         new_scores[is_recent] = _cross_fitted_probabilities(new, split, rows.index[is_recent])
 
     class_indices = rows[split.schema.target].to_numpy()
+    groups = independent_cases(rows, split.schema, groups)
     is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
     comparison = {}
     for name, mask in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
@@ -110,6 +124,26 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
             "rows": int(mask.sum()),
         }
     return comparison
+
+
+def _probabilities_without(
+    new: RareClassifier, split: TrainTestSplit, rows: pd.DataFrame, is_left_out: Array
+) -> Array:
+    """Return some rows' probabilities from a refit on all of the others, the latest included.
+
+    In a split by time the tested model may have learned none of a new batch, while the published
+    one learns all of it. This fit shows whether the batch harms what was known. It reads later
+    rows than it scores, so it decides only that, and gives no figure of the report.
+    """
+    if not is_left_out.any():
+        return np.empty((0, len(new.classes_)))
+    others = rows[~is_left_out]
+    if split.whole:  # it has the batches' weights, and the rows of the gap before the test
+        others = split.whole.train[~split.whole.train.index.isin(rows.index[is_left_out])]
+    train = split.training_rows(others)
+    variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
+    [by_fold] = score_variants([variant], [(train, rows[is_left_out])])
+    return new.calibrate(scores_or_raise(by_fold)[0])
 
 
 def _cross_fitted_probabilities(

@@ -61,9 +61,8 @@ def checked_batch(
     if n_unlabelled:
         print(f"Left out {counted(n_unlabelled, 'row')} with no label.")
     features = rows[list(schema.features)]
-    tables = raw_statistics(
-        features, rows[schema.target], schema.classes, params.checks.max_missing_per_row
-    )
+    codes = rows[schema.target].clip(lower=0)  # an entity's row may have no label yet
+    tables = raw_statistics(features, codes, schema.classes, params.checks.max_missing_per_row)
     limits = {**params.checks.model_dump(), **params.update.model_dump()}
     checks = run_suite(project.suite("raw"), {"rows": typed, **tables}, limits, is_batch=True)
     checks += run_suite(

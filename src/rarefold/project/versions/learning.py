@@ -13,11 +13,18 @@ from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.data.overlap import label_columns
-from rarefold.project.data.rows import read_test_file, stored_batch, with_batch, with_batches
+from rarefold.project.data.rows import (
+    read_log,
+    read_test_file,
+    stored_batch,
+    with_batch,
+    with_batches,
+)
 from rarefold.project.data.split import TrainTestSplit, split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
-from rarefold.project.run.training import identities, learn_batches, train_model
+from rarefold.project.run.fits import Fits
+from rarefold.project.run.training import fits_learned_further, identities, train_fits
 from rarefold.project.versions import gate
 from rarefold.project.versions.publishing import History
 from rarefold.quality.profile import profile
@@ -34,9 +41,14 @@ class Candidate:
 
     added: list[Batch]
     split: TrainTestSplit
-    model: RareClassifier
+    fits: Fits
     comparison: gate.Comparison
     objection: str
+
+    @property
+    def model(self) -> RareClassifier:
+        """Return the model that would be published."""
+        return self.fits.published.model
 
 
 @dataclass
@@ -65,9 +77,17 @@ class Learner:
         return read_test_file(self.project, self.params, self.schema)
 
     @cached_property
+    def log(self) -> pd.DataFrame | None:
+        """Return the conformed events of `data.events`, or None without such a file."""
+        return read_log(self.project, self.params, self.schema)
+
+    def _split(self, rows: pd.DataFrame, batches: list[Batch]) -> TrainTestSplit:
+        return split_train_test(rows, self.schema, self.params, batches, self.supplied, self.log)
+
+    @cached_property
     def before(self) -> TrainTestSplit:
         """Return the train/test split of the known rows, before any new batch is added."""
-        return split_train_test(self.known, self.schema, self.params, self.learned, self.supplied)
+        return self._split(self.known, self.learned)
 
     def rows_with(self, added: list[Batch]) -> pd.DataFrame:
         """Return the known rows with the label corrections and new rows of these stored batches."""
@@ -93,18 +113,18 @@ class Learner:
             replace(batch, update=update_number, mode=mode, weight=params.update.new_weight)
             for batch in added
         ]
-        split = split_train_test(rows, self.schema, params, [*self.learned, *added], self.supplied)
+        split = self._split(rows, [*self.learned, *added])
         can_continue_live_model = (
             mode == "incremental"
             and live_model.about_.get("fit") == identities(self.before, params)["fit"]
         )
         if can_continue_live_model:
-            model = learn_batches(live_model, split, params, split.later[-len(added) :])
+            fits = fits_learned_further(self.live.fits, split, params, len(added))
         else:
             check_scale(params, np.bincount(split.first[split.schema.target]))
-            model = train_model(split, params)
-        comparison = gate.compare(self.live, model, split, params.update.metric)
-        return Candidate(added, split, model, comparison, gate.objection(comparison, params.update))
+            fits = train_fits(split, params)
+        comparison = gate.compare(self.live, fits.tested.model, split, params.update.metric)
+        return Candidate(added, split, fits, comparison, gate.objection(comparison, params.update))
 
     def best(self, waiting: list[Batch], new: Batch) -> tuple[Candidate, list[Candidate]]:
         """Return the candidate that learns the new batch and every harmless waiting batch.
@@ -139,14 +159,15 @@ class Learner:
         if new.split.later:  # an incremental update must not refit baselines on every row
             params = params.changed({"evaluate.baselines": False})
         context = {
-            "profile": profile(self.source, self.schema),
-            "imputation": new.model.describe_imputation(),
+            "profile": profile(self.source, self.schema, self.log),
+            "imputation": new.fits.tested.model.describe_imputation(),
             "checks": {"batch": checks},
             "synthetic": None,
         }
         try:
-            assessment = Assessment(self.project, params, new.split, new.model, new.model.held_out)
-            assessment.write(draft / "version", context)
+            Assessment.of(self.project, params, new.split, new.fits).write(
+                draft / "version", context
+            )
             new.model.save(draft / "model.skops")
             return history.publish(draft / "model.skops", draft / "version", "update", decisions)
         finally:

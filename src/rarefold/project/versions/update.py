@@ -9,9 +9,9 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold.evaluation.drift import columns_checked_for_drift, drift
+from rarefold.history.examples import with_calendar
 from rarefold.model.building import check_options
 from rarefold.model.live import version_folder
-from rarefold.model.model_file import load_model
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
@@ -19,12 +19,14 @@ from rarefold.project.data.overlap import new_rows_and_corrections
 from rarefold.project.data.rows import read_data
 from rarefold.project.layout import Project
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
+from rarefold.project.run.fits import Fits
 from rarefold.project.versions.gate import LiveModel
 from rarefold.project.versions.intake import Rejected, checked_batch, keep
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.old_columns import as_trained, has_same_columns
 from rarefold.project.versions.outcome import Outcome
 from rarefold.project.versions.publishing import History, current_model, recovered_history
+from rarefold.quality.entities import about_log
 from rarefold.reading.any_file import read_cells
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import Schema
@@ -83,6 +85,9 @@ def _process_batch(
 
     outcome = Outcome(path.name, "waiting", SUFFICIENT, len(new_rows), checks=checks, notes=notes)
     outcome.corrected = len(corrections)
+    if learner.log is not None:
+        every_row = pd.concat([known, new_rows])
+        outcome.notes += [message for *_, message in about_log(every_row, schema, learner.log)]
     _score_before_learning(outcome, learner, new_rows)
     waiting = ledger.waiting_among(history.record.updates, learner.learned)
     is_already_waiting = False
@@ -190,12 +195,15 @@ def learner_for(history: History, params: Params) -> Learner:
         *params.trusted_types(),
         *with_settings(params, live["recipe"]["settings"]).trusted_types(),
     ]
-    model = load_model(path, trusted)
+    fits = Fits.load(path.parent, trusted)
+    model = fits.published.model
     learned = history.record.learned(project)
     model.require_usable()
     source = read_data(project.root / params.data.path, params.data)
     schema = infer_schema(source)
-    if not _is_same_problem(model.schema_, schema, source.table):
+    if not _is_same_problem(
+        model.schema_, with_calendar(schema, params.split.method), source.table
+    ):
         raise RarefoldError(
             "The `data` parameters or the table changed since the model was trained. Run "
             "`rarefold run` first."
@@ -203,15 +211,16 @@ def learner_for(history: History, params: Params) -> Learner:
     changed_keys = differing(model_settings(params), live["recipe"]["settings"])
     same_split = not any(key.startswith(("seed", "split", "data")) for key in changed_keys)
     folder = version_folder(project.models, live["version"])
-    live_model = LiveModel.of(model, folder, len(learned), same_split)
+    live_model = LiveModel.of(fits, folder, len(learned), same_split)
     return Learner(project, params, source, schema, learned, live_model)
 
 
 def _is_same_problem(trained: Schema, present: Schema, table: pd.DataFrame) -> bool:
-    """Return whether two schemas have the same features, target, and group and time columns."""
+    """Return whether two schemas have the same features, target, roles and timeline."""
     same_columns = has_same_columns(trained, present, table)
     same_target = trained.target_type.definition() == present.target_type.definition()
-    return same_columns and same_target and trained.context == present.context
+    same_roles = trained.context == present.context and trained.timeline == present.timeline
+    return same_columns and same_target and same_roles
 
 
 def _check_settings(params: Params) -> None:
@@ -225,6 +234,11 @@ def _check_settings(params: Params) -> None:
     if params.augment.p:
         raise RarefoldError(
             "A model with columns of noise is not published. Set manifold-augment.p to 0."
+        )
+    if params.update.mode == "incremental" and params.data.entity:
+        raise RarefoldError(
+            "With data.entity, a batch settles the outcomes of earlier rows too, so it cannot be "
+            "learned by itself. Set update.mode to retrain."
         )
     if params.update.mode == "incremental" and params.train.classifier not in INCREMENTAL:
         raise RarefoldError(
@@ -244,6 +258,7 @@ def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFram
     column_drift = drift(rows[columns_checked_for_drift(learner.schema)], learner.before.train)
     outcome.drift = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS).to_dict()
     model = learner.live.model
+    rows = model.examples(rows, learner.log)
     probabilities = model.probabilities(as_trained(model.schema_, rows))
     outcome.before = ranking(_class_indices(learner, rows), probabilities)
 
@@ -253,6 +268,8 @@ def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) ->
 
     `rows` has the known rows, followed by all those that have not been learned.
     """
+    if learner.schema.timeline:
+        return "It brings the entities' history up to date."
     rule = learner.params.update
     expected = learner.live.model.about_["cross_validation"][rule.metric]
     observed = outcome.before.get(rule.metric, np.nan)

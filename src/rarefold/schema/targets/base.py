@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from rarefold.schema.schema import Schema
     from rarefold.schema.source import Source
 
+# The class index of a row that has no label, or whose outcome cannot be known yet.
+UNKNOWN = -1
+
 
 class Target(ABC):
     """Turns the label column into class indices, and says how to split rows and score models.
@@ -63,8 +66,11 @@ class Target(ABC):
         return self.schema.classes
 
     def labelled_rows(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows of a parsed table that a model can be trained or tested on."""
-        return table[table[self.schema.target].notna()]
+        """Return the rows of a parsed table that a model can be trained or tested on.
+
+        A row without a label is kept if it is part of an entity's history.
+        """
+        return table if self.schema.timeline else table[table[self.schema.target].notna()]
 
     def codes(self, rows: pd.DataFrame) -> Array:
         """Return each conformed row's position in `schema.classes`. Folds are stratified by it."""

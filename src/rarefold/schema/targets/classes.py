@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
@@ -12,7 +13,7 @@ from rarefold.schema.column import distinct_texts
 from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.options import Reading
-from rarefold.schema.targets.base import Target
+from rarefold.schema.targets.base import UNKNOWN, Target
 
 if TYPE_CHECKING:
     from rarefold.schema.schema import Schema
@@ -38,7 +39,12 @@ class ClassTarget(Target):
 
     def encode(self, table: pd.DataFrame, parser: parse.Parser) -> dict[str, pd.Series]:
         name = self.schema.target
-        return {name: self.schema.class_codes(table[name])} if name in table else {}
+        if name not in table:
+            return {}
+        is_labelled = table[name].notna().to_numpy()
+        codes = np.full(len(table), UNKNOWN)
+        codes[is_labelled] = self.schema.class_codes(table[name][is_labelled])
+        return {name: pd.Series(codes)}
 
 
 def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:

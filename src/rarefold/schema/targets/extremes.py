@@ -12,7 +12,7 @@ from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
-from rarefold.schema.targets.base import Target
+from rarefold.schema.targets.base import UNKNOWN, Target
 
 if TYPE_CHECKING:
     from rarefold.schema.schema import Schema
@@ -30,7 +30,8 @@ class CutTarget(Target):
 
     @classmethod
     def define(cls, schema: "Schema", source: "Source") -> "Schema":
-        return with_cut(schema, source.roles, source.table[schema.target].to_numpy(np.float64))
+        values = source.table[schema.target].dropna().to_numpy(np.float64)
+        return with_cut(schema, source.roles, values)
 
     @property
     def cut(self) -> Cut:
@@ -46,11 +47,13 @@ class CutTarget(Target):
         if name not in table:
             return {}
         values = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser)
-        return {name: pd.Series(self.cut.codes(values.to_numpy())), VALUE: values}
+        return {name: pd.Series(self.codes(values.to_frame(VALUE))), VALUE: values}
 
     def codes(self, rows: pd.DataFrame) -> Array:
         """Apply this schema's bound, which may differ from the one that conformed the rows."""
-        return self.cut.codes(rows[VALUE].to_numpy())
+        values = rows[VALUE].to_numpy()
+        codes = self.cut.codes(values)
+        return np.where(np.isnan(values), UNKNOWN, codes) if self.schema.timeline else codes
 
     def extremity(self, rows: pd.DataFrame) -> Array:
         """Return each row's numeric target, negated if the low values are the rare class.

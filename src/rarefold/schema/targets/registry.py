@@ -5,10 +5,11 @@ from typing import Any
 from rarefold.schema.targets.background import BackgroundTarget
 from rarefold.schema.targets.base import Target
 from rarefold.schema.targets.classes import ClassTarget
+from rarefold.schema.targets.event_log import EventLogTarget
 from rarefold.schema.targets.extremes import CutTarget
 
 TARGETS: dict[str, type[Target]] = {
-    target.kind: target for target in (ClassTarget, CutTarget, BackgroundTarget)
+    target.kind: target for target in (ClassTarget, CutTarget, BackgroundTarget, EventLogTarget)
 }
 
 
@@ -16,4 +17,6 @@ def target_class(data: Any) -> type[Target]:
     """Return the target that the `data` section of the parameters, or its `Roles`, asks for."""
     if data.background:
         return BackgroundTarget
+    if data.events:
+        return EventLogTarget
     return CutTarget if data.cut else ClassTarget

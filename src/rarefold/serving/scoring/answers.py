@@ -39,6 +39,18 @@ def check_threshold(threshold: float | None) -> None:
         require_number("The threshold", threshold, 0, 1)
 
 
+def conformed(model: RareClassifier, as_written: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return typed rows as their reasons quote them, and as the model takes them.
+
+    For entities, both have the rows' history added.
+    """
+    rows = model.schema_.conform(as_written)
+    with_history = model.with_history(rows)
+    if with_history is not rows:
+        as_written = pd.concat([as_written, with_history.iloc[:, rows.shape[1] :]], axis=1)
+    return as_written, with_history
+
+
 def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = None) -> Answers:
     """Return the predicted labels and probabilities for rows that the model's schema conformed.
 

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted, warn
+from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.summary import evaluate
+from rarefold.history.examples import with_whole_entities
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
@@ -18,16 +20,25 @@ from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
 from rarefold.project.run.assessment import write_results
 from rarefold.reading.any_file import read_pieces
+from rarefold.reading.event_log import read_event_log
 from rarefold.schema.repeats import find_split_groups, number_copies
+from rarefold.schema.targets.event_log import EventLogTarget
 
 
 def evaluate_file(
-    model: RareClassifier, version: Path, path: Path, out: Path, wanted: Evaluate, **reading: Any
+    model: RareClassifier,
+    version: Path,
+    path: Path,
+    out: Path,
+    wanted: Evaluate,
+    events: Path | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
     """Evaluate the model on a labelled file, write a report into `out`, and return the metrics.
 
     Nothing is fitted. `version` is the folder of the model's file, `wanted` has the `evaluate`
-    parameters, and `reading` has options for reading the file.
+    parameters, and `reading` has options for reading the file. `events` is the log of the file's
+    events, for a model that was trained on one.
     """
     model.require_usable()
     if out.exists() and not out.is_dir():
@@ -37,14 +48,19 @@ def evaluate_file(
     file_columns = next(read_pieces(path, parser.reading, schema.axis)).names
     has_context = all(schema.reading.find(name, file_columns) for name in schema.context)
     typed, n_unlabelled = read_batch(path, schema, parser, has_context or model.reads_neighbours)
-    rows = numbered(schema.conform(typed), schema, 0)
+    if bool(events) != isinstance(schema.target_type, EventLogTarget):
+        raise RarefoldError(
+            "A model that was trained on a log of events needs --events, and no other takes it."
+        )
+    log = read_event_log(events, schema) if events else None
+    rows = model.examples(numbered(schema.conform(typed), schema, 0), log)
     class_indices = rows[schema.target].to_numpy()
     if schema.target_type.has_rare_rows and len(np.unique(np.isin(class_indices, schema.rare))) < 2:
         raise RarefoldError(f"{path} must have both rare and common rows to evaluate a model on.")
     groups = rows[schema.group] if schema.group and has_context else None
-    split_groups = find_split_groups(
-        number_copies(rows[list(schema.columns)], class_indices), groups
-    )
+    copies = number_copies(rows[schema.compared()], class_indices)
+    split_groups = with_whole_entities(find_split_groups(copies, groups), rows, schema)
+    split_groups = independent_cases(rows, schema, split_groups)
 
     caveats = []
     if n_unlabelled:
@@ -88,6 +104,8 @@ def _count_training_rows(rows: pd.DataFrame, model: RareClassifier, version_fold
     if not (version_folder / SPLIT).exists():
         return 0
     recorded = pd.read_parquet(version_folder / SPLIT, columns=["key", "side"])
-    is_known = np.isin(row_keys(rows, model.schema_), recorded["key"][recorded["side"] == "train"])
-    duplicate_rate = rows[list(model.schema_.columns)].duplicated().mean()
+    if not model.about_.get("refitted"):
+        recorded = recorded[recorded["side"] == "train"]
+    is_known = np.isin(row_keys(rows, model.schema_), recorded["key"])
+    duplicate_rate = rows[model.schema_.compared()].duplicated().mean()
     return int(is_known.sum()) if duplicate_rate < MAX_DUPLICATE_RATE else 0

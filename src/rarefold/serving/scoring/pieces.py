@@ -21,6 +21,7 @@ from rarefold.schema.infer import EMPTY
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.schema import Schema
+from rarefold.serving.scoring.answers import conformed
 
 # Enough columns to find a row again, without copying a wide table into the predictions.
 MAX_COPIED_COLUMNS = 5
@@ -42,14 +43,15 @@ class Piece:
 def pieces_of(model: RareClassifier, path: Path, id: str | None, **reading: Any) -> Iterator[Piece]:
     """Yield the file's rows in chunks that are ready to score. `id` names a column to copy.
 
-    If the model imputes from neighbouring rows in time, the whole file is one chunk.
+    If the model imputes from neighbouring rows in time, or reads entities' history, the whole file
+    is one chunk.
     """
     schema = model.schema_
-    needs_whole_file = model.reads_neighbours
+    needs_whole_file = model.reads_neighbours or bool(schema.timeline)
     parser = schema.parser(**reading)
     copied = None
     for cells in _read_for_model(path, parser.reading, schema, needs_whole_file):
-        as_written = schema.typed(cells, parser, context=needs_whole_file)
+        as_written = schema.typed(cells, parser, context=model.reads_neighbours)
         if copied is None:
             copied = _copied_columns(schema, cells, id)
         texts = {
@@ -57,7 +59,7 @@ def pieces_of(model: RareClassifier, path: Path, id: str | None, **reading: Any)
             for name, spelling in copied.items()
         }
         identifiers = pd.DataFrame({"row": cells.rows, **texts})
-        yield Piece(identifiers, as_written, schema.conform(as_written))
+        yield Piece(identifiers, *conformed(model, as_written))
 
 
 def _read_for_model(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rarefold import __version__
 from rarefold._core.errors import RarefoldError
 from rarefold.explanation.reasons import Reason
-from rarefold.serving.scoring.answers import answer, filled, reasons_for
+from rarefold.serving.scoring.answers import answer, conformed, filled, reasons_for
 from rarefold.serving.service.rows import as_table, row_schema
 from rarefold.serving.service.served import LiveModelWatcher, Served
 
@@ -152,8 +152,7 @@ def _predictions(served: Served, question: Question, explain: bool) -> tuple[lis
     """Return each row's prediction as a dictionary, and the batch check's warnings."""
     model = served.model
     schema = model.schema_
-    as_written = as_table(model, question.rows)
-    rows = schema.conform(as_written)
+    as_written, rows = conformed(model, as_table(model, question.rows))
     answers = answer(model, rows, question.threshold)
     check = model.batch_check()
     check.add(rows, answers.usual_alarms)

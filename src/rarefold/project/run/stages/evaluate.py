@@ -4,14 +4,13 @@ from typing import Any
 
 from rarefold._core.files import read_json
 from rarefold.evaluation import geometry
-from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
+from rarefold.project.run.fits import Fits
 from rarefold.project.run.processes import is_experiment
-from rarefold.project.run.refits import load_held_out
 from rarefold.project.run.stages.handover import resampled_rows
 from rarefold.project.versions.folders import copy_report
 from rarefold.project.versions.publishing import publish_trained
@@ -21,7 +20,8 @@ from rarefold.schema.targets.metrics import headline
 
 def run(project: Project, params: Params) -> None:
     """Evaluate the model on held-out rows, write the metrics, plots and report, and publish it."""
-    model = load_model(project.trained, params.trusted_types())
+    fits = Fits.load(project.trained.parent, params.trusted_types())
+    model = fits.tested.model
     split = TrainTestSplit.load(project.interim("split"))
     context = {
         "profile": read_json(project.reports / "profile.json"),
@@ -32,10 +32,9 @@ def run(project: Project, params: Params) -> None:
         },
         "synthetic": _describe_synthetic_rows(project, params, model, split),
     }
-    held_out = load_held_out(project.trained.parent)
     earlier = folder_with_fit(project, model.about_["fit"])
     folder = project.interim("evaluate")
-    metrics = Assessment(project, params, split, model, held_out, earlier).write(folder, context)
+    metrics = Assessment.of(project, params, split, fits, earlier).write(folder, context)
     copy_report(project, folder)
     heading = "Whole procedure, cross-validated:" if split.test.empty else "Test"
     print(f"{heading} {headline(metrics)}.")

@@ -1,5 +1,7 @@
 """The `split` stage, which holds out the test rows before anything is fitted."""
 
+import shutil
+
 from rarefold._core.errors import counted
 from rarefold._core.files import read_json
 from rarefold.parameters.params import Params
@@ -18,7 +20,10 @@ def run(project: Project, params: Params) -> None:
     rows = load_table(folder / "table.parquet")
     is_supplied = rows[BATCH] == SUPPLIED
     supplied = rows[is_supplied] if params.data.test else None
-    split = split_train_test(rows[~is_supplied], schema, params, ledger.learned(project), supplied)
+    log = load_table(folder / "events.parquet") if params.data.events else None
+    batches = ledger.learned(project)
+    split = split_train_test(rows[~is_supplied], schema, params, batches, supplied, log)
+    shutil.rmtree(project.interim("split"), ignore_errors=True)  # a split has optional files
     split.save(project.interim("split"))
     tested = f"{len(split.test):,} test rows" if len(split.test) else "all are tested in folds"
     print(f"Split ({split.method}): {len(split.train):,} training rows, and {tested}.")

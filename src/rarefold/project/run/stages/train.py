@@ -4,43 +4,47 @@ from dataclasses import replace
 
 import numpy as np
 
-from rarefold.model.model_file import load_model
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold._core.errors import RarefoldError
 from rarefold.model.staged import StagedFit
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
-from rarefold.project.run.refits import load_held_out, save_held_out
+from rarefold.project.run.fits import Fits
 from rarefold.project.run.stages.handover import resampled_rows, resume_fit
-from rarefold.project.run.training import decided_again, identities, train_model
+from rarefold.project.run.training import fits_decided_again, identities, train_fits
 from rarefold.project.versions.reading import folder_with_fit
 from rarefold.schema.targets.metrics import headline
 
 
 def run(project: Project, params: Params) -> None:
     """Train the model, or reuse a version's fit if only the threshold changed, and write it."""
-    split = TrainTestSplit.load(project.interim("split"), test=False)
-    model = _reuse_earlier_fit(project, params, split, identities(split, params)["fit"])
-    if model is None:
-        model = train_model(split, params, _fitted_steps(project, params, split))
-    model.save(project.trained)
-    save_held_out(model.held_out, project.trained.parent)
-    print(f"Cross-validated {headline(model.about_['cross_validation'])}.")
+    split = TrainTestSplit.load_for_training(project.interim("split"))
+    fits = _reuse_earlier_fits(project, params, split, identities(split, params)["fit"])
+    if fits is None:
+        fits = train_fits(split, params, _fitted_steps(project, params, split))
+    fits.save(project.trained.parent)
+    print(f"Cross-validated {headline(fits.tested.model.about_['cross_validation'])}.")
+    if split.whole:
+        print(
+            f"The model to publish was fitted again, on all {len(split.whole.unweighted):,} rows."
+        )
 
 
-def _reuse_earlier_fit(
+def _reuse_earlier_fits(
     project: Project, params: Params, split: TrainTestSplit, fit_hash: str
-) -> RareClassifier | None:
-    """Return a published model that has this fit, with its threshold set afresh, or else None."""
+) -> Fits | None:
+    """Return a version's fits that have this hash, with thresholds set afresh, or else None."""
     folder = folder_with_fit(project, fit_hash)
     if folder is None:
         return None
-    held_out = load_held_out(folder)
-    if held_out is None:
+    try:
+        fits = Fits.load(folder, params.trusted_types())
+    except RarefoldError:
+        return None
+    if fits.tested.held_out is None or fits.published.held_out is None:
         return None
     print(f"Version {int(folder.name)} has this fit, so only the threshold is set again.")
-    model = load_model(folder / "model.skops", params.trusted_types())
-    return decided_again(model, held_out, split, params)
+    return fits_decided_again(fits, split, params)
 
 
 def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> StagedFit:

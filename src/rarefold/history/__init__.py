@@ -1,0 +1,1 @@
+"""Features and outcomes from the past of entities that recur over time."""

@@ -1,0 +1,175 @@
+"""The history's features: which sums are kept, and the columns that are made from them.
+
+A column's name is its topic, a colon, and what it measures. A topic's columns are explained
+together. Half-lives are in the entities' typical gap between rows. They were chosen on five of the
+sets in `docs/benchmarks.md`, where their exact values mattered little.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from rarefold._core.numerics import Array
+from rarefold.history.series import Series, timeline_of
+from rarefold.history.streams import Past
+from rarefold.schema.column import HISTORY, Column
+from rarefold.schema.parsing import parse
+from rarefold.schema.schema import Schema
+from rarefold.schema.timeline import Timeline
+
+ENTITY_HALF_LIFE = 4.0
+# A key's level, such as a terminal or an airport, has rows of many entities within one gap.
+KEY_HALF_LIVES = {"just now": 1 / 8, "lately": 2.0, "in the long run": 64.0}
+# Labels are also counted over the last few times at which a level had any.
+RECENT_TIMES = (3, 20)
+# A rate is shrunk to the base rate by this many events, so that one event in one row is not 100%.
+PRIOR_EVENTS = 0.5
+# The base rate until labels say otherwise, and always where entities share no calendar.
+PRIOR_RATE = 0.05
+# An entity's first row has no gap. It gets that of a silence so long that nothing is remembered.
+FIRST_ROW_GAP = 200.0
+# An entity's spread starts as that of one earlier row, this many of the column's deviations away.
+PRIOR_SPREAD = 0.5
+# Past this, one wild value would dominate a linear model or a distance.
+MAX_Z_SCORE = 20.0
+# After a long silence the recent weights vanish, and this much of the long-run mean takes over.
+LONG_RUN_WEIGHT = 1e-6
+# Numbers are summed in blocks of this many, which bounds the memory.
+NUMBERS_AT_ONCE = 4
+
+OVERALL = "recent events overall"
+# These are computed for the words of a reason, and are not features.
+FACTS = ("labels seen", "events seen")
+Columns = Iterator[tuple[str, Array]]
+
+
+class Reader(Protocol):
+    """Sums values over earlier rows. Its arguments have an entry for each row of the series."""
+
+    def rows(self, name: str, levels: Array, values: list[Array], half_lives: list[float]) -> Past:
+        """Return the past of these values, each with its half-life, under the stream's `name`."""
+
+    def labels(self, name: str, levels: Array, half_lives: list[float]) -> Past:
+        """Return the past of the known labels: for each half-life, their count and the events'."""
+
+
+def activity_topic(name: str) -> str:
+    return f"earlier rows of {name}"
+
+
+def events_topic(name: str) -> str:
+    return f"earlier events of {name}"
+
+
+def number_topic(name: str) -> str:
+    return f"history of {name}"
+
+
+def topic_of(column: str) -> str:
+    """Return the topic of a history column."""
+    return column.rpartition(": ")[0]
+
+
+def topics(schema: Schema) -> dict[str, list[str]]:
+    """Return the schema's history columns by topic."""
+    by_topic: dict[str, list[str]] = {}
+    for name in schema.of_kind(HISTORY):
+        by_topic.setdefault(topic_of(name), []).append(name)
+    return by_topic
+
+
+def with_history_columns(schema: Schema, names: list[str]) -> Schema:
+    """Return the schema with these computed columns as features, but for the `FACTS`."""
+    features = [name for name in names if not name.endswith(FACTS)]
+    added = {name: Column(HISTORY, parse.NUMBER) for name in features}
+    return replace(schema, columns=schema.given | added)
+
+
+def history_columns(series: Series, schema: Schema, read: Reader) -> Columns:
+    """Yield each history column's name, and its values for the entries of the series."""
+    timeline = timeline_of(schema)
+    base_rate = np.full(len(series.places), PRIOR_RATE)
+    if timeline.shared_calendar:
+        everyone = np.zeros(len(series.places))
+        sums = read.labels(OVERALL, everyone, [1 / 8, 2.0, np.inf]).sums
+        base_rate = (sums[5] + PRIOR_EVENTS) / (sums[4] + PRIOR_EVENTS / PRIOR_RATE)
+        yield f"{OVERALL}: just now", _log_lift(sums[0:2], base_rate)
+        yield f"{OVERALL}: lately", _log_lift(sums[2:4], base_rate)
+    yield from _entity_columns(series, timeline, read, base_rate)
+    for key, levels in series.levels.items():
+        yield from _key_columns(key, levels, read, base_rate)
+    names = list(timeline.numbers)
+    for start in range(0, len(names), NUMBERS_AT_ONCE):
+        yield from _number_columns(names[start : start + NUMBERS_AT_ONCE], series, timeline, read)
+
+
+def _log_lift(labels_and_events: Array, base_rate: Array) -> Array:
+    """Return the log of the events that were seen over those expected at the base rate."""
+    labels, events = labels_and_events
+    return np.log((events + PRIOR_EVENTS) / (labels * base_rate + PRIOR_EVENTS))
+
+
+def _facts(topic: str, past: Past) -> Columns:
+    for fact, values in zip(FACTS, past.recent[max(RECENT_TIMES)], strict=True):
+        yield f"{topic}: {fact}", values
+
+
+def _entity_columns(series: Series, timeline: Timeline, read: Reader, base_rate: Array) -> Columns:
+    """Yield the columns about an entity's own rows and events."""
+    entities = series.places.real
+    half_lives = [ENTITY_HALF_LIFE, np.inf]
+    topic = activity_topic(timeline.entity)
+    past = read.rows(topic, entities, [np.ones(len(entities))] * 2, half_lives)
+    yield f"{topic}: lately", np.log1p(past.sums[0])
+    yield f"{topic}: ever", np.log1p(past.sums[1])
+    yield f"{topic}: gap", np.log(np.nan_to_num(past.since_last / timeline.gap, nan=FIRST_ROW_GAP))
+    yield f"{topic}: age", np.log1p(np.nan_to_num(past.since_first) / timeline.gap)
+    topic = events_topic(timeline.entity)
+    past = read.labels(topic, entities, half_lives)
+    yield f"{topic}: lately", _log_lift(past.sums[0:2], base_rate)
+    yield f"{topic}: ever", _log_lift(past.sums[2:4], base_rate)
+    yield from _facts(topic, past)
+
+
+def _key_columns(key: str, levels: Array, read: Reader, base_rate: Array) -> Columns:
+    """Yield the columns about the rows and events of each level of a category."""
+    topic = activity_topic(key)
+    periods = list(KEY_HALF_LIVES)
+    half_lives = list(KEY_HALF_LIVES.values())
+    past = read.rows(topic, levels, [np.ones(len(levels))] * 2, half_lives[:2])
+    for period, counts in zip(periods, past.sums, strict=False):
+        yield f"{topic}: {period}", np.log1p(counts)
+    topic = events_topic(key)
+    past = read.labels(topic, levels, [*half_lives, np.inf])
+    for position, period in enumerate(periods):
+        yield f"{topic}: {period}", _log_lift(past.sums[2 * position :][:2], base_rate)
+    for n, (labels, events) in past.recent.items():
+        yield f"{topic}: last {n}", events / np.maximum(labels, 1)
+    yield from _facts(topic, past)
+
+
+def _number_columns(names: list[str], series: Series, timeline: Timeline, read: Reader) -> Columns:
+    """Yield each number's recent mean, and the row's distance from the entity's earlier values."""
+    summed = []
+    for name in names:
+        is_filled = ~np.isnan(series.numbers[name])
+        value = np.where(is_filled, series.numbers[name], 0)
+        summed += [is_filled, value, is_filled, value, value**2]
+    half_lives = ([ENTITY_HALF_LIFE] * 2 + [np.inf] * 3) * len(names)
+    sums = read.rows(number_topic(names[0]), series.places.real, summed, half_lives).sums
+    for position, name in enumerate(names):
+        is_filled, value = summed[5 * position :][:2]
+        recent_count, recent_total, count, total, squares = sums[5 * position :][:5]
+        long_run_mean = total / np.maximum(count, 1)
+        mean = (recent_total + value + LONG_RUN_WEIGHT * long_run_mean) / (
+            recent_count + is_filled + LONG_RUN_WEIGHT
+        )
+        centre, scale = timeline.numbers[name]
+        yield f"{number_topic(name)}: mean", centre + scale * mean
+        if name in timeline.dense_numbers:
+            scatter = np.maximum(squares - total * long_run_mean, 0)
+            spread = np.sqrt((scatter + PRIOR_SPREAD**2) / (count + 1))
+            z_score = (value - long_run_mean) / spread * (is_filled & (count > 0))
+            yield f"{number_topic(name)}: z-score", z_score.clip(-MAX_Z_SCORE, MAX_Z_SCORE)

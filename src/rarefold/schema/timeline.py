@@ -1,0 +1,123 @@
+"""`Timeline`: how a table's rows form series over time, one for each entity.
+
+Times and durations are held as floats, called ticks here. A tick is a microsecond if the time
+column holds dates, and otherwise that column's own unit.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array
+
+# Months and years are left out, since they have no fixed length.
+TICKS_PER_UNIT = {
+    "week": 604_800e6,
+    "day": 86_400e6,
+    "hour": 3_600e6,
+    "minute": 60e6,
+    "second": 1e6,
+}
+_UNIT_OF_SPELLING = {
+    **{spelling: unit for unit in TICKS_PER_UNIT for spelling in (unit, f"{unit}s")},
+    **{"w": "week", "d": "day", "h": "hour", "hr": "hour", "min": "minute", "s": "second"},
+}
+_DURATION = re.compile(r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?|\.\d+)\s*([a-z]*)")
+
+
+@dataclass
+class Timeline:
+    """The entities of a table, and which of their past values become features.
+
+    Attributes
+    ----------
+    entity : str
+        The column that names the card, machine or patient of each row.
+    horizon : float
+        How long before an event the model warns, in ticks. With 0 it predicts the row's own label.
+    delay : float
+        How long a label takes to be known, in ticks.
+    shared_calendar : bool
+        Whether equal times of two entities are the same moment. They are not where each entity
+        counts from its own start, as the hours of a hospital stay do.
+    gap : float
+        The median time between an entity's rows. Half-lives are multiples of it.
+    keys : list of str
+        The categories and ids whose recent past is summed, on a shared calendar.
+    numbers : dict
+        The [centre, scale] of each numeric column that varies within entities.
+    dense_numbers : list of str
+        Those of `numbers` that are filled and varied enough to be given a z-score.
+    returning : float
+        The fraction of a later period's entities that an earlier period has too.
+    """
+
+    entity: str
+    horizon: float = 0.0
+    delay: float = 0.0
+    shared_calendar: bool = True
+    gap: float = 1.0
+    keys: list[str] = field(default_factory=list)
+    numbers: dict[str, list[float]] = field(default_factory=dict)
+    dense_numbers: list[str] = field(default_factory=list)
+    returning: float = 0.0
+
+    @property
+    def shared_keys(self) -> list[str]:
+        """The keys that have a history, which takes a calendar that all entities share."""
+        return self.keys if self.shared_calendar else []
+
+
+def ticks(times: Any) -> Array:
+    """Return conformed dates or numbers as ticks, with NaN for a missing one."""
+    values = np.asarray(times)
+    if values.dtype.kind != "M":
+        return values.astype(np.float64)
+    return (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "us")
+
+
+def duration_in_ticks(key: str, text: Any, of_dates: bool) -> float:
+    """Return the duration in the parameter `key` as ticks. None is 0.
+
+    >>> duration_in_ticks("data.horizon", "2 min", of_dates=True)
+    120000000.0
+    """
+    if text is None:
+        return 0.0
+    parts = _DURATION.fullmatch(str(text).strip().lower())
+    if parts and np.isfinite(amount := float(parts[1])):
+        if not parts[2] and (not of_dates or amount == 0):
+            return amount
+        if of_dates and parts[2] in _UNIT_OF_SPELLING:
+            return amount * TICKS_PER_UNIT[_UNIT_OF_SPELLING[parts[2]]]
+    expected = (
+        "holds dates, so give a number and a unit (s, min, h, D or W), such as 7D"
+        if of_dates
+        else "holds numbers, so give a number of 0 or more in that column's own unit"
+    )
+    raise RarefoldError(f"{key} cannot be {text!r}. The time column {expected}.")
+
+
+def duration_text(length: float, of_dates: bool) -> str:
+    """Return a duration in ticks as a reader would say it.
+
+    >>> duration_text(36 * 3600e6, True), duration_text(12, False)
+    ('1.5 days', '12')
+    """
+    if not of_dates:
+        return f"{length:.4g}" if length < 1e4 else f"{length:,.0f}"
+    units = ("day", "hour", "minute")
+    unit = next((unit for unit in units if length >= TICKS_PER_UNIT[unit]), "second")
+    amount = f"{round(length / TICKS_PER_UNIT[unit], 1):,g}"
+    return f"{amount} {unit}{'' if amount == '1' else 's'}"
+
+
+def time_value(tick: float, of_dates: bool) -> str | int | float:
+    """Return a time in ticks as JSON can hold it: an ISO date or timestamp, or the number."""
+    if not of_dates:
+        return int(tick) if tick % 1 == 0 else float(tick)
+    return pd.Timestamp(int(tick), unit="us").isoformat(sep=" ").removesuffix(" 00:00:00")
