@@ -152,6 +152,6 @@ schedule:  # `rarefold schedule`; each of the three takes a cron line, seconds, 
   score_inbox: inbox/score  # the folder of files to score
   outbox: outbox  # where predictions go
   settle_seconds: 5  # a file that changes within this time is left for the next run
-  strict: true  # reject a file to be scored if its rows are unlike the training rows
+  strict: true  # hold back a file with a changed unit or a broken column, and mark its answers
   retries: 2  # how often a transient fault is retried; a failed data check is never retried
   retry_seconds: 30  # the wait between tries

@@ -104,7 +104,8 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
         assert served.poll() is None, (tmp_path / "log").read_text()
         api = f"http://127.0.0.1:{port}/api"
         assert History(trained).current == 2
-        assert not list(trained.root.glob("outbox/grams*"))
+        (doubtful,) = trained.root.glob("outbox/grams*")
+        assert (doubtful.name, len(pd.read_csv(doubtful))) == ("grams.csv.doubtful.csv", 50)
         failed = eventually(
             lambda: listed(api, "flow_runs", flow_runs={"state": {"type": {"any_": ["FAILED"]}}}),
             pause=0.5,

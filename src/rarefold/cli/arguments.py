@@ -153,7 +153,7 @@ def build_parser() -> ArgumentParser:
     )
     command.add_argument("--id", metavar="COL", help="a column to copy into the predictions")
     command.add_argument(
-        "--strict", action="store_true", help="fail on rows that are unlike the training rows"
+        "--strict", action="store_true", help="fail on a changed unit or a broken column"
     )
     command.add_argument(
         "--top",

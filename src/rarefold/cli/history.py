@@ -70,20 +70,23 @@ def _scored_file_rows(entries: list[dict[str, Any]]) -> list[list[Any]]:
     """Return a table row for each scored file, with its alarm rate and its most drifted column.
 
     The change in the alarm rate is from the rate over all the rows that were scored before it.
+    A file that was held back is marked so, and does not count towards that rate.
     """
     rows = []
     earlier_alarms = 0
     earlier_rows = 0
     for entry in entries:
         rate = entry["alarms"] / entry["rows"]
-        change = "-"
-        if earlier_rows:
+        is_held = entry.get("held", False)
+        change = "held back" if is_held else "-"
+        if earlier_rows and not is_held:
             change = f"{100 * (rate - earlier_alarms / earlier_rows):+.1f} points"
         drift = "-"
         if entry["drift"] is not None:
             drift = next((f"{name} {size:.2f}" for name, size in entry["drift"].items()), "none")
         details = [entry["time"], entry["file"], entry["version"] or "-", f"{entry['rows']:,}"]
         rows.append([*details, f"{rate:.1%}", change, drift])
-        earlier_alarms += entry["alarms"]
-        earlier_rows += entry["rows"]
+        if not is_held:
+            earlier_alarms += entry["alarms"]
+            earlier_rows += entry["rows"]
     return rows

@@ -1,14 +1,12 @@
 """The Prefect flows that learn from the files in one inbox folder, and score those in another."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from prefect import flow, get_run_logger
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed
-from rarefold._core.files import free_path
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
@@ -83,16 +81,19 @@ def _show_decision(checks: list[Any], sentences: list[str]) -> None:
 
 @flow(name="rarefold-score")
 def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
-    """Write predictions for each file in the inbox to the outbox, and return their paths."""
+    """Write predictions for each file in the inbox to the outbox, and return their paths.
+
+    A file that is held back fails the run. Its predictions are still written, marked as doubtful.
+    """
     home = Project.find(project)
     params = home.params(overrides)
     written = []
 
     def process(path: Path) -> None:
         from rarefold.model.model_file import load_model
-        from rarefold.reading.write import write_table
         from rarefold.serving.scoring.monitoring import note_scored
-        from rarefold.serving.scoring.predict import predictions
+        from rarefold.serving.scoring.outbox import write_to_outbox
+        from rarefold.serving.scoring.predict import Scored, predictions
 
         try:
             record = read_record(home)
@@ -101,17 +102,23 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
             model.require_usable()
         except RarefoldError as error:
             raise StageFailed(str(error)) from None  # not the file's fault, so it must stay
-        output = free_path(home.root / params.schedule.outbox / f"{path.name}.predictions.csv")
-        log_file = partial(note_scored, home, model_path, model.version_, path)
+        summaries = []
 
-        def predict(file: Path) -> int:
+        def log_file(scored: Scored) -> None:
+            note_scored(home, model_path, model.version_, path, scored)
+            summaries.append(scored)
+
+        def predict(file: Path) -> Path:
             chunks = predictions(model, file, params.schedule.strict, afterwards=log_file)
-            return write_table(unchanged(file, chunks), output)
+            outbox = home.root / params.schedule.outbox
+            return write_to_outbox(unchanged(file, chunks), outbox, file.name)
 
-        n_rows = as_task(predict, f"score {path.name}", params)(path)
+        output = as_task(predict, f"score {path.name}", params)(path)
         written.append(str(output))
-        summary = {"file": path.name, "rows": n_rows, "version": model.version_, "output": output}
-        show("predictions", [summary], notices(home, record))
+        scored = summaries[-1]
+        row = {"file": path.name, "rows": scored.rows, "alarms": scored.alarms}
+        row |= {"version": model.version_, "output": output}
+        show("predictions", [row], [*scored.findings, *notices(home, record)])
 
     with home.lock(WAIT_SECONDS, "score"):
         _process_inbox(home.root / params.schedule.score_inbox, params, process, lambda *_: True)

@@ -30,6 +30,7 @@ from rarefold.schema.column import (
 from rarefold.schema.conform import RULES, as_categories, as_times
 from rarefold.schema.cut import Cut
 from rarefold.schema.matching import column_positions
+from rarefold.schema.norms import Norms, training_norms
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.layout_keys import NONE, checked_skip
@@ -74,6 +75,8 @@ class Schema:
         The fraction of the training period's rows that were used for training.
     timeline : Timeline, optional
         Set if the rows are entities' series. A fitted model's `columns` then include its history.
+    norms : dict
+        What the batch check allows for in each column. It is empty before format 4.
     """
 
     columns: dict[str, Column]
@@ -96,11 +99,13 @@ class Schema:
     training_rows: int = 0
     training_share: float = 1.0
     timeline: Timeline | None = None
+    norms: Norms = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""
         columns = {name: dict(vars(column)) for name, column in self.columns.items()}
-        return {"format": FORMAT, **asdict(replace(self, columns={})), "columns": columns}
+        fields = asdict(replace(self, columns={}, norms={}))
+        return {"format": FORMAT, **fields, "columns": columns, "norms": self.norms}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -168,7 +173,8 @@ class Schema:
         """Return a copy that records the statistics and rare classes of these training rows."""
         columns = described_columns(self.columns, rows)
         schema = self.with_rare_classes(np.bincount(codes))
-        return replace(schema, columns=columns, training_rows=len(rows))
+        norms = training_norms(columns, rows, np.isin(codes, schema.rare), self.time, self.group)
+        return replace(schema, columns=columns, training_rows=len(rows), norms=norms)
 
     def with_rare_classes(self, counts: Any) -> Self:
         """Return a copy with `rare` set from the class counts. Of two classes, it is the second."""

@@ -33,5 +33,6 @@ def note_scored(
         "alarms": scored.alarms,
         "drift": most_drifted.to_dict() if len(column_drift) else None,
         "findings": len(scored.findings),
+        "held": bool(scored.faults),
     }
     log_scored(project, entry)

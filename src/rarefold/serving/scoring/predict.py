@@ -33,18 +33,24 @@ from rarefold.serving.scoring.spreading import in_order
 SAMPLE_ROWS = 2_000
 
 
+class Held(CheckFailed):
+    """A file has faults, such as a change of unit, so its predictions cannot be trusted."""
+
+
 @dataclass
 class Scored:
     """A summary of a scored file, for the project's log.
 
     `rows` and `alarms` are counts, and `findings` has the batch check's warnings. `sample` is a
-    uniform random subsample of the conformed rows, for measuring drift.
+    uniform random subsample of the conformed rows, for measuring drift. `faults` has the findings
+    for which the file was held back, and is empty if it was not.
     """
 
     rows: int = 0
     alarms: int = 0
     findings: list[str] = field(default_factory=list)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
+    faults: list[str] = field(default_factory=list)
 
     def add(self, rows: pd.DataFrame, alarms: Any) -> None:
         """Add one chunk's rows and its mask of alarms to the counts and the subsample."""
@@ -74,8 +80,8 @@ def predictions(
     """Yield tables of predictions for a file: for every row, or for the `top` likeliest to be rare.
 
     The options are those of `rarefold predict`. After the last chunk, `afterwards` is called with
-    a summary. Rows that are unlike the training rows then give a `BatchWarning`, or with `strict`
-    raise `CheckFailed`.
+    a summary. Rows that are unlike the training rows then give a `BatchWarning`. With `strict`,
+    a fault such as a change of unit raises `Held` instead.
     """
     model.require_usable()
     check_threshold(threshold)
@@ -107,11 +113,12 @@ def predictions(
         yield top_rows.table(model, explain)
     findings = check.findings()
     summary.findings = findings
+    summary.faults = check.faults() if strict else []
     if afterwards:
         afterwards(summary)
-    if strict and findings:
-        lines = "".join(f"\n- {finding}" for finding in findings)
-        raise CheckFailed(f"{path} is unlike the training rows, so it was not scored:{lines}")
+    if summary.faults:
+        lines = "".join(f"\n- {fault}" for fault in summary.faults)
+        raise Held(f"{path} is unlike the training rows, so it is held back:{lines}")
     if strict and not model.schema_.training_rows:
         findings = ["This model has no record of its training columns. Train it again for checks."]
     for finding in findings:

@@ -1,0 +1,108 @@
+"""What the batch check must allow for, as measured on the training rows.
+
+A `Column` describes all the rows together. A file to be scored is seldom a random sample of them:
+it may hold one machine's day, the rare class alone, or merchants that opened last week. The norms
+record how far such parts of the training rows differed from the whole.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.numerics import Array, as_floats, column_quantiles, columns_of, evenly
+from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, MEASURED, Column
+
+# Each column's norms by name. One that does not apply to a column is left out.
+#   rare_usual   the rare rows' 5th, 50th and 95th percentiles, without zeros
+#   sizes        the percentiles in `SIZE_QUANTILES` of all the absolute values, without zeros
+#   rare_gaps    the fraction of rare rows in which it was missing
+#   longest_gap  the most consecutive rows in which it was missing
+#   turnover     the fraction of the latest rows whose category the earlier rows never had
+Norms = dict[str, dict[str, Any]]
+SIZE_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
+# The turnover is measured on this last fraction of the rows, which is the default test size.
+LATEST_FRACTION = 0.25
+# Fewer new categories than this are a change of coding within the training rows, not a turnover.
+MIN_NEWCOMERS = 5
+# Percentiles are taken from at least this many rows, however wide the table is.
+MIN_SUBSAMPLE_ROWS = 200
+
+
+def training_norms(
+    columns: dict[str, Column],
+    rows: pd.DataFrame,
+    is_rare: Array,
+    time: str | None = None,
+    series: str | None = None,
+) -> Norms:
+    """Return the norms of conformed training rows, whose statistics `columns` already has.
+
+    `time` names the column that orders the rows, and `series` the one that says whose they are.
+    """
+    norms: Norms = {name: {} for name in columns}
+    measured = [name for name, column in columns.items() if column.kind in MEASURED]
+    if measured:
+        numbers = columns_of(rows, measured)
+        sizes = column_quantiles(np.abs(_non_zero_subsample(numbers)), SIZE_QUANTILES)
+        _record(norms, "sizes", measured, sizes)
+        if is_rare.any():
+            rare_usual = column_quantiles(_non_zero_subsample(numbers[is_rare]), [0.05, 0.5, 0.95])
+            _record(norms, "rare_usual", measured, rare_usual)
+    dates = [name for name, column in columns.items() if column.kind == DATE]
+    times = [name for name in (time, *dates[:1]) if name in rows]
+    in_time = _sorted_positions(rows, times[:1])
+    in_series = _sorted_positions(rows, [name for name in (series, time) if name in rows])
+    for name, column in columns.items():
+        if column.gap_share:
+            gaps = column.gaps(rows[name])
+            norms[name]["longest_gap"] = _longest_run(gaps[in_series])
+            norms[name]["rare_gaps"] = float(gaps[is_rare].mean()) if is_rare.any() else 0.0
+        if column.kind == CATEGORY and len(column.levels) > MIN_NEWCOMERS:
+            levels = pd.factorize(rows[name])[0]
+            # In a table that is sorted by this column, the last rows only seem to be new.
+            is_sorted = np.count_nonzero(np.diff(levels[levels >= 0])) < len(column.levels)
+            norms[name]["turnover"] = max(
+                _turnover(levels[in_time]) if times else 0.0,
+                0.0 if is_sorted else _turnover(levels),
+            )
+    return {name: column_norms for name, column_norms in norms.items() if column_norms}
+
+
+def _non_zero_subsample(numbers: pd.DataFrame) -> Array:
+    """Return evenly spaced rows as a float matrix, with NaN in place of zero."""
+    n_rows = max(MIN_SUBSAMPLE_ROWS, CELLS_AT_ONCE // numbers.shape[1])
+    values = as_floats(numbers.iloc[evenly(len(numbers), n_rows)])
+    return np.where(values == 0, np.nan, values)
+
+
+def _record(norms: Norms, key: str, names: list[str], quantiles: Array) -> None:
+    """Store each column's quantiles under `key`, unless it had no values."""
+    for name, values in zip(names, quantiles.T.tolist(), strict=True):
+        if np.isfinite(values[0]):
+            norms[name][key] = values
+
+
+def _sorted_positions(rows: pd.DataFrame, by: list[Any]) -> Array:
+    """Return the positions that sort the rows by these columns. Ties keep their order."""
+    if not by:
+        return np.arange(len(rows))
+    return np.lexsort([pd.factorize(rows[name], sort=True)[0] for name in reversed(by)])
+
+
+def _longest_run(mask: Array) -> int:
+    """Return the greatest number of consecutive true values.
+
+    >>> _longest_run(np.array([True, False, True, True, True, False]))
+    3
+    """
+    breaks = np.flatnonzero(~np.r_[False, mask, False])
+    return int(np.diff(breaks).max()) - 1
+
+
+def _turnover(levels: Array) -> float:
+    """Return the fraction of the latest values that no earlier row had. -1 is a missing value."""
+    levels = levels[levels >= 0]
+    earlier, latest = np.split(levels, [int((1 - LATEST_FRACTION) * len(levels))])
+    is_new = ~np.isin(latest, earlier)
+    return float(is_new.mean()) if len(np.unique(latest[is_new])) >= MIN_NEWCOMERS else 0.0
