@@ -14,8 +14,10 @@ definitions:
   shared: &shared
     parameters:
       project: "{{ params.root }}"
+    # A lock keeps a deployment's runs from overlapping. This limit stops a burst of late runs, and
+    # its second slot lets a run start while one that died in a reboot still holds the first.
     concurrency_limit:
-      limit: 1
+      limit: 2
       collision_strategy: CANCEL_NEW
     work_pool:
       name: rarefold

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, require_format
@@ -18,13 +20,18 @@ PACKAGE = Path(__file__).parent.parent
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, which atomically replaces `path` if the block succeeds.
 
-    A reader therefore never sees half a file. A link or a device is written to directly.
+    A reader therefore never sees half a file. A link or a device is copied to instead, and is
+    likewise untouched if the block fails.
     """
     if path.is_dir():
         raise RarefoldError(f"{path} is a folder. Name a file to write.")
     if path.is_symlink() or (path.exists() and not path.is_file()):
         # Renaming would replace the link or the device (/dev/stdout) itself.
-        yield path
+        with TemporaryDirectory(prefix="rarefold-") as folder:
+            temporary = Path(folder, path.name)
+            yield temporary
+            with temporary.open("rb") as written, path.open("wb") as target:
+                shutil.copyfileobj(written, target)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
@@ -55,7 +62,8 @@ def read_json(path: Path, newest_format: int | None = None) -> Any:
     except ValueError as error:
         raise RarefoldError(f"{path} is not valid JSON: {error}") from None
     if newest_format is not None:
-        require_format(path, content.get("format"), newest_format)
+        version = content.get("format") if isinstance(content, dict) else None
+        require_format(path, version, newest_format)
     return content
 
 

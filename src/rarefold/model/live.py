@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,12 @@ MODEL = "model.skops"
 HISTORY = "history.json"
 # The entry in a model's archive that holds its version number.
 STAMP = "version.json"
+# What reading a damaged archive can raise. One changed bit can make an entry seem to be encrypted
+# (RuntimeError), or to use another compression (NotImplementedError or OSError).
+ZIP_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError,
+    LookupError, TypeError, ValueError,
+)  # fmt: skip
 
 
 def version_folder(models: Path, number: int) -> Path:
@@ -29,10 +36,7 @@ def stamped_number(archive: zipfile.ZipFile) -> int | None:
 
 def version_of_file(model: Path) -> int | None:
     """Return the version number in a model's file, or None if it has none or is unreadable."""
-    with (
-        suppress(OSError, ValueError, LookupError, TypeError, zipfile.BadZipFile),
-        zipfile.ZipFile(model) as archive,
-    ):
+    with suppress(*ZIP_DAMAGE), zipfile.ZipFile(model) as archive:
         return stamped_number(archive)
     return None
 

@@ -7,7 +7,6 @@ import io
 import json
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterable
 from copy import copy
 from os import PathLike
@@ -27,7 +26,7 @@ from rarefold._legacy.background import upgraded_head
 from rarefold._legacy.format_1 import from_format_1
 from rarefold.classify.scores import WeightedScorer
 from rarefold.model import settings
-from rarefold.model.live import live_file, stamped_number
+from rarefold.model.live import ZIP_DAMAGE, live_file, stamped_number
 from rarefold.model.probe import probe_rows
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.storage import (
@@ -51,10 +50,7 @@ _INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "input_names_")
 # Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
 _LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
 # What reading a damaged file, or one from other versions of the libraries, can raise.
-_DAMAGE = (
-    zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError,
-    ImportError, RecursionError,
-)  # fmt: skip
+_DAMAGE = (*ZIP_DAMAGE, AttributeError, ImportError)
 
 
 def save_model(model: RareClassifier, path: Path) -> None:

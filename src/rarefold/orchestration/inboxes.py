@@ -7,6 +7,7 @@ from typing import Any
 from prefect import flow, get_run_logger
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed
+from rarefold.orchestration.overlap import one_run_at_a_time
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
@@ -26,6 +27,7 @@ OVERRIDABLE_SECTIONS = ("update", "validate", "schedule")
 
 
 @flow(name="rarefold-update")
+@one_run_at_a_time
 def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
     """Learn from each labelled file in the inbox, and return the status of each.
 
@@ -80,6 +82,7 @@ def _show_decision(checks: list[Any], sentences: list[str]) -> None:
 
 
 @flow(name="rarefold-score")
+@one_run_at_a_time
 def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
     """Write predictions for each file in the inbox to the outbox, and return their paths.
 

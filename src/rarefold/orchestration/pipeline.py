@@ -7,6 +7,7 @@ from networkx import topological_sort
 from prefect import flow, get_run_logger
 
 from rarefold._core.files import read_json
+from rarefold.orchestration.overlap import one_run_at_a_time
 from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
@@ -25,6 +26,7 @@ def stage_names(project: Project) -> list[str]:
 
 
 @flow(name="rarefold-pipeline")
+@one_run_at_a_time
 def pipeline(project: str = ".", overrides: dict[str, Any] | None = None) -> dict[str, Any]:
     """Run the stages that are out of date, and return the metrics.
 

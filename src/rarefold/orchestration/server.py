@@ -7,8 +7,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from prefect import get_client
 from prefect.events.worker import EventsWorker
@@ -28,6 +30,12 @@ from rarefold.project.run.processes import environment, process_group
 DEFAULT_PORT = 4200
 # Generous, since a first start creates the database, and a server that dies is noticed at once.
 START_SECONDS = 120
+# By default Prefect keeps every run, and a schedule makes thousands a month. These settings delete
+# runs after 30 days, with their logs and artifacts. The user's own variables come first.
+PRUNING = {
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "true",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(30 * 24 * 3_600),
+}
 # Prefect's command line, made to exit when the process with the given id does.
 _SERVE = (
     "from rarefold._core.lifetime import exit_with; exit_with([{}]); "
@@ -40,11 +48,28 @@ def failure_at(api: str) -> Exception | None:
 
     Prefect's own client makes the request, since it knows the user's certificates, proxy and key.
     """
+    _exempt_from_proxies(api)
     with (
         temporary_settings({PREFECT_API_URL: api, PREFECT_CLIENT_MAX_RETRIES: 0}),
         get_client(sync_client=True, httpx_settings={"timeout": 10}) as client,
     ):
         return client.api_healthcheck()
+
+
+def _exempt_from_proxies(api: str) -> None:
+    """Add a loopback host to NO_PROXY, for this process and those that it starts.
+
+    A proxy on another machine cannot reach this one's loopback address.
+    """
+    host = urlsplit(api).hostname or ""
+    try:
+        is_loopback = ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host == "localhost"
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if is_loopback and not {host, "*"} & set(exempt.split(",")):
+        # Libraries differ in which spelling they prefer.
+        os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},{host}".lstrip(",")))
 
 
 def is_up(api: str) -> bool:
@@ -84,7 +109,8 @@ def local_server(home: Path, port: int) -> Iterator[str]:
         "--port",
         str(port),
     ]
-    variables = {**environment(), "PREFECT_HOME": str(home), "PREFECT_API_URL": api}
+    _exempt_from_proxies(api)
+    variables = {**PRUNING, **environment(), "PREFECT_HOME": str(home), "PREFECT_API_URL": api}
     with (
         log.open("wb") as output,
         process_group(command, home, env=variables, stdout=output, stderr=output) as server,

@@ -105,6 +105,7 @@ class Project:
         content = _parse_yaml(YAML(typ="safe", pure=True), path)
         if isinstance(content, dict):
             require_format(path, content.get("format", FORMAT), FORMAT)
+        _require_sortable_keys(content)
         params = parse_params(content)
         if overrides:
             params = params.changed(overrides)
@@ -168,6 +169,20 @@ def _in_flow_style(value: Any) -> Any:
     styled = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)
     styled.fa.set_flow_style()
     return styled
+
+
+def _require_sortable_keys(content: Any, location: str = "") -> None:
+    """Raise if a mapping mixes text keys with numbers, or has a date, which DVC cannot sort."""
+    if not isinstance(content, dict):
+        return
+    are_numbers = all(isinstance(key, int | float) for key in content)
+    for key, value in content.items():
+        if not (isinstance(key, str) or are_numbers):
+            raise RarefoldError(
+                f"{location.rstrip('.') or 'params.yaml'} has the key {key}, which YAML does not "
+                f'read as text, so DVC cannot sort it. Quote it in params.yaml: "{key}".'
+            )
+        _require_sortable_keys(value, f"{location}{key}.")
 
 
 def _parse_yaml(yaml: YAML, path: Path) -> Any:

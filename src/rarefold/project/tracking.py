@@ -42,6 +42,31 @@ def track(project: Project, path: Path) -> None:
         logger.setLevel(original_level)
 
 
+def commit_reports(project: Project) -> None:
+    """Record the evaluate stage's files under `reports/` in `dvc.lock`, as they now are.
+
+    Otherwise `dvc pull` and `dvc checkout` would bring back the report that a rollback replaced.
+    Unlike `dvc commit`, this leaves the stage out of date if its dependencies have changed.
+    """
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo, lock_repo
+
+    if not (project.root / "dvc.lock").exists():
+        return
+    configure_dvc_for_git(project)
+    try:
+        with chdir(project.root), Repo(_wait_for_lock=True) as repo, lock_repo(repo):
+            stage = repo.stage.load_one("dvc.yaml", "evaluate")
+            reports = [out for out in stage.outs if out.def_path.startswith("reports/")]
+            if all(out.hash_info and out.exists for out in reports):
+                for out in reports:
+                    out.save()
+                    out.commit(relink=False)
+                stage.dump(update_pipeline=False)
+    except DvcException as error:
+        raise RarefoldError(" ".join(str(error).split())) from None
+
+
 def _add_without_overlap_check(repo: Any, target: str) -> None:
     """Add a path that is known to be no stage's output.
 

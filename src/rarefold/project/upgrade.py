@@ -44,6 +44,8 @@ def upgrade_stages(project: Project) -> None:
         _add_ignore_rules(project, f"!/{VERSIONS}\n!/{METHODS}/\n")
         text = re.sub(r"(?m)^( *- )\.rarefold/code/([\w-]+)", code_dependencies, text)
         text = re.sub(r"(?m)^#.*\.rarefold/code/.*\n", "", text)
+    if "/data/interim/" in _read_ignore_rules(project):  # the rules are still Rarefold's
+        _add_ignore_rules(project, "dvc_plots/\n")
     for entry, preceding in _ADDED_ENTRIES.items():
         if entry not in text:
             text = re.sub(rf"(?m)^( *- ){re.escape(preceding)} *$", rf"\g<0>\n\1{entry}", text)

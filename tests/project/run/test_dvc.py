@@ -57,9 +57,12 @@ def test_metrics_and_plots(project):
     assert {"ROC", "Calibration"} <= json.loads(
         shell(project.root, "dvc", "plots", "show", "--json")
     )["data"].keys()
+    shell(project.root, "git", "check-ignore", "dvc_plots/index.html")
 
 
-def test_an_update_reaches_a_clone_where_an_experiment_publishes_nothing(project, tmp_path):
+def test_updates_and_rollbacks_reach_a_clone_and_only_an_applied_experiment_is_published(
+    project, tmp_path
+):
     shutil.copytree(project.root, root := tmp_path / "owner", symlinks=True)
     owner, clone = type(project)(root), type(project)(tmp_path / "clone")
     patients(200, 1).rename(columns=NAMES).to_csv(batch := tmp_path / "batch.csv", index=False)
@@ -93,8 +96,25 @@ def test_an_update_reaches_a_clone_where_an_experiment_publishes_nothing(project
         repo.experiments.apply("tried")
     notice, _, rest = cli(clone.root, "predict", batch)[1].partition("\n")
     assert ("Run `rarefold run`" in notice, rest) == (True, answers[1])
-    assert ran(shell(clone.root, "rarefold", "run")) == []
+    assert ran(shell(clone.root, "dvc", "repro")) == ["evaluate"]
     assert (load_model(clone.model).version_, load_model(clone.model).classifier) == (3, "knn")
+    assert dvc_status(clone.root) == {}
+
+    clone.edit_params({"evaluate.beta": 3})
+    assert cli(clone.root, "rollback") == (0, "The model is now version 2.\n")
+    assert dvc_status(clone.root) == {
+        "evaluate": [{"changed deps": {"params.yaml": {"evaluate": "modified"}}}]
+    }
+    shell(clone.root, *GIT, "add", "-A")
+    shell(clone.root, *GIT, "commit", "-m", "Roll back")
+    with dvc_repo(clone.root) as repo:
+        repo.push()
+    shell(tmp_path, "git", "clone", clone.root, "after")
+    with dvc_repo(tmp_path / "after") as repo:
+        repo.pull()
+    for name in ("report.html", "metrics.json", "out_of_fold.csv", "plots/thresholds.csv"):
+        restored = (clone.models / "versions/0002" / name).read_bytes()
+        assert (tmp_path / "after/reports" / name).read_bytes() == restored
 
 
 @pytest.mark.parametrize(

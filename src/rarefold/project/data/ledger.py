@@ -3,15 +3,21 @@
 It says which batches the live model has learned, and what was decided about each of the others.
 """
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rarefold._core.errors import RarefoldError, require_format
 from rarefold._core.files import read_json, write_json
 from rarefold.project.layout import Project
 
 FORMAT = 1
 # One decision in the log of updates, as `Outcome.entry` makes it.
 Entry = dict[str, Any]
+
+
+class DamagedLedger(RarefoldError):
+    """`learned.json` is missing or unreadable."""
 
 
 @dataclass
@@ -50,8 +56,18 @@ def learned(project: Project) -> list[Batch]:
 
     That file is a copy of the live version's list.
     """
-    stored = read_json(project.batches / "learned.json", FORMAT)
-    return [Batch(**fields) for fields in stored["batches"]]
+    path = project.batches / "learned.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        is_newer = stored["format"] > FORMAT
+        batches = [] if is_newer else [Batch(**fields) for fields in stored["batches"]]
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        raise DamagedLedger(
+            f"{path} is missing or damaged. `rarefold run` writes it again from the live version. "
+            "If there is none, restore it with `git checkout HEAD -- data/batches/learned.json`."
+        ) from None
+    require_format(path, stored["format"], FORMAT)
+    return batches
 
 
 def set_learned(project: Project, batches: list[Batch]) -> None:

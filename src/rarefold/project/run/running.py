@@ -7,11 +7,18 @@ from importlib import import_module
 import psutil
 
 from rarefold._core.errors import RarefoldError, StageFailed, warn
-from rarefold._core.files import write_json
+from rarefold._core.files import write_json, write_text
 from rarefold._core.lifetime import exit_with, quick_imports
 from rarefold.project.layout import Project, stage_module
 from rarefold.project.run.code_versions import refresh
-from rarefold.project.run.processes import OWNER, dvc, is_experiment, is_quiet, stage_worker
+from rarefold.project.run.processes import (
+    DVC_EXPERIMENT,
+    OWNER,
+    dvc,
+    is_experiment,
+    is_quiet,
+    stage_worker,
+)
 from rarefold.project.tracking import configure_dvc_for_git, pointer
 from rarefold.project.versions.publishing import publish_trained, recovered_history
 from rarefold.project.versions.reading import read_record
@@ -117,6 +124,8 @@ def run_stage(project: Project, stage: str) -> None:
                 module = import_module(stage_module(stage))
             project.interim(stage).parent.mkdir(parents=True, exist_ok=True)
             module.run(project, params)
+            if stage == "evaluate" and DVC_EXPERIMENT in os.environ:
+                _leave_evaluate_out_of_date(project)
     except RarefoldError as error:
         if not owner:
             raise
@@ -124,6 +133,17 @@ def run_stage(project: Project, stage: str) -> None:
         failure = {"exit_code": error.exit_code, "message": str(error)}
         write_json(project.state / "failure.json", failure)
         raise SystemExit(error.exit_code) from None
+
+
+def _leave_evaluate_out_of_date(project: Project) -> None:
+    """Make `dvc repro` run the evaluate stage again, and so publish, after a DVC experiment.
+
+    DVC has already recorded the train stage's folder, and now records it with this note in it as a
+    dependency. The note goes when DVC restores that folder. Its copy among evaluate's own outputs
+    puts it in DVC's cache, so that DVC removes it without asking.
+    """
+    for stage in ("train", "evaluate"):
+        write_text(project.interim(stage) / "unpublished", "An experiment made this model.\n")
 
 
 def _is_shell(process: psutil.Process) -> bool:

@@ -3,13 +3,19 @@
 import hashlib
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rarefold._core.errors import RarefoldError
 from rarefold._core.files import file_digest, replacing, write_json, write_text
 from rarefold.model.live import MODEL, STAMP, stamp, version_folder
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
 from rarefold.project.tracking import pointer, track
 from rarefold.project.versions.record import FORMAT, Record, Version, model_file
+
+# pandas is imported where it is used, so that `history` and `rollback` start sooner.
+if TYPE_CHECKING:
+    import pandas as pd
 
 REPORT = "report.html"
 METRICS = "metrics.json"
@@ -61,13 +67,30 @@ def is_intact(project: Project, version: Version) -> bool:
     return path.is_file() and file_digest(path) == version["checksum"]
 
 
+def read_stored_table(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
+    """Return a Parquet file from a version's folder, or raise an error that names a damaged one."""
+    import pandas as pd
+    from pyarrow import ArrowException
+
+    try:
+        return pd.read_parquet(path, columns=columns)
+    except (ArrowException, OSError, ValueError, LookupError, TypeError):
+        raise RarefoldError(
+            f"{path} is damaged. Restore it with `dvc checkout --force {path.parent}.dvc`."
+        ) from None
+
+
 def refresh_copies(project: Project, record: Record) -> None:
     """Make `models/model.skops` and `data/batches/learned.json` match the live version."""
     live = record.live
     if live is None:
         return
     learned = record.learned(project)
-    if not (project.batches / "learned.json").exists() or ledger.learned(project) != learned:
+    try:
+        is_up_to_date = ledger.learned(project) == learned
+    except ledger.DamagedLedger:
+        is_up_to_date = False
+    if not is_up_to_date:
         ledger.set_learned(project, learned)
     if not is_intact(project, live):
         return
@@ -75,7 +98,7 @@ def refresh_copies(project: Project, record: Record) -> None:
         copy_file(model_file(project, live["version"]), project.model)
     dvc_hash = hashlib.md5(project.model.read_bytes(), usedforsecurity=False).hexdigest()
     dvc_file = pointer(project.model)
-    if not dvc_file.exists() or dvc_hash not in dvc_file.read_text():
+    if not dvc_file.exists() or dvc_hash.encode() not in dvc_file.read_bytes():
         track(project, project.model)
 
 

@@ -16,6 +16,7 @@ from rarefold.project.data import held_out_rows
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.run.fits import Fits
+from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.old_columns import as_trained
 
 # With fewer rows of a class than this, a bootstrap says nothing about the metric's spread.
@@ -54,7 +55,7 @@ class LiveModel:
     def of(cls, fits: Fits, folder: Path, batches: int, same_split: bool) -> "LiveModel":
         """Return the live model with the record of its rows, read from its version's `folder`."""
         path = folder / held_out_rows.SPLIT
-        return cls(fits, pd.read_parquet(path) if path.exists() else None, batches, same_split)
+        return cls(fits, read_stored_table(path) if path.exists() else None, batches, same_split)
 
     @property
     def model(self) -> RareClassifier:

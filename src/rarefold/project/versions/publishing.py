@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from rarefold.model.live import STAMP, version_folder
 from rarefold.project.data.ledger import Entry
 from rarefold.project.layout import Project
 from rarefold.project.recipe import Recipe
-from rarefold.project.tracking import repair_after_kill
+from rarefold.project.tracking import commit_reports, repair_after_kill
 from rarefold.project.versions import folders, migration
 from rarefold.project.versions.loading import require_loadable
 from rarefold.project.versions.reading import current_model, highest_published, read_record
@@ -207,11 +208,12 @@ class History:
         record = self.record
         project = self.project
         going_live = 0
-        if self._unfinished.exists():
+        # If the marker is damaged, an unpublished version's folder stays and its number is skipped.
+        with suppress(FileNotFoundError, ValueError):
             number, kind = self._unfinished.read_text().split()
             going_live = int(number)
-            if going_live and kind == "new" and not record.version(going_live):
-                folders.discard_version(project, going_live)
+        if going_live and kind == "new" and not record.version(going_live):
+            folders.discard_version(project, going_live)
         highest = max((version["version"] for version in record.versions), default=0)
         if highest > highest_published(project):
             write_text(project.state / "highest_version", str(highest))
@@ -270,7 +272,12 @@ def roll_back(project: Project, number: int | None) -> int:
         _require_servable(project, read_json(version_folder(project.models, number) / STAMP))
         history = History(project, rebuilt_record(project, number))
         (project.state / UNFINISHED).unlink(missing_ok=True)
-    return history.roll_back(number)
+    number = history.roll_back(number)
+    try:
+        commit_reports(project)
+    except (OSError, RarefoldError) as error:
+        warn(f"dvc.lock still names the withdrawn report ({error}). Run `rarefold run`.")
+    return number
 
 
 def publish_trained(project: Project) -> int | None:

@@ -63,8 +63,10 @@ def highest_published(project: Project) -> int:
 
     It is kept outside Git, so that no number is reused after Git restores an older history.
     """
-    path = project.state / "highest_version"
-    return int(path.read_text()) if path.exists() else 0
+    try:
+        return int((project.state / "highest_version").read_bytes())
+    except (FileNotFoundError, ValueError):  # the next run writes it again
+        return 0
 
 
 def notices(project: Project, record: Record) -> list[str]:

@@ -19,6 +19,7 @@ from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
 from rarefold.project.run.assessment import write_results
+from rarefold.project.versions.folders import read_stored_table
 from rarefold.reading.any_file import read_pieces
 from rarefold.reading.event_log import read_event_log
 from rarefold.schema.repeats import find_split_groups, number_copies
@@ -103,7 +104,7 @@ def _count_training_rows(rows: pd.DataFrame, model: RareClassifier, version_fold
     """
     if not (version_folder / SPLIT).exists():
         return 0
-    recorded = pd.read_parquet(version_folder / SPLIT, columns=["key", "side"])
+    recorded = read_stored_table(version_folder / SPLIT, columns=["key", "side"])
     if not model.about_.get("refitted"):
         recorded = recorded[recorded["side"] == "train"]
     is_known = np.isin(row_keys(rows, model.schema_), recorded["key"])

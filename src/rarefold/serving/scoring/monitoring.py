@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from rarefold._core.errors import RarefoldError, warn
 from rarefold.evaluation.drift import SAMPLE, drift
 from rarefold.project.layout import Project
+from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.scored import log_scored
 from rarefold.serving.scoring.predict import Scored
 
@@ -19,12 +21,17 @@ def note_scored(
     """Log that the file `path` was scored, with its alarms and its drift from the training rows.
 
     `model` is the version's model file. Drift is measured against the subsample of training rows
-    beside it, and is logged as None if there is none.
+    beside it, and is logged as None if that is missing or damaged.
     """
     column_drift = pd.Series(dtype=float)
     training_sample = model.with_name(SAMPLE)
     if training_sample.exists():
-        column_drift = drift(scored.sample, pd.read_parquet(training_sample))
+        try:
+            training_rows = read_stored_table(training_sample, list(scored.sample.columns))
+        except RarefoldError as error:  # the predictions do not depend on it
+            warn(f"Drift was not measured. {error}")
+        else:
+            column_drift = drift(scored.sample, training_rows)
     most_drifted = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS)
     entry = {
         "file": path.resolve().name,

@@ -2,11 +2,12 @@
 
 import hmac
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -15,7 +16,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rarefold import __version__
 from rarefold._core.errors import RarefoldError
 from rarefold.explanation.reasons import Reason
+from rarefold.model.rare_classifier import RareClassifier
 from rarefold.serving.scoring.answers import answer, conformed, filled, reasons_for
+from rarefold.serving.service.bodies import Problem, briefly, parse_body, read_body
 from rarefold.serving.service.rows import as_table, row_schema
 from rarefold.serving.service.served import LiveModelWatcher, Served
 
@@ -24,6 +27,15 @@ MAX_BODY_BYTES = 16 * 2**20
 MAX_ROWS = 10_000
 # Explaining a row costs many predictions, so fewer are allowed.
 MAX_EXPLAINED_ROWS = 1_000
+REFUSALS = {
+    401: "The service has a token, and the request did not send it.",
+    408: "The body did not arrive in time.",
+    413: "The body has too many bytes, rows or fields.",
+    422: "The body or a row is not valid. The detail names the field.",
+}
+
+# It means the same as the body's field, which is the documented way to ask for reasons.
+ExplainInQuery = Annotated[bool, Query(include_in_schema=False)]
 
 
 class Question(BaseModel):
@@ -31,8 +43,11 @@ class Question(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    rows: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_ROWS)
-    explain: bool = Field(default=False, description="Add each row's leading reasons.")
+    rows: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_ROWS, fail_fast=True)
+    explain: bool = Field(
+        default=False,
+        description=f"Add each row's leading reasons, for at most {MAX_EXPLAINED_ROWS:,} rows.",
+    )
     threshold: float | None = Field(
         default=None, ge=0, le=1, description="A probability threshold to replace the model's."
     )
@@ -88,12 +103,17 @@ def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
 
     # FastAPI's documentation pages are off, since they would load scripts from another site.
     app = FastAPI(openapi_url=None)
+    app.add_exception_handler(HTTPException, _refusal)
+    app.add_exception_handler(RequestValidationError, _refusal)
     guards = [Depends(check_token)] if token else []
+    refusals: Any = {
+        status: {"model": Problem, "description": text} for status, text in REFUSALS.items()
+    }
 
-    @app.post("/predict", response_model=Reply, dependencies=guards)
-    async def predict(request: Request, explain: bool = False) -> JSONResponse:
+    @app.post("/predict", response_model=Reply, responses=refusals, dependencies=guards)
+    async def predict(request: Request, explain: ExplainInQuery = False) -> JSONResponse:
         """Return a prediction for each row, and warnings if they are unlike the training rows."""
-        body = await _read_limited_body(request)
+        body = await read_body(request, MAX_BODY_BYTES)
         return await run_in_threadpool(lambda: JSONResponse(_reply(following.now(), body, explain)))
 
     @app.get("/health")
@@ -115,28 +135,38 @@ def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
     return app
 
 
-async def _read_limited_body(request: Request) -> bytes:
-    """Return the request's body, or raise status 413 as soon as it is known to be too large."""
-    too_large = HTTPException(413, f"The body is past the limit of {MAX_BODY_BYTES:,} bytes.")
-    if int(request.headers.get("content-length", "0")) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        if len(body) + len(chunk) > MAX_BODY_BYTES:
-            raise too_large
-        body += chunk
-    return bytes(body)
+def _refusal(request: Request, error: Any) -> JSONResponse:
+    """Return any refusal as a `Problem`, including FastAPI's own for a bad query."""
+    if isinstance(error, RequestValidationError):
+        error = _invalid(error.errors()[0])
+    return JSONResponse({"detail": briefly(error.detail)}, error.status_code, error.headers)
+
+
+def _invalid(problem: Any) -> HTTPException:
+    """Return the refusal for one of pydantic's errors."""
+    location = ".".join(map(str, problem["loc"])) or "The body"
+    status = 413 if problem["type"] == "too_long" else 422
+    return HTTPException(status, f"{location}: {problem['msg']}.")
+
+
+def _question(model: RareClassifier, body: bytes) -> Question:
+    """Return a validated request to /predict, or raise status 413 or 422."""
+    content = parse_body(body, len(model.columns))
+    if not isinstance(content, dict):
+        raise HTTPException(422, 'The body: Input should be an object, such as {"rows": [...]}.')
+    # Pydantic would describe every unknown key, and there may be very many.
+    unknown = next((key for key in content if key not in Question.model_fields), None)
+    if unknown is not None:
+        raise HTTPException(422, f"{unknown:.80}: Extra inputs are not permitted.")
+    try:
+        return Question.model_validate(content)
+    except ValidationError as error:
+        raise _invalid(error.errors(include_input=False)[0]) from None
 
 
 def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
     """Validate a request to /predict and return the response's JSON, or raise status 413 or 422."""
-    try:
-        question = Question.model_validate_json(body)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        location = ".".join(map(str, problem["loc"])) or "The body"
-        status = 413 if problem["type"] == "too_long" else 422
-        raise HTTPException(status, f"{location}: {problem['msg']}.") from None
+    question = _question(served.model, body)
     explain = explain or question.explain
     if explain and len(question.rows) > MAX_EXPLAINED_ROWS:
         raise HTTPException(413, f"rows: at most {MAX_EXPLAINED_ROWS:,} can be explained at once.")
@@ -144,7 +174,7 @@ def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
         predictions, findings = _predictions(served, question, explain)
     except RarefoldError as error:
         raise HTTPException(422, str(error)) from None
-    warnings = [*findings, served.problem] if served.problem else findings
+    warnings = [briefly(warning) for warning in (*findings, served.problem) if warning]
     return {"predictions": predictions, "version": served.version, "warnings": warnings}
 
 

@@ -9,7 +9,7 @@ import shlex
 import sys
 import zipfile
 from collections.abc import Iterable, Sequence
-from importlib.metadata import distribution, packages_distributions
+from importlib.metadata import distribution, distributions, packages_distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -31,6 +31,8 @@ FOR_TRAINING = {
 }  # fmt: skip
 # No package index can have a local version like this, so pip takes the wheel in the folder.
 VERSION = f"{__version__}+serving"
+# The temporary files that a killed export leaves.
+PARTIAL = ".partial-*"
 TEMPLATES = PACKAGE / "serving/service/templates"
 
 
@@ -56,13 +58,16 @@ def export(model_path: Path, trusted: Sequence[str], folder: Path) -> None:
         "predict": shlex.join(["rarefold", "predict", "rows.csv", *command[2:]]),
         "command": json.dumps([*command, "--host", "0.0.0.0"]),
     }
-    for old_wheel in folder.glob("rarefold-*.whl"):
-        old_wheel.unlink()
-    binary_files = {f"rarefold-{VERSION}-py3-none-any.whl": _build_wheel(files), MODEL: model_bytes}
-    for name, content in binary_files.items():
-        with replacing(folder / name) as scratch:
+    # The wheel marks the folder as an export, so there is always one once anything else is there.
+    wheel = folder / f"rarefold-{VERSION}-py3-none-any.whl"
+    for path, content in ((wheel, _build_wheel(files)), (folder / MODEL, model_bytes)):
+        with replacing(path) as scratch:
             scratch.write_bytes(content)
+    for leftover in {*folder.glob("rarefold-*.whl"), *folder.glob(PARTIAL)} - {wheel}:
+        leftover.unlink()
     needed = [*_requirements("rarefold").keys() - FOR_TRAINING, *packages]
+    if model.schema_.is_spectrum:
+        needed += _installed_spectra_readers()
     lines = ["--find-links .", f"rarefold=={VERSION}", *pins(needed), ""]
     write_text(folder / "requirements.txt", "\n".join(lines))
     for name in ("Dockerfile", "README.md"):
@@ -71,7 +76,14 @@ def export(model_path: Path, trusted: Sequence[str], folder: Path) -> None:
 
 
 def _is_empty_or_export(folder: Path) -> bool:
-    return not any(folder.iterdir()) or any(folder.glob("rarefold-*+serving-*.whl"))
+    is_empty = all(path.match(PARTIAL) for path in folder.iterdir())
+    return is_empty or any(folder.glob("rarefold-*+serving-*.whl"))
+
+
+def _installed_spectra_readers() -> list[str]:
+    """Return the installed packages of the `spectra` extra, which read instruments' files."""
+    extra = _requirements("rarefold", ["spectra"]).keys() - _requirements("rarefold").keys()
+    return [name for name in extra if any(distributions(name=name))]
 
 
 def _requirements(name: str, extras: Iterable[str] = ()) -> dict[str, set[str]]:

@@ -15,6 +15,8 @@ from rarefold.serving.service.served import LiveModelWatcher
 TOKEN = "RAREFOLD_TOKEN"
 # How many connections may wait to be accepted, so that a burst of clients is not refused.
 BACKLOG = 1_024
+# After SIGTERM, requests get this long to finish. Docker kills a container after 10 seconds.
+SHUTDOWN_SECONDS = 8
 
 
 def serve(
@@ -52,5 +54,10 @@ def serve(
             f"Serving version {following.now().version} at {url}/predict. Ctrl-C stops it.",
             flush=True,
         )
-        config = uvicorn.Config(build_app(following, token), log_level="warning", ws="none")
+        config = uvicorn.Config(
+            build_app(following, token),
+            log_level="warning",
+            ws="none",
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
         uvicorn.Server(config).run([listener])

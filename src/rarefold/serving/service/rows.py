@@ -8,18 +8,37 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, FREE_TEXT, NUMBER
+from rarefold.schema.conform import TRUTH
 
 # Enough categories to show a column's form in /openapi.json, without listing a long vocabulary.
 MAX_EXAMPLE_CATEGORIES = 20
+# A number's square must still be finite.
+MAX_NUMBER = 1e100
+# The most characters in a cell of free text, and in any other cell or a field's name.
+MAX_TEXT_LENGTH = 1_000_000
+MAX_CELL_LENGTH = 10_000
+# The most field names in one request besides the model's. Each must be compared with those.
+MAX_OTHER_NAMES = 10_000
 _JSON_TYPES = {
     NUMBER: ["number"],
     CHANNEL: ["number"],
     FLAG: ["boolean", "number", "string"],
-    CATEGORY: ["string", "number"],
+    CATEGORY: ["string", "number", "boolean"],
     DATE: ["string"],
     DURATION: ["string"],
-    FREE_TEXT: ["string"],
+    FREE_TEXT: ["string", "number"],
 }
+
+# The forms of text that are always read. Others are too if a file could have them, such as "7,5".
+_DATE_FORMS: dict[str, Any] = {
+    "anyOf": [{"format": "date-time"}, {"format": "date"}, {"const": ""}]
+}
+_DURATION_FORM = {
+    "pattern": r"^(([0-9]{1,4} days? )?([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
+    r"|P[0-9]{1,4}DT[0-9]{1,2}H[0-9]{1,2}M[0-9]{1,2}S)?$"
+}
+_LIMIT_FORM = {"pattern": r"^([<>]?[0-9]{1,15}(\.[0-9]{1,15})?)?$"}
+_FLAG_FORM = {"pattern": f"^({'|'.join(TRUTH)}|True|False|Yes|No)?$"}
 
 
 def _required_fields(model: RareClassifier) -> list[str]:
@@ -39,11 +58,19 @@ def row_schema(model: RareClassifier) -> dict[str, Any]:
         if column and column.low is not None and kind in (NUMBER, CHANNEL):
             description += f". In training from {column.low:g} to {column.high:g}"
         fields[name] = {"type": [*_JSON_TYPES[kind], "null"], "description": description}
+        if "number" in _JSON_TYPES[kind]:
+            fields[name] |= {"minimum": -MAX_NUMBER, "maximum": MAX_NUMBER}
+        if "string" in _JSON_TYPES[kind]:
+            fields[name]["maxLength"] = _max_length(kind)
         if name in dict(schema.limit_flags.values()):
             fields[name] |= {
                 "type": ["number", "string", "null"],
                 "description": f"{description}; or text such as <0.5",
+                **_LIMIT_FORM,
             }
+        if kind == FLAG and column and column.cells == NUMBER:
+            fields[name] |= _FLAG_FORM
+        fields[name] |= {DATE: _DATE_FORMS, DURATION: _DURATION_FORM}.get(kind, {})
         if column and kind == CATEGORY and column.levels:
             fields[name]["examples"] = list(column.levels)[:MAX_EXAMPLE_CATEGORIES]
     return {"type": "object", "properties": fields, "required": list(fields)}
@@ -56,6 +83,13 @@ def as_table(model: RareClassifier, rows: list[dict[str, Any]]) -> pd.DataFrame:
     """
     schema = model.schema_
     names = _required_fields(model)
+    sent_names = set().union(*rows)
+    too_many = len(sent_names) > len(names) + MAX_OTHER_NAMES
+    if too_many or max(map(len, sent_names), default=0) > MAX_CELL_LENGTH:
+        raise RarefoldError(
+            "The rows have too many fields, or one with too long a name. Send only the model's "
+            "columns."
+        )
     # Rows nearly always have the same keys, so each set of keys is matched to the columns once.
     spellings = {}
     values = []
@@ -78,14 +112,20 @@ def as_table(model: RareClassifier, rows: list[dict[str, Any]]) -> pd.DataFrame:
     return schema.select(pd.DataFrame(columns), model.reads_neighbours)
 
 
+def _max_length(kind: str) -> int:
+    return MAX_TEXT_LENGTH if kind == FREE_TEXT else MAX_CELL_LENGTH
+
+
 def _check_value(name: str, kind: str, row_number: int, cell: Any) -> None:
     """Raise if a JSON value cannot be a cell of a column of this kind."""
     if isinstance(cell, list | dict):
         problem = "must be a single value"
     elif isinstance(cell, bool) and kind not in (FLAG, CATEGORY):
         problem = f"must be a {kind}, and not true or false"
-    elif isinstance(cell, int | float) and abs(cell) > 1e100:  # so that its square is still finite
-        problem = "is past the limit of 1e+100"
+    elif isinstance(cell, int | float) and abs(cell) > MAX_NUMBER:
+        problem = f"is past the limit of {MAX_NUMBER:g}"
+    elif isinstance(cell, str) and len(cell) > _max_length(kind):
+        problem = f"is past the limit of {_max_length(kind):,} characters"
     else:
         return
     raise RarefoldError(f"{name!r} in row {row_number} {problem}.")

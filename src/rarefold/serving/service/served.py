@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rarefold._core.errors import RarefoldError
 from rarefold._core.files import file_digest
 from rarefold.model.live import HISTORY, live_file
 from rarefold.model.model_file import load_model
@@ -61,7 +60,7 @@ class LiveModelWatcher:
                 self._last_attempt = time.monotonic()
                 try:
                     self._served = self._load(self._served)
-                except (RarefoldError, OSError) as error:
+                except Exception as error:  # whatever is wrong with it, the old one still works
                     problem = f"Version {self._served.version} is still served, since: {error}"
                     self._served = replace(self._served, problem=problem)
             return self._served
