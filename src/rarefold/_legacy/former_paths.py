@@ -104,6 +104,8 @@ NAMES = {
         name: f"_legacy.number_functions.{name}"
         for name in ("plain_numbers", "shows_point", "has_codes", "plain_columns")
     },
+    "schema.parsing.dates": {"day_comes_first": "_legacy.date_functions.day_comes_first"},
+    "reading.declared": {"read_statistics": "reading.statistics_files.read_statistics"},
     "reading.header": {"name_blanks": "schema.parsing.cells.name_blanks"},
     "project.run.experiments": {"benchmark": "benchmark.running.benchmark"},
     "schema.schema": {"VALUE": "schema.targets.extremes.VALUE"},

@@ -15,6 +15,10 @@ def upgraded_schema(stored: dict[str, Any]) -> dict[str, Any]:
         }
         fields["rare"] = list(range(1, len(fields["classes"])))
     if version <= 3:
+        # These did not tell a declared notation from a detected one, so neither is binding.
+        reading = fields["reading"] = dict(fields["reading"])
+        for key in ("decimal", "dayfirst"):
+            reading[f"usual_{key}"] = reading.pop(key, None)
         if fields.pop("is_background", False):
             fields["target_kind"] = "background"
         elif fields.get("cut"):

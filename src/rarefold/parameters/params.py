@@ -1,6 +1,7 @@
 """The models that validate `params.yaml`. The file that `init` writes explains each key."""
 
 from collections.abc import Collection
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -54,8 +55,8 @@ def _one_of(choices: Collection[str], or_class: bool = False) -> BeforeValidator
 
 
 def _as_name(value: Any) -> Any:
-    """Return a number as text, since YAML reads the label 1 or the column 2024 as a number."""
-    return str(value) if isinstance(value, int | float) else value
+    """Return a number or a date as text, since YAML gives a type to 2024 and to 9999-12-31."""
+    return str(value) if isinstance(value, int | float | date) else value
 
 
 def _as_list(value: Any) -> Any:

@@ -1,8 +1,10 @@
-"""Reading formats that declare their columns' types: ARFF, KEEL, LIBSVM, SPSS, Stata and SAS."""
+"""Reading text formats that declare their columns' types: ARFF, KEEL, LIBSVM and JSON Lines."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,18 +12,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, warn
 from rarefold.reading.header import column_names
 from rarefold.reading.parquet import CHUNK_CELLS
-from rarefold.schema.parsing.cells import Cells
+from rarefold.reading.workbooks import as_text
+from rarefold.schema.parsing.cells import Cells, name_blanks
+from rarefold.schema.parsing.doubtful_dates import two_digit_years
 from rarefold.schema.parsing.options import Reading, refuse_size
 
 BYTES_PER_CELL = 8  # a float64
-# Each suffix, and its reader in pyreadstat.
-STATISTICS = {
-    ".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por", ".dta": "read_dta",
-    ".sas7bdat": "read_sas7bdat", ".xpt": "read_xport",
-}  # fmt: skip
 _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.*?)\s*$""")
 # Java's letters for the parts of a date, which ARFF uses, and Python's.
 _DATE_PARTS = {
@@ -93,12 +92,14 @@ def _parse_dates(path: Path, name: str, values: list[Any], java_format: str) -> 
     )
     try:
         dates = pd.to_datetime(values, format=python_format or "ISO8601", utc=True)
-        return pa.array(dates.tz_localize(None))
     except ValueError as error:
         cause = str(error).partition(". You might")[0]
         raise RarefoldError(
             f"Column {name!r} of {path} is not in its declared format: {cause}."
         ) from None
+    if "%y" in python_format and dates.notna().any():
+        warn(two_digit_years(name, dates.min().year, dates.max().year))
+    return pa.array(dates.tz_localize(None))
 
 
 def read_libsvm(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
@@ -131,34 +132,42 @@ def read_libsvm(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
         yield Cells.build(path, names, list(map(pa.array, columns)), rows, keep_empty=True)
 
 
-def read_statistics(path: Path, reading: Reading) -> Iterator[Cells]:
-    """Yield an SPSS, Stata or SAS file as one chunk.
+def read_json_lines(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
+    """Yield a file with a JSON object on each line as one chunk. An absent key is a missing value.
 
-    If every value of a column has a value label, the labels replace the values. Values that the
-    file declares to be missing become missing.
+    Arrow's reader would round long identifiers, and refuse a column of mixed types.
     """
-    import pyreadstat
-
-    read = getattr(pyreadstat, STATISTICS[path.suffix.lower()])
-    takes_encoding = read is not pyreadstat.read_por
-    settings = {"encoding": reading.encoding} if reading.encoding and takes_encoding else {}
-    try:
-        _, metadata = read(path, metadataonly=True, **settings)
-        n_rows = metadata.number_rows or 0
-        n_columns = metadata.number_columns
-        refuse_size(path, n_rows, n_columns, BYTES_PER_CELL * n_rows * n_columns)
-        table, metadata = read(path, **settings)
-    except (pyreadstat.ReadstatError, UnicodeError) as error:
-        raise OSError(str(error)) from None
-    for name, labels in metadata.variable_value_labels.items():
-        if table[name].dropna().isin(labels).all():
-            table[name] = table[name].map(labels)
-    names = column_names(path, list(table), reading)
-    columns = [pa.array(values, from_pandas=True) for _, values in table.items()]
-    declared_text = [
-        name
-        for name, column in zip(names, columns, strict=True)
-        if column.type in (pa.string(), pa.large_string())
-    ]
-    rows = 1 + np.arange(len(table))
-    yield Cells.build(path, names, columns, rows, keep_empty=True, declared=declared_text)
+    records = {}
+    for line_number, line in enumerate(text, start=1):
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise RarefoldError(
+                f"Row {line_number} of {path} is not a whole JSON object. Repair the row; perhaps "
+                "the file was cut off."
+            )
+        if line.strip():
+            records[line_number] = record
+    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    names = column_names(path, keys, reading)
+    if not names:
+        raise RarefoldError(f"{path} has no fields: the table is empty.")
+    refuse_size(path, size=BYTES_PER_CELL * len(records) * len(keys))
+    columns = []
+    nested = []
+    for key, name in zip(keys, name_blanks(names), strict=True):
+        values = [record.get(key) for record in records.values()]
+        types = set(map(type, values)) - {type(None)}
+        if float in types and types <= {int, float}:
+            columns.append(pa.array(np.array(values, np.float64), from_pandas=True))
+            continue
+        nested += [name] if types & {list, dict} else []
+        texts = [
+            str(value).lower() if isinstance(value, bool) else as_text(value, reading.decimal)
+            for value in values
+        ]
+        columns.append(pa.array(texts, pa.string()))
+    cells = Cells.build(path, names, columns, np.array(list(records)), keep_empty=True)
+    yield replace(cells, nested=nested)

@@ -1,5 +1,6 @@
 """Finding the header among a file's first rows, and refusing a layout that is ambiguous."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -35,7 +36,11 @@ def find_layout(
     if header_position is None:
         header_position = _allow_for_row_names(rows, filled, find_header(path, rows))
     header = rows[header_position]
-    body = [rows[position] for position in filled if position > header_position]
+    below = [position for position in filled if position > header_position]
+    first_position = header_position + 1
+    if reading.skip != NONE and len(below) > 1 and _is_dashes(rows[below[0]]):
+        first_position = below.pop(0) + 1
+    body = [rows[position] for position in below]
     is_one_short = len(body) > 1 and all(len(row) == len(header) + 1 for row in body)
     if is_one_short and body[0][-1].strip():
         header = ["", *header]  # R writes no name above the rows' names
@@ -55,7 +60,12 @@ def find_layout(
                 "(--header). If it is data, list any word that means a missing value under "
                 "data.missing, or set data.skip to none."
             )
-    return column_names(path, header, reading, f"Or set {HEADER_KEY}"), header_position + 1
+    return column_names(path, header, reading, f"Or set {HEADER_KEY}"), first_position
+
+
+def _is_dashes(row: list[str]) -> bool:
+    """Return whether a row has only dashes: a rule under the header, or units that are all none."""
+    return len(row) > 1 and all(re.fullmatch(r"\s*([(\[]?[-–—]+[)\]]?)?\s*", cell) for cell in row)
 
 
 def _blank_skipped(

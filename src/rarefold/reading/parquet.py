@@ -23,6 +23,8 @@ CHUNK_CELLS = 2_000_000
 MIN_BYTES_PER_CELL = 4
 # The folder name that Hive and Spark write for a partition whose value is missing.
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+# The folder in which each kind of versioned table logs which of its Parquet files are current.
+_VERSIONED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def is_parquet(path: Path) -> bool:
@@ -38,6 +40,12 @@ def dataset_files(folder: Path) -> list[Path]:
     """
     from pyarrow.parquet import read_schema
 
+    for log, name in _VERSIONED_TABLES.items():
+        if (folder / log).is_dir():
+            raise RarefoldError(
+                f"{folder} is a {name} table, whose files also hold rows that were changed or "
+                "removed. Export its current version as Parquet or CSV."
+            )
     files = []
     for path in folder.rglob("*"):
         relative = path.relative_to(folder)
@@ -117,7 +125,13 @@ def _batches(path: Path) -> Iterator[dict[str, Any]]:
         if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page
     ]
     with ParquetFile(
-        path, metadata=metadata, pre_buffer=False, buffer_size=2**20, read_dictionary=encoded_text
+        path,
+        metadata=metadata,
+        pre_buffer=False,
+        buffer_size=2**20,
+        read_dictionary=encoded_text,
+        # As nanoseconds, Spark's and Hive's times would wrap around outside 1677 to 2262.
+        coerce_int96_timestamp_unit="us",
     ) as file:
         names = _names_to_read(file.schema_arrow)
         # Only pandas' own metadata says that a column of numbers was categorical.

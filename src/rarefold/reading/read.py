@@ -21,11 +21,11 @@ def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
     ----------
     path : path
         CSV or other delimited text, Excel, ODS, Parquet or a folder of it, ARFF, KEEL, LIBSVM,
-        SPSS, Stata or SAS. Text may be compressed (.gz, .bz2, .xz, .zip).
+        JSON Lines, SPSS, Stata or SAS. Text may be compressed (.gz, .bz2, .xz, .zip).
     **settings
         `header`, `skip`, `sheet`, `encoding`, `separator`, `quotes`, `decimal`, `dayfirst`,
-        `missing`, `not_missing`, `categorical`, `sentinels` and `keep_case`, as under `data` in
-        `params.yaml`.
+        `missing`, `not_missing`, `blank_means_no`, `categorical`, `sentinels` and `keep_case`, as
+        under `data` in `params.yaml`.
 
     Returns
     -------
@@ -73,6 +73,8 @@ def declared_kinds(
     """
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, cells.names)
+    for name in reading.blank_means_no:
+        reading.require("data.blank_means_no", name, cells.names)
     declared_text = {*text, *reading.categorical_columns(cells.names)}
     return {
         name: TEXT if name in declared_text else None for name in cells.names if name not in drop

@@ -11,12 +11,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError
-from rarefold.reading.declared import STATISTICS, read_arff, read_libsvm, read_statistics
+from rarefold.reading.declared import read_arff, read_json_lines, read_libsvm
 from rarefold.reading.delimited import read_delimited
 from rarefold.reading.instruments import reader_for, refuse_unread_format
 from rarefold.reading.parquet import dataset_files, is_parquet, read_parquet
+from rarefold.reading.statistics_files import STATISTICS, read_statistics
 from rarefold.reading.unpacking import open_text
-from rarefold.reading.workbooks import WORKBOOKS, read_workbook
+from rarefold.reading.workbooks import is_workbook, read_workbook
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.skipping import without_skipped
@@ -31,6 +32,7 @@ _ARFF = re.compile(r"(?i)\s*@relation\b")
 _LIBSVM = re.compile(
     r"(?:\s*[-+]?[\d.]+ *\n)*\s*[-+]?[\d.]+[ \t]+(?:qid:\d+ )?\d+:[-+\d.eE]+(?:\s|$)"
 )
+_JSON_LINES = re.compile(r'\s*\{ *".*\} *\n\s*(\{|$)')
 # Text formats that are not read as tables, and their names for the error message.
 _NO_TABLES = {
     r"(?i)\s*<(\?xml|!doctype|[a-z][\w:.-]*(\s[^<>]*)?>\s*<)": "XML or HTML",
@@ -73,7 +75,7 @@ def _chunks(path: Path, reading: Reading) -> Iterator[Cells]:
         yield from _machine_written(read_parquet(path, reading), reading)
     elif path.suffix.lower() in STATISTICS:
         yield from _machine_written(read_statistics(path, reading), reading)
-    elif path.suffix.lower() in WORKBOOKS:
+    elif is_workbook(path):
         yield from without_skipped(read_workbook(path, reading), reading)
     else:
         yield from _chunks_of_text(path, reading)
@@ -89,7 +91,7 @@ def _machine_written(chunks: Iterator[Cells], reading: Reading) -> Iterator[Cell
 
 
 def _chunks_of_text(path: Path, reading: Reading) -> Iterator[Cells]:
-    """Yield the chunks of a text file, whose start shows if it is ARFF, LIBSVM or delimited."""
+    """Yield the chunks of a text file, whose start shows its format."""
     with open_text(path, reading) as text:
         start = text.tell()
         head = text.read(HEAD_CHARACTERS)
@@ -99,10 +101,13 @@ def _chunks_of_text(path: Path, reading: Reading) -> Iterator[Cells]:
             yield from _machine_written(read_arff(path, reading, text), reading)
         elif reading.separator is None and _LIBSVM.match(content[:2_000]):
             yield from _machine_written(read_libsvm(path, reading, text), reading)
+        elif _JSON_LINES.match(head) or {".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes)}:
+            yield from _machine_written(read_json_lines(path, reading, text), reading)
         else:
             for pattern, format_name in _NO_TABLES.items():
                 if re.match(pattern, head):
                     raise RarefoldError(
-                        f"{path} is {format_name}. As a table, save it as CSV, Excel or Parquet."
+                        f"{path} is {format_name}. As a table, save it as CSV, Excel, Parquet or "
+                        "JSON Lines."
                     )
             yield from without_skipped(read_delimited(path, reading, text), reading)

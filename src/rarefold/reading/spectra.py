@@ -21,11 +21,12 @@ from rarefold.reading.instruments import (
 from rarefold.reading.parquet import dataset_files
 from rarefold.reading.read import typed_table
 from rarefold.reading.signal_units import common_unit
-from rarefold.reading.sources import PARQUET, WORKBOOKS, read_table_pieces
+from rarefold.reading.sources import PARQUET, read_table_pieces
 from rarefold.reading.spectra_axis import channel_names, on_one_axis
 from rarefold.reading.spectra_labels import LABEL, join_labels, read_labels
 from rarefold.reading.spectra_text import from_columns, read_columns_of_text
 from rarefold.reading.traces import INTERMEDIATE, Spectrum, named_traces, own_traces, role_named
+from rarefold.reading.workbooks import WORKBOOKS
 from rarefold.schema import channels
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import UNIT, Reading, refuse_size

@@ -25,6 +25,16 @@ _THREE_DECIMALS = re.compile(r"-?\d+\.\d{3}")
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 
 
+def is_workbook(path: Path) -> bool:
+    """Return whether a file is a workbook. Exports often have the suffix of another format."""
+    with path.open("rb") as file:
+        head = file.read(512)
+    if path.suffix.lower() in WORKBOOKS:
+        is_text = head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" not in head
+        return head.startswith(b"PK") or not is_text
+    return head.startswith(b"PK\x03\x04") and path.suffix.lower() in (".csv", ".tsv", ".txt")
+
+
 def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield a workbook's table as one chunk of text. A merged cell fills every cell it covers."""
     from python_calamine import CalamineError, CalamineWorkbook
@@ -32,7 +42,8 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
     if zipfile.is_zipfile(path):
         _refuse_too_large(path)
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        # Given a path, the library would trust the suffix and not the content.
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             sheet = _chosen_sheet(path, book, reading)
             cells = sheet.to_python(skip_empty_area=False) if sheet else []
             merged = (sheet.merged_cell_ranges if sheet else None) or []
@@ -47,7 +58,7 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
             row[left : right + 1] = cells[top][left : left + 1] * len(row[left : right + 1])
     body = cells[first_row:]
     columns = [
-        pa.array([as_text(row[column]) for row in body], pa.string())
+        pa.array([as_text(row[column], reading.decimal) for row in body], pa.string())
         for column in range(len(names))
     ]
     yield Cells.build(path, names, columns, first_row + 1 + np.arange(len(body)))
@@ -116,12 +127,13 @@ def _header_text(cell: Any) -> str:
     return str(cell) if isinstance(cell, float) and cell % 1 else as_text(cell)
 
 
-def as_text(cell: Any) -> str:
+def as_text(cell: Any, decimal: str | None = None) -> str:
     """Return a spreadsheet cell as text that the parser will read back as the same value."""
     if isinstance(cell, float):
         text = repr(cell).removesuffix(".0")
         # A stored 1.234 must not be taken for a thousands separator.
-        return text + "0" if _THREE_DECIMALS.fullmatch(text) else text
+        text += "0" if _THREE_DECIMALS.fullmatch(text) else ""
+        return text.replace(".", decimal or ".")
     if isinstance(cell, datetime):
         return cell.isoformat(" ")
     return "" if cell is None else str(cell)

@@ -27,7 +27,8 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import clock_times
-from rarefold.schema.parsing.options import tidy
+from rarefold.schema.parsing.doubtful_dates import without_missing
+from rarefold.schema.parsing.options import NO, tidy
 from rarefold.schema.parsing.parse import Parser
 
 # The lower-case spellings of a flag, and what each one means.
@@ -104,7 +105,7 @@ def as_dates(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
         values = parser.parse_text(values, parse.DATE)
     if not isinstance(values.dtype, np.dtype) or values.dtype.kind != "M":
         values = pd.to_datetime(values, utc=True).dt.tz_localize(None)
-    return values.astype("datetime64[us]")
+    return without_missing(values.astype("datetime64[us]"), parser.reading.missing)
 
 
 def as_times(
@@ -137,6 +138,8 @@ def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Serie
     """
     levels_by_number: dict[Any, str] = {}
     tick = column.tick
+    if parser.reading.find(values.name, parser.reading.blank_means_no):
+        values = values.astype(object).where(values.notna() & (values != ""), NO)
 
     def level_of(text: str) -> str | None:
         if tick is not None:
@@ -159,6 +162,17 @@ def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Serie
 def as_free_text(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """Convert text to lower case. A missing value becomes "", so that no imputer fills it."""
     return _map_distinct_texts(values, parser, str.casefold).fillna("")
+
+
+def training_levels(columns: dict[str, Column]) -> dict[str, list[str]]:
+    """Return the known levels of each column of text, and an empty list for each of numbers."""
+    levels: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        if column.cells == parse.NUMBER:
+            levels[name] = []
+        elif column.levels or column.commonest:
+            levels[name] = list(column.levels) or [column.commonest]
+    return levels
 
 
 def _is_ticked(text: str, tick: str) -> bool | None:

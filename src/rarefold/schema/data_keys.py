@@ -111,6 +111,9 @@ class ReadingKeys:
     trace: list[str] = _key(
         list, "which of a file's spectra to read, or *", "NAME", per_file=True, files_only=True
     )
+    blank_means_no: list[str] = _key(
+        list, "a column, such as the label, in which a blank is 'no'", "COL", files_only=True
+    )
 
 
 def keys_of(*classes: type) -> Iterator[tuple[str, KeyInfo, Any]]:

@@ -27,7 +27,7 @@ from rarefold.schema.column import (
     Column,
     described_columns,
 )
-from rarefold.schema.conform import RULES, as_categories, as_times
+from rarefold.schema.conform import RULES, as_categories, as_times, training_levels
 from rarefold.schema.cut import Cut
 from rarefold.schema.matching import column_positions
 from rarefold.schema.norms import Norms, training_norms
@@ -213,26 +213,11 @@ class Schema:
             "header": NONE if training.header == NONE else None,
             "skip": NONE if training.skip == NONE else skipped,
             "expected": list(self.given),
+            "training_levels": training_levels(self.given) | {self.target: list(self.labels)},
         }
         if overrides.get("skip", NONE) != NONE:
             overrides["skip"] = [*skipped, *checked_skip(overrides["skip"])]
-        return Parser(replace(self._later_reading, **(layout | overrides)))
-
-    @cached_property
-    def _later_reading(self) -> Reading:
-        """The reading options for later rows.
-
-        Their decimal mark and date order are detected again. The training file's are used only
-        where the values are ambiguous.
-        """
-        training = self.reading
-        return replace(
-            training,
-            decimal=None,
-            dayfirst=None,
-            usual_decimal=training.decimal,
-            usual_dayfirst=training.dayfirst,
-        )
+        return Parser(replace(training, **(layout | overrides)))
 
     @cached_property
     def limit_flags(self) -> dict[str, tuple[str, str]]:
@@ -326,7 +311,7 @@ class Schema:
         Such rows are called conformed. Numbers and durations are floats, sentinel values are
         missing, categories have their training spellings, and any label column holds class indices.
         """
-        parser = Parser(self._later_reading)
+        parser = Parser(self.reading)
         dtypes = dict(zip(table.columns.tolist(), table.dtypes, strict=True))
         # Only made-up rows, such as the probe's, come with their history.
         columns = self.columns if dtypes.keys() >= self.columns.keys() else self.given
@@ -363,7 +348,7 @@ class Schema:
 
     def conform_context(self, table: pd.DataFrame) -> dict[str, pd.Series]:
         """Return the conformed time, group and entity columns, of those that the table has."""
-        parser = Parser(self._later_reading)
+        parser = Parser(self.reading)
         columns = {}
         if self.time and self.time in table:
             clock = table.get(self.clock)

@@ -122,6 +122,8 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
             continue
         elif is_number(dtype) and reading.sentinels:
             table[name] = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser).array
+        elif dtype.kind == "M":
+            table[name] = parser.checked_dates(table[name]).array
         elif dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype):
             table[name] = _infer_type(table[name], parser).array
     return Source(table, roles, parser.reading)

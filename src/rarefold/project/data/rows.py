@@ -3,6 +3,7 @@
 Rows are "conformed" once `Schema.conform` has set their column types and class indices.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -129,13 +130,14 @@ def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:
     Options without "skip" are of format 1. There the decimal mark and the date order were only
     fallbacks for an ambiguous file, and no total or note rows were skipped.
     """
-    if "skip" in settled:
-        return schema.parser(**settled)
-    options = {
-        f"usual_{key}" if key in ("decimal", "dayfirst") else key: value
-        for key, value in settled.items()
-    }
-    return schema.parser(**options, skip=NONE)
+    if "skip" not in settled:
+        settled = {"skip": NONE} | {
+            f"usual_{key}" if key in ("decimal", "dayfirst") else key: value
+            for key, value in settled.items()
+        }
+    # A key that has been set since then does not apply to it.
+    notation: dict[str, Any] = {key: settled.get(key) for key in ("decimal", "dayfirst")}
+    return Parser(replace(schema.parser(**settled).reading, **notation, was_accepted=True))
 
 
 def with_batch(

@@ -26,6 +26,7 @@ data:
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a missing value, besides ?, NaN, NA, N/A, #N/A and null
   not_missing: []  # any of those words that are real values, such as NA for North America
+  blank_means_no: []  # columns, such as a label of Y or nothing, in which a blank cell is the value "no"
   categorical: []  # categorical columns whose codes look like numbers
   text: []  # columns to read as free text, although their values are short or repeat
   decimal: null  # "." or ",", for a file in which 1,234 could be either

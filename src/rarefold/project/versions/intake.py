@@ -26,6 +26,7 @@ from rarefold.schema.schema import Schema
 # training file cannot change how it is read.
 RECORDED_OPTIONS = (
     "sheet", "encoding", "header", "skip", "quotes", "usual_decimal", "usual_dayfirst", "trace",
+    "decimal", "dayfirst",
 )  # fmt: skip
 
 

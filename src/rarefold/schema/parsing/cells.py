@@ -1,6 +1,7 @@
 """A chunk of a table as it was read from a file, before its columns are given types."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -16,6 +17,8 @@ from rarefold._core.numerics import Array, unused_name
 # From this many columns, they are processed together. Each call to Arrow has a fixed cost, which
 # in a wide table outweighs the cost of copying the columns into one.
 WIDE = 100
+# A float64 holds every whole number of up to 15 digits exactly.
+MAX_EXACT_DIGITS = 15
 
 
 @dataclass
@@ -40,6 +43,10 @@ class Cells:
         An error message for each row number that cannot be read unless it is skipped.
     is_last : bool
         Whether this chunk ends a file to which a person may have added a total or a note.
+    is_file : bool
+        Whether the rows come from a file, and not from a DataFrame.
+    nested : list of str
+        The columns of lists or records, which are held as text but cannot be given a type.
     unit : str, optional
         The unit of the signal, if the rows are spectra whose files declare one.
     """
@@ -52,6 +59,8 @@ class Cells:
     declared: Sequence[str] = ()
     faults: dict[int, str] = field(default_factory=dict)
     is_last: bool = False
+    is_file: bool = True
+    nested: Sequence[str] = ()
     unit: str | None = None
 
     @classmethod
@@ -67,20 +76,22 @@ class Cells:
     ) -> Self:
         """Return a chunk made of Arrow columns. Empty rows are dropped unless `keep_empty`."""
         full_names = name_blanks(names)
-        table = pa.table(_normalised_columns(source, full_names, columns), full_names)
+        table = pa.table(_normalised_columns(columns), full_names)
         if not keep_empty and all(column.null_count for column in table.columns):
             has_value = reduce(pc.or_, map(pc.is_valid, table.columns))
             table = table.filter(has_value)
             rows = rows[has_value.to_numpy()]
         unnamed = [made_up for made_up, name in zip(full_names, names, strict=True) if not name]
-        return cls(str(source), table, rows, unnamed, separator, declared)
+        types = dict(zip(full_names, (column.type for column in columns), strict=True))
+        nested = [name for name, kind in types.items() if pa.types.is_nested(kind)]
+        return cls(str(source), table, rows, unnamed, separator, declared, nested=nested)
 
     @classmethod
     def from_text(cls, text: pd.Series) -> Self:
         """Return one text column of a DataFrame as a chunk, with its index as the row numbers."""
         name = str(text.name)
-        column = _normalised("the table", name, pa.array(text.astype("str")))
-        return cls("the table", pa.table([column], [name]), text.index.to_numpy())
+        column = _normalised(pa.array(text.astype("str")))
+        return cls("the table", pa.table([column], [name]), text.index.to_numpy(), is_file=False)
 
     @classmethod
     def stack(cls, pieces: Sequence[Self]) -> Self:
@@ -138,16 +149,16 @@ def blank_where(column: Any, mask: Any) -> Any:
     return pc.if_else(mask, None, column) if pc.any(mask).as_py() else column
 
 
-def _normalised_columns(source: Any, names: list[str], columns: Sequence[Any]) -> list[Any]:
+def _normalised_columns(columns: Sequence[Any]) -> list[Any]:
     """Apply `_normalised` to each column, or to all at once in a wide table of text."""
     if len(columns) < WIDE or any(column.type != pa.string() for column in columns):
-        return [_normalised(source, *pair) for pair in zip(names, columns, strict=True)]
-    joined = _normalised(source, names[0], concatenate_columns(columns))
+        return list(map(_normalised, columns))
+    joined = _normalised(concatenate_columns(columns))
     n_rows = len(columns[0])
     return [joined.slice(position * n_rows, n_rows) for position in range(len(columns))]
 
 
-def _normalised(source: Any, name: str, column: Any) -> pa.ChunkedArray:
+def _normalised(column: Any) -> pa.ChunkedArray:
     """Return an Arrow column as numbers, as durations, or as trimmed text with nulls for blanks."""
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])
@@ -157,12 +168,30 @@ def _normalised(source: Any, name: str, column: Any) -> pa.ChunkedArray:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_duration(kind):
         return column
     if pa.types.is_decimal(kind):
-        return column.cast(pa.string()).cast(pa.float64())
-    try:
-        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        raise RarefoldError(
-            f"Column {name!r} of {source} holds {kind}. Give each value a column of its own, "
-            "as a number or as text."
-        ) from None
+        return _from_decimals(column)
+    text = pc.utf8_trim_whitespace(_as_text(column))
     return blank_where(text, pc.equal(pc.binary_length(text), 0))
+
+
+def _from_decimals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return decimals as floats, or as text if they may be identifiers that a float would round."""
+    text = column.cast(pa.string())
+    if column.type.scale == 0 and column.type.precision > MAX_EXACT_DIGITS:
+        return text
+    numbers = text.cast(pa.float64())
+    if (pc.max(pc.abs(numbers)).as_py() or 0) < 10**MAX_EXACT_DIGITS:
+        return numbers
+    whole = pc.replace_substring_regex(text, r"\.0*$|^(0)E-\d+$", r"\1")
+    return numbers if pc.any(pc.match_substring(whole, ".")).as_py() else whole
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return a column of any type as text. A UUID is written as usual, and other bytes in hex."""
+    if not isinstance(column.type, pa.BaseExtensionType):
+        with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            return column.cast(pa.string())
+    texts = [
+        None if value is None else value.hex() if isinstance(value, bytes) else str(value)
+        for value in column.to_pylist()
+    ]
+    return pa.chunked_array([texts], pa.string())

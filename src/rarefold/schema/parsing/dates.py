@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from rarefold._core.numerics import Array
+
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
@@ -45,18 +47,15 @@ def clock_times(values: pd.Series) -> pd.Series:
     return pd.to_timedelta(seconds, unit="s")
 
 
-def day_comes_first(values: pd.Series) -> tuple[bool | None, str | None]:
-    """Return whether the day comes before the month in these dates, and an ambiguous example.
+def by_order(values: pd.Series) -> dict[bool | None, Array]:
+    """Return the index of the dates that have the day first (True), the month, or either (None).
 
-    The order is None if no date shows it by having a number above 12. The example is a date such
-    as 03/04/2024 that depends on the order, or None if there is no such date.
+    A date shows its order by a number above 12. One such as 03/03/2024 is in none of the three.
     """
     parts = _without_weekday(values).str.extract("^" + _NUMERIC_DATE).dropna().astype(int)
-    ambiguous = parts.index[(parts[0] != parts[1]) & (parts[0] <= 12) & (parts[1] <= 12)]
-    example = values[ambiguous[0]] if len(ambiguous) else None
-    n_day_first = int((parts[0] > 12).sum())
-    n_month_first = int((parts[1] > 12).sum())
-    return (n_day_first > n_month_first if n_day_first or n_month_first else None), example
+    is_ambiguous = (parts[0] != parts[1]) & (parts[0] <= 12) & (parts[1] <= 12)
+    masks = {True: parts[0] > 12, False: parts[1] > 12, None: is_ambiguous}
+    return {order: parts.index[mask].to_numpy() for order, mask in masks.items()}
 
 
 def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
@@ -68,6 +67,8 @@ def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
     iso_order = r"\3-\2-\1" if dayfirst else r"\3-\1-\2"
     text = text.str.replace("^" + _NUMERIC_DATE, iso_order, regex=True)
     text = text.str.replace(r" (\d\d?)\.(\d\d)\.(\d\d)$", r" \1:\2:\3", regex=True)
+    # With finer fractions pandas would count nanoseconds, which reach only from 1677 to 2262.
+    text = text.str.replace(r"(:\d\d\.\d{6})\d+", r"\1", regex=True)
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
     # The flexible parser would swap a month of 13 with the day, and so hide a mixed order.
     is_unparsed = dates.isna() & text.notna() & ~text.str.match(r"\d{4}-(1[3-9]|[2-9]\d)-")

@@ -10,15 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefold._core.numerics import Array
-from rarefold.schema.parsing.cells import blank_where, concatenate_columns
+from rarefold.schema.parsing.cells import MAX_EXACT_DIGITS, blank_where, concatenate_columns
 
 # Short columns are converted together up to this many cells, since each call to Arrow has a fixed
 # cost that would dominate in a table of thousands of columns.
 CELLS_TOGETHER = 100_000
 # Enough cells to reveal a column of words, and few enough to cost nothing.
 PROBE_CELLS = 100
-# A float64 holds every whole number of up to 15 digits exactly.
-MAX_EXACT_DIGITS = 15
 # What Arrow converts to a float: numbers with no formatting.
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan(\(\w*\))?))$"
 # Thousands separators, by decimal mark. The second form of grouping is India's: 12,34,567.

@@ -28,6 +28,8 @@ GAPS = ("?", "nan", "n/a", "#n/a", "na", "<na>", "null", "nat")
 NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "n.a.")
 # The key in a DataFrame's `attrs` for the unit of its spectra's signal.
 UNIT = "signal_unit"
+# What a blank cell becomes in a column under `data.blank_means_no`.
+NO = "no"
 _WHOLE = re.compile(r"[+]?(-?\d+)[.,]0{1,2}")
 
 
@@ -39,6 +41,13 @@ class Reading(ReadingKeys):
     ----------
     usual_decimal, usual_dayfirst : optional
         The training file's notation, which decides only where a later file is ambiguous.
+    unusual_notation : dict
+        The decimal mark, or whether the day is first, of each training column that differed.
+    was_accepted : bool
+        Whether the file is a stored batch, whose notation was checked when it arrived.
+    training_levels : dict
+        The model's levels of each column of text, and an empty list for each of numbers. They show
+        whether a later file's value labels and date formats are to be applied.
     expected : list of str
         The model's columns, which help to find the header of a later file.
     unit : str, optional
@@ -49,11 +58,14 @@ class Reading(ReadingKeys):
     usual_dayfirst: bool | None = None
     expected: list[str] = field(default_factory=list)
     unit: str | None = None
+    unusual_notation: dict[str, str | bool] = field(default_factory=dict)
+    was_accepted: bool = False
+    training_levels: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.header = checked_header(self.header)
         self.skip = checked_skip(self.skip)
-        for key in ("missing", "categorical", "not_missing", "trace"):
+        for key in ("missing", "categorical", "not_missing", "trace", "blank_means_no"):
             setattr(self, key, _as_names(key, getattr(self, key)))
         if not isinstance(self.sentinels, dict):
             self.sentinels = {"*": self.sentinels}

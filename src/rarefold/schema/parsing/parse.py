@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold._core.numerics import Array
-from rarefold.schema.parsing import dates
+from rarefold.schema.parsing import dates, doubtful_dates
 from rarefold.schema.parsing.cells import WIDE, Cells
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.notation import SET_DECIMAL, Notation
 from rarefold.schema.parsing.numbers import Numbers, convert_columns, without_gap_words
-from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading, tidy
+from rarefold.schema.parsing.options import GAPS, NO, NUMBER_GAPS, Reading, tidy
 from rarefold.schema.parsing.skipping import REMEDY, Totals, refuse_note
 
 # The kinds that a column can be read as.
@@ -48,6 +48,7 @@ class Parser:
         self.sentinel_counts: dict[str, int] = {}
         self._notation = Notation(self.reading)
         self._totals = Totals()
+        self._warned: set[Any] = set()
         self._gaps = reading.gap_words(GAPS)
         self._number_gaps = reading.gap_words(GAPS + NUMBER_GAPS)
 
@@ -85,16 +86,25 @@ class Parser:
         """Return each column's values, or its values by decimal mark if the mark is still open."""
         stored = dict(zip(cells.names, cells.table.columns, strict=True))
         declared_text = set(cells.declared)
+        _refuse_nested(cells, kinds)
+        # A later file's own settings keep the case, and its names may differ in case.
+        ticked = {Reading().find(name, kinds) for name in self.reading.blank_means_no}
         may_be_numbers = {
             name: stored[name]
             for name, kind in kinds.items()
             if pa.types.is_string(stored[name].type)
+            and name not in ticked
             and (kind in (NUMBER, MEASURE) or (kind is None and name not in declared_text))
         }
         converted = convert_columns(list(may_be_numbers.values()), self._number_gaps)
         columns = {}
         for name, kind in kinds.items():
-            if name in may_be_numbers:
+            if name in ticked:
+                text = without_gap_words(stored[name].cast(pa.string()), self._gaps)
+                columns[name] = self._categories(
+                    pc.if_else(pc.is_null(stored[name], nan_is_null=True), NO, text)
+                )
+            elif name in may_be_numbers:
                 columns[name] = self._undeclared_column(cells, name, kind, next(converted))
             else:
                 columns[name] = self._declared_column(cells, name, kind)
@@ -157,8 +167,8 @@ class Parser:
                 _not_a_number_message(cells, name, positions, mark, numbers.by_mark)
             )
         if numbers.mark_counts[mark]:
-            self._notation.show(name, mark)
-            if numbers.is_plain:
+            self._notation.show(name, mark, numbers.mark_counts[mark])
+            if numbers.is_plain and self._notation.training_mark(name) in (None, mark):
                 return numbers.by_mark[mark]
         return numbers.by_mark
 
@@ -178,10 +188,25 @@ class Parser:
             position = int(np.argmax(np.isin(codes, np.flatnonzero(parsed.isna()))))
             raise RarefoldError(
                 f"{cells.place(name, position)}, which is not a date like the others. Correct it, "
-                "check data.dayfirst (--dayfirst), or list the column under data.categorical or "
-                f"data.drop. {REMEDY}"
+                "list it under data.missing if it means a missing value, check data.dayfirst "
+                f"(--dayfirst), or list the column under data.categorical or data.drop. {REMEDY}"
             )
-        return parsed.array.take(codes, allow_fill=True)
+        self._warn_once(name, doubtful_dates.century_warning(name, distinct, parsed))
+        return self.checked_dates(
+            pd.Series(parsed.array.take(codes, allow_fill=True), name=name)
+        ).array
+
+    def checked_dates(self, values: pd.Series) -> pd.Series:
+        """Return dates with NaT for those under `data.missing`, and warn of other placeholders."""
+        values = doubtful_dates.without_missing(values, self.reading.missing)
+        self._warn_once(values.name, doubtful_dates.placeholder_warning(values.name, values))
+        return values
+
+    def _warn_once(self, name: Any, message: str | None) -> None:
+        """Issue a warning about a column, unless an earlier chunk of the file already had one."""
+        if message and name not in self._warned:
+            self._warned.add(name)
+            warn(message)
 
     def _categories(self, text: Any) -> pd.Categorical:
         """Return text as categories, with each value in its most frequent spelling."""
@@ -259,6 +284,16 @@ def _as_integers_if_whole(values: Array) -> Array:
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64)
     return whole if (whole == values).all() else values
+
+
+def _refuse_nested(cells: Cells, kinds: Mapping[str, str | None]) -> None:
+    """Raise an error if a column of lists or records is to be read, unless as declared text."""
+    for name in cells.nested:
+        if kinds.get(name, TEXT) != TEXT:
+            raise RarefoldError(
+                f"Column {name!r} of {cells.source} holds lists or records. Give each value a "
+                "column of its own, or list the column under data.drop or data.categorical."
+            )
 
 
 def _refuse_second_header(cells: Cells) -> None:

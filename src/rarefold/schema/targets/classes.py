@@ -83,7 +83,9 @@ def find_classes(
     if len(names) < 2:
         contents = f"a single class, {names[0]!r}" if names else "no labels"
         raise RarefoldError(
-            f"The target {column.name!r} has {contents}. It needs two or more classes. For "
+            f"The target {column.name!r} has {contents}. It needs two or more classes. If a "
+            "blank is the common class, list the column under data.blank_means_no "
+            "(--blank-means-no). For "
             "spectra of background alone, set data.background (--background)."
         )
     rare = sorted({reading.require("data.positive", name, names, "label") for name in positive})
