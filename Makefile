@@ -35,5 +35,5 @@ benchmark-setup: .venv/.installed
 	touch $@
 
 .venv/.tested: .venv/.installed
-	$(PIP) --editable '.[dev,dask,spectra]'
+	$(PIP) --editable '.[dev,dask,spectra,postgresql]'
 	touch $@

@@ -17,7 +17,8 @@ data:
   entity: null  # with time: the card, machine or patient whose rows form a series; each row gets features from the past
   horizon: null  # with entity: warn this long before an event, such as 7D, or a number for a time column of numbers
   events: null  # with horizon: a file of entity and time, in place of the target column
-  label_delay: null  # with entity: how long a label takes to be known, such as 30D; younger labels are not used
+  label_delay: null  # how long a label takes to be known, such as 30D; with entity, younger labels are not used
+  amount: null  # a column of what each row is worth, for its expected loss and the cost rule
   spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to detect it
   live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
   background: false  # true: every spectrum is background, and anything unlike it raises an alarm
@@ -104,7 +105,7 @@ train:
     # fixed, or with data.entity events_caught or false_alarms_per_entity. Changing the rule refits nothing.
     rule: false_alarm_rate   # one of those above
     beta: 1.0  # fbeta: how many times more recall matters than precision
-    miss_cost: 10.0  # cost: the cost of missing a rare case
+    miss_cost: 10.0  # cost: the cost of missing a rare case; with data.amount, the row's amount takes its place
     false_alarm_cost: 1.0  # cost: the cost of a false alarm
     min_recall: 0.9  # recall and events_caught: the smallest fraction of rare rows, or of events, to catch
     max_false_alarm_rate: 0.001 # false_alarm_rate: the greatest fraction of majority-class rows to flag
@@ -141,13 +142,22 @@ update:  # `rarefold update FILE`
   max_drift: 0.2  # update if any column's distribution has drifted this far, beyond chance
   max_growth: 0.1  # update if the rows not yet learned would grow any class by this fraction
   max_jump: 0.3  # reject a batch if a column's fraction of missing values, or of one value, rises by more
+  max_rate_change: 2.0  # hold a batch whose rate of rare rows is this many times the usual one, or as far below; null: never
   tolerance: 0.01  # how much worse the new model may be on the new rows, if chance does not explain it
   max_forgetting: 0.02  # the same limit for the earlier rows
 
-schedule:  # `rarefold schedule`; each of the three takes a cron line, seconds, or null for never
+journal:  # the scored rows that have an id or an entity
+  url: null  # null: .rarefold/journal.db; or postgresql://USER@HOST/DATABASE, which several services can share
+  keep_days: 400  # how long after its scoring a row is deleted; null: never
+
+monitor:  # `rarefold monitor`
+  period: null  # hour, day, week, month, a number for a time column of numbers, or null to choose by the span
+
+schedule:  # `rarefold schedule`; each of the four takes a cron line, seconds, or null for never
   pipeline: "0 2 * * *"  # run the stages
   update: "0 * * * *"  # learn from the labelled files in update_inbox
   score: "*/10 * * * *"  # predict for the files in score_inbox
+  monitor: "0 6 * * *"  # write reports/live.html, and fail if a promise is broken
   timezone: UTC  # the timezone of the cron lines
   update_inbox: inbox/update  # the folder of labelled files to learn from
   score_inbox: inbox/score  # the folder of files to score

@@ -44,3 +44,10 @@ deployments:
       - cron: "{{ params.score.cron }}"
         active: "{{ params.score.active }}"
         timezone: "{{ params.timezone }}"
+  - <<: *shared
+    name: "monitor-{{ params.suffix }}"
+    entrypoint: flows/monitor.py:monitor
+    schedules:
+      - cron: "{{ params.monitor.cron }}"
+        active: "{{ params.monitor.active }}"
+        timezone: "{{ params.timezone }}"

@@ -294,3 +294,38 @@ def payments(rows=2400, seed=0):
             "fraud": (rng.random(rows) < np.where(is_bad, 0.8, 0.01)).astype(int),
         }
     )
+
+
+def orders(rows=1200, seed=0, shift=0.0):
+    """Independent rows with ids. With a `shift`, ordinary rows come to look like rare ones."""
+    rng = np.random.default_rng(seed)
+    is_fraud = rng.random(rows) < 0.14
+    columns = {
+        "order_id": [f"O{seed}-{number}" for number in range(rows)],
+        "x": rng.normal(np.where(is_fraud, 2.0, shift)).round(5),
+        "amount": rng.lognormal(4, 1, rows).round(2),
+        "shop": rng.choice(["North", "South"], rows),
+    }
+    return pd.DataFrame(columns).assign(label=np.where(is_fraud, "fraud", "fine"))
+
+
+def predict(project, table, *flags):
+    """What `rarefold predict` writes for a table."""
+    table.to_csv(rows := project.root.parent / "to score.csv", index=False)
+    status, said = cli(
+        project.root, "predict", rows, "-o", out := rows.with_name("out.csv"), *flags
+    )
+    assert status == 0, said
+    return pd.read_csv(out, float_precision="round_trip")
+
+
+def journal_of(project):
+    from rarefold.serving.journal.store import Journal
+
+    with contextlib.closing(Journal(project.journal)) as journal:
+        return journal.table()
+
+
+def copy_of(project, folder):
+    shutil.copytree(project.root, folder / "project", symlinks=True)
+    return type(project)(folder / "project")

@@ -97,6 +97,14 @@ def _add_model_flags(command: ArgumentParser) -> None:
     )
 
 
+def _add_journal_flags(command: ArgumentParser) -> None:
+    """Add the flags of a command that records the rows which it scores."""
+    command.add_argument(
+        "--journal", metavar="PLACE", help="an SQLite file or a PostgreSQL URL for the scored rows"
+    )
+    command.add_argument("--dry-run", action="store_true", help="read the journal, record nothing")
+
+
 def _add_experiment_flags(command: ArgumentParser) -> None:
     """Add the flags that `compare` and `benchmark` both have."""
     command.add_argument(
@@ -159,7 +167,7 @@ def build_parser() -> ArgumentParser:
         "--top",
         type=_positive_integer,
         metavar="N",
-        help="only the N rows likeliest to be rare, in order",
+        help="only the N rows of the highest probability, or expected loss, in order",
     )
     command.add_argument(
         "--threshold", type=float, metavar="P", help="flag rows with at least this probability"
@@ -167,6 +175,7 @@ def build_parser() -> ArgumentParser:
     command.add_argument("--explain", action="store_true", help="add each row's leading reasons")
     command.add_argument("--jobs", type=_positive_integer, metavar="N", help="cores (default: all)")
     command.add_argument("--scheduler", metavar="ADDRESS", help="score on this Dask cluster")
+    _add_journal_flags(command)
     _add_reading_flags(command)
 
     command = add("evaluate", "write a report on a labelled file that the model was not trained on")
@@ -197,6 +206,7 @@ def build_parser() -> ArgumentParser:
     command.add_argument(
         "--no-token", action="store_true", help="allow such a host without a token"
     )
+    _add_journal_flags(command)
     _add_model_flags(command)
 
     command = add("export", "write a folder that serves the model elsewhere")
@@ -263,8 +273,19 @@ def build_parser() -> ArgumentParser:
     _add_experiment_flags(command)
 
     command = add("update", "score a new labelled batch, then learn from it")
-    command.add_argument("file", type=Path, metavar="FILE")
+    command.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="labelled rows, or the ids and labels of scored rows",
+    )
+    command.add_argument(
+        "--force", action="store_true", help="learn it although its rate of rare rows is unusual"
+    )
     _add_reading_flags(command)
+
+    command = add("monitor", "write a page on how the scored rows compare with the report")
+    command.add_argument("--strict", action="store_true", help="fail if a promise is broken")
 
     add("history", "list the versions, the labelled batches and the scored files")
     command = add("rollback", "return to an earlier model")

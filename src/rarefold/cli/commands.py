@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from rarefold._core.errors import RarefoldError, require_choice, require_number, warn
+from rarefold._core.errors import CheckFailed, RarefoldError, require_choice, require_number, warn
 from rarefold.cli import display
 from rarefold.cli.flags import data_keys, given_values, reading_flags
 from rarefold.cli.model_commands import evaluate, export, predict, serve
@@ -143,10 +143,22 @@ def update(given: Namespace) -> None:
         from rarefold.project.run.running import catch_up
         from rarefold.project.versions import update
 
-        outcome = update.update(project, project.params(), given.file, **reading_flags(given))
+        params = project.params({"update.max_rate_change": None} if given.force else None)
+        outcome = update.update(project, params, given.file, **reading_flags(given))
         print(*outcome.lines(), sep="\n", flush=True)
         if outcome.status == "published":
             catch_up(project)
+
+
+def monitor(given: Namespace) -> None:
+    """Run `rarefold monitor`: write the page on the scored rows, and say whether to act."""
+    from rarefold.serving.journal.monitor import monitor as write_live_report
+
+    project = Project.find()
+    report = write_live_report(project, project.params())
+    print(*report.verdict, f"The page is {project.reports / 'live.html'}.", sep="\n")
+    if given.strict and report.status == "act":
+        raise CheckFailed("The model has broken a promise of its report.")
 
 
 def history(given: Namespace) -> None:

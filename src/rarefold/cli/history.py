@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rarefold._core.errors import warn
 from rarefold.cli.display import print_rows
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
@@ -20,7 +21,10 @@ def print_history(project: Project, record: Record) -> None:
         print_rows(_version_rows(record))
     if batches := _batch_rows(project, record):
         print("\nLabelled batches:")
-        print_rows([["given", "file", "rows", "state", "why"], *batches])
+        print_rows([["given", "file", "rows", "state", "recall", "false alarms", "why"], *batches])
+        latest = next((entry for entry in reversed(record.updates) if entry.get("live")), {})
+        for sentence in latest.get("broken", ()):
+            warn(f"On the rows of {latest['file']}, before they were learned: {sentence}")
     if scored := read_scored(project):
         print(f"\nScored here ({min(len(scored), RECENT_FILES)} latest of {len(scored):,}):")
         header = ["scored", "file", "version", "rows", "alarms", "change", "greatest drift"]
@@ -42,7 +46,7 @@ def _version_rows(record: Record) -> list[list[Any]]:
 
 
 def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
-    """Return a table row for each labelled batch, with its state and the reason for it."""
+    """Return a table row for each labelled batch, with its state and the rates on its rows."""
     rows = []
     for state, entry in ledger.states(record.updates, record.learned(project)):
         reason = entry["reason"]
@@ -54,7 +58,9 @@ def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
         elif state == "waiting":
             reason = "The next update takes it too."
         n_rows = f"{entry['rows']:,}" if entry.get("rows") else "-"
-        rows.append([entry["time"], entry["file"], n_rows, state, reason])
+        shares = map(entry.get("live", {}).get, ("recall", "false_alarm_rate"))
+        live = ["-" if share is None else f"{share:.1%}" for share in shares]
+        rows.append([entry["time"], entry["file"], n_rows, state, *live, reason])
     return rows
 
 

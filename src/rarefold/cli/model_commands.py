@@ -1,16 +1,21 @@
 """The commands that use a trained model: from this project, another project or a file."""
 
+import os
 import sys
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rarefold._core.errors import RarefoldError, require_number, warn
 from rarefold.cli.flags import given_values, reading_flags
 from rarefold.model.live import live_file
 from rarefold.project.layout import Project
+
+if TYPE_CHECKING:
+    from rarefold.serving.journal.access import JournalAccess
 
 
 @dataclass
@@ -52,6 +57,23 @@ def _choose_model(flags: Namespace, quietly: bool = False) -> Chosen:
     return Chosen(current_model(project, record), trusted, project)
 
 
+def _choose_journal(flags: Namespace, project: Project | None) -> "JournalAccess | None":
+    """Return the journal that the flag or the variable names, or else the project's, if any."""
+    from rarefold.parameters.params import JournalKeys
+    from rarefold.serving.journal.access import JOURNAL, JournalAccess
+
+    keys = project.journal_keys() if project else JournalKeys()
+    if place := flags.journal or os.environ.get(JOURNAL):
+        return JournalAccess(place, keys.keep_days, flags.dry_run)
+    if project and flags.model is not None and keys.url:
+        # Another project's file must not decide where the user's rows are sent.
+        raise RarefoldError(
+            f"{project.root} sets journal.url, which is followed only from inside that project. "
+            "Run the command there, or name the journal with --journal."
+        )
+    return JournalAccess.of(project, keys, flags.dry_run) if project else None
+
+
 def predict(given: Namespace) -> None:
     """Run `rarefold predict`: score a file, and log it in the model's project if there is one."""
     from rarefold.model.live import version_of_file
@@ -62,13 +84,15 @@ def predict(given: Namespace) -> None:
     options = reading_flags(given)
     options |= given_values(given, "id", "threshold", "top", "explain", "jobs", "scheduler")
     version = version_of_file(chosen.path)
-    if chosen.project:
+    if chosen.project and not given.dry_run:
         options["afterwards"] = partial(
             note_scored, chosen.project, chosen.path, version, given.file
         )
-    n_rows = predict_file(
-        chosen.path, given.file, given.output, chosen.trusted, given.strict, **options
-    )
+    with _choose_journal(given, chosen.project) or nullcontext() as journal:
+        options["journal"] = journal
+        n_rows = predict_file(
+            chosen.path, given.file, given.output, chosen.trusted, given.strict, **options
+        )
     if given.output:
         ending = f", by version {version}." if version else "."
         print(f"Wrote {n_rows:,} predictions to {given.output}{ending}")
@@ -103,11 +127,17 @@ def serve(given: Namespace) -> None:
         return chosen.path, chosen.trusted
 
     def follow() -> LiveModelWatcher:
-        project = _choose_model(given).project
-        return LiveModelWatcher(project.model if project else given.model, find)
+        _choose_model(given)
+        following = LiveModelWatcher(project.model if project else given.model, find)
+        if journal is None and following.now().model.schema_.entity:
+            warn("With no --journal, a row's history is only the model's and its own request's.")
+        return following
 
     require_number("--port", given.port, 0, 65_535)
-    listening.serve(follow, given.host, given.port, given.no_token)
+    is_file = given.model is not None and not given.model.is_dir()
+    project = None if is_file else Project.find(given.model or ".")
+    with _choose_journal(given, project) or nullcontext() as journal:
+        listening.serve(follow, given.host, given.port, given.no_token, journal)
 
 
 def export(given: Namespace) -> None:

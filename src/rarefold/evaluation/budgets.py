@@ -14,14 +14,15 @@ MIN_REVIEWED = 3
 CURVE_POINTS = 60
 
 
-def by_budget(judged: HeldOutPredictions) -> pd.DataFrame:
+def by_budget(judged: HeldOutPredictions, amounts: Array | None = None) -> pd.DataFrame:
     """Return the precision, recall and lift of reviewing only the rows with the highest risk.
 
-    The table has a row for each fraction in `BUDGETS`, with 95% intervals.
+    The table has a row for each fraction in `BUDGETS`, with 95% intervals. With their `amounts`,
+    rows are reviewed in order of expected loss, and the table has the money that is caught.
     """
     n_rows = len(judged.rows)
     truth = judged.truth
-    risk = judged.risk.reshape(judged.rounds, n_rows)
+    risk = judged.risk.reshape(judged.rounds, n_rows) * (1 if amounts is None else amounts)
     # Ties are broken at random, since a table may be sorted by its label.
     tie_breaker = np.broadcast_to(np.random.default_rng(0).random(n_rows), risk.shape)
     rank = np.lexsort((tie_breaker, -risk)).argsort(axis=1).ravel()
@@ -34,12 +35,16 @@ def by_budget(judged: HeldOutPredictions) -> pd.DataFrame:
         precision = proportion(truth[reviewed], judged.units[reviewed])
         recall = proportion(reviewed[truth], judged.units[truth])
         assert precision is not None and recall is not None
-        record = {"share": budget, "rows": n_reviewed, "threshold": judged.risk[reviewed].min()}
+        record = {"share": budget, "rows": n_reviewed, "threshold": risk.ravel()[reviewed].min()}
         for name, estimate in (("precision", precision), ("recall", recall)):
             record[name] = estimate["share"]
             record[f"{name}_low"] = estimate["low"]
             record[f"{name}_high"] = estimate["high"]
         record["lift"] = precision["share"] / truth.mean()
+        if amounts is not None:
+            at_stake = np.tile(amounts, judged.rounds) * truth
+            record["money"] = at_stake[reviewed].sum() / judged.rounds
+            record["money_share"] = at_stake[reviewed].sum() / (at_stake.sum() or 1)
         records.append(record)
     return pd.DataFrame(records)
 

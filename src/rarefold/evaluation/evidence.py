@@ -37,6 +37,16 @@ def wilson(share: Any, count: Any) -> tuple[Any, Any]:
     return low, high
 
 
+def effective_size(hits: Array, units: Array) -> float:
+    """Return how many independent rows would give the fraction of `hits` as precisely as these."""
+    rate = hits.mean()
+    group = pd.factorize(units)[0]
+    variance = (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
+    if variance > 1e-18:
+        return float(min(len(hits), rate * (1 - rate) / variance))
+    return float(group.max() + 1)
+
+
 def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
     """Return the fraction of `hits` that are true, with a 95% interval, or None for no rows.
 
@@ -46,13 +56,7 @@ def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
     if not len(hits):
         return None
     rate = float(hits.mean())
-    group = pd.factorize(units)[0]
-    variance = (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
-    if variance > 1e-18:
-        effective_size = min(len(hits), rate * (1 - rate) / variance)
-    else:
-        effective_size = group.max() + 1
-    low, high = wilson(rate, effective_size)
+    low, high = wilson(rate, effective_size(hits, units))
     return {
         "share": rate,
         "low": float(low),

@@ -44,7 +44,7 @@ class HeldOutPredictions:
     def by(cls, model: RareClassifier, rows: pd.DataFrame, units: Array) -> Self:
         """Return the model's predictions for conformed, labelled test rows."""
         probabilities = model.probabilities(rows)
-        predicted = model.decide(probabilities)
+        predicted = model.decide(probabilities, rows)
         codes = rows[model.schema_.target].to_numpy()
         return cls(rows, codes, units, probabilities, predicted, model.schema_.rare)
 
@@ -82,6 +82,8 @@ def cross_validated_predictions(
 ) -> HeldOutPredictions:
     """Return the predictions of nested cross-validation, from the scores of `nested_scores`."""
     probabilities, predicted = nested_predictions(params, model.schema_, rows, scores)
+    if model.weighs_amounts:
+        predicted = model.decide(probabilities, pd.concat([rows.X] * len(scores)))
     codes = np.tile(rows.codes, len(scores))
     units = np.tile(rows.units, len(scores))
     return HeldOutPredictions(rows.X, codes, units, probabilities, predicted, model.schema_.rare)

@@ -103,7 +103,9 @@ def summarise(
     }
     by_column = {str(name): subgroups.by_subgroup(judged, values) for name, values in by.items()}
     plots = curves.all_curves(codes, judged.probabilities, counts, schema.classes)
-    plots["budget"] = budgets.by_budget(judged)
+    plots["budget"] = budgets.by_budget(
+        judged, schema.amounts(judged.rows) if schema.amount else None
+    )
     plots["decision_curve"] = budgets.decision_curve(judged.truth, judged.risk)
     if by_column:
         plots["subgroups"] = subgroups.as_table(by_column)

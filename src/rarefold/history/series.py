@@ -1,5 +1,6 @@
 """A table's rows as arrays of hashed entities and times, from which histories are computed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Self
@@ -105,6 +106,38 @@ class Series:
                 # Any file format keeps single precision, so a row sent again has the same id.
                 ids = _mixed(ids, values.astype(np.float32))
         return cls(order, places[order], levels, numbers, arranged(events, 1), is_row, ids)
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Return one series of them all, in which `order` counts the first part's entries first."""
+        starts = np.cumsum([0, *(len(part.ids) for part in parts)])
+        places = np.concatenate([part.places for part in parts])
+        by_place = np.argsort(places, kind="stable")
+
+        def merged(arrays: Iterable[Array]) -> Array:
+            return np.concatenate(list(arrays))[by_place]
+
+        return cls(
+            merged(part.order + start for part, start in zip(parts, starts, strict=False)),
+            places[by_place],
+            {key: merged(part.levels[key] for part in parts) for key in parts[0].levels},
+            {name: merged(part.numbers[name] for part in parts) for name in parts[0].numbers},
+            merged(part.events for part in parts),
+            merged(part.is_row for part in parts),
+            merged(part.ids for part in parts),
+        )
+
+    def where(self, chosen: Array) -> Self:
+        """Return the entries that a mask selects, with `order` counted anew."""
+        return type(self)(
+            np.arange(chosen.sum()),
+            self.places[chosen],
+            {key: values[chosen] for key, values in self.levels.items()},
+            {name: values[chosen] for name, values in self.numbers.items()},
+            self.events[chosen],
+            self.is_row[chosen],
+            self.ids[chosen],
+        )
 
 
 def _mixed(ids: Array, values: Array) -> Array:

@@ -1,6 +1,7 @@
 """`History`: what a model remembers of its rows, and how later rows are added to that."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -28,6 +29,18 @@ SIGNIFICANCE = 0.002
 
 def _no_ids() -> Array:
     return np.empty(0, np.uint64)
+
+
+@dataclass
+class Recalled:
+    """The history columns of some rows, with `warnings` where they got less than they should.
+
+    `n_early` counts the rows that come before the end of the history's sums.
+    """
+
+    columns: pd.DataFrame
+    n_early: int
+    warnings: list[str]
 
 
 @dataclass
@@ -84,12 +97,41 @@ class History:
         With `codes` or a `log`, each row also sees those labels that were known by its time. The
         history is not changed.
         """
+        recalled = self.recall(rows, schema, codes=codes, log=log)
+        for message in recalled.warnings:
+            warn(message)
+        return recalled.columns
+
+    def recall(
+        self,
+        rows: pd.DataFrame,
+        schema: Schema,
+        others: Series | None = None,
+        codes: Array | None = None,
+        log: pd.DataFrame | None = None,
+    ) -> Recalled:
+        """Return `columns_for` with its warnings. The rows also see those in `others`."""
         codes = np.full(len(rows), UNKNOWN) if codes is None else codes
-        reader = _Reader(self, self._series(rows, schema, codes, log), schema)
+        series = self._series(rows, schema, codes, log)
+        if others is not None:
+            series = Series.joined([series, others])
+        reader = _Reader(self, series, schema)
         columns = reader.columns(rows.index)
-        if len(rows):
-            self._warn_of_missing_past(reader, schema)
-        return columns
+        is_asked = series.order < len(rows)
+        n_early = int(reader.lacks_past[is_asked].sum())
+        return Recalled(columns, n_early, list(self._warnings(series, is_asked, n_early, schema)))
+
+    def extended(self, series: Series, schema: Schema) -> Self:
+        """Return a history that also has these unlabelled rows, which may be in any order."""
+        reader = _Reader(self, series, schema, keeps=True)
+        reader.columns(pd.RangeIndex(0))
+        new_ids = np.sort(series.ids[reader.is_first & reader.is_new_row])
+        return replace(
+            self,
+            streams=self.streams | reader.tails,
+            row_ids=np.insert(self.row_ids, np.searchsorted(self.row_ids, new_ids), new_ids),
+            end=max(self.end, float(series.places.imag.max())),
+        )
 
     def _series(
         self, rows: pd.DataFrame, schema: Schema, codes: Array, log: pd.DataFrame | None
@@ -97,31 +139,36 @@ class History:
         events = np.where(codes == UNKNOWN, np.nan, codes != self.majority)
         return Series.of(rows, schema, events, log)
 
-    def _warn_of_missing_past(self, reader: "_Reader", schema: Schema) -> None:
-        """Warn where rows get less history than they should: too early, too late or unknown."""
+    def _warnings(
+        self, series: Series, is_asked: Array, n_early: int, schema: Schema
+    ) -> Iterator[str]:
+        """Say where rows get less history than they should: too early, too late or unknown."""
         timeline = timeline_of(schema)
         of_dates = schema.time_kind == parse.DATE
-        places = reader.series.places[reader.series.is_row]
-        if n_early := int(reader.lacks_past[reader.series.is_row].sum()):
-            warn(
+        places = series.places[is_asked]
+        others = series.places[series.is_row & ~is_asked]
+        if n_early:
+            yield (
                 f"{counted(n_early, 'row is', 'rows are')} earlier than the end of the model's "
                 "history, which cannot be wound back. What it no longer has is taken from this "
                 "table alone, so those answers may differ from what they would have been then."
             )
-        if not timeline.shared_calendar:
+        if not timeline.shared_calendar or not len(places):
             return
-        silence = places.imag.min() - self.end
+        end = others.imag.max(initial=self.end)
+        silence = places.imag.min() - end
         if silence > MAX_GAPS_AFTER_END * timeline.gap:
-            warn(
-                f"The model's history ends at {time_value(self.end, of_dates)}, and these rows "
+            yield (
+                f"The model's history ends at {time_value(end, of_dates)}, and these rows "
                 f"begin {duration_text(silence, of_dates)} later. If there were rows in between, "
                 "add them to the table or update the model with them."
             )
         entities = np.unique(places.real)
+        if len(entities) == 1 or (1 - timeline.returning) ** len(entities) >= SIGNIFICANCE:
+            return
         known = self.streams[activity_topic(timeline.entity)].of_levels(entities)
-        is_unlikely = len(entities) > 1 and (1 - timeline.returning) ** len(entities) < SIGNIFICANCE
-        if is_unlikely and not len(known.places):
-            warn(
+        if not len(known.places) and not np.isin(entities, others.real).any():
+            yield (
                 f"None of the {len(entities):,} values of {timeline.entity!r} is known to the "
                 "model, so none has a stored history. Check that they are written as in training."
             )
@@ -206,6 +253,8 @@ class _Reader:
             if self.keeps:
                 self.tails[name] = stream.tail(n_kept)
             return stream.before(asked, n_recent)
+        if self.keeps and len(stream.places):
+            self.tails[name] = self.stored.streams[name].joined(stream).tail(n_kept)
         stored = self.stored.streams[name].of_levels(np.unique(places.real))
         past = stored.joined(stream).before(asked, n_recent)
         too_early = np.flatnonzero(stored.has_lost(asked, n_kept))

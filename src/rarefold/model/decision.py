@@ -179,3 +179,16 @@ class Decision(Head):
         if len(self.thresholds) == 2:
             return (probabilities[:, 1] >= self.thresholds[1]).astype(np.intp)
         return (probabilities / np.maximum(self.thresholds, 1e-300)).argmax(axis=1)
+
+
+def worth_an_alarm(
+    probabilities: Array, rare: list[int], amounts: Array, false_alarm_cost: float
+) -> Array:
+    """Return each row's class under the cost rule, where a miss costs the row's own amount.
+
+    A row is flagged if the expected loss of letting it pass exceeds that of a false alarm.
+    """
+    risk = probabilities[:, rare].sum(axis=1)
+    likeliest_rare = np.array(rare)[probabilities[:, rare].argmax(axis=1)]
+    majority = np.setdiff1d(np.arange(probabilities.shape[1]), rare)[0]
+    return np.where(risk * amounts > (1 - risk) * false_alarm_cost, likeliest_rare, majority)

@@ -16,6 +16,7 @@ from rarefold._core.numerics import Array
 from rarefold.history.examples import later_examples
 from rarefold.history.state import History
 from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.model.decision import worth_an_alarm
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut
 from rarefold.model.incremental import FoldModels
@@ -93,14 +94,17 @@ class ModelEngine:
         self.decision_ = procedure.fit_head(held_out.scores, rows, held_out.positions, rule)
         self._held_out = held_out
         procedure.warn_if_too_few_rows(rule, codes)
-        probabilities = self.calibrate(held_out.scores)
-        predicted = self.decide(probabilities)
         sections = params.to_dict()
         self.version_ = None
         self.about_ = {
             "inputs": self.steps_.inputs,
             "params": {name: sections[name] for name in RECORDED_SECTIONS},
             "versions": library_versions(),
+        }
+        probabilities = self.calibrate(held_out.scores)
+        amounts = rows.X.iloc[held_out.positions] if self.weighs_amounts else None
+        predicted = self.decide(probabilities, amounts)
+        self.about_ |= {
             "cross_validation": self.schema_.target_type.metrics(codes, probabilities, predicted),
             "alarm_share": float(np.isin(predicted, self.schema_.rare).mean()),
         }
@@ -170,9 +174,21 @@ class ModelEngine:
             return np.empty((0, len(self.schema_.classes)))
         return self.calibrate(self.scores(rows))
 
-    def decide(self, probabilities: Array) -> Array:
-        """Return the index of the class that the model predicts for each row of probabilities."""
-        return self.decision_.predict(probabilities)
+    def decide(self, probabilities: Array, rows: pd.DataFrame | None = None) -> Array:
+        """Return the index of the class that the model predicts for each row of probabilities.
+
+        With `data.amount`, the cost rule reads what each of the conformed `rows` is worth.
+        """
+        if rows is None or not self.weighs_amounts:
+            return self.decision_.predict(probabilities)
+        cost = self.about_["params"]["train"]["threshold"]["false_alarm_cost"]
+        return worth_an_alarm(probabilities, self.schema_.rare, self.schema_.amounts(rows), cost)
+
+    @property
+    def weighs_amounts(self) -> bool:
+        """Whether each row has its own threshold, from the cost rule and its amount."""
+        has_amount = self.schema_.amount is not None
+        return has_amount and self.about_["params"]["train"]["threshold"]["rule"] == "cost"
 
     def prepare(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return conformed rows with missing values imputed and any noise columns added."""

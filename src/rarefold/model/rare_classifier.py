@@ -285,7 +285,7 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         """Return probabilities and predicted class indices, and warn if the rows look unusual."""
         rows = self._conformed(X, y)
         probabilities = self.probabilities(rows)
-        codes = self.decide(probabilities)
+        codes = self.decide(probabilities, rows)
         check = self.batch_check()
         check.add(rows, np.isin(codes, self.schema_.rare))
         for finding in check.findings():

@@ -1,4 +1,4 @@
-"""The project's three Prefect deployments, on the schedules in `params.yaml`."""
+"""The project's four Prefect deployments, on the schedules in `params.yaml`."""
 
 import os
 import signal
@@ -16,12 +16,13 @@ from prefect.states import Crashed
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest
 from rarefold.orchestration.inboxes import score, update
+from rarefold.orchestration.monitoring import monitor
 from rarefold.orchestration.pipeline import pipeline
 from rarefold.orchestration.server import connected
 from rarefold.orchestration.tasks import SCHEDULE
 from rarefold.project.layout import Project
 
-FLOWS = {"pipeline": pipeline, "update": update, "score": score}
+FLOWS = {"pipeline": pipeline, "update": update, "score": score, "monitor": monitor}
 
 
 def schedules(project: Project) -> dict[str, list[Any]]:

@@ -94,6 +94,7 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
 
     def process(path: Path) -> None:
         from rarefold.model.model_file import load_model
+        from rarefold.serving.journal.access import JournalAccess
         from rarefold.serving.scoring.monitoring import note_scored
         from rarefold.serving.scoring.outbox import write_to_outbox
         from rarefold.serving.scoring.predict import Scored, predictions
@@ -112,11 +113,13 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
             summaries.append(scored)
 
         def predict(file: Path) -> Path:
-            chunks = predictions(model, file, params.schedule.strict, afterwards=log_file)
+            strict = params.schedule.strict
+            chunks = predictions(model, file, strict, afterwards=log_file, journal=journal)
             outbox = home.root / params.schedule.outbox
             return write_to_outbox(unchanged(file, chunks), outbox, file.name)
 
-        output = as_task(predict, f"score {path.name}", params)(path)
+        with JournalAccess.of(home, params.journal) as journal:
+            output = as_task(predict, f"score {path.name}", params)(path)
         written.append(str(output))
         scored = summaries[-1]
         row = {"file": path.name, "rows": scored.rows, "alarms": scored.alarms}

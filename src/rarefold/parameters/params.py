@@ -1,26 +1,41 @@
 """The models that validate `params.yaml`. The file that `init` writes explains each key."""
 
-from collections.abc import Collection
-from datetime import date
+# ruff: noqa: RUF012 (pydantic copies a mutable default for each instance)
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     model_validator,
 )
 
-from rarefold._core.errors import RarefoldError, suggestion
+from rarefold._core.errors import RarefoldError
 from rarefold.parameters import methods
 from rarefold.parameters.dotted_keys import assign, flattened
+from rarefold.parameters.section import (
+    Cadence,
+    Classifier,
+    Imputer,
+    Metric,
+    Name,
+    Names,
+    Options,
+    Positive,
+    Ratio,
+    Section,
+    Share,
+    as_list,
+    as_name,
+    check_class_weight,
+    check_option_names,
+    check_period,
+    one_of,
+)
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing.layout_keys import checked_header, checked_skip
 
 FORMAT = 1
-METRICS = ("average_precision", "roc_auc")
 RULES = (
     "balanced_accuracy",
     "fbeta",
@@ -36,97 +51,6 @@ RULES = (
 )
 
 
-def _one_of(choices: Collection[str], or_class: bool = False) -> BeforeValidator:
-    """Return a validator that accepts one of `choices`, and with `or_class` also a class's path.
-
-    Letter case is ignored, "-" counts as "_", and null counts as "none".
-    """
-
-    def check(value: Any) -> str:
-        if or_class and methods.is_class_path(value):
-            return value
-        name = "none" if value is None else str(value).strip().lower().replace("-", "_")
-        if name not in choices:
-            others = " A class's path, such as my_module.MyClass, works too." if or_class else ""
-            raise ValueError(f"cannot be {value!r}. {suggestion(value, choices)}{others}")
-        return name
-
-    return BeforeValidator(check)
-
-
-def _as_name(value: Any) -> Any:
-    """Return a number or a date as text, since YAML gives a type to 2024 and to 9999-12-31."""
-    return str(value) if isinstance(value, int | float | date) else value
-
-
-def _as_list(value: Any) -> Any:
-    """Return the value as a list: empty for null, and with one item for a single value."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _check_class_weight(value: Any) -> Any:
-    """Validate `train.class_weight`: none, balanced, one positive weight, or one for each class."""
-    if value is None:
-        return "none"
-    if value in ("none", "balanced"):
-        return value
-    weights = value.values() if isinstance(value, dict) else [value]
-    if not all(type(weight) in (int, float) and 0 < weight < float("inf") for weight in weights):
-        raise ValueError(
-            f"cannot be {value!r}. Use none, balanced, a weight above 0 for rare rows, or a "
-            "weight for each class."
-        )
-    if isinstance(value, dict):
-        return {str(label): weight for label, weight in value.items()}
-    return value
-
-
-def _check_period(value: Any) -> Any:
-    """Validate a period: a word for dates, or a length above 0 for a time column of numbers."""
-    if type(value) in (int, float) and value > 0:
-        return value
-    return _one_of(("hour", "day", "week", "month")).func(value)  # type: ignore[call-arg]
-
-
-def _check_option_names(
-    options: dict[str, Any], built_in: Collection[str], chosen_method: str
-) -> None:
-    """Raise if `options` has an entry for a name that is no built-in method and no class."""
-    for name in options.keys() - {*built_in, chosen_method.rsplit(".", 1)[-1]}:
-        if not methods.is_class_path(name):
-            raise ValueError(f"has no method {name!r} for options. {suggestion(name, built_in)}")
-
-
-Name = Annotated[str, BeforeValidator(_as_name)]
-Names = Annotated[list[Name], BeforeValidator(_as_list)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Ratio = Annotated[float, Field(gt=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-Options = dict[str, dict[str, Any]]
-Imputer = Annotated[str, _one_of(methods.IMPUTER_NAMES, or_class=True)]
-Classifier = Annotated[str, _one_of(methods.CLASSIFIERS, or_class=True)]
-Metric = Annotated[str, _one_of(METRICS)]
-# A cron line, an interval in seconds, or None for never.
-Cadence = Annotated[str | Positive | None, Field(union_mode="left_to_right")]
-
-
-class Section(BaseModel):
-    """A section of `params.yaml`. An unknown key is an error that suggests the valid ones."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, section: Any) -> Any:
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in section if isinstance(section, dict) else ():
-            if key not in keys:
-                raise ValueError(f"has no key {key!r}. {suggestion(key, keys)}")
-        return {} if section is None else section
-
-
 class Data(Section, ReadingKeys, RoleKeys):
     """The `data` section. It inherits its keys, and adds the paths and some stricter types."""
 
@@ -134,7 +58,7 @@ class Data(Section, ReadingKeys, RoleKeys):
     test: str | None = None
     target: str = "class"
     spectrum: bool | Literal["counts", "continuous"] | None = None
-    sentinels: dict[Name, Annotated[list[float], BeforeValidator(_as_list)]] = {}
+    sentinels: dict[Name, Annotated[list[float], BeforeValidator(as_list)]] = {}
     header: Annotated[Any, BeforeValidator(checked_header)] = None
     skip: Annotated[Any, BeforeValidator(checked_skip)] = []
 
@@ -147,9 +71,9 @@ class Data(Section, ReadingKeys, RoleKeys):
         section = dict(section or {})
         for key, info, _ in keys_of(RoleKeys, ReadingKeys):
             if cls.model_fields[key].annotation == list[str]:
-                section[key] = [_as_name(name) for name in _as_list(section.get(key))]
+                section[key] = [as_name(name) for name in as_list(section.get(key))]
             elif info.is_name and key in section:
-                section[key] = _as_name(section[key])
+                section[key] = as_name(section[key])
         return section
 
 
@@ -165,10 +89,10 @@ class Validate(Section):
 class Split(Section):
     """The `split` section: how rows are held out to evaluate the model."""
 
-    method: Annotated[str, _one_of(("auto", "stratified", "grouped", "time"))] = "auto"
-    repeats: Annotated[str, _one_of(("auto", "together", "independent"))] = "auto"
+    method: Annotated[str, one_of(("auto", "stratified", "grouped", "time"))] = "auto"
+    repeats: Annotated[str, one_of(("auto", "together", "independent"))] = "auto"
     test_size: float = Field(default=0.25, gt=0, lt=1)
-    evaluation: Annotated[str, _one_of(("holdout", "cross_validation"))] = "holdout"
+    evaluation: Annotated[str, one_of(("holdout", "cross_validation"))] = "holdout"
     folds: int = Field(default=5, ge=3, le=20)
     rounds: int = Field(default=2, ge=1, le=100)
     refit: bool | None = None
@@ -183,7 +107,7 @@ class Impute(Section):
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
-        _check_option_names(self.options, methods.IMPUTERS, self.method)
+        check_option_names(self.options, methods.IMPUTERS, self.method)
         return self
 
 
@@ -196,23 +120,23 @@ class Augment(Section):
 class Oversample(Section):
     """The `oversample` section: how the training rows are resampled to balance the classes."""
 
-    method: Annotated[str, _one_of(methods.SAMPLER_NAMES, or_class=True)] = "none"
+    method: Annotated[str, one_of(methods.SAMPLER_NAMES, or_class=True)] = "none"
     ratio: Ratio = 1.0
     skip_noise: bool = False
-    downsample: Annotated[str, _one_of(methods.DOWNSAMPLER_NAMES)] = "none"
+    downsample: Annotated[str, one_of(methods.DOWNSAMPLER_NAMES)] = "none"
     downsample_ratio: Ratio = 0.1
     options: Options = {}
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
-        _check_option_names(self.options, methods.SAMPLERS, self.method)
+        check_option_names(self.options, methods.SAMPLERS, self.method)
         return self
 
 
 class Threshold(Section):
     """The `train.threshold` section: the rule that turns probabilities into predictions."""
 
-    rule: Annotated[str, _one_of(RULES)] = "balanced_accuracy"
+    rule: Annotated[str, one_of(RULES)] = "balanced_accuracy"
     beta: Positive = 1.0
     miss_cost: Positive = 10.0
     false_alarm_cost: Positive = 1.0
@@ -221,15 +145,15 @@ class Threshold(Section):
     max_false_alarms: Positive = 1.0
     max_share: Ratio = 0.05
     max_alarms: Positive = 50.0
-    period: Annotated[str | Positive, BeforeValidator(_check_period)] = "day"
+    period: Annotated[str | Positive, BeforeValidator(check_period)] = "day"
     value: float = Field(default=0.5, gt=0, lt=1)
 
 
 class Spectra(Section):
     """The `train.spectra` section: how spectra are preprocessed."""
 
-    baseline: Annotated[str, _one_of(("auto", "none", "polynomial", "asls", "rubberband"))] = "auto"
-    scatter: Annotated[str, _one_of(("auto", "none", "snv", "msc"))] = "auto"
+    baseline: Annotated[str, one_of(("auto", "none", "polynomial", "asls", "rubberband"))] = "auto"
+    scatter: Annotated[str, one_of(("auto", "none", "snv", "msc"))] = "auto"
     derivative: Literal["auto", 0, 1, 2] = "auto"
     resolution: Annotated[float, Field(gt=0, le=0.5)] | None = None
 
@@ -238,9 +162,9 @@ class Train(Section):
     """The `train` section: the classifier, its calibration and its threshold."""
 
     classifier: Classifier = "blend"
-    class_weight: Annotated[Any, BeforeValidator(_check_class_weight)] = "balanced"
-    scaling: Annotated[str, _one_of(("standard", "minmax", "robust", "none"))] = "standard"
-    calibration: Annotated[str, _one_of(("sigmoid", "isotonic"))] = "sigmoid"
+    class_weight: Annotated[Any, BeforeValidator(check_class_weight)] = "balanced"
+    scaling: Annotated[str, one_of(("standard", "minmax", "robust", "none"))] = "standard"
+    calibration: Annotated[str, one_of(("sigmoid", "isotonic"))] = "sigmoid"
     folds: int = Field(default=5, ge=2, le=100)
     spectra: Spectra = Field(default_factory=Spectra)
     threshold: Threshold = Field(default_factory=Threshold)
@@ -248,7 +172,7 @@ class Train(Section):
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
-        _check_option_names(self.options, methods.CLASSIFIERS, self.classifier)
+        check_option_names(self.options, methods.CLASSIFIERS, self.classifier)
         return self
 
 
@@ -263,12 +187,12 @@ class Evaluate(Section):
 class Compare(Section):
     """The `compare` section: the candidates and the cross-validation of `rarefold compare`."""
 
-    imputers: Annotated[list[Imputer], BeforeValidator(_as_list)] = []
+    imputers: Annotated[list[Imputer], BeforeValidator(as_list)] = []
     samplers: Annotated[
-        list[Annotated[str, _one_of(methods.REBALANCING_NAMES, or_class=True)]],
-        BeforeValidator(_as_list),
+        list[Annotated[str, one_of(methods.REBALANCING_NAMES, or_class=True)]],
+        BeforeValidator(as_list),
     ] = ["smote", "pca", "tangent"]
-    classifiers: Annotated[list[Classifier], BeforeValidator(_as_list)] = []
+    classifiers: Annotated[list[Classifier], BeforeValidator(as_list)] = []
     metric: Metric = "average_precision"
     folds: int = Field(default=5, ge=2, le=100)
     repeats: int = Field(default=2, ge=1, le=100)
@@ -278,16 +202,30 @@ class Compare(Section):
 class Update(Section):
     """The `update` section: when a new batch is learned, and when the new model is declined."""
 
-    when: Annotated[str, _one_of(("needed", "always"))] = "needed"
-    mode: Annotated[str, _one_of(("retrain", "incremental"))] = "retrain"
+    when: Annotated[str, one_of(("needed", "always"))] = "needed"
+    mode: Annotated[str, one_of(("retrain", "incremental"))] = "retrain"
     new_weight: float = Field(default=1.0, gt=0, le=100)
     metric: Metric = "roc_auc"
     max_drop: Share = 0.02
     max_drift: Share = 0.2
     max_growth: float = Field(default=0.1, ge=0)
     max_jump: Share = 0.3
+    max_rate_change: Annotated[float, Field(gt=1)] | None = 2.0
     tolerance: Share = 0.01
     max_forgetting: Share = 0.02
+
+
+class JournalKeys(Section):
+    """The `journal` section: where scored rows are recorded, and for how long."""
+
+    url: str | None = None
+    keep_days: Positive | None = 400.0
+
+
+class Monitor(Section):
+    """The `monitor` section: the periods into which the scored rows are divided."""
+
+    period: Annotated[str | Positive, BeforeValidator(check_period)] | None = None
 
 
 class Schedule(Section):
@@ -296,6 +234,7 @@ class Schedule(Section):
     pipeline: Cadence = "0 2 * * *"
     update: Cadence = "0 * * * *"
     score: Cadence = "*/10 * * * *"
+    monitor: Cadence = "0 6 * * *"
     timezone: str = "UTC"
     update_inbox: str = "inbox/update"
     score_inbox: str = "inbox/score"
@@ -322,6 +261,8 @@ class Params(Section):
     evaluate: Evaluate = Field(default_factory=Evaluate)
     compare: Compare = Field(default_factory=Compare)
     update: Update = Field(default_factory=Update)
+    journal: JournalKeys = Field(default_factory=JournalKeys)
+    monitor: Monitor = Field(default_factory=Monitor)
     schedule: Schedule = Field(default_factory=Schedule)
 
     def to_dict(self) -> dict[str, Any]:

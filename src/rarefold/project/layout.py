@@ -1,6 +1,7 @@
 """Where a project keeps its files, and how its `params.yaml` is read and edited."""
 
 import io
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from rarefold.model.live import HISTORY, MODEL
 
 # The parameters are imported where they are used, so that commands without them start sooner.
 if TYPE_CHECKING:
-    from rarefold.parameters.params import Params
+    from rarefold.parameters.params import JournalKeys, Params
 
 STAGES = ("validate", "split", "impute", "manifold-augment", "oversample", "train", "evaluate")
 # Wide enough that ruamel never wraps a line of params.yaml.
@@ -52,6 +53,11 @@ class Project:
     def state(self) -> Path:
         """Return the folder for Rarefold's own files, such as locks and library versions."""
         return self.root / ".rarefold"
+
+    @property
+    def journal(self) -> Path:
+        """Return the path of the journal of scored rows, unless `journal.url` names another."""
+        return self.state / "journal.db"
 
     @property
     def reports(self) -> Path:
@@ -113,6 +119,19 @@ class Project:
         if params.class_paths() or any("." in name for name in compared):
             self.allow_own_modules()
         return params
+
+    def journal_keys(self) -> "JournalKeys":
+        """Read the `journal` section alone, so that a mistake in another stops no scoring."""
+        from rarefold.parameters.params import parse_params
+
+        path = self.root / "params.yaml"
+        try:
+            content = dict(_parse_yaml(YAML(typ="safe", pure=True), path))
+        except (ValueError, TypeError):
+            if re.search(rb"(?m)^ +url: *(?!null)\S", path.read_bytes()):
+                raise  # the rows may belong in a shared journal
+            content = {"journal": {"keep_days": None}}
+        return parse_params({"journal": content.get("journal")}).journal
 
     def allow_own_modules(self) -> None:
         """Make the user's modules in the project's folder importable."""

@@ -54,6 +54,7 @@ def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[s
         "figures": _classifier_figures(model, summary),
         "rebalancing": _rebalancing(model.about_["params"]),
         "baselines": BASELINES,
+        "weighs_amounts": model.weighs_amounts,
         "conclusions": {name: conclusion(name, scores) for name, scores in others.items()},
     }
 
@@ -154,6 +155,8 @@ def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[
         "decision_curve": _draw(plots.decision_curve, summary["plots"]["decision_curve"]),
     }
     tested_labels = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
+    if model.weighs_amounts:  # there is no one threshold to move
+        tested_labels = []
     for number, label in enumerate(tested_labels[:MAX_TRADE_OFF_FIGURES]):
         threshold = model.class_thresholds[model.schema_.classes.index(label)]
         figures[f"trade_off_{number}"] = _draw_rates(

@@ -74,6 +74,7 @@ class RoleKeys:
     events: str | None = _key(
         None, "a log of entity and time, in place of a label column", "FILE", files_only=True
     )
+    amount: str | None = _column(None, "what each row is worth, for its expected loss")
 
 
 @dataclass

@@ -32,6 +32,7 @@ from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.targets.registry import target_class
+from rarefold.schema.timeline import duration_in_ticks
 from rarefold.schema.timeline_plan import check_time_roles, with_timeline
 
 # The reasons for leaving a column out. Stored schemas hold these texts, so they must not change.
@@ -131,7 +132,14 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         left_out=left_out,
         reading=source.reading,
         id=roles.id,
+        amount=roles.amount,
     )
+    duration_in_ticks("data.label_delay", roles.label_delay, time_kind != parse.NUMBER)  # or raise
+    if roles.amount and roles.amount not in schema.of_kind(NUMBER):
+        raise RarefoldError(
+            f"data.amount must be a column of numbers that the model uses, and {roles.amount!r} is "
+            "not. Name the amount that is known when a row is scored, and do not drop it."
+        )
     return with_timeline(schema, source) if roles.entity else schema
 
 

@@ -77,6 +77,8 @@ class Schema:
         Set if the rows are entities' series. A fitted model's `columns` then include its history.
     norms : dict
         What the batch check allows for in each column. It is empty before format 4.
+    amount : str, optional
+        The feature that says what each row is worth.
     """
 
     columns: dict[str, Column]
@@ -100,6 +102,7 @@ class Schema:
     training_share: float = 1.0
     timeline: Timeline | None = None
     norms: Norms = field(default_factory=dict)
+    amount: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""
@@ -357,6 +360,12 @@ class Schema:
             if name and name in table:
                 columns[name] = as_categories(table[name], Column(CATEGORY, parse.TEXT), parser)
         return columns
+
+    def amounts(self, rows: pd.DataFrame) -> Array:
+        """Return what each row is worth: the training median if missing, and never below 0."""
+        assert self.amount is not None
+        median = self.columns[self.amount].median
+        return rows[self.amount].fillna(median or 0.0).clip(lower=0).to_numpy()
 
     def probability_columns(self, probabilities: Array) -> dict[str, Array]:
         """Return the probability columns of a predictions file, by name.

@@ -27,7 +27,7 @@ NEAR_END = 0.05
 
 def check_time_roles(roles: Roles) -> None:
     """Raise if the keys about entities and events cannot work together."""
-    given = [key for key in ("horizon", "label_delay", "events") if getattr(roles, key)]
+    given = [key for key in ("horizon", "events") if getattr(roles, key)]
     if not roles.entity and given:
         raise RarefoldError(
             f"data.{given[0]} needs data.entity (--entity), the column that names each row's card, "

@@ -17,7 +17,18 @@ import pandas as pd
 import pytest
 from dvc.repo import Repo
 
-from helpers import QUICK, cli, killed_at, make_project, patients, run_stages, served, states
+from helpers import (
+    QUICK,
+    cli,
+    journal_of,
+    killed_at,
+    make_project,
+    patients,
+    predict,
+    run_stages,
+    served,
+    states,
+)
 from rarefold import load_model
 from rarefold._core.files import read_json
 from rarefold.model.live import version_folder
@@ -104,9 +115,10 @@ class Account:
 class Machine:
     def __init__(self, folder, seed):
         self.folder, self.rng, self.batches, self.seen = folder, random.Random(seed), {}, {}
-        changes = {**QUICK, KEY: 1.0, "evaluate.baselines": False}
+        changes = {**QUICK, KEY: 1.0, "evaluate.baselines": False, "data.id": "case"}
         self.project = make_project(folder, patients(TABLE_ROWS), changes)
         self.account, self.steps = Account(1.0, (1.0, frozenset())), Counter()
+        self.answered = {}
         self.run()
 
     def run(self):
@@ -155,7 +167,7 @@ class Machine:
         ):
             with contextlib.chdir(place), Repo(config=remote) as repo:
                 getattr(repo, action)(**options)
-        self.project = Project(target)
+        self.project, self.answered = Project(target), {}  # a journal stays on its machine
 
     def step(self):
         weights = {"run": 3, "edit": 3, "update": 6, "rollback": 3, "experiment": 1, "clone": 1}
@@ -198,6 +210,15 @@ class Machine:
         assert number == history.current == model.version_
         np.testing.assert_allclose(model.predict_proba(patients(30, seed=9))[:, 1], probabilities)
         assert self.seen.setdefault(number, probabilities) == probabilities
+        # One row is new and one is sent again. Each keeps its first answer, whatever came since.
+        cases = [max(len(self.answered) - 1, 0), len(self.answered)]
+        answers = predict(
+            project, patients(100, seed=8).iloc[np.mod(cases, 100)].assign(case=cases)
+        )
+        for case, probability in zip(cases, answers["probability"], strict=True):
+            self.answered.setdefault(str(case), [number, probability])
+        journal = journal_of(project).set_index("id")[["version", "probability"]]
+        assert journal.T.to_dict("list") == self.answered
         rows = pd.read_parquet(folder / "split.parquet")
         assert len(rows) == TABLE_ROWS + sum(self.batches[name][1] for name in learned)
         assert model.schema_.training_rows == (rows["side"] == "train").sum()

@@ -19,6 +19,7 @@ from rarefold._core.numerics import Array
 from rarefold.evaluation import baselines
 from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions, cross_validated_predictions
+from rarefold.evaluation.promises import promise_of
 from rarefold.evaluation.summary import evaluate
 from rarefold.model import nested
 from rarefold.model.held_out import HeldOut
@@ -101,6 +102,11 @@ class Assessment:
         if self.refit and "threshold" in metrics:
             metrics["tested_threshold"] = metrics["threshold"]
             metrics["threshold"] = self.refit.model.threshold_
+
+        if model.weighs_amounts:  # each row has its own
+            metrics.pop("threshold", None)
+        if model.schema_.target_type.has_rare_rows:
+            metrics["promise"] = promise_of(predictions, self.refit and self.refit.model)
 
         write_table([self._out_of_fold_table(predictions)], folder / "out_of_fold.csv")
         write_results(folder, model, self.params.data.path, summary)
@@ -213,7 +219,7 @@ class Assessment:
             )
             rows = self.split.unweighted.loc[row_numbers]
             probabilities = model.calibrate(self.held_out.scores[first_copies])
-            predicted = model.decide(probabilities)
+            predicted = model.decide(probabilities, rows)
 
         identifiers = {"row": rows[ROW]}
         if self.split.batches:

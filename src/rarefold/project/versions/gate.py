@@ -8,10 +8,12 @@ import pandas as pd
 
 from rarefold._core.numerics import Array
 from rarefold.evaluation.events import independent_cases
-from rarefold.evaluation.evidence import paired_differences
+from rarefold.evaluation.evidence import TINY, paired_differences
+from rarefold.evaluation.promises import MISCALIBRATED, MORE_ERRORS, Rate, rates
+from rarefold.model.building import threshold_rule
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
-from rarefold.parameters.params import Update, parse_params
+from rarefold.parameters.params import Threshold, Update, parse_params
 from rarefold.project.data import held_out_rows
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
@@ -27,6 +29,10 @@ MIN_ROWS_PER_CLASS = 3
 MIN_CERTAIN_LOSS_FRACTION = 0.5
 # For each set of rows, the key under `update` that limits the loss on it.
 LIMITS = {"earlier": "max_forgetting", "recent": "tolerance"}
+FAULTS = {
+    "calibration": "mean probability misses the real rate",
+    "promise": "errors pass the limit of train.threshold",
+}
 Comparison = dict[str, dict[str, float]]
 
 
@@ -67,7 +73,8 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     """Return both models' metric on the "earlier" rows, and on the new batches' "recent" rows.
 
     Each entry has the "old" and "new" metric, the "low" and "high" ends of a paired interval for
-    the new model's gain, and the number of "rows". It is absent if too few rows could be scored.
+    the new model's gain, the number of "rows", and each model's `_faults`. It is absent if too few
+    rows could be scored.
 
     A test row is scored by the final models, and an earlier training row by each model's fold that
     left it out. A fold's model is weaker than a final one, so the two kinds are never compared.
@@ -77,6 +84,8 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     names = held_out_rows.probability_names(new)
     new_record = held_out_rows.answers(split, new, new.held_out)
     is_recent = (rows[BATCH] > live.batches).to_numpy()
+    if split.schema.timeline and live.rows is not None:  # a row may come before its outcome does
+        is_recent = is_recent | ~np.isin(new_record["key"], live.rows["key"])
     is_test = (new_record["side"] == "test").to_numpy()
 
     if live.rows is None:
@@ -111,6 +120,8 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     groups = independent_cases(rows, split.schema, groups)
     is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
     comparison = {}
+    params = parse_params(new.about_["params"])
+    rule = threshold_rule(params, new.schema_, split.training_rows(split.train))
     for name, mask in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
         if (np.bincount(class_indices[mask]) >= MIN_ROWS_PER_CLASS).sum() < 2:
             continue
@@ -124,7 +135,44 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
             "high": old_metrics[metric]["high"],
             "rows": int(mask.sum()),
         }
+        truth = np.isin(class_indices[mask], new.schema_.rare)
+        for side, model, scores in (("old", old, old_scores), ("new", new, new_scores)):
+            faults = _faults(model, scores[mask], rows[mask], truth, groups[mask], rule)
+            comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
     return comparison
+
+
+def _faults(
+    model: RareClassifier,
+    probabilities: Array,
+    rows: pd.DataFrame,
+    truth: Array,
+    groups: Array,
+    rule: Threshold,
+) -> dict[str, float]:
+    """Return by what factor a model misses its "calibration", and the "promise" of its rule.
+
+    A factor is 1 if the miss is small, or chance explains it. Only a rule with a limit on the
+    recall, the false alarms or the alarms makes a promise.
+    """
+    schema = model.schema_
+    alarms = np.isin(model.decide(probabilities, rows), schema.rare)
+    seen = rates(truth, alarms, groups)
+    expected = Rate(probabilities[:, schema.rare].sum(axis=1).mean(), schema.training_rows)
+    faults = {"calibration": 1.0, "promise": 1.0}
+    if seen["rare_rate"].differs(expected, MISCALIBRATED):
+        ratio = seen["rare_rate"].share / expected.share
+        faults["calibration"] = max(ratio, 1 / max(ratio, TINY))
+    limits = {
+        "false_alarm_rate": (seen["false_alarm_rate"], rule.max_false_alarm_rate, 1),
+        "share": (seen["alarm_share"], rule.max_share, 1),
+        "recall": (seen["recall"].rest, 1 - rule.min_recall, expected.share),
+    }
+    if rule.rule in limits and len(schema.classes) == 2:
+        errors, limit, fraction_of_rows = limits[rule.rule]
+        if errors.exceeds(Rate(limit, fraction_of_rows * schema.training_rows), MORE_ERRORS):
+            faults["promise"] = errors.share / max(limit, TINY)
+    return {name: float(factor) for name, factor in faults.items()}
 
 
 def _probabilities_without(
@@ -178,6 +226,9 @@ def objection(comparison: Comparison, rule: Update) -> str:
     """Return the reason to decline the new model, or "" if there is none.
 
     It is declined if it is worse by more than `rule` allows, and chance does not explain that.
+    It is also declined if it misses its calibration or its threshold's promise by more than the old
+    one, unless it does better there on the recent rows. With no `rule.max_rate_change`, which the
+    user lifts to insist, only the ranking is judged.
     """
     for name, result in comparison.items():
         allowed = getattr(rule, LIMITS[name])
@@ -187,5 +238,18 @@ def objection(comparison: Comparison, rule: Update) -> str:
             return (
                 f"The new model's {rule.metric} is worse on {name} rows by more than "
                 f"update.{LIMITS[name]}, and chance does not explain it, so the old one stays."
+            )
+    for fault, wording in FAULTS.items() if rule.max_rate_change else ():
+        growth = {
+            name: result.get(f"new_{fault}", 1) / result.get(f"old_{fault}", 1)
+            for name, result in comparison.items()
+        }
+        worse_on = [name for name in growth if growth[name] > MORE_ERRORS]
+        if worse_on and growth.get("recent", 1) >= 1:
+            factor = comparison[worse_on[0]][f"new_{fault}"]
+            return (
+                f"On {worse_on[0]} rows the new model's {wording} by a factor of {factor:.1f}, and "
+                "chance does not explain it, so the old one stays. If the batch's labels are "
+                "complete and right, use `rarefold update --force`."
             )
     return ""

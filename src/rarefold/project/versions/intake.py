@@ -46,11 +46,13 @@ def checked_batch(
     schema: Schema,
     known: pd.DataFrame,
     reading: dict[str, Any],
+    given: Path | None = None,
 ) -> tuple[Batch, pd.DataFrame, list[Check]]:
     """Read and check a batch, and return its ledger record, its conformed rows and the checks.
 
     It is compared with `known`, the rows that the project already has. `reading` has the user's
     options for this file. A batch that cannot be read or fails a check raises `Rejected`.
+    `given` is the user's own file, if the batch was made from it.
     """
     parser = schema.parser(**reading)
     checksum = file_digest(path)
@@ -58,7 +60,7 @@ def checked_batch(
         typed, n_unlabelled = read_batch(path, schema, parser)
         rows = schema.conform(typed)
     except RarefoldError as error:
-        raise _reject(project, path, [str(error)], []) from None
+        raise reject(project, given or path, [str(error)], []) from None
     if n_unlabelled:
         print(f"Left out {counted(n_unlabelled, 'row')} with no label.")
     features = rows[list(schema.features)]
@@ -70,7 +72,7 @@ def checked_batch(
         project.suite("batch"), {"rows": typed, "columns": jumps(features, known)}, limits
     )
     if reasons := failures(checks):
-        raise _reject(project, path, reasons, checks)
+        raise reject(project, given or path, reasons, checks)
 
     batch_id = joblib.hash(np.sort(row_hashes(rows)))[:16]
     is_compressed = path.suffixes[-2:-1] in ([".csv"], [".tsv"], [".arff"])
@@ -81,7 +83,7 @@ def checked_batch(
     return batch, rows, checks
 
 
-def _reject(project: Project, path: Path, reasons: list[str], checks: list[Check]) -> Rejected:
+def reject(project: Project, path: Path, reasons: list[str], checks: list[Check]) -> Rejected:
     """Copy the file to `data/rejected/` with the reasons beside it, and return the error."""
     copy = free_path(project.root / "data/rejected" / path.name)
     with replacing(copy) as scratch:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from rarefold._core.errors import counted
+from rarefold.evaluation.promises import percent
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.versions.record import now
 
@@ -16,7 +17,7 @@ class Outcome:
     ----------
     file : str
         The file's name.
-    status : {"published", "waiting", "declined", "duplicate", "rejected"}
+    status : {"published", "waiting", "declined", "duplicate", "rejected", "recorded"}
         The decision, which `reason` explains.
     rows : int
         The number of its rows that the project did not have.
@@ -34,6 +35,10 @@ class Outcome:
         The number of known rows to which it gives another label.
     notes : list of str
         Further sentences for the user.
+    live : dict
+        The live model's recall and false-alarm rate on the `judged` rows, which have an outcome.
+    broken : list of str
+        A sentence for each promise of its report that those rows break.
     """
 
     file: str
@@ -47,6 +52,9 @@ class Outcome:
     checks: list[dict[str, Any]] = field(default_factory=list)
     corrected: int = 0
     notes: list[str] = field(default_factory=list)
+    live: dict[str, float] = field(default_factory=dict)
+    judged: int = 0
+    broken: list[str] = field(default_factory=list)
 
     def entry(self, batch: Batch | None) -> Entry:
         """Return the decision as an entry for `history.json`: with the time, without the checks."""
@@ -63,9 +71,13 @@ class Outcome:
                 "it is learned, the correction replaces the old label."
             )
         lines += [
-            f"Before learning, {metric} on its {self.rows:,} rows was {score:.3f}."
+            f"Before learning, {metric} on its {self.judged or self.rows:,} rows was {score:.3f}."
             for metric, score in self.before.items()
         ]
+        if self.live:
+            rates = [f"{name} {percent(share)}" for name, share in self.live.items()]
+            lines.append(f"At its threshold, the live model had {' and '.join(rates)}.")
+        lines += [f"Warning: {sentence}" for sentence in self.broken]
         if self.drift:
             columns = ", ".join(f"{name!r} {size:.2f}" for name, size in self.drift.items())
             lines.append(f"Drift: {columns}.")

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.evaluation.drift import columns_checked_for_drift, drift
 from rarefold.history.examples import with_calendar
 from rarefold.model.building import check_options
 from rarefold.model.live import version_folder
@@ -20,27 +19,30 @@ from rarefold.project.data.rows import read_data
 from rarefold.project.layout import Project
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
 from rarefold.project.run.fits import Fits
+from rarefold.project.versions.arrival import score_before_learning, unusual_rate
 from rarefold.project.versions.gate import LiveModel
-from rarefold.project.versions.intake import Rejected, checked_batch, keep
+from rarefold.project.versions.intake import Rejected, checked_batch, keep, reject
+from rarefold.project.versions.late_labels import batch_table, joined_labels, why_not_learnable
 from rarefold.project.versions.learning import Learner
-from rarefold.project.versions.old_columns import as_trained, has_same_columns
+from rarefold.project.versions.old_columns import has_same_columns
 from rarefold.project.versions.outcome import Outcome
 from rarefold.project.versions.publishing import History, current_model, recovered_history
 from rarefold.quality.entities import about_log
 from rarefold.reading.any_file import read_cells
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.metrics import ranking
+from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.targets.registry import target_class
+from rarefold.serving.journal.access import JournalAccess
+from rarefold.serving.journal.labels import Joined
 
 SUFFICIENT = "The current model is still sufficient, so the batch is kept for the next update."
-# Only the most drifted columns are reported, so that the message fits on a line or two.
-MAX_DRIFTED_COLUMNS = 5
 
 
 def update(project: Project, params: Params, path: Path, **reading: Any) -> Outcome:
     """Check a file of labelled rows, learn from it if the model needs it, and return the decision.
 
+    The file may instead have only the ids and the labels of rows in the journal.
     The new model is published unless it is worse than the live one. A batch that fails its checks
     raises `Rejected`. `reading` has options for this file. The caller holds the project's lock.
     """
@@ -51,18 +53,47 @@ def update(project: Project, params: Params, path: Path, **reading: Any) -> Outc
     _check_settings(params)
     learner = learner_for(history, params)
     try:
-        if not path.is_dir():
-            return _process_batch(history, learner, path, reading, notes)
-        # A batch is stored as one file, so a folder becomes one table.
-        schema = learner.live.model.schema_
-        table = read_cells(path, schema.parser(**reading).reading, schema.axis).table.to_pandas()
-        with TemporaryDirectory() as scratch:
+        with JournalAccess.of(project, params.journal) as access, TemporaryDirectory() as scratch:
+            joined, is_late = joined_labels(learner, access, path, reading)
+            # A batch is stored as one file of rows, so a folder or a list of labels becomes one.
             as_file = Path(scratch) / f"{path.resolve().name}.parquet"
-            table.to_parquet(as_file)
-            return _process_batch(history, learner, as_file, {}, notes)
+            if joined and is_late:
+                outcome = _process_labels(history, learner, access, joined, path, as_file)
+            elif path.is_dir():
+                schema = learner.live.model.schema_
+                cells = read_cells(path, schema.parser(**reading).reading, schema.axis)
+                cells.table.to_pandas().to_parquet(as_file)
+                outcome = _process_batch(history, learner, as_file, {})
+            else:
+                outcome = _process_batch(history, learner, path, reading)
+            if joined:
+                access.journal.set_labels(joined.after.loc[joined.changed])
     except Rejected as error:
         record_rejection(history, path, " ".join(error.reasons))
         raise
+    outcome.notes[:0] = notes
+    return outcome
+
+
+def _process_labels(
+    history: History,
+    learner: Learner,
+    access: JournalAccess,
+    late: Joined,
+    given: Path,
+    as_file: Path,
+) -> Outcome:
+    """Write the journal's rows for a file of late labels to `as_file`, and process that batch."""
+    table = batch_table(learner, access, late)
+    if reason := why_not_learnable(learner, table):
+        labelled = learner.schema.conform(table[table[learner.schema.target].notna()])
+        if hold := unusual_rate(learner, labelled):
+            raise reject(history.project, given, [hold], [])
+        outcome = Outcome(given.name, "recorded", reason, notes=late.notes)
+        history.note([outcome.entry(None)])
+        return outcome
+    table.to_parquet(as_file, index=False)
+    return _process_batch(history, learner, as_file, {}, given, late)
 
 
 def record_rejection(history: History, path: Path, reason: str) -> None:
@@ -71,24 +102,43 @@ def record_rejection(history: History, path: Path, reason: str) -> None:
 
 
 def _process_batch(
-    history: History, learner: Learner, path: Path, reading: dict[str, Any], notes: list[str]
+    history: History,
+    learner: Learner,
+    path: Path,
+    reading: dict[str, Any],
+    given: Path | None = None,
+    late: Joined | None = None,
 ) -> Outcome:
-    """Check and store one file, and then learn from it, keep it waiting, or find it a duplicate."""
+    """Check and store one file, and then learn from it, keep it waiting, or find it a duplicate.
+
+    If the file was made from `late` labels, `given` is the user's own.
+    """
     project = history.project
     schema = learner.schema
     known = learner.known
-    batch, all_rows, checks = checked_batch(project, learner.params, path, schema, known, reading)
+    given = given or path
+    batch, all_rows, checks = checked_batch(
+        project, learner.params, path, schema, known, reading, given
+    )
     new_rows, corrections = new_rows_and_corrections(all_rows, known, schema)
     learned_ids = [learned.id for learned in learner.learned]
     if batch.id in learned_ids or (new_rows.empty and corrections.empty):
-        return Outcome(path.name, "duplicate", "Its rows have already been learned.", checks=checks)
+        return Outcome(
+            given.name, "duplicate", "Its rows have already been learned.", checks=checks
+        )
+    # An entity's row may have come earlier, without its label.
+    first_labels = corrections[known.loc[corrections.index, schema.target] == UNKNOWN]
+    newly_labelled = known.loc[first_labels.index, new_rows.columns].assign(**first_labels)
+    if hold := unusual_rate(learner, pd.concat([new_rows, newly_labelled])):
+        raise reject(project, given, [hold], checks)
 
-    outcome = Outcome(path.name, "waiting", SUFFICIENT, len(new_rows), checks=checks, notes=notes)
-    outcome.corrected = len(corrections)
+    outcome = Outcome(given.name, "waiting", SUFFICIENT, len(new_rows), checks=checks)
+    outcome.notes = list(late.notes if late else ())
+    outcome.corrected = len(corrections) - len(first_labels)
     if learner.log is not None:
         every_row = pd.concat([known, new_rows])
         outcome.notes += [message for *_, message in about_log(every_row, schema, learner.log)]
-    _score_before_learning(outcome, learner, new_rows)
+    score_before_learning(outcome, learner, new_rows, late)
     waiting = ledger.waiting_among(history.record.updates, learner.learned)
     is_already_waiting = False
     if waiting:
@@ -106,7 +156,7 @@ def _process_batch(
     if reason:
         _learn_and_decide(history, learner, outcome, waiting, batch, reason)
     elif is_already_waiting:
-        return Outcome(path.name, "duplicate", "Its rows are already waiting.", checks=checks)
+        return Outcome(given.name, "duplicate", "Its rows are already waiting.", checks=checks)
     else:
         history.note([outcome.entry(batch)])
     return outcome
@@ -248,21 +298,6 @@ def _check_settings(params: Params) -> None:
         )
 
 
-def _class_indices(learner: Learner, rows: pd.DataFrame) -> Any:
-    """Return each row's class index, as the live model defines the classes."""
-    return learner.live.model.schema_.target_type.codes(rows)
-
-
-def _score_before_learning(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> None:
-    """Store the new rows' drift, and the live model's metrics on them, in `outcome`."""
-    column_drift = drift(rows[columns_checked_for_drift(learner.schema)], learner.before.train)
-    outcome.drift = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS).to_dict()
-    model = learner.live.model
-    rows = model.examples(rows, learner.log)
-    probabilities = model.probabilities(as_trained(model.schema_, rows))
-    outcome.before = ranking(_class_indices(learner, rows), probabilities)
-
-
 def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) -> str:
     """Return why the live model needs an update, or "" if it is still sufficient.
 
@@ -273,7 +308,7 @@ def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) ->
     rule = learner.params.update
     expected = learner.live.model.about_["cross_validation"][rule.metric]
     observed = outcome.before.get(rule.metric, np.nan)
-    class_indices = _class_indices(learner, rows)
+    class_indices = learner.live.model.schema_.target_type.codes(rows)
     n_classes = len(learner.schema.classes)
     known_counts = np.bincount(class_indices[: len(learner.known)], minlength=n_classes)
     new_counts = np.bincount(class_indices[len(learner.known) :], minlength=n_classes)
@@ -282,6 +317,8 @@ def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) ->
         return "update.when is always."
     if outcome.corrected > 0:
         return "It corrects labels."
+    if outcome.broken:
+        return "The model had broken a promise of its report."
     if expected - observed > rule.max_drop:
         return f"Its {rule.metric} had fallen from {expected:.3f} to {observed:.3f}."
     if max(outcome.drift.values(), default=0) > rule.max_drift:

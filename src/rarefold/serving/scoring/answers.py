@@ -9,6 +9,7 @@ from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import LEADING, Reason, leading_reasons
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.serving.journal.access import JournalAccess, recall
 
 
 @dataclass
@@ -39,16 +40,19 @@ def check_threshold(threshold: float | None) -> None:
         require_number("The threshold", threshold, 0, 1)
 
 
-def conformed(model: RareClassifier, as_written: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return typed rows as their reasons quote them, and as the model takes them.
+def conformed(
+    model: RareClassifier, as_written: pd.DataFrame, journal: JournalAccess | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Return typed rows as their reasons quote them, as the model takes them, and any warnings.
 
-    For entities, both have the rows' history added.
+    For entities, both tables have the rows' history added, from the model and the `journal`.
     """
     rows = model.schema_.conform(as_written)
-    with_history = model.with_history(rows)
-    if with_history is not rows:
-        as_written = pd.concat([as_written, with_history.iloc[:, rows.shape[1] :]], axis=1)
-    return as_written, with_history
+    if model.history_ is None:
+        return as_written, rows, []
+    past = recall(model, rows, journal)
+    as_written = pd.concat([as_written, past.columns], axis=1)
+    return as_written, pd.concat([rows, past.columns], axis=1), past.warnings
 
 
 def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = None) -> Answers:
@@ -59,7 +63,7 @@ def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = 
     """
     schema = model.schema_
     probabilities = model.probabilities(rows)
-    predicted = model.decide(probabilities)
+    predicted = model.decide(probabilities, rows)
     risk = probabilities[:, schema.rare].sum(axis=1)
     default_alarms = np.isin(predicted, schema.rare)
     alarms = default_alarms
@@ -70,6 +74,8 @@ def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = 
         predicted = np.where(alarms, likeliest_rare, majority)
     columns = {"prediction": np.array(schema.classes, object)[predicted]}
     columns |= schema.probability_columns(probabilities)
+    if schema.amount:
+        columns["expected_loss"] = risk * schema.amounts(rows)
     unusual = model.unusual_rows(rows, default_alarms)
     if unusual is not None:
         columns["unusual"] = unusual

@@ -18,6 +18,7 @@ from rarefold.evaluation.drift import columns_checked_for_drift
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.reading.write import stream_csv, write_table
+from rarefold.serving.journal.access import JournalAccess, entries_for, recording
 from rarefold.serving.scoring.answers import (
     Answers,
     answer,
@@ -75,6 +76,7 @@ def predictions(
     jobs: int | None = None,
     scheduler: str | None = None,
     afterwards: Callable[[Scored], None] | None = None,
+    journal: JournalAccess | None = None,
     **reading: Any,
 ) -> Iterator[pd.DataFrame]:
     """Yield tables of predictions for a file: for every row, or for the `top` likeliest to be rare.
@@ -82,6 +84,9 @@ def predictions(
     The options are those of `rarefold predict`. After the last chunk, `afterwards` is called with
     a summary. Rows that are unlike the training rows then give a `BatchWarning`. With `strict`,
     a fault such as a change of unit raises `Held` instead.
+
+    Rows are recorded in the `journal` before they are yielded. With `strict` they are recorded at
+    the end, and only if the file is not held back, so that faulty rows enter no history.
     """
     model.require_usable()
     check_threshold(threshold)
@@ -94,31 +99,36 @@ def predictions(
     explain_chunks = explain and not top
     tasks = (
         (chunk, (chunk.rows, threshold, chunk.given if explain_chunks else None))
-        for chunk in pieces_of(model, path, id, **reading)
+        for chunk in pieces_of(model, path, id, journal, **reading)
     )
-    with progress(None, "Predicting", " rows") as bar:
-        for chunk, (answers, reasons) in in_order(_score_chunk, model, tasks, jobs, scheduler):
-            check.add(chunk.rows, answers.usual_alarms)
-            if afterwards:
-                summary.add(
-                    chunk.rows[columns_checked_for_drift(model.schema_)], answers.usual_alarms
-                )
-            table = _output_table(model, chunk.identifiers, answers.columns | reasons)
-            if top:
-                top_rows.add(table, answers, chunk, filled(model, chunk.rows) if explain else None)
-            else:
-                yield table
-            bar.update(len(table))
-    if top:
-        yield top_rows.table(model, explain)
-    findings = check.findings()
-    summary.findings = findings
-    summary.faults = check.faults() if strict else []
-    if afterwards:
-        afterwards(summary)
-    if summary.faults:
-        lines = "".join(f"\n- {fault}" for fault in summary.faults)
-        raise Held(f"{path} is unlike the training rows, so it is held back:{lines}")
+    scored = in_order(_score_chunk, model, tasks, jobs, scheduler)
+    with recording(journal, at_end=strict) as record:
+        with progress(None, "Predicting", " rows") as bar:
+            for chunk, (answers, reasons) in scored:
+                alarms = answers.usual_alarms
+                check.add(chunk.rows, alarms)
+                if afterwards:
+                    summary.add(chunk.rows[columns_checked_for_drift(model.schema_)], alarms)
+                if chunk.ids is not None:
+                    rows = chunk.rows, chunk.context, chunk.ids
+                    record(entries_for(model, *rows, answers.risk, alarms))
+                table = _output_table(model, chunk.identifiers, answers.columns | reasons)
+                if top:
+                    imputed = filled(model, chunk.rows) if explain else None
+                    top_rows.add(table, answers, chunk, imputed)
+                else:
+                    yield table
+                bar.update(len(table))
+        if top:
+            yield top_rows.table(model, explain)
+        findings = check.findings()
+        summary.findings = findings
+        summary.faults = check.faults() if strict else []
+        if afterwards:
+            afterwards(summary)
+        if summary.faults:
+            lines = "".join(f"\n- {fault}" for fault in summary.faults)
+            raise Held(f"{path} is unlike the training rows, so it is held back:{lines}")
     if strict and not model.schema_.training_rows:
         findings = ["This model has no record of its training columns. Train it again for checks."]
     for finding in findings:
@@ -151,7 +161,7 @@ def _output_table(
 
 
 class _TopRows:
-    """The `count` rows with the highest risk among the chunks so far. Ties keep the earlier row."""
+    """The `count` rows with the highest risk or expected loss so far. Ties keep the earlier row."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -161,7 +171,8 @@ class _TopRows:
         self, table: pd.DataFrame, answers: Answers, chunk: Piece, imputed: pd.DataFrame | None
     ) -> None:
         """Merge in one chunk's predictions. `imputed` is needed only to explain them later."""
-        new = {"output": table, "risk": pd.DataFrame({"risk": answers.risk})}
+        risk = answers.columns.get("expected_loss", answers.risk)
+        new = {"output": table, "risk": pd.DataFrame({"risk": risk})}
         if imputed is not None:
             new |= {"as_written": chunk.given, "imputed": imputed}
         joined = {name: pd.concat([self.tables.get(name), rows]) for name, rows in new.items()}

@@ -1,6 +1,7 @@
 """The FastAPI application behind `rarefold serve`."""
 
 import hmac
+import logging
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -14,12 +15,13 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rarefold import __version__
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, StageFailed
 from rarefold.explanation.reasons import Reason
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.serving.journal.access import JournalAccess, entries_for
 from rarefold.serving.scoring.answers import answer, conformed, filled, reasons_for
 from rarefold.serving.service.bodies import Problem, briefly, parse_body, read_body
-from rarefold.serving.service.rows import as_table, row_schema
+from rarefold.serving.service.rows import as_table, context_of, ids_of, row_schema
 from rarefold.serving.service.served import LiveModelWatcher, Served
 
 # These limits keep one request from using up the memory, or from delaying the others for long.
@@ -32,6 +34,7 @@ REFUSALS = {
     408: "The body did not arrive in time.",
     413: "The body has too many bytes, rows or fields.",
     422: "The body or a row is not valid. The detail names the field.",
+    503: "The journal cannot be used, so nothing was answered. Send the rows again later.",
 }
 
 # It means the same as the body's field, which is the documented way to ask for reasons.
@@ -63,6 +66,9 @@ class Prediction(BaseModel):
     probabilities: dict[str, float] | None = Field(
         default=None, description="The probability of each class, if there are more than two."
     )
+    expected_loss: float | None = Field(
+        default=None, description="The probability times the row's amount, with data.amount."
+    )
     background_below: float | None = Field(
         default=None,
         description="For a model of background alone, the fraction of it that scores lower.",
@@ -88,11 +94,13 @@ class Health(BaseModel):
     version: int | str
 
 
-def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
+def build_app(
+    following: LiveModelWatcher, token: str | None = None, journal: JournalAccess | None = None
+) -> FastAPI:
     """Return the application with the routes /predict, /health and /openapi.json.
 
     `following` supplies the live model for each request. If `token` is given, every route except
-    /health needs it as a bearer token.
+    /health needs it as a bearer token. Rows are recorded in the `journal` before they are answered.
     """
     bearer = Depends(HTTPBearer(auto_error=False))
 
@@ -114,7 +122,9 @@ def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
     async def predict(request: Request, explain: ExplainInQuery = False) -> JSONResponse:
         """Return a prediction for each row, and warnings if they are unlike the training rows."""
         body = await read_body(request, MAX_BODY_BYTES)
-        return await run_in_threadpool(lambda: JSONResponse(_reply(following.now(), body, explain)))
+        return await run_in_threadpool(
+            lambda: JSONResponse(_reply(following.now(), body, explain, journal))
+        )
 
     @app.get("/health")
     def health() -> Health:
@@ -164,25 +174,32 @@ def _question(model: RareClassifier, body: bytes) -> Question:
         raise _invalid(error.errors(include_input=False)[0]) from None
 
 
-def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
+def _reply(
+    served: Served, body: bytes, explain: bool, journal: JournalAccess | None
+) -> dict[str, Any]:
     """Validate a request to /predict and return the response's JSON, or raise status 413 or 422."""
     question = _question(served.model, body)
     explain = explain or question.explain
     if explain and len(question.rows) > MAX_EXPLAINED_ROWS:
         raise HTTPException(413, f"rows: at most {MAX_EXPLAINED_ROWS:,} can be explained at once.")
     try:
-        predictions, findings = _predictions(served, question, explain)
+        predictions, findings = _predictions(served, question, explain, journal)
+    except StageFailed as error:
+        logging.getLogger("uvicorn.error").error("%s", error)  # it names the database
+        raise HTTPException(503, REFUSALS[503]) from None
     except RarefoldError as error:
         raise HTTPException(422, str(error)) from None
     warnings = [briefly(warning) for warning in (*findings, served.problem) if warning]
     return {"predictions": predictions, "version": served.version, "warnings": warnings}
 
 
-def _predictions(served: Served, question: Question, explain: bool) -> tuple[list[Any], list[str]]:
+def _predictions(
+    served: Served, question: Question, explain: bool, journal: JournalAccess | None
+) -> tuple[list[Any], list[str]]:
     """Return each row's prediction as a dictionary, and the batch check's warnings."""
     model = served.model
     schema = model.schema_
-    as_written, rows = conformed(model, as_table(model, question.rows))
+    as_written, rows, warnings = conformed(model, as_table(model, question.rows), journal)
     answers = answer(model, rows, question.threshold)
     check = model.batch_check()
     check.add(rows, answers.usual_alarms)
@@ -199,4 +216,8 @@ def _predictions(served: Served, question: Question, explain: bool) -> tuple[lis
     predictions = [
         dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
     ]
-    return predictions, check.findings()
+    ids = ids_of(schema, question.rows) if journal else []
+    if journal and (schema.entity or any(ids)):
+        context = context_of(schema, question.rows)
+        journal.record(entries_for(model, rows, context, ids, answers.risk, answers.usual_alarms))
+    return predictions, [*check.findings(), *warnings]

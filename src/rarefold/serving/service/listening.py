@@ -8,6 +8,7 @@ from ipaddress import ip_address
 import uvicorn
 
 from rarefold._core.errors import RarefoldError
+from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.service.app import build_app
 from rarefold.serving.service.served import LiveModelWatcher
 
@@ -20,7 +21,11 @@ SHUTDOWN_SECONDS = 8
 
 
 def serve(
-    follow: Callable[[], LiveModelWatcher], host: str, port: int, without_token: bool
+    follow: Callable[[], LiveModelWatcher],
+    host: str,
+    port: int,
+    without_token: bool,
+    journal: JournalAccess | None = None,
 ) -> None:
     """Serve predictions over HTTP until the process is stopped.
 
@@ -39,6 +44,8 @@ def serve(
             "or pass --no-token if something else guards the service."
         )
     following = follow()
+    if journal and (follower := journal.follower(following.now().model)):
+        follower.catch_up()  # so that the first request does not wait for it
     try:
         listener = socket.create_server(address, family=family, backlog=BACKLOG)
     except OSError as error:
@@ -55,7 +62,7 @@ def serve(
             flush=True,
         )
         config = uvicorn.Config(
-            build_app(following, token),
+            build_app(following, token, journal),
             log_level="warning",
             ws="none",
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,

@@ -9,6 +9,8 @@ from rarefold._core.errors import RarefoldError
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, FREE_TEXT, NUMBER
 from rarefold.schema.conform import TRUTH
+from rarefold.schema.schema import Schema
+from rarefold.serving.journal.cells import id_column, normal_ids
 
 # Enough categories to show a column's form in /openapi.json, without listing a long vocabulary.
 MAX_EXAMPLE_CATEGORIES = 20
@@ -73,7 +75,10 @@ def row_schema(model: RareClassifier) -> dict[str, Any]:
         fields[name] |= {DATE: _DATE_FORMS, DURATION: _DURATION_FORM}.get(kind, {})
         if column and kind == CATEGORY and column.levels:
             fields[name]["examples"] = list(column.levels)[:MAX_EXAMPLE_CATEGORIES]
-    return {"type": "object", "properties": fields, "required": list(fields)}
+    required = list(fields)
+    if id_name := id_column(schema):
+        fields.setdefault(id_name, {"description": "optional; the row's id in the journal"})
+    return {"type": "object", "properties": fields, "required": required}
 
 
 def as_table(model: RareClassifier, rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -110,6 +115,39 @@ def as_table(model: RareClassifier, rows: list[dict[str, Any]]) -> pd.DataFrame:
     for flag in schema.limit_flags.keys() & rows[0].keys():
         columns[flag] = np.array([row.get(flag) for row in rows], object)
     return schema.select(pd.DataFrame(columns), model.reads_neighbours)
+
+
+def _optional_field(schema: Schema, rows: list[dict[str, Any]], name: str | None) -> list[Any]:
+    """Return each row's value of a field that it need not have, or None if that is no cell."""
+    spellings: dict[tuple[str, ...], Any] = {}
+    values = []
+    for row in rows:
+        keys = tuple(row)
+        if keys not in spellings:
+            spellings[keys] = name and schema.reading.find(name, list(keys))
+        value = row.get(spellings[keys])
+        is_cell = isinstance(value, str | int | float) and len(str(value)) <= MAX_CELL_LENGTH
+        values.append(value if is_cell else None)
+    return values
+
+
+def ids_of(schema: Schema, rows: list[dict[str, Any]]) -> list[str | None]:
+    """Return the id under which the journal records each row, or None where it has none."""
+    return normal_ids(_optional_field(schema, rows, id_column(schema)), schema)
+
+
+def context_of(schema: Schema, rows: list[dict[str, Any]]) -> pd.DataFrame | None:
+    """Return the time and group that learning from the rows will need, and scoring does not."""
+    names = schema.needed(context=True).keys() - schema.needed().keys()
+    if not names:
+        return None
+    table = pd.DataFrame(
+        {name: _optional_field(schema, rows, name) for name in names}, dtype=object
+    )
+    try:
+        return pd.DataFrame(schema.conform_context(table))
+    except RarefoldError:  # the rows are scored all the same
+        return None
 
 
 def _max_length(kind: str) -> int:
