@@ -56,6 +56,8 @@ def test_the_template_has_every_key_with_its_default_and_a_comment():
         for name, options in written[section]["options"].items():
             assert table[name].build().get_params().items() >= options.items()
         written[section]["options"] = {}
+    # A new project refits. One from before this key keeps the model that it had.
+    assert written["split"].pop("refit") and defaults["split"].pop("refit") is None
     assert {**written, "data": {**written["data"], "path": ""}} == defaults
     assert not [
         line

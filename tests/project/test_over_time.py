@@ -12,7 +12,7 @@ from rarefold import load_model
 from rarefold.project.layout import Project
 
 START = pd.Timestamp("2024-01-01")
-PLAIN = QUICK | {"evaluate.baselines": False}
+PLAIN = QUICK | {"evaluate.baselines": False, "split.refit": True}
 
 
 def ran(folder, table, changes, target="y"):
@@ -89,8 +89,8 @@ def test_the_published_model_has_learned_every_row_and_gives_no_figure(tmp_path)
     run_stages(project)
     held_back = load_model(project.model)
     assert held_back.schema_.training_rows == 450
-    assert with_refit.pop("tested_threshold") == held_back.threshold_
-    assert metrics_of(project) == with_refit | {"threshold": held_back.threshold_}
+    assert with_refit.pop("tested_threshold") == held_back.threshold_ == published.threshold_
+    assert metrics_of(project) == with_refit
 
 
 def test_a_broken_limit_on_alarms_is_reported_and_the_advice_keeps_it(tmp_path):

@@ -62,7 +62,7 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
     write_folder(tmp_path / "more", 80, 0.2, 2)
     assert cli(project.root, "update", tmp_path / "more")[0] == 0
     assert History(project).current == 2
-    assert load_model(project.model).schema_.training_rows == 225 + 60
+    assert load_model(project.model).schema_.training_rows == 300 + 80
 
 
 def test_a_project_on_background_alone(tmp_path):

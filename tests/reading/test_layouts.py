@@ -112,9 +112,10 @@ def test_a_declared_or_stored_decimal_mark_wins(read, trained, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 100)
     status, said = cli(trained.root, "predict", "new.csv", "-o", "out.csv")
     rows.assign(weight=70, echo=[7] * 299 + [7.5]).to_csv(trained.root / "plain.csv", index=False)
-    assert (
-        status == 2
-        or (trained.root / "out.csv").read_text() in cli(trained.root, "predict", "plain.csv")[1]
+    assert status == 0, said
+    assert cli(trained.root, "predict", "plain.csv", "-o", "whole.csv")[0] == 0
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(trained.root / name) for name in ("out.csv", "whole.csv"))
     )
 
 

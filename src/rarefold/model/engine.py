@@ -86,12 +86,16 @@ class ModelEngine:
                 "one's gap is filled from another's value."
             )
 
-    def _fit_head(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> None:
+    def _fit_head(
+        self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
+    ) -> None:
         """Fit the head on the held-out scores, and record how it does on them."""
         procedure = procedure_for(params, self.schema_)
         rule = procedure.threshold_rule(rows)
         codes = rows.codes[held_out.positions]
         self.decision_ = procedure.fit_head(held_out.scores, rows, held_out.positions, rule)
+        if thresholds is not None:
+            self.decision_.thresholds = thresholds
         self._held_out = held_out
         procedure.warn_if_too_few_rows(rule, codes)
         sections = params.to_dict()
@@ -109,14 +113,16 @@ class ModelEngine:
             "alarm_share": float(np.isin(predicted, self.schema_.rare).mean()),
         }
 
-    def decided_again(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
+    def decided_again(
+        self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
+    ) -> Self:
         """Return a copy that is recalibrated and given new thresholds, without refitting its steps.
 
         `params` has the calibration method and threshold rule, and `held_out` has the out-of-fold
-        scores of `rows`.
+        scores of `rows`. Any `thresholds` are taken in place of the rule's.
         """
         model = copy(self)
-        model._fit_head(params, rows, held_out)
+        model._fit_head(params, rows, held_out, thresholds)
         return model
 
     def learned_further(

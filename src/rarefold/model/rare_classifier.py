@@ -250,8 +250,10 @@ class RareClassifier(ModelEngine, ClassifierMixin, BaseEstimator):
         """Return the steps that this model would fit on these real rows."""
         return self._procedure(params or self._params(), schema).steps(rows)
 
-    def decided_again(self, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
-        model = super().decided_again(params, rows, held_out)
+    def decided_again(
+        self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
+    ) -> Self:
+        model = super().decided_again(params, rows, held_out, thresholds)
         model.set_params(**settings.to_arguments(params))
         model._set_classes(self.classes_, self.order_)
         return model

@@ -45,7 +45,7 @@ def test_a_versions_damaged_tables_are_named(trained):
     said = cli(trained.root, "predict", "data/raw/table.csv", "-o", "out.csv")[1]
     assert "sample.parquet is damaged. Restore it with `dvc checkout" in said
     for status, said in (
-        cli(trained.root, "evaluate", "data/raw/table.csv"),
+        cli(trained.root, "evaluate", "data/raw/table.csv", "--out", "cohort"),
         update(trained, patients(200, 1)),
     ):
         assert (status, "split.parquet is damaged" in said) == (2, True), said

@@ -115,7 +115,13 @@ class Account:
 class Machine:
     def __init__(self, folder, seed):
         self.folder, self.rng, self.batches, self.seen = folder, random.Random(seed), {}, {}
-        changes = {**QUICK, KEY: 1.0, "evaluate.baselines": False, "data.id": "case"}
+        changes = {
+            **QUICK,
+            KEY: 1.0,
+            "evaluate.baselines": False,
+            "data.id": "case",
+            "split.refit": True,
+        }
         self.project = make_project(folder, patients(TABLE_ROWS), changes)
         self.account, self.steps = Account(1.0, (1.0, frozenset())), Counter()
         self.answered = {}
@@ -221,7 +227,7 @@ class Machine:
         assert journal.T.to_dict("list") == self.answered
         rows = pd.read_parquet(folder / "split.parquet")
         assert len(rows) == TABLE_ROWS + sum(self.batches[name][1] for name in learned)
-        assert model.schema_.training_rows == (rows["side"] == "train").sum()
+        assert model.schema_.training_rows == len(rows)
         assert f'.C</td><td class="text">{live[0]}<' in (folder / "report.html").read_text()
         assert read_json(folder / "metrics.json")["threshold"] == model.threshold_
         if is_whole:

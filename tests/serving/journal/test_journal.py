@@ -72,7 +72,7 @@ def postgresql():
     programs, port = Path(found[-1]).parent, free_port()
     user = {"user": "nobody"} if os.getuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o777)
+        Path(folder).chmod(0o777)
         options = {"check": True, "cwd": folder, "stdout": subprocess.DEVNULL, **user}
         subprocess.run([programs / "initdb", "data", "-U", "test", "-E", "UTF8", "-N"], **options)
         settings = f"-h 127.0.0.1 -p {port} -k {folder}"

@@ -147,7 +147,7 @@ def test_a_damaged_new_model_leaves_the_old_one_serving(path, tmp_path):
     assert "damaged" in after["warnings"][0]
 
 
-@pytest.mark.parametrize("write", [3, 6])
+@pytest.mark.parametrize("write", [3, 7])
 def test_a_killed_export_can_be_repeated(path, tmp_path, write):
     folder = tmp_path / "export"
     assert killed_at(write, folder, lambda: export(path, [], folder))

@@ -19,6 +19,10 @@ from rarefold.project.run.code_versions import code_identity
 from rarefold.project.run.fits import Fit, Fits
 from rarefold.schema.repeats import row_hashes
 
+# These rules seek the best of many thresholds that are nearly as good, so a second fit may choose
+# one with several times the false alarms. The refit keeps the threshold that the report tested.
+FLAT_RULES = ("balanced_accuracy", "fbeta", "cost")
+
 
 def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
     """Return two hashes that recognise the model that this split and these parameters would give.
@@ -75,7 +79,7 @@ def train_model(
 def train_fits(split: TrainTestSplit, params: Params, steps: StagedFit | None = None) -> Fits:
     """Fit the model that is tested, with any `steps` from the stages, and then any refit."""
     tested = train_model(split, params, steps)
-    return _paired(tested, train_model(split.whole, params) if split.whole else None)
+    return _paired(tested, split.whole and train_model(split.whole, params), split, params)
 
 
 def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, count: int) -> Fits:
@@ -83,8 +87,10 @@ def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, coun
     numbers = split.later[-count:]
     tested = learn_batches(live.tested.model, split, params, numbers)
     if split.whole and live.refit:
-        return _paired(tested, learn_batches(live.refit.model, split.whole, params, numbers))
-    return _paired(tested, train_model(split.whole, params) if split.whole else None)
+        return _paired(
+            tested, learn_batches(live.refit.model, split.whole, params, numbers), split, params
+        )
+    return _paired(tested, split.whole and train_model(split.whole, params), split, params)
 
 
 def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fits:
@@ -95,13 +101,20 @@ def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fit
         return decided_again(fit.model, fit.held_out, rows, params)
 
     refit = decided(fits.refit, split.whole) if fits.refit and split.whole else None
-    return _paired(decided(fits.tested, split), refit)
+    return _paired(decided(fits.tested, split), refit, split, params)
 
 
-def _paired(tested: RareClassifier, refit: RareClassifier | None) -> Fits:
+def _paired(
+    tested: RareClassifier, refit: RareClassifier | None, split: TrainTestSplit, params: Params
+) -> Fits:
     """Return the models as `Fits`. The refit takes the tested one's hashes, which cover both."""
     if refit is None:
         return Fits(Fit.of(tested))
+    if split.whole and refit.held_out and params.train.threshold.rule in FLAT_RULES:
+        rows = split.whole.training_rows(split.whole.train)
+        about = refit.about_
+        refit = refit.decided_again(params, rows, refit.held_out, tested.class_thresholds)
+        refit.about_ = about | refit.about_
     hashes = {name: tested.about_[name] for name in ("fit", "identity")}
     refit.about_ = refit.about_ | hashes | {"refitted": True}
     return Fits(Fit.of(tested), Fit.of(refit))

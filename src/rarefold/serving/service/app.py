@@ -145,7 +145,7 @@ def build_app(
     return app
 
 
-def _refusal(request: Request, error: Any) -> JSONResponse:
+async def _refusal(request: Request, error: Any) -> JSONResponse:
     """Return any refusal as a `Problem`, including FastAPI's own for a bad query."""
     if isinstance(error, RequestValidationError):
         error = _invalid(error.errors()[0])
