@@ -133,7 +133,7 @@ def service_times(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, data=False, streams=200, parts=["monitor", "service"])
+    options = arguments(__doc__, data=False, streams=200, parts="monitor,service")
     if "monitor" in options.parts:
         report(pd.DataFrame(monitor_rates(options.streams)), options.out, "monitor")
     if "service" in options.parts:

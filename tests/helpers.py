@@ -317,7 +317,7 @@ def predict(project, table, *flags):
         project.root, "predict", rows, "-o", out := rows.with_name("out.csv"), *flags
     )
     assert status == 0, said
-    return pd.read_csv(out, float_precision="round_trip")
+    return pd.read_csv(out)
 
 
 def journal_of(project):

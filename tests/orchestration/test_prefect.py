@@ -18,7 +18,7 @@ import psutil
 import pytest
 from prefect.settings import PREFECT_API_SSL_CERT_FILE, temporary_settings
 
-from helpers import descendant, eventually, is_gone, patients, shell, start
+from helpers import descendant, eventually, is_gone, patients, predict, shell, start
 from rarefold._core.errors import Busy, CheckFailed, RarefoldError, StageFailed
 from rarefold._core.files import digest
 from rarefold.orchestration import inboxes
@@ -29,6 +29,7 @@ from rarefold.project.data import inbox
 from rarefold.project.data.inbox import settled_files
 from rarefold.project.layout import STAGES
 from rarefold.project.versions.publishing import History
+from rarefold.serving.journal.store import Journal
 
 PROMPT = {
     "PREFECT_RUNNER_POLL_FREQUENCY": "1",
@@ -157,6 +158,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             "schedule.pipeline": "0 3 1 1 *",
             "schedule.update": None,
             "schedule.score": None,
+            "schedule.monitor": None,
             "schedule.retry_seconds": 0,
             "compare": {"samplers": ["smote"], "folds": 2, "repeats": 1},
             "evaluate.baselines": False,
@@ -188,7 +190,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             assert {
                 name: [one["schedule"]["cron"] for one in found["schedules"] if one["active"]]
                 for name, found in deployments.items()
-            } == {"pipeline": ["0 3 1 1 *"], "update": [], "score": []}
+            } == {"pipeline": ["0 3 1 1 *"], "update": [], "score": [], "monitor": []}
             assert (
                 deployments["update"]["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
             )
@@ -235,6 +237,16 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         shell(trained.root, sys.executable, "flows/experiments.py", variables=variables)
         shown = {one["key"]: one["data"] for one in listed(api, "artifacts")}
         assert "baseline" in shown["comparison"]
+
+        drifted = patients(1000, 5).eval("marker = marker + 1").rename_axis("case_id").reset_index()
+        predict(trained, drifted, "--id", "case_id")
+        labels = drifted.assign(rare=drifted["label"] == "ill", settled=True)
+        with contextlib.closing(Journal(trained.journal)) as journal:
+            journal.set_labels(labels.set_axis(labels.index + 1))
+        shell(trained.root, sys.executable, "flows/monitor.py", variables=variables, ok=False)
+        [artifact] = [one for one in listed(api, "artifacts") if one["key"] == "monitor"]
+        assert "False alarms were" in artifact["data"]
+        assert asked("GET", f"{api}/flow_runs/{artifact['flow_run_id']}")["state_type"] == "FAILED"
     assert ((trained.root / "params.yaml").read_text(), trained.model.read_bytes()) == (
         params,
         model,

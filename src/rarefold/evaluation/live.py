@@ -1,7 +1,7 @@
 """The figures of scored rows by period and version, and whether they call for action.
 
-`scored` has a row for each answer, with the columns "period", "version", "probability", "alarm",
-"unit" (rows that are one case) and "truth" (1, 0, or NaN while the outcome is not known).
+`scored` has a row for each answer, in order, with the columns "period", "version", "probability",
+"alarm", "unit" (rows that are one case) and "truth" (1, 0, or NaN if that is not known yet).
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ import pandas as pd
 from rarefold.evaluation.promises import Rate, Rates, broken_promises, percent, rates
 from rarefold.schema.targets.metrics import ranking
 
-# With fewer of a period's rows labelled than this, the labels must be shown to be a fair sample.
+# With fewer of a stretch of rows labelled than this, the labels must be shown to be a fair sample.
 NEARLY_ALL = 0.95
 # They are not if alarms are this many times more, or less, frequent among them than in the rest.
 UNFAIR_SAMPLE = 1.25
@@ -38,7 +38,10 @@ def fairly_labelled(scored: pd.DataFrame) -> pd.DataFrame:
     """
     is_labelled = scored["truth"].notna()
     labelled = scored[is_labelled]
-    if labelled.empty or is_labelled.mean() >= NEARLY_ALL:
+    positions = np.flatnonzero(is_labelled)
+    # One file's rows may all be labelled, while those before and after it are not.
+    is_whole_stretch = len(positions) and len(positions) >= NEARLY_ALL * (np.ptp(positions) + 1)
+    if labelled.empty or (is_whole_stretch and not labelled["alarm"].all()):
         return labelled
     is_unfair = _alarm_rate(labelled).differs(_alarm_rate(scored[~is_labelled]), UNFAIR_SAMPLE)
     return labelled.iloc[:0] if is_unfair or labelled["alarm"].all() else labelled

@@ -151,6 +151,8 @@ def test_confirmed_cases_week_by_week_settle_the_rows_that_are_old_enough(tmp_pa
     table = payments(4000).rename_axis("payment_id").reset_index()
     day = (table["paid"] - table["paid"].min()).dt.days
     roles = {"data.time": "paid", "data.label_delay": "7D", "update.when": "always"}
+    # The risky terminals keep changing, so the model must forget.
+    roles |= {"update.max_forgetting": 1.0, "update.tolerance": 1.0, "update.max_rate_change": None}
     project = ran(tmp_path, table[day < 52], roles | entity, "fraud")
     for start in (52, 59, 66, 73):
         predict(project, table[day.between(start, start + 6)].drop(columns="fraud"))

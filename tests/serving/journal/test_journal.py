@@ -44,7 +44,10 @@ from rarefold.serving.journal.store import Journal
 from rarefold.serving.service.app import build_app
 from rarefold.serving.service.served import LiveModelWatcher
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
+pytestmark = [
+    pytest.mark.usefixtures("without_drawings"),
+    pytest.mark.filterwarnings("ignore:.*raise an alarm"),
+]
 TABLE = payments().rename_axis("payment_id").reset_index()
 PAST, LATER = TABLE[:1800], TABLE[1800:].drop(columns="fraud")
 ROLES = {"data.entity": "card", "data.time": "paid", "data.label_delay": "2D"}

@@ -135,6 +135,9 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
             "high": old_metrics[metric]["high"],
             "rows": int(mask.sum()),
         }
+        if name == "recent" and split.method == "time" and is_test[is_recent].all():
+            # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
+            comparison[name]["only_shown"] = True
         truth = np.isin(class_indices[mask], new.schema_.rare)
         for side, model, scores in (("old", old, old_scores), ("new", new, new_scores)):
             faults = _faults(model, scores[mask], rows[mask], truth, groups[mask], rule)
@@ -230,6 +233,7 @@ def objection(comparison: Comparison, rule: Update) -> str:
     one, unless it does better there on the recent rows. With no `rule.max_rate_change`, which the
     user lifts to insist, only the ranking is judged.
     """
+    comparison = {name: result for name, result in comparison.items() if "only_shown" not in result}
     for name, result in comparison.items():
         allowed = getattr(rule, LIMITS[name])
         is_worse = result["old"] - result["new"] > allowed
