@@ -192,6 +192,7 @@ class BatchCheck(BatchCounts):
             return None
         # Nearly all of a spectrum's channels must move, which one source cannot bring about.
         is_fault = column.kind == CHANNEL or is_other_unit(values, column, norms)
+        assert column.low is not None and column.high is not None
         is_among_alarms = 2 * self.alarms > self.rows and column.low <= typical <= column.high
         # A model of an earlier format has no record of its rare rows, so its alarms must do.
         if is_among_alarms and not (is_fault and (norms or is_tiny(values, column, norms))):

@@ -35,8 +35,10 @@ def is_like_rare_class(typical: float, column: Column, norms: dict[str, Any]) ->
     if "rare_usual" not in norms:
         return False
     low, median, high = norms["rare_usual"]
-    low = column.low if median < column.usual[0] else low
-    high = column.high if median > column.usual[2] else high
+    if median < column.usual[0]:
+        low = column.low
+    if median > column.usual[2]:
+        high = column.high
     return bool(low <= typical <= high)
 
 

@@ -106,7 +106,7 @@ class Assessment:
         if model.weighs_amounts:  # each row has its own
             metrics.pop("threshold", None)
         if model.schema_.target_type.has_rare_rows:
-            metrics["promise"] = promise_of(predictions, self.refit and self.refit.model)
+            metrics["promise"] = promise_of(predictions, self.refit.model if self.refit else None)
 
         write_table([self._out_of_fold_table(predictions)], folder / "out_of_fold.csv")
         write_results(folder, model, self.params.data.path, summary)

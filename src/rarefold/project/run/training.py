@@ -79,7 +79,8 @@ def train_model(
 def train_fits(split: TrainTestSplit, params: Params, steps: StagedFit | None = None) -> Fits:
     """Fit the model that is tested, with any `steps` from the stages, and then any refit."""
     tested = train_model(split, params, steps)
-    return _paired(tested, split.whole and train_model(split.whole, params), split, params)
+    refit = train_model(split.whole, params) if split.whole else None
+    return _paired(tested, refit, split, params)
 
 
 def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, count: int) -> Fits:
@@ -90,7 +91,8 @@ def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, coun
         return _paired(
             tested, learn_batches(live.refit.model, split.whole, params, numbers), split, params
         )
-    return _paired(tested, split.whole and train_model(split.whole, params), split, params)
+    refit = train_model(split.whole, params) if split.whole else None
+    return _paired(tested, refit, split, params)
 
 
 def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fits:

@@ -52,7 +52,7 @@ def _required_fields(model: RareClassifier) -> list[str]:
 def row_schema(model: RareClassifier) -> dict[str, Any]:
     """Return the JSON schema of one row of a request, with each column's type and range."""
     schema = model.schema_
-    fields = {}
+    fields: dict[str, dict[str, Any]] = {}
     for name in _required_fields(model):
         column = schema.columns.get(name)
         kind = column.kind if column else CATEGORY
