@@ -47,6 +47,13 @@ def rarefold(X: pd.DataFrame, y: Any) -> Scorer:
     return lambda rows: model.predict_proba(rows)[:, 1]
 
 
+def additive(X: pd.DataFrame, y: Any) -> Scorer:
+    from rarefold import RareClassifier
+
+    model = RareClassifier(classifier="additive").fit(X, y)
+    return lambda rows: model.predict_proba(rows)[:, 1]
+
+
 def linear(X: pd.DataFrame, y: Any) -> Scorer:
     """Fit a logistic regression on one-hot categories, splines and character n-grams."""
     from sklearn.compose import make_column_transformer
@@ -110,7 +117,7 @@ def autogluon(X: pd.DataFrame, y: Any) -> Scorer:
     return lambda rows: model.predict_proba(rows)[1].to_numpy()
 
 
-MODELS = {fit.__name__: fit for fit in (rarefold, linear, skrub, catboost, autogluon)}
+MODELS = {fit.__name__: fit for fit in (rarefold, additive, linear, skrub, catboost, autogluon)}
 
 if __name__ == "__main__":
     folder, table, model, seed = sys.argv[1:]

@@ -21,7 +21,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX
 
 def cell(args: Any, table: str, model: str) -> dict[str, float]:
     """Return one model's scores on one table, computing them in a subprocess unless stored."""
-    version = own_version() if model == "rarefold" else "peer"
+    version = own_version() if model in ("rarefold", "additive") else "peer"
     stored = args.out / f"mixed/{table}-{model}-{args.seed}-{version}.json"
     if not stored.exists():
         python = args.autogluon if model == "autogluon" else sys.executable
@@ -35,7 +35,10 @@ def cell(args: Any, table: str, model: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     args = arguments(
-        __doc__, models="rarefold,linear,skrub,catboost,autogluon", autogluon=sys.executable, seed=0
+        __doc__,
+        models="rarefold,additive,linear,skrub,catboost,autogluon",
+        autogluon=sys.executable,
+        seed=0,
     )
     cells = {
         (table, model): cell(args, table, model)

@@ -9,6 +9,7 @@ from typing import Any
 from numpydoc.docscrape import NumpyDocString
 
 import rarefold
+from rarefold.model.engine import ModelEngine
 
 PAGE, WIDTH = Path(__file__).with_name("api.md"), 100
 INTRODUCTION = """\
@@ -21,7 +22,7 @@ LISTS = ("Parameters", "Returns", "Raises", "Attributes")
 # The other methods without an underscore are for the stages.
 METHODS = (
     *("fit", "partial_fit", "predict", "predict_proba", "decision_function", "score_samples"),
-    *("replay", "outcomes", "transform", "explain", "is_unusual", "score", "save"),
+    *("replay", "outcomes", "transform", "explain", "equation", "is_unusual", "score", "save"),
 )
 
 
@@ -40,7 +41,8 @@ def call(name: str, work: Any) -> str:
 
 def own_methods(kind: type) -> dict[str, Any]:
     """Those of `METHODS` that the class itself documents."""
-    found = {name: vars(kind).get(name) for name in METHODS}
+    own = {**vars(ModelEngine), **vars(kind)} if issubclass(kind, ModelEngine) else vars(kind)
+    found = {name: own.get(name) for name in METHODS}
     return {name: method for name, method in found.items() if method and method.__doc__}
 
 

@@ -9,6 +9,7 @@ from rarefold._core.numerics import Array, at_most, generator
 from rarefold.evaluation.evidence import paired_differences
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
+from rarefold.parameters.methods import ADDITIVE
 from rarefold.parameters.params import Params, assign, parse_params, rebalancing
 from rarefold.schema.training_rows import TrainingRows
 
@@ -16,6 +17,8 @@ REGRESSION = "logistic_regression"
 # The key for the scores of the model itself.
 OWN = "own"
 BASELINES = ("none", "class_weights", "smote", REGRESSION)
+# An additive model is also compared with the default, to show what being readable costs.
+BLEND = "blend"
 # To save time, the baselines are fitted on a subsample of this many rows,
 REFIT_ROWS = 50_000
 # or on a larger one if that is needed to keep this many rows of the rarest class.
@@ -39,6 +42,8 @@ def baseline_scores(
     n_fitted_rows = len(folds[0][0])
     uses_all_rows = n_fitted_rows == len(pairs[0][0])
     to_fit = {name: _baseline_params(params, name) for name in BASELINES}
+    if params.train.classifier in ADDITIVE:
+        to_fit[BLEND] = params.changed({"train.classifier": BLEND})
     to_fit = {name: changed for name, changed in to_fit.items() if changed != params}
     regression_is_none = REGRESSION in to_fit and to_fit[REGRESSION] == to_fit.get("none")
     if regression_is_none:
@@ -48,7 +53,7 @@ def baseline_scores(
         scores[OWN] = np.asarray(own)
     else:
         to_fit[OWN] = params
-    blend_like = model if uses_all_rows else None
+    blend_like = model if uses_all_rows and BLEND not in to_fit else None
     variants = [Variant.of(changed, model.schema_, blend_like) for changed in to_fit.values()]
     results = score_variants(variants, folds, title="Baselines")
     for name, by_fold in zip(to_fit, results, strict=True):
@@ -88,7 +93,7 @@ def compare_with_baselines(scores: dict[str, Array], codes: Array, units: Array)
     The result has the `paired_differences` for the model ("own") and for each baseline ("others"),
     the errors of those that "failed", and the size of any subsample ("rows").
     """
-    tried = {name: scores[name] for name in BASELINES if name in scores}
+    tried = {name: scores[name] for name in (*BASELINES, BLEND) if name in scores}
     scored = {name: values for name, values in tried.items() if values.ndim}
     model_result, *others = paired_differences(codes, units, scores[OWN], list(scored.values()), 0)
     return {

@@ -161,6 +161,16 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         one_hot = [name for name, categories in self.levels_ for _ in categories]
         return [*self.numbers_, *derived, *self.flags_, *one_hot]
 
+    def scaling_line(self, width: int) -> tuple[Array, Array]:
+        """Return the factor and the shift that scaling applies to each of the `width` columns."""
+        factor = np.ones(width)
+        shift = np.zeros(width)
+        if n_scaled := len(self.numbers_) + len(self.derived_):
+            scale = self.scaler_.scale_
+            factor[:n_scaled] = scale if self.scaling == "minmax" else 1 / scale
+            shift[:n_scaled] = self.scaler_.transform(np.zeros(n_scaled))
+        return factor, shift
+
     def _category_derivers(
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
     ) -> list[Any]:

@@ -11,6 +11,7 @@ from rarefold._core.numerics import Array
 from rarefold._core.solvers import sparse_logistic
 from rarefold.features.folds import CrossFit
 from rarefold.features.grams import MOST_CHARACTERS, Grams
+from rarefold.features.words import Words
 
 # These bound the time and memory of a fit. The largest classes are subsampled first.
 FIT_ROWS = 200_000
@@ -29,7 +30,7 @@ class SparseScore:
 
     Parameters
     ----------
-    blocks : list of Grams or OneHot
+    blocks : list of Grams, Words or OneHot
         The unfitted encoders, whose features are put side by side.
     strength : float
         The regression's C, which is the inverse of its penalty.
@@ -81,7 +82,7 @@ class SparseScore:
 
     def _rows_to_fit(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
         """Return the positions of a subsample of the real rows, smaller if the texts are long."""
-        texts = [X[block.name] for block in self.blocks if isinstance(block, Grams)]
+        texts = [X[block.name] for block in self.blocks if isinstance(block, Grams | Words)]
         row_length = sum(text.str.len().clip(upper=MOST_CHARACTERS).mean() for text in texts)
         most_rows = int(min(FIT_ROWS, FIT_CHARACTERS / max(row_length, 1)))
         return cross_fit.thinned(cross_fit.targets, most_rows, self.seed)

@@ -28,12 +28,16 @@ def words_in(text: str) -> set[str]:
 
 
 class Words:
-    """A 0/1 column for each word of the text column `name`.
+    """A column for each word of the text column `name`: its rarity if a row has it, and else 0.
+
+    A word's value depends on no other word, so a linear model is one number for each word.
 
     Attributes
     ----------
     words : list of str
         The words that are in at least two training rows, most frequent first.
+    rarity : ndarray
+        Their inverse document frequencies.
     """
 
     def __init__(self, name: object) -> None:
@@ -45,6 +49,7 @@ class Words:
         counts = Counter(word for words in by_row for word in words)
         repeated = [word for word, count in counts.items() if count > 1]
         self.words = sorted(repeated, key=lambda word: (-counts[word], word))[:MOST_WORDS]
+        self.rarity = 1 + np.log(len(X) / np.array([counts[word] for word in self.words], float))
         return self._matrix(by_row)
 
     def transform(self, X: pd.DataFrame) -> sparse.csr_array:
@@ -61,4 +66,4 @@ class Words:
         row_starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
         columns = np.array([column for row in rows for column in row], np.int32)
         shape = (len(rows), len(self.words))
-        return sparse.csr_array((np.ones(len(columns)), columns, row_starts), shape)
+        return sparse.csr_array((self.rarity[columns], columns, row_starts), shape)

@@ -10,6 +10,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
 from rarefold.classify.scores import WeightedScorer
+from rarefold.features.additive import AdditiveEncoder
 from rarefold.features.encode import Encoder
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 from rarefold.impute.adapted import AdaptedImputer
@@ -17,6 +18,7 @@ from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
 from rarefold.impute.timeseries import TimeSeriesImputer
 from rarefold.parameters.methods import (
+    ADDITIVE,
     CLASSIFIERS,
     DOWNSAMPLERS,
     IMPUTERS,
@@ -91,7 +93,8 @@ def encoder(params: Params, schema: Schema) -> Encoder:
             f"{contents}. Leave it out, or say what the table holds with data.spectrum."
         )
     keys = schema.timeline.shared_keys if schema.timeline else []
-    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features, keys)
+    kind = AdditiveEncoder if params.train.classifier in ADDITIVE else Encoder
+    return kind(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features, keys)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:

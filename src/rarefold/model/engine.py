@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from rarefold._core.environment import library_versions
 from rarefold._core.errors import RarefoldError, warn
@@ -17,11 +18,14 @@ from rarefold.history.examples import later_examples
 from rarefold.history.state import History
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.decision import worth_an_alarm
+from rarefold.model.equation import equation_table
 from rarefold.model.head import Head
 from rarefold.model.held_out import HeldOut
 from rarefold.model.incremental import FoldModels
+from rarefold.model.odds_intervals import record_intervals
 from rarefold.model.procedure import Procedure, procedure_for
 from rarefold.model.steps import Steps, describe_imputer, fitting_on, working_on
+from rarefold.model.terms import is_readable
 from rarefold.model.unusual import Unusual
 from rarefold.parameters.params import Params
 from rarefold.schema.batch_check import BatchCheck
@@ -69,6 +73,8 @@ class ModelEngine:
             parts = procedure.fit(rows, folds, fitted_steps, keep_fold_models)
         weighted_rows = rows.with_weight()
         self.schema_ = procedure.schema.described(weighted_rows.X, weighted_rows.codes)
+        with fitting_on(rows.X, self.n_jobs):
+            record_intervals(self.schema_, parts.steps, weighted_rows)
         self.steps_ = parts.steps
         self.history_ = history
         self.unusual_ = parts.unusual
@@ -259,6 +265,23 @@ class ModelEngine:
         """A detector's limit on its score, and the false-alarm rate that it was set for."""
         assert isinstance(self.decision_, AlarmLimit)
         return self.decision_.limit, self.decision_.rate
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether the classifier is of a kind that has an `equation`."""
+        return is_readable(self.steps_)
+
+    def equation(self) -> pd.DataFrame:
+        """Return a `logistic_regression` or `additive` model as terms in the table's own units.
+
+        A row's terms add up to its calibrated log-odds of `pos_label_`. The frame is indexed by
+        term: "intercept", and then the columns. It has each term's `coefficient`, its `odds_ratio`
+        with the `low` and `high` of a 95% interval, the `kind` of term, its `variable` and `value`,
+        what is used `if_missing`, and a `note`.
+        """
+        check_is_fitted(self, "steps_")
+        self.require_usable()
+        return equation_table(self.schema_, self.steps_, self.decision_)
 
     def describe_imputation(self) -> dict[str, Any]:
         """Return the imputation method, why it was chosen, and details such as its convergence."""

@@ -173,6 +173,7 @@ CLASSIFIERS = {
     "naive_bayes": Method("sklearn.naive_bayes.GaussianNB"),
     "decision_tree": Method("sklearn.tree.DecisionTreeClassifier"),
     "logistic_regression": Method("sklearn.linear_model.LogisticRegression", {"max_iter": 1_000}),
+    "additive": Method("rarefold.classify.additive.AdditiveClassifier"),
     "random_forest": Method(
         "sklearn.ensemble.RandomForestClassifier", {"n_estimators": 200}, 500_000
     ),
@@ -189,6 +190,8 @@ CLASSIFIERS = {
     "incremental_svc": Method("rarefold.classify.incremental_svc.IncrementalSVC", max_rows=100_000),
 }
 
+# A parameter that is set on the additive classifier in Python turns its name into its path.
+ADDITIVE = ("additive", CLASSIFIERS["additive"].path)
 # The classifiers that can learn a new batch without refitting on the old rows.
 INCREMENTAL = ("incremental_gmm", "incremental_svc")
 IMPUTER_NAMES = (*IMPUTERS, "auto")

@@ -35,6 +35,7 @@ SPACES: dict[str, Space] = {
     "naive_bayes": {"var_smoothing": [1e-9, 1e-4, 0.01, 0.1, 1.0]},
     "decision_tree": {"max_depth": [2, 3, 5, 8, None], "min_samples_leaf": [1, 5, 10, 25, 50]},
     "logistic_regression": {"C": [0.001, 0.003, *_C_VALUES]},
+    "additive": {"flexibility": [0.25, 0.5, 1.0, 2.0, 4.0]},
     "gradient_boosting": {
         "learning_rate": [0.02, 0.05, 0.1],
         "max_iter": [50, 100, 300],

@@ -5,6 +5,7 @@ from typing import Any
 
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.report import plots
+from rarefold.report.equation import equation_section
 from rarefold.report.findings import conclusion, data_warnings, findings
 from rarefold.report.page import write_page
 
@@ -15,6 +16,7 @@ BASELINES = {
     "class_weights": "Class weights",
     "smote": "SMOTE",
     "logistic_regression": "A plain logistic regression",
+    "blend": "The blend",
 }
 # What each threshold rule aims for, as a phrase that follows "set on training rows, for".
 RULES = {
@@ -53,6 +55,7 @@ def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[s
     return findings(summary) | {
         "figures": _classifier_figures(model, summary),
         "rebalancing": _rebalancing(model.about_["params"]),
+        "equation": equation_section(model),
         "baselines": BASELINES,
         "weighs_amounts": model.weighs_amounts,
         "conclusions": {name: conclusion(name, scores) for name, scores in others.items()},

@@ -36,6 +36,7 @@ from rarefold.project.run.fits import TESTED, Fit, Fits
 from rarefold.project.run.over_time import add_evidence_over_time
 from rarefold.project.run.refits import Refits, save_held_out
 from rarefold.reading.write import write_table
+from rarefold.report.equation import write_equation
 from rarefold.report.model import write_report
 from rarefold.schema.repeats import row_hashes
 
@@ -246,6 +247,7 @@ def write_results(
 ) -> None:
     """Write `report.html`, `metrics.json` and the plots' CSV files. `data` names the data file."""
     write_report(folder / "report.html", model, data, summary)
+    write_equation(folder, model)
     for name, points in summary["plots"].items():
         write_table([points], folder / f"plots/{name}.csv")
     write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **summary["metrics"]})

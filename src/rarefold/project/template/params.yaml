@@ -88,7 +88,7 @@ oversample:
       accelerator: auto  # cpu, gpu, or auto: a GPU where there is one
 
 train:
-  # blend, svm, mlp, knn, naive_bayes, decision_tree, logistic_regression, random_forest,
+  # blend, svm, mlp, knn, naive_bayes, decision_tree, logistic_regression, additive, random_forest,
   # extra_trees, gradient_boosting, balanced_forest, incremental_gmm or incremental_svc
   classifier: blend  # one of those above
   class_weight: balanced  # none, balanced, a rare row's weight, or a weight by class: {sick: 20}

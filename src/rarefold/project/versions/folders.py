@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 REPORT = "report.html"
 METRICS = "metrics.json"
 OUT_OF_FOLD = "out_of_fold.csv"
+EQUATION = "equation.csv"
 
 
 def copy_file(source: Path, target: Path) -> None:
@@ -106,10 +107,11 @@ def copy_report(project: Project, folder: Path) -> None:
     """Copy a model's report, metrics, plots and out-of-fold table from `folder` to `reports/`."""
     if not (folder / REPORT).exists():
         return
-    for stale in project.reports.glob("plots/*"):
+    for stale in (*project.reports.glob("plots/*"), *project.reports.glob(EQUATION)):
         stale.unlink()
     (project.reports / "plots").mkdir(parents=True, exist_ok=True)
-    for path in (*folder.glob("plots/*"), folder / OUT_OF_FOLD, folder / REPORT, folder / METRICS):
+    optional = [*folder.glob("plots/*"), *folder.glob(EQUATION)]
+    for path in (*optional, folder / OUT_OF_FOLD, folder / REPORT, folder / METRICS):
         target = project.reports / path.relative_to(folder)
         if path.exists():
             copy_file(path, target)
