@@ -13,9 +13,11 @@ data:
   drop: []  # columns not to use
   keep: []  # columns to use although they look like identifiers
   group: null  # a column, such as a patient, whose rows stay on one side of every split
+  site: null  # a column, such as the hospital, whose values are each left out in turn; it is no feature
   time: null  # a column of dates or numbers; the model then trains on earlier rows and is tested on later ones
   entity: null  # with time: the card, machine or patient whose rows form a series; each row gets features from the past
-  horizon: null  # with entity: warn this long before an event, such as 7D, or a number for a time column of numbers
+  follow_up: null  # with horizon: a column of the time to the event or to censoring
+  horizon: null  # with entity: warn this long before an event; with follow_up: the risk by then. 7D, or a number in the column's unit
   events: null  # with horizon: a file of entity and time, in place of the target column
   label_delay: null  # how long a label takes to be known, such as 30D; with entity, younger labels are not used
   amount: null  # a column of what each row is worth, for its expected loss and the cost rule
@@ -123,6 +125,7 @@ evaluate:
   beta: 1.0  # for the f_beta metric
   baselines: true  # also fit other kinds of rebalancing and a logistic regression, to show what helped
   by: []  # columns, such as age or sex, for whose subgroups the metrics are also reported
+  bands: {}  # your own subgroups of a number, by where each begins: {age: [40, 65]}
 
 compare:  # `rarefold compare` tries every combination
   imputers: []  # empty: the project's imputer

@@ -1,4 +1,4 @@
-"""Measure how often the equation's 95% intervals hold the true odds ratios, on simulated studies."""
+"""How often the intervals of `equation()` hold the true odds ratio, on simulated tables."""
 
 from typing import Any
 

@@ -330,3 +330,22 @@ def journal_of(project):
 def copy_of(project, folder):
     shutil.copytree(project.root, folder / "project", symlinks=True)
     return type(project)(folder / "project")
+
+
+def cohort(rows=3000, seed=0, leaving=0.0, centres=6, spread=0.0):
+    """Patients of whom half leave before day 365, and each one's true risk by then.
+
+    With `leaving`, the sicker leave sooner. `spread` is that of the centres' effects.
+    """
+    rng = np.random.default_rng(seed)
+    age, marker = rng.normal(60, 12, rows).round(), rng.normal(size=rows).round(3)
+    centre = rng.integers(centres, size=rows)
+    level, slope = rng.normal([[0], [0.9]], spread, (2, centres))[:, centre]
+    hazard = 0.1 / 365 * np.exp(level + slope * marker + 0.03 * (age - 60))
+    death = rng.exponential(1 / hazard)
+    left = np.minimum(rng.exponential(450 * np.exp(-leaving * marker)), 1500)
+    columns = {"centre": [f"H{number}" for number in centre], "age": age, "marker": marker}
+    table = pd.DataFrame(columns).assign(
+        days=np.minimum(death, left).round(2), died=(death <= left) * 1
+    )
+    return table, 1 - np.exp(-365 * hazard)

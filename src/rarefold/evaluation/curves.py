@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 from sklearn.metrics import confusion_matrix_at_thresholds
 
 from rarefold._core.numerics import Array, evenly
-from rarefold.evaluation.evidence import wilson
+from rarefold._core.solvers import logistic
+from rarefold.evaluation.evidence import Z_95, wilson
 from rarefold.schema.targets.metrics import one_against_rest
 
 # Enough points to draw a smooth curve, while the files stay small.
@@ -13,6 +15,8 @@ POINTS = 300
 # A calibration curve has at most this many bins, and fewer if each would lack enough rare rows.
 CALIBRATION_BINS = 6
 RARE_ROWS_PER_BIN = 5
+# The smooth curve has a slight penalty, which keeps it finite where the classes do not overlap.
+SMOOTH_C = 100.0
 
 
 def all_curves(
@@ -66,3 +70,36 @@ def _calibration_curve(truth: Array, score: Array) -> pd.DataFrame:
     points = bins.mean().assign(rows=bins.size())
     points["low"], points["high"] = wilson(points["observed"], points["rows"])
     return points
+
+
+def smooth_calibration(truth: Array, risk: Array, units: Array) -> pd.DataFrame:
+    """Return the observed rate as a smooth curve of the predicted one, with a 95% band.
+
+    It is a logistic regression on a natural cubic spline of the log-odds, with three knots.
+    """
+    log_odds = logit(risk.clip(1e-6, 1 - 1e-6))
+    # The knots follow the expected cases, since that is where the rows can show a bend.
+    knots = np.quantile(log_odds, [0.1, 0.5, 0.9], weights=risk + 1e-9, method="inverted_cdf")
+    can_bend = (np.diff(knots) > 0).all()
+
+    def basis(values: Array) -> Array:
+        columns = [np.ones(len(values)), values - knots[1]]
+        if can_bend:
+            cubes = np.maximum(values[:, None] - knots, 0) ** 3
+            slopes = (cubes[:, :2] - cubes[:, 2:]) / (knots[2] - knots[:2])
+            columns.append((slopes[:, 0] - slopes[:, 1]) / np.ptp(knots))
+        return np.column_stack(columns)
+
+    design = basis(log_odds)
+    fit = logistic(C=SMOOTH_C, solver="newton-cholesky", fit_intercept=False).fit(design, truth)
+    fitted = expit(design @ fit.coef_[0])
+    information = (design.T * fitted * (1 - fitted)) @ design
+    covariance = np.linalg.inv(information + np.eye(design.shape[1]) / SMOOTH_C)
+    by_unit = pd.DataFrame(design * (truth - fitted)[:, None]).groupby(units).sum().to_numpy()
+    grid = np.linspace(*np.quantile(log_odds, [0.01, 1 - min(0.01, truth.mean() / 10)]), 60)
+    at = basis(grid) @ covariance
+    # The larger of the model's variance and the cluster-robust one.
+    variance = np.maximum((at * basis(grid)).sum(axis=1), (at @ (by_unit.T @ by_unit) * at).sum(1))
+    curve = basis(grid) @ fit.coef_[0] + np.outer([0, -Z_95, Z_95], np.sqrt(variance))
+    columns = dict(zip(("observed", "low", "high"), expit(curve), strict=True))
+    return pd.DataFrame({"predicted": expit(grid), **columns})

@@ -179,3 +179,14 @@ def paired_differences(
         }
         for model in range(len(rankings))
     ]
+
+
+def performance(judged: HeldOutPredictions) -> dict[str, Any]:
+    """Return a diagnostic test's four figures for "any rare class", each as a `proportion`."""
+    truth, alarms, units = judged.truth, judged.alarms, judged.units
+    return {
+        "sensitivity": proportion(alarms[truth], units[truth]),
+        "specificity": proportion(~alarms[~truth], units[~truth]),
+        "positive predictive value": proportion(truth[alarms], units[alarms]),
+        "negative predictive value": proportion(~truth[~alarms], units[~alarms]),
+    }

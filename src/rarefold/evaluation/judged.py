@@ -1,15 +1,18 @@
 """A model's predictions for rows that it was not trained on, with their true labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
+from rarefold.history.censoring import as_if_followed
 from rarefold.model.nested import nested_predictions
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Params
+from rarefold.schema.repeats import are_sites, number_copies
+from rarefold.schema.schema import Schema
 from rarefold.schema.training_rows import TrainingRows
 
 
@@ -31,6 +34,8 @@ class HeldOutPredictions:
         The calibrated probabilities, with a column for each class.
     rare : list of int
         The indices of the rare classes.
+    sites : ndarray, optional
+        Each row's site, or its group if the groups are few and large.
     """
 
     rows: pd.DataFrame
@@ -39,6 +44,7 @@ class HeldOutPredictions:
     probabilities: Array
     predicted: Array
     rare: list[int]
+    sites: Array | None = None
 
     @classmethod
     def by(cls, model: RareClassifier, rows: pd.DataFrame, units: Array) -> Self:
@@ -69,12 +75,39 @@ class HeldOutPredictions:
 
     def where(self, chosen: Array) -> Self:
         """Return the predictions for the rows that a mask selects. `rows` loses its columns."""
-        in_every_round = np.tile(chosen, self.rounds)
+        return replace(self, rows=self.rows[[]], sites=None).take(np.flatnonzero(chosen))
+
+    def take(self, positions: Array) -> Self:
+        """Return the predictions for the rows at these positions, in every round."""
+        entries = (positions + len(self.rows) * np.arange(self.rounds)[:, None]).ravel()
         arrays = (self.codes, self.units, self.probabilities, self.predicted)
-        codes, units, probabilities, predicted = (values[in_every_round] for values in arrays)
-        return type(self)(
-            self.rows.loc[chosen, []], codes, units, probabilities, predicted, self.rare
-        )
+        codes, units, probabilities, predicted = (values[entries] for values in arrays)
+        sites = None if self.sites is None else self.sites[entries]
+        rows = self.rows.iloc[positions]
+        return type(self)(rows, codes, units, probabilities, predicted, self.rare, sites)
+
+    @property
+    def followed(self) -> Array:
+        """The positions of the rows, repeated by any censoring weights."""
+        mean_risk = self.risk.reshape(self.rounds, -1).mean(axis=0)
+        return as_if_followed(self.rows, self.codes[: len(self.rows)], mean_risk)
+
+    def with_sites(self, schema: Schema) -> Self:
+        """Return the predictions with their `sites`, if any. A site's rows are separate cases."""
+        codes = self.codes[: len(self.rows)]
+        if schema.site in self.rows:
+            return replace(
+                self, sites=np.tile(self.rows[schema.site].fillna("(empty)"), self.rounds)
+            )
+        # A spectrum's group is a specimen or a run, whose rows are never separate cases.
+        is_table = not (schema.timeline or schema.is_spectrum)
+        if is_table and schema.group in self.rows and are_sites(self.rows[schema.group], codes):
+            copies = number_copies(self.rows[schema.compared()], codes)
+            sites = self.rows[schema.group].fillna("(empty)")
+            return replace(
+                self, units=np.tile(copies, self.rounds), sites=np.tile(sites, self.rounds)
+            )
+        return self
 
 
 def cross_validated_predictions(

@@ -1,15 +1,17 @@
 """Metrics for each subgroup of a column, since an average can hide who is served badly."""
 
-from itertools import permutations
+from itertools import pairwise, permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, by_frequency, is_number
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.intervals import ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
+from rarefold.evaluation.promises import MISCALIBRATED, Rate
 
 # The most frequent categories are shown, and the others are pooled, to keep the table readable.
 MAX_CATEGORIES = 12
@@ -20,13 +22,16 @@ N_QUANTILES = 4
 NOTABLE_DIFFERENCE = 0.1
 
 
-def by_subgroup(judged: HeldOutPredictions, values: pd.Series) -> list[dict[str, Any]]:
+def by_subgroup(
+    judged: HeldOutPredictions, values: pd.Series, edges: list[float] | None = None
+) -> list[dict[str, Any]]:
     """Return the recall, false-alarm rate, precision, ROC AUC and mean risk of each subgroup.
 
     `values` is the column that defines the subgroups, with a value for each of `judged.rows`.
+    Numbers are cut at any `edges`.
     """
     results = []
-    for name, mask in _subgroups(values).items():
+    for name, mask in _subgroups(values, edges).items():
         subgroup = judged.where(mask)
         truth = subgroup.truth
         alarms = subgroup.alarms
@@ -44,16 +49,27 @@ def by_subgroup(judged: HeldOutPredictions, values: pd.Series) -> list[dict[str,
                 ),
                 "mean_probability": float(subgroup.risk.mean()),
                 "rare_rate": float(truth.mean()),
+                "is_miscalibrated": Rate.of(truth, units).differs(
+                    Rate(float(subgroup.risk.mean()), len(judged.rows)), MISCALIBRATED
+                ),
             }
         )
     return results
 
 
-def _subgroups(values: pd.Series) -> dict[str, Array]:
-    """Return a mask for each named subgroup: the categories, or a number's or date's quartiles."""
+def _subgroups(values: pd.Series, edges: list[float] | None) -> dict[str, Array]:
+    """Return a mask for each named subgroup: the categories, the bands, or else quartiles."""
     present = values.dropna()
     is_ordered = is_number(values.dtype) or values.dtype.kind in "mM"
-    if is_ordered and present.nunique() > FEW_NUMBERS:
+    if edges:
+        if not is_number(values.dtype):
+            raise RarefoldError(f"evaluate.bands cuts numbers, and {values.name!r} holds none.")
+        edges = sorted(set(edges))
+        between = (f"{low:g} to under {high:g}" for low, high in pairwise(edges))
+        names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
+        band = np.where(values.isna(), -1, np.digitize(values, edges))
+        groups = {name: band == number for number, name in enumerate(names)}
+    elif is_ordered and present.nunique() > FEW_NUMBERS:
         quartiles = pd.qcut(values.rank(method="min"), N_QUANTILES, labels=False, duplicates="drop")
         masks = [(quartiles == quartile).to_numpy() for quartile in np.unique(quartiles.dropna())]
         groups = {_range_label(values[mask]): mask for mask in masks}
@@ -108,7 +124,7 @@ def as_table(by_column: dict[str, list[dict[str, Any]]]) -> pd.DataFrame:
                 if isinstance(result, dict):
                     row[name] = result.get("share", result.get("value"))
                     row |= {f"{name}_low": result["low"], f"{name}_high": result["high"]}
-                elif result is not None:
+                elif result is not None and key != "is_miscalibrated":
                     row[name] = result
             rows.append(row)
     return pd.DataFrame(rows)

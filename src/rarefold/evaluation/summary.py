@@ -6,10 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold.evaluation import budgets, curves, effects, evidence, importance, spectra, subgroups
+from rarefold.evaluation import (
+    budgets,
+    curves,
+    effects,
+    evidence,
+    importance,
+    sites,
+    spectra,
+    subgroups,
+)
 from rarefold.evaluation.events import by_event
 from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
+from rarefold.history.censoring import weights_of
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.parameters.params import Evaluate
 
@@ -48,7 +58,15 @@ def _evaluate_classifier(
     wanted: Evaluate,
     read_columns: Callable[[list[str]], pd.DataFrame],
 ) -> dict[str, Any]:
-    summary = summarise(model, judged, wanted.beta, read_columns(wanted.by))
+    by = read_columns(list(dict.fromkeys([*wanted.by, *wanted.bands])))
+    judged = judged.with_sites(model.schema_)
+    followed = judged.followed
+    summary = summarise(model, judged.take(followed), wanted.beta, by.iloc[followed], wanted.bands)
+    if (weights := weights_of(judged.rows)) is not None:
+        # The repeated rows give these to within one row, and the weights give them exactly.
+        answers = judged.codes, judged.probabilities, judged.predicted, wanted.beta
+        exact = model.schema_.target_type.metrics(*answers, np.tile(weights, judged.rounds))
+        summary["metrics"] |= {name: exact[name] for name in exact.keys() - {"confusion_matrix"}}
     summary |= reasons(model, judged, train, test)
     if summary["spectra"]:
         summary["metrics"] |= summary["spectra"]["metrics"]
@@ -71,17 +89,22 @@ EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "classes": _evaluate_classifier,
     "cut": _evaluate_classifier,
     "events": _evaluate_classifier,
+    "follow_up": _evaluate_classifier,
     "background": _evaluate_detector,
 }
 
 
 def summarise(
-    model: RareClassifier, judged: HeldOutPredictions, beta: float, by: pd.DataFrame
+    model: RareClassifier,
+    judged: HeldOutPredictions,
+    beta: float,
+    by: pd.DataFrame,
+    bands: dict[str, list[float]] | None = None,
 ) -> dict[str, Any]:
     """Return a classifier's metrics with their intervals, its plots' tables and its subgroups.
 
     `beta` is that of the F-beta score. `by` has the columns whose subgroups are wanted, with a row
-    for each of `judged.rows`.
+    for each of `judged.rows`, and `bands` has the edges at which to cut any of them.
     """
     schema = model.schema_
     codes = judged.codes
@@ -93,6 +116,11 @@ def summarise(
     counts = np.diff(np.round(running).astype(int), axis=1, prepend=0)
     estimates = ranking_intervals(codes, judged.probabilities, units)
     estimates |= calibration_line(judged.truth, judged.risk, units)
+    by_site = None if judged.sites is None else sites.by_site(judged)
+    if by_site and by_site["pooled"]:  # the sites may differ by more than their patients explain
+        auc = estimates["roc_auc"]
+        low, high = sites.around_auc(auc["value"], by_site["pooled"]["roc_auc"]["margin"])
+        auc |= {"low": min(auc["low"], low), "high": max(auc["high"], high)}
     # `metrics` comes twice, to keep both its order of keys and its own values.
     metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}
     if len(schema.classes) == 2:
@@ -101,15 +129,22 @@ def summarise(
     metrics["cross_validation"] = {
         name: in_folds[name] for name in CROSS_VALIDATED if name in in_folds
     }
-    by_column = {str(name): subgroups.by_subgroup(judged, values) for name, values in by.items()}
+    by_column = {
+        str(name): subgroups.by_subgroup(judged, values, (bands or {}).get(str(name)))
+        for name, values in by.items()
+    }
     plots = curves.all_curves(codes, judged.probabilities, counts, schema.classes)
     plots["budget"] = budgets.by_budget(
         judged, schema.amounts(judged.rows) if schema.amount else None
     )
     plots["decision_curve"] = budgets.decision_curve(judged.truth, judged.risk)
+    plots["smooth_calibration"] = curves.smooth_calibration(judged.truth, judged.risk, units)
     if by_column:
         plots["subgroups"] = subgroups.as_table(by_column)
         metrics["subgroups"] = _subgroup_tree(plots["subgroups"])
+    if by_site:
+        plots["sites"] = by_site["table"]
+        metrics["sites"] = site_metrics(by_site)
     return {
         "page": "classifier",
         "metrics": metrics,
@@ -118,6 +153,8 @@ def summarise(
         "verdicts": evidence.verdicts(judged, schema.classes),
         "alarm_share": float(judged.alarms.mean()),
         "subgroups": by_column,
+        "sites": by_site,
+        "performance": evidence.performance(judged),
         "gaps_between_subgroups": [
             (column, rate, *pair)
             for column, groups in by_column.items()
@@ -125,6 +162,12 @@ def summarise(
             if (pair := subgroups.largest_difference(groups, rate))
         ],
     }
+
+
+def site_metrics(by_site: dict[str, Any]) -> dict[str, Any]:
+    """Return the result of `sites.by_site` as `metrics.json` holds it."""
+    table = by_site["table"].rename(columns={"site": "subgroup"}).assign(column="by_site")
+    return {"pooled": by_site["pooled"], **_subgroup_tree(table)}
 
 
 def _subgroup_tree(table: pd.DataFrame) -> dict[str, Any]:
@@ -149,7 +192,7 @@ def reasons(
     phrases = effects.directions(model, train, list(leading))
     summary: dict[str, Any] = {
         "importance": [
-            (importance.band_name(names, model.schema_), value, phrases.get(names, ""))
+            (importance.band_name(names, model.schema_), min(value, 1.0), phrases.get(names, ""))
             for names, value in leading.items()
         ],
         "spectra": None,

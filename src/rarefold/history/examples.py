@@ -39,10 +39,10 @@ def examples(
     """Return the rows to learn from, the schema with their new columns, and the history.
 
     Every conformed row feeds the history. Only those whose outcome is known are returned, with
-    their history columns added. Without a timeline, nothing changes and there is no history.
+    their history columns added. Without a timeline there is no history.
     """
     if not schema.timeline:
-        return rows, schema, None
+        return with_outcomes(rows, schema), schema, None
     history, columns = History.of(rows, schema, rows[schema.target].to_numpy(), log)
     schema = with_history_columns(schema, list(columns))
     features = columns[[name for name in columns if name in schema.columns]]
@@ -56,7 +56,7 @@ def later_examples(
 ) -> pd.DataFrame:
     """Return `examples` for labelled rows that follow a history, as they would have been scored."""
     if history is None:
-        return rows
+        return with_outcomes(rows, schema)
     columns = history.columns_for(rows, schema, rows[schema.target].to_numpy(), log)
     features = columns[[name for name in columns if name in schema.columns]]
     return with_outcomes(pd.concat([rows, features], axis=1), schema, log)
@@ -82,6 +82,8 @@ def columns_without_new_labels(
 def require_both_outcomes(known: pd.DataFrame, schema: Schema) -> None:
     """Raise if a class has no row among those whose outcome is known."""
     counts = np.bincount(known[schema.target], minlength=len(schema.classes))
+    if schema.follow_up and not counts.all():
+        raise RarefoldError("No row has an event by data.horizon. Lengthen it, or add rows.")
     if schema.timeline and not counts.all():
         raise RarefoldError(
             f"No row is known to have the outcome {schema.classes[counts.argmin()]!r}. A row "

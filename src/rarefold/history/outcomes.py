@@ -5,6 +5,7 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
+from rarefold.history.censoring import with_censoring_weights
 from rarefold.history.series import NO_LEVEL, entity_places, timeline_of
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.base import UNKNOWN
@@ -18,8 +19,10 @@ def with_outcomes(
 ) -> pd.DataFrame:
     """Return the conformed rows whose outcome is known, with that outcome as their label.
 
-    Without a timeline, these are the rows as they are.
+    With censoring, they also get weights. Without that or a timeline, they are as they were.
     """
+    if schema.follow_up:
+        return with_censoring_weights(rows, schema)
     if not schema.timeline:
         return rows
     codes, event_times = outcomes(rows, schema, rows[schema.target].to_numpy(), log)

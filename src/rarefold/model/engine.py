@@ -114,9 +114,14 @@ class ModelEngine:
         probabilities = self.calibrate(held_out.scores)
         amounts = rows.X.iloc[held_out.positions] if self.weighs_amounts else None
         predicted = self.decide(probabilities, amounts)
+        is_weighted = self.schema_.follow_up and rows.weights is not None
+        weights = np.asarray(rows.weights)[held_out.positions] if is_weighted else None
+        metrics = self.schema_.target_type.metrics(codes, probabilities, predicted, 1.0, weights)
         self.about_ |= {
-            "cross_validation": self.schema_.target_type.metrics(codes, probabilities, predicted),
-            "alarm_share": float(np.isin(predicted, self.schema_.rare).mean()),
+            "cross_validation": metrics,
+            "alarm_share": float(
+                np.average(np.isin(predicted, self.schema_.rare), weights=weights)
+            ),
         }
 
     def decided_again(

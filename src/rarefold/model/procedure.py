@@ -226,6 +226,7 @@ PROCEDURES: dict[str, type[Procedure]] = {
     "classes": ClassifierProcedure,
     "cut": ClassifierProcedure,
     "events": ClassifierProcedure,
+    "follow_up": ClassifierProcedure,
     "background": DetectorProcedure,
 }
 

@@ -9,6 +9,7 @@ from sklearn.utils import check_consistent_length
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.numerics import without_columns
+from rarefold.history.censoring import weights_of
 from rarefold.history.examples import examples, with_calendar
 from rarefold.history.state import History
 from rarefold.model import settings
@@ -19,6 +20,7 @@ from rarefold.schema.infer import EMPTY, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import frame_source, settings_of
 from rarefold.schema.targets.base import UNKNOWN
+from rarefold.schema.targets.follow_up import FOLLOWED, FollowUpTarget, event_labels, with_follow_up
 from rarefold.schema.targets.registry import target_class
 from rarefold.schema.training_rows import TrainingRows
 
@@ -38,6 +40,8 @@ def read_training_table(
     names_target = "data.target" in settings.changed_keys(params)
     roles.target = reading.find(roles.target, map(str, frame.columns)) if names_target else None
     source = frame_source(frame, reading, roles)
+    if roles.follow_up and pos_label is None and not roles.positive:
+        [pos_label] = event_labels(np.unique(y).tolist())
     labels = read_labels(y, infer_columns(source, merge_case), source.roles, pos_label)
     if names_target:
         labels.schema = replace(labels.schema, target=params.data.target)
@@ -47,7 +51,13 @@ def read_training_table(
         labels = replace(labels, codes=codes, extremity=None)
     _warn_of_left_out(labels.schema, groups)
     settings.warn_of_unused_keys(params)
-    return labels.schema.conform(without_columns(source.table, [labels.schema.target])), labels
+    table = labels.schema.conform(without_columns(source.table, [labels.schema.target]))
+    if roles.follow_up:
+        labels.schema = schema = with_follow_up(labels.schema, source.roles, source.table)
+        outcome = FollowUpTarget(schema).by_horizon(labels.codes, source.table, schema.parser())
+        labels.codes = outcome[schema.target].to_numpy()
+        table[FOLLOWED] = outcome[FOLLOWED].to_numpy()
+    return table, labels
 
 
 def training_rows(
@@ -60,7 +70,7 @@ def training_rows(
     groups = table[schema.group] if schema.group else groups
     codes = labels.codes
     history = None
-    if schema.timeline:
+    if schema.timeline or schema.follow_up:
         check_consistent_length(table, sample_weight)
         labelled = table.reset_index(drop=True).assign(**{schema.target: codes})
         table, schema, history = examples(labelled, schema)
@@ -69,6 +79,8 @@ def training_rows(
             None if values is None else np.asarray(values)[table.index]
             for values in (groups, sample_weight)
         )
+    if schema.follow_up:
+        sample_weight = weights_of(table) * (1 if sample_weight is None else sample_weight)
     weights = read_weights(sample_weight, codes, schema.classes)
     rows = TrainingRows(table, codes, codes, weights, extremity=labels.extremity)
     return rows, schema, history, groups

@@ -35,7 +35,7 @@ PROJECT_KEYS = (
     "data.path", "data.test",
     *(f"data.{name}" for name, info, _ in keys_of(RoleKeys, ReadingKeys) if info.files_only),
     "split.test_size", "split.evaluation", "split.folds", "split.rounds", "split.refit",
-    "trusted", "validate.", "evaluate.", "compare.", "update.", "schedule.",
+    "trusted", "validate.", "evaluate.", "compare.", "update.", "journal.", "monitor.", "schedule.",
 )  # fmt: skip
 # What `to_params` always sets.
 _ALWAYS_SET = {*KEY_OF_ARGUMENT.values(), "train.threshold.rule"}

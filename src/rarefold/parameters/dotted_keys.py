@@ -6,14 +6,14 @@ from typing import Any
 from rarefold.parameters import methods
 
 # The keys of these mappings are the user's columns and labels, so each counts as a single value.
-_USER_KEYED = ("sentinels", "class_weight")
+_USER_KEYED = ("sentinels", "bands", "class_weight")
 
 
 def assign(tree: Any, changes: dict[str, Any]) -> Any:
     """Set values by dotted key in nested mappings, in place, and return `tree`.
 
     A value that is itself a mapping is merged into its section, which keeps its other keys. The
-    mappings `sentinels` and `class_weight` are replaced whole.
+    mappings `sentinels`, `bands` and `class_weight` are replaced whole.
     """
     for dotted, value in changes.items():
         *parents, key = _key_parts(str(dotted))
@@ -50,7 +50,7 @@ def _key_parts(dotted: str) -> list[str]:
 def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return nested mappings as one mapping with dotted keys.
 
-    `sentinels`, `class_weight` and `options` stay whole, since their keys are the user's.
+    `sentinels`, `bands`, `class_weight` and `options` stay whole, since their keys are the user's.
     """
     flat: dict[str, Any] = {}
     for key, value in tree.items():

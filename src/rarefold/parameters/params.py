@@ -182,6 +182,7 @@ class Evaluate(Section):
     beta: Positive = 1.0
     baselines: bool = True
     by: Names = []
+    bands: dict[Name, Annotated[list[float], BeforeValidator(as_list)]] = {}
 
 
 class Compare(Section):

@@ -116,6 +116,9 @@ def init_table(
         schema.conform(read_batch(test, schema, schema.parser())[0])  # raises if it does not fit
         originals["data.test"] = test
         destinations["data.test"] = _destination(folder, test, "test")
+    elif "split.evaluation" not in changes and schema.site and not schema.time:
+        changes = changes | {"split.evaluation": "cross_validation"}
+        print(f"Each {schema.site!r} will be left out in turn, and tested on.")
     elif "split.evaluation" not in changes and _needs_cross_validation(rows, schema):
         changes = changes | {"split.evaluation": "cross_validation"}
         if rows.size > MAX_CELLS_FOR_TWO_ROUNDS:

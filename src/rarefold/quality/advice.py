@@ -19,7 +19,7 @@ from rarefold.quality.one_column import ClassJudge
 from rarefold.schema.column import CHANNEL, FREE_TEXT, NUMBER
 from rarefold.schema.identifiers import NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.infer import EMPTY
-from rarefold.schema.repeats import find_split_groups, number_copies
+from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 
 # The checks read at most this many evenly spaced rows, to save time.
@@ -159,6 +159,16 @@ def about_copies(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         )  # fmt: skip
 
 
+def about_groups(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
+    """Yield a finding if the groups are a few large ones, as hospitals are."""
+    if schema.group and schema.classes and are_sites(rows[schema.group], rows[schema.target]):
+        yield "sites", [schema.group], (
+            f"{schema.group!r} has a few large groups. If they are hospitals or plants, name it as "
+            "data.site (--site) and not data.group: each is then left out in turn, and the report "
+            "gives the range to expect at a new one."
+        )  # fmt: skip
+
+
 def about_classes(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
     """Yield findings on classes with too few rows, and on columns that may leak the label."""
     codes = rows[schema.target].to_numpy()
@@ -207,7 +217,8 @@ def about_leaks(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         "follow_up",
         follow_up,
         "Columns that look like follow-up time, which ends when the outcome happens",
-        "It is not known beforehand, so the scores will be too high. List it under data.drop.",
+        "It is not known beforehand, so the scores will be too high. Name it as data.follow_up, "
+        "with data.horizon, or list it under data.drop.",
     )
     checked = [
         name

@@ -70,6 +70,12 @@ def profile(
         require_both_outcomes(known, schema)
         findings += entities.about_events(rows, known, schema, log)
         rows = known
+    if schema.follow_up:
+        known = with_outcomes(rows, schema)
+        description["censored_rows"] = len(rows) - len(known)
+        rows = known
+    if not schema.site:
+        findings += advice.about_groups(rows, schema)
     if source.unlabelled:
         subject = counted(source.unlabelled, "row has", "rows have")
         message = f"{subject} no label. Rows without one are set aside, so label them to use them."
@@ -96,6 +102,8 @@ def _describe_use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schem
         schema.clock: "the time of day",
         schema.group: "the group",
         schema.entity: "the entity",
+        schema.site: "the site",
+        schema.follow_up: "the follow-up time",
         schema.id: "the id",
         schema.target: "the label",
     }

@@ -43,7 +43,10 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
             "labels.csv and name its column with --target, or say that all are --background."
         )
     roles = roles.spelled_as(cells.names, reading)
-    text = [*filter(None, (roles.target, roles.group, roles.entity, roles.id)), *roles.text]
+    text = [
+        *filter(None, (roles.target, roles.group, roles.entity, roles.site, roles.id)),
+        *roles.text,
+    ]
     cells, kinds = with_kinds(cells, reading, text, roles.drop)
     if roles.time and kinds[roles.time] is None:
         kinds[roles.time] = parse.MEASURE

@@ -12,6 +12,15 @@ NEAR_GUESSING = 0.6
 # intercept of 0. On many rows, even a harmless error would be significant.
 MIN_CALIBRATION_SLOPE = 0.9
 MAX_CALIBRATION_INTERCEPT = 0.1
+# A baseline that is ahead by less than this is not worth a warning, however sure its lead.
+WORTH_CHANGING = {"roc_auc": 0.01, "average_precision": 0.03}
+# The rank of each kind of finding in a table's profile. Any other is something to change.
+RANK_OF_KIND = {
+    **dict.fromkeys(
+        ("leak", "follow_up", "near_copies", "repeated_identifier", "stale_log"), "wrong"
+    ),
+    **dict.fromkeys(("identifier", "constant", "repeated_rows", "unlabelled", "no_entity"), "note"),
+}
 BASELINE_PHRASES = {
     "none": "no rebalancing",
     "class_weights": "class weights",
@@ -45,26 +54,34 @@ def findings(summary: dict[str, Any]) -> dict[str, Any]:
             BASELINE_PHRASES[name]
             for name, gains in baselines.items()
             # Whoever chose a readable model expects the blend to do better.
-            if _outcome(gains) == "worse" and name != "blend"
+            if _outcome(gains) == "worse"
+            and name != "blend"
+            and any(gains[metric]["gain"] < -size for metric, size in WORTH_CHANGING.items())
         ],
     }
 
 
-def data_warnings(summary: dict[str, Any]) -> list[str]:
-    """Return the warnings about the data: from its profile, its checks and its split."""
-    messages = [warning["message"] for warning in (summary["profile"] or {}).get("warnings", [])]
-    messages += [
+def data_warnings(summary: dict[str, Any]) -> dict[str, list[str]]:
+    """Return the warnings from the data's profile, checks and split, by rank.
+
+    The ranks are "wrong" (the figures cannot be trusted), "change" and "note".
+    """
+    ranked: dict[str, list[str]] = {"wrong": [*summary.get("doubts", [])], "change": [], "note": []}
+    for warning in (summary["profile"] or {}).get("warnings", []):
+        ranked[RANK_OF_KIND.get(warning["kind"], "change")].append(warning["message"])
+    ranked["change"] += [
         f"{check['check']}. Not met by: {check['detail']}."
         for checks in summary["checks"].values()
         for check in checks
         if not check["passed"]
     ]
+    ranked["note"] += summary.get("notes", [])
     if count := summary["split"]["set_aside"]:
-        messages.append(
+        ranked["note"].append(
             f"{counted(count, 'row was', 'rows were')} left out of the test, since the training "
             "rows hold a copy or a row of the same group."
         )
-    return messages + summary.get("doubts", [])
+    return ranked
 
 
 def _outcome(gains: dict[str, Any]) -> str:

@@ -1,10 +1,12 @@
 """The report on one trained model."""
 
+import re
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from rarefold.model.rare_classifier import RareClassifier
-from rarefold.report import plots
+from rarefold.report import plots, study_plots
 from rarefold.report.equation import equation_section
 from rarefold.report.findings import conclusion, data_warnings, findings
 from rarefold.report.page import write_page
@@ -38,24 +40,26 @@ RULES = {
 }
 
 
-def write_report(path: Path, model: RareClassifier, data: str, summary: dict[str, Any]) -> None:
+def write_report(
+    path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
+) -> dict[str, str]:
     """Write the HTML report on a model, from the `summary` of its evaluation on the file `data`.
 
     For rows from another cohort, `summary` has nothing about training, and those parts are left
-    out.
+    out. The result has the page's figures, as data URLs by name.
     """
     template, page_values = PAGES[summary["page"]]
-    write_page(
-        path, template, **_common_values(model, data, summary), **page_values(model, summary)
-    )
+    values = _common_values(model, data, summary) | page_values(model, summary)
+    write_page(path, template, **values)
+    return dict(values["figures"])
 
 
 def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[str, Any]:
     others = summary["helped"]["others"] if summary["helped"] else {}
     return findings(summary) | {
         "figures": _classifier_figures(model, summary),
-        "rebalancing": _rebalancing(model.about_["params"]),
-        "equation": equation_section(model),
+        "rebalancing": rebalancing(model.about_["params"]),
+        "equation": equation_section(summary.get("published", model)),
         "baselines": BASELINES,
         "weighs_amounts": model.weighs_amounts,
         "conclusions": {name: conclusion(name, scores) for name, scores in others.items()},
@@ -86,16 +90,16 @@ def _common_values(model: RareClassifier, data: str, summary: dict[str, Any]) ->
             "data": Path(data).name,
             "schema": model.schema_,
             "about": model.about_,
-            "rule": _describe_rule(params["train"]["threshold"]),
+            "rule": describe_rule(params["train"]["threshold"]),
             "gaps": sorted(incomplete, key=lambda column: -column["missing"]),
             "data_warnings": data_warnings(summary),
             "uses": _columns_by_use(model, columns),
-            "settings": dict(_dotted_items(params)),
+            "settings": dict(_dotted_items(_settings_in_use(params, model))),
         }
     )
 
 
-def _describe_rule(rule: dict[str, Any]) -> str:
+def describe_rule(rule: dict[str, Any]) -> str:
     """Return a phrase for what a threshold rule aims for."""
     limit = rule.get("max_alarms" if rule["rule"] == "alarms_per" else "max_false_alarms")
     return RULES[rule["rule"]].format(**rule, alarms="alarm" if limit == 1 else "alarms")
@@ -112,7 +116,7 @@ def _columns_by_use(model: RareClassifier, columns: list[dict[str, Any]]) -> dic
     return uses
 
 
-def _rebalancing(params: dict[str, Any]) -> str:
+def rebalancing(params: dict[str, Any]) -> str:
     """Return a phrase for the model's rebalancing, such as "smote oversampling"."""
     sampling = params["oversample"]
     used = [
@@ -157,6 +161,15 @@ def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[
         "calibration": _draw(plots.calibration, summary["plots"]["calibration"]),
         "decision_curve": _draw(plots.decision_curve, summary["plots"]["decision_curve"]),
     }
+    figures["smooth_calibration"] = _draw(
+        study_plots.smooth_calibration, summary["plots"]["smooth_calibration"]
+    )
+    if (sites := summary["sites"]) and len(sites["table"]) > 1:
+        size = (4.4, 1.6 + 0.22 * min(len(sites["table"]), study_plots.MAX_SITES_DRAWN))
+        for name in ("roc_auc", "observed_over_expected"):
+            figures[f"sites_{name}"] = _draw(
+                study_plots.forest, sites["table"], sites["pooled"], name, size=size
+            )
     tested_labels = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     if model.weighs_amounts:  # there is no one threshold to move
         tested_labels = []
@@ -175,6 +188,32 @@ def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[
     if synthetic and synthetic["curves"]:
         figures["spectra"] = _draw(plots.spectra, synthetic["curves"])
     return figures
+
+
+def _settings_in_use(params: dict[str, Any], model: RareClassifier) -> dict[str, Any]:
+    """Return the parameters without those of methods and rules that the model does not use."""
+    used = deepcopy(params)
+    for section, key in (("impute", "method"), ("oversample", "method"), ("train", "classifier")):
+        method = used[section][key]
+        options = used[section]["options"].items()
+        used[section]["options"] = {name: own for name, own in options if method.endswith(name)}
+    rule = used["train"]["threshold"]
+    read = {
+        "rule",
+        *re.findall(r"{(\w+)", RULES[rule["rule"]]),
+        *["value"] * (rule["rule"] == "fixed"),
+    }
+    used["train"]["threshold"] = {key: value for key, value in rule.items() if key in read}
+    sampling = used["oversample"]
+    unused = [("train", "spectra")] * (not model.schema_.spectrum)
+    unused += [("oversample", "ratio"), ("oversample", "skip_noise")] * (
+        sampling["method"] == "none"
+    )
+    unused += [("oversample", "downsample_ratio")] * (sampling["downsample"] == "none")
+    unused += [("manifold-augment", "p")] * (not used["manifold-augment"]["p"])
+    for section, key in unused:
+        used[section].pop(key, None)
+    return used
 
 
 def _dotted_items(tree: dict[str, Any], prefix: str = "") -> Any:

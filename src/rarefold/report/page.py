@@ -30,6 +30,15 @@ def per_hundred(share: float) -> str:
     return f"{100 * share:.0f}" if share >= 0.1 else f"{100 * share:.2g}"
 
 
+def one_in(share: float) -> str:
+    """Return a small fraction as a reader would say it, to two digits.
+
+    >>> one_in(0.00051)
+    '1 in 2,000'
+    """
+    return f"1 in {float(f'{1 / share:.2g}'):,.0f}" if share else "none"
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Render the named template with these values, and write it to `path`."""
     write_text(path, _environment().get_template(template).render(version=__version__, **values))
@@ -48,6 +57,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "cell": cell,
         "per_hundred": per_hundred,
+        "one_in": one_in,
         "counted": counted,
         "count": "{:,}".format,
         "signed": "{:+.3f}".format,

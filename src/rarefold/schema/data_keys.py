@@ -75,6 +75,8 @@ class RoleKeys:
         None, "a log of entity and time, in place of a label column", "FILE", files_only=True
     )
     amount: str | None = _column(None, "what each row is worth, for its expected loss")
+    site: str | None = _column(None, "the hospital or plant; each is left out in turn")
+    follow_up: str | None = _column(None, "the time to the event or to censoring, with --horizon")
 
 
 @dataclass

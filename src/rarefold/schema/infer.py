@@ -87,6 +87,8 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         roles.group,
         roles.entity,
         roles.id,
+        roles.site,
+        roles.follow_up,
         clock,
         roles.time if time_kind != DATE else None,
     }
@@ -133,6 +135,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         reading=source.reading,
         id=roles.id,
         amount=roles.amount,
+        site=roles.site,
     )
     duration_in_ticks("data.label_delay", roles.label_delay, time_kind != parse.NUMBER)  # or raise
     if roles.amount and roles.amount not in schema.of_kind(NUMBER):

@@ -21,6 +21,9 @@ FREQUENT_COPIES = 20
 FREQUENT_OVER_MEDIAN = 10
 # Floats are hashed in chunks of this many cells, to bound the memory.
 HASHED_CELLS = 1_000_000
+# With more groups than this, intervals that count each group as one case are usable.
+MAX_SITES = 20
+MIN_SITE_ROWS = 50
 
 
 def row_hashes(rows: pd.DataFrame, precision: Any = np.float64) -> Array:
@@ -86,7 +89,7 @@ def _is_frequent_majority_row(set_of_row: Array, codes: Array) -> Array:
     with too high a rate of rare rows. The calibration would then not suit the final model.
     """
     copies = np.bincount(set_of_row)
-    is_majority = codes == np.bincount(codes).argmax()
+    is_majority = _is_majority(codes)
     majority_copies = np.bincount(set_of_row, is_majority)
     min_copies = max(
         FREQUENT_COPIES,
@@ -101,7 +104,7 @@ def _labels_disagree(set_of_row: Array, is_repeated: Array, codes: Array) -> boo
 
     Real copies share their label, so such a table only has few distinct rows.
     """
-    is_majority = codes == np.bincount(codes).argmax()
+    is_majority = _is_majority(codes)
     is_repeated_rare = ~is_majority & is_repeated
     has_majority_twin = np.bincount(set_of_row, is_majority)[set_of_row[is_repeated_rare]] > 0
     return bool(has_majority_twin.sum() >= max(5, 0.5 * is_repeated_rare.sum()))
@@ -124,3 +127,20 @@ def find_split_groups(copies: Array, groups: pd.Series | None = None) -> Array:
     graph = coo_array((np.ones(len(grouped)), edges), shape=(2 * n_rows, 2 * n_rows))
     _, component = connected_components(graph, directed=False)
     return pd.factorize(component[copy_set])[0]
+
+
+def are_sites(groups: Any, codes: Any) -> bool:
+    """Return whether the groups are like hospitals: few, large, and most with several classes.
+
+    The rows of such a group are separate cases. Those of a patient or a specimen are one.
+    """
+    labels = pd.Series(np.asarray(codes)).groupby(np.asarray(groups))
+    sizes = labels.size()
+    if not 0 < len(sizes) <= MAX_SITES:
+        return False
+    return bool(sizes.median() >= MIN_SITE_ROWS and (labels.nunique() > 1).mean() > 0.5)
+
+
+def _is_majority(codes: Array) -> Array:
+    """Mark the rows of the largest class. A negative code, for an unknown outcome, is in none."""
+    return codes == np.bincount(codes[codes >= 0], minlength=1).argmax()

@@ -65,7 +65,7 @@ class Schema:
         A column that names each row, and is copied into the predictions.
     spectrum : {"counts", "continuous"}, optional
         What the channels hold, if there are any. `live_time` names the seconds that counts took.
-    target_kind : {"classes", "cut", "background", "events"}
+    target_kind : {"classes", "cut", "background", "events", "follow_up"}
         What the model learns. `target_type` is the `Target` of this kind.
     rare : list of int
         The positions in `classes` of all but the majority class of the real training rows.
@@ -79,6 +79,9 @@ class Schema:
         What the batch check allows for in each column. It is empty before format 4.
     amount : str, optional
         The feature that says what each row is worth.
+    follow_up : str, optional
+        The column of time to an event or to censoring. It is a number or, by `follow_up_kind`, a
+        duration in days. The model gives the risk by the `horizon`, in that unit.
     """
 
     columns: dict[str, Column]
@@ -103,6 +106,10 @@ class Schema:
     timeline: Timeline | None = None
     norms: Norms = field(default_factory=dict)
     amount: str | None = None
+    site: str | None = None
+    follow_up: str | None = None
+    follow_up_kind: str | None = None
+    horizon: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""
@@ -146,8 +153,8 @@ class Schema:
 
     @property
     def context(self) -> list[str]:
-        """The names of the time, group and entity columns, where there are any."""
-        return [name for name in (self.time, self.group, self.entity) if name]
+        """The names of the time, group, entity and site columns, where there are any."""
+        return [name for name in (self.time, self.group, self.entity, self.site) if name]
 
     @property
     def labelled_classes(self) -> list[str]:
@@ -254,12 +261,14 @@ class Schema:
             wanted |= {self.entity: parse.TEXT, self.time: self.time_kind}
         if self.clock and (context or self.time in wanted):
             wanted[self.clock] = parse.TEXT
-        if context and self.group:
-            wanted[self.group] = parse.TEXT
+        if context:
+            wanted |= {name: parse.TEXT for name in (self.group, self.site) if name}
         if context and self.time:
             wanted[self.time] = self.time_kind
         if labelled and self.target_type.label_type:
             wanted[self.target] = self.target_type.label_type
+        if labelled and self.follow_up:
+            wanted[self.follow_up] = None if self.follow_up_kind == DURATION else parse.NUMBER
         return wanted
 
     def find(self, wanted: list[str], present: list[Any], source: str) -> list[int]:
@@ -356,7 +365,7 @@ class Schema:
         if self.time and self.time in table:
             clock = table.get(self.clock)
             columns[self.time] = as_times(table[self.time], self.time_kind, clock, parser)
-        for name in (self.group, self.entity):
+        for name in (self.group, self.entity, self.site):
             if name and name in table:
                 columns[name] = as_categories(table[name], Column(CATEGORY, parse.TEXT), parser)
         return columns

@@ -58,12 +58,13 @@ class Roles(RoleKeys):
                 f"{roles.entity!r} is both data.entity and data.group. Leave data.group out. To "
                 "keep each entity on one side of the split, set split.method to grouped."
             )
-        exclusive = [name for name in (roles.target, roles.group, roles.time, roles.entity) if name]
+        named = (roles.target, roles.group, roles.time, roles.entity, roles.site, roles.follow_up)
+        exclusive = [name for name in named if name]
         twice = [name for name in exclusive if [*exclusive, *roles.drop].count(name) > 1]
         if twice:
             raise RarefoldError(
-                f"{twice[0]!r} can be only one of data.target, data.group, data.entity, data.time "
-                "and data.drop."
+                f"{twice[0]!r} can be only one of data.target, data.group, data.entity, data.time, "
+                "data.site, data.follow_up and data.drop."
             )
         if roles.id and roles.id in [roles.target, *roles.keep, *roles.text]:
             raise RarefoldError(f"{roles.id!r} is data.id, so the model cannot also use it.")
@@ -109,7 +110,7 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     roles = roles.spelled_as(names, reading)
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, names)
-    declared_text = {roles.group, roles.entity, roles.id, *roles.text}
+    declared_text = {roles.group, roles.entity, roles.site, roles.id, *roles.text}
     declared_text.update(reading.categorical_columns(names))
     parser = Parser(replace(reading, unit=frame.attrs.get(UNIT)))
     table = without_columns(frame.set_axis(names, axis=1), roles.drop)
@@ -136,7 +137,7 @@ def _columns_of_codes(table: pd.DataFrame, roles: Roles, reading: Reading) -> se
     convert. So is a channel of a spectrum, or a column that is named like a measurement.
     """
     channels = named_alike(table.columns)
-    measurements = {roles.target, roles.time, roles.live_time}
+    measurements = {roles.target, roles.time, roles.live_time, roles.follow_up}
     measurements.update(channels if len(channels) >= MIN_CHANNELS else ())
     # If every column is text, that type was not chosen and says little about any one of them.
     types_were_chosen = any(map(is_number, table.dtypes))

@@ -27,11 +27,17 @@ NEAR_END = 0.05
 
 def check_time_roles(roles: Roles) -> None:
     """Raise if the keys about entities and events cannot work together."""
+    for key in ("site", "follow_up"):
+        others = ["entity", "events", "background", *(["cut"] if key == "follow_up" else [])]
+        if getattr(roles, key) and (used := [other for other in others if getattr(roles, other)]):
+            raise RarefoldError(f"data.{key} cannot go with data.{used[0]}. Keep one of them.")
+    if roles.follow_up:
+        return
     given = [key for key in ("horizon", "events") if getattr(roles, key)]
     if not roles.entity and given:
         raise RarefoldError(
             f"data.{given[0]} needs data.entity (--entity), the column that names each row's card, "
-            "machine or patient."
+            "machine or patient. With one row for each, data.horizon goes with data.follow_up."
         )
     if not roles.entity:
         return

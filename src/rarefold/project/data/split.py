@@ -10,6 +10,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import read_json, step_seed, write_json
 from rarefold._core.numerics import Array, generator
+from rarefold.history.censoring import weights_of
 from rarefold.history.examples import (
     columns_without_new_labels,
     examples,
@@ -93,6 +94,7 @@ class TrainTestSplit:
             rows[list(dict.fromkeys([*schema.columns, *schema.context]))],
             rows[schema.target].to_numpy(),
             rows[UNIT].to_numpy(),
+            weights_of(rows),
             extremity=schema.target_type.extremity(rows),
         )
         return with_times(training_rows, rows, schema, self.method)
@@ -148,7 +150,7 @@ def split_train_test(
     rows, schema, history = examples(rows, with_calendar(schema, params.split.method), log)
     if supplied is not None:
         supplied = later_examples(supplied, schema, history, log)
-    if history:
+    if history or schema.follow_up:
         rows = rows.assign(**{FIRST_LABEL: rows[schema.target]})
     method = sides.choose_method(rows, schema, params)
     is_holdout = supplied is None and params.split.evaluation != "cross_validation"

@@ -16,11 +16,11 @@ from ruamel.yaml import YAML
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
-from rarefold.evaluation import baselines
+from rarefold.evaluation import baselines, sites
 from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions, cross_validated_predictions
 from rarefold.evaluation.promises import promise_of
-from rarefold.evaluation.summary import evaluate
+from rarefold.evaluation.summary import evaluate, site_metrics
 from rarefold.model import nested
 from rarefold.model.held_out import HeldOut
 from rarefold.model.live import STAMP
@@ -35,12 +35,9 @@ from rarefold.project.recipe import recipe_of
 from rarefold.project.run.fits import TESTED, Fit, Fits
 from rarefold.project.run.over_time import add_evidence_over_time
 from rarefold.project.run.refits import Refits, save_held_out
+from rarefold.project.run.results import write_results
 from rarefold.reading.write import write_table
-from rarefold.report.equation import write_equation
-from rarefold.report.model import write_report
 from rarefold.schema.repeats import row_hashes
-
-METRICS_FORMAT = 1
 
 
 @dataclass
@@ -96,8 +93,13 @@ class Assessment:
         read_columns = partial(self._read_columns, rows, key="evaluate.by")
         settings = self.params.evaluate
         summary |= evaluate(model, predictions, split.first, rows, settings, read_columns)
+        if model.schema_.site and not self._is_cross_validated:
+            left_out = self._by_other_sites().with_sites(model.schema_)
+            summary["sites"] = sites.by_site(left_out.take(left_out.followed))
+            summary["plots"]["sites"] = summary["sites"]["table"]
+            summary["metrics"]["sites"] = site_metrics(summary["sites"])
         has_baselines = settings.baselines and model.schema_.target_type.has_rare_rows
-        summary["helped"] = self._compare_with_baselines() if has_baselines else None
+        summary["helped"] = self._compare_with_baselines(predictions) if has_baselines else None
         add_evidence_over_time(summary, split, Fit(model, self.held_out), predictions, self.params)
         metrics = summary["metrics"]
         if self.refit and "threshold" in metrics:
@@ -107,10 +109,13 @@ class Assessment:
         if model.weighs_amounts:  # each row has its own
             metrics.pop("threshold", None)
         if model.schema_.target_type.has_rare_rows:
-            metrics["promise"] = promise_of(predictions, self.refit.model if self.refit else None)
+            followed = predictions.with_sites(model.schema_).take(predictions.followed)
+            metrics["promise"] = promise_of(followed, self.refit.model if self.refit else None)
 
         write_table([self._out_of_fold_table(predictions)], folder / "out_of_fold.csv")
-        write_results(folder, model, self.params.data.path, summary)
+        summary["published"] = (self.refit or self).model
+        cohorts = {"development": split.unweighted, "test": split.test}
+        write_results(folder, model, self.params.data.path, summary, cohorts)
         held_out_rows.save(folder, split, model, self.held_out)
         save_held_out((self.refit or self).held_out, folder)
         if self.refit:  # the next update is compared with the tested fit
@@ -144,10 +149,13 @@ class Assessment:
         return {
             "method": self.split.method,
             "train": len(self.split.train),
+            "distinct": len(self.split.unweighted),
             "test": len(self._evaluated_rows),
             "set_aside": self.split.set_aside,
             "refit": self.refit.model.schema_.training_rows if self.refit else 0,
-            "rounds": self.params.split.rounds if self._is_cross_validated else 0,
+            "rounds": (1 if self.split.schema.site else self.params.split.rounds)
+            * self._is_cross_validated,
+            "folds": self.params.split.folds,
             "supplied": self.params.data.test and Path(self.params.data.test).name,
         }
 
@@ -167,21 +175,41 @@ class Assessment:
         if not self._is_cross_validated:
             cases = independent_cases(rows, self.split.schema, rows[UNIT].to_numpy())
             return HeldOutPredictions.by(self.model, rows, cases)
+        if self.split.schema.site:
+            return self._by_other_sites()
         self.nested = self._nested_scores()
         training_rows = self.split.training_rows(rows)
         judged = cross_validated_predictions(self.model, self.params, training_rows, self.nested)
         return replace(judged, rows=rows)
+
+    def _by_other_sites(self) -> HeldOutPredictions:
+        """Return each training row's prediction from a model of the other sites."""
+        schema = self.split.schema
+        rows = self.split.training_rows(self.split.unweighted)
+        name = f"sites-{digest(self.model.about_['identity'])}"
+        answers = self.refits.get(
+            name, lambda: sites.left_out_predictions(self.params, schema, rows)
+        )
+        rare = self.model.schema_.rare
+        return HeldOutPredictions(
+            self.split.unweighted, rows.codes, rows.units, rare=rare, **answers
+        )
 
     def _read_columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
         """Return the named columns for these rows, from the data files where necessary."""
         files = files_of(self.project, self.params, self.split)
         return columns_for(rows, names, self.model.schema_, files, key)
 
-    def _compare_with_baselines(self) -> dict[str, Any]:
+    def _compare_with_baselines(self, predictions: HeldOutPredictions) -> dict[str, Any]:
         """Return the report's comparison of the model with simpler ones, on the same rows."""
         model = self.model
         rows = self.split.training_rows(self._evaluated_rows)
-        if self._is_cross_validated:
+        by_site = self._is_cross_validated and model.schema_.site
+        if by_site:
+            folds = sites.site_folds(rows, model.schema_)
+            order = np.concatenate([test for _, test in folds])
+            train_test_pairs = [(rows.take(train), rows.take(test)) for train, test in folds]
+        elif self._is_cross_validated:
             fold = nested.fold_numbers(rows, self.params, model.schema_.classes, 0)
             order = np.argsort(fold, kind="stable")
             train_test_pairs = []
@@ -194,6 +222,8 @@ class Assessment:
             train_test_pairs = [(self.split.training_rows(self.split.train), rows)]
 
         def compute() -> dict[str, Array]:
+            if by_site:
+                return baselines.baseline_scores(model, train_test_pairs, None)
             if self._is_cross_validated:
                 first_round = self.nested[0, fold[order], order]
                 return baselines.baseline_scores(model, train_test_pairs, first_round)
@@ -202,8 +232,12 @@ class Assessment:
 
         rows_hash = joblib.hash((row_hashes(rows.X), order))
         scores = self.refits.get(f"baselines-{digest(rows_hash, len(train_test_pairs))}", compute)
-        cases = independent_cases(self._evaluated_rows, model.schema_, rows.units)
-        return baselines.compare_with_baselines(scores, rows.codes[order], cases[order])
+        followed = np.argsort(order)[predictions.followed]
+        scores = {
+            name: values[followed] if values.ndim else values for name, values in scores.items()
+        }
+        cases = predictions.with_sites(model.schema_).units[order][followed]
+        return baselines.compare_with_baselines(scores, rows.codes[order][followed], cases)
 
     def _out_of_fold_table(self, predictions: HeldOutPredictions) -> pd.DataFrame:
         """Return `out_of_fold.csv`: each training row's prediction from a fit that left it out."""
@@ -237,17 +271,3 @@ class Assessment:
         columns["prediction"] = classes[predicted]
         table = pd.concat([labelled] * n_rounds)
         return table.assign(**columns, **schema.probability_columns(probabilities))
-
-
-def write_results(
-    folder: Path,
-    model: RareClassifier,
-    data: str,
-    summary: dict[str, Any],
-) -> None:
-    """Write `report.html`, `metrics.json` and the plots' CSV files. `data` names the data file."""
-    write_report(folder / "report.html", model, data, summary)
-    write_equation(folder, model)
-    for name, points in summary["plots"].items():
-        write_table([points], folder / f"plots/{name}.csv")
-    write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **summary["metrics"]})

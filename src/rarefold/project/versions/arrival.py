@@ -7,6 +7,7 @@ from rarefold.evaluation import live
 from rarefold.evaluation.drift import columns_checked_for_drift, drift
 from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.promises import Rate, percent
+from rarefold.history.censoring import as_if_followed
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.old_columns import as_trained
 from rarefold.project.versions.outcome import Outcome
@@ -27,7 +28,8 @@ def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
     schema = learner.live.model.schema_
     known = _mature(learner.known, schema, learner.known)
     rows = _mature(rows, schema, pd.concat([learner.known, rows]))
-    if factor is None or rows.empty or known.empty:
+    # In a young cohort only the early events are known, and its weights allow for that.
+    if factor is None or rows.empty or known.empty or schema.follow_up:
         return ""
     usual, seen = _rare_rate(known, schema), _rare_rate(rows, schema)
     if seen.share < usual.share:
@@ -78,6 +80,8 @@ def score_before_learning(
     model = learner.live.model
     schema = model.schema_
     version = model.version_
+    if schema.follow_up and not (rows[schema.target] == 0).any():
+        return  # no row has reached the horizon
     if late:
         before, after = (with_truth(table, schema, None) for table in (late.before, late.after))
         scored = after[after["truth"].notna() & before["truth"].isna()]
@@ -87,9 +91,11 @@ def score_before_learning(
     else:
         rows = as_trained(schema, model.examples(rows, learner.log))
         probabilities = model.probabilities(rows)
+        chosen = as_if_followed(rows, schema.target_type.codes(rows), probabilities[:, -1])
+        rows, probabilities = rows.iloc[chosen], probabilities[chosen]
         codes = schema.target_type.codes(rows)
         outcome.before = ranking(codes, probabilities)
-        units = np.arange(len(rows)) if schema.timeline else _units(rows, schema)
+        units = _units(rows, schema) if schema.group else chosen
         columns = {
             "truth": np.isin(codes, schema.rare).astype(float),
             "probability": probabilities[:, schema.rare].sum(axis=1),

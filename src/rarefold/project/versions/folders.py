@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 REPORT = "report.html"
 METRICS = "metrics.json"
 OUT_OF_FOLD = "out_of_fold.csv"
-EQUATION = "equation.csv"
+# The files that only some models' reports have.
+OPTIONAL = ("plots/*", "paper/*", "equation.csv")
 
 
 def copy_file(source: Path, target: Path) -> None:
@@ -107,10 +108,10 @@ def copy_report(project: Project, folder: Path) -> None:
     """Copy a model's report, metrics, plots and out-of-fold table from `folder` to `reports/`."""
     if not (folder / REPORT).exists():
         return
-    for stale in (*project.reports.glob("plots/*"), *project.reports.glob(EQUATION)):
+    for stale in (path for pattern in OPTIONAL for path in project.reports.glob(pattern)):
         stale.unlink()
     (project.reports / "plots").mkdir(parents=True, exist_ok=True)
-    optional = [*folder.glob("plots/*"), *folder.glob(EQUATION)]
+    optional = [path for pattern in OPTIONAL for path in folder.glob(pattern)]
     for path in (*optional, folder / OUT_OF_FOLD, folder / REPORT, folder / METRICS):
         target = project.reports / path.relative_to(folder)
         if path.exists():

@@ -10,6 +10,7 @@ from rarefold._core.numerics import Array
 from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.evidence import TINY, paired_differences
 from rarefold.evaluation.promises import MISCALIBRATED, MORE_ERRORS, Rate, rates
+from rarefold.history.censoring import as_if_followed
 from rarefold.model.building import threshold_rule
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
@@ -122,25 +123,29 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     comparison = {}
     params = parse_params(new.about_["params"])
     rule = threshold_rule(params, new.schema_, split.training_rows(split.train))
-    for name, mask in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
-        if (np.bincount(class_indices[mask]) >= MIN_ROWS_PER_CLASS).sum() < 2:
+    for name, is_chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
+        chosen = np.flatnonzero(is_chosen)
+        chosen = chosen[
+            as_if_followed(rows.iloc[chosen], class_indices[chosen], new_scores[chosen, -1])
+        ]
+        if (np.bincount(class_indices[chosen]) >= MIN_ROWS_PER_CLASS).sum() < 2:
             continue
         new_metrics, old_metrics = paired_differences(
-            class_indices[mask], groups[mask], new_scores[mask], [old_scores[mask]], 0
+            class_indices[chosen], groups[chosen], new_scores[chosen], [old_scores[chosen]], 0
         )
         comparison[name] = {
             "old": old_metrics[metric]["value"],
             "new": new_metrics[metric]["value"],
             "low": old_metrics[metric]["low"],
             "high": old_metrics[metric]["high"],
-            "rows": int(mask.sum()),
+            "rows": int(is_chosen.sum()),
         }
         if name == "recent" and split.method == "time" and is_test[is_recent].all():
             # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
             comparison[name]["only_shown"] = True
-        truth = np.isin(class_indices[mask], new.schema_.rare)
+        truth = np.isin(class_indices[chosen], new.schema_.rare)
         for side, model, scores in (("old", old, old_scores), ("new", new, new_scores)):
-            faults = _faults(model, scores[mask], rows[mask], truth, groups[mask], rule)
+            faults = _faults(model, scores[chosen], rows.iloc[chosen], truth, groups[chosen], rule)
             comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
     return comparison
 

@@ -285,10 +285,10 @@ def _check_settings(params: Params) -> None:
         raise RarefoldError(
             "A model with columns of noise is not published. Set manifold-augment.p to 0."
         )
-    if params.update.mode == "incremental" and params.data.entity:
+    if params.update.mode == "incremental" and (params.data.entity or params.data.follow_up):
         raise RarefoldError(
-            "With data.entity, a batch settles the outcomes of earlier rows too, so it cannot be "
-            "learned by itself. Set update.mode to retrain."
+            "With data.entity or data.follow_up, a batch bears on the outcomes of earlier rows "
+            "too, so it cannot be learned by itself. Set update.mode to retrain."
         )
     if params.update.mode == "incremental" and params.train.classifier not in INCREMENTAL:
         raise RarefoldError(
@@ -305,6 +305,8 @@ def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) ->
     """
     if learner.schema.timeline:
         return "It brings the entities' history up to date."
+    if learner.schema.follow_up:
+        return "It changes the cohort's follow-up, and so every row's weight."
     rule = learner.params.update
     expected = learner.live.model.about_["cross_validation"][rule.metric]
     observed = outcome.before.get(rule.metric, np.nan)

@@ -89,10 +89,15 @@ class Target(ABC):
         return self.kind, self.schema.labels
 
     def metrics(
-        self, codes: Array, probabilities: Array, predicted: Array, beta: float = 1.0
+        self,
+        codes: Array,
+        probabilities: Array,
+        predicted: Array,
+        beta: float = 1.0,
+        weights: Array | None = None,
     ) -> dict[str, Any]:
         """Return the metrics by which predictions of this target are evaluated."""
         # Imported here, so that reading a table does not wait for scikit-learn's metrics.
         from rarefold.schema.targets.metrics import all_metrics
 
-        return all_metrics(codes, probabilities, predicted, beta)
+        return all_metrics(codes, probabilities, predicted, beta, weights)

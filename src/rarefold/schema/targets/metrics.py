@@ -21,7 +21,7 @@ def one_against_rest(y: Array, scores: Array) -> list[tuple[int, Array, Array]]:
     return [(code, truth, score) for code, truth, score in problems if 0 < truth.sum() < len(y)]
 
 
-def ranking(y: Array, scores: Array) -> dict[str, float]:
+def ranking(y: Array, scores: Array, weights: Array | None = None) -> dict[str, float]:
     """Return the macro-averaged ROC AUC and average precision, or nothing if `y` has one class."""
     problems = one_against_rest(y, scores)
     measures = {
@@ -29,7 +29,9 @@ def ranking(y: Array, scores: Array) -> dict[str, float]:
         "average_precision": metrics.average_precision_score,
     }
     return {
-        name: float(np.mean([measure(truth, score) for _, truth, score in problems]))
+        name: float(
+            np.mean([measure(truth, score, sample_weight=weights) for _, truth, score in problems])
+        )
         for name, measure in measures.items()
         if problems
     }
@@ -40,7 +42,9 @@ def balanced_accuracy(y: Array, predicted: Array) -> float:
     return float(np.mean([np.mean(predicted[y == code] == code) for code in np.unique(y)]))
 
 
-def all_metrics(y: Array, probabilities: Array, predicted: Array, beta: float) -> dict[str, Any]:
+def all_metrics(
+    y: Array, probabilities: Array, predicted: Array, beta: float, weights: Array | None = None
+) -> dict[str, Any]:
     """Return the ranking, threshold and calibration metrics, under their keys in `metrics.json`.
 
     With two classes, precision, recall and F-beta are the rare class's. With more, they are means
@@ -49,23 +53,25 @@ def all_metrics(y: Array, probabilities: Array, predicted: Array, beta: float) -
     codes = np.arange(probabilities.shape[1])
     present = np.unique(y)
     precision, recall, fbeta, _ = metrics.precision_recall_fscore_support(
-        y, predicted, beta=beta, labels=codes, average=None, zero_division=0
+        y, predicted, beta=beta, labels=codes, average=None, zero_division=0, sample_weight=weights
     )
     averaged = [1] if len(codes) == 2 else present
     results = {
-        **ranking(y, probabilities),
-        "balanced_accuracy": balanced_accuracy(y, predicted),
+        **ranking(y, probabilities, weights),
+        "balanced_accuracy": float(recall[present].mean()),
         "g_mean": float(np.prod(recall[present]) ** (1 / len(present))),
         "precision": float(precision[averaged].mean()),
         "recall": float(recall[averaged].mean()),
         "f_beta": float(fbeta[averaged].mean()),
-        "brier": float(metrics.brier_score_loss(y, probabilities, labels=codes)),
+        "brier": float(
+            metrics.brier_score_loss(y, probabilities, labels=codes, sample_weight=weights)
+        ),
         "confusion_matrix": metrics.confusion_matrix(y, predicted, labels=codes).tolist(),
     }
     if len(codes) == 2:
         results["false_alarm_rate"] = float(1 - recall[0])
-        results["mean_probability"] = float(probabilities[:, 1].mean())
-        results["rare_rate"] = float(np.mean(y))
+        results["mean_probability"] = float(np.average(probabilities[:, 1], weights=weights))
+        results["rare_rate"] = float(np.average(y, weights=weights))
     return results
 
 

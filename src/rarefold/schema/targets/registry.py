@@ -7,9 +7,11 @@ from rarefold.schema.targets.base import Target
 from rarefold.schema.targets.classes import ClassTarget
 from rarefold.schema.targets.event_log import EventLogTarget
 from rarefold.schema.targets.extremes import CutTarget
+from rarefold.schema.targets.follow_up import FollowUpTarget
 
 TARGETS: dict[str, type[Target]] = {
-    target.kind: target for target in (ClassTarget, CutTarget, BackgroundTarget, EventLogTarget)
+    target.kind: target
+    for target in (ClassTarget, CutTarget, BackgroundTarget, EventLogTarget, FollowUpTarget)
 }
 
 
@@ -19,4 +21,6 @@ def target_class(data: Any) -> type[Target]:
         return BackgroundTarget
     if data.events:
         return EventLogTarget
+    if data.follow_up:
+        return FollowUpTarget
     return CutTarget if data.cut else ClassTarget

@@ -64,7 +64,7 @@ class LabelFile:
         has_place = (
             schema.entity and find(schema.entity, cells.names) and find(schema.time, cells.names)
         )
-        if not schema.target_type.label_type or not (id or has_place):
+        if not schema.target_type.label_type or schema.follow_up or not (id or has_place):
             return None
         return cls(cells, parser, schema, id, is_list)
 

@@ -86,7 +86,11 @@ def monitor(project: Project, params: Params) -> LiveReport:
             if not promise
         ]
     judged = pd.concat([scored.iloc[:0], *map(live.fairly_labelled, groups)])
-    overall: dict[str, Any] = {"rows": len(scored), "alarms": int(scored["alarm"].sum()), "judged": len(judged)}
+    overall: dict[str, Any] = {
+        "rows": len(scored),
+        "alarms": int(scored["alarm"].sum()),
+        "judged": len(judged),
+    }
     overall |= live.labelled_figures(judged)
     status, verdict = live.verdict(periods, record.current)
     report = LiveReport(status, verdict, overall, periods, notes)

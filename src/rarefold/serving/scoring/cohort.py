@@ -1,5 +1,6 @@
 """External validation: a report on a labelled file that the model was not trained on."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
-from rarefold.project.run.assessment import write_results
+from rarefold.project.run.results import write_results
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.reading.any_file import read_pieces
 from rarefold.reading.event_log import read_event_log
@@ -47,6 +48,8 @@ def evaluate_file(
     schema = model.schema_
     parser = schema.parser(**reading)
     file_columns = next(read_pieces(path, parser.reading, schema.axis)).names
+    if not schema.reading.find(schema.site or "", file_columns):
+        schema = replace(schema, site=None)  # one outside site need not name itself
     has_context = all(schema.reading.find(name, file_columns) for name in schema.context)
     typed, n_unlabelled = read_batch(path, schema, parser, has_context or model.reads_neighbours)
     if bool(events) != isinstance(schema.target_type, EventLogTarget):
@@ -63,14 +66,14 @@ def evaluate_file(
     split_groups = with_whole_entities(find_split_groups(copies, groups), rows, schema)
     split_groups = independent_cases(rows, schema, split_groups)
 
+    notes = [f"Left out {counted(n_unlabelled, 'row')} with no label."] if n_unlabelled else []
     caveats = []
-    if n_unlabelled:
-        caveats.append(f"Left out {counted(n_unlabelled, 'row')} with no label.")
     if schema.group and groups is None:
         caveats.append(
             f"The file has no {schema.group!r}, so the intervals treat the rows as independent."
         )
-    n_trained_on = _count_training_rows(rows, model, version) if has_context else 0
+    has_all_context = has_context and schema.site == model.schema_.site
+    n_trained_on = _count_training_rows(rows, model, version) if has_all_context else 0
     if n_trained_on:
         caveats.append(
             f"{n_trained_on:,} of these rows are among the training rows, which inflates the "
@@ -80,19 +83,20 @@ def evaluate_file(
     check = model.batch_check()
     check.add(rows, predictions.alarms)
     caveats += check.findings()
-    for caveat in caveats:
+    for caveat in (*notes, *caveats):
         warn(caveat)
 
     model_name = "the model" if model.version_ is None else f"version {model.version_}"
     split = {"train": 0, "test": len(rows), "set_aside": 0, "rounds": 0, "model": model_name}
     summary: dict[str, Any] = dict.fromkeys(("profile", "synthetic", "helped"))
-    summary |= {"split": split, "checks": {}, "doubts": caveats}
+    split |= {"unlabelled": n_unlabelled, "without_outcome": len(typed) - len(rows)}
+    summary |= {"split": split, "checks": {}, "doubts": caveats, "notes": notes}
     files = {0: (path, parser.reading)}
     read_columns = partial(columns_for, rows, schema=schema, files=files, key="evaluate.by")
     summary |= evaluate(model, predictions, rows, rows, wanted, read_columns)
     if model.version_ is not None:
         summary["metrics"]["version"] = model.version_
-    write_results(out, model, str(path), summary)
+    write_results(out, model, str(path), summary, {"external": rows})
     return summary["metrics"]
 
 

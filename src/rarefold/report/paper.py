@@ -1,0 +1,162 @@
+"""The material for a paper: tables, figures as SVG files, and a paragraph of methods.
+
+`docs/studies.md` says which items of TRIPOD+AI each file answers.
+"""
+
+import base64
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rarefold import __version__
+from rarefold._core.errors import counted
+from rarefold._core.files import write_text
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.reading.write import write_table
+from rarefold.report.model import describe_rule, rebalancing
+from rarefold.schema.timeline import duration_text
+
+CLASSIFIERS = {
+    "blend": "a weighted blend of linear, kernel and tree models",
+    "logistic_regression": "a logistic regression with a ridge penalty",
+    "additive": "an additive logistic model with a penalised curve for each number",
+}
+CALIBRATIONS = {"sigmoid": "Platt scaling", "isotonic": "isotonic regression"}
+
+
+def write_paper(
+    folder: Path,
+    model: RareClassifier,
+    summary: dict[str, Any],
+    figures: dict[str, str],
+    characteristics: pd.DataFrame,
+) -> None:
+    """Replace the folder with the material. `figures` are the report's, as data URLs by name."""
+    shutil.rmtree(folder, ignore_errors=True)
+    tables = {
+        "characteristics": characteristics,
+        "flow": pd.DataFrame(_flow(summary), columns=["step", "rows"]),
+        "performance": _performance(summary),
+    }
+    tables |= {
+        name: table for name, table in summary["plots"].items() if name in ("sites", "subgroups")
+    }
+    for name, table in tables.items():
+        write_table([table], folder / f"{name}.csv")
+    for name, url in figures.items():
+        write_text(folder / f"{name}.svg", base64.b64decode(url.partition(",")[2]).decode())
+    write_text(folder / "methods.txt", " ".join(_methods(model, summary)) + "\n")
+
+
+def _flow(summary: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    """Yield the number of rows at each step. Each is left out or used, so they add up."""
+    split = summary["split"]
+    if not split["train"]:
+        yield "In the file", split["test"] + split["unlabelled"] + split["without_outcome"]
+        yield "Left out: no label", split["unlabelled"]
+        yield "Left out: outcome not known at the horizon", split["without_outcome"]
+        yield "Evaluated", split["test"]
+        return
+    profile = summary["profile"]
+    yield "In the table", profile["rows"]
+    yield "Left out: no label", profile["unlabelled_rows"]
+    if "censored_rows" in profile:
+        yield "Censored before the horizon, and used for the weights", profile["censored_rows"]
+    used = split["distinct"] + (0 if split["rounds"] or split["supplied"] else split["test"])
+    others = profile["rows"] - profile["unlabelled_rows"] - profile.get("censored_rows", 0) - used
+    if others > 0:
+        yield "Left out: outcome not known, or too close to a test row", others
+    elif others:
+        yield "Added by later batches", -others
+    yield "Development", split["distinct"]
+    yield "Evaluated, by cross-validation" if split["rounds"] else "Test", split["test"]
+    if split["refit"]:
+        yield "Learned by the published model", split["refit"]
+
+
+def _performance(summary: dict[str, Any]) -> pd.DataFrame:
+    """Return each figure with its 95% interval."""
+    metrics = summary["metrics"]
+    lines = [
+        (name, estimate["share"], estimate["low"], estimate["high"])
+        for name, estimate in summary["performance"].items()
+        if estimate
+    ]
+    lines += [
+        (name, metrics[name], estimate["low"], estimate["high"])
+        for name, estimate in summary["estimates"].items()
+    ]
+    lines.append(("brier", metrics["brier"], None, None))
+    return pd.DataFrame(lines, columns=["measure", "value", "low", "high"])
+
+
+def _methods(model: RareClassifier, summary: dict[str, Any]) -> Iterator[str]:
+    """Yield the sentences that say what was run."""
+    schema = model.schema_
+    params = model.about_["params"]
+    train = params["train"]
+    split = summary["split"]
+    outcome = f"{schema.target} ({' or '.join(schema.classes[code] for code in schema.rare)})"
+    if schema.follow_up:
+        outcome += f" by a {schema.follow_up} of {schema.horizon:g}"
+    elif schema.timeline and schema.timeline.horizon:
+        outcome += f" within {duration_text(schema.timeline.horizon, schema.time_kind == 'date')}"
+    yield f"We predicted {outcome} from {counted(len(schema.given), 'candidate predictor')}."
+    if schema.timeline:
+        yield f"Further predictors summarised the earlier rows of each {schema.entity}."
+    if schema.follow_up:
+        yield (
+            "Censoring was handled by inverse-probability weights in the fit, the calibration and "
+            "every figure. The chance of still being followed was Kaplan and Meier's or, if the "
+            "predictors explained censoring, a Cox regression's. Competing risks were not modelled."
+        )
+    indicators = ", with indicators of missingness" * params["impute"].get("indicators", False)
+    method = model.describe_imputation()["method"]
+    yield f"Missing values were filled by single imputation ({method}){indicators}."
+    classifier = CLASSIFIERS.get(train["classifier"], f"the classifier {train['classifier']}")
+    yield f"The model was {classifier}, with {rebalancing(params)}."
+    rule = (
+        "by each row's amount"
+        if model.weighs_amounts
+        else f"for {describe_rule(train['threshold'])}"
+    )
+    yield (
+        f"Its scores were calibrated by {CALIBRATIONS[train['calibration']]}, and the threshold "
+        f"was set {rule}, on real rows held out in up to {train['folds']} folds of the training "
+        "data."
+    )
+    if not split["train"]:
+        yield f"It was evaluated, with no refitting, on {split['test']:,} external rows."
+    elif split["rounds"] and schema.site:
+        yield (
+            f"It was evaluated on {split['test']:,} rows by internal-external cross-validation: "
+            f"the whole procedure was repeated without each {schema.site}, and tested there."
+        )
+    elif split["rounds"]:
+        yield (
+            f"The whole procedure was evaluated on {split['test']:,} rows by "
+            f"{counted(split['rounds'], 'round')} of nested {split['folds']}-fold cross-validation."
+        )
+    else:
+        source = "a separate file" if split["supplied"] else f"a {split['method']} split"
+        yield (
+            f"It was developed on {split['distinct']:,} rows and tested on {split['test']:,} "
+            f"others, from {source}."
+        )
+        if split["refit"]:
+            yield f"The final model was then fitted in the same way on all {split['refit']:,} rows."
+    if schema.group:
+        yield f"The rows of one {schema.group} were never both trained and tested on."
+    if summary["sites"] and summary["sites"]["pooled"]:
+        yield (
+            "The sites' figures were pooled by a random-effects meta-analysis, with Paule and "
+            "Mandel's variance, Hartung and Knapp's interval, and a prediction interval."
+        )
+    yield (
+        "Intervals are at 95%: Wilson's for rates, Wilson's with a bootstrap's effective sample "
+        "size for the ROC AUC and average precision, and cluster-robust for the calibration. The "
+        f"software was Rarefold {__version__}, with the seed {params['seed']}."
+    )
