@@ -9,7 +9,9 @@ LIBRARY = _core schema impute sampling features classify spectra mixture model p
 
 .PHONY: run quick test lint benchmark-setup
 
+# DVC needs a versions.json in every clone. A run fills it with this machine's versions.
 run: .venv/.installed
+	-@git update-index --skip-worktree .rarefold/versions.json 2>/dev/null
 	$(BIN)/rarefold run
 
 quick: .venv/.tested

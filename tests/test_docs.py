@@ -5,6 +5,7 @@ import runpy
 import shlex
 from contextlib import ExitStack
 
+import numpy as np
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
@@ -16,7 +17,13 @@ from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WALK_THROUGHS = ("tutorial.md", "service.md", "spectra_walkthrough.md", "fleet_walkthrough.md")
+WALK_THROUGHS = (
+    "tutorial.md",
+    "service.md",
+    "spectra_walkthrough.md",
+    "fleet_walkthrough.md",
+    "study_walkthrough.md",
+)
 
 
 def blocks(page, language):
@@ -85,6 +92,19 @@ def test_the_walk_through_of_a_fleet(tmp_path, monkeypatch):
     assert is_warned.groupby([pairs["pump"], pairs["time_x"]]).any().mean() > 0.8
     assert alarms["reason_1"].str.contains("vibration").mean() > 0.8
     assert states(project) == {"august.csv": "learned"}
+
+
+def test_the_walk_through_of_a_study(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    project = follow("study_walkthrough.md", monkeypatch)
+    patient = pd.DataFrame({"age": [70], "albumin": [32], "smoker": ["yes"]})
+    risk = load_model(project.model).predict_proba(patient)[0, 1]
+    assert capsys.readouterr().out.endswith(f"{risk:.0%}\n")
+    assert risk == pytest.approx(1 - np.exp(-0.1 * np.exp(0.32 + 0.9 + 0.5)), abs=0.07)
+    assert len(pd.read_csv("reports/paper/sites.csv")) >= 5
+    external = pd.read_csv("external/paper/performance.csv", index_col="measure").loc["roc_auc"]
+    assert 0.6 < external["low"] < external["high"] < 0.87
+    assert 'class="warning"' not in (project.reports / "report.html").read_text()
 
 
 def test_the_api_page_is_what_the_docstrings_give():

@@ -96,7 +96,8 @@ def smooth_calibration(truth: Array, risk: Array, units: Array) -> pd.DataFrame:
     information = (design.T * fitted * (1 - fitted)) @ design
     covariance = np.linalg.inv(information + np.eye(design.shape[1]) / SMOOTH_C)
     by_unit = pd.DataFrame(design * (truth - fitted)[:, None]).groupby(units).sum().to_numpy()
-    grid = np.linspace(*np.quantile(log_odds, [0.01, 1 - min(0.01, truth.mean() / 10)]), 60)
+    lowest, highest = np.quantile(log_odds, [0.01, 1 - min(0.01, truth.mean() / 10)])
+    grid = np.linspace(lowest, highest, 60)
     at = basis(grid) @ covariance
     # The larger of the model's variance and the cluster-robust one.
     variance = np.maximum((at * basis(grid)).sum(axis=1), (at @ (by_unit.T @ by_unit) * at).sum(1))

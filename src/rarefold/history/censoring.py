@@ -84,7 +84,7 @@ def _design(rows: pd.DataFrame, schema: Schema) -> Array:
     """Return the standardised numbers and frequent levels that may predict who leaves early."""
     columns = []
     for name in [*schema.of_kind(NUMBER, DURATION, FLAG, CATEGORY), schema.site]:
-        if name not in rows:
+        if name is None or name not in rows:
             continue
         values = rows[name]
         if name != schema.site and (schema.features[name] == parse.NUMBER):

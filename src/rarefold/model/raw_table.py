@@ -79,8 +79,8 @@ def training_rows(
             None if values is None else np.asarray(values)[table.index]
             for values in (groups, sample_weight)
         )
-    if schema.follow_up:
-        sample_weight = weights_of(table) * (1 if sample_weight is None else sample_weight)
+    if (censoring_weights := weights_of(table)) is not None:
+        sample_weight = censoring_weights * (1 if sample_weight is None else sample_weight)
     weights = read_weights(sample_weight, codes, schema.classes)
     rows = TrainingRows(table, codes, codes, weights, extremity=labels.extremity)
     return rows, schema, history, groups

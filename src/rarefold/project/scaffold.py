@@ -31,6 +31,8 @@ from rarefold.spectra.gamma import make_gamma_spectra
 
 TEMPLATE = PACKAGE / "project/template"
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
+# The sources are weak enough that the methods differ.
+DEMO_SPECTRA: dict[str, Any] = {"snr": (4.5, 9.0), "random_state": 0}
 DEMO = {
     "data.path": DEMO_FILE,
     "data.positive": ["isotope"],
@@ -69,7 +71,7 @@ def init_demo(folder: Path) -> Project:
     _require_free_folder(folder)
     with _undone_on_failure(folder):
         project = _write_template(folder, DEMO)
-        write_spectra(project.root / DEMO_FILE, random_state=0)
+        write_spectra(project.root / DEMO_FILE, **DEMO_SPECTRA)
         _start_git_and_dvc(project, [])
     return project
 

@@ -65,7 +65,12 @@ class BackgroundTarget(Target):
         return table
 
     def metrics(
-        self, codes: Array, probabilities: Array, predicted: Array, beta: float = 1.0
+        self,
+        codes: Array,
+        probabilities: Array,
+        predicted: Array,
+        beta: float = 1.0,
+        weights: Array | None = None,
     ) -> dict[str, Any]:
         """Return only the false-alarm rate, since every row is background."""
         return {"false_alarm_rate": float(predicted.mean())}
