@@ -5,11 +5,13 @@ PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py)
 # A file's tests stay in one process and share its fixtures. tests/conftest.py orders the files.
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
 LIBRARY = _core schema impute sampling features classify spectra mixture model parameters \
-	explanation reading
+	explanation reading history
 
 .PHONY: run quick test lint benchmark-setup
 
+# DVC needs a versions.json in every clone. A run fills it with this machine's versions.
 run: .venv/.installed
+	-@git update-index --skip-worktree .rarefold/versions.json 2>/dev/null
 	$(BIN)/rarefold run
 
 quick: .venv/.tested
@@ -35,5 +37,5 @@ benchmark-setup: .venv/.installed
 	touch $@
 
 .venv/.tested: .venv/.installed
-	$(PIP) --editable '.[dev,dask,spectra]'
+	$(PIP) --editable '.[dev,dask,spectra,postgresql]'
 	touch $@

@@ -14,8 +14,10 @@ definitions:
   shared: &shared
     parameters:
       project: "{{ params.root }}"
+    # A lock keeps a deployment's runs from overlapping. This limit stops a burst of late runs, and
+    # its second slot lets a run start while one that died in a reboot still holds the first.
     concurrency_limit:
-      limit: 1
+      limit: 2
       collision_strategy: CANCEL_NEW
     work_pool:
       name: rarefold
@@ -41,4 +43,11 @@ deployments:
     schedules:
       - cron: "{{ params.score.cron }}"
         active: "{{ params.score.active }}"
+        timezone: "{{ params.timezone }}"
+  - <<: *shared
+    name: "monitor-{{ params.suffix }}"
+    entrypoint: flows/monitor.py:monitor
+    schedules:
+      - cron: "{{ params.monitor.cron }}"
+        active: "{{ params.monitor.active }}"
         timezone: "{{ params.timezone }}"

@@ -89,7 +89,9 @@ class Measured:
 
 
 def _detectors(args: Any) -> dict[str, Any]:
-    measured = {name: Measured(args.data_dir / f"spectra/{name}.csv.gz", args.seed) for name in WEAK}
+    measured = {
+        name: Measured(args.data_dir / f"spectra/{name}.csv.gz", args.seed) for name in WEAK
+    }
     return {"simulated": Simulated(args.seed), **measured}
 
 
@@ -186,7 +188,9 @@ def simca(train: np.ndarray, labels: np.ndarray, test: np.ndarray, variance: flo
         scores = both @ pca.components_[:n_kept].T
         t_squared = (scores**2 / pca.explained_variance_[:n_kept]).sum(axis=1)
         q = np.square(both - scores @ pca.components_[:n_kept]).sum(axis=1)
-        reduced = [part[len(rows) :] / np.quantile(part[: len(rows)], 0.95) for part in (t_squared, q)]
+        reduced = [
+            part[len(rows) :] / np.quantile(part[: len(rows)], 0.95) for part in (t_squared, q)
+        ]
         distances.append(np.hypot(*reduced))
     return np.min(distances, axis=0)
 

@@ -26,7 +26,8 @@ from rarefold.project.run.processes import environment
 from rarefold.project.scaffold import init_table
 
 ROOT = Path(__file__).parent.parent
-QUICK = {"train.classifier": "logistic_regression", "train.folds": 3}
+# One fit of a small model. The tests of time, of the journal and of the defaults have the refit.
+QUICK = {"train.classifier": "logistic_regression", "train.folds": 3, "split.refit": False}
 LINEAR = {"classifier": "logistic_regression", "folds": 3}
 # The default blend with few trees, for tests that need its members and not its accuracy.
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 20, "boosting_rounds": 20}}
@@ -260,3 +261,91 @@ def serving(folder, *command, **options):
         assert "Traceback" not in process.communicate(timeout=30)[0]
     finally:
         process.kill()
+
+
+def fleet(pumps=12, days=160, seed=0):
+    """Daily readings and a log of failures. Each pump's vibration rises from its own level."""
+    rng = np.random.default_rng(seed)
+    day = np.arange(days)
+    start = pd.Timestamp("2024-01-01")
+    readings, failures = [], []
+    for pump in range(pumps):
+        failed = np.cumsum(rng.integers(25, 60, days))
+        left = failed[np.searchsorted(failed, day)] - day
+        vibration = rng.normal(20, 6) + 3 * np.clip(1 - left / 9, 0, 1) + rng.normal(0, 0.4, days)
+        columns = {"pump": f"P{pump}", "time": start + pd.to_timedelta(day, "D")}
+        values = {"vibration": vibration.round(3), "heat": rng.normal(60, 5, days).round(2)}
+        readings.append(pd.DataFrame(columns | values | {"failed": (left == 0).astype(int)}))
+        failures.append(readings[-1].loc[left == 0, ["pump", "time"]])
+    return pd.concat(readings, ignore_index=True), pd.concat(failures, ignore_index=True)
+
+
+def payments(rows=2400, seed=0):
+    """Payments in order of time. For ten days at a time, a few terminals are mostly fraud."""
+    rng = np.random.default_rng(seed)
+    hours = np.sort(rng.integers(0, 24 * 80, rows))
+    terminal = rng.integers(30, size=rows)
+    is_bad = (rng.random((8, 30)) < 0.1)[hours // 240, terminal]
+    return pd.DataFrame(
+        {
+            "card": [f"c{number}" for number in rng.integers(60, size=rows)],
+            "paid": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
+            "terminal": [f"t{number}" for number in terminal],
+            "amount": rng.lognormal(4, 1, rows).round(2),
+            "fraud": (rng.random(rows) < np.where(is_bad, 0.8, 0.01)).astype(int),
+        }
+    )
+
+
+def orders(rows=1200, seed=0, shift=0.0):
+    """Independent rows with ids. With a `shift`, ordinary rows come to look like rare ones."""
+    rng = np.random.default_rng(seed)
+    is_fraud = rng.random(rows) < 0.14
+    columns = {
+        "order_id": [f"O{seed}-{number}" for number in range(rows)],
+        "x": rng.normal(np.where(is_fraud, 2.0, shift)).round(5),
+        "amount": rng.lognormal(4, 1, rows).round(2),
+        "shop": rng.choice(["North", "South"], rows),
+    }
+    return pd.DataFrame(columns).assign(label=np.where(is_fraud, "fraud", "fine"))
+
+
+def predict(project, table, *flags):
+    """What `rarefold predict` writes for a table."""
+    table.to_csv(rows := project.root.parent / "to score.csv", index=False)
+    status, said = cli(
+        project.root, "predict", rows, "-o", out := rows.with_name("out.csv"), *flags
+    )
+    assert status == 0, said
+    return pd.read_csv(out)
+
+
+def journal_of(project):
+    from rarefold.serving.journal.store import Journal
+
+    with contextlib.closing(Journal(project.journal)) as journal:
+        return journal.table()
+
+
+def copy_of(project, folder):
+    shutil.copytree(project.root, folder / "project", symlinks=True)
+    return type(project)(folder / "project")
+
+
+def cohort(rows=3000, seed=0, leaving=0.0, centres=6, spread=0.0):
+    """Patients of whom half leave before day 365, and each one's true risk by then.
+
+    With `leaving`, the sicker leave sooner. `spread` is that of the centres' effects.
+    """
+    rng = np.random.default_rng(seed)
+    age, marker = rng.normal(60, 12, rows).round(), rng.normal(size=rows).round(3)
+    centre = rng.integers(centres, size=rows)
+    level, slope = rng.normal([[0], [0.9]], spread, (2, centres))[:, centre]
+    hazard = 0.1 / 365 * np.exp(level + slope * marker + 0.03 * (age - 60))
+    death = rng.exponential(1 / hazard)
+    left = np.minimum(rng.exponential(450 * np.exp(-leaving * marker)), 1500)
+    columns = {"centre": [f"H{number}" for number in centre], "age": age, "marker": marker}
+    table = pd.DataFrame(columns).assign(
+        days=np.minimum(death, left).round(2), died=(death <= left) * 1
+    )
+    return table, 1 - np.exp(-365 * hazard)

@@ -5,6 +5,7 @@ import runpy
 import shlex
 from contextlib import ExitStack
 
+import numpy as np
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
@@ -16,7 +17,13 @@ from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-WALK_THROUGHS = ("tutorial.md", "service.md", "spectra_walkthrough.md")
+WALK_THROUGHS = (
+    "tutorial.md",
+    "service.md",
+    "spectra_walkthrough.md",
+    "fleet_walkthrough.md",
+    "study_walkthrough.md",
+)
 
 
 def blocks(page, language):
@@ -73,6 +80,31 @@ def test_the_walk_through_of_a_folder_of_spectra(tmp_path, monkeypatch):
     assert project.params().split.evaluation == "cross_validation"
     assert load_model(project.model).schema_.spectrum == "counts"
     assert 3 <= (pd.read_csv("alarms.csv")["prediction"] == "isotope").sum() <= 12
+
+
+def test_the_walk_through_of_a_fleet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = follow("fleet_walkthrough.md", monkeypatch)
+    alarms = pd.read_csv("warnings.csv", parse_dates=["time"]).query("prediction == 'event'")
+    failures = pd.read_csv(tmp_path / "failures.csv", parse_dates=["time"])
+    pairs = failures.query("time > '2025-08-07'").merge(alarms, "left", "pump")
+    is_warned = (pairs["time_x"] - pairs["time_y"]).dt.days.between(1, 7)
+    assert is_warned.groupby([pairs["pump"], pairs["time_x"]]).any().mean() > 0.8
+    assert alarms["reason_1"].str.contains("vibration").mean() > 0.8
+    assert states(project) == {"august.csv": "learned"}
+
+
+def test_the_walk_through_of_a_study(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    project = follow("study_walkthrough.md", monkeypatch)
+    patient = pd.DataFrame({"age": [70], "albumin": [32], "smoker": ["yes"]})
+    risk = load_model(project.model).predict_proba(patient)[0, 1]
+    assert capsys.readouterr().out.endswith(f"{risk:.0%}\n")
+    assert risk == pytest.approx(1 - np.exp(-0.1 * np.exp(0.32 + 0.9 + 0.5)), abs=0.07)
+    assert len(pd.read_csv("reports/paper/sites.csv")) >= 5
+    external = pd.read_csv("external/paper/performance.csv", index_col="measure").loc["roc_auc"]
+    assert 0.6 < external["low"] < external["high"] < 0.87
+    assert 'class="warning"' not in (project.reports / "report.html").read_text()
 
 
 def test_the_api_page_is_what_the_docstrings_give():

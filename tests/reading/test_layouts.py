@@ -112,9 +112,10 @@ def test_a_declared_or_stored_decimal_mark_wins(read, trained, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 100)
     status, said = cli(trained.root, "predict", "new.csv", "-o", "out.csv")
     rows.assign(weight=70, echo=[7] * 299 + [7.5]).to_csv(trained.root / "plain.csv", index=False)
-    assert (
-        status == 2
-        or (trained.root / "out.csv").read_text() in cli(trained.root, "predict", "plain.csv")[1]
+    assert status == 0, said
+    assert cli(trained.root, "predict", "plain.csv", "-o", "whole.csv")[0] == 0
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(trained.root / name) for name in ("out.csv", "whole.csv"))
     )
 
 
@@ -142,7 +143,9 @@ def test_codes_and_declared_types_are_kept(read, tmp_path):
 def test_arff_keel_and_libsvm_are_read_as_declared(read):
     arff = "@relation r\n@attribute 'made on' date \"dd.MM.yy'T'HH\"\n"
     arff += "@attribute n integer\n@attribute m {3,17}\n@data\n"
-    assert read(arff + "03.04.24T10,17.3,3\n", "a.arff").iloc[0].tolist() == [
+    with pytest.warns(RarefoldWarning, match="'made on' has years of two digits.*2024"):
+        table = read(arff + "03.04.24T10,17.3,3\n", "a.arff")
+    assert table.iloc[0].tolist() == [
         pd.Timestamp("2024-04-03 10:00"),
         17.3,
         "3",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rarefold._core.errors import warn
 from rarefold.cli.display import print_rows
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
@@ -20,7 +21,10 @@ def print_history(project: Project, record: Record) -> None:
         print_rows(_version_rows(record))
     if batches := _batch_rows(project, record):
         print("\nLabelled batches:")
-        print_rows([["given", "file", "rows", "state", "why"], *batches])
+        print_rows([["given", "file", "rows", "state", "recall", "false alarms", "why"], *batches])
+        latest = next((entry for entry in reversed(record.updates) if entry.get("live")), {})
+        for sentence in latest.get("broken", ()):
+            warn(f"On the rows of {latest['file']}, before they were learned: {sentence}")
     if scored := read_scored(project):
         print(f"\nScored here ({min(len(scored), RECENT_FILES)} latest of {len(scored):,}):")
         header = ["scored", "file", "version", "rows", "alarms", "change", "greatest drift"]
@@ -42,7 +46,7 @@ def _version_rows(record: Record) -> list[list[Any]]:
 
 
 def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
-    """Return a table row for each labelled batch, with its state and the reason for it."""
+    """Return a table row for each labelled batch, with its state and the rates on its rows."""
     rows = []
     for state, entry in ledger.states(record.updates, record.learned(project)):
         reason = entry["reason"]
@@ -54,7 +58,9 @@ def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
         elif state == "waiting":
             reason = "The next update takes it too."
         n_rows = f"{entry['rows']:,}" if entry.get("rows") else "-"
-        rows.append([entry["time"], entry["file"], n_rows, state, reason])
+        shares = map(entry.get("live", {}).get, ("recall", "false_alarm_rate"))
+        live = ["-" if share is None else f"{share:.1%}" for share in shares]
+        rows.append([entry["time"], entry["file"], n_rows, state, *live, reason])
     return rows
 
 
@@ -70,20 +76,23 @@ def _scored_file_rows(entries: list[dict[str, Any]]) -> list[list[Any]]:
     """Return a table row for each scored file, with its alarm rate and its most drifted column.
 
     The change in the alarm rate is from the rate over all the rows that were scored before it.
+    A file that was held back is marked so, and does not count towards that rate.
     """
     rows = []
     earlier_alarms = 0
     earlier_rows = 0
     for entry in entries:
         rate = entry["alarms"] / entry["rows"]
-        change = "-"
-        if earlier_rows:
+        is_held = entry.get("held", False)
+        change = "held back" if is_held else "-"
+        if earlier_rows and not is_held:
             change = f"{100 * (rate - earlier_alarms / earlier_rows):+.1f} points"
         drift = "-"
         if entry["drift"] is not None:
             drift = next((f"{name} {size:.2f}" for name, size in entry["drift"].items()), "none")
         details = [entry["time"], entry["file"], entry["version"] or "-", f"{entry['rows']:,}"]
         rows.append([*details, f"{rate:.1%}", change, drift])
-        earlier_alarms += entry["alarms"]
-        earlier_rows += entry["rows"]
+        if not is_held:
+            earlier_alarms += entry["alarms"]
+            earlier_rows += entry["rows"]
     return rows

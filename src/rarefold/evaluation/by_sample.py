@@ -35,7 +35,8 @@ def figures_by_sample(model: RareClassifier, judged: HeldOutPredictions) -> dict
         return result
 
     codes, units = (
-        pd.Series(values).groupby(keys).first().to_numpy() for values in (judged.codes, judged.units)
+        pd.Series(values).groupby(keys).first().to_numpy()
+        for values in (judged.codes, judged.units)
     )
     logs = pd.DataFrame(log_probabilities(judged.probabilities))
     probabilities = pooled(logs.groupby(keys).mean().to_numpy())

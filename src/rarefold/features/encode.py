@@ -67,6 +67,9 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         The seed of the folds and subsamples.
     spectrum : CountsFeatures or ContinuousFeatures, optional
         An unfitted encoder for the columns that are a spectrum's channels.
+    with_history : sequence, default=()
+        The categories whose earlier labels are columns already. They are not target-encoded, which
+        would show a row the labels of later ones.
 
     Attributes
     ----------
@@ -88,6 +91,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
 
     # These stay empty unless the table calls for them.
     spectrum_: Any = None
+    with_history: Sequence[Any] = ()
     given_scores_: dict[Any, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
@@ -100,11 +104,13 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         free_text: Sequence[Any] = (),
         random_state: int = 0,
         spectrum: Any = None,
+        with_history: Sequence[Any] = (),
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
         self.random_state = random_state
         self.spectrum = spectrum
+        self.with_history = with_history
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit only the scaling and the one-hot encoding. `fit_rows` also derives features."""
@@ -154,6 +160,16 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         derived = [sources[position] for position in self.derived_]
         one_hot = [name for name, categories in self.levels_ for _ in categories]
         return [*self.numbers_, *derived, *self.flags_, *one_hot]
+
+    def scaling_line(self, width: int) -> tuple[Array, Array]:
+        """Return the factor and the shift that scaling applies to each of the `width` columns."""
+        factor = np.ones(width)
+        shift = np.zeros(width)
+        if n_scaled := len(self.numbers_) + len(self.derived_):
+            scale = self.scaler_.scale_
+            factor[:n_scaled] = scale if self.scaling == "minmax" else 1 / scale
+            shift[:n_scaled] = self.scaler_.transform(np.zeros(n_scaled))
+        return factor, shift
 
     def _category_derivers(
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
@@ -223,7 +239,8 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
             elif len(categories) > FEW_LEVELS:
                 n_frequent = int((column.value_counts() >= FREQUENT_FRACTION * len(column)).sum())
                 self.levels_.append((name, categories[: min(n_frequent, FEW_LEVELS)]))
-                high_cardinality.append(name)
+                if name not in self.with_history:
+                    high_cardinality.append(name)
             elif len(categories) > 1:
                 self.levels_.append((name, categories[1:] if len(categories) == 2 else categories))
                 low_cardinality.append(name)

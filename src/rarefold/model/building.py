@@ -10,13 +10,16 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
 from rarefold.classify.scores import WeightedScorer
+from rarefold.features.additive import AdditiveEncoder
 from rarefold.features.encode import Encoder
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 from rarefold.features.spectrum_choice import EitherFeatures
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
+from rarefold.impute.timeseries import TimeSeriesImputer
 from rarefold.parameters.methods import (
+    ADDITIVE,
     CLASSIFIERS,
     DOWNSAMPLERS,
     IMPUTERS,
@@ -93,7 +96,9 @@ def encoder(params: Params, schema: Schema) -> Encoder:
             f"train.spectra.{unused_keys[0]} would have no effect, since the table holds "
             f"{contents}. Leave it out, or say what the table holds with data.spectrum."
         )
-    return Encoder(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features)
+    keys = schema.timeline.shared_keys if schema.timeline else []
+    kind = AdditiveEncoder if params.train.classifier in ADDITIVE else Encoder
+    return kind(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features, keys)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:
@@ -166,7 +171,9 @@ def imputer(params: Params, schema: Schema, given: Any) -> Any:
     if name == "time_series":
         if not schema.time:
             raise RarefoldError("impute.method is time_series, so data.time must name a column.")
-        estimator.set_params(time=schema.time, group=schema.group)
+        estimator.set_params(time=schema.time, group=schema.entity or schema.group)
+    if schema.entity and isinstance(estimator, TimeSeriesImputer) and estimator.along == "time":
+        estimator.set_params(time=schema.time, group=schema.entity, past_only=True)
     if not isinstance(estimator, Imputer):
         return AdaptedImputer(estimator, add_indicator=indicators)
     if not indicators:

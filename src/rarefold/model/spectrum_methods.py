@@ -37,7 +37,9 @@ class SpectrumMethods:
         """
         is_present = self._contents(X)[1]
         if is_present is None:
-            raise RarefoldError("find_sources needs counts, and this model's spectra are continuous.")
+            raise RarefoldError(
+                "find_sources needs counts, and this model's spectra are continuous."
+            )
         names = np.array(self.schema_.classes, object)[self.schema_.rare]
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(is_present, index, names)

@@ -14,11 +14,14 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.files import PACKAGE, replacing, write_text
+from rarefold.history.examples import require_both_outcomes, with_calendar
+from rarefold.history.outcomes import with_outcomes
 from rarefold.parameters.params import Params
 from rarefold.project.data.rows import checked_columns, read_batch, read_data
 from rarefold.project.layout import Project, edited_params
 from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
+from rarefold.reading.event_log import read_event_log
 from rarefold.reading.write import write_table
 from rarefold.schema.infer import infer_schema
 from rarefold.schema.repeats import find_split_groups, number_copies
@@ -28,6 +31,8 @@ from rarefold.spectra.gamma import make_gamma_spectra
 
 TEMPLATE = PACKAGE / "project/template"
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
+# The sources are weak enough that the methods differ.
+DEMO_SPECTRA: dict[str, Any] = {"snr": (4.5, 9.0), "random_state": 0}
 DEMO = {
     "data.path": DEMO_FILE,
     "data.positive": ["isotope"],
@@ -66,7 +71,7 @@ def init_demo(folder: Path) -> Project:
     _require_free_folder(folder)
     with _undone_on_failure(folder):
         project = _write_template(folder, DEMO)
-        write_spectra(project.root / DEMO_FILE, random_state=0)
+        write_spectra(project.root / DEMO_FILE, **DEMO_SPECTRA)
         _start_git_and_dvc(project, [])
     return project
 
@@ -85,7 +90,10 @@ def init_table(
     params = Params().changed(changes)
     source = read_data(data, params.data)
     schema = infer_schema(source)
-    rows = schema.conform(source.table)
+    log = read_event_log(Path(params.data.events), schema) if params.data.events else None
+    planned = with_calendar(schema, params.split.method)
+    rows = with_outcomes(schema.conform(source.table), planned, log)
+    require_both_outcomes(rows, schema)
     counts = np.bincount(rows[schema.target])
     rarest = schema.classes[counts.argmin()]
     if counts.min() < params.checks.min_rare_rows:
@@ -103,10 +111,16 @@ def init_table(
         )
     originals = {"data.path": data}
     destinations = {"data.path": _destination(folder, data, "raw")}
+    if params.data.events:
+        originals["data.events"] = Path(params.data.events)
+        destinations["data.events"] = _destination(folder, originals["data.events"], "events")
     if test:
         schema.conform(read_batch(test, schema, schema.parser())[0])  # raises if it does not fit
         originals["data.test"] = test
         destinations["data.test"] = _destination(folder, test, "test")
+    elif "split.evaluation" not in changes and schema.site and not schema.time:
+        changes = changes | {"split.evaluation": "cross_validation"}
+        print(f"Each {schema.site!r} will be left out in turn, and tested on.")
     elif "split.evaluation" not in changes and _needs_cross_validation(rows, schema):
         changes = changes | {"split.evaluation": "cross_validation"}
         if rows.size > MAX_CELLS_FOR_TWO_ROUNDS:
@@ -120,7 +134,7 @@ def init_table(
         project = _write_template(folder, changes | inferred | destinations)
         for key, original in originals.items():
             _copy_data(original, project.root / destinations[key])
-        refresh(project, Params().changed({"data.test": destinations["data.test"]} if test else {}))
+        refresh(project, Params().changed(destinations))
         _start_git_and_dvc(project, list(destinations.values()))
     return project, source, schema
 

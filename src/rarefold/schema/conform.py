@@ -21,12 +21,14 @@ from rarefold.schema.column import (
     DURATION,
     FLAG,
     FREE_TEXT,
+    HISTORY,
     NUMBER,
     Column,
 )
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import clock_times
-from rarefold.schema.parsing.options import tidy
+from rarefold.schema.parsing.doubtful_dates import without_missing
+from rarefold.schema.parsing.options import NO, tidy
 from rarefold.schema.parsing.parse import Parser
 
 # The lower-case spellings of a flag, and what each one means.
@@ -103,7 +105,19 @@ def as_dates(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
         values = parser.parse_text(values, parse.DATE)
     if not isinstance(values.dtype, np.dtype) or values.dtype.kind != "M":
         values = pd.to_datetime(values, utc=True).dt.tz_localize(None)
-    return values.astype("datetime64[us]")
+    return without_missing(values.astype("datetime64[us]"), parser.reading.missing)
+
+
+def as_times(
+    values: pd.Series, cells: str | None, clock: pd.Series | None, parser: Parser
+) -> pd.Series:
+    """Convert the time column, which training held as `cells`, and add any time of day to it."""
+    kind = DATE if cells == parse.DATE else NUMBER
+    if values.dtype != np.int64 or kind == DATE:  # nanoseconds would not survive as floats
+        values = RULES[kind](values, Column(kind, kind), parser)
+    if clock is None:
+        return values
+    return (values + clock_times(clock).fillna(pd.Timedelta(0)).array).dt.as_unit("us")
 
 
 def as_flags(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
@@ -124,6 +138,8 @@ def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Serie
     """
     levels_by_number: dict[Any, str] = {}
     tick = column.tick
+    if parser.reading.find(values.name, parser.reading.blank_means_no):
+        values = values.astype(object).where(values.notna() & (values != ""), NO)
 
     def level_of(text: str) -> str | None:
         if tick is not None:
@@ -146,6 +162,17 @@ def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Serie
 def as_free_text(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """Convert text to lower case. A missing value becomes "", so that no imputer fills it."""
     return _map_distinct_texts(values, parser, str.casefold).fillna("")
+
+
+def training_levels(columns: dict[str, Column]) -> dict[str, list[str]]:
+    """Return the known levels of each column of text, and an empty list for each of numbers."""
+    levels: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        if column.cells == parse.NUMBER:
+            levels[name] = []
+        elif column.levels or column.commonest:
+            levels[name] = list(column.levels) or [column.commonest]
+    return levels
 
 
 def _is_ticked(text: str, tick: str) -> bool | None:
@@ -222,6 +249,7 @@ def _wrong_type(values: pd.Series, expected: str) -> RarefoldError:
 RULES = {
     NUMBER: as_numbers,
     CHANNEL: as_numbers,
+    HISTORY: as_numbers,
     DURATION: as_durations,
     DATE: as_dates,
     FLAG: as_flags,

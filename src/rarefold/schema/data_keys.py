@@ -66,6 +66,17 @@ class RoleKeys:
     )
     live_time: str | None = _column(None)
     background: bool = _key(False, "every spectrum is background")
+    entity: str | None = _column(None, "the card, machine or patient whose rows form a series")
+    horizon: str | None = _key(
+        None, "warn this long before an event, as in 7D", "TIME", is_name=True
+    )
+    label_delay: str | None = _key(None, "how long a label takes to be known", "TIME", is_name=True)
+    events: str | None = _key(
+        None, "a log of entity and time, in place of a label column", "FILE", files_only=True
+    )
+    amount: str | None = _column(None, "what each row is worth, for its expected loss")
+    site: str | None = _column(None, "the hospital or plant; each is left out in turn")
+    follow_up: str | None = _column(None, "the time to the event or to censoring, with --horizon")
 
 
 @dataclass
@@ -102,6 +113,9 @@ class ReadingKeys:
     not_missing: list[str] = _key(list, "a word, such as NA, that is a value", "WORD")
     trace: list[str] = _key(
         list, "which of a file's spectra to read, or *", "NAME", per_file=True, files_only=True
+    )
+    blank_means_no: list[str] = _key(
+        list, "a column, such as the label, in which a blank is 'no'", "COL", files_only=True
     )
 
 

@@ -124,7 +124,9 @@ class SpectrumModel:
         noise = white.var(axis=0).sum() / max(len(white) - 1, 1)
         of_peak = 0.0
         if peaks is not None:
-            of_peak = (np.maximum(peaks @ mean, 0) ** 2 / (np.square(peaks).sum(axis=1) + 1e-9)).max()
+            of_peak = (
+                np.maximum(peaks @ mean, 0) ** 2 / (np.square(peaks).sum(axis=1) + 1e-9)
+            ).max()
         of_classes = np.square(on_classes.mean(axis=0)).sum()
         parts = _forward_selection(mean, changes)
         total = mean @ mean - noise
@@ -175,7 +177,9 @@ def _changes(mean: Array, is_counts: bool) -> list[Change]:
         changes.append(added("resolution", width, blurred))
         if is_counts:
             # A scintillator's peaks widen with their energy, and its threshold stays sharp.
-            changes.append(added("resolution", width, mean + (blurred - mean) * channel / len(mean)))
+            changes.append(
+                added("resolution", width, mean + (blurred - mean) * channel / len(mean))
+            )
     for stretch in (*(1 + STRETCHES), *(1 / (1 + STRETCHES))):
         if is_counts:
             changed = read_at((channel + 0.5) / stretch - 0.5) / stretch
@@ -193,7 +197,9 @@ def _peaks(n_channels: int) -> Array:
     """Return narrow and wide peaks all along the axis, each with and without a continuum."""
     channel = np.arange(n_channels)
     centres = evenly(n_channels, MOST_CHANNELS)[:, None]
-    widths = [np.maximum(0.5, fraction * np.sqrt(centres * n_channels)) for fraction in (0.005, 0.015)]
+    widths = [
+        np.maximum(0.5, fraction * np.sqrt(centres * n_channels)) for fraction in (0.005, 0.015)
+    ]
     peaks = [np.exp(-0.5 * ((channel - centres) / width) ** 2) for width in widths]
     return np.vstack([*peaks, peaks[-1] + 0.2 * (channel < 0.8 * centres)])
 
@@ -229,7 +235,9 @@ class InstrumentCheck:
         runs = [difference for period in by_period for difference in period[0]]
         singles = [difference for period in by_period for difference in period[1]]
         self.run_limit = _limit([difference.explained for difference in runs])
-        self.row_limit = max(_limit([difference.explained for difference in singles]), self.run_limit)
+        self.row_limit = max(
+            _limit([difference.explained for difference in singles]), self.run_limit
+        )
         self.total_limit = _limit([difference.total for difference in singles])
         self.typical_scatter = float(np.median([difference.total for difference in singles])) + 1e-9
 

@@ -88,7 +88,9 @@ class UnknownCounts:
         templates = library.shapes / background.counts_per_unit
         peaks = peak_shapes(background, library.resolution)
         # The templates together are as likely as all the generic peaks.
-        priors = np.r_[np.full(len(peaks), len(templates) or 1), np.full(len(templates), len(peaks))]
+        priors = np.r_[
+            np.full(len(peaks), len(templates) or 1), np.full(len(templates), len(peaks))
+        ]
         significance = background.significance(
             counts, exposures, np.vstack([peaks, templates]), priors
         )

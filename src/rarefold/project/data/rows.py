@@ -3,6 +3,7 @@
 Rows are "conformed" once `Schema.conform` has set their column types and class indices.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import BATCH, label_columns, new_rows_and_corrections
 from rarefold.project.layout import Project
 from rarefold.reading.any_file import read_cells
+from rarefold.reading.event_log import read_event_log
 from rarefold.reading.training_table import read_source
 from rarefold.schema.infer import EMPTY, infer_schema
 from rarefold.schema.parsing.layout_keys import NONE
@@ -85,6 +87,11 @@ def read_test_file(project: Project, params: Params, schema: Schema) -> pd.DataF
     return numbered(rows, schema, SUPPLIED).set_axis(-rows.index)
 
 
+def read_log(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
+    """Return the conformed events of `data.events`, or None without such a file."""
+    return read_event_log(project.root / params.data.events, schema) if params.data.events else None
+
+
 def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:
     """Return the rows with columns added for their batch number, row number and original label."""
     origin = {
@@ -123,13 +130,14 @@ def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:
     Options without "skip" are of format 1. There the decimal mark and the date order were only
     fallbacks for an ambiguous file, and no total or note rows were skipped.
     """
-    if "skip" in settled:
-        return schema.parser(**settled)
-    options = {
-        f"usual_{key}" if key in ("decimal", "dayfirst") else key: value
-        for key, value in settled.items()
-    }
-    return schema.parser(**options, skip=NONE)
+    if "skip" not in settled:
+        settled = {"skip": NONE} | {
+            f"usual_{key}" if key in ("decimal", "dayfirst") else key: value
+            for key, value in settled.items()
+        }
+    # A key that has been set since then does not apply to it.
+    notation: dict[str, Any] = {key: settled.get(key) for key in ("decimal", "dayfirst")}
+    return Parser(replace(schema.parser(**settled).reading, **notation, was_accepted=True))
 
 
 def with_batch(

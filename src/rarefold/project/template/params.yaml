@@ -13,7 +13,14 @@ data:
   drop: []  # columns not to use
   keep: []  # columns to use although they look like identifiers
   group: null  # a column, such as a patient, whose rows stay on one side of every split
+  site: null  # a column, such as the hospital, whose values are each left out in turn; it is no feature
   time: null  # a column of dates or numbers; the model then trains on earlier rows and is tested on later ones
+  entity: null  # with time: the card, machine or patient whose rows form a series; each row gets features from the past
+  follow_up: null  # with horizon: a column of the time to the event or to censoring
+  horizon: null  # with entity: warn this long before an event; with follow_up: the risk by then. 7D, or a number in the column's unit
+  events: null  # with horizon: a file of entity and time, in place of the target column
+  label_delay: null  # how long a label takes to be known, such as 30D; with entity, younger labels are not used
+  amount: null  # a column of what each row is worth, for its expected loss and the cost rule
   spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to detect it
   live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
   background: false  # true: every spectrum is background, and anything unlike it raises an alarm
@@ -22,6 +29,7 @@ data:
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a missing value, besides ?, NaN, NA, N/A, #N/A and null
   not_missing: []  # any of those words that are real values, such as NA for North America
+  blank_means_no: []  # columns, such as a label of Y or nothing, in which a blank cell is the value "no"
   categorical: []  # categorical columns whose codes look like numbers
   text: []  # columns to read as free text, although their values are short or repeat
   decimal: null  # "." or ",", for a file in which 1,234 could be either
@@ -47,6 +55,7 @@ split:
   evaluation: holdout  # holdout, or cross_validation (nested), which suits tables with few rare rows
   folds: 5  # cross_validation: the outer folds; the whole procedure is refitted for each
   rounds: 2  # cross_validation: how often it is repeated, with different folds
+  refit: true  # holdout: after the test, fit the published model on every row; null: only after an update in a split by time
 
 # A method or classifier is a name listed here, or a class: sklearn.impute.KNNImputer, my_module.MyClass
 impute:
@@ -81,7 +90,7 @@ oversample:
       accelerator: auto  # cpu, gpu, or auto: a GPU where there is one
 
 train:
-  # blend, svm, mlp, knn, naive_bayes, decision_tree, logistic_regression, random_forest,
+  # blend, svm, mlp, knn, naive_bayes, decision_tree, logistic_regression, additive, random_forest,
   # extra_trees, gradient_boosting, balanced_forest, incremental_gmm or incremental_svc
   classifier: blend  # one of those above
   class_weight: balanced  # none, balanced, a rare row's weight, or a weight by class: {sick: 20}
@@ -94,18 +103,18 @@ train:
     derivative: auto  # continuous spectra: 0, 1, 2 or auto
     resolution: null  # counts: a mid-axis peak's full width at half maximum, as a fraction of the axis
   threshold:
-    # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per, share, alarms_per
-    # or fixed. Changing the rule refits nothing.
+    # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per, share, alarms_per,
+    # fixed, or with data.entity events_caught or false_alarms_per_entity. Changing the rule refits nothing.
     rule: balanced_accuracy  # one of those above
     beta: 1.0  # fbeta: how many times more recall matters than precision
-    miss_cost: 10.0  # cost: the cost of missing a rare case
+    miss_cost: 10.0  # cost: the cost of missing a rare case; with data.amount, the row's amount takes its place
     false_alarm_cost: 1.0  # cost: the cost of a false alarm
-    min_recall: 0.9  # recall: the smallest fraction of rare cases to catch
+    min_recall: 0.9  # recall and events_caught: the smallest fraction of rare rows, or of events, to catch
     max_false_alarm_rate: 0.05  # false_alarm_rate: the greatest fraction of majority-class rows to flag
-    max_false_alarms: 1.0  # false_alarms_per: how many false alarms in each period; it needs data.time
+    max_false_alarms: 1.0  # false_alarms_per: false alarms in each period, with data.time; false_alarms_per_entity: runs of them
     max_share: 0.05  # share: the fraction of all rows that can be reviewed
     max_alarms: 50.0  # alarms_per: how many rows can be reviewed in each period; it needs data.time
-    period: day  # false_alarms_per and alarms_per: hour, day, week or month
+    period: day  # hour, day, week or month; for false_alarms_per_entity with a time column of numbers, a number
     value: 0.5  # fixed: a row with this probability or more is flagged
   options:  # the arguments of each method's class
     svm:
@@ -116,6 +125,7 @@ evaluate:
   beta: 1.0  # for the f_beta metric
   baselines: true  # also fit other kinds of rebalancing and a logistic regression, to show what helped
   by: []  # columns, such as age or sex, for whose subgroups the metrics are also reported
+  bands: {}  # your own subgroups of a number, by where each begins: {age: [40, 65]}
 
 compare:  # `rarefold compare` tries every combination
   imputers: []  # empty: the project's imputer
@@ -135,18 +145,27 @@ update:  # `rarefold update FILE`
   max_drift: 0.2  # update if any column's distribution has drifted this far, beyond chance
   max_growth: 0.1  # update if the rows not yet learned would grow any class by this fraction
   max_jump: 0.3  # reject a batch if a column's fraction of missing values, or of one value, rises by more
+  max_rate_change: 2.0  # hold a batch whose rate of rare rows is this many times the usual one, or as far below; null: never
   tolerance: 0.01  # how much worse the new model may be on the new rows, if chance does not explain it
   max_forgetting: 0.02  # the same limit for the earlier rows
 
-schedule:  # `rarefold schedule`; each of the three takes a cron line, seconds, or null for never
+journal:  # the scored rows that have an id or an entity
+  url: null  # null: .rarefold/journal.db; or postgresql://USER@HOST/DATABASE, which several services can share
+  keep_days: 400  # how long after its scoring a row is deleted; null: never
+
+monitor:  # `rarefold monitor`
+  period: null  # hour, day, week, month, a number for a time column of numbers, or null to choose by the span
+
+schedule:  # `rarefold schedule`; each of the four takes a cron line, seconds, or null for never
   pipeline: "0 2 * * *"  # run the stages
   update: "0 * * * *"  # learn from the labelled files in update_inbox
   score: "*/10 * * * *"  # predict for the files in score_inbox
+  monitor: "0 6 * * *"  # write reports/live.html, and fail if a promise is broken
   timezone: UTC  # the timezone of the cron lines
   update_inbox: inbox/update  # the folder of labelled files to learn from
   score_inbox: inbox/score  # the folder of files to score
   outbox: outbox  # where predictions go
   settle_seconds: 5  # a file that changes within this time is left for the next run
-  strict: true  # reject a file to be scored if its rows are unlike the training rows
+  strict: true  # hold back a file with a changed unit or a broken column, and mark its answers
   retries: 2  # how often a transient fault is retried; a failed data check is never retried
   retry_seconds: 30  # the wait between tries

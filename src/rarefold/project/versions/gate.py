@@ -7,13 +7,19 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.evaluation.evidence import paired_differences
+from rarefold.evaluation.events import independent_cases
+from rarefold.evaluation.evidence import TINY, paired_differences
+from rarefold.evaluation.promises import MISCALIBRATED, MORE_ERRORS, Rate, rates
+from rarefold.history.censoring import as_if_followed
+from rarefold.model.building import threshold_rule
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
-from rarefold.parameters.params import Update, parse_params
+from rarefold.parameters.params import Threshold, Update, parse_params
 from rarefold.project.data import held_out_rows
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
+from rarefold.project.run.fits import Fits
+from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.old_columns import as_trained
 
 # With fewer rows of a class than this, a bootstrap says nothing about the metric's spread.
@@ -24,6 +30,10 @@ MIN_ROWS_PER_CLASS = 3
 MIN_CERTAIN_LOSS_FRACTION = 0.5
 # For each set of rows, the key under `update` that limits the loss on it.
 LIMITS = {"earlier": "max_forgetting", "recent": "tolerance"}
+FAULTS = {
+    "calibration": "mean probability misses the real rate",
+    "promise": "errors pass the limit of train.threshold",
+}
 Comparison = dict[str, dict[str, float]]
 
 
@@ -33,6 +43,8 @@ class LiveModel:
 
     Attributes
     ----------
+    fits : Fits
+        Its published model, and the tested one with which a new model is compared.
     rows : DataFrame or None
         Its version's record of each row's side and held-out probabilities. Format 1 has none.
     batches : int
@@ -41,31 +53,40 @@ class LiveModel:
         Whether the present parameters give the train/test split that it was trained with.
     """
 
-    model: RareClassifier
+    fits: Fits
     rows: pd.DataFrame | None
     batches: int
     same_split: bool
 
     @classmethod
-    def of(cls, model: RareClassifier, folder: Path, batches: int, same_split: bool) -> "LiveModel":
+    def of(cls, fits: Fits, folder: Path, batches: int, same_split: bool) -> "LiveModel":
         """Return the live model with the record of its rows, read from its version's `folder`."""
         path = folder / held_out_rows.SPLIT
-        return cls(model, pd.read_parquet(path) if path.exists() else None, batches, same_split)
+        return cls(fits, read_stored_table(path) if path.exists() else None, batches, same_split)
+
+    @property
+    def model(self) -> RareClassifier:
+        """Return the published model."""
+        return self.fits.published.model
 
 
 def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric: str) -> Comparison:
     """Return both models' metric on the "earlier" rows, and on the new batches' "recent" rows.
 
     Each entry has the "old" and "new" metric, the "low" and "high" ends of a paired interval for
-    the new model's gain, and the number of "rows". It is absent if too few rows could be scored.
+    the new model's gain, the number of "rows", and each model's `_faults`. It is absent if too few
+    rows could be scored.
 
     A test row is scored by the final models, and an earlier training row by each model's fold that
     left it out. A fold's model is weaker than a final one, so the two kinds are never compared.
+    `new` is the tested fit, and so is the live model that it is compared with.
     """
     rows = held_out_rows.distinct_rows(split)
     names = held_out_rows.probability_names(new)
     new_record = held_out_rows.answers(split, new, new.held_out)
     is_recent = (rows[BATCH] > live.batches).to_numpy()
+    if split.schema.timeline and live.rows is not None:  # a row may come before its outcome does
+        is_recent = is_recent | ~np.isin(new_record["key"], live.rows["key"])
     is_test = (new_record["side"] == "test").to_numpy()
 
     if live.rows is None:
@@ -77,39 +98,109 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
         was_test = (old_record["side"] == "test").to_numpy()
     if split.method == "time":
         # The earlier rows' folds come before the batch in time, so they cannot show its harm.
-        old_scores[~(is_test & was_test)] = np.nan
+        old_scores[~was_test] = np.nan
     groups = _split_groups(rows, is_test)
     is_unseen = ~np.isin(groups, groups[~is_recent & ~was_test])
     needs_scoring = is_recent & is_unseen
     if live.rows is None:
         needs_scoring |= was_test
     old_scores[is_recent] = np.nan
-    rows_to_score = as_trained(live.model.schema_, rows[needs_scoring])
-    old_scores[needs_scoring] = live.model.probabilities(rows_to_score)
+    old = live.fits.tested.model
+    old_scores[needs_scoring] = old.probabilities(as_trained(old.schema_, rows[needs_scoring]))
 
     new_scores = new_record[names].to_numpy(copy=True)
     new_scores[is_recent & ~is_test] = np.nan
+    is_earlier_test = ~is_recent & ~np.isnan(old_scores[:, 0])
+    if split.method == "time":
+        new_scores[is_earlier_test] = _probabilities_without(new, split, rows, is_earlier_test)
     # Cross-fitting refits on every row, which an incremental update must not do.
-    if split.method != "time" and not (split.later or (is_recent & is_test).any()):
+    elif not (split.later or (is_recent & is_test).any()):
         new_scores[is_recent] = _cross_fitted_probabilities(new, split, rows.index[is_recent])
 
     class_indices = rows[split.schema.target].to_numpy()
+    groups = independent_cases(rows, split.schema, groups)
     is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
     comparison = {}
-    for name, mask in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
-        if (np.bincount(class_indices[mask]) >= MIN_ROWS_PER_CLASS).sum() < 2:
+    params = parse_params(new.about_["params"])
+    rule = threshold_rule(params, new.schema_, split.training_rows(split.train))
+    for name, is_chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
+        chosen = np.flatnonzero(is_chosen)
+        chosen = chosen[
+            as_if_followed(rows.iloc[chosen], class_indices[chosen], new_scores[chosen, -1])
+        ]
+        if (np.bincount(class_indices[chosen]) >= MIN_ROWS_PER_CLASS).sum() < 2:
             continue
         new_metrics, old_metrics = paired_differences(
-            class_indices[mask], groups[mask], new_scores[mask], [old_scores[mask]], 0
+            class_indices[chosen], groups[chosen], new_scores[chosen], [old_scores[chosen]], 0
         )
         comparison[name] = {
             "old": old_metrics[metric]["value"],
             "new": new_metrics[metric]["value"],
             "low": old_metrics[metric]["low"],
             "high": old_metrics[metric]["high"],
-            "rows": int(mask.sum()),
+            "rows": int(is_chosen.sum()),
         }
+        if name == "recent" and split.method == "time" and is_test[is_recent].all():
+            # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
+            comparison[name]["only_shown"] = True
+        truth = np.isin(class_indices[chosen], new.schema_.rare)
+        for side, model, scores in (("old", old, old_scores), ("new", new, new_scores)):
+            faults = _faults(model, scores[chosen], rows.iloc[chosen], truth, groups[chosen], rule)
+            comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
     return comparison
+
+
+def _faults(
+    model: RareClassifier,
+    probabilities: Array,
+    rows: pd.DataFrame,
+    truth: Array,
+    groups: Array,
+    rule: Threshold,
+) -> dict[str, float]:
+    """Return by what factor a model misses its "calibration", and the "promise" of its rule.
+
+    A factor is 1 if the miss is small, or chance explains it. Only a rule with a limit on the
+    recall, the false alarms or the alarms makes a promise.
+    """
+    schema = model.schema_
+    alarms = np.isin(model.decide(probabilities, rows), schema.rare)
+    seen = rates(truth, alarms, groups)
+    expected = Rate(probabilities[:, schema.rare].sum(axis=1).mean(), schema.training_rows)
+    faults = {"calibration": 1.0, "promise": 1.0}
+    if seen["rare_rate"].differs(expected, MISCALIBRATED):
+        ratio = seen["rare_rate"].share / expected.share
+        faults["calibration"] = max(ratio, 1 / max(ratio, TINY))
+    limits = {
+        "false_alarm_rate": (seen["false_alarm_rate"], rule.max_false_alarm_rate, 1),
+        "share": (seen["alarm_share"], rule.max_share, 1),
+        "recall": (seen["recall"].rest, 1 - rule.min_recall, expected.share),
+    }
+    if rule.rule in limits and len(schema.classes) == 2:
+        errors, limit, fraction_of_rows = limits[rule.rule]
+        if errors.exceeds(Rate(limit, fraction_of_rows * schema.training_rows), MORE_ERRORS):
+            faults["promise"] = errors.share / max(limit, TINY)
+    return {name: float(factor) for name, factor in faults.items()}
+
+
+def _probabilities_without(
+    new: RareClassifier, split: TrainTestSplit, rows: pd.DataFrame, is_left_out: Array
+) -> Array:
+    """Return some rows' probabilities from a refit on all of the others, the latest included.
+
+    In a split by time the tested model may have learned none of a new batch, while the published
+    one learns all of it. This fit shows whether the batch harms what was known. It reads later
+    rows than it scores, so it decides only that, and gives no figure of the report.
+    """
+    if not is_left_out.any():
+        return np.empty((0, len(new.classes_)))
+    others = rows[~is_left_out]
+    if split.whole:  # it has the batches' weights, and the rows of the gap before the test
+        others = split.whole.train[~split.whole.train.index.isin(rows.index[is_left_out])]
+    train = split.training_rows(others)
+    variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
+    [by_fold] = score_variants([variant], [(train, rows[is_left_out])])
+    return new.calibrate(scores_or_raise(by_fold)[0])
 
 
 def _cross_fitted_probabilities(
@@ -143,7 +234,11 @@ def objection(comparison: Comparison, rule: Update) -> str:
     """Return the reason to decline the new model, or "" if there is none.
 
     It is declined if it is worse by more than `rule` allows, and chance does not explain that.
+    It is also declined if it misses its calibration or its threshold's promise by more than the old
+    one, unless it does better there on the recent rows. With no `rule.max_rate_change`, which the
+    user lifts to insist, only the ranking is judged.
     """
+    comparison = {name: result for name, result in comparison.items() if "only_shown" not in result}
     for name, result in comparison.items():
         allowed = getattr(rule, LIMITS[name])
         is_worse = result["old"] - result["new"] > allowed
@@ -152,5 +247,18 @@ def objection(comparison: Comparison, rule: Update) -> str:
             return (
                 f"The new model's {rule.metric} is worse on {name} rows by more than "
                 f"update.{LIMITS[name]}, and chance does not explain it, so the old one stays."
+            )
+    for fault, wording in FAULTS.items() if rule.max_rate_change else ():
+        growth = {
+            name: result.get(f"new_{fault}", 1) / result.get(f"old_{fault}", 1)
+            for name, result in comparison.items()
+        }
+        worse_on = [name for name in growth if growth[name] > MORE_ERRORS]
+        if worse_on and growth.get("recent", 1) >= 1:
+            factor = comparison[worse_on[0]][f"new_{fault}"]
+            return (
+                f"On {worse_on[0]} rows the new model's {wording} by a factor of {factor:.1f}, and "
+                "chance does not explain it, so the old one stays. If the batch's labels are "
+                "complete and right, use `rarefold update --force`."
             )
     return ""

@@ -11,6 +11,7 @@ from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import LEADING, Reason, leading_reasons
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.schema.schema import Schema
+from rarefold.serving.journal.access import JournalAccess, recall
 
 
 @dataclass
@@ -47,6 +48,21 @@ def check_threshold(threshold: float | None) -> None:
         require_number("The threshold", threshold, 0, 1)
 
 
+def conformed(
+    model: RareClassifier, as_written: pd.DataFrame, journal: JournalAccess | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Return typed rows as their reasons quote them, as the model takes them, and any warnings.
+
+    For entities, both tables have the rows' history added, from the model and the `journal`.
+    """
+    rows = model.schema_.conform(as_written)
+    if model.history_ is None:
+        return as_written, rows, []
+    past = recall(model, rows, journal)
+    as_written = pd.concat([as_written, past.columns], axis=1)
+    return as_written, pd.concat([rows, past.columns], axis=1), past.warnings
+
+
 def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = None) -> Answers:
     """Return the predicted labels and probabilities for rows that the model's schema conformed.
 
@@ -54,11 +70,11 @@ def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = 
     probability is then given the likeliest of them.
     """
     probabilities = model.probabilities(rows)
-    alarms = np.isin(model.decide(probabilities), model.schema_.rare)
+    alarms = np.isin(model.decide(probabilities, rows), model.schema_.rare)
     unknown, sources = model.spectrum_contents(rows)
     flags = {"unusual": model.unusual_rows(rows, alarms), "unknown": unknown}
     flags = {name: values for name, values in flags.items() if values is not None}
-    return answer_from(model, probabilities, threshold, flags, sources)
+    return answer_from(model, probabilities, threshold, flags, sources, rows)
 
 
 def answer_from(
@@ -67,10 +83,11 @@ def answer_from(
     threshold: float | None,
     flags: dict[str, Any],
     sources: Array | None,
+    rows: pd.DataFrame | None = None,
 ) -> Answers:
     """Return the answers for these probabilities. `flags` are further output columns."""
     schema = model.schema_
-    predicted = model.decide(probabilities)
+    predicted = model.decide(probabilities, rows)
     risk = probabilities[:, schema.rare].sum(axis=1)
     default_alarms = np.isin(predicted, schema.rare)
     alarms = default_alarms
@@ -81,6 +98,8 @@ def answer_from(
         predicted = np.where(alarms, likeliest_rare, majority)
     columns = {"prediction": np.array(schema.classes, object)[predicted]}
     columns |= schema.probability_columns(probabilities)
+    if schema.amount and rows is not None:
+        columns["expected_loss"] = risk * schema.amounts(rows)
     columns |= flags
     if sources is not None and len(schema.rare) > 1:
         columns["sources"] = _source_names(schema, sources, predicted, flags["unknown"])

@@ -32,7 +32,9 @@ class BySample:
         parts = {
             "count": pd.DataFrame({"replicates": np.ones(len(samples), int)}),
             "log": pd.DataFrame(log_probabilities(answers.probabilities)),
-            "flag": pd.DataFrame({key: answers.columns[key] for key in FLAGS if key in answers.columns}),
+            "flag": pd.DataFrame(
+                {key: answers.columns[key] for key in FLAGS if key in answers.columns}
+            ),
             "source": pd.DataFrame(answers.sources),
         }
         table = pd.concat({key: part for key, part in parts.items() if part.shape[1]}, axis=1)
@@ -43,7 +45,9 @@ class BySample:
         sums = pd.concat(self.sums).groupby(level=0, sort=False).sum()
         counts = sums["count", "replicates"].to_numpy()
         means = sums.div(counts, axis=0)
-        flags = {key: means["flag", key].to_numpy() >= 0.5 for key in FLAGS if ("flag", key) in means}
+        flags = {
+            key: means["flag", key].to_numpy() >= 0.5 for key in FLAGS if ("flag", key) in means
+        }
         sources = means["source"].to_numpy() >= 0.5 if "source" in means else None
         probabilities = pooled(means["log"].to_numpy())
         samples = pd.DataFrame({self.name: sums.index.astype("str"), "replicates": counts})

@@ -18,6 +18,7 @@ from rarefold.evaluation.drift import columns_checked_for_drift
 from rarefold.model.model_file import load_model
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.reading.write import stream_csv, write_table
+from rarefold.serving.journal.access import JournalAccess, entries_for, recording
 from rarefold.serving.scoring.answers import (
     Answers,
     answer,
@@ -34,18 +35,24 @@ from rarefold.serving.scoring.spreading import in_order
 SAMPLE_ROWS = 2_000
 
 
+class Held(CheckFailed):
+    """A file has faults, such as a change of unit, so its predictions cannot be trusted."""
+
+
 @dataclass
 class Scored:
     """A summary of a scored file, for the project's log.
 
     `rows` and `alarms` are counts, and `findings` has the batch check's warnings. `sample` is a
-    uniform random subsample of the conformed rows, for measuring drift.
+    uniform random subsample of the conformed rows, for measuring drift. `faults` has the findings
+    for which the file was held back, and is empty if it was not.
     """
 
     rows: int = 0
     alarms: int = 0
     findings: list[str] = field(default_factory=list)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
+    faults: list[str] = field(default_factory=list)
 
     def add(self, rows: pd.DataFrame, alarms: Any) -> None:
         """Add one chunk's rows and its mask of alarms to the counts and the subsample."""
@@ -71,18 +78,24 @@ def predictions(
     jobs: int | None = None,
     scheduler: str | None = None,
     afterwards: Callable[[Scored], None] | None = None,
+    journal: JournalAccess | None = None,
     **reading: Any,
 ) -> Iterator[pd.DataFrame]:
     """Yield tables of predictions for a file: for every row, or for the `top` likeliest to be rare.
 
     The options are those of `rarefold predict`. After the last chunk, `afterwards` is called with
-    a summary. Rows that are unlike the training rows then give a `BatchWarning`, or with `strict`
-    raise `CheckFailed`.
+    a summary. Rows that are unlike the training rows then give a `BatchWarning`. With `strict`,
+    a fault such as a change of unit raises `Held` instead.
+
+    Rows are recorded in the `journal` before they are yielded. With `strict` they are recorded at
+    the end, and only if the file is not held back, so that faulty rows enter no history.
     """
     model.require_usable()
     check_threshold(threshold)
     if by and (explain or id):
         raise RarefoldError("--by gives a row for each sample, so it takes no --explain or --id.")
+    if by and model.schema_.amount:
+        raise RarefoldError("--by pools replicates, and this model weighs each row by its amount.")
     samples = BySample(model, by) if by else None
     if explain:
         model.explainer()  # build it once, before any thread needs it
@@ -93,36 +106,42 @@ def predictions(
     explain_chunks = explain and not top
     tasks = (
         (chunk, (chunk.rows, threshold, chunk.given if explain_chunks else None))
-        for chunk in pieces_of(model, path, id, by, **reading)
+        for chunk in pieces_of(model, path, id, journal, by, **reading)
     )
-    with progress(None, "Predicting", " rows") as bar:
-        for chunk, (answers, reasons) in in_order(_score_chunk, model, tasks, jobs, scheduler):
-            check.add(chunk.rows, answers.usual_alarms)
-            if afterwards:
-                summary.add(
-                    chunk.rows[columns_checked_for_drift(model.schema_)], answers.usual_alarms
-                )
-            table = _output_table(model, chunk.identifiers, answers.columns | reasons)
-            if samples:
-                samples.add(chunk.identifiers, answers)
-            elif top:
-                top_rows.add(table, answers, chunk, filled(model, chunk.rows) if explain else None)
-            else:
-                yield table
-            bar.update(len(table))
-    if samples:
-        names, answers = samples.answers(threshold)
-        table = _output_table(model, names, answers.columns)
-        yield table.iloc[np.argsort(-answers.risk, kind="stable")[:top]] if top else table
-    elif top:
-        yield top_rows.table(model, explain)
-    findings = check.findings()
-    summary.findings = findings
-    if afterwards:
-        afterwards(summary)
-    if strict and findings:
-        lines = "".join(f"\n- {finding}" for finding in findings)
-        raise CheckFailed(f"{path} is unlike the training rows, so it was not scored:{lines}")
+    scored = in_order(_score_chunk, model, tasks, jobs, scheduler)
+    with recording(journal, at_end=strict) as record:
+        with progress(None, "Predicting", " rows") as bar:
+            for chunk, (answers, reasons) in scored:
+                alarms = answers.usual_alarms
+                check.add(chunk.rows, alarms)
+                if afterwards:
+                    summary.add(chunk.rows[columns_checked_for_drift(model.schema_)], alarms)
+                if chunk.ids is not None:
+                    rows = chunk.rows, chunk.context, chunk.ids
+                    record(entries_for(model, *rows, answers.risk, alarms))
+                table = _output_table(model, chunk.identifiers, answers.columns | reasons)
+                if samples:
+                    samples.add(chunk.identifiers, answers)
+                elif top:
+                    imputed = filled(model, chunk.rows) if explain else None
+                    top_rows.add(table, answers, chunk, imputed)
+                else:
+                    yield table
+                bar.update(len(table))
+        if samples:
+            names, answers = samples.answers(threshold)
+            table = _output_table(model, names, answers.columns)
+            yield table.iloc[np.argsort(-answers.risk, kind="stable")[:top]] if top else table
+        elif top:
+            yield top_rows.table(model, explain)
+        findings = check.findings()
+        summary.findings = findings
+        summary.faults = check.faults() if strict else []
+        if afterwards:
+            afterwards(summary)
+        if summary.faults:
+            lines = "".join(f"\n- {fault}" for fault in summary.faults)
+            raise Held(f"{path} is unlike the training rows, so it is held back:{lines}")
     if strict and not model.schema_.training_rows:
         findings = ["This model has no record of its training columns. Train it again for checks."]
     for finding in findings:
@@ -155,7 +174,7 @@ def _output_table(
 
 
 class _TopRows:
-    """The `count` rows with the highest risk among the chunks so far. Ties keep the earlier row."""
+    """The `count` rows with the highest risk or expected loss so far. Ties keep the earlier row."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -165,7 +184,8 @@ class _TopRows:
         self, table: pd.DataFrame, answers: Answers, chunk: Piece, imputed: pd.DataFrame | None
     ) -> None:
         """Merge in one chunk's predictions. `imputed` is needed only to explain them later."""
-        new = {"output": table, "risk": pd.DataFrame({"risk": answers.risk})}
+        risk = answers.columns.get("expected_loss", answers.risk)
+        new = {"output": table, "risk": pd.DataFrame({"risk": risk})}
         if imputed is not None:
             new |= {"as_written": chunk.given, "imputed": imputed}
         joined = {name: pd.concat([self.tables.get(name), rows]) for name, rows in new.items()}

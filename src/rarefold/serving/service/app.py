@@ -1,22 +1,27 @@
 """The FastAPI application behind `rarefold serve`."""
 
 import hmac
+import logging
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rarefold import __version__
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, StageFailed
 from rarefold.explanation.reasons import Reason
-from rarefold.serving.scoring.answers import answer, filled, reasons_for
-from rarefold.serving.service.rows import as_table, row_schema
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.serving.journal.access import JournalAccess, entries_for
+from rarefold.serving.scoring.answers import answer, conformed, filled, reasons_for
+from rarefold.serving.service.bodies import Problem, briefly, parse_body, read_body
+from rarefold.serving.service.rows import as_table, context_of, ids_of, row_schema
 from rarefold.serving.service.served import LiveModelWatcher, Served
 
 # These limits keep one request from using up the memory, or from delaying the others for long.
@@ -24,6 +29,16 @@ MAX_BODY_BYTES = 16 * 2**20
 MAX_ROWS = 10_000
 # Explaining a row costs many predictions, so fewer are allowed.
 MAX_EXPLAINED_ROWS = 1_000
+REFUSALS = {
+    401: "The service has a token, and the request did not send it.",
+    408: "The body did not arrive in time.",
+    413: "The body has too many bytes, rows or fields.",
+    422: "The body or a row is not valid. The detail names the field.",
+    503: "The journal cannot be used, so nothing was answered. Send the rows again later.",
+}
+
+# It means the same as the body's field, which is the documented way to ask for reasons.
+ExplainInQuery = Annotated[bool, Query(include_in_schema=False)]
 
 
 class Question(BaseModel):
@@ -31,8 +46,11 @@ class Question(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    rows: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_ROWS)
-    explain: bool = Field(default=False, description="Add each row's leading reasons.")
+    rows: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_ROWS, fail_fast=True)
+    explain: bool = Field(
+        default=False,
+        description=f"Add each row's leading reasons, for at most {MAX_EXPLAINED_ROWS:,} rows.",
+    )
     threshold: float | None = Field(
         default=None, ge=0, le=1, description="A probability threshold to replace the model's."
     )
@@ -47,6 +65,9 @@ class Prediction(BaseModel):
     )
     probabilities: dict[str, float] | None = Field(
         default=None, description="The probability of each class, if there are more than two."
+    )
+    expected_loss: float | None = Field(
+        default=None, description="The probability times the row's amount, with data.amount."
     )
     background_below: float | None = Field(
         default=None,
@@ -79,11 +100,13 @@ class Health(BaseModel):
     version: int | str
 
 
-def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
+def build_app(
+    following: LiveModelWatcher, token: str | None = None, journal: JournalAccess | None = None
+) -> FastAPI:
     """Return the application with the routes /predict, /health and /openapi.json.
 
     `following` supplies the live model for each request. If `token` is given, every route except
-    /health needs it as a bearer token.
+    /health needs it as a bearer token. Rows are recorded in the `journal` before they are answered.
     """
     bearer = Depends(HTTPBearer(auto_error=False))
 
@@ -94,13 +117,20 @@ def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
 
     # FastAPI's documentation pages are off, since they would load scripts from another site.
     app = FastAPI(openapi_url=None)
+    app.add_exception_handler(HTTPException, _refusal)
+    app.add_exception_handler(RequestValidationError, _refusal)
     guards = [Depends(check_token)] if token else []
+    refusals: Any = {
+        status: {"model": Problem, "description": text} for status, text in REFUSALS.items()
+    }
 
-    @app.post("/predict", response_model=Reply, dependencies=guards)
-    async def predict(request: Request, explain: bool = False) -> JSONResponse:
+    @app.post("/predict", response_model=Reply, responses=refusals, dependencies=guards)
+    async def predict(request: Request, explain: ExplainInQuery = False) -> JSONResponse:
         """Return a prediction for each row, and warnings if they are unlike the training rows."""
-        body = await _read_limited_body(request)
-        return await run_in_threadpool(lambda: JSONResponse(_reply(following.now(), body, explain)))
+        body = await read_body(request, MAX_BODY_BYTES)
+        return await run_in_threadpool(
+            lambda: JSONResponse(_reply(following.now(), body, explain, journal))
+        )
 
     @app.get("/health")
     def health() -> Health:
@@ -121,45 +151,61 @@ def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
     return app
 
 
-async def _read_limited_body(request: Request) -> bytes:
-    """Return the request's body, or raise status 413 as soon as it is known to be too large."""
-    too_large = HTTPException(413, f"The body is past the limit of {MAX_BODY_BYTES:,} bytes.")
-    if int(request.headers.get("content-length", "0")) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        if len(body) + len(chunk) > MAX_BODY_BYTES:
-            raise too_large
-        body += chunk
-    return bytes(body)
+async def _refusal(request: Request, error: Any) -> JSONResponse:
+    """Return any refusal as a `Problem`, including FastAPI's own for a bad query."""
+    if isinstance(error, RequestValidationError):
+        error = _invalid(error.errors()[0])
+    return JSONResponse({"detail": briefly(error.detail)}, error.status_code, error.headers)
 
 
-def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
-    """Validate a request to /predict and return the response's JSON, or raise status 413 or 422."""
+def _invalid(problem: Any) -> HTTPException:
+    """Return the refusal for one of pydantic's errors."""
+    location = ".".join(map(str, problem["loc"])) or "The body"
+    status = 413 if problem["type"] == "too_long" else 422
+    return HTTPException(status, f"{location}: {problem['msg']}.")
+
+
+def _question(model: RareClassifier, body: bytes) -> Question:
+    """Return a validated request to /predict, or raise status 413 or 422."""
+    content = parse_body(body, len(model.columns))
+    if not isinstance(content, dict):
+        raise HTTPException(422, 'The body: Input should be an object, such as {"rows": [...]}.')
+    # Pydantic would describe every unknown key, and there may be very many.
+    unknown = next((key for key in content if key not in Question.model_fields), None)
+    if unknown is not None:
+        raise HTTPException(422, f"{unknown:.80}: Extra inputs are not permitted.")
     try:
-        question = Question.model_validate_json(body)
+        return Question.model_validate(content)
     except ValidationError as error:
-        problem = error.errors()[0]
-        location = ".".join(map(str, problem["loc"])) or "The body"
-        status = 413 if problem["type"] == "too_long" else 422
-        raise HTTPException(status, f"{location}: {problem['msg']}.") from None
+        raise _invalid(error.errors(include_input=False)[0]) from None
+
+
+def _reply(
+    served: Served, body: bytes, explain: bool, journal: JournalAccess | None
+) -> dict[str, Any]:
+    """Validate a request to /predict and return the response's JSON, or raise status 413 or 422."""
+    question = _question(served.model, body)
     explain = explain or question.explain
     if explain and len(question.rows) > MAX_EXPLAINED_ROWS:
         raise HTTPException(413, f"rows: at most {MAX_EXPLAINED_ROWS:,} can be explained at once.")
     try:
-        predictions, findings = _predictions(served, question, explain)
+        predictions, findings = _predictions(served, question, explain, journal)
+    except StageFailed as error:
+        logging.getLogger("uvicorn.error").error("%s", error)  # it names the database
+        raise HTTPException(503, REFUSALS[503]) from None
     except RarefoldError as error:
         raise HTTPException(422, str(error)) from None
-    warnings = [*findings, served.problem] if served.problem else findings
+    warnings = [briefly(warning) for warning in (*findings, served.problem) if warning]
     return {"predictions": predictions, "version": served.version, "warnings": warnings}
 
 
-def _predictions(served: Served, question: Question, explain: bool) -> tuple[list[Any], list[str]]:
+def _predictions(
+    served: Served, question: Question, explain: bool, journal: JournalAccess | None
+) -> tuple[list[Any], list[str]]:
     """Return each row's prediction as a dictionary, and the batch check's warnings."""
     model = served.model
     schema = model.schema_
-    as_written = as_table(model, question.rows)
-    rows = schema.conform(as_written)
+    as_written, rows, warnings = conformed(model, as_table(model, question.rows), journal)
     answers = answer(model, rows, question.threshold)
     check = model.batch_check()
     check.add(rows, answers.usual_alarms)
@@ -176,4 +222,8 @@ def _predictions(served: Served, question: Question, explain: bool) -> tuple[lis
     predictions = [
         dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
     ]
-    return predictions, check.findings()
+    ids = ids_of(schema, question.rows) if journal else []
+    if journal and (schema.entity or any(ids)):
+        context = context_of(schema, question.rows)
+        journal.record(entries_for(model, rows, context, ids, answers.risk, answers.usual_alarms))
+    return predictions, [*check.findings(), *warnings]
