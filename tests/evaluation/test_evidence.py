@@ -197,7 +197,7 @@ def test_subgroups_show_what_the_average_hides_even_for_a_column_that_is_dropped
         )
     assert found.groupby("column")["rows"].sum().tolist() == [600, 600]
     said = text_of(project.reports)
-    assert ("serve every “Age” alike" in said, "serve every “site” alike" in said) == (True, False)
+    assert ("By “Age”, false alarms" in said, "By “site”" in said) == (True, False)
     project.edit_params({"evaluate.by": ["agee"]})
     with pytest.raises(RarefoldError, match="Did you mean 'age'"):
         run_stages(project, "evaluate")
@@ -225,6 +225,7 @@ def test_a_supplied_test_file_and_evaluate_give_the_same_figures(tmp_path):
         cli(project.root, "evaluate", "../other.parquet", "--out", "cohort", "--by", "site")[0] == 0
     )
     found = read_json(project.root / "cohort/metrics.json")
+    del metrics["promise"]  # what `monitor` holds the project's own model to
     assert (found.pop("version"), len(found.pop("subgroups")["site"]), found) == (1, 4, metrics)
     assert (
         "10 of these rows are among the training rows"

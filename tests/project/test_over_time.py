@@ -72,7 +72,9 @@ def test_a_batch_of_wrong_labels_is_declined_though_it_lies_wholly_in_the_test(t
     table = patients(2400, shift=2.5).assign(time=np.arange(2400))
     changes = {"data.time": "time", "update.when": "always", "update.new_weight": 10.0}
     project = ran(tmp_path, table[:1900], changes, "label")
-    flipped = table[1900:].assign(label=table["label"].map({"ill": "well", "well": "ill"}))
+    # The rare labels go to the least likely rows. The rate is as usual, so only the gate can tell.
+    batch = table[1900:]
+    flipped = batch.assign(label=np.where(batch["marker"].rank() <= 60, "ill", "well"))
     assert "declined" in update(project, flipped)[1]
     assert "published" in update(project, table[1900:].assign(time=table["time"] + 1))[1]
 

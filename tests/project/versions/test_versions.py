@@ -49,7 +49,7 @@ def as_a_new_release(monkeypatch):
 def test_only_the_live_version_is_ever_served(trained, monkeypatch):
     first, old_copy = served(trained), trained.model.read_bytes()
     with monkeypatch.context() as patch:
-        patch.setattr(assessment, "write_report", lambda *_: 1 / 0)
+        patch.setattr(assessment, "write_results", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             rerun(trained, KNN)
     trained.model.unlink()
