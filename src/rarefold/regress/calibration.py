@@ -1,0 +1,228 @@
+"""Calibrating a regressor's scores into a distribution for each row, on held-out rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize, nnls
+from scipy.special import expit, logit
+
+from rarefold._core.numerics import Array
+from rarefold._core.solvers import logistic
+from rarefold.regress.blend import DEFAULT_WEIGHTS
+from rarefold.regress.distribution import LOG_ODDS, Distributions
+from rarefold.regress.scale import Scale, Support
+
+# The L2 penalties, against log-likelihoods that are summed over rows. They keep the members'
+# weights near the defaults and their sum near 1, and the spread near one value, while rows are few.
+WEIGHT_PENALTY = 15.0
+SUM_PENALTY = 10.0
+SPREAD_PENALTY = 20.0
+# This fraction of the mean error is added to a measure of spread, which may be 0, before its log.
+SPREAD_FLOOR = 0.1
+# Errors are kept above this on the scale, so that quantiles increase for a target with no noise.
+MIN_ERROR = 1e-6
+MIN_SLOPE = 1e-4
+# The errors' distribution is estimated at these ranks of the location, and interpolated between.
+ANCHORS = np.linspace(0, 1, 21)
+RANK_LEVELS = np.linspace(0, 1, 101)
+# The kernel's width in ranks is this times rows^(-1/3): 0.2 for 500 rows, and 0.07 for 10,000.
+BANDWIDTH = 1.6
+# So many of the outermost errors on each side are replaced by an exponential tail with their mean.
+TAIL_ROWS = 8
+MAX_TAIL_FRACTION = 0.2
+# A lone giant counts as at most this multiple of the next value. Beyond that it is likely a
+# mistake, and would stretch the tail of every row.
+MAX_REACH = 10
+# A member's predicted chance is kept this far from 0 and 1, so that its log-odds are finite.
+CHANCE_FLOOR = 0.005
+MAX_MASS_CHANCE = 1 - 1e-9
+
+
+@dataclass
+class Stack:
+    """A weighted sum of the members' predictions, with weights of at least 0."""
+
+    weights: Array
+    intercept: float
+
+    @classmethod
+    def fit(cls, predictions: Array, y: Array, counts: Array) -> Self:
+        """Fit by penalised least squares. Each row counts as `counts` rows."""
+        n_members = predictions.shape[1]
+        defaults = DEFAULT_WEIGHTS if n_members > 1 else np.ones(1)
+        means = np.average(predictions, axis=0, weights=counts)
+        mean = np.average(y, weights=counts)
+        roots = np.sqrt(counts)
+        design, target = roots[:, None] * (predictions - means), roots * (y - mean)
+        penalty = np.vstack(
+            [
+                np.sqrt(WEIGHT_PENALTY) * (np.eye(n_members) - defaults[:, None]),
+                np.full(n_members, np.sqrt(SUM_PENALTY)),
+            ]
+        )
+        wanted = np.append(np.zeros(n_members), np.sqrt(SUM_PENALTY))
+        weights = defaults
+        # The penalties scale with the errors, which the first pass finds.
+        for _ in range(2):
+            error = np.linalg.norm(target - design @ weights) / np.sqrt(counts.sum()) + MIN_ERROR
+            weights = nnls(np.vstack([design / error, penalty]), np.r_[target / error, wanted])[0]
+        return cls(weights, float(mean - means @ weights))
+
+    def __call__(self, predictions: Array) -> Array:
+        return predictions @ self.weights + self.intercept
+
+
+class Standardiser:
+    """Clips columns to their range in the rows that it was made from, and standardises them."""
+
+    def __init__(self, X: Array, counts: Array) -> None:
+        self.low = X.min(axis=0)
+        self.high = X.max(axis=0)
+        self.mean = np.average(X, axis=0, weights=counts)
+        variance = np.average((X - self.mean) ** 2, axis=0, weights=counts)
+        self.unit = np.maximum(np.sqrt(variance), MIN_ERROR)
+
+    def __call__(self, X: Array) -> Array:
+        return (np.clip(X, self.low, self.high) - self.mean) / self.unit
+
+
+class ValueCalibration:
+    """The map from a `ValueScorer`'s scores to distributions, fitted on held-out rows.
+
+    On the scale, a value is location + spread × error. The location stacks the members. The log
+    of the spread is linear in the members' measures of it and in the location's rank. The error
+    has the distribution of the held-out rows of about that rank. A point mass gets its chance from
+    a logistic regression, and takes no part in the rest.
+
+    Attributes
+    ----------
+    errors : ndarray of shape (len(ANCHORS), len(LOG_ODDS))
+        The quantiles of the standardised error, at each rank of the location.
+    """
+
+    def __init__(self, scale: Scale, support: Support) -> None:
+        self.scale = scale
+        self.support = support
+
+    def fit(self, scores: Array, values: Array, counts: Array) -> Self:
+        """Fit on held-out scores and their values. Each row counts as `counts` rows."""
+        at_mass = self.support.at_mass(values)
+        beside = ~at_mass | at_mass.all()
+        y = self.scale(self.scale.trimmed(values[beside], MAX_REACH))
+        self._fit_errors(scores[beside], y, counts[beside])
+        if self.support.mass is not None:
+            self._fit_mass(scores, at_mass, counts)
+        return self
+
+    def __call__(self, scores: Array) -> Distributions:
+        """Return the distribution of each row with these scores."""
+        locations = self.stack(scores["locations"])
+        ranks = self._ranks(locations)
+        steps = ranks * (len(ANCHORS) - 1)
+        left = np.minimum(steps.astype(np.intp), len(ANCHORS) - 2)
+        knots = self.errors[left] + (steps - left)[:, None] * np.diff(self.errors, axis=0)[left]
+        knots *= self._spreads(scores, ranks)[:, None]
+        knots += locations[:, None]
+        chances = np.zeros(len(scores))
+        if self.support.mass is not None:
+            terms = self.mass_standardiser(self._mass_terms(scores))
+            chances = expit(terms @ self.mass_slopes + self.mass_intercept)
+        return Distributions(knots, np.minimum(chances, MAX_MASS_CHANCE), self.scale, self.support)
+
+    def _fit_errors(self, scores: Array, y: Array, counts: Array) -> None:
+        self.stack = Stack.fit(scores["locations"], y, counts)
+        locations = self.stack(scores["locations"])
+        self.rank_knots = np.quantile(locations, RANK_LEVELS, weights=counts, method="inverted_cdf")
+        ranks = self._ranks(locations)
+        errors = y - locations
+        self.mean_error = max(float(np.average(np.abs(errors), weights=counts)), MIN_ERROR)
+        terms = self._spread_terms(scores, ranks)
+        self.spread_standardiser = Standardiser(terms, counts)
+        self.spread_slopes = _log_spread_slopes(
+            self.spread_standardiser(terms), np.abs(errors) / self.mean_error, counts
+        )
+        standardised = errors / self._spreads(scores, ranks)
+        bandwidth = BANDWIDTH / np.cbrt(counts.sum())
+        distinct, positions = np.unique(standardised, return_inverse=True)
+        tables = []
+        for anchor in ANCHORS:
+            squares = np.square((ranks - anchor) / bandwidth)
+            kernel = np.exp((squares.min() - squares) / 2)
+            n_rows = (counts @ kernel) ** 2 / (counts @ kernel**2)
+            tables.append(_quantiles(distinct, np.bincount(positions, counts * kernel), n_rows))
+        self.errors = np.array(tables)
+
+    def _ranks(self, locations: Array) -> Array:
+        """Return each location's rank from 0 to 1. Tied locations get their mean rank."""
+        knots, positions = np.unique(self.rank_knots, return_inverse=True)
+        levels = np.bincount(positions, RANK_LEVELS) / np.bincount(positions)
+        return np.interp(locations, knots, levels)
+
+    def _spread_terms(self, scores: Array, ranks: Array) -> Array:
+        logs = np.log(scores["spreads"] + SPREAD_FLOOR * self.mean_error)
+        return np.column_stack([logs, ranks, np.abs(ranks - 0.5)])
+
+    def _spreads(self, scores: Array, ranks: Array) -> Array:
+        terms = self.spread_standardiser(self._spread_terms(scores, ranks))
+        return self.mean_error * np.exp(terms @ self.spread_slopes)
+
+    def _fit_mass(self, scores: Array, at_mass: Array, counts: Array) -> None:
+        if self.support.is_separate:
+            self.mass_stack = Stack.fit(scores["chances"], at_mass.astype(np.float64), counts)
+        terms = self._mass_terms(scores)
+        self.mass_standardiser = Standardiser(terms, counts)
+        # Half a typical row of each kind keeps the odds finite if the held-out rows have only one.
+        rows = np.vstack([self.mass_standardiser(terms), np.zeros((2, terms.shape[1]))])
+        regression = logistic(C=1.0, solver="newton-cholesky", tol=1e-9)
+        regression.fit(rows, np.r_[at_mass, True, False], np.r_[counts, 0.5, 0.5])
+        self.mass_slopes = regression.coef_[0]
+        self.mass_intercept = float(regression.intercept_[0])
+
+    def _mass_terms(self, scores: Array) -> Array:
+        """Return the location and, for a large point mass, the log-odds that its models give.
+
+        For a count or a censored value, the lower the other values are, the likelier is a zero.
+        """
+        locations = self.stack(scores["locations"])
+        if not self.support.is_separate:
+            return locations[:, None]
+        chances = np.clip(self.mass_stack(scores["chances"]), CHANCE_FLOOR, 1 - CHANCE_FLOOR)
+        return np.column_stack([logit(chances), locations])
+
+
+def _log_spread_slopes(terms: Array, sizes: Array, counts: Array) -> Array:
+    """Return the slopes of a log-linear spread, by the penalised likelihood of Laplace errors.
+
+    `sizes` are the absolute errors. A normal likelihood would let one outlier set the slopes.
+    """
+    design = np.column_stack([np.ones(len(terms)), terms])
+    # The intercept's slight penalty keeps it finite when every error is 0.
+    penalties = np.r_[MIN_SLOPE, [SPREAD_PENALTY] * terms.shape[1]]
+
+    def loss_and_gradient(slopes: Array) -> tuple[float, Array]:
+        logs = design @ slopes
+        ratios = (sizes + MIN_SLOPE) * np.exp(-logs)
+        loss = counts @ (logs + ratios) + penalties @ slopes**2 / 2
+        gradient = (counts * (1 - ratios)) @ design + penalties * slopes
+        return loss / counts.sum(), gradient / counts.sum()
+
+    start = np.zeros(design.shape[1])
+    return minimize(loss_and_gradient, start, jac=True, options={"gtol": 1e-8}).x[1:]
+
+
+def _quantiles(errors: Array, weights: Array, n_rows: float) -> Array:
+    """Return the quantiles at `LOG_ODDS` of sorted, weighted errors that are worth `n_rows` rows.
+
+    The i-th of n errors is put at the level i/(n + 1), at which a new error is as likely to be
+    below it as the level says. The outermost ones give way to exponential tails.
+    """
+    weights = weights / weights.sum()
+    levels = ((weights.cumsum() - weights / 2) * n_rows + 0.5) / (n_rows + 1)
+    edge = min(TAIL_ROWS / n_rows, MAX_TAIL_FRACTION)
+    inner = np.clip(LOG_ODDS, logit(edge), -logit(edge))
+    quantiles = np.interp(expit(inner), levels, errors)
+    lower_slope = weights @ np.maximum(quantiles[0] - errors, 0) / edge
+    upper_slope = weights @ np.maximum(errors - quantiles[-1], 0) / edge
+    tails = (LOG_ODDS - inner) * np.where(LOG_ODDS < 0, lower_slope, upper_slope)
+    return quantiles + tails + MIN_SLOPE * LOG_ODDS
