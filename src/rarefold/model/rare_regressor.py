@@ -1,0 +1,290 @@
+"""`RareRegressor`, which predicts a distribution of the value for each row of a raw table."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import check_is_fitted
+
+from rarefold._core.errors import BatchWarning, RarefoldError, warn
+from rarefold._core.frames import as_pandas, is_polars
+from rarefold._core.numerics import Array
+from rarefold.classify.weights import checked_weights
+from rarefold.explanation.explainer import Explainer
+from rarefold.model import building, settings, value_building
+from rarefold.model.engine import ModelEngine
+from rarefold.model.explaining import typical_row
+from rarefold.model.inputs import input_frame
+from rarefold.model.procedure import procedure_for
+from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.raw_table import read_training_table, training_rows
+from rarefold.model.steps import working_on
+from rarefold.model.value_head import ValueHead
+from rarefold.parameters.params import Params, changed_keys
+from rarefold.regress.calibration import MAX_REACH
+from rarefold.regress.distribution import Distributions
+from rarefold.schema.batch_check import BatchCheck
+from rarefold.schema.targets.value import ValueTarget, checked_values, longer_tail
+
+# These keys are about classes, alarms or entities' labels.
+_UNUSED_KEYS = (
+    "data.positive", "data.background", "data.entity", "data.horizon", "data.label_delay",
+    "train.class_weight", "train.calibration", "train.threshold",
+)  # fmt: skip
+
+
+class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
+    """Predict a number whose extremes matter, as one calibrated distribution for each row.
+
+    The expected value, the quantiles and the chances of passing limits all come from that
+    distribution, so they never cross or disagree. The table is any that `RareClassifier` takes.
+    The target may be skewed or negative, a count, or often zero.
+
+    Parameters
+    ----------
+    imputer : str or estimator, default="median"
+        A method's name, the path of a class, or any scikit-learn imputer.
+    sampler : str or estimator, default="none"
+        The same, for any imbalanced-learn sampler. It makes rows in the tail that `cut` names,
+        with the value as one more coordinate. Only real rows calibrate the distribution.
+    regressor : str or estimator, default="blend"
+        "blend", the path of a class, or any scikit-learn regressor.
+    folds : int, default=5
+        The number of folds whose out-of-fold errors calibrate the distribution.
+    cv : int, str, splitter or list of folds, optional
+        Takes the place of `folds`. The names are those of `split.method`.
+    cut : str, optional
+        The rare tail, for the sampler: ">150000", "<3" or "top 5%". By default it is the outer 5%
+        on the side to which the values are skewed.
+    settings : dict, optional
+        Other keys of `params.yaml`, such as ``{"data.time": "day"}``. One that could have no
+        effect here is refused.
+    n_jobs : int, optional
+        Threads, with -1 for every core. By default a large table gets every core.
+    random_state : int, Generator or RandomState, default=0
+        Every step's seed is derived from it.
+
+    Attributes
+    ----------
+    schema_ : Schema
+        Each column's kind and what it held in training, the columns left out, and the cut.
+    steps_ : Steps
+        The fitted steps.
+    about_ : dict
+        The parameters and library versions.
+
+    See Also
+    --------
+    RareClassifier : With `cut`, the chance of passing one limit, and a threshold for alarms.
+
+    References
+    ----------
+    .. [1] Rarefold's manual, "Predicting a value": the method, which is our own.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame({"size": rng.uniform(1, 9, 200)})
+    >>> cost = table["size"] * rng.lognormal(size=200)
+    >>> model = RareRegressor(regressor="sklearn.linear_model.Ridge").fit(table, cost)
+    >>> bound = model.predict_quantiles(table[:1], [0.95])[0]
+    >>> model.predict_exceedance(table[:1], bound).round(2).tolist()
+    [[0.05]]
+    """
+
+    decision_: ValueHead
+
+    def __init__(
+        self,
+        *,
+        imputer: Any = "median",
+        sampler: Any = "none",
+        regressor: Any = "blend",
+        folds: int = 5,
+        cv: Any = None,
+        cut: str | None = None,
+        settings: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.imputer = imputer
+        self.sampler = sampler
+        self.regressor = regressor
+        self.folds = folds
+        self.cv = cv
+        self.cut = cut
+        self.settings = settings
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A nested one, such as ``sampler__beta``, works with a method's name."""
+        nested = {key.split("__")[0] for key in params if "__" in key}
+        for argument in nested & {"imputer", "sampler", "regressor"}:
+            method = params.get(argument, getattr(self, argument))
+            if isinstance(method, str):
+                named = settings.to_params(self._arguments(**{argument: method}))
+                params[argument] = (
+                    value_building.named_regressor(named)
+                    if argument == "regressor"
+                    else building.named_estimator(named, settings.SECTION_OF_ARGUMENT[argument])
+                )
+        return super().set_params(**params)
+
+    def _arguments(self, **changes: Any) -> dict[str, Any]:
+        """Return the arguments, with these changes, under the names that `RareClassifier` uses."""
+        arguments = self.get_params(deep=False) | changes
+        regressor = arguments["classifier"] = arguments.pop("regressor")
+        if not hasattr(regressor, "get_params"):
+            value_building.require_regressor_name(regressor)
+        return RareClassifier().get_params(deep=False) | arguments
+
+    def _params(self, values: Array) -> Params:
+        """Return the validated parameters, with the default cut for these training values."""
+        params = settings.to_params(self._arguments())
+        for key in changed_keys(params):
+            if key.startswith(_UNUSED_KEYS):
+                raise RarefoldError(
+                    f"settings has {key}, which RareRegressor does not use. Leave it out."
+                )
+        default_cut = longer_tail(values)
+        return params.changed({"data.cut": params.data.cut or default_cut})
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Fit every step on a raw table, and calibrate the distribution by cross-validation.
+
+        Rows with the same value of `groups` stay in one fold, and so do copies of a row.
+        `sample_weight` applies to the regressor and to the calibration, so it changes the
+        population that the distribution describes.
+        """
+        frame = input_frame(self, X, reset=True)
+        if y is None:
+            raise RarefoldError("RareRegressor requires y to be passed, but the target y is None.")
+        values = checked_values(_one_column(y))
+        weights = None if sample_weight is None else checked_weights(sample_weight, len(values))
+        params = self._params(values if weights is None else values[weights > 0])
+        merge_case = settings.merges_case(self.settings)
+        table, labels = read_training_table(frame, values, groups, params, None, merge_case)
+        rows, schema, _, groups = training_rows(table, labels, params, groups, weights)
+        schema = replace(schema, target_kind=ValueTarget.kind)
+        rows, folds = value_building.value_folds(self.cv, params, schema, rows, groups)
+        estimators = settings.given_estimators(self._arguments())
+        self._fit(procedure_for(params, schema, estimators), rows, folds)
+        self._warn_of_giants(values[rows.has_weight])
+        return self
+
+    def _warn_of_giants(self, values: Array) -> None:
+        """Warn if a value is so far from all the others that it was trimmed."""
+        calibration = self.decision_.calibration
+        values = values[~calibration.support.at_mass(values)]
+        trimmed = calibration.scale.trimmed(values, MAX_REACH)
+        for value, counted_as in sorted({*zip(values[trimmed != values], trimmed[trimmed != values], strict=True)}):
+            warn(
+                f"The target has {value:g}, which is over {MAX_REACH} times as far out as any other "
+                f"value, so it counts as {counted_as:.3g}. If it is no mistake, the expected values "
+                "and the far tail understate the risk."
+            )
+
+    def _conformed(self, X: Any) -> pd.DataFrame:
+        """Return a raw table with the columns and dtypes that the fitted steps expect."""
+        check_is_fitted(self, "steps_")
+        self.require_usable()
+        table = self.schema_.select(input_frame(self, X, reset=False), self.reads_neighbours)
+        return self.schema_.conform(table)
+
+    def _answers(self, X: Any, ask: Callable[[Distributions], Array], *shape: int) -> Array:
+        """Return what `ask` gives for the rows, each of this shape. Warn if they look unusual."""
+        rows = self._conformed(X)
+        if not len(rows):
+            return np.empty((0, *shape))
+        check = BatchCheck(self.schema_)
+        check.add(rows, np.zeros(len(rows), bool))
+        for finding in check.findings():
+            warn(finding, BatchWarning)
+        return self.decision_.answers(self.scores(rows), ask)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's expected value. For a skewed target that is well above the median.
+
+        This method and the next two give a `BatchWarning` if the rows are unlike the training rows.
+        """
+        return self._answers(X, Distributions.mean)
+
+    def predict_quantiles(self, X: Any, levels: Any) -> Array:
+        """Return the value that each row stays at or below, with a column for each level.
+
+        The levels are chances strictly between 0 and 1, in any order.
+        """
+        levels = _numbers("levels", levels)
+        if not ((levels > 0) & (levels < 1)).all():
+            raise RarefoldError(
+                f"levels must be above 0 and below 1, such as 0.95, and they are {levels.tolist()}."
+            )
+        return self._answers(X, lambda rows: rows.quantiles(levels), len(levels))
+
+    def predict_exceedance(self, X: Any, limits: Any) -> Array:
+        """Return the chance of a value strictly above each limit, with a column for each limit.
+
+        One minus this is the chance of a value at or below it. Past the largest training value the
+        chance falls exponentially, which is an assumption and not a measurement.
+        """
+        limits = _numbers("limits", limits)
+        return self._answers(X, lambda rows: rows.exceedance(limits), len(limits))
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Return each input column's contribution to each row's expected value, as Shapley values.
+
+        They add up to the row's expected value minus that of the typical row, which is the result's
+        ``attrs["baseline"]``.
+        """
+        rows = self._conformed(X)
+
+        def expected(prepared: pd.DataFrame) -> Array:
+            with working_on(prepared, self.n_jobs):
+                scores = self.steps_.prepared_scores(prepared)
+            return self.decision_.answers(scores, Distributions.mean)
+
+        explainer = Explainer(self.schema_, typical_row(self.schema_, self.steps_), expected)
+        filled = self.prepare(rows) if len(rows) else explainer.usual.iloc[:0]
+        contributions = explainer.by_column(filled).set_axis(rows.index)
+        contributions.attrs["baseline"] = explainer.baseline
+        return contributions
+
+    def probe(self, rows: pd.DataFrame) -> Array:
+        """Return the rows' expected values on the model's scale, where they vary by about 1."""
+        means = self.decision_.answers(self.scores(rows), Distributions.mean)
+        return self.decision_.calibration.scale(means)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file for `load_model`."""
+        from rarefold.model.model_file import save_model
+
+        check_is_fitted(self, "steps_")
+        save_model(self, Path(path))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _one_column(y: Any) -> Array:
+    """Return a target of any container as a 1-D array, without converting its cells."""
+    return column_or_1d(np.asarray(as_pandas(y) if is_polars(y) else y), dtype=None, warn=True)
+
+
+def _numbers(name: str, given: Any) -> Array:
+    """Return a number or a list of numbers as a 1-D array. `name` names it in errors."""
+    try:
+        numbers = np.atleast_1d(np.asarray(given, np.float64))
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if numbers.ndim != 1 or not len(numbers) or np.isnan(numbers).any():
+        raise RarefoldError(f"{name} must be a number or a list of numbers, not {given!r:.80}.")
+    return numbers
