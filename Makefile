@@ -4,7 +4,7 @@ PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py)
 
 # A file's tests stay in one process and share its fixtures. tests/conftest.py orders the files.
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
-LIBRARY = _core schema impute sampling features classify spectra mixture model parameters \
+LIBRARY = _core schema impute sampling features classify regress spectra mixture model parameters \
 	explanation reading history
 
 .PHONY: run quick test lint benchmark-setup

@@ -145,7 +145,7 @@ def _is_named(model: RareClassifier, rows: np.ndarray, *labels: np.ndarray) -> n
 
 
 def unseen_isotopes(args: Any) -> dict[str, float]:
-    """Report how often an isotope that training lacked is called unknown, and how often the rest."""
+    """Report how often an isotope that training lacked is called unknown, and how often others."""
     results = []
     for name, detector in _detectors(args).items():
         cases = {"weak": (TRAINING_SNR, UNSEEN_SNR)}

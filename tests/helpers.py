@@ -349,3 +349,13 @@ def cohort(rows=3000, seed=0, leaving=0.0, centres=6, spread=0.0):
         days=np.minimum(death, left).round(2), died=(death <= left) * 1
     )
     return table, 1 - np.exp(-365 * hazard)
+
+
+def claims(rows=1500, seed=0):
+    """Claims whose cost has a heavy tail, and rises with their size and in the north."""
+    rng = np.random.default_rng(seed)
+    size, region = rng.normal(50, 10, rows).round(1), rng.choice(["north", "south", "west"], rows)
+    log_cost = 7 + 0.08 * (size - 50) + 0.5 * (region == "north") + rng.normal(0, 0.6, rows)
+    age = np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 80, rows))
+    columns = {"size": size, "region": region, "age": age}
+    return pd.DataFrame(columns).assign(cost=np.exp(log_cost).round(2))

@@ -26,6 +26,7 @@ _MODULES = {
     "ManifoldOverSampler": "sampling.manifold",
     "PCAOverSampler": "sampling.pca",
     "RareClassifier": "model.rare_classifier",
+    "RareRegressor": "model.rare_regressor",
     "RarefoldError": "_core.errors",
     "RarefoldWarning": "_core.errors",
     "RegressionImputer": "impute.regression",

@@ -38,6 +38,7 @@ OTHERS = [
     rarefold.BackgroundDetector(0.05),
     rarefold.ManifoldAugmenter(0.5),
     rarefold.IncrementalGaussianMixture(),
+    rarefold.RareRegressor(regressor="sklearn.linear_model.Ridge", folds=2),
     # One check wants the likeliest class predicted, which only this threshold gives.
     rarefold.RareClassifier(classifier="logistic_regression", folds=2, threshold=0.5),
 ]

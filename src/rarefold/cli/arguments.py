@@ -177,6 +177,13 @@ def build_parser() -> ArgumentParser:
     command.add_argument(
         "--threshold", type=float, metavar="P", help="flag rows with at least this probability"
     )
+    numbers: dict[str, Any] = {"type": float, "nargs": "+", "action": "extend"}
+    command.add_argument(
+        "--quantiles", metavar="P", help="of a value: its quantiles at these levels", **numbers
+    )
+    command.add_argument(
+        "--above", metavar="X", help="of a value: its chance of passing each limit", **numbers
+    )
     command.add_argument("--explain", action="store_true", help="add each row's leading reasons")
     command.add_argument("--jobs", type=_positive_integer, metavar="N", help="cores (default: all)")
     command.add_argument("--scheduler", metavar="ADDRESS", help="score on this Dask cluster")

@@ -83,6 +83,7 @@ def predict(given: Namespace) -> None:
     chosen = _choose_model(given)
     options = reading_flags(given)
     options |= given_values(given, "id", "by", "threshold", "top", "explain", "jobs", "scheduler")
+    options |= given_values(given, "quantiles", "above")
     version = version_of_file(chosen.path)
     if chosen.project and not given.dry_run:
         options["afterwards"] = partial(

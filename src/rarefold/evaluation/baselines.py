@@ -7,7 +7,7 @@ import numpy as np
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, at_most, generator
 from rarefold.evaluation.evidence import paired_differences
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
 from rarefold.parameters.methods import ADDITIVE
 from rarefold.parameters.params import Params, assign, parse_params, rebalancing
@@ -27,9 +27,7 @@ REFIT_RARE_ROWS = 500
 Pair = tuple[TrainingRows, TrainingRows]
 
 
-def baseline_scores(
-    model: RareClassifier, pairs: list[Pair], own: Array | None
-) -> dict[str, Array]:
+def baseline_scores(model: TableModel, pairs: list[Pair], own: Array | None) -> dict[str, Array]:
     """Refit each baseline on the (train, test) pairs, and return its test scores by name.
 
     A baseline that fails has its error's text instead, as a 0-d array. The key "own" has the
@@ -41,7 +39,7 @@ def baseline_scores(
     folds = [(stratified_subsample(train, params.seed), test.X) for train, test in pairs]
     n_fitted_rows = len(folds[0][0])
     uses_all_rows = n_fitted_rows == len(pairs[0][0])
-    to_fit = {name: _baseline_params(params, name) for name in BASELINES}
+    to_fit = {name: _named_baseline(params, name) for name in BASELINES}
     if params.train.classifier in ADDITIVE:
         to_fit[BLEND] = params.changed({"train.classifier": BLEND})
     to_fit = {name: changed for name, changed in to_fit.items() if changed != params}
@@ -70,7 +68,7 @@ def baseline_scores(
     return scores
 
 
-def _baseline_params(params: Params, name: str) -> Params:
+def _named_baseline(params: Params, name: str) -> Params:
     """Return the model's parameters, changed to those of the named baseline."""
     changes = {
         **rebalancing("none" if name == REGRESSION else name),
@@ -78,6 +76,11 @@ def _baseline_params(params: Params, name: str) -> Params:
     }
     if name == REGRESSION:
         changes["train.classifier"] = REGRESSION
+    return baseline_params(params, changes)
+
+
+def baseline_params(params: Params, changes: dict[str, Any]) -> Params:
+    """Return the parameters with another sampler or classifier."""
     # Options under the bare name of the user's own class are invalid once it is replaced.
     tree = assign(params.to_dict(), changes)
     for section, key in (("oversample", "method"), ("train", "classifier")):

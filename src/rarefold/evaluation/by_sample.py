@@ -8,11 +8,11 @@ import pandas as pd
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.intervals import ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.replicates import log_probabilities, pooled
+from rarefold.model.table_model import TableModel
 
 
-def figures_by_sample(model: RareClassifier, judged: HeldOutPredictions) -> dict[str, Any] | None:
+def figures_by_sample(model: TableModel, judged: HeldOutPredictions) -> dict[str, Any] | None:
     """Return the figures of the answers that `predict --by` gives, or None without replicates.
 
     A group that holds several classes is no sample. "mixed" counts those, and if there are any the

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, by_frequency, evenly
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT, HISTORY
 
 # The values to try come from a subsample of this many rows.
@@ -23,7 +23,7 @@ NOTABLE_TURN = 0.3
 
 
 def directions(
-    model: RareClassifier, rows: pd.DataFrame, bands: list[tuple[str, ...]]
+    model: TableModel, rows: pd.DataFrame, bands: list[tuple[str, ...]]
 ) -> dict[tuple[str, ...], str]:
     """Return a phrase such as "higher values raise the risk" for each of `bands`.
 
@@ -59,7 +59,7 @@ def directions(
     }
 
 
-def _grid(model: RareClassifier, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+def _grid(model: TableModel, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
     """Return the values at which to try a column or band, one set in each row."""
     kind = model.schema_.columns[names[0]].kind
     if kind in (FREE_TEXT, HISTORY):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.numerics import Array, at_most, evenly, generator
 from rarefold.mixture.subspace import principal_axes
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.sampling.neighbourhood import NEIGHBOURS, NOISE, difficulty, nearest
 
 # To save time, neighbours are sought among this many real rows of each kind, for this many rows.
@@ -21,7 +21,7 @@ NEAR_COPY_RATIO = 0.1
 
 
 def synthetic_rows(
-    model: RareClassifier, rows: pd.DataFrame, codes: Array, synthetic: Array
+    model: TableModel, rows: pd.DataFrame, codes: Array, synthetic: Array
 ) -> dict[str, Any]:
     """Return what the report shows of the synthetic rows among the resampled `rows`.
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.numerics import Array, at_most, evenly, generator, side_by_side, without_columns
 from rarefold.history.features import topic_of, topics
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.metrics import one_against_rest
 
@@ -26,7 +26,7 @@ SCREENING_ROWS = 50_000
 
 
 def column_importance(
-    model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
+    model: TableModel, train: pd.DataFrame, test: pd.DataFrame
 ) -> list[tuple[str, float]]:
     """Return (name, permutation importance) for the most important columns, the highest first."""
     leading = top_importances(permutation_importances(model, train, test))
@@ -47,7 +47,7 @@ def band_name(names: tuple[str, ...], schema: Schema | None = None) -> str:
 
 
 def permutation_importances(
-    model: RareClassifier, train: pd.DataFrame, test: pd.DataFrame
+    model: TableModel, train: pd.DataFrame, test: pd.DataFrame
 ) -> dict[tuple[str, ...], float]:
     """Return the permutation importance of each column, or band of channels, on the test rows.
 
@@ -58,7 +58,7 @@ def permutation_importances(
     """
     rng = generator(0)
     target = model.schema_.target
-    n_classes = len(model.classes_)
+    n_classes = len(model.schema_.classes)
     by_class = [np.flatnonzero(test[target] == code) for code in range(n_classes)]
     per_class = int(np.clip(MAX_CELLS // len(model.columns), MIN_ROWS, MAX_ROWS)) // n_classes
     # A small class's rows are repeated, so that each meets several shuffled values.
@@ -80,9 +80,10 @@ def permutation_importances(
     tables = chain([rows], map(with_shuffled, bands))
     # Small tables are quicker to score together, unless the imputer would read across them.
     if model.reads_neighbours or rows.size > MAX_CELLS / 10:
-        scores = [model.scores(table) for table in tables]
+        scores = [model.ranking(model.scores(table)) for table in tables]
     else:
-        scores = np.split(model.scores(pd.concat(tables, ignore_index=True)), 1 + len(bands))
+        together = model.ranking(model.scores(pd.concat(tables, ignore_index=True)))
+        scores = np.split(together, 1 + len(bands))
     intact, *after_shuffles = (_class_separation(codes, table_scores) for table_scores in scores)
     if intact <= 0:
         return {}
@@ -100,7 +101,7 @@ def _class_separation(codes: Array, scores: Array) -> float:
     )
 
 
-def _bands(model: RareClassifier, train: pd.DataFrame) -> list[list[str]]:
+def _bands(model: TableModel, train: pd.DataFrame) -> list[list[str]]:
     """Return the sets of columns to shuffle together: bands, single columns and histories.
 
     Of a wide table's numeric columns, only those whose mean rank differs most between the training

@@ -9,7 +9,7 @@ import pandas as pd
 from rarefold._core.numerics import Array
 from rarefold.history.censoring import as_if_followed
 from rarefold.model.nested import nested_predictions
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import Params
 from rarefold.schema.repeats import are_sites, number_copies
 from rarefold.schema.schema import Schema
@@ -36,6 +36,8 @@ class HeldOutPredictions:
         The indices of the rare classes.
     sites : ndarray, optional
         Each row's site, or its group if the groups are few and large.
+    forecasts : ndarray, optional
+        The result of the model's `forecasts`, which has columns only if it predicts values.
     """
 
     rows: pd.DataFrame
@@ -45,14 +47,19 @@ class HeldOutPredictions:
     predicted: Array
     rare: list[int]
     sites: Array | None = None
+    forecasts: Array | None = None
 
     @classmethod
-    def by(cls, model: RareClassifier, rows: pd.DataFrame, units: Array) -> Self:
+    def by(cls, model: TableModel, rows: pd.DataFrame, units: Array) -> Self:
         """Return the model's predictions for conformed, labelled test rows."""
-        probabilities = model.probabilities(rows)
+        scores = model.scores(rows)
+        probabilities = model.calibrate(scores)
         predicted = model.decide(probabilities, rows)
         codes = rows[model.schema_.target].to_numpy()
-        return cls(rows, codes, units, probabilities, predicted, model.schema_.rare)
+        rare = model.schema_.rare
+        return cls(
+            rows, codes, units, probabilities, predicted, rare, None, model.forecasts(scores)
+        )
 
     @property
     def rounds(self) -> int:
@@ -82,9 +89,11 @@ class HeldOutPredictions:
         entries = (positions + len(self.rows) * np.arange(self.rounds)[:, None]).ravel()
         arrays = (self.codes, self.units, self.probabilities, self.predicted)
         codes, units, probabilities, predicted = (values[entries] for values in arrays)
-        sites = None if self.sites is None else self.sites[entries]
+        sites, forecasts = (
+            None if values is None else values[entries] for values in (self.sites, self.forecasts)
+        )
         rows = self.rows.iloc[positions]
-        return type(self)(rows, codes, units, probabilities, predicted, self.rare, sites)
+        return type(self)(rows, codes, units, probabilities, predicted, self.rare, sites, forecasts)
 
     @property
     def followed(self) -> Array:
@@ -111,12 +120,13 @@ class HeldOutPredictions:
 
 
 def cross_validated_predictions(
-    model: RareClassifier, params: Params, rows: TrainingRows, scores: Array
+    model: TableModel, params: Params, rows: TrainingRows, scores: Array
 ) -> HeldOutPredictions:
     """Return the predictions of nested cross-validation, from the scores of `nested_scores`."""
-    probabilities, predicted = nested_predictions(params, model.schema_, rows, scores)
+    probabilities, predicted, forecasts = nested_predictions(params, model.schema_, rows, scores)
     if model.weighs_amounts:
         predicted = model.decide(probabilities, pd.concat([rows.X] * len(scores)))
     codes = np.tile(rows.codes, len(scores))
     units = np.tile(rows.units, len(scores))
-    return HeldOutPredictions(rows.X, codes, units, probabilities, predicted, model.schema_.rare)
+    answers = probabilities, predicted, model.schema_.rare
+    return HeldOutPredictions(rows.X, codes, units, *answers, forecasts=forecasts)

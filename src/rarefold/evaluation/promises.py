@@ -13,7 +13,7 @@ from scipy.stats import betabinom
 from rarefold._core.numerics import Array
 from rarefold.evaluation.evidence import effective_size
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 
 # Several rates are tested in each period, and together they should warn in under 2% of periods.
 SIGNIFICANCE = 0.003
@@ -71,7 +71,7 @@ def rates(truth: Array, alarms: Array, units: Array) -> Rates:
     }
 
 
-def promise_of(judged: HeldOutPredictions, refit: RareClassifier | None) -> dict[str, Any]:
+def promise_of(judged: HeldOutPredictions, refit: TableModel | None) -> dict[str, Any]:
     """Return the test rows' `rates`, as `metrics.json` holds them.
 
     A `refit` that is published has its own threshold. Each error is then the greater of those at

@@ -17,7 +17,7 @@ from rarefold._core.progress import progress
 from rarefold.evaluation.evidence import Z_95
 from rarefold.evaluation.intervals import Estimate, calibration_line, ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.choice import model_for
 from rarefold.parameters.params import Params
 from rarefold.schema.schema import Schema
 from rarefold.schema.training_rows import TrainingRows
@@ -55,7 +55,7 @@ def left_out_predictions(params: Params, schema: Schema, rows: TrainingRows) -> 
                 f"Without {rows.X[schema.site].iloc[test[0]]!r}, a class has too few rows to learn "
                 "from. Join sites, or leave data.site out."
             )
-        model = RareClassifier.from_params(params).fit_rows(schema, rows.take(train), params=params)
+        model = model_for(params).fit_rows(schema, rows.take(train), params=params)
         probabilities[test] = model.probabilities(rows.X.iloc[test])
         predicted[test] = model.decide(probabilities[test], rows.X.iloc[test])
     return {"probabilities": probabilities, "predicted": predicted}

@@ -11,7 +11,7 @@ from rarefold._core.numerics import Array, as_floats, evenly
 from rarefold.evaluation.by_sample import figures_by_sample
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.schema.channels import COUNTS, axis_value, gaps_interpolated
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.metrics import recall_at
@@ -36,7 +36,7 @@ BASELINE_WINDOW = 1 / 6
 
 
 def on_labelled_rows(
-    model: RareClassifier,
+    model: TableModel,
     train: pd.DataFrame,
     judged: HeldOutPredictions,
     lost: dict[tuple[str, ...], float],
@@ -44,7 +44,7 @@ def on_labelled_rows(
     """Return the report's extra results for a classifier of spectra.
 
     They are the importance along the axis, each rare class's bands and excess, the figures by
-    sample, and the recall at fixed false-alarm rates. `lost` has each band's permutation importance.
+    sample, and the recall at fixed false-alarm rates. `lost` has each band's importance.
     """
     schema = model.schema_
     axis = pd.Series(_axis(schema), schema.channels)
@@ -152,7 +152,7 @@ def _excess(schema: Schema, train: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(excess).set_axis(_axis(schema))
 
 
-def on_background(model: RareClassifier, test: pd.DataFrame, units: Array) -> dict[str, Any]:
+def on_background(model: TableModel, test: pd.DataFrame, units: Array) -> dict[str, Any]:
     """Return the report's results for a background-only model: its false alarms on test rows."""
     probabilities = model.probabilities(test)
     limit, asked_rate = model.alarm_limit

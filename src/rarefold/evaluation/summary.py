@@ -15,12 +15,13 @@ from rarefold.evaluation import (
     sites,
     spectra,
     subgroups,
+    values,
 )
 from rarefold.evaluation.events import by_event
 from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.history.censoring import weights_of
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import Evaluate
 
 # The metrics that are also reported from the training rows' folds.
@@ -35,7 +36,7 @@ CROSS_VALIDATED = (
 
 
 def evaluate(
-    model: RareClassifier,
+    model: TableModel,
     judged: HeldOutPredictions,
     train: pd.DataFrame,
     test: pd.DataFrame,
@@ -51,7 +52,7 @@ def evaluate(
 
 
 def _evaluate_classifier(
-    model: RareClassifier,
+    model: TableModel,
     judged: HeldOutPredictions,
     train: pd.DataFrame,
     test: pd.DataFrame,
@@ -78,8 +79,19 @@ def _evaluate_classifier(
     return summary
 
 
+def _evaluate_values(model: TableModel, judged: HeldOutPredictions, *others: Any) -> dict[str, Any]:
+    """Evaluate the alarms as any classifier's, and then the forecasts of the value."""
+    summary = _evaluate_classifier(model, judged, *others)
+    assert model.schema_.cut is not None
+    unskilled = np.array(model.about_["without_skill"])
+    found = summary["of_values"] = values.on_values(judged, unskilled, model.schema_.cut.direction)
+    summary["metrics"]["value"] = found["metrics"]
+    summary["plots"]["bounds"] = found["bounds"]
+    return summary
+
+
 def _evaluate_detector(
-    model: RareClassifier, judged: HeldOutPredictions, *unused: Any
+    model: TableModel, judged: HeldOutPredictions, *unused: Any
 ) -> dict[str, Any]:
     return spectra.on_background(model, judged.rows, judged.units)
 
@@ -90,12 +102,13 @@ EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "cut": _evaluate_classifier,
     "events": _evaluate_classifier,
     "follow_up": _evaluate_classifier,
+    "value": _evaluate_values,
     "background": _evaluate_detector,
 }
 
 
 def summarise(
-    model: RareClassifier,
+    model: TableModel,
     judged: HeldOutPredictions,
     beta: float,
     by: pd.DataFrame,
@@ -130,8 +143,8 @@ def summarise(
         name: in_folds[name] for name in CROSS_VALIDATED if name in in_folds
     }
     by_column = {
-        str(name): subgroups.by_subgroup(judged, values, (bands or {}).get(str(name)))
-        for name, values in by.items()
+        str(name): subgroups.by_subgroup(judged, column, (bands or {}).get(str(name)))
+        for name, column in by.items()
     }
     plots = curves.all_curves(codes, judged.probabilities, counts, schema.classes)
     plots["budget"] = budgets.by_budget(
@@ -181,7 +194,7 @@ def _subgroup_tree(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def reasons(
-    model: RareClassifier, judged: HeldOutPredictions, train: pd.DataFrame, test: pd.DataFrame
+    model: TableModel, judged: HeldOutPredictions, train: pd.DataFrame, test: pd.DataFrame
 ) -> dict[str, Any]:
     """Return the most important columns, each with its importance and the direction of its effect.
 

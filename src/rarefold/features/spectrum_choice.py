@@ -29,7 +29,7 @@ class EitherFeatures:
 
     A camera's counts have Poisson noise, as a gamma detector's do. A steady background that dies
     away along the axis is a detector's. With one of those signs counts are likelier, and with
-    neither a continuous spectrum is. The choice is made in every fold, so no figure profits from it.
+    neither a continuous spectrum is. Every fold makes its own choice, so no figure profits.
     """
 
     def __init__(self, counts: CountsFeatures, continuous: ContinuousFeatures) -> None:

@@ -28,6 +28,9 @@ RECENT_TIMES = (3, 20)
 PRIOR_EVENTS = 0.5
 # The base rate until labels say otherwise, and always where entities share no calendar.
 PRIOR_RATE = 0.05
+# The same for a model of values, whose labels are ranks. It also follows the very latest values.
+MIDDLE_RANK = 0.5
+LATEST_HALF_LIFE = 0.4
 # An entity's first row has no gap. It gets that of a silence so long that nothing is remembered.
 FIRST_ROW_GAP = 200.0
 # An entity's spread starts as that of one earlier row, this many of the column's deviations away.
@@ -90,11 +93,12 @@ def with_history_columns(schema: Schema, names: list[str]) -> Schema:
 def history_columns(series: Series, schema: Schema, read: Reader) -> Columns:
     """Yield each history column's name, and its values for the entries of the series."""
     timeline = timeline_of(schema)
-    base_rate = np.full(len(series.places), PRIOR_RATE)
+    prior_rate = MIDDLE_RANK if timeline.value_knots else PRIOR_RATE
+    base_rate = np.full(len(series.places), prior_rate)
     if timeline.shared_calendar:
         everyone = np.zeros(len(series.places))
         sums = read.labels(OVERALL, everyone, [1 / 8, 2.0, np.inf]).sums
-        base_rate = (sums[5] + PRIOR_EVENTS) / (sums[4] + PRIOR_EVENTS / PRIOR_RATE)
+        base_rate = (sums[5] + PRIOR_EVENTS) / (sums[4] + PRIOR_EVENTS / prior_rate)
         yield f"{OVERALL}: just now", _log_lift(sums[0:2], base_rate)
         yield f"{OVERALL}: lately", _log_lift(sums[2:4], base_rate)
     yield from _entity_columns(series, timeline, read, base_rate)
@@ -127,7 +131,14 @@ def _entity_columns(series: Series, timeline: Timeline, read: Reader, base_rate:
     yield f"{topic}: gap", np.log(np.nan_to_num(past.since_last / timeline.gap, nan=FIRST_ROW_GAP))
     yield f"{topic}: age", np.log1p(np.nan_to_num(past.since_first) / timeline.gap)
     topic = events_topic(timeline.entity)
-    past = read.labels(topic, entities, half_lives)
+    latest = [LATEST_HALF_LIFE] if timeline.value_knots else []
+    past = read.labels(topic, entities, half_lives + latest)
+    if latest:
+        labels, ranks = past.sums[4:6]
+        yield (
+            f"{topic}: just now",
+            (ranks + LONG_RUN_WEIGHT * MIDDLE_RANK) / (labels + LONG_RUN_WEIGHT),
+        )
     yield f"{topic}: lately", _log_lift(past.sums[0:2], base_rate)
     yield f"{topic}: ever", _log_lift(past.sums[2:4], base_rate)
     yield from _facts(topic, past)

@@ -15,7 +15,8 @@ from rarefold.history.streams import Past, Stream, places_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.base import UNKNOWN
-from rarefold.schema.timeline import duration_text, time_value
+from rarefold.schema.targets.extremes import VALUE
+from rarefold.schema.timeline import duration_text, ranks_among, time_value
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2
@@ -137,6 +138,10 @@ class History:
         self, rows: pd.DataFrame, schema: Schema, codes: Array, log: pd.DataFrame | None
     ) -> Series:
         events = np.where(codes == UNKNOWN, np.nan, codes != self.majority)
+        if knots := timeline_of(schema).value_knots:
+            # A value counts as its rank from 0 to 1, so that sums of events give mean ranks.
+            values = rows.get(VALUE, events)
+            events = np.where(np.isnan(events), np.nan, ranks_among(values, knots))
         return Series.of(rows, schema, events, log)
 
     def _warnings(

@@ -21,6 +21,8 @@ def describe_history(topic: str, row: dict[str, float], schema: Schema) -> str:
     timeline = timeline_of(schema)
     if topic == OVERALL:
         lift = np.exp(max(row[f"{topic}: just now"], row[f"{topic}: lately"], key=abs))
+        if timeline.value_knots:
+            return f"{schema.target} has lately been {'high' if lift > 1 else 'low'} overall"
         return f"events have been coming at {lift:.2g} times their usual rate"
     if topic == activity_topic(timeline.entity):
         return _describe_activity(topic, row, schema)
@@ -29,6 +31,12 @@ def describe_history(topic: str, row: dict[str, float], schema: Schema) -> str:
             labels, events = (round(row[f"{topic}: {fact}"]) for fact in FACTS)
             if not labels:
                 return f"this {name} has no earlier row whose label is known"
+            if timeline.value_knots:
+                percentile = 100 * row[f"{topic}: {FACTS[1]}"] / labels
+                return (
+                    f"this {name}'s last {labels:,} values of {schema.target} were on average "
+                    f"higher than {percentile:.0f}% of all"
+                )
             return (
                 f"{events:,} of this {name}'s last {labels:,} labelled rows were {_event(schema)}"
             )

@@ -117,6 +117,11 @@ def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_na
         raise RarefoldError(
             f"{section}.{key} is {name}, which has no {' or '.join(required_methods)}."
         )
+    return seeded(estimator, step_seed(params.seed, seed_name))
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """Return the estimator, with this seed for each `random_state` that is None."""
     unseeded = [
         option
         for option, value in estimator.get_params().items()
@@ -125,7 +130,7 @@ def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_na
     # Rarefold's estimators pass their seed on to the estimators nested in them.
     if class_path(estimator).startswith("rarefold."):
         unseeded = [option for option in unseeded if option == "random_state"]
-    return estimator.set_params(**dict.fromkeys(unseeded, step_seed(params.seed, seed_name)))
+    return estimator.set_params(**dict.fromkeys(unseeded, seed))
 
 
 def named_estimator(params: Params, section: str) -> Any:

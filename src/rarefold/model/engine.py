@@ -28,6 +28,8 @@ from rarefold.model.spectrum_checks import InstrumentWatch, SpectrumChecks, with
 from rarefold.model.steps import Steps, describe_imputer, fitting_on, working_on
 from rarefold.model.terms import is_readable
 from rarefold.model.unusual import Unusual
+from rarefold.model.value_building import values_of
+from rarefold.model.value_head import LEVELS, ValueHead
 from rarefold.parameters.params import Params
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.schema import Schema
@@ -43,7 +45,7 @@ MAX_SHARED_TIMES = 0.3
 class ModelEngine:
     """The part of a model that works on rows which its schema has already conformed.
 
-    `RareClassifier` adds scikit-learn's interface for raw tables. Code outside this package uses
+    `TableModel` adds scikit-learn's interface for raw tables. Code outside this package uses
     the methods here, and never reads `steps_`, `decision_`, `unusual_` or `fold_models_`.
     Classes are in the order of `schema_.classes` throughout. The head (`decision_`) is the last
     part, which turns the steps' scores into probabilities and predicted classes.
@@ -128,6 +130,9 @@ class ModelEngine:
                 np.average(np.isin(predicted, self.schema_.rare), weights=weights)
             ),
         }
+        if self.schema_.predicts_value:
+            values = values_of(rows.with_weight(), self.schema_)
+            self.about_["without_skill"] = [values.mean(), *np.quantile(values, LEVELS).tolist()]
 
     def decided_again(
         self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
@@ -190,6 +195,24 @@ class ModelEngine:
         """Return the probabilities for uncalibrated scores."""
         return self.decision_.probabilities(scores)
 
+    def ranking(self, scores: Array) -> Array:
+        """Return uncalibrated scores as plain numbers that are higher for a rare row."""
+        return self.decision_.ranking(scores)
+
+    def forecasts(self, scores: Array) -> Array:
+        """Return each row's expected value and its quantiles. A classifier gives no column."""
+        return self.decision_.forecasts(scores)
+
+    def values(self, scores: Array, levels: Array, limits: Array) -> Array:
+        """Return each row's expected value, its quantiles, and its chances of passing limits."""
+        assert isinstance(self.decision_, ValueHead)
+        return self.decision_.answers(
+            scores,
+            lambda rows: np.column_stack(
+                [rows.mean(), rows.quantiles(levels), rows.exceedance(limits)]
+            ),
+        )
+
     def probabilities(self, rows: pd.DataFrame) -> Array:
         """Return the calibrated probabilities of conformed rows."""
         if not len(rows):
@@ -231,7 +254,7 @@ class ModelEngine:
         return None if self.unusual_ is None else self.unusual_(rows, alarms)
 
     def spectrum_contents(self, rows: pd.DataFrame) -> tuple[Array | None, Array | None]:
-        """Return whether each spectrum is unknown, and its sources, or None for what is not told."""
+        """Return whether each spectrum is unknown, and its sources. Either may be None."""
         if self.spectrum_checks_ is None or self.spectrum_checks_.unknown is None:
             return None, None
         scores, sources = self.spectrum_checks_.contents(rows)

@@ -56,9 +56,14 @@ def _build_explainer(
             np.maximum(rest, MIN_PROBABILITY)
         )
 
+    return Explainer(schema, typical_row(schema, steps), log_odds)
+
+
+def typical_row(schema: Schema, steps: Steps) -> pd.DataFrame:
+    """Return one prepared row with each column's typical training value."""
     # A probe row supplies the dtypes. The imputer fills any typical value that is not recorded.
     probe = schema.conform(pd.DataFrame(probe_rows(schema))).iloc[:1]
     typical_values = {name: typical_value(column) for name, column in schema.columns.items()}
     row = pd.DataFrame([{name: typical_values.get(name, probe[name].iloc[0]) for name in probe}])
     dtypes = {name: dtype for name, dtype in probe.dtypes.items() if dtype != row[name].dtype}
-    return Explainer(schema, steps.prepare(row.astype(dtypes)), log_odds)
+    return steps.prepare(row.astype(dtypes))

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
+import numpy as np
+
 from rarefold._core.numerics import Array
 from rarefold.parameters.params import Threshold
 
@@ -28,11 +30,14 @@ class Head(ABC):
     gives_odds: ClassVar[bool] = True
 
     @classmethod
-    @abstractmethod
     def fit(
         cls, scores: Array, codes: Array, method: str, rule: Threshold, weights: Array | None = None
     ) -> Self:
-        """Return a head for held-out scores, with this calibration method and threshold rule."""
+        """Return a head for held-out scores, with this calibration method and threshold rule.
+
+        A head that needs more than the rows' classes is fitted by its `Procedure` instead.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def probabilities(self, scores: Array) -> Array:
@@ -41,3 +46,11 @@ class Head(ABC):
     @abstractmethod
     def predict(self, probabilities: Array) -> Array:
         """Return the index of each row's predicted class."""
+
+    def forecasts(self, scores: Array) -> Array:
+        """Return what the head says of each row's value: by default, no column."""
+        return np.empty((len(scores), 0))
+
+    def ranking(self, scores: Array) -> Array:
+        """Return the scores as plain numbers that are higher for a rare row."""
+        return scores

@@ -18,6 +18,7 @@ from rarefold.schema.source import Roles
 from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.targets.classes import find_classes, refuse_numeric_target
 from rarefold.schema.targets.extremes import with_cut
+from rarefold.schema.targets.value import with_value
 
 
 @dataclass
@@ -100,7 +101,7 @@ def read_labels(y: Array, schema: Schema, roles: Roles, pos_label: Any) -> Label
     """
     if pos_label is not None and (roles.cut or roles.positive):
         raise RarefoldError("pos_label names the rare class, and so does cut or data.positive.")
-    if roles.cut:
+    if roles.cut or roles.value:
         return _labels_from_cut(y, schema, roles)
     if y.dtype.kind in "fiu" and not roles.positive:
         check_array(y[:, None], input_name="y", ensure_min_samples=0)
@@ -138,7 +139,7 @@ def _labels_from_cut(y: Array, schema: Schema, roles: Roles) -> Labels:
     if y.dtype.kind not in "fiu":
         raise RarefoldError("cut needs a target of numbers, and y holds text or flags.")
     values = y.astype(np.float64)
-    schema = with_cut(schema, roles, values)
+    schema = (with_value if roles.value else with_cut)(schema, roles, values)
     assert schema.cut is not None
     classes = np.arange(2)
     extremity = schema.cut.direction * values

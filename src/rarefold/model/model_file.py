@@ -1,4 +1,4 @@
-"""Saving and loading a `RareClassifier` as one versioned file.
+"""Saving and loading a model as one versioned file.
 
 The file is an archive of the fitted objects (see `storage.py`), with a JSON description added.
 """
@@ -29,6 +29,7 @@ from rarefold.model import settings
 from rarefold.model.live import ZIP_DAMAGE, live_file, stamped_number
 from rarefold.model.probe import probe_rows
 from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.rare_regressor import RareRegressor
 from rarefold.model.storage import (
     Untrusted,
     add_new_arguments,
@@ -36,6 +37,7 @@ from rarefold.model.storage import (
     library_estimators_in,
     load_object,
 )
+from rarefold.model.table_model import TableModel
 from rarefold.schema.schema import Schema
 
 FORMAT = 4
@@ -53,14 +55,14 @@ _LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "
 _DAMAGE = (*ZIP_DAMAGE, AttributeError, ImportError)
 
 
-def save_model(model: RareClassifier, path: Path) -> None:
+def save_model(model: TableModel, path: Path) -> None:
     """Write a fitted model to `path`, replacing any file there only once the new one is whole."""
     arguments = model.get_params(deep=False)
     arguments["random_state"] = model.about_.get("params", {}).get("seed", 0)
     if type(arguments["cv"]).__module__.split(".")[0] != "sklearn":
         # Folds that were listed mean nothing for other rows.
         arguments["cv"] = arguments["cv"] if isinstance(arguments["cv"], int | str) else None
-    for name in ("horizon", "label_delay"):
+    for name in {"horizon", "label_delay"} & arguments.keys():
         arguments[name] = settings.plain_values(arguments[name])
     steps = copy(model.steps_)
     if isinstance(steps.classifier, WeightedScorer):
@@ -73,8 +75,8 @@ def save_model(model: RareClassifier, path: Path) -> None:
         "spectrum_checks": model.spectrum_checks_,
         "fold_models": model.fold_models_,
         "history": model.history_,
-        "classes": model.classes_,
-        "order": model.order_,
+        "classes": getattr(model, "classes_", None),
+        "order": getattr(model, "order_", None),
         "input": packed(
             {name: getattr(model, name) for name in _INPUT_ATTRIBUTES if hasattr(model, name)}
         ),
@@ -95,20 +97,20 @@ def save_model(model: RareClassifier, path: Path) -> None:
             archive.writestr(ABOUT, json.dumps(description, default=str))
 
 
-def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> RareClassifier:
+def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> Any:
     """Open a model file. It runs no code from the file, and needs no torch.
 
     Parameters
     ----------
     path : path
-        A file that `RareClassifier.save` or a project wrote.
+        A file that a model's `save` or a project wrote.
     trusted : list of classes or of their paths, optional
         Types from outside Rarefold and scikit-learn that the model may hold. Their modules are
         imported, so name only those that you would run. "package.*" names a package's classes.
 
     Returns
     -------
-    RareClassifier
+    RareClassifier or RareRegressor
         Fitted, with the attributes and the order of classes that it was saved with.
 
     Raises
@@ -204,16 +206,21 @@ def _version_advice(description: dict[str, Any]) -> str:
     return advice
 
 
-def _probe_probabilities(model: RareClassifier, rows: dict[str, list[Any]]) -> np.ndarray:
-    return model.probabilities(model.schema_.conform(pd.DataFrame(rows)))
+def _probe_probabilities(model: TableModel, rows: dict[str, list[Any]]) -> np.ndarray:
+    """Return the probe rows' probabilities and, of a model of values, also their scaled means."""
+    scores = model.scores(model.schema_.conform(pd.DataFrame(rows)))
+    if model.schema_.predicts_value:
+        return np.column_stack([model.calibrate(scores), model.ranking(scores)])
+    return model.calibrate(scores)
 
 
-def _restored(stored: dict[str, Any], description: dict[str, Any]) -> RareClassifier:
+def _restored(stored: dict[str, Any], description: dict[str, Any]) -> TableModel:
     """Return a fitted model, built from a file's objects and its JSON description."""
-    model = RareClassifier(**stored["arguments"])
+    schema = stored.get("schema") or Schema.from_dict(description["schema"])
+    model = (RareRegressor if schema.predicts_value else RareClassifier)(**stored["arguments"])
     inputs = unpacked(stored["input"])
     model.__dict__.update({name: inputs[name] for name in _INPUT_ATTRIBUTES if name in inputs})
-    model.schema_ = stored.get("schema") or Schema.from_dict(description["schema"])
+    model.schema_ = schema
     model.about_ = description["about"]
     model.steps_ = stored["steps"]
     model.decision_ = upgraded_head(stored["decision"])
@@ -224,5 +231,8 @@ def _restored(stored: dict[str, Any], description: dict[str, Any]) -> RareClassi
     model.version_ = description["version"]
     model._held_out = None
     model._set_classes(stored["classes"], stored["order"])
-    model.threshold = settings.ChosenThreshold.of(model.decision_.thresholds[1], model.threshold)
+    if isinstance(model, RareClassifier):
+        model.threshold = settings.ChosenThreshold.of(
+            model.decision_.thresholds[1], model.threshold
+        )
     return model

@@ -122,20 +122,24 @@ def _blended_round(
 
 def nested_predictions(
     params: Params, schema: Schema, rows: TrainingRows, scores: Array
-) -> tuple[Array, Array]:
-    """Return the probabilities and the predicted classes for `nested_scores`, round after round.
+) -> tuple[Array, Array, Array]:
+    """Return the probabilities, predicted classes and any forecasts of values for `nested_scores`.
 
-    Each outer fold gets a head that was fitted on the other folds.
+    They come round after round. Each outer fold gets a head that was fitted on the other folds.
     """
     procedure = procedure_for(params, schema)
     rule = procedure.threshold_rule(rows)
-    probabilities = np.empty((len(scores), len(rows), len(schema.classes)))
-    predicted = np.empty((len(scores), len(rows)), np.intp)
+    parts = []
     for round, by_outer_fold in enumerate(scores):
         fold_of_row = fold_numbers(rows, params, schema.classes, round)
         for outer, row_scores in enumerate(by_outer_fold):
             is_test = fold_of_row == outer
             head = procedure.fit_head(row_scores[~is_test], rows, np.flatnonzero(~is_test), rule)
-            probabilities[round, is_test] = head.probabilities(row_scores[is_test])
-            predicted[round, is_test] = head.predict(probabilities[round, is_test])
-    return np.vstack(list(probabilities)), predicted.ravel()
+            chances = head.probabilities(row_scores[is_test])
+            entries = round * len(rows) + np.flatnonzero(is_test)
+            parts.append(
+                (entries, chances, head.predict(chances), head.forecasts(row_scores[is_test]))
+            )
+    entries, probabilities, predicted, forecasts = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(entries)
+    return probabilities[order], predicted[order], forecasts[order]

@@ -9,7 +9,7 @@ import numpy as np
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import Array
-from rarefold.model import building
+from rarefold.model import building, value_building
 from rarefold.model.alarm_limit import AlarmLimit
 from rarefold.model.decision import Decision
 from rarefold.model.event_rules import EVENT_RULES, as_fixed_threshold, check_event_rule
@@ -20,7 +20,11 @@ from rarefold.model.incremental import FoldModels
 from rarefold.model.spectrum_checks import with_chosen_kind
 from rarefold.model.steps import THREADED_FROM_CELLS, Steps
 from rarefold.model.unusual import DetectorScorer, SpectraOnly, Unusual, detector_for
+from rarefold.model.value_head import ValueHead
+from rarefold.model.value_steps import ValueSteps
 from rarefold.parameters.params import Params, Threshold, flattened
+from rarefold.regress.calibration import ValueCalibration
+from rarefold.regress.scorer import ValueScorer, as_row_counts
 from rarefold.schema.column import DATE, FREE_TEXT
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold
@@ -134,7 +138,7 @@ class Procedure(ABC):
 class ClassifierProcedure(Procedure):
     """A classifier, calibrated and given a threshold on cross-validated scores."""
 
-    head = Decision
+    head: ClassVar[type[Head]] = Decision
 
     def _final_steps(self, schema: Schema, rows: TrainingRows) -> tuple[Any, Any]:
         encoder = building.encoder(self.params, schema)
@@ -177,6 +181,39 @@ class ClassifierProcedure(Procedure):
                 f"later rows may have up to about {1 / n_majority:.2g}. It takes about "
                 f"{1 / rate:,.0f} rows."
             )
+
+
+class ValueProcedure(ClassifierProcedure):
+    """A regressor, whose cross-validated errors give each row a distribution."""
+
+    head = ValueHead
+
+    def _final_steps(self, schema: Schema, rows: TrainingRows) -> tuple[Any, Any]:
+        for key in ("class_weight", "calibration"):
+            if getattr(self.params.train, key) != getattr(Params().train, key):
+                raise RarefoldError(f"train.{key} is for classes, and not for a model of values.")
+        regressor = value_building.regressor(self.params, self.estimators)
+        scorer = ValueScorer(regressor, *value_building.scale_and_support(rows, schema))
+        return building.encoder(self.params, schema), scorer
+
+    def steps(self, rows: TrainingRows) -> Steps:
+        assert self.schema.cut is not None
+        return ValueSteps(**vars(super().steps(rows)), direction=self.schema.cut.direction)
+
+    def fit_head(
+        self, scores: Array, rows: TrainingRows, positions: Array, rule: Threshold
+    ) -> Head:
+        held_out = rows.take(positions)
+        calibration = ValueCalibration(*value_building.scale_and_support(rows, self.schema)).fit(
+            scores,
+            value_building.values_of(held_out, self.schema),
+            as_row_counts(held_out.weights, len(held_out)),
+        )
+        assert self.schema.cut is not None
+        head = ValueHead(calibration, self.schema.cut)
+        if rule.rule in EVENT_RULES:
+            rule = as_fixed_threshold(rule, head.probabilities(scores)[:, 1], held_out, self.schema)
+        return head.with_threshold(scores, held_out.codes, rule, held_out.weights)
 
 
 class DetectorProcedure(Procedure):
@@ -230,6 +267,7 @@ PROCEDURES: dict[str, type[Procedure]] = {
     "events": ClassifierProcedure,
     "follow_up": ClassifierProcedure,
     "background": DetectorProcedure,
+    "value": ValueProcedure,
 }
 
 

@@ -1,14 +1,11 @@
 """`RareClassifier`, the one model that users, pipeline stages, updates and comparisons fit."""
 
-from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from rarefold._core.errors import (
@@ -20,28 +17,21 @@ from rarefold._core.errors import (
 from rarefold._core.numerics import Array
 from rarefold.explanation.explainer import Explainer
 from rarefold.history.outcomes import outcomes
-from rarefold.history.state import History
 from rarefold.model import building, settings
-from rarefold.model.engine import ModelEngine
 from rarefold.model.explaining import explainer_for
 from rarefold.model.folds import choose_folds
 from rarefold.model.held_out import HeldOut
 from rarefold.model.inputs import input_frame
 from rarefold.model.labels import label_array, later_codes
 from rarefold.model.pipeline import as_pipeline
-from rarefold.model.procedure import Procedure, procedure_for
 from rarefold.model.raw_table import read_training_table, training_rows
 from rarefold.model.spectrum_methods import SpectrumMethods
-from rarefold.model.staged import StagedFit
-from rarefold.model.steps import Steps
-from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
-from rarefold.schema.schema import Schema
 from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.training_rows import TrainingRows
 
 
-class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimator):
+class RareClassifier(ClassifierMixin, SpectrumMethods):
     """Impute, rebalance, classify, calibrate and choose a threshold, on a raw table.
 
     The table is a pandas or polars frame, a dict of columns, a list of records or an array. It may
@@ -192,9 +182,8 @@ class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimato
                 params[argument] = building.named_estimator(with_method, section)
         return super().set_params(**params)
 
-    def _params(self, **changes: Any) -> Params:
-        """Return the model's arguments, with these changes, as validated `Params`."""
-        return settings.to_params(self.get_params(deep=False) | changes)
+    def _arguments(self, **changes: Any) -> dict[str, Any]:
+        return self.get_params(deep=False) | changes
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit every step on a raw table, and calibrate the model by cross-validation.
@@ -204,52 +193,16 @@ class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimato
         row has the weight of the real row that it was made from.
         """
         params = self._params()
+        if params.data.value:
+            raise RarefoldError("data.value is for projects. In Python, use RareRegressor.")
         frame = input_frame(self, X, reset=True)
-        keys = self.settings or {}
-        merge_case = keys.get("data.keep_case", keys.get("data", {}).get("keep_case")) is False
+        merge_case = settings.merges_case(self.settings)
         table, labels = read_training_table(frame, y, groups, params, self.pos_label, merge_case)
         rows, schema, history, groups = training_rows(table, labels, params, groups, sample_weight)
         rows, folds = choose_folds(self.cv, params, schema, rows, groups)
         self._fit(self._procedure(params, schema), rows, folds, history=history)
         self._set_classes(labels.classes, labels.order)
         return self
-
-    def fit_rows(
-        self,
-        schema: Schema,
-        rows: TrainingRows,
-        steps: StagedFit | Steps | None = None,
-        params: Params | None = None,
-        history: History | None = None,
-    ) -> Self:
-        """Fit on a project's conformed rows.
-
-        `steps` are given if the stages have already fitted them. `params` are the project's,
-        which spares working them out again from this model's arguments. `history` is that from
-        which entities' rows got their history columns.
-        """
-        params = params or self._params()
-        self._fit(
-            self._procedure(params, schema),
-            rows,
-            fitted_steps=steps.steps_ if isinstance(steps, StagedFit) else steps,
-            keep_fold_models=params.train.classifier in INCREMENTAL,
-            history=history,
-        )
-        self._set_classes(np.array(schema.classes, dtype=object), np.arange(len(schema.classes)))
-        self.feature_names_in_ = np.array(self.given_columns, dtype=object)
-        self.n_features_in_ = len(self.given_columns)
-        return self
-
-    def _procedure(self, params: Params, schema: Schema) -> Procedure:
-        estimators = settings.given_estimators(self.get_params(deep=False))
-        return procedure_for(params, schema, estimators)
-
-    def unfitted_steps(
-        self, schema: Schema, rows: TrainingRows, params: Params | None = None
-    ) -> Steps:
-        """Return the steps that this model would fit on these real rows."""
-        return self._procedure(params or self._params(), schema).steps(rows)
 
     def decided_again(
         self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
@@ -269,20 +222,6 @@ class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimato
         self.__dict__.pop("pos_label_", None)
         if len(classes) == 2:
             self.pos_label_ = classes.tolist()[order[1]]
-
-    def _conformed(self, X: Any, y: Any = None) -> pd.DataFrame:
-        """Return a raw table with the columns and dtypes that the fitted steps expect.
-
-        The labels `y` are only for the rows' history.
-        """
-        check_is_fitted(self, "steps_")
-        self.require_usable()
-        table = self.schema_.select(input_frame(self, X, reset=False), self.reads_neighbours)
-        if y is None:
-            return self.with_history(self.schema_.conform(table))
-        codes = later_codes(y, self.schema_)
-        check_consistent_length(table, codes)
-        return self.with_history(self.schema_.conform(table), codes)
 
     def _score_table(self, X: Any, y: Any = None) -> tuple[Array, Array]:
         """Return probabilities and predicted class indices, and warn if the rows look unusual."""
@@ -380,13 +319,6 @@ class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimato
             y = self.classes_[self.order_[self.schema_.class_codes(pd.Series(label_array(y)))]]
         return super().score(X, y, sample_weight)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a file for `load_model` and `rarefold predict --model`."""
-        from rarefold.model.model_file import save_model
-
-        check_is_fitted(self, "steps_")
-        save_model(self, Path(path))
-
     @property
     def pipeline_(self) -> Pipeline:
         """The fitted steps as a scikit-learn pipeline, from a raw table to uncalibrated scores."""
@@ -397,8 +329,3 @@ class RareClassifier(ModelEngine, SpectrumMethods, ClassifierMixin, BaseEstimato
     steps = property(lambda self: self.pipeline_)
     decision = property(lambda self: self.decision_)
     about = property(lambda self: self.about_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags

@@ -1,14 +1,11 @@
 """`RareRegressor`, which predicts a distribution of the value for each row of a raw table."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,28 +15,25 @@ from rarefold._core.numerics import Array
 from rarefold.classify.weights import checked_weights
 from rarefold.explanation.explainer import Explainer
 from rarefold.model import building, settings, value_building
-from rarefold.model.engine import ModelEngine
 from rarefold.model.explaining import typical_row
+from rarefold.model.held_out import HeldOut
 from rarefold.model.inputs import input_frame
-from rarefold.model.procedure import procedure_for
+from rarefold.model.labels import later_codes
 from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.raw_table import read_training_table, training_rows
 from rarefold.model.steps import working_on
+from rarefold.model.table_model import TableModel
 from rarefold.model.value_head import ValueHead
-from rarefold.parameters.params import Params, changed_keys
+from rarefold.parameters.params import Params
 from rarefold.regress.calibration import MAX_REACH
 from rarefold.regress.distribution import Distributions
 from rarefold.schema.batch_check import BatchCheck
-from rarefold.schema.targets.value import ValueTarget, checked_values, longer_tail
-
-# These keys are about classes, alarms or entities' labels.
-_UNUSED_KEYS = (
-    "data.positive", "data.background", "data.entity", "data.horizon", "data.label_delay",
-    "train.class_weight", "train.calibration", "train.threshold",
-)  # fmt: skip
+from rarefold.schema.targets.extremes import VALUE
+from rarefold.schema.targets.value import checked_values
+from rarefold.schema.training_rows import TrainingRows
 
 
-class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
+class RareRegressor(RegressorMixin, TableModel):
     """Predict a number whose extremes matter, as one calibrated distribution for each row.
 
     The expected value, the quantiles and the chances of passing limits all come from that
@@ -62,8 +56,11 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
     cut : str, optional
         The rare tail, for the sampler: ">150000", "<3" or "top 5%". By default it is the outer 5%
         on the side to which the values are skewed.
+    time, entity, label_delay : str, optional
+        As for `RareClassifier`. With `entity`, each row also gets its entity's earlier values, and
+        `cut` must be a bound.
     settings : dict, optional
-        Other keys of `params.yaml`, such as ``{"data.time": "day"}``. One that could have no
+        Other keys of `params.yaml`, such as ``{"data.group": "site"}``. One that could have no
         effect here is refused.
     n_jobs : int, optional
         Threads, with -1 for every core. By default a large table gets every core.
@@ -109,6 +106,9 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         folds: int = 5,
         cv: Any = None,
         cut: str | None = None,
+        time: str | None = None,
+        entity: str | None = None,
+        label_delay: Any = None,
         settings: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -119,9 +119,22 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         self.folds = folds
         self.cv = cv
         self.cut = cut
+        self.time = time
+        self.entity = entity
+        self.label_delay = label_delay
         self.settings = settings
         self.n_jobs = n_jobs
         self.random_state = random_state
+
+    @classmethod
+    def from_params(cls, params: Params) -> Self:
+        """Return the unfitted model that a project's parameters describe."""
+        arguments = settings.to_arguments(params.changed({"data.value": False}))
+        arguments["regressor"] = arguments["classifier"]
+        if arguments["threshold"] != Params().train.threshold.rule:
+            rule = params.train.threshold.model_dump(exclude_defaults=True)
+            arguments["settings"] = (arguments["settings"] or {}) | {"train.threshold": rule}
+        return cls(**{name: arguments[name] for name in arguments.keys() & cls._get_param_names()})
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A nested one, such as ``sampler__beta``, works with a method's name."""
@@ -129,32 +142,32 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         for argument in nested & {"imputer", "sampler", "regressor"}:
             method = params.get(argument, getattr(self, argument))
             if isinstance(method, str):
-                named = settings.to_params(self._arguments(**{argument: method}))
+                named = self._params(**{argument: method})
                 params[argument] = (
-                    value_building.named_regressor(named)
+                    value_building.regressor(named, {})
                     if argument == "regressor"
                     else building.named_estimator(named, settings.SECTION_OF_ARGUMENT[argument])
                 )
         return super().set_params(**params)
 
     def _arguments(self, **changes: Any) -> dict[str, Any]:
-        """Return the arguments, with these changes, under the names that `RareClassifier` uses."""
         arguments = self.get_params(deep=False) | changes
         regressor = arguments["classifier"] = arguments.pop("regressor")
         if not hasattr(regressor, "get_params"):
             value_building.require_regressor_name(regressor)
+        arguments["settings"] = (arguments["settings"] or {}) | {"data.value": True}
         return RareClassifier().get_params(deep=False) | arguments
 
-    def _params(self, values: Array) -> Params:
-        """Return the validated parameters, with the default cut for these training values."""
-        params = settings.to_params(self._arguments())
-        for key in changed_keys(params):
-            if key.startswith(_UNUSED_KEYS):
-                raise RarefoldError(
-                    f"settings has {key}, which RareRegressor does not use. Leave it out."
-                )
-        default_cut = longer_tail(values)
-        return params.changed({"data.cut": params.data.cut or default_cut})
+    def _set_classes(self, classes: Array, order: Array) -> None:
+        self.threshold_ = float(self.decision_.thresholds[1])
+
+    def decided_again(
+        self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
+    ) -> Self:
+        model = super().decided_again(params, rows, held_out, thresholds)
+        model.set_params(**self.from_params(params).get_params(deep=False))
+        model.threshold_ = float(model.decision_.thresholds[1])
+        return model
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit every step on a raw table, and calibrate the distribution by cross-validation.
@@ -166,17 +179,16 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         frame = input_frame(self, X, reset=True)
         if y is None:
             raise RarefoldError("RareRegressor requires y to be passed, but the target y is None.")
-        values = checked_values(_one_column(y))
-        weights = None if sample_weight is None else checked_weights(sample_weight, len(values))
-        params = self._params(values if weights is None else values[weights > 0])
+        params = self._params()
+        values = checked_values(_one_column(y), allow_missing=bool(params.data.entity))
         merge_case = settings.merges_case(self.settings)
         table, labels = read_training_table(frame, values, groups, params, None, merge_case)
-        rows, schema, _, groups = training_rows(table, labels, params, groups, weights)
-        schema = replace(schema, target_kind=ValueTarget.kind)
+        weights = None if sample_weight is None else checked_weights(sample_weight, len(values))
+        rows, schema, history, groups = training_rows(table, labels, params, groups, weights)
         rows, folds = value_building.value_folds(self.cv, params, schema, rows, groups)
-        estimators = settings.given_estimators(self._arguments())
-        self._fit(procedure_for(params, schema, estimators), rows, folds)
-        self._warn_of_giants(values[rows.has_weight])
+        self._fit(self._procedure(params, schema), rows, folds, history=history)
+        self._set_classes(labels.classes, labels.order)
+        self._warn_of_giants(value_building.values_of(rows.with_weight(), schema))
         return self
 
     def _warn_of_giants(self, values: Array) -> None:
@@ -184,23 +196,17 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         calibration = self.decision_.calibration
         values = values[~calibration.support.at_mass(values)]
         trimmed = calibration.scale.trimmed(values, MAX_REACH)
-        for value, counted_as in sorted({*zip(values[trimmed != values], trimmed[trimmed != values], strict=True)}):
+        for value, counted_as in np.unique(np.c_[values, trimmed][trimmed != values], axis=0):
             warn(
-                f"The target has {value:g}, which is over {MAX_REACH} times as far out as any other "
-                f"value, so it counts as {counted_as:.3g}. If it is no mistake, the expected values "
-                "and the far tail understate the risk."
+                f"The target has {value:g}, which is over {MAX_REACH} times as far out as any "
+                f"other value, so it counts as {counted_as:.3g}. If it is no mistake, the expected "
+                "values and the far tail understate the risk."
             )
 
-    def _conformed(self, X: Any) -> pd.DataFrame:
-        """Return a raw table with the columns and dtypes that the fitted steps expect."""
-        check_is_fitted(self, "steps_")
-        self.require_usable()
-        table = self.schema_.select(input_frame(self, X, reset=False), self.reads_neighbours)
-        return self.schema_.conform(table)
-
-    def _answers(self, X: Any, ask: Callable[[Distributions], Array], *shape: int) -> Array:
-        """Return what `ask` gives for the rows, each of this shape. Warn if they look unusual."""
-        rows = self._conformed(X)
+    def _answers(
+        self, rows: pd.DataFrame, ask: Callable[[Distributions], Array], *shape: int
+    ) -> Array:
+        """Return what `ask` gives for conformed rows, each of this shape. Warn if they are odd."""
         if not len(rows):
             return np.empty((0, *shape))
         check = BatchCheck(self.schema_)
@@ -214,19 +220,15 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
 
         This method and the next two give a `BatchWarning` if the rows are unlike the training rows.
         """
-        return self._answers(X, Distributions.mean)
+        return self._answers(self._conformed(X), Distributions.mean)
 
     def predict_quantiles(self, X: Any, levels: Any) -> Array:
         """Return the value that each row stays at or below, with a column for each level.
 
         The levels are chances strictly between 0 and 1, in any order.
         """
-        levels = _numbers("levels", levels)
-        if not ((levels > 0) & (levels < 1)).all():
-            raise RarefoldError(
-                f"levels must be above 0 and below 1, such as 0.95, and they are {levels.tolist()}."
-            )
-        return self._answers(X, lambda rows: rows.quantiles(levels), len(levels))
+        levels = checked_levels(levels)
+        return self._answers(self._conformed(X), lambda rows: rows.quantiles(levels), len(levels))
 
     def predict_exceedance(self, X: Any, limits: Any) -> Array:
         """Return the chance of a value strictly above each limit, with a column for each limit.
@@ -234,8 +236,8 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         One minus this is the chance of a value at or below it. Past the largest training value the
         chance falls exponentially, which is an assumption and not a measurement.
         """
-        limits = _numbers("limits", limits)
-        return self._answers(X, lambda rows: rows.exceedance(limits), len(limits))
+        limits = checked_numbers("limits", limits)
+        return self._answers(self._conformed(X), lambda rows: rows.exceedance(limits), len(limits))
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Return each input column's contribution to each row's expected value, as Shapley values.
@@ -256,22 +258,14 @@ class RareRegressor(ModelEngine, RegressorMixin, BaseEstimator):
         contributions.attrs["baseline"] = explainer.baseline
         return contributions
 
-    def probe(self, rows: pd.DataFrame) -> Array:
-        """Return the rows' expected values on the model's scale, where they vary by about 1."""
-        means = self.decision_.answers(self.scores(rows), Distributions.mean)
-        return self.decision_.calibration.scale(means)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a file for `load_model`."""
-        from rarefold.model.model_file import save_model
-
+    def replay(self, X: Any, y: Any) -> Array:
+        """Return `predict` for entities' rows as it would have gone, had `y` come in over time."""
         check_is_fitted(self, "steps_")
-        save_model(self, Path(path))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
+        schema = self.schema_
+        values = checked_values(_one_column(y), allow_missing=True)
+        rows = schema.conform(schema.select(input_frame(self, X, reset=False)))
+        rows = self.with_history(rows.assign(**{VALUE: values}), later_codes(values, schema))
+        return self._answers(rows, Distributions.mean)
 
 
 def _one_column(y: Any) -> Array:
@@ -279,7 +273,17 @@ def _one_column(y: Any) -> Array:
     return column_or_1d(np.asarray(as_pandas(y) if is_polars(y) else y), dtype=None, warn=True)
 
 
-def _numbers(name: str, given: Any) -> Array:
+def checked_levels(given: Any) -> Array:
+    """Return the levels of quantiles as a 1-D array, or raise unless they are chances."""
+    levels = checked_numbers("levels", given)
+    if not ((levels > 0) & (levels < 1)).all():
+        raise RarefoldError(
+            f"Levels must be above 0 and below 1, such as 0.95, and these are {levels.tolist()}."
+        )
+    return levels
+
+
+def checked_numbers(name: str, given: Any) -> Array:
     """Return a number or a list of numbers as a 1-D array. `name` names it in errors."""
     try:
         numbers = np.atleast_1d(np.asarray(given, np.float64))

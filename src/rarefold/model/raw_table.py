@@ -20,6 +20,7 @@ from rarefold.schema.infer import EMPTY, infer_columns
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import frame_source, settings_of
 from rarefold.schema.targets.base import UNKNOWN
+from rarefold.schema.targets.extremes import VALUE
 from rarefold.schema.targets.follow_up import FOLLOWED, FollowUpTarget, event_labels, with_follow_up
 from rarefold.schema.targets.registry import target_class
 from rarefold.schema.training_rows import TrainingRows
@@ -48,10 +49,15 @@ def read_training_table(
     if is_known is not None:
         codes = np.full(len(frame), UNKNOWN)
         codes[is_known] = labels.codes
-        labels = replace(labels, codes=codes, extremity=None)
+        extremity = np.full(len(frame), np.nan)
+        if labels.extremity is not None:
+            extremity[is_known] = labels.extremity
+        labels = replace(labels, codes=codes, extremity=extremity if roles.value else None)
     _warn_of_left_out(labels.schema, groups)
     settings.warn_of_unused_keys(params)
     table = labels.schema.conform(without_columns(source.table, [labels.schema.target]))
+    if roles.value and labels.schema.cut and labels.extremity is not None:
+        table[VALUE] = labels.schema.cut.direction * labels.extremity
     if roles.follow_up:
         labels.schema = schema = with_follow_up(labels.schema, source.roles, source.table)
         outcome = FollowUpTarget(schema).by_horizon(labels.codes, source.table, schema.parser())
@@ -82,7 +88,8 @@ def training_rows(
     if (censoring_weights := weights_of(table)) is not None:
         sample_weight = censoring_weights * (1 if sample_weight is None else sample_weight)
     weights = read_weights(sample_weight, codes, schema.classes)
-    rows = TrainingRows(table, codes, codes, weights, extremity=labels.extremity)
+    extremity = schema.target_type.extremity(table) if VALUE in table else labels.extremity
+    rows = TrainingRows(without_columns(table, [VALUE]), codes, codes, weights, extremity=extremity)
     return rows, schema, history, groups
 
 

@@ -86,6 +86,12 @@ def to_params(arguments: dict[str, Any]) -> Params:
     return params
 
 
+def merges_case(keys: dict[str, Any] | None) -> bool:
+    """Return whether the argument `settings` asks for categories to ignore letter case."""
+    keys = keys or {}
+    return keys.get("data.keep_case", keys.get("data", {}).get("keep_case")) is False
+
+
 def warn_of_unused_keys(params: Params) -> None:
     """Warn about sampler settings that have no effect because that sampler is "none".
 

@@ -86,7 +86,7 @@ class SpectrumChecks:
         return spectra / exposures_of(rows, self.live_time, self.typical_time)[:, None]
 
     def contents(self, rows: pd.DataFrame) -> tuple[Array, Array | None]:
-        """Return each row's score, which is above 1 if it is unknown, and the classes that it holds.
+        """Return each row's score, which is above 1 if it is unknown, and the classes in it.
 
         The second array is for counts alone, and has a boolean column for each rare class.
         """

@@ -1,6 +1,5 @@
 """The methods of `RareClassifier` that say what a spectrum holds."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,16 +7,11 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold.model.spectrum_checks import SpectrumChecks
-from rarefold.schema.schema import Schema
+from rarefold.model.table_model import TableModel
 
 
-class SpectrumMethods:
-    """A mixin for a model that has a schema and the checks of its spectra."""
-
-    schema_: Schema
-    spectrum_checks_: SpectrumChecks | None
-    _conformed: Callable[[Any], pd.DataFrame]
+class SpectrumMethods(TableModel):
+    """The part of a model that asks the checks of its spectra."""
 
     def is_unknown(self, X: Any) -> Array:
         """Return whether each spectrum holds something that none of the classes explains.

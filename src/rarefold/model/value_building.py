@@ -79,7 +79,7 @@ def value_folds(
     n_rows = int(rows.has_weight.sum())
     if n_rows < MIN_ROWS:
         raise RarefoldError(
-            f"The table has n_samples = {n_rows}, and a distribution needs at least {MIN_ROWS} rows."
+            f"The table has n_samples = {n_rows}, and a distribution needs {MIN_ROWS} rows or more."
         )
     if params.split.repeats == "auto" and _equal_rows_differ_in_value(rows, schema):
         params = params.changed({"split.repeats": "independent"})

@@ -1,7 +1,7 @@
 """The head of a model of values, which turns scores into a distribution for each row."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,18 @@ from rarefold.schema.cut import Cut
 
 # A row's distribution is about 200 numbers, so rows are answered in chunks that fit in the cache.
 CHUNK_ROWS = 1_000
+# The quantiles on which a model is judged. They reach as far into either tail.
+LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
+
+
+def forecast_names(levels: Iterable[float] = LEVELS, limits: Iterable[float] = ()) -> list[str]:
+    """Return the names, in a file, of the expected value, the quantiles and the exceedances.
+
+    >>> forecast_names([0.95], [1e6])
+    ['expected', 'quantile_0.95', 'above_1000000']
+    """
+    quantiles = [f"quantile_{level:.15g}" for level in levels]
+    return ["expected", *quantiles, *(f"above_{limit:.15g}" for limit in limits)]
 
 
 @dataclass
@@ -24,36 +36,24 @@ class ValueHead(Head):
 
     calibration: ValueCalibration
     cut: Cut
-    thresholds: Array
+    thresholds: Array = field(default_factory=lambda: np.array([0.5, 0.5]))
 
     own_keys: ClassVar[tuple[str, ...]] = ("threshold",)
 
-    @classmethod
-    def fit(
-        cls,
-        scores: Array,
-        codes: Array,
-        method: str,
-        rule: Threshold,
-        weights: Array | None = None,
-        *,
-        calibration: ValueCalibration | None = None,
-        cut: Cut | None = None,
+    def with_threshold(
+        self, scores: Array, codes: Array, rule: Threshold, weights: Array | None
     ) -> Self:
-        """Return the head for a fitted calibration, with a threshold on passing the cut.
-
-        The calibration needs the values and not only their classes, so `ValueProcedure` fits it.
-        """
-        assert calibration is not None and cut is not None
-        head = cls(calibration, cut, np.array([0.5, 0.5]))
-        if np.ptp(codes):
-            threshold = choose_threshold(codes == 1, head.probabilities(scores)[:, 1], rule, weights)
-            head.thresholds = np.array([1 - threshold, threshold])
-        return head
+        """Return the head with the rule's threshold on the chance of passing the cut."""
+        if not np.ptp(codes):
+            return self
+        threshold = choose_threshold(codes == 1, self.probabilities(scores)[:, 1], rule, weights)
+        return replace(self, thresholds=np.array([1 - threshold, threshold]))
 
     def answers(self, scores: Array, ask: Callable[[Distributions], Array]) -> Array:
         """Return what `ask` gives for the distributions of the rows with these scores."""
-        chunks = (scores[start : start + CHUNK_ROWS] for start in range(0, len(scores), CHUNK_ROWS))
+        chunks = (
+            scores[start : start + CHUNK_ROWS] for start in range(0, len(scores) or 1, CHUNK_ROWS)
+        )
         return np.concatenate([ask(self.calibration(chunk)) for chunk in chunks])
 
     def probabilities(self, scores: Array) -> Array:
@@ -66,3 +66,13 @@ class ValueHead(Head):
 
     def predict(self, probabilities: Array) -> Array:
         return (probabilities[:, 1] >= self.thresholds[1]).astype(np.intp)
+
+    def forecasts(self, scores: Array) -> Array:
+        """Return each row's expected value, and then its quantiles at `LEVELS`."""
+        return self.answers(
+            scores, lambda rows: np.column_stack([rows.mean(), rows.quantiles(LEVELS)])
+        )
+
+    def ranking(self, scores: Array) -> Array:
+        """Return the expected values on the model's scale, negated if the low ones are rare."""
+        return self.cut.direction * self.calibration.scale(self.answers(scores, Distributions.mean))

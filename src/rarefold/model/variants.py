@@ -20,6 +20,7 @@ from rarefold.model.held_out import quietly
 from rarefold.model.procedure import Procedure, procedure_for
 from rarefold.model.steps import Steps, fitting_on
 from rarefold.parameters.params import Params
+from rarefold.regress.scorer import ValueScorer
 from rarefold.schema.schema import Schema
 from rarefold.schema.training_rows import TrainingRows
 
@@ -79,6 +80,8 @@ class Variant:
         copies_blend = self.blend is not None and steps.classifier.has_members
         if copies_blend:
             steps.classifier.choose_members_like(self.blend)
+        if isinstance(self.blend, ValueScorer):  # its head reads scores on that scale
+            steps.classifier.set_params(scale=self.blend.scale, support=self.blend.support)
 
         def fill() -> tuple[TrainingRows, Any, Any]:
             return steps.fit_augmenter(steps.fit_imputer(train)), steps.imputer, steps.augmenter

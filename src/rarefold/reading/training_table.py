@@ -50,7 +50,7 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
     cells, kinds = with_kinds(cells, reading, text, roles.drop)
     if roles.time and kinds[roles.time] is None:
         kinds[roles.time] = parse.MEASURE
-    if roles.cut and roles.target:
+    if (roles.cut or roles.value) and roles.target:
         kinds[roles.target] = parse.NUMBER
     parser = Parser(reading)
     table = parser.parse(cells, kinds)

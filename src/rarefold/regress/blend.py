@@ -154,7 +154,9 @@ class ValueBlend(BaseEstimator):
         forest = fitted(y, self.n_estimators, VALUE_LEAF_ROWS)
         self.forest_ = Forest(forest)
         trees = [estimator.tree_ for estimator in forest.estimators_]
-        variances = np.concatenate([tree.impurity[tree.children_left == NO_CHILD] for tree in trees])
+        variances = np.concatenate(
+            [tree.impurity[tree.children_left == NO_CHILD] for tree in trees]
+        )
         means = self.forest_.trees.leaf_values[:, 0]
         self.forest_.trees.leaf_values = np.column_stack([means, variances + means**2])
         errors = np.zeros(len(y))

@@ -60,7 +60,8 @@ class Distributions:
 
     def exceedance(self, limits: Array) -> Array:
         """Return the chance of a value strictly above each limit, with a column for each."""
-        beside = np.column_stack([self._exceedance_beside_mass(limit) for limit in limits])
+        columns = [self._exceedance_beside_mass(limit) for limit in limits]
+        beside = np.reshape(columns, (len(limits), len(self.knots))).T
         if self.support.mass is None:
             return beside
         return beside + self.mass_chances[:, None] * ((self.support.mass > limits) - beside)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.model.terms import LEVEL, OTHER, PAIR, PER_UNIT, POINT, WORD
 from rarefold.parameters.methods import ADDITIVE
 from rarefold.reading.write import write_table
@@ -20,7 +20,7 @@ MOST_BARS = 10
 FIGURE_SIZE = (3.2, 2.3)
 
 
-def write_equation(folder: Path, model: RareClassifier) -> None:
+def write_equation(folder: Path, model: TableModel) -> None:
     """Write `equation.csv` into the folder, if the model has an equation."""
     try:
         write_table([model.equation().reset_index()], folder / "equation.csv")
@@ -28,7 +28,7 @@ def write_equation(folder: Path, model: RareClassifier) -> None:
         (folder / "equation.csv").unlink(missing_ok=True)
 
 
-def equation_section(model: RareClassifier) -> dict[str, Any] | None:
+def equation_section(model: TableModel) -> dict[str, Any] | None:
     """Return the values of `equation.html`, or None for a classifier that is not meant to be read.
 
     They are the `refusal`, or else the equation's `figures` and its other `lines`.

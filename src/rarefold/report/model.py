@@ -5,7 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.report import plots, study_plots
 from rarefold.report.equation import equation_section
 from rarefold.report.findings import conclusion, data_warnings, findings
@@ -41,7 +41,7 @@ RULES = {
 
 
 def write_report(
-    path: Path, model: RareClassifier, data: str, summary: dict[str, Any]
+    path: Path, model: TableModel, data: str, summary: dict[str, Any]
 ) -> dict[str, str]:
     """Write the HTML report on a model, from the `summary` of its evaluation on the file `data`.
 
@@ -54,7 +54,7 @@ def write_report(
     return dict(values["figures"])
 
 
-def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[str, Any]:
+def _classifier_values(model: TableModel, summary: dict[str, Any]) -> dict[str, Any]:
     others = summary["helped"]["others"] if summary["helped"] else {}
     return findings(summary) | {
         "figures": _classifier_figures(model, summary),
@@ -66,7 +66,7 @@ def _classifier_values(model: RareClassifier, summary: dict[str, Any]) -> dict[s
     }
 
 
-def _detector_values(model: RareClassifier, summary: dict[str, Any]) -> dict[str, Any]:
+def _detector_values(model: TableModel, summary: dict[str, Any]) -> dict[str, Any]:
     scores = _draw(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
     return {"figures": {"scores": scores}}
 
@@ -78,13 +78,13 @@ PAGES = {
 }
 
 
-def _common_values(model: RareClassifier, data: str, summary: dict[str, Any]) -> dict[str, Any]:
+def _common_values(model: TableModel, data: str, summary: dict[str, Any]) -> dict[str, Any]:
     """Return the values that the template of every kind of model needs."""
     params = model.about_["params"]
     columns = (summary["profile"] or {}).get("columns", [])
     incomplete = [column for column in columns if column["missing"]]
     return (
-        {"events": None, "over_limit": None}
+        {"events": None, "of_values": None, "over_limit": None}
         | summary
         | {
             "data": Path(data).name,
@@ -105,7 +105,7 @@ def describe_rule(rule: dict[str, Any]) -> str:
     return RULES[rule["rule"]].format(**rule, alarms="alarm" if limit == 1 else "alarms")
 
 
-def _columns_by_use(model: RareClassifier, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
+def _columns_by_use(model: TableModel, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
     """Return the columns' names, grouped by how the fitted model uses them."""
     uses: dict[str, list[str]] = {}
     for column in columns:
@@ -141,12 +141,12 @@ def _draw_rates(*figure: Any, **margins: float) -> str:
     return _draw(*figure, margins=plots.RATE_MARGINS | margins)
 
 
-def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[str, str]:
+def _classifier_figures(model: TableModel, summary: dict[str, Any]) -> dict[str, str]:
     """Return each figure of a classifier's report as a data URL, by its name in the templates."""
     points = summary["plots"]["thresholds"]
     metrics = summary["metrics"]
     synthetic = summary["synthetic"]
-    is_binary = len(model.classes_) == 2
+    is_binary = len(model.schema_.classes) == 2
     figures = {
         "precision_recall": _draw_rates(
             plots.precision_recall,
@@ -190,7 +190,7 @@ def _classifier_figures(model: RareClassifier, summary: dict[str, Any]) -> dict[
     return figures
 
 
-def _settings_in_use(params: dict[str, Any], model: RareClassifier) -> dict[str, Any]:
+def _settings_in_use(params: dict[str, Any], model: TableModel) -> dict[str, Any]:
     """Return the parameters without those of methods and rules that the model does not use."""
     used = deepcopy(params)
     for section, key in (("impute", "method"), ("oversample", "method"), ("train", "classifier")):

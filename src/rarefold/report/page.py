@@ -19,6 +19,15 @@ def cell(value: Any) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
+def amount(value: float) -> str:
+    """Return a number in the user's unit, with three digits or else all of its whole part.
+
+    >>> amount(1234567.8), amount(0.012345)
+    ('1,234,568', '0.0123')
+    """
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def per_hundred(share: float) -> str:
     """Return a fraction as a percentage of about two digits, which reads 100 only if it is.
 
@@ -56,6 +65,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {
         "cell": cell,
+        "amount": amount,
         "per_hundred": per_hundred,
         "one_in": one_in,
         "counted": counted,

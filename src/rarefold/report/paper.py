@@ -14,7 +14,7 @@ import pandas as pd
 from rarefold import __version__
 from rarefold._core.errors import counted
 from rarefold._core.files import write_text
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.reading.write import write_table
 from rarefold.report.model import describe_rule, rebalancing
 from rarefold.schema.timeline import duration_text
@@ -29,7 +29,7 @@ CALIBRATIONS = {"sigmoid": "Platt scaling", "isotonic": "isotonic regression"}
 
 def write_paper(
     folder: Path,
-    model: RareClassifier,
+    model: TableModel,
     summary: dict[str, Any],
     figures: dict[str, str],
     characteristics: pd.DataFrame,
@@ -93,7 +93,7 @@ def _performance(summary: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["measure", "value", "low", "high"])
 
 
-def _methods(model: RareClassifier, summary: dict[str, Any]) -> Iterator[str]:
+def _methods(model: TableModel, summary: dict[str, Any]) -> Iterator[str]:
     """Yield the sentences that say what was run."""
     schema = model.schema_
     params = model.about_["params"]
@@ -117,6 +117,11 @@ def _methods(model: RareClassifier, summary: dict[str, Any]) -> Iterator[str]:
     method = model.describe_imputation()["method"]
     yield f"Missing values were filled by single imputation ({method}){indicators}."
     classifier = CLASSIFIERS.get(train["classifier"], f"the classifier {train['classifier']}")
+    calibration = CALIBRATIONS[train["calibration"]]
+    if schema.predicts_value:
+        params = params | {"train": train | {"class_weight": "none"}}
+        classifier = classifier.replace("classifier", "regressor") + " of the value itself"
+        calibration = "the distribution of its errors"
     yield f"The model was {classifier}, with {rebalancing(params)}."
     rule = (
         "by each row's amount"
@@ -124,7 +129,7 @@ def _methods(model: RareClassifier, summary: dict[str, Any]) -> Iterator[str]:
         else f"for {describe_rule(train['threshold'])}"
     )
     yield (
-        f"Its scores were calibrated by {CALIBRATIONS[train['calibration']]}, and the threshold "
+        f"Its scores were calibrated by {calibration}, and the threshold "
         f"was set {rule}, on real rows held out in up to {train['folds']} folds of the training "
         "data."
     )

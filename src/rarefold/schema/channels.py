@@ -88,7 +88,7 @@ def _is_long_even_axis(axis: Array) -> bool:
 
 
 def has_smooth_mean(spectra: Any) -> bool:
-    """Return whether the columns' means form a spectrum: a smooth curve, or peaks on a flat line."""
+    """Return whether the columns' means form a smooth curve, or peaks on a flat line."""
     with np.errstate(all="ignore"):
         table = pd.DataFrame(spectra)
         curve = table.mean().dropna()

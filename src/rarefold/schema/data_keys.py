@@ -64,6 +64,7 @@ class RoleKeys:
     cut: str | None = _key(
         None, "the rare values of a numeric target: '>150000' or 'top 5%'", "CUT"
     )
+    value: bool = _key(False, "predict a numeric target's value, as well as its cut")
     live_time: str | None = _column(None)
     background: bool = _key(False, "every spectrum is background")
     entity: str | None = _column(None, "the card, machine or patient whose rows form a series")

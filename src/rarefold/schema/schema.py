@@ -65,7 +65,7 @@ class Schema:
         A column that names each row, and is copied into the predictions.
     spectrum : {"counts", "continuous"}, optional
         What the channels hold, if there are any. `live_time` names the seconds that counts took.
-    target_kind : {"classes", "cut", "background", "events", "follow_up"}
+    target_kind : {"classes", "cut", "background", "events", "follow_up", "value"}
         What the model learns. `target_type` is the `Target` of this kind.
     rare : list of int
         The positions in `classes` of all but the majority class of the real training rows.
@@ -134,6 +134,7 @@ class Schema:
         return TARGETS[self.target_kind](self)
 
     # Release 0.3 offered this attribute. Rarefold itself asks `target_type`.
+    predicts_value = property(lambda self: self.target_kind == "value")
     is_background = property(lambda self: self.target_kind == "background")
 
     @cached_property

@@ -54,6 +54,8 @@ class Timeline:
         Those of `numbers` that are filled and varied enough to be given a z-score.
     returning : float
         The fraction of a later period's entities that an earlier period has too.
+    value_knots : list of float
+        For a model of values, evenly spaced quantiles of the target, which rank its past values.
     """
 
     entity: str
@@ -65,6 +67,7 @@ class Timeline:
     numbers: dict[str, list[float]] = field(default_factory=dict)
     dense_numbers: list[str] = field(default_factory=list)
     returning: float = 0.0
+    value_knots: list[float] = field(default_factory=list)
 
     @property
     def shared_keys(self) -> list[str]:
@@ -121,3 +124,14 @@ def time_value(tick: float, of_dates: bool) -> str | int | float:
     if not of_dates:
         return int(tick) if tick % 1 == 0 else float(tick)
     return pd.Timestamp(int(tick), unit="us").isoformat(sep=" ").removesuffix(" 00:00:00")
+
+
+def ranks_among(values: Any, knots: list[float]) -> Array:
+    """Return each value's rank from 0 to 1, among evenly spaced quantiles. Ties get their mean.
+
+    >>> ranks_among([0, 3, 9], [0, 0, 0, 2, 4]).tolist()
+    [0.25, 0.875, 1.0]
+    """
+    distinct, positions = np.unique(knots, return_inverse=True)
+    levels = np.bincount(positions, np.linspace(0, 1, len(knots))) / np.bincount(positions)
+    return np.interp(values, distinct, levels)

@@ -12,6 +12,7 @@ from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
+from rarefold.schema.targets.extremes import VALUE
 from rarefold.schema.timeline import Timeline, duration_in_ticks, ticks
 
 # A number gets a history if it changes within this fraction of the entities that have several rows.
@@ -23,6 +24,7 @@ MAX_KEYS = 12
 MAX_NUMBERS = 60
 # A time within this fraction of the whole range from an end counts as being at that end.
 NEAR_END = 0.05
+VALUE_KNOTS = 41
 
 
 def check_time_roles(roles: Roles) -> None:
@@ -95,6 +97,19 @@ def with_timeline(schema: Schema, source: Source) -> Schema:
         timeline.keys = keys[:MAX_KEYS]
     _plan_numbers(timeline, rows[_numeric_columns(schema)], entities)
     return replace(schema, timeline=timeline)
+
+
+def with_value_knots(schema: Schema, rows: pd.DataFrame) -> Schema:
+    """Return the schema with the quantiles by which its history ranks the conformed rows' values.
+
+    They come from the earlier half of the rows, so that the test rows have no part in them.
+    """
+    if not (schema.timeline and schema.predicts_value) or schema.timeline.value_knots:
+        return schema
+    known = rows[rows[VALUE].notna()]
+    times = ticks(known[schema.time])
+    knots = np.quantile(known[VALUE][times <= np.median(times)], np.linspace(0, 1, VALUE_KNOTS))
+    return replace(schema, timeline=replace(schema.timeline, value_knots=knots.tolist()))
 
 
 def _gaps(entities: Array, times: Array) -> Array:

@@ -56,7 +56,7 @@ class UnknownCounts:
         folds: list[Fold],
         resolution: float | None,
     ) -> None:
-        is_rare = targets.any(axis=1)
+        is_rare = np.asarray(targets.any(axis=1))
 
         def fit(rows: Array) -> SourceLibrary:
             majority = rows if is_rare[rows].all() else rows[~is_rare[rows]]
@@ -98,7 +98,7 @@ class UnknownCounts:
         return significance, presence, misfit
 
     def __call__(self, counts: Array, exposures: Array) -> tuple[Array, Array]:
-        """Return each row's score, which is above 1 if it is unknown, and the classes that it holds.
+        """Return each row's score, which is above 1 if it is unknown, and the classes in it.
 
         A class is named only if it stands out more than what is left unexplained, since its
         template may otherwise be standing in for that.
@@ -109,7 +109,7 @@ class UnknownCounts:
 
 
 class UnknownContinuous:
-    """Scores a continuous spectrum by its largest distance from the known classes, of several kinds.
+    """Scores a continuous spectrum by the largest of several distances from the known classes.
 
     Each distance is put on a common scale by the held-out rows of `folds`. It is fitted on
     construction, from spectra without NaN and their class indices.

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rarefold._core.numerics import evenly
+from rarefold._core.numerics import Array, evenly
 from rarefold.evaluation.drift import SAMPLE, columns_checked_for_drift
 from rarefold.model.held_out import HeldOut
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
+from rarefold.model.value_head import forecast_names
 from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import TrainTestSplit
@@ -30,7 +31,7 @@ def distinct_rows(split: TrainTestSplit) -> pd.DataFrame:
     return rows.sort_index(kind="stable")
 
 
-def answers(split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | None) -> pd.DataFrame:
+def answers(split: TrainTestSplit, model: TableModel, held_out: HeldOut | None) -> pd.DataFrame:
     """Return each row's key, batch, row number, side of the split and held-out probabilities.
 
     The rows are those of `distinct_rows`. A test row is scored by `model`, and a training row has
@@ -38,9 +39,9 @@ def answers(split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | No
     """
     rows = distinct_rows(split)
     names = probability_names(model)
-    scored = [pd.DataFrame(model.probabilities(split.test), split.test.index, names)]
+    scored = [pd.DataFrame(recorded_for(model, split.test), split.test.index, names)]
     if held_out is not None:
-        out_of_fold = model.calibrate(held_out.scores)
+        out_of_fold = recorded(model, held_out.scores)
         scored.append(pd.DataFrame(out_of_fold, split.train.index[held_out.positions], names))
     row_details = {
         "key": row_keys(rows, split.schema),
@@ -52,14 +53,25 @@ def answers(split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | No
     return pd.DataFrame(row_details).join(probabilities[~probabilities.index.duplicated()])
 
 
-def probability_names(model: RareClassifier) -> list[str]:
-    """Return the names of the stored probability columns, one for each class index."""
-    return [f"probability_{index}" for index in range(len(model.schema_.classes))]
+def probability_names(model: TableModel) -> list[str]:
+    """Return the names of the stored columns: one for each class index, and any forecasts'."""
+    names = [f"probability_{index}" for index in range(len(model.schema_.classes))]
+    return names + forecast_names() * model.schema_.predicts_value
 
 
-def save(
-    folder: Path, split: TrainTestSplit, model: RareClassifier, held_out: HeldOut | None
-) -> None:
+def recorded(model: TableModel, scores: Array) -> Array:
+    """Return the stored columns for these uncalibrated scores."""
+    return np.hstack([model.calibrate(scores), model.forecasts(scores)])
+
+
+def recorded_for(model: TableModel, rows: pd.DataFrame) -> Array:
+    """Return the stored columns for conformed rows, of which there may be none."""
+    if not len(rows):
+        return np.empty((0, len(probability_names(model))))
+    return recorded(model, model.scores(rows))
+
+
+def save(folder: Path, split: TrainTestSplit, model: TableModel, held_out: HeldOut | None) -> None:
     """Write the held-out probabilities, and a subsample of training rows for measuring drift."""
     answers(split, model, held_out).to_parquet(folder / SPLIT, index=False)
     names = columns_checked_for_drift(split.schema)

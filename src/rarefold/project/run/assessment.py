@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
-from rarefold.evaluation import baselines, sites
+from rarefold.evaluation import baselines, sites, value_baselines
 from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions, cross_validated_predictions
 from rarefold.evaluation.promises import promise_of
@@ -24,7 +24,8 @@ from rarefold.evaluation.summary import evaluate, site_metrics
 from rarefold.model import nested
 from rarefold.model.held_out import HeldOut
 from rarefold.model.live import STAMP
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
+from rarefold.model.value_head import forecast_names
 from rarefold.parameters.params import Params
 from rarefold.project.data import held_out_rows
 from rarefold.project.data.row_files import columns_for, files_of
@@ -38,6 +39,7 @@ from rarefold.project.run.refits import Refits, save_held_out
 from rarefold.project.run.results import write_results
 from rarefold.reading.write import write_table
 from rarefold.schema.repeats import row_hashes
+from rarefold.schema.targets.extremes import VALUE
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Assessment:
     project: Project
     params: Params
     split: TrainTestSplit
-    model: RareClassifier
+    model: TableModel
     held_out: HeldOut | None
     earlier: Path | None = None
     refit: Fit | None = None
@@ -99,7 +101,11 @@ class Assessment:
             summary["plots"]["sites"] = summary["sites"]["table"]
             summary["metrics"]["sites"] = site_metrics(summary["sites"])
         has_baselines = settings.baselines and model.schema_.target_type.has_rare_rows
-        summary["helped"] = self._compare_with_baselines(predictions) if has_baselines else None
+        summary["helped"] = None
+        if has_baselines and model.schema_.predicts_value:
+            summary["of_values"]["helped"] = self._compare_forecasts(predictions)
+        elif has_baselines:
+            summary["helped"] = self._compare_with_baselines(predictions)
         add_evidence_over_time(summary, split, Fit(model, self.held_out), predictions, self.params)
         metrics = summary["metrics"]
         if self.refit and "threshold" in metrics:
@@ -200,12 +206,11 @@ class Assessment:
         files = files_of(self.project, self.params, self.split)
         return columns_for(rows, names, self.model.schema_, files, key)
 
-    def _compare_with_baselines(self, predictions: HeldOutPredictions) -> dict[str, Any]:
-        """Return the report's comparison of the model with simpler ones, on the same rows."""
+    def _baseline_folds(self) -> tuple[list[baselines.Pair], Array]:
+        """Return the baselines' training and test rows, and the test rows' positions in turn."""
         model = self.model
         rows = self.split.training_rows(self._evaluated_rows)
-        by_site = self._is_cross_validated and model.schema_.site
-        if by_site:
+        if self._is_cross_validated and model.schema_.site:
             folds = sites.site_folds(rows, model.schema_)
             order = np.concatenate([test for _, test in folds])
             train_test_pairs = [(rows.take(train), rows.take(test)) for train, test in folds]
@@ -220,11 +225,34 @@ class Assessment:
         else:
             order = np.arange(len(rows))
             train_test_pairs = [(self.split.training_rows(self.split.train), rows)]
+        return train_test_pairs, order
+
+    def _compare_forecasts(self, predictions: HeldOutPredictions) -> dict[str, Any]:
+        """Return the report's comparison of a model of values with simpler ones."""
+        pairs, order = self._baseline_folds()
+        rows = self._evaluated_rows.iloc[order]
+        name = f"forecasts-{digest(joblib.hash(row_hashes(rows)), len(pairs))}"
+        others = self.refits.get(
+            name, lambda: value_baselines.baseline_forecasts(self.model, pairs)
+        )
+        cut = self.model.schema_.cut
+        assert cut is not None and predictions.forecasts is not None
+        own, units = predictions.forecasts[order], predictions.units[order]
+        return value_baselines.compare_forecasts(
+            own, others, rows[VALUE].to_numpy(), units, cut.direction
+        )
+
+    def _compare_with_baselines(self, predictions: HeldOutPredictions) -> dict[str, Any]:
+        """Return the report's comparison of the model with simpler ones, on the same rows."""
+        model = self.model
+        rows = self.split.training_rows(self._evaluated_rows)
+        train_test_pairs, order = self._baseline_folds()
 
         def compute() -> dict[str, Array]:
-            if by_site:
+            if self._is_cross_validated and model.schema_.site:
                 return baselines.baseline_scores(model, train_test_pairs, None)
             if self._is_cross_validated:
+                fold = nested.fold_numbers(rows, self.params, model.schema_.classes, 0)
                 first_round = self.nested[0, fold[order], order]
                 return baselines.baseline_scores(model, train_test_pairs, first_round)
             model_scores = None if model.about_.get("learned_later") else model.scores(rows.X)
@@ -247,6 +275,7 @@ class Assessment:
             rows = self._evaluated_rows
             probabilities = predictions.probabilities
             predicted = predictions.predicted
+            forecasts = predictions.forecasts
         else:
             assert self.held_out is not None
             row_numbers, first_copies = np.unique(
@@ -255,6 +284,7 @@ class Assessment:
             rows = self.split.unweighted.loc[row_numbers]
             probabilities = model.calibrate(self.held_out.scores[first_copies])
             predicted = model.decide(probabilities, rows)
+            forecasts = model.forecasts(self.held_out.scores[first_copies])
 
         identifiers = {"row": rows[ROW]}
         if self.split.batches:
@@ -269,5 +299,8 @@ class Assessment:
         if n_rounds > 1:
             columns["round"] = np.repeat(np.arange(1, n_rounds + 1), len(rows))
         columns["prediction"] = classes[predicted]
+        if schema.predicts_value and forecasts is not None:
+            labelled["value"] = rows[VALUE]
+            columns |= dict(zip(forecast_names(), forecasts.T, strict=True))
         table = pd.concat([labelled] * n_rounds)
         return table.assign(**columns, **schema.probability_columns(probabilities))

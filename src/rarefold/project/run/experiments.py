@@ -35,6 +35,11 @@ def compare(
         raise RarefoldError(
             "Methods are compared on rare rows, and this project has only background."
         )
+    if params.data.value:
+        raise RarefoldError(
+            "`compare` ranks classifiers. To judge a sampler for a model of values, set "
+            "oversample.method and run: the report then compares it with no sampler."
+        )
     batches = ledger.learned(project)
     rows, schema = read_rows(project, params)
     supplied = read_test_file(project, params, schema)

@@ -11,7 +11,7 @@ from typing import Self
 from rarefold.model.held_out import HeldOut
 from rarefold.model.live import MODEL
 from rarefold.model.model_file import load_model
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.project.run.refits import load_held_out, save_held_out
 
 # The subfolder, beside a refitted model's file, that has the tested fit.
@@ -22,11 +22,11 @@ TESTED = "tested"
 class Fit:
     """A model, and the out-of-fold scores of its training rows, which its file does not keep."""
 
-    model: RareClassifier
+    model: TableModel
     held_out: HeldOut | None
 
     @classmethod
-    def of(cls, model: RareClassifier) -> Self:
+    def of(cls, model: TableModel) -> Self:
         return cls(model, model.held_out)
 
     @classmethod

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.files import write_json
 from rarefold.evaluation.characteristics import characteristics
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.reading.write import write_table
 from rarefold.report.equation import write_equation
 from rarefold.report.model import write_report
@@ -18,7 +18,7 @@ METRICS_FORMAT = 1
 
 def write_results(
     folder: Path,
-    model: RareClassifier,
+    model: TableModel,
     data: str,
     summary: dict[str, Any],
     cohorts: dict[str, pd.DataFrame] | None = None,

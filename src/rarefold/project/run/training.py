@@ -7,11 +7,12 @@ import joblib
 import numpy as np
 
 from rarefold._core.files import digest
+from rarefold.model.choice import model_for
 from rarefold.model.engine import RECORDED_SECTIONS
 from rarefold.model.held_out import HeldOut
 from rarefold.model.procedure import procedure_for
-from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.staged import StagedFit
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import JOINED, TrainTestSplit
@@ -60,7 +61,7 @@ def staged_fit(split: TrainTestSplit, params: Params) -> StagedFit:
 
 def train_model(
     split: TrainTestSplit, params: Params, steps: StagedFit | None = None
-) -> RareClassifier:
+) -> TableModel:
     """Fit and return the project's model, including any batches that it learns incrementally.
 
     `steps` has the steps that the stages have already fitted. Without it, all are fitted here.
@@ -70,9 +71,7 @@ def train_model(
     if split.later != staged_split.later:
         steps = None  # they were fitted without batches that this classifier needs from the start
     rows = split.training_rows(split.first)
-    model = RareClassifier.from_params(params).fit_rows(
-        split.schema, rows, steps, params, split.history
-    )
+    model = model_for(params).fit_rows(split.schema, rows, steps, params, split.history)
     return learn_batches(model, split, params, split.later)
 
 
@@ -98,7 +97,7 @@ def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, coun
 def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fits:
     """Return the fits with their thresholds set afresh, as `decided_again` does for one."""
 
-    def decided(fit: Fit, rows: TrainTestSplit) -> RareClassifier:
+    def decided(fit: Fit, rows: TrainTestSplit) -> TableModel:
         assert fit.held_out is not None
         return decided_again(fit.model, fit.held_out, rows, params)
 
@@ -107,7 +106,7 @@ def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fit
 
 
 def _paired(
-    tested: RareClassifier, refit: RareClassifier | None, split: TrainTestSplit, params: Params
+    tested: TableModel, refit: TableModel | None, split: TrainTestSplit, params: Params
 ) -> Fits:
     """Return the models as `Fits`. The refit takes the tested one's hashes, which cover both."""
     if refit is None:
@@ -123,8 +122,8 @@ def _paired(
 
 
 def learn_batches(
-    model: RareClassifier, split: TrainTestSplit, params: Params, numbers: list[int]
-) -> RareClassifier:
+    model: TableModel, split: TrainTestSplit, params: Params, numbers: list[int]
+) -> TableModel:
     """Return the model after its classifier has incrementally learned the numbered batches."""
     if numbers:
         positions = [np.flatnonzero(split.train[JOINED] == number) for number in numbers]
@@ -135,8 +134,8 @@ def learn_batches(
 
 
 def decided_again(
-    model: RareClassifier, held_out: HeldOut, split: TrainTestSplit, params: Params
-) -> RareClassifier:
+    model: TableModel, held_out: HeldOut, split: TrainTestSplit, params: Params
+) -> TableModel:
     """Return the model with its threshold set afresh from its out-of-fold scores, with no refit.
 
     If the model has the "fit" hash of this split and these parameters, the result equals what
@@ -146,9 +145,7 @@ def decided_again(
     return _record_identities(model.decided_again(params, rows, held_out), split, params)
 
 
-def _record_identities(
-    model: RareClassifier, split: TrainTestSplit, params: Params
-) -> RareClassifier:
+def _record_identities(model: TableModel, split: TrainTestSplit, params: Params) -> TableModel:
     """Store the model's hashes and its number of incremental batches in `about_`, and return it."""
     n_incremental = len(_split_for_classifier(split, params).later)
     model.about_ = model.about_ | identities(split, params) | {"learned_later": n_incremental}

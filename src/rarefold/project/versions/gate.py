@@ -10,9 +10,10 @@ from rarefold._core.numerics import Array
 from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.evidence import TINY, paired_differences
 from rarefold.evaluation.promises import MISCALIBRATED, MORE_ERRORS, Rate, rates
+from rarefold.evaluation.values import loss_ratios, row_losses
 from rarefold.history.censoring import as_if_followed
 from rarefold.model.building import threshold_rule
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.model.variants import Variant, score_variants, scores_or_raise
 from rarefold.parameters.params import Threshold, Update, parse_params
 from rarefold.project.data import held_out_rows
@@ -21,6 +22,7 @@ from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.run.fits import Fits
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.old_columns import as_trained
+from rarefold.schema.targets.extremes import VALUE
 
 # With fewer rows of a class than this, a bootstrap says nothing about the metric's spread.
 MIN_ROWS_PER_CLASS = 3
@@ -28,6 +30,8 @@ MIN_ROWS_PER_CLASS = 3
 # loss. Excluding zero is not enough: an interval from a few rare rows is too narrow, and two sets
 # of rows are tested.
 MIN_CERTAIN_LOSS_FRACTION = 0.5
+# A model of values may have this fraction more pinball loss, which refits stay within.
+MORE_PINBALL = 0.05
 # For each set of rows, the key under `update` that limits the loss on it.
 LIMITS = {"earlier": "max_forgetting", "recent": "tolerance"}
 FAULTS = {
@@ -65,12 +69,12 @@ class LiveModel:
         return cls(fits, read_stored_table(path) if path.exists() else None, batches, same_split)
 
     @property
-    def model(self) -> RareClassifier:
+    def model(self) -> TableModel:
         """Return the published model."""
         return self.fits.published.model
 
 
-def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric: str) -> Comparison:
+def compare(live: LiveModel, new: TableModel, split: TrainTestSplit, metric: str) -> Comparison:
     """Return both models' metric on the "earlier" rows, and on the new batches' "recent" rows.
 
     Each entry has the "old" and "new" metric, the "low" and "high" ends of a paired interval for
@@ -106,7 +110,8 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
         needs_scoring |= was_test
     old_scores[is_recent] = np.nan
     old = live.fits.tested.model
-    old_scores[needs_scoring] = old.probabilities(as_trained(old.schema_, rows[needs_scoring]))
+    unscored = as_trained(old.schema_, rows[needs_scoring])
+    old_scores[needs_scoring] = held_out_rows.recorded_for(old, unscored)
 
     new_scores = new_record[names].to_numpy(copy=True)
     new_scores[is_recent & ~is_test] = np.nan
@@ -117,6 +122,9 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
     elif not (split.later or (is_recent & is_test).any()):
         new_scores[is_recent] = _cross_fitted_probabilities(new, split, rows.index[is_recent])
 
+    n_classes = len(split.schema.classes)
+    old_scores, old_forecasts = np.hsplit(old_scores, [n_classes])
+    new_scores, new_forecasts = np.hsplit(new_scores, [n_classes])
     class_indices = rows[split.schema.target].to_numpy()
     groups = independent_cases(rows, split.schema, groups)
     is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
@@ -143,6 +151,13 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
         if name == "recent" and split.method == "time" and is_test[is_recent].all():
             # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
             comparison[name]["only_shown"] = True
+        if split.schema.predicts_value:
+            values = rows[VALUE].to_numpy()[chosen]
+            losses = (
+                row_losses(values, side[chosen], 1) for side in (new_forecasts, old_forecasts)
+            )
+            ratio = loss_ratios(next(losses), next(losses), groups[chosen])["pinball"]
+            comparison[name] |= {"pinball_ratio": ratio["value"], "pinball_ratio_low": ratio["low"]}
         truth = np.isin(class_indices[chosen], new.schema_.rare)
         for side, model, scores in (("old", old, old_scores), ("new", new, new_scores)):
             faults = _faults(model, scores[chosen], rows.iloc[chosen], truth, groups[chosen], rule)
@@ -151,7 +166,7 @@ def compare(live: LiveModel, new: RareClassifier, split: TrainTestSplit, metric:
 
 
 def _faults(
-    model: RareClassifier,
+    model: TableModel,
     probabilities: Array,
     rows: pd.DataFrame,
     truth: Array,
@@ -184,7 +199,7 @@ def _faults(
 
 
 def _probabilities_without(
-    new: RareClassifier, split: TrainTestSplit, rows: pd.DataFrame, is_left_out: Array
+    new: TableModel, split: TrainTestSplit, rows: pd.DataFrame, is_left_out: Array
 ) -> Array:
     """Return some rows' probabilities from a refit on all of the others, the latest included.
 
@@ -193,19 +208,17 @@ def _probabilities_without(
     rows than it scores, so it decides only that, and gives no figure of the report.
     """
     if not is_left_out.any():
-        return np.empty((0, len(new.classes_)))
+        return np.empty((0, len(held_out_rows.probability_names(new))))
     others = rows[~is_left_out]
     if split.whole:  # it has the batches' weights, and the rows of the gap before the test
         others = split.whole.train[~split.whole.train.index.isin(rows.index[is_left_out])]
     train = split.training_rows(others)
     variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
     [by_fold] = score_variants([variant], [(train, rows[is_left_out])])
-    return new.calibrate(scores_or_raise(by_fold)[0])
+    return held_out_rows.recorded(new, scores_or_raise(by_fold)[0])
 
 
-def _cross_fitted_probabilities(
-    new: RareClassifier, split: TrainTestSplit, recent: pd.Index
-) -> Array:
+def _cross_fitted_probabilities(new: TableModel, split: TrainTestSplit, recent: pd.Index) -> Array:
     """Return held-out probabilities for the recent rows, when all of them are training rows.
 
     Each half of them is scored by a model that is refitted on every other row. The result is NaN
@@ -214,13 +227,13 @@ def _cross_fitted_probabilities(
     rows = split.training_rows(split.train)
     positions = np.flatnonzero(split.train.index.isin(recent))
     if len(positions) < 2 * MIN_ROWS_PER_CLASS or not recent.isin(split.train.index).all():
-        return np.full((len(recent), len(new.classes_)), np.nan)
+        return np.full((len(recent), len(held_out_rows.probability_names(new))), np.nan)
     half = rows.splitter.take(positions).fold_numbers(2, 0)
     tests = [positions[half == number] for number in np.unique(half)]
     folds = [(np.flatnonzero(~np.isin(rows.units, rows.units[test])), test) for test in tests]
     variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
     [by_fold] = score_variants([variant], list(rows.in_folds(folds)))
-    probabilities = new.calibrate(np.concatenate(scores_or_raise(by_fold)))
+    probabilities = held_out_rows.recorded(new, np.concatenate(scores_or_raise(by_fold)))
     by_row = pd.DataFrame(probabilities, rows.X.index[np.concatenate(tests)])
     return by_row[~by_row.index.duplicated()].loc[recent].to_numpy()
 
@@ -247,6 +260,17 @@ def objection(comparison: Comparison, rule: Update) -> str:
             return (
                 f"The new model's {rule.metric} is worse on {name} rows by more than "
                 f"update.{LIMITS[name]}, and chance does not explain it, so the old one stays."
+            )
+    for name, result in comparison.items() if rule.max_rate_change else ():
+        rise = result.get("pinball_ratio", 1) - 1
+        is_significant = (
+            result.get("pinball_ratio_low", 1) - 1 > MIN_CERTAIN_LOSS_FRACTION * MORE_PINBALL
+        )
+        if rise > MORE_PINBALL and is_significant:
+            return (
+                f"On {name} rows the new model's quantiles have {rise:.0%} more pinball loss, and "
+                "chance does not explain it, so the old one stays. If the batch's values are right "
+                "and in the usual unit, use `rarefold update --force`."
             )
     for fault, wording in FAULTS.items() if rule.max_rate_change else ():
         growth = {

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold.model.building import check_scale
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.data.overlap import label_columns
@@ -46,7 +46,7 @@ class Candidate:
     objection: str
 
     @property
-    def model(self) -> RareClassifier:
+    def model(self) -> TableModel:
         """Return the model that would be published."""
         return self.fits.published.model
 

@@ -18,7 +18,7 @@ import pandas as pd
 from rarefold._core.errors import warn
 from rarefold._core.numerics import Array
 from rarefold.history.state import Recalled
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
 from rarefold.schema.timeline import ticks
@@ -53,7 +53,7 @@ class JournalAccess:
     place: str
     keep_days: float | None = None
     dry_run: bool = False
-    _followed: "tuple[RareClassifier, Follower] | None" = None
+    _followed: "tuple[TableModel, Follower] | None" = None
     _lock: Any = field(default_factory=threading.Lock)
 
     @classmethod
@@ -86,7 +86,7 @@ class JournalAccess:
         if "journal" in vars(self):
             self.journal.close()
 
-    def follower(self, model: RareClassifier) -> "Follower | None":
+    def follower(self, model: TableModel) -> "Follower | None":
         """Return the reader of this model's history, or None if there is nothing to read."""
         if model.history_ is None or (self.dry_run and not self.exists):
             return None
@@ -116,7 +116,7 @@ def recording(access: JournalAccess | None, at_end: bool) -> Iterator[Callable[[
             access.record(json.loads(line))
 
 
-def recall(model: RareClassifier, rows: pd.DataFrame, access: JournalAccess | None) -> Recalled:
+def recall(model: TableModel, rows: pd.DataFrame, access: JournalAccess | None) -> Recalled:
     """Return the history of conformed rows, from a model of entities and from any journal."""
     assert model.history_ is not None
     follower = access and access.follower(model)
@@ -124,7 +124,7 @@ def recall(model: RareClassifier, rows: pd.DataFrame, access: JournalAccess | No
 
 
 def entries_for(
-    model: RareClassifier,
+    model: TableModel,
     rows: pd.DataFrame,
     context: pd.DataFrame | None,
     ids: list[str | None],

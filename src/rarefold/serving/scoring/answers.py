@@ -1,15 +1,18 @@
 """Turning a model's predictions into the output columns that files and the service use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import require_number
+from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import LEADING, Reason, leading_reasons
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.rare_regressor import checked_levels, checked_numbers
+from rarefold.model.table_model import TableModel
+from rarefold.model.value_head import forecast_names
 from rarefold.schema.schema import Schema
 from rarefold.serving.journal.access import JournalAccess, recall
 
@@ -42,6 +45,23 @@ class Answers:
     sources: Array | None = None
 
 
+class Asked(NamedTuple):
+    """The levels of the quantiles, and the limits, that a model of values is asked for."""
+
+    levels: Sequence[float] = (0.05, 0.5, 0.95)
+    limits: Sequence[float] = ()
+
+    @classmethod
+    def of(cls, model: TableModel, quantiles: Any, above: Any) -> Self:
+        """Return what the user asks for, or raise unless the model can answer it."""
+        if (quantiles or above) and not model.schema_.predicts_value:
+            raise RarefoldError(
+                "quantiles and above need a model of values. Train one with data.value (--value)."
+            )
+        levels = checked_levels(quantiles).tolist() if quantiles else cls().levels
+        return cls(levels, checked_numbers("above", above).tolist() if above else ())
+
+
 def check_threshold(threshold: float | None) -> None:
     """Raise unless the threshold is None or a probability."""
     if threshold is not None:
@@ -49,7 +69,7 @@ def check_threshold(threshold: float | None) -> None:
 
 
 def conformed(
-    model: RareClassifier, as_written: pd.DataFrame, journal: JournalAccess | None = None
+    model: TableModel, as_written: pd.DataFrame, journal: JournalAccess | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """Return typed rows as their reasons quote them, as the model takes them, and any warnings.
 
@@ -63,22 +83,35 @@ def conformed(
     return as_written, pd.concat([rows, past.columns], axis=1), past.warnings
 
 
-def answer(model: RareClassifier, rows: pd.DataFrame, threshold: float | None = None) -> Answers:
+def answer(
+    model: TableModel,
+    rows: pd.DataFrame,
+    threshold: float | None = None,
+    asked: Asked | None = None,
+) -> Answers:
     """Return the predicted labels and probabilities for rows that the model's schema conformed.
 
     A `threshold` replaces the model's own. A row whose rare classes together have at least that
     probability is then given the likeliest of them.
     """
-    probabilities = model.probabilities(rows)
+    values = {}
+    if model.schema_.predicts_value and len(rows):
+        levels, limits = map(np.array, asked or Asked())
+        scores = model.scores(rows)
+        probabilities = model.calibrate(scores)
+        forecasts = model.values(scores, levels, limits)
+        values = dict(zip(forecast_names(levels, limits), forecasts.T, strict=True))
+    else:
+        probabilities = model.probabilities(rows)
     alarms = np.isin(model.decide(probabilities, rows), model.schema_.rare)
     unknown, sources = model.spectrum_contents(rows)
     flags = {"unusual": model.unusual_rows(rows, alarms), "unknown": unknown}
-    flags = {name: values for name, values in flags.items() if values is not None}
+    flags = values | {name: marks for name, marks in flags.items() if marks is not None}
     return answer_from(model, probabilities, threshold, flags, sources, rows)
 
 
 def answer_from(
-    model: RareClassifier,
+    model: TableModel,
     probabilities: Array,
     threshold: float | None,
     flags: dict[str, Any],
@@ -118,13 +151,13 @@ def _source_names(schema: Schema, sources: Array, predicted: Array, unknown: Arr
     return np.array([" + ".join(names[row]) for row in is_named], object)
 
 
-def filled(model: RareClassifier, rows: pd.DataFrame) -> pd.DataFrame:
+def filled(model: TableModel, rows: pd.DataFrame) -> pd.DataFrame:
     """Return conformed rows with their missing values imputed, as the explainer takes them."""
     return model.prepare(rows)
 
 
 def reasons_for(
-    model: RareClassifier, given: pd.DataFrame, rows: pd.DataFrame, alarms: Array
+    model: TableModel, given: pd.DataFrame, rows: pd.DataFrame, alarms: Array
 ) -> list[list[Reason]]:
     """Return, for each row, the columns that contribute most to its prediction.
 

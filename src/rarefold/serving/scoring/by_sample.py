@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.replicates import log_probabilities, pooled
+from rarefold.model.table_model import TableModel
 from rarefold.serving.scoring.answers import Answers, answer_from
 
 # These output columns are true of a sample if they are of at least half of its replicates.
@@ -15,7 +15,7 @@ FLAGS = ("unusual", "unknown")
 class BySample:
     """Sums up the answers for each value of the column `name`, over the chunks of a file."""
 
-    def __init__(self, model: RareClassifier, name: str) -> None:
+    def __init__(self, model: TableModel, name: str) -> None:
         self.model = model
         self.name = name
         self.sums: list[pd.DataFrame] = []
@@ -26,8 +26,8 @@ class BySample:
         is_blank = (samples.isna() | (samples == "")).to_numpy()
         if is_blank.any():
             raise RarefoldError(
-                f"Row {identifiers['row'].to_numpy()[is_blank][0]} has no {self.name!r}. With --by, "
-                "every row must name its sample."
+                f"Row {identifiers['row'].to_numpy()[is_blank][0]} has no {self.name!r}. "
+                "With --by, every row must name its sample."
             )
         parts = {
             "count": pd.DataFrame({"replicates": np.ones(len(samples), int)}),

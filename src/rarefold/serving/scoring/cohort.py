@@ -13,7 +13,7 @@ from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.summary import evaluate
 from rarefold.history.examples import with_whole_entities
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
@@ -28,7 +28,7 @@ from rarefold.schema.targets.event_log import EventLogTarget
 
 
 def evaluate_file(
-    model: RareClassifier,
+    model: TableModel,
     version: Path,
     path: Path,
     out: Path,
@@ -100,7 +100,7 @@ def evaluate_file(
     return summary["metrics"]
 
 
-def _count_training_rows(rows: pd.DataFrame, model: RareClassifier, version_folder: Path) -> int:
+def _count_training_rows(rows: pd.DataFrame, model: TableModel, version_folder: Path) -> int:
     """Return how many of these rows the model was trained on.
 
     The result is 0 if the version has no record of its rows, or if duplicates are so common that

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, warn
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.reading.any_file import read_cells, read_pieces
 from rarefold.reading.spectra import holds_spectra
 from rarefold.reading.spectra_text import NoSpectrum
@@ -47,7 +47,7 @@ class Piece:
 
 
 def pieces_of(
-    model: RareClassifier,
+    model: TableModel,
     path: Path,
     id: str | None,
     journal: JournalAccess | None = None,

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,11 +16,12 @@ from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
 from rarefold.evaluation.drift import columns_checked_for_drift
 from rarefold.model.model_file import load_model
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.reading.write import stream_csv, write_table
 from rarefold.serving.journal.access import JournalAccess, entries_for, recording
 from rarefold.serving.scoring.answers import (
     Answers,
+    Asked,
     answer,
     check_threshold,
     filled,
@@ -66,7 +67,7 @@ class Scored:
 
 
 def predictions(
-    model: RareClassifier,
+    model: TableModel,
     path: Path,
     strict: bool = False,
     id: str | None = None,
@@ -75,6 +76,8 @@ def predictions(
     top: int | None = None,
     explain: bool = False,
     by: str | None = None,
+    quantiles: Sequence[float] | None = None,
+    above: Sequence[float] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     afterwards: Callable[[Scored], None] | None = None,
@@ -94,8 +97,9 @@ def predictions(
     check_threshold(threshold)
     if by and (explain or id):
         raise RarefoldError("--by gives a row for each sample, so it takes no --explain or --id.")
-    if by and model.schema_.amount:
-        raise RarefoldError("--by pools replicates, and this model weighs each row by its amount.")
+    asked = Asked.of(model, quantiles, above)
+    if by and (model.schema_.amount or model.schema_.predicts_value):
+        raise RarefoldError("--by pools the odds of replicates, and not their amounts or values.")
     samples = BySample(model, by) if by else None
     if explain:
         model.explainer()  # build it once, before any thread needs it
@@ -105,7 +109,7 @@ def predictions(
     # With `top`, only the rows that are kept in the end are explained.
     explain_chunks = explain and not top
     tasks = (
-        (chunk, (chunk.rows, threshold, chunk.given if explain_chunks else None))
+        (chunk, (chunk.rows, threshold, chunk.given if explain_chunks else None, asked))
         for chunk in pieces_of(model, path, id, journal, by, **reading)
     )
     scored = in_order(_score_chunk, model, tasks, jobs, scheduler)
@@ -149,13 +153,14 @@ def predictions(
 
 
 def _score_chunk(
-    model: RareClassifier,
+    model: TableModel,
     rows: pd.DataFrame,
     threshold: float | None,
     as_written: pd.DataFrame | None,
+    asked: Asked | None = None,
 ) -> tuple[Answers, dict[str, Any]]:
     """Return the rows' predictions, and their reason columns if `as_written` has the raw values."""
-    answers = answer(model, rows, threshold)
+    answers = answer(model, rows, threshold, asked)
     if as_written is None:
         return answers, {}
     reasons = reasons_for(model, as_written, filled(model, rows), answers.alarms)
@@ -163,7 +168,7 @@ def _score_chunk(
 
 
 def _output_table(
-    model: RareClassifier, identifiers: pd.DataFrame, columns: dict[str, Any]
+    model: TableModel, identifiers: pd.DataFrame, columns: dict[str, Any]
 ) -> pd.DataFrame:
     """Return the identifying columns, followed by the predictions and the model's version."""
     if model.version_ is not None:
@@ -192,7 +197,7 @@ class _TopRows:
         order = np.argsort(-joined["risk"]["risk"].to_numpy(), kind="stable")[: self.count]
         self.tables = {name: rows.iloc[order] for name, rows in joined.items()}
 
-    def table(self, model: RareClassifier, explain: bool) -> pd.DataFrame:
+    def table(self, model: TableModel, explain: bool) -> pd.DataFrame:
         """Return the kept rows' predictions, highest risk first, with reasons if `explain`."""
         table = self.tables["output"]
         if not explain:

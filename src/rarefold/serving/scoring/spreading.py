@@ -12,7 +12,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from rarefold._core.cluster import cluster_at
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 
 # A tag that stays in this process and is returned with the result, and the work's arguments.
 Task = tuple[Any, tuple[Any, ...]]
@@ -22,7 +22,7 @@ CHUNKS_PER_THREAD = 2
 
 def in_order(
     work: Callable[..., Any],
-    model: RareClassifier,
+    model: TableModel,
     tasks: Iterable[Task],
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -56,7 +56,7 @@ def in_order(
 
 
 def _on_cluster(
-    work: Callable[..., Any], model: RareClassifier, tasks: Iterable[Task], address: str
+    work: Callable[..., Any], model: TableModel, tasks: Iterable[Task], address: str
 ) -> Iterator[tuple[Any, Any]]:
     """Yield each task's tag and result, in order, from the Dask cluster at this address."""
     with cluster_at(address) as cluster:

@@ -17,9 +17,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rarefold import __version__
 from rarefold._core.errors import RarefoldError, StageFailed
 from rarefold.explanation.reasons import Reason
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.serving.journal.access import JournalAccess, entries_for
-from rarefold.serving.scoring.answers import answer, conformed, filled, reasons_for
+from rarefold.serving.scoring.answers import Asked, answer, conformed, filled, reasons_for
 from rarefold.serving.service.bodies import Problem, briefly, parse_body, read_body
 from rarefold.serving.service.rows import as_table, context_of, ids_of, row_schema
 from rarefold.serving.service.served import LiveModelWatcher, Served
@@ -29,6 +29,7 @@ MAX_BODY_BYTES = 16 * 2**20
 MAX_ROWS = 10_000
 # Explaining a row costs many predictions, so fewer are allowed.
 MAX_EXPLAINED_ROWS = 1_000
+MAX_ASKED = 100
 REFUSALS = {
     401: "The service has a token, and the request did not send it.",
     408: "The body did not arrive in time.",
@@ -54,6 +55,12 @@ class Question(BaseModel):
     threshold: float | None = Field(
         default=None, ge=0, le=1, description="A probability threshold to replace the model's."
     )
+    quantiles: list[float] | None = Field(
+        default=None, max_length=MAX_ASKED, description="For a model of values, their levels."
+    )
+    above: list[float] | None = Field(
+        default=None, max_length=MAX_ASKED, description="For a model of values, limits to pass."
+    )
 
 
 class Prediction(BaseModel):
@@ -65,6 +72,13 @@ class Prediction(BaseModel):
     )
     probabilities: dict[str, float] | None = Field(
         default=None, description="The probability of each class, if there are more than two."
+    )
+    expected: float | None = Field(default=None, description="The expected value.")
+    quantiles: dict[str, float] | None = Field(
+        default=None, description="The value's quantile at each level."
+    )
+    above: dict[str, float] | None = Field(
+        default=None, description="The chance of a value above each limit."
     )
     expected_loss: float | None = Field(
         default=None, description="The probability times the row's amount, with data.amount."
@@ -165,7 +179,7 @@ def _invalid(problem: Any) -> HTTPException:
     return HTTPException(status, f"{location}: {problem['msg']}.")
 
 
-def _question(model: RareClassifier, body: bytes) -> Question:
+def _question(model: TableModel, body: bytes) -> Question:
     """Return a validated request to /predict, or raise status 413 or 422."""
     content = parse_body(body, len(model.columns))
     if not isinstance(content, dict):
@@ -206,7 +220,8 @@ def _predictions(
     model = served.model
     schema = model.schema_
     as_written, rows, warnings = conformed(model, as_table(model, question.rows), journal)
-    answers = answer(model, rows, question.threshold)
+    asked = Asked.of(model, question.quantiles, question.above)
+    answers = answer(model, rows, question.threshold, asked)
     check = model.batch_check()
     check.add(rows, answers.usual_alarms)
     columns = {name: values.tolist() for name, values in answers.columns.items()}
@@ -216,6 +231,11 @@ def _predictions(
         columns["probabilities"] = [
             dict(zip(schema.classes, row, strict=True)) for row in by_row.tolist()
         ]
+    for field, prefix in (("quantiles", "quantile_"), ("above", "above_")):
+        if names := [name for name in columns if name.startswith(prefix)]:
+            keys = [name.removeprefix(prefix) for name in names]
+            by_name = zip(*(columns.pop(name) for name in names), strict=True)
+            columns[field] = [dict(zip(keys, row, strict=True)) for row in by_name]
     if explain:
         reasons = reasons_for(model, as_written, filled(model, rows), answers.alarms)
         columns["reasons"] = [[asdict(reason) for reason in row] for row in reasons]

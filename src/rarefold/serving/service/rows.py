@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, FREE_TEXT, NUMBER
 from rarefold.schema.conform import TRUTH
 from rarefold.schema.schema import Schema
@@ -43,13 +43,13 @@ _LIMIT_FORM = {"pattern": r"^([<>]?[0-9]{1,15}(\.[0-9]{1,15})?)?$"}
 _FLAG_FORM = {"pattern": f"^({'|'.join(TRUTH)}|True|False|Yes|No)?$"}
 
 
-def _required_fields(model: RareClassifier) -> list[str]:
+def _required_fields(model: TableModel) -> list[str]:
     """Return the columns that each row must have. Detection-limit flags are derived from them."""
     needed = model.schema_.needed(context=model.reads_neighbours)
     return [name for name in needed if name not in model.schema_.limit_flags]
 
 
-def row_schema(model: RareClassifier) -> dict[str, Any]:
+def row_schema(model: TableModel) -> dict[str, Any]:
     """Return the JSON schema of one row of a request, with each column's type and range."""
     schema = model.schema_
     fields: dict[str, dict[str, Any]] = {}
@@ -81,7 +81,7 @@ def row_schema(model: RareClassifier) -> dict[str, Any]:
     return {"type": "object", "properties": fields, "required": required}
 
 
-def as_table(model: RareClassifier, rows: list[dict[str, Any]]) -> pd.DataFrame:
+def as_table(model: TableModel, rows: list[dict[str, Any]]) -> pd.DataFrame:
     """Convert a request's rows to a table of the columns that the model needs, indexed from 0.
 
     Other fields are ignored. A missing field or a bad value raises an error that names its row.

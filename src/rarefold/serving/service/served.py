@@ -10,7 +10,7 @@ from typing import Any
 from rarefold._core.files import file_digest
 from rarefold.model.live import HISTORY, live_file
 from rarefold.model.model_file import load_model
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 
 # After a failed load, wait this long before the next try, so that not every request pays for one.
 RETRY_SECONDS = 2
@@ -24,7 +24,7 @@ class Served:
     `problem` says why a newer model could not be loaded, and is otherwise empty.
     """
 
-    model: RareClassifier
+    model: TableModel
     version: int | str
     checksum: str
     problem: str = ""

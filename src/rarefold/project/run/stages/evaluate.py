@@ -4,7 +4,7 @@ from typing import Any
 
 from rarefold._core.files import read_json
 from rarefold.evaluation import geometry
-from rarefold.model.rare_classifier import RareClassifier
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
@@ -45,7 +45,7 @@ def run(project: Project, params: Params) -> None:
 
 
 def _describe_synthetic_rows(
-    project: Project, params: Params, model: RareClassifier, split: TrainTestSplit
+    project: Project, params: Params, model: TableModel, split: TrainTestSplit
 ) -> dict[str, Any] | None:
     """Return the report's comparison of synthetic and real rows, or None if none were made."""
     if params.oversample.method == "none":

@@ -10,8 +10,8 @@ import pandas as pd
 
 from rarefold._core.files import write_text
 from rarefold._core.numerics import Array
-from rarefold.model.rare_classifier import RareClassifier
 from rarefold.model.staged import StagedFit
+from rarefold.model.table_model import TableModel
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.data.stored_tables import load_table
@@ -22,6 +22,8 @@ from rarefold.schema.repeats import row_hashes
 # The columns that mark a synthetic row, and give the number of the real row that it was made from.
 SYNTHETIC = "rarefold:synthetic"
 SEED_ROW = "rarefold:seed_row"
+# For a model of values, the column with each row's value, signed so that the rare tail is high.
+EXTREMITY = "rarefold:extremity"
 # This file has a hash of a stage's rows, by which DVC sees that the later stages must rerun.
 FINGERPRINT = "rows.txt"
 STEP = "step.skops"
@@ -47,7 +49,7 @@ def fingerprint_of(rows: pd.DataFrame) -> str:
 
 
 def resampled_rows(
-    project: Project, split: TrainTestSplit, steps: StagedFit | RareClassifier
+    project: Project, split: TrainTestSplit, steps: StagedFit | TableModel
 ) -> tuple[pd.DataFrame, Array, Array]:
     """Return the rows that the classifier is fitted on, their seed rows, and a synthetic mask.
 
@@ -58,7 +60,12 @@ def resampled_rows(
     if not path.exists():
         rows = steps.prepare(split.first)
         return rows, rows.index.to_numpy(), np.zeros(len(rows), bool)
-    rows = load_table(path).drop(columns=split.schema.target)
+    rows = load_table(path).drop(columns=[split.schema.target, EXTREMITY], errors="ignore")
     seed_rows = rows.pop(SEED_ROW).to_numpy()
     is_synthetic = rows.pop(SYNTHETIC).to_numpy()
     return rows, seed_rows, is_synthetic
+
+
+def resampled_extremity(project: Project) -> Array:
+    """Return the signed values of the rows that the oversample stage stored."""
+    return load_table(project.interim("oversample") / "train.parquet")[EXTREMITY].to_numpy()

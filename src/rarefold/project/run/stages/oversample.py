@@ -8,6 +8,7 @@ from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.data.stored_tables import save_table
 from rarefold.project.layout import Project
 from rarefold.project.run.stages.handover import (
+    EXTREMITY,
     FINGERPRINT,
     SEED_ROW,
     SYNTHETIC,
@@ -30,6 +31,8 @@ def run(project: Project, params: Params) -> None:
     is_real = rows.is_real
     changed = changed_cells(real.iloc[seeds[is_real]], rows.X[is_real])
     marks = {schema.target: rows.codes, SYNTHETIC: ~is_real, SEED_ROW: real.index[seeds]}
+    if schema.predicts_value:
+        marks[EXTREMITY] = rows.extremity
     marked = pd.concat([rows.X, pd.DataFrame(marks, rows.X.index)], axis=1)
     n_mislabelled = (rows.codes != training.codes[seeds]).sum()
     tables = {

@@ -10,7 +10,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.run.fits import Fits
-from rarefold.project.run.stages.handover import resampled_rows, resume_fit
+from rarefold.project.run.stages.handover import resampled_extremity, resampled_rows, resume_fit
 from rarefold.project.run.training import fits_decided_again, identities, train_fits
 from rarefold.project.versions.reading import folder_with_fit
 from rarefold.schema.targets.metrics import headline
@@ -55,5 +55,7 @@ def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> St
     # Each resampled row takes its label and its split group from its seed row.
     row_numbers, first_copies = np.unique(real.X.index, return_index=True)
     rows = real.take(first_copies[np.searchsorted(row_numbers, seed_rows)], X)
+    if split.schema.predicts_value and steps.resamples:  # a synthetic row has a value of its own
+        rows = replace(rows, extremity=resampled_extremity(project))
     steps.fit_classifier(replace(rows, synthetic=is_synthetic))
     return steps
