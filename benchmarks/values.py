@@ -123,7 +123,7 @@ def catboost(X: pd.DataFrame, y: Any, test: pd.DataFrame) -> Answer:
 
 
 def autogluon(X: pd.DataFrame, y: Any, test: pd.DataFrame, python: str) -> Answer:
-    """AutoGluon's quantile mode, in its own environment. The mean is that of its body's quantiles."""
+    """AutoGluon's quantile mode, in its own environment. The mean is that of its quantiles."""
     with TemporaryDirectory() as folder:
         X.assign(target=y).to_csv(f"{folder}/train.csv", index=False)
         test.to_csv(f"{folder}/test.csv", index=False)

@@ -351,7 +351,7 @@ def cohort(rows=3000, seed=0, leaving=0.0, centres=6, spread=0.0):
     return table, 1 - np.exp(-365 * hazard)
 
 
-def claims(rows=1500, seed=0):
+def costs(rows=1500, seed=0):
     """Claims whose cost has a heavy tail, and rises with their size and in the north."""
     rng = np.random.default_rng(seed)
     size, region = rng.normal(50, 10, rows).round(1), rng.choice(["north", "south", "west"], rows)

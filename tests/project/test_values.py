@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import mean_pinball_loss, root_mean_squared_error
 
-from helpers import claims, cli, make_project, predict, run_stages, serving, states, update
+from helpers import cli, costs, make_project, predict, run_stages, serving, states, update
 from rarefold import RareRegressor, load_model
 from rarefold._core.files import read_json
 from rarefold.project.layout import Project
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("without_drawings")
 
 
 def test_the_life_of_a_project(tmp_path):
-    table = claims(1600).rename_axis("claim_id").reset_index()
+    table = costs(1600).rename_axis("claim_id").reset_index()
     table[:1200].to_csv(tmp_path / "claims.csv", index=False)
     flags = "--data", "claims.csv", "--target", "cost", "--value", "--id", "claim_id"
     assert cli(tmp_path, "init", "p", *flags)[0] == 0
@@ -55,7 +55,7 @@ def test_the_life_of_a_project(tmp_path):
     )
 
     # These values are wrong below the cut only, so the alarms cannot show it.
-    wrong = claims(1500, 1).rename_axis("claim_id").reset_index().eval("claim_id = claim_id + 5000")
+    wrong = costs(1500, 1).rename_axis("claim_id").reset_index().eval("claim_id = claim_id + 5000")
     wrong["cost"] = wrong["cost"].where(wrong["cost"] > 3000, wrong["cost"] / 100)
     assert "more pinball loss" in update(project, wrong, "wrong.csv")[1]
     assert update(project, later[["claim_id", "cost"]], "costs.csv")[0] == 0
@@ -71,7 +71,7 @@ def test_the_life_of_a_project(tmp_path):
 
 
 def test_cross_validated_figures_are_those_of_the_rows_forecasts_with_a_sampler(tmp_path):
-    table = claims(600).eval("cost = -cost")
+    table = costs(600).eval("cost = -cost")
     changes = {"split.evaluation": "cross_validation", "split.rounds": 1, "split.folds": 4}
     project = make_project(
         tmp_path, table, RIDGE | changes | {"oversample.method": "tangent"}, target="cost"
@@ -93,7 +93,8 @@ def test_cross_validated_figures_are_those_of_the_rows_forecasts_with_a_sampler(
     model = load_model(project.model)
     X = table.drop(columns="cost")
     again = RareRegressor(**model.get_params(deep=False)).fit(X, table["cost"])
-    np.testing.assert_allclose(again.predict(X), model.predict(X), rtol=0.02)
+    slopes = [fitted.steps_.classifier.estimator_.coef_ for fitted in (again, model)]
+    np.testing.assert_allclose(*slopes)
     project.edit_params({"train.threshold": {"rule": "share", "max_share": 0.1}})
     run_stages(project, "train")
     assert load_model(project.model).threshold_ != model.threshold_
@@ -117,7 +118,7 @@ def test_entities_values_are_their_history_through_an_update(tmp_path):
 
 @pytest.mark.parametrize(("cell", "cause"), [("unknown yet", "unknown yet"), ("inf", "finite")])
 def test_init_names_a_target_that_is_no_number(tmp_path, cell, cause):
-    table = claims(300).astype({"cost": object})
+    table = costs(300).astype({"cost": object})
     table.loc[7, "cost"] = cell
     table.to_csv(tmp_path / "t.csv", index=False)
     status, said = cli(tmp_path, "init", "p", "--data", "t.csv", "--target", "cost", "--value")

@@ -7,7 +7,7 @@ from scipy.stats import norm
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
-from helpers import claims
+from helpers import costs
 from rarefold import RarefoldError, RarefoldWarning, RareRegressor, load_model
 from rarefold.regress.kernels import GaussianProcess
 
@@ -22,7 +22,7 @@ TARGETS = {
 
 @pytest.fixture(scope="module")
 def fitted():
-    table = claims(4000)
+    table = costs(4000)
     X, y = table.drop(columns="cost"), table["cost"]
     return RareRegressor().fit(X[:700], y[:700]), X[700:], y[700:].to_numpy()
 
@@ -81,7 +81,7 @@ def test_a_file_and_a_clone_give_the_same_and_the_reasons_add_up(fitted, tmp_pat
 
 @pytest.mark.parametrize("sampler", ["smote", "pca", "tangent"])
 def test_oversampling_moves_the_regressor_and_not_the_distribution(sampler):
-    table = claims(5000)
+    table = costs(5000)
     X, y = table.drop(columns="cost"), np.log(table["cost"])
     plain, sampled = (
         RareRegressor(regressor=Ridge(), sampler=name).fit(X[:1000], y[:1000])
@@ -122,7 +122,7 @@ def test_a_target_that_is_no_number_is_refused(y, message):
 
 
 def test_a_lone_giant_is_named_and_does_not_rule_every_row():
-    table = claims(600)
+    table = costs(600)
     y = table.pop("cost").to_numpy(copy=True)
     usual_mean = y.mean()
     y[0] = 1e12

@@ -17,7 +17,7 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.splits import split_methods
 from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.timeline import ticks
-from rarefold.schema.timeline_plan import with_value_knots
+from rarefold.schema.timeline_plan import with_value_scale
 from rarefold.schema.training_rows import TrainingRows
 
 
@@ -44,7 +44,7 @@ def examples(
     """
     if not schema.timeline:
         return with_outcomes(rows, schema), schema, None
-    schema = with_value_knots(schema, rows)
+    schema = with_value_scale(schema, rows)
     history, columns = History.of(rows, schema, rows[schema.target].to_numpy(), log)
     schema = with_history_columns(schema, list(columns))
     features = columns[[name for name in columns if name in schema.columns]]

@@ -17,7 +17,7 @@ from rarefold.history.streams import Past
 from rarefold.schema.column import HISTORY, Column
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import Timeline
+from rarefold.schema.timeline import Timeline, restored
 
 ENTITY_HALF_LIFE = 4.0
 # A key's level, such as a terminal or an airport, has rows of many entities within one gap.
@@ -28,8 +28,8 @@ RECENT_TIMES = (3, 20)
 PRIOR_EVENTS = 0.5
 # The base rate until labels say otherwise, and always where entities share no calendar.
 PRIOR_RATE = 0.05
-# The same for a model of values, whose labels are ranks. It also follows the very latest values.
-MIDDLE_RANK = 0.5
+# The same for a model of values, whose labels are `squashed`. It also follows the latest values.
+PRIOR_FRACTION = 0.5
 LATEST_HALF_LIFE = 0.4
 # An entity's first row has no gap. It gets that of a silence so long that nothing is remembered.
 FIRST_ROW_GAP = 200.0
@@ -93,7 +93,7 @@ def with_history_columns(schema: Schema, names: list[str]) -> Schema:
 def history_columns(series: Series, schema: Schema, read: Reader) -> Columns:
     """Yield each history column's name, and its values for the entries of the series."""
     timeline = timeline_of(schema)
-    prior_rate = MIDDLE_RANK if timeline.value_knots else PRIOR_RATE
+    prior_rate = PRIOR_FRACTION if timeline.value_scale else PRIOR_RATE
     base_rate = np.full(len(series.places), prior_rate)
     if timeline.shared_calendar:
         everyone = np.zeros(len(series.places))
@@ -131,14 +131,14 @@ def _entity_columns(series: Series, timeline: Timeline, read: Reader, base_rate:
     yield f"{topic}: gap", np.log(np.nan_to_num(past.since_last / timeline.gap, nan=FIRST_ROW_GAP))
     yield f"{topic}: age", np.log1p(np.nan_to_num(past.since_first) / timeline.gap)
     topic = events_topic(timeline.entity)
-    latest = [LATEST_HALF_LIFE] if timeline.value_knots else []
+    latest = [LATEST_HALF_LIFE] if timeline.value_scale else []
     past = read.labels(topic, entities, half_lives + latest)
-    if latest:
-        labels, ranks = past.sums[4:6]
-        yield (
-            f"{topic}: just now",
-            (ranks + LONG_RUN_WEIGHT * MIDDLE_RANK) / (labels + LONG_RUN_WEIGHT),
-        )
+    for period, start in (
+        (("mean lately", 0), ("mean ever", 2), ("mean just now", 4)) if latest else ()
+    ):
+        labels, total = past.sums[start : start + 2]
+        mean = (total + LONG_RUN_WEIGHT * PRIOR_FRACTION) / (labels + LONG_RUN_WEIGHT)
+        yield f"{topic}: {period}", restored(mean, *timeline.value_scale)
     yield f"{topic}: lately", _log_lift(past.sums[0:2], base_rate)
     yield f"{topic}: ever", _log_lift(past.sums[2:4], base_rate)
     yield from _facts(topic, past)

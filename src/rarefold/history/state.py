@@ -16,7 +16,7 @@ from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.targets.extremes import VALUE
-from rarefold.schema.timeline import duration_text, ranks_among, time_value
+from rarefold.schema.timeline import duration_text, squashed, time_value
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2
@@ -138,10 +138,9 @@ class History:
         self, rows: pd.DataFrame, schema: Schema, codes: Array, log: pd.DataFrame | None
     ) -> Series:
         events = np.where(codes == UNKNOWN, np.nan, codes != self.majority)
-        if knots := timeline_of(schema).value_knots:
-            # A value counts as its rank from 0 to 1, so that sums of events give mean ranks.
-            values = rows.get(VALUE, events)
-            events = np.where(np.isnan(events), np.nan, ranks_among(values, knots))
+        if scale := timeline_of(schema).value_scale:
+            # A value counts as a fraction of an event, so that sums of events give its means.
+            events = np.where(np.isnan(events), np.nan, squashed(rows.get(VALUE, events), *scale))
         return Series.of(rows, schema, events, log)
 
     def _warnings(

@@ -13,7 +13,7 @@ from rarefold.history.series import timeline_of
 from rarefold.schema.conform import TRUTH
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import duration_text
+from rarefold.schema.timeline import duration_text, restored
 
 
 def describe_history(topic: str, row: dict[str, float], schema: Schema) -> str:
@@ -21,7 +21,7 @@ def describe_history(topic: str, row: dict[str, float], schema: Schema) -> str:
     timeline = timeline_of(schema)
     if topic == OVERALL:
         lift = np.exp(max(row[f"{topic}: just now"], row[f"{topic}: lately"], key=abs))
-        if timeline.value_knots:
+        if timeline.value_scale:
             return f"{schema.target} has lately been {'high' if lift > 1 else 'low'} overall"
         return f"events have been coming at {lift:.2g} times their usual rate"
     if topic == activity_topic(timeline.entity):
@@ -31,11 +31,11 @@ def describe_history(topic: str, row: dict[str, float], schema: Schema) -> str:
             labels, events = (round(row[f"{topic}: {fact}"]) for fact in FACTS)
             if not labels:
                 return f"this {name} has no earlier row whose label is known"
-            if timeline.value_knots:
-                percentile = 100 * row[f"{topic}: {FACTS[1]}"] / labels
+            if timeline.value_scale:
+                typical = restored(row[f"{topic}: {FACTS[1]}"] / labels, *timeline.value_scale)
                 return (
-                    f"this {name}'s last {labels:,} values of {schema.target} were on average "
-                    f"higher than {percentile:.0f}% of all"
+                    f"this {name}'s last {labels:,} values of {schema.target} "
+                    f"were about {typical:.4g}"
                 )
             return (
                 f"{events:,} of this {name}'s last {labels:,} labelled rows were {_event(schema)}"

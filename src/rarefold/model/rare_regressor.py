@@ -25,8 +25,8 @@ from rarefold.model.steps import working_on
 from rarefold.model.table_model import TableModel
 from rarefold.model.value_head import ValueHead
 from rarefold.parameters.params import Params
-from rarefold.regress.calibration import MAX_REACH
 from rarefold.regress.distribution import Distributions
+from rarefold.regress.scale import MAX_REACH
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.targets.extremes import VALUE
 from rarefold.schema.targets.value import checked_values

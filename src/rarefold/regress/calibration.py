@@ -11,7 +11,7 @@ from rarefold._core.numerics import Array
 from rarefold._core.solvers import logistic
 from rarefold.regress.blend import DEFAULT_WEIGHTS
 from rarefold.regress.distribution import LOG_ODDS, Distributions
-from rarefold.regress.scale import Scale, Support
+from rarefold.regress.scale import MAX_REACH, Scale, Support
 
 # The L2 penalties, against log-likelihoods that are summed over rows. They keep the members'
 # weights near the defaults and their sum near 1, and the spread near one value, while rows are few.
@@ -31,9 +31,6 @@ BANDWIDTH = 1.6
 # So many of the outermost errors on each side are replaced by an exponential tail with their mean.
 TAIL_ROWS = 8
 MAX_TAIL_FRACTION = 0.2
-# A lone giant counts as at most this multiple of the next value. Beyond that it is likely a
-# mistake, and would stretch the tail of every row.
-MAX_REACH = 10
 # A member's predicted chance is kept this far from 0 and 1, so that its log-odds are finite.
 CHANCE_FLOOR = 0.005
 MAX_MASS_CHANCE = 1 - 1e-9

@@ -23,6 +23,9 @@ MASS_OVER_NEIGHBOURS = 5
 MASS_NEIGHBOURS = 3
 # From this fraction of the rows, a point mass is worth a second regressor, which doubles the time.
 SEPARATE_FRACTION = 0.1
+# A lone giant counts as at most this multiple of the next value. Beyond that it is likely a
+# mistake, and would stretch the tail of every row.
+MAX_REACH = 10
 
 
 @dataclass
@@ -112,6 +115,7 @@ class Scale:
     @classmethod
     def of(cls, values: Array, weights: Array) -> Self:
         """Return the least bent scale on which these values are close to normal."""
+        values = _without_giants(values)
         mean, deviation, skewness, _ = moments(values, weights)
         best = cls(mean, deviation, mean, mean)
         if not np.ptp(values) or (least := _distance_from_normal(values, weights)) <= 1:
@@ -164,6 +168,15 @@ class Scale:
     def _ends(self) -> Array:
         """The ends of the bent part, in widths from the centre."""
         return (np.array([self.lowest, self.highest]) - self.centre) / self.width
+
+
+def _without_giants(values: Array) -> Array:
+    """Return the values, with a lone giant at either end brought in to `MAX_REACH`."""
+    distinct = np.unique(values)
+    if len(distinct) < MIN_MASS_ROWS:
+        return values
+    reach = (MAX_REACH - 1) * (distinct[-2] - distinct[1])
+    return np.clip(values, distinct[1] - reach, distinct[-2] + reach)
 
 
 def moments(values: Array, weights: Array) -> tuple[float, float, float, float]:

@@ -54,8 +54,8 @@ class Timeline:
         Those of `numbers` that are filled and varied enough to be given a z-score.
     returning : float
         The fraction of a later period's entities that an earlier period has too.
-    value_knots : list of float
-        For a model of values, evenly spaced quantiles of the target, which rank its past values.
+    value_scale : list of float
+        For a model of values, the [centre, unit] with which its past values are `squashed`.
     """
 
     entity: str
@@ -67,7 +67,7 @@ class Timeline:
     numbers: dict[str, list[float]] = field(default_factory=dict)
     dense_numbers: list[str] = field(default_factory=list)
     returning: float = 0.0
-    value_knots: list[float] = field(default_factory=list)
+    value_scale: list[float] = field(default_factory=list, compare=False)
 
     @property
     def shared_keys(self) -> list[str]:
@@ -126,12 +126,14 @@ def time_value(tick: float, of_dates: bool) -> str | int | float:
     return pd.Timestamp(int(tick), unit="us").isoformat(sep=" ").removesuffix(" 00:00:00")
 
 
-def ranks_among(values: Any, knots: list[float]) -> Array:
-    """Return each value's rank from 0 to 1, among evenly spaced quantiles. Ties get their mean.
+def squashed(values: Any, centre: float, unit: float) -> Array:
+    """Return values mapped into (0, 1), where a giant cannot rule a mean. `restored` undoes it.
 
-    >>> ranks_among([0, 3, 9], [0, 0, 0, 2, 4]).tolist()
-    [0.25, 0.875, 1.0]
+    >>> restored(squashed(np.array([1.0, 500.0]), 2, 3), 2, 3).round(6).tolist()
+    [1.0, 500.0]
     """
-    distinct, positions = np.unique(knots, return_inverse=True)
-    levels = np.bincount(positions, np.linspace(0, 1, len(knots))) / np.bincount(positions)
-    return np.interp(values, distinct, levels)
+    return 0.5 + np.arctan((np.asarray(values) - centre) / unit) / np.pi
+
+
+def restored(fractions: Any, centre: float, unit: float) -> Array:
+    return centre + unit * np.tan(np.pi * (np.asarray(fractions) - 0.5))

@@ -24,7 +24,6 @@ MAX_KEYS = 12
 MAX_NUMBERS = 60
 # A time within this fraction of the whole range from an end counts as being at that end.
 NEAR_END = 0.05
-VALUE_KNOTS = 41
 
 
 def check_time_roles(roles: Roles) -> None:
@@ -99,17 +98,19 @@ def with_timeline(schema: Schema, source: Source) -> Schema:
     return replace(schema, timeline=timeline)
 
 
-def with_value_knots(schema: Schema, rows: pd.DataFrame) -> Schema:
-    """Return the schema with the quantiles by which its history ranks the conformed rows' values.
+def with_value_scale(schema: Schema, rows: pd.DataFrame) -> Schema:
+    """Return the schema with the scale on which its history sums the conformed rows' values.
 
-    They come from the earlier half of the rows, so that the test rows have no part in them.
+    It comes from the earlier half of the rows, so that the test rows have no part in it.
     """
-    if not (schema.timeline and schema.predicts_value) or schema.timeline.value_knots:
+    if not (schema.timeline and schema.predicts_value) or schema.timeline.value_scale:
         return schema
     known = rows[rows[VALUE].notna()]
     times = ticks(known[schema.time])
-    knots = np.quantile(known[VALUE][times <= np.median(times)], np.linspace(0, 1, VALUE_KNOTS))
-    return replace(schema, timeline=replace(schema.timeline, value_knots=knots.tolist()))
+    early = known[VALUE][times <= np.median(times)]
+    low, centre, high = early.quantile([0.02, 0.5, 0.98])
+    scale = [centre, high - low or float(np.ptp(early)) or 1.0]
+    return replace(schema, timeline=replace(schema.timeline, value_scale=scale))
 
 
 def _gaps(entities: Array, times: Array) -> Array:

@@ -40,7 +40,8 @@ def run(project: Project, params: Params) -> None:
     # Build the steps for as many rows as will train, so that a mistake in a later stage's
     # parameters stops the run at once.
     training = evenly(len(known), round(len(known) * (1 - params.split.test_size)))
-    all_rows = TrainingRows(known, class_indices, np.arange(len(known)))
+    extremity = schema.target_type.extremity(known)
+    all_rows = TrainingRows(known, class_indices, np.arange(len(known)), extremity=extremity)
     build_steps(params, schema, all_rows.take(training))
 
     limits = params.checks
