@@ -16,6 +16,8 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.forests import NamedForest, is_plain_forest
+from rarefold.classify.stacking import weighted_sum
+from rarefold.classify.strong_sources import StrongSources
 from rarefold.classify.weights import class_weights
 
 # No vote among a few hundred trees or neighbours is not certainty, so this is added to each side.
@@ -68,6 +70,9 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
     `sample_weight`. If it takes neither, as with nearest neighbours, its predicted probabilities
     are multiplied by them.
     """
+
+    # For spectra of counts, this is set once the classifier is fitted.
+    strong_sources_: StrongSources | None = None
 
     def __init__(self, estimator: Any, class_weight: Any = None) -> None:
         self.estimator = estimator
@@ -130,7 +135,8 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
 
     def member_scores(self, X: Any) -> Array:
         """Return the scores of each of the blend's members, along the last axis."""
-        return self.estimator_.member_scores(X)
+        scores = self.estimator_.member_scores(X)
+        return scores + self.strong_sources_(X)[..., None] if self.strong_sources_ else scores
 
     def storable(self) -> "WeightedScorer":
         """Return a copy for saving, with a fitted forest or tree as plain arrays, or else self."""
@@ -151,6 +157,13 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
         The scores come from the classifier's joint log-probabilities, its own `decision_function`
         or its `predict_proba`, whichever it has first.
         """
+        if not self.strong_sources_:
+            return self._own_scores(X)
+        if self.has_members:
+            return weighted_sum(self.member_scores(X), self.estimator_.shares_)
+        return self._own_scores(X) + self.strong_sources_(X)
+
+    def _own_scores(self, X: Any) -> Array:
         model = self.estimator_
         if hasattr(model, "predict_joint_log_proba"):
             # Log density ratios reach the thousands, and a few would dominate a calibration.

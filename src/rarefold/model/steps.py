@@ -14,6 +14,8 @@ from sklearn.base import clone
 from rarefold._core.compact import CompactState
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, columns_of, thread_pools
+from rarefold.classify.strong_sources import StrongSources
+from rarefold.schema.channels import COUNTS
 from rarefold.schema.training_rows import TrainingRows
 
 # A smaller table gets one thread. Its trees spend most of their time in Python, where threads only
@@ -110,6 +112,11 @@ class Steps(CompactState):
         self.classifier.fit(
             matrix, rows.codes, rows.weights, rows.extremity, self.encoder.given_scores_
         )
+        spectrum = getattr(self.encoder, "spectrum_", None)
+        if getattr(spectrum, "kind", None) == COUNTS and self.encoder.given_scores_:
+            [columns] = self.encoder.given_scores_
+            real = matrix[rows.is_real], rows.codes[rows.is_real]
+            self.classifier.strong_sources_ = StrongSources.fit(*real, columns)
         # Samplers play no part in prediction, and are not stored.
         self.downsampler = self.oversampler = None
 

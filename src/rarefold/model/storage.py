@@ -39,6 +39,7 @@ TRUSTED = [
     "rarefold.classify.margin.Pair",
     "rarefold.classify.members.Distances",
     "rarefold.classify.scores.WeightedScorer",
+    "rarefold.classify.strong_sources.StrongSources",
     "rarefold.classify.tree_arrays.Trees",
     "rarefold.features.additive.AdditiveEncoder",
     "rarefold.features.dates.DateParts",
