@@ -36,6 +36,8 @@ MOST_ROWS = 600
 FINE_RIDGE = 0.003
 MEDIUM_RIDGE = 0.1
 COARSE_RIDGE = 10.0
+# This one sees a band on a baseline that varies a hundred times as much, as fluorescence does.
+FINEST_RIDGE = 1e-4
 NEIGHBOURS = 3
 # Rows are scored in chunks, which bounds the size of their distance matrices.
 CHUNK_ROWS = 2_000
@@ -176,17 +178,18 @@ class ClassDistances:
         return (rows - self.centre) / self.unit @ self.axes
 
     def __call__(self, rows: Array) -> Array:
-        """Return a column for each of five distances.
+        """Return a column for each of six distances.
 
-        Two are to the nearest training rows, and two are the largest single band in the difference
-        from the nearest class. The last is along the directions that separate the classes, and sees
-        a spectrum that lies between them.
+        Two are to the nearest training rows, and three are the largest single band in the
+        difference from the nearest class. The last is along the directions that separate the
+        classes, and sees a spectrum that lies between them.
         """
         rotated = self._rotated(rows)
         return np.column_stack(
             [
                 self._to_neighbours(rotated, FINE_RIDGE),
                 self._to_neighbours(rotated, COARSE_RIDGE),
+                self._largest_band(rotated, FINEST_RIDGE),
                 self._largest_band(rotated, MEDIUM_RIDGE),
                 self._largest_band(rotated, COARSE_RIDGE),
                 self._between_classes(rotated, MEDIUM_RIDGE),
