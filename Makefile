@@ -7,7 +7,7 @@ PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -
 LIBRARY = _core schema impute sampling features classify regress spectra mixture model parameters \
 	explanation reading history
 
-.PHONY: run quick test lint benchmark-setup
+.PHONY: run quick test lint gpu-check benchmark-setup
 
 # DVC needs a versions.json in every clone. A run fills it with this machine's versions.
 run: .venv/.installed
@@ -25,6 +25,9 @@ lint: .venv/.tested
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: .venv/.tested
+	$(BIN)/python benchmarks/gpu_check.py
 
 benchmark-setup: .venv/.installed
 	$(PIP) --requirement benchmarks/requirements.txt

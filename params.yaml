@@ -5,9 +5,10 @@ trusted: []  # more types that may be loaded from a model file, for your own met
 
 data:
   path: data/raw/simulated_spectra.csv.gz # CSV or TSV (also compressed), Excel, Parquet, ARFF, SPSS, Stata, SAS, or spectra
+  positive: [isotope] # the labels that make the rare class; empty: the rarer of two, or keep every class
+  # The keys below are at their defaults. Most tables need none of them.
   test: null  # a separate test file, in place of holding out part of the table
   target: class  # the column that holds the label
-  positive: [isotope] # the labels that make the rare class; empty: the rarer of two, or keep every class
   cut: null  # for a numeric target, which values are the rare class, in quotes: ">150000", "<3" or "top 5%"
   value: false  # true: predict the numeric target's value and its range; an alarm is a chance of passing cut
   id: null  # a column that identifies each row; it is copied into the predictions, and is no feature

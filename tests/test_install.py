@@ -44,6 +44,7 @@ def test_a_wheel_runs_the_demo_and_an_upgrade_reruns_the_stages(tmp_path):
     demo.edit_params({"train.options.blend": {"n_estimators": 20, "boosting_rounds": 20}})
     demo.edit_params({"oversample.options.autoencoder": {"steps": 20, "n_candidates": 2}})
     assert "version 1" in shell(demo.root, programs / "rarefold", "run", **inactive)
+    assert "Its network was trained on the " in (demo.reports / "report.html").read_text()
     assert read_json(demo.state / "versions.json")["rarefold"] == __version__
 
     code = "from rarefold.cli.main import main; main(['predict', sys.argv[1], '-o', 'out.csv'])"

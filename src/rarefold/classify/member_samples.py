@@ -5,10 +5,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from rarefold._core.numerics import Array, draw_seed, subsample_classes
 from rarefold.classify.extremes import extremeness
-from rarefold.classify.member import Member
+from rarefold.classify.member import Member, ones_if_none
+
+# A common row's chance of being kept grows with the pilot's odds to this power. This fraction of
+# the rows is drawn evenly instead, which bounds the weights where the pilot is wrong.
+ODDS_POWER = 0.7
+EVEN_FRACTION = 0.25
 
 
 class Sample(NamedTuple):
@@ -18,6 +24,25 @@ class Sample(NamedTuple):
     y: Array
     weights: Array | None
     offset: Any = 0.0
+
+
+def near_the_boundary(
+    sample: Sample, pilot: Member, n_wanted: float, rng: np.random.Generator
+) -> Sample:
+    """Keep a two-class sample's rare rows, and about `n_wanted` common ones that look rare.
+
+    Each row is weighted by 1 over its chance of being kept, so the class's total is unbiased.
+    """
+    is_common = sample.y == np.bincount(sample.y).argmax()
+    scores = pilot.decision_function(sample.X[is_common])
+    # The pilot scores the second class, which may be the common one.
+    scores = -scores if sample.y[is_common][0] else scores
+    shares = (1 - EVEN_FRACTION) * softmax(ODDS_POWER * scores) + EVEN_FRACTION / len(scores)
+    chances = np.ones(len(sample.y))
+    chances[is_common] = np.minimum(n_wanted * shares, 1) if n_wanted < len(scores) else 1
+    kept = rng.random(len(chances)) < chances
+    weights = ones_if_none(sample.weights, len(chances)) / chances
+    return Sample(sample.X[kept], sample.y[kept], weights[kept], sample.offset)
 
 
 class ValueTask(NamedTuple):

@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from rarefold.classify.extremes import ValueKernel, ValueScorer
 from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.member import Member
-from rarefold.classify.member_samples import Sample, Task
+from rarefold.classify.member_samples import Sample, Task, near_the_boundary
 from rarefold.classify.members import (
     AdditiveScorer,
     EllipsoidScorer,
@@ -45,6 +45,12 @@ VALUE_BOOSTING_ROWS = 200_000
 # When boosting has joined, a forest needs only a few rows for each rare one, down to a minimum.
 FOREST_ROWS_PER_RARE = 5
 FEWEST_FOREST_ROWS = 2_000
+# From this many rows, the boosters get a few common rows for each rare one, which the random forest
+# chooses from a larger pool. On simulated tables that costs about 2% of average precision.
+THINNED_FROM_ROWS = 50_000
+HARD_ROWS_PER_RARE = 8
+FEWEST_HARD_ROWS = 10_000
+POOL_PER_HARD_ROW = 6
 
 # The typical standard deviation of a member's scores. The blend is divided by the weighted sum of
 # these, so that it keeps one scale whichever members join.
@@ -111,8 +117,12 @@ def forest_rows(task: Task) -> Sample:
 
 
 def boosting_rows(task: Task) -> Sample:
-    """Draw the rows of the boosters, which gain most from a large table."""
-    return task.natural_sample(BOOSTING_ROWS)
+    """Draw the rows of the boosters. Of a large table they get the common rows that are hard."""
+    if len(task.order) < THINNED_FROM_ROWS or len(task.class_masses) > 2:
+        return task.natural_sample(BOOSTING_ROWS)
+    n_wanted = max(HARD_ROWS_PER_RARE * task.rare_rows, FEWEST_HARD_ROWS)
+    pool = task.natural_sample(min(int(POOL_PER_HARD_ROW * n_wanted), BOOSTING_ROWS))
+    return near_the_boundary(pool, task.fitted[-1], n_wanted, task.rng)
 
 
 def linear_rows(task: Task) -> Sample:

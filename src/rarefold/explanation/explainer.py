@@ -1,7 +1,7 @@
 """Shapley values: what each input column adds to a row's log-odds, relative to a typical row."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.screening import CHUNK_CELLS, SingleColumnEffects
 from rarefold.explanation.shapley import MAX_PLAYERS, design
 from rarefold.explanation.usual import Mixer, references
+from rarefold.features.ratios import Comparison
 from rarefold.history.features import topics
 from rarefold.schema.schema import Schema
 
@@ -36,7 +37,11 @@ class Explainer:
     groups : list of list of str
         The input columns that are explained together: first each band of channels, then each other
         column alone, and then each topic of an entity's history.
+    comparisons : sequence
+        The ratios and differences that the model makes of its columns, which reasons quote.
     """
+
+    comparisons: Sequence[Comparison] = ()
 
     def __init__(
         self, schema: Schema, usual: pd.DataFrame, log_odds: Callable[[pd.DataFrame], Array]

@@ -32,7 +32,7 @@ class Reason:
     `value` is the row's value and `usual` the typical one, both as text. For a band of channels
     they are means over the band. `part` is the contribution, in log-odds. For free text, `words`
     lists the words that mattered most. For a topic of a history, `value` is a phrase and `usual` is
-    empty.
+    empty. `compared` is a phrase for any ratio or difference that the model makes of the column.
     """
 
     column: str
@@ -40,6 +40,7 @@ class Reason:
     usual: str
     part: float
     words: list[str] = field(default_factory=list)
+    compared: str = ""
 
     def __str__(self) -> str:
         """Return the reason as one line of text.
@@ -48,6 +49,7 @@ class Reason:
         age: 81 (usual: 44), +1.23
         """
         words = f"; words: {', '.join(self.words)}" if self.words else ""
+        words += f"; {self.compared}" if self.compared else ""
         if not self.usual:
             return f"{self.column}: {self.value}, {self.part:+.2f}"
         return f"{self.column}: {self.value} (usual: {self.usual}{words}), {self.part:+.2f}"
@@ -96,6 +98,10 @@ def leading_reasons(
                 _format_value(typical),
                 float(contributions[row, group]),
             )
+        comparison = next((one for one in explainer.comparisons if column in one.columns), None)
+        for row in positions.tolist() if comparison else ():
+            assert comparison is not None
+            reasons[row, group].compared = comparison.describe(filled.iloc[[row]])
         if kind == FREE_TEXT and len(positions):
             words_by_row = _influential_words(
                 explainer, filled.iloc[positions], column, np.sign(contributions[positions, group])

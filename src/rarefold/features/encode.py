@@ -25,6 +25,7 @@ from rarefold.features.dates import DateParts, follows_time
 from rarefold.features.folds import cross_fit
 from rarefold.features.grams import Grams, OneHot
 from rarefold.features.levels import LevelRates
+from rarefold.features.ratios import Comparison, Comparisons, find_comparisons
 from rarefold.features.scaling import SCALERS, Scaler
 from rarefold.features.sparse_score import SparseScore
 from rarefold.schema.conform import TRUTH
@@ -70,6 +71,8 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
     with_history : sequence, default=()
         The categories whose earlier labels are columns already. They are not target-encoded, which
         would show a row the labels of later ones.
+    compared : sequence, optional
+        The numbers among which ratios and differences are looked for.
 
     Attributes
     ----------
@@ -92,6 +95,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
     # These stay empty unless the table calls for them.
     spectrum_: Any = None
     with_history: Sequence[Any] = ()
+    compared: Sequence[Any] = ()
     given_scores_: dict[Any, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
@@ -105,12 +109,14 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         random_state: int = 0,
         spectrum: Any = None,
         with_history: Sequence[Any] = (),
+        compared: Sequence[Any] = (),
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
         self.random_state = random_state
         self.spectrum = spectrum
         self.with_history = with_history
+        self.compared = compared
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit only the scaling and the one-hot encoding. `fit_rows` also derives features."""
@@ -138,6 +144,8 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         dates = [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]
         if dates:
             self.derivers_.append(DateParts(dates, by_time=rows.times is not None))
+        if amounts := [name for name in self.compared if name in self.numbers_]:
+            self.derivers_ += find_comparisons(rows, amounts, [name for name, _ in self.levels_])
         features = [deriver.fit_transform(X, folds) for deriver in self.derivers_]
         derived = np.hstack([np.empty((len(X), 0)), *features])
         self._select_and_fit_scaler(X, derived, rows.weights, rows.times)
@@ -160,6 +168,12 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         derived = [sources[position] for position in self.derived_]
         one_hot = [name for name, categories in self.levels_ for _ in categories]
         return [*self.numbers_, *derived, *self.flags_, *one_hot]
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """The ratios and differences that are among the features."""
+        found = [deriver for deriver in self.derivers_ if isinstance(deriver, Comparisons)]
+        return found[0].kept if found else []
 
     def scaling_line(self, width: int) -> tuple[Array, Array]:
         """Return the factor and the shift that scaling applies to each of the `width` columns."""

@@ -33,7 +33,7 @@ from rarefold.sampling.adapted import AdaptedOverSampler
 from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.sampling.base import Resampling
 from rarefold.schema.channels import COUNTS
-from rarefold.schema.column import FREE_TEXT
+from rarefold.schema.column import FREE_TEXT, NUMBER
 from rarefold.schema.schema import Schema
 from rarefold.schema.training_rows import TrainingRows
 from rarefold.spectra.exposure import rate_for_limit
@@ -98,7 +98,11 @@ def encoder(params: Params, schema: Schema) -> Encoder:
         )
     keys = schema.timeline.shared_keys if schema.timeline else []
     kind = AdditiveEncoder if params.train.classifier in ADDITIVE else Encoder
-    return kind(params.train.scaling, schema.of_kind(FREE_TEXT), seed, spectrum_features, keys)
+    # Another classifier gets the columns as they are, so that its equation stays in their terms.
+    compares = params.train.classifier == "blend" and not schema.predicts_value
+    compared = schema.of_kind(NUMBER) if compares else []
+    text = schema.of_kind(FREE_TEXT)
+    return kind(params.train.scaling, text, seed, spectrum_features, keys, compared)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:

@@ -56,7 +56,9 @@ def _build_explainer(
             np.maximum(rest, MIN_PROBABILITY)
         )
 
-    return Explainer(schema, typical_row(schema, steps), log_odds)
+    explainer = Explainer(schema, typical_row(schema, steps), log_odds)
+    explainer.comparisons = steps.encoder.comparisons
+    return explainer
 
 
 def typical_row(schema: Schema, steps: Steps) -> pd.DataFrame:

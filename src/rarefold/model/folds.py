@@ -17,6 +17,12 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
 
+# With this many rows, and this many in every class, a fit on two thirds of them is nearly the final
+# one. So the default five folds become three.
+LARGE_ROWS = 100_000
+LARGE_CLASS_ROWS = 1_000
+LARGE_TABLE_FOLDS = 3
+
 
 def choose_folds(
     cv: Any, params: Params, schema: Schema, rows: TrainingRows, groups: Any
@@ -53,7 +59,11 @@ def default_folds(params: Params, schema: Schema, rows: TrainingRows) -> list[Fo
     """Return up to `train.folds` folds as (train, test) positions, without rows of zero weight."""
     weighted = np.flatnonzero(rows.has_weight)
     seed = step_seed(params.seed, "folds")
-    folds = rows.splitter.take(weighted).folds(params.train.folds, seed, schema.classes)
+    n_folds = params.train.folds
+    is_large = len(weighted) >= LARGE_ROWS and np.bincount(rows.codes).min() >= LARGE_CLASS_ROWS
+    if is_large and n_folds == Params().train.folds:
+        n_folds = LARGE_TABLE_FOLDS
+    folds = rows.splitter.take(weighted).folds(n_folds, seed, schema.classes)
     return [(weighted[train], weighted[test]) for train, test in folds]
 
 

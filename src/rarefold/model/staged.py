@@ -68,6 +68,11 @@ class StagedFit:
         """Return the rebalanced training rows, and the position of the real row behind each."""
         return self.steps_.resample(replace(self.rows, X=prepared))
 
+    @property
+    def device(self) -> str:
+        """The device on which `resample` trained a network, or "" if it trained none."""
+        return self.steps_.device_
+
     def fit_classifier(self, resampled: TrainingRows) -> None:
         with fitting_on(resampled.X):
             self.steps_.fit_classifier(resampled)

@@ -54,6 +54,9 @@ class Steps(CompactState):
     encoder: Any
     classifier: Any
 
+    # The device on which `resample` trained a network, if it trained one.
+    device_ = ""
+
     def fit(self, rows: TrainingRows) -> Self:
         """Return a fitted copy. These steps stay unfitted."""
         steps = replace(self)
@@ -95,6 +98,8 @@ class Steps(CompactState):
                 codes=labels.cat.codes.to_numpy(np.intp),
                 synthetic=sampler.is_synthetic_,
             )
+            for search in getattr(sampler, "searches_", ()):
+                self.device_ = search["device"]
             source_rows = source_rows[sampler.seed_indices_]
         counts = np.bincount(rows.codes, minlength=n_classes)
         if not counts.all():

@@ -48,6 +48,8 @@ TRUSTED = [
     "rarefold.features.grams.Grams",
     "rarefold.features.grams.OneHot",
     "rarefold.features.levels.LevelRates",
+    "rarefold.features.ratios.Comparison",
+    "rarefold.features.ratios.Comparisons",
     "rarefold.features.scaling.Scaler",
     "rarefold.features.sparse_score.SparseScore",
     "rarefold.features.spectrum.ContinuousFeatures",

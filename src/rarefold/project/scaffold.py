@@ -243,7 +243,7 @@ def _write_template(folder: Path, changes: dict[str, Any]) -> Project:
     for name, source in _template_files().items():
         target = project.root / name
         if name == Path("params.yaml"):
-            text = edited_params(source, changes)
+            text = _chosen_keys_first(edited_params(source, changes), changes)
         else:
             text = source.read_text(encoding="utf-8")
         if target.exists():  # a .gitignore, whose rules are kept
@@ -251,6 +251,20 @@ def _write_template(folder: Path, changes: dict[str, Any]) -> Project:
         write_text(target, text)
     refresh(project, Params())
     return project
+
+
+def _chosen_keys_first(text: str, changes: dict[str, Any]) -> str:
+    """Return a new `params.yaml` whose `data` section begins with the keys that `init` has set.
+
+    The others stay, since `dvc exp run -S` can change only a key that is in the file.
+    """
+    section = re.search(r"(?m)^data:.*\n((?:  .*\n)+)", text)
+    assert section is not None
+    entries = re.findall(r"(?m)^  \w.*\n(?:  [^\w].*\n)*", section[1])
+    chosen = [entry for entry in entries if changes.get(f"data.{entry.split(':')[0].strip()}")]
+    others = [entry for entry in entries if entry not in chosen]
+    divider = "  # The keys below are at their defaults. Most tables need none of them.\n"
+    return text.replace(section[1], "".join([*chosen, divider, *others]))
 
 
 def _start_git_and_dvc(project: Project, data_paths: list[str]) -> None:

@@ -170,7 +170,8 @@ class AutoencoderOverSampler(SyntheticOverSampler):
             batch_size=self.batch_size,
             seed=draw_seed(rng),
         )
-        candidates = network.train(trained_on, search, self.accelerator)
+        device = network.usable_accelerator(self.accelerator)
+        candidates = network.train(trained_on, search, device)
 
         clean = np.resize(held_out, (max(HELD_OUT_DRAWS, len(held_out)), rare.shape[1]))
         noisy = clean + np.mean(self.training_noise) * rng.standard_normal(clean.shape)
@@ -187,6 +188,7 @@ class AutoencoderOverSampler(SyntheticOverSampler):
                 "training_noise": search.noise,
                 "held_out_error": errors,
                 "best": best,
+                "device": network.device_name(device),
             }
         )
 

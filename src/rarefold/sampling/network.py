@@ -173,3 +173,8 @@ def _threads_for(batch_cells: int) -> Iterator[None]:
 
 def _tensor(values: Array) -> torch.Tensor:
     return torch.from_numpy(np.array(values, dtype=np.float32))
+
+
+def device_name(device: str) -> str:
+    """Return what to call a result of `usable_accelerator`, such as the card's model."""
+    return torch.cuda.get_device_name() if device == "cuda" else device.upper()

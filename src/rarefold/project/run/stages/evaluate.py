@@ -11,7 +11,7 @@ from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
 from rarefold.project.run.fits import Fits
 from rarefold.project.run.processes import is_experiment
-from rarefold.project.run.stages.handover import resampled_rows
+from rarefold.project.run.stages.handover import DEVICE, resampled_rows
 from rarefold.project.versions.folders import copy_report
 from rarefold.project.versions.publishing import publish_trained
 from rarefold.project.versions.reading import folder_with_fit
@@ -54,4 +54,7 @@ def _describe_synthetic_rows(
     if not is_synthetic.any():
         return None
     class_indices = split.unweighted[split.schema.target].loc[seed_rows].to_numpy()
-    return geometry.synthetic_rows(model, rows, class_indices, is_synthetic)
+    device = project.interim("oversample") / DEVICE
+    return geometry.synthetic_rows(model, rows, class_indices, is_synthetic) | {
+        "device": device.read_text(encoding="utf-8") if device.exists() else ""
+    }

@@ -27,6 +27,8 @@ EXTREMITY = "rarefold:extremity"
 # This file has a hash of a stage's rows, by which DVC sees that the later stages must rerun.
 FINGERPRINT = "rows.txt"
 STEP = "step.skops"
+# This file names the device that trained the sampler's network.
+DEVICE = "device.txt"
 
 
 def hand_on(project: Project, stage: str, fit: StagedFit, fingerprint: str) -> None:

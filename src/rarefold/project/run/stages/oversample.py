@@ -8,6 +8,7 @@ from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.data.stored_tables import save_table
 from rarefold.project.layout import Project
 from rarefold.project.run.stages.handover import (
+    DEVICE,
     EXTREMITY,
     FINGERPRINT,
     SEED_ROW,
@@ -46,6 +47,8 @@ def run(project: Project, params: Params) -> None:
 
     folder = project.interim("oversample")
     write_text(folder / FINGERPRINT, fingerprint_of(marked))
+    if steps.device:
+        write_text(folder / DEVICE, steps.device)
     (folder / "train.parquet").unlink(missing_ok=True)
     if steps.resamples:
         save_table(marked, folder / "train.parquet")
