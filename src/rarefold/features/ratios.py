@@ -25,7 +25,7 @@ MIN_RARE_ROWS = 30
 MIN_VALUES = 15
 # A level needs this many rows to have a median of its own.
 MIN_LEVEL_ROWS = 3
-# A comparison is tried only where it removes at least a third of the spread, as like from like does.
+# A comparison is tried only where it removes a third of the spread, as like from like does.
 MOST_SPREAD_LEFT = 0.67
 # Values are judged in bins with these edges, as quantiles. They are finest in the tails.
 BIN_EDGES = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])
@@ -152,7 +152,7 @@ def _candidates(X: pd.DataFrame, numbers: list[Any], levels: dict[Any, Array]) -
                 )
                 values = -values
             # Columns that move together have a difference that varies less than their sum.
-            spread = min(max(column.std() for column in each), sum(each).std())
+            spread = min(max(column.std() for column in each), np.add(*each).std())
             if values.std() < MOST_SPREAD_LEFT * spread:
                 yield comparison, values
         for name, codes in levels.items():
