@@ -39,6 +39,8 @@ LONGEST_FILES = [
     "test_over_time.py",
     "test_late_labels.py",
     "test_studies.py",
+    "test_values.py",
+    "test_rare_regressor.py",
     "test_live.py",
     "test_journal.py",
     "test_versions.py",

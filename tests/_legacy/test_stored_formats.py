@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from ruamel.yaml import YAML
+from sklearn.base import is_regressor
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import all_estimators
 
-from helpers import ROOT, cli, patients, run_stages, served, states, update
+from helpers import ROOT, cli, patients, predict, run_stages, served, states, update
 from rarefold import load_model
 from rarefold._legacy import former_paths
 from rarefold._legacy.stand_ins import with_stand_ins
@@ -27,6 +28,7 @@ from rarefold.project.versions.publishing import History
 FORMAT_1 = ROOT / "tests/fixtures/format_1"
 FORMAT_2 = ROOT / "tests/fixtures/format_2"
 FORMAT_3 = ROOT / "tests/fixtures/format_3"
+FORMAT_4 = ROOT / "tests/fixtures/format_4"
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
     "path",
     [
         path
-        for folder in (FORMAT_2, FORMAT_3)
+        for folder in (FORMAT_2, FORMAT_3, FORMAT_4)
         for path in sorted(folder.glob("*.skops"))
         if path.with_suffix(".parquet").exists()
     ],
@@ -53,7 +55,19 @@ def test_a_model_of_a_later_format_predicts_what_it_predicted_when_it_was_saved(
     """The rows are simulated."""
     rows = pd.read_parquet(path.with_suffix(".parquet"))
     expected, model = rows.pop("expected"), load_model(path)
-    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-5)
+    answers = model.predict(rows) if is_regressor(model) else model.predict_proba(rows)[:, 1]
+    np.testing.assert_allclose(answers, expected, rtol=1e-6, atol=1e-5)
+
+
+def test_a_project_of_format_4_goes_on_from_its_journal(tmp_path):
+    """Its pumps are simulated. The last day's answers depend on the days in the journal."""
+    shutil.unpack_archive(FORMAT_4 / "project.zip", tmp_path / "project")
+    project = Project(tmp_path / "project")
+    rows = pd.read_parquet(FORMAT_4 / "project.parquet")
+    expected = rows.pop("expected")
+    np.testing.assert_allclose(predict(project, rows)["probability"], expected, atol=1e-6)
+    project.journal.unlink()
+    assert np.abs(predict(project, rows)["probability"] - expected).max() > 0.01
 
 
 @pytest.mark.parametrize(

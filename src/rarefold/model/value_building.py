@@ -1,6 +1,7 @@
 """Building the parts that are particular to a model of values: its regressor, scale and folds."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -75,7 +76,7 @@ def scale_and_support(rows: TrainingRows, schema: Schema) -> tuple[Scale, Suppor
 def value_folds(
     cv: Any, params: Params, schema: Schema, rows: TrainingRows, groups: Any
 ) -> tuple[TrainingRows, list[Fold]]:
-    """Return what `choose_folds` does, without strata, so that the tail may have few rows."""
+    """Return what `choose_folds` does, but without strata if the tail has too few rows."""
     n_rows = int(rows.has_weight.sum())
     if n_rows < MIN_ROWS:
         raise RarefoldError(
@@ -83,6 +84,8 @@ def value_folds(
         )
     if params.split.repeats == "auto" and _equal_rows_differ_in_value(rows, schema):
         params = params.changed({"split.repeats": "independent"})
+    with suppress(RarefoldError):
+        return choose_folds(cv, params, schema, rows, groups)
     unstratified = replace(rows, codes=np.zeros_like(rows.codes))
     try:
         split, folds = choose_folds(
