@@ -72,7 +72,12 @@ def test_an_edit_keeps_every_comment(trained):
 
     before = comments()
     trained.edit_params({"data.drop": ["a: b", "no"], "data.sentinels": {"*": [-1]}, "seed": 3})
-    assert comments() == before == re.findall(r"# .*", (TEMPLATE / "params.yaml").read_text())
+    assert comments() == before
+    assert set(re.findall(r"# .*", (TEMPLATE / "params.yaml").read_text())) <= set(before)
+    assert "data:\n  path: data/raw/table.csv" in (
+        text := (trained.root / "params.yaml").read_text()
+    )
+    assert text.index("  target: label") < text.index("at their defaults") < text.index("  test: ")
     assert trained.params().data.drop == ["a: b", "no"]
 
 

@@ -53,6 +53,7 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
         "prediction",
         "probability",
         "unusual",
+        "unknown",
         "version",
     ]
     assert (answers["prediction"] == truth).mean() > 0.95

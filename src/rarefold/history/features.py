@@ -39,6 +39,9 @@ PRIOR_SPREAD = 0.5
 MAX_Z_SCORE = 20.0
 # After a long silence the recent weights vanish, and this much of the long-run mean takes over.
 LONG_RUN_WEIGHT = 1e-6
+# A mean is rounded to this many decimals of its column's deviation. A number that has not varied
+# yet then has a constant mean, whose rounding error no model can scale up.
+MEAN_DECIMALS = 4
 # Numbers are summed in blocks of this many, which bounds the memory.
 NUMBERS_AT_ONCE = 4
 
@@ -178,7 +181,7 @@ def _number_columns(names: list[str], series: Series, timeline: Timeline, read: 
             recent_count + is_filled + LONG_RUN_WEIGHT
         )
         centre, scale = timeline.numbers[name]
-        yield f"{number_topic(name)}: mean", centre + scale * mean
+        yield f"{number_topic(name)}: mean", centre + scale * mean.round(MEAN_DECIMALS)
         if name in timeline.dense_numbers:
             scatter = np.maximum(squares - total * long_run_mean, 0)
             spread = np.sqrt((scatter + PRIOR_SPREAD**2) / (count + 1))

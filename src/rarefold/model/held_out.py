@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,11 +31,14 @@ class HeldOut:
         Their uncalibrated scores, in the same order.
     shares : ndarray, optional
         For a blend, the members' weights as fitted on all of these rows.
+    had_comparisons : bool
+        Whether at least half of the folds' models had ratios or differences among their features.
     """
 
     positions: Array
     scores: Array
     shares: Array | None = None
+    had_comparisons: bool = True
 
 
 @contextmanager
@@ -63,8 +66,11 @@ def score_held_out(
     If `kept` is a list, each fold's fitted steps are appended to it.
     """
 
+    compared: list[bool] = []
+
     def fit(train: TrainingRows) -> Steps:
         fitted = fit_quietly(steps, train)
+        compared.append(bool(fitted.encoder.comparisons))
         if kept is not None:
             kept.append(fitted)
         return fitted
@@ -73,7 +79,8 @@ def score_held_out(
         fit, score_by_member, rows.in_folds(folds), n_folds=len(folds), title="Cross-validating"
     )
     scores = [fold.scores for fold in scored]
-    return combine_folds(scores, [test for _, test in folds], rows, scored[-1].default_weights)
+    held_out = combine_folds(scores, [test for _, test in folds], rows, scored[-1].default_weights)
+    return replace(held_out, had_comparisons=2 * sum(compared) >= len(compared))
 
 
 class FoldScores(NamedTuple):

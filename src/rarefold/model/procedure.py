@@ -161,6 +161,11 @@ class ClassifierProcedure(Procedure):
         unfitted = self.steps(weighted_rows)
         fold_steps: list[Steps] | None = [] if keep_fold_models else None
         held_out = score_held_out(unfitted, rows, folds, fold_steps)
+        if not held_out.had_comparisons:
+            # The calibration would not suit a model with strong features that the folds lacked.
+            unfitted.encoder.set_params(compared=())
+            if fitted_steps and fitted_steps.encoder.comparisons:
+                fitted_steps = None
         parts = FittedParts(fitted_steps or unfitted.fit(weighted_rows), held_out)
         if held_out.shares is not None:
             parts.steps.classifier.estimator_.shares_ = held_out.shares

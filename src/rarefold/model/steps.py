@@ -122,6 +122,8 @@ class Steps(CompactState):
             [columns] = self.encoder.given_scores_
             real = matrix[rows.is_real], rows.codes[rows.is_real]
             self.classifier.strong_sources_ = StrongSources.fit(*real, columns)
+        if any(isinstance(key, tuple) for key in self.encoder.given_scores_ or ()):
+            self.encoder.given_scores_ = None  # skops cannot store such keys
         # Samplers play no part in prediction, and are not stored.
         self.downsampler = self.oversampler = None
 
