@@ -46,6 +46,9 @@ CATEGORY_C = 0.2
 MOST_CROSSED = 10
 # A subsample of this size is enough to fit the scaler.
 FIT_ROWS = 200_000
+# An early fold has seen few events, so their log-rates hardly vary. Scaled by that, the later ones
+# would be huge outliers, whose scores would flatten the calibration.
+MIN_LOG_RATE_SCALE = 0.5
 # Far beyond any scaled value seen in training, and within what a tree's float32 holds.
 LARGEST = 1e30
 
@@ -73,6 +76,8 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         would show a row the labels of later ones.
     compared : sequence, optional
         The numbers among which ratios and differences are looked for.
+    log_rates : sequence, optional
+        The history's columns about earlier events, which are never scaled up by much.
 
     Attributes
     ----------
@@ -96,6 +101,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
     spectrum_: Any = None
     with_history: Sequence[Any] = ()
     compared: Sequence[Any] = ()
+    log_rates: Sequence[Any] = ()
     given_scores_: dict[Any, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
@@ -110,6 +116,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         spectrum: Any = None,
         with_history: Sequence[Any] = (),
         compared: Sequence[Any] = (),
+        log_rates: Sequence[Any] = (),
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
@@ -117,6 +124,7 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
         self.spectrum = spectrum
         self.with_history = with_history
         self.compared = compared
+        self.log_rates = log_rates
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit only the scaling and the one-hot encoding. `fit_rows` also derives features."""
@@ -279,6 +287,10 @@ class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
             weighting = {"sample_weight": weights[subsample]} if is_weighted else {}
             scaler.fit(self._unscaled(X.iloc[subsample], derived[subsample]), **weighting)
             self.scaler_ = Scaler(self.scaling, scaler)
+            if self.scaling in ("standard", "robust"):
+                rates = np.flatnonzero([name in self.log_rates for name in self.numbers_])
+                scale = self.scaler_.scale_
+                scale[rates] = np.maximum(scale[rates], MIN_LOG_RATE_SCALE)
 
     def _drop_time_followers(self, X: pd.DataFrame, derived: Array, times: Array) -> None:
         """Leave out what only rises or falls with time, since later rows would be out of range."""

@@ -86,6 +86,13 @@ def topics(schema: Schema) -> dict[str, list[str]]:
     return by_topic
 
 
+def event_columns(schema: Schema) -> list[str]:
+    """Return the history columns that hold a rate of earlier events, or the log of one."""
+    about_events = (OVERALL, events_topic(""))
+    names = [name for name in schema.of_kind(HISTORY) if name.startswith(about_events)]
+    return [name for name in names if not name.rpartition(": ")[2].startswith("mean")]
+
+
 def with_history_columns(schema: Schema, names: list[str]) -> Schema:
     """Return the schema with these computed columns as features, but for the `FACTS`."""
     features = [name for name in names if not name.endswith(FACTS)]

@@ -14,6 +14,7 @@ from rarefold.features.additive import AdditiveEncoder
 from rarefold.features.encode import Encoder
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 from rarefold.features.spectrum_choice import EitherFeatures
+from rarefold.history.features import event_columns
 from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
@@ -102,7 +103,8 @@ def encoder(params: Params, schema: Schema) -> Encoder:
     compares = params.train.classifier == "blend" and not schema.predicts_value
     compared = schema.of_kind(NUMBER) if compares else []
     text = schema.of_kind(FREE_TEXT)
-    return kind(params.train.scaling, text, seed, spectrum_features, keys, compared)
+    rates = event_columns(schema)
+    return kind(params.train.scaling, text, seed, spectrum_features, keys, compared, rates)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:
