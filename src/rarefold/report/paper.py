@@ -101,7 +101,7 @@ def _methods(model: TableModel, summary: dict[str, Any]) -> Iterator[str]:
     split = summary["split"]
     outcome = f"{schema.target} ({' or '.join(schema.classes[code] for code in schema.rare)})"
     if schema.follow_up:
-        outcome += f" by a {schema.follow_up} of {schema.horizon:g}"
+        outcome += f" by the time {schema.horizon:g} ({schema.follow_up})"
     elif schema.timeline and schema.timeline.horizon:
         outcome += f" within {duration_text(schema.timeline.horizon, schema.time_kind == 'date')}"
     yield f"We predicted {outcome} from {counted(len(schema.given), 'candidate predictor')}."
