@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.linear_model import LogisticRegression
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._legacy.former_paths import FORMAT_1_CLASSES
@@ -202,8 +203,12 @@ def _own_types() -> list[str]:
 
 
 def _plain_types() -> list[str]:
-    """Return the paths of Rarefold's own stored classes."""
-    return [path for path in _own_types() if path.startswith("rarefold.")]
+    """Return the paths of Rarefold's own stored classes, and of the logistic regression.
+
+    That holds only arrays too, and going through skops would add seconds to each run with it.
+    """
+    own = [path for path in _own_types() if path.startswith("rarefold.")]
+    return [*own, class_path(LogisticRegression)]
 
 
 def _is_trusted(name: str, trusted_paths: list[str]) -> bool:
