@@ -199,13 +199,18 @@ def test_the_users_own_classes_train_and_are_imported_only_on_their_word(trained
     del sys.modules["own_methods"]
 
 
-def test_trusting_a_package_does_not_trust_what_it_imports(trained):
+def test_trusting_a_package_does_not_trust_what_it_imports(tmp_path):
+    table = patients()
+    labels = table.pop("label")
+    model = RareClassifier(classifier="naive_bayes", folds=2).fit(table, labels)
+    model.save(tmp_path / "model.skops")
+
     def with_a_function(name, content):
-        content = content.replace(b'"LogisticRegression"', b'"check_output"')
-        return content.replace(b"sklearn.linear_model._logistic", b"sklearn.utils._testing")
+        content = content.replace(b'"GaussianNB"', b'"check_output"')
+        return content.replace(b"sklearn.naive_bayes", b"sklearn.utils._testing")
 
     with pytest.raises(RarefoldError, match=r"untrusted.*check_output"):
-        load_model(rewritten(trained.model, with_a_function), trusted=["sklearn.*"])
+        load_model(rewritten(tmp_path / "model.skops", with_a_function), trusted=["sklearn.*"])
 
 
 def test_a_model_with_an_untrusted_type_is_refused(trained):
