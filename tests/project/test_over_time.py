@@ -229,6 +229,9 @@ def test_a_reason_counts_the_terminals_known_frauds_and_late_labels_are_learned(
     project = ran(tmp_path, first, roles, "fraud")
     assert load_model(project.model).schema_.training_rows == (~is_unlabelled).sum()
     assert "published" in update(project, table[is_unlabelled & (table.index < 2500)])[1]
+    # The gap before the first test is now trained on, but the batch lies wholly in the new test.
+    [decision] = json.loads((project.root / "models/history.json").read_text())["updates"]
+    assert decision["comparison"]["recent"]["only_shown"]
     end = table["paid"][table.index < 2500].max()
     known = table[table["paid"] <= end - pd.Timedelta(hours=12)]
     assert load_model(project.model).schema_.training_rows == len(known)

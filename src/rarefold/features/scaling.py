@@ -28,6 +28,7 @@ class Scaler:
 
     def __init__(self, scaling: str, fitted: Any) -> None:
         self.scaling = scaling
+        self.scale_: Any
         if scaling == "none":
             self.offset_ = 0.0
             self.scale_ = 1.0

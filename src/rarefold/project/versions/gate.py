@@ -89,8 +89,8 @@ def compare(live: LiveModel, new: TableModel, split: TrainTestSplit, metric: str
     names = held_out_rows.probability_names(new)
     new_record = held_out_rows.answers(split, new, new.held_out)
     is_recent = (rows[BATCH] > live.batches).to_numpy()
-    if split.schema.timeline and live.rows is not None:  # a row may come before its outcome does
-        is_recent = is_recent | ~np.isin(new_record["key"], live.rows["key"])
+    if split.schema.timeline and live.rows is not None:
+        is_recent = is_recent | _has_new_outcome(new_record["key"], rows, live.rows, split)
     is_test = (new_record["side"] == "test").to_numpy()
 
     if live.rows is None:
@@ -163,6 +163,25 @@ def compare(live: LiveModel, new: TableModel, split: TrainTestSplit, metric: str
             faults = _faults(model, scores[chosen], rows.iloc[chosen], truth, groups[chosen], rule)
             comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
     return comparison
+
+
+def _has_new_outcome(
+    keys: pd.Series, rows: pd.DataFrame, live_record: pd.DataFrame, split: TrainTestSplit
+) -> Array:
+    """Return whether each row's outcome has become known since the live model was trained.
+
+    Such a row is missing from that model's record. So are the rows of the gap before its test,
+    whose outcomes are not new.
+    """
+    is_missing = ~np.isin(keys, live_record["key"])
+    if split.method != "time":
+        return is_missing
+    times = rows[split.schema.time]
+    last_trained, first_tested = (
+        times[np.isin(keys, live_record["key"][live_record["side"] == side])].agg(end)
+        for side, end in (("train", "max"), ("test", "min"))
+    )
+    return is_missing & ~times.between(last_trained, first_tested).to_numpy()
 
 
 def _faults(
