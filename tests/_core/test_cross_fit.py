@@ -15,6 +15,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.schema.training_rows import TrainingRows
 
+AUTOENCODER = {"oversample.method": "autoencoder"}
 FOLDS = [(number, number) for number in range(6)]
 
 
@@ -87,14 +88,20 @@ def test_a_killed_process_gives_a_clear_error(slow_folds):
     ("count", "changes", "is_allowed"),
     [
         (600, {}, True),
-        (20_000, {}, False),
-        (600, {"oversample.method": "autoencoder"}, False),
+        (20_000, {}, True),
+        (600_000, {}, False),
+        (600, AUTOENCODER, False),
+        (600, AUTOENCODER | {"oversample.options.autoencoder.accelerator": "cpu"}, True),
         (600, {"train.classifier": "sklearn.svm.SVC"}, False),
     ],
 )
-def test_only_small_fits_of_built_in_methods_may_leave_the_process(
-    trained_once, count, changes, is_allowed
+def test_only_built_in_methods_on_a_cpu_and_a_moderate_table_may_leave_the_process(
+    trained_once, monkeypatch, count, changes, is_allowed
 ):
+    monkeypatch.setattr(
+        "rarefold.sampling.network.usable_accelerator",
+        lambda wanted: wanted.replace("auto", "cuda"),
+    )
     schema = TrainTestSplit.load(trained_once.interim("split")).schema
     table = patients(count)
     codes = (table.pop("label") == "ill").to_numpy(int)

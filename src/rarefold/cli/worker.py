@@ -93,7 +93,4 @@ def _run_stage(stage: str, connection: socket.socket) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
-    finally:
-        os._exit(1)  # unloading the libraries would take half a second
+    serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))

@@ -15,10 +15,10 @@ from rarefold.model.decision import Decision
 from rarefold.model.event_rules import EVENT_RULES, as_fixed_threshold, check_event_rule
 from rarefold.model.folds import default_folds
 from rarefold.model.head import Head
-from rarefold.model.held_out import HeldOut, score_held_out
+from rarefold.model.held_out import HeldOut, quietly, score_held_out
 from rarefold.model.incremental import FoldModels
 from rarefold.model.spectrum_checks import with_chosen_kind
-from rarefold.model.steps import THREADED_FROM_CELLS, Steps
+from rarefold.model.steps import LARGE_FROM_CELLS, Steps
 from rarefold.model.unusual import DetectorScorer, SpectraOnly, Unusual, detector_for
 from rarefold.model.value_head import ValueHead
 from rarefold.model.value_steps import ValueSteps
@@ -127,12 +127,18 @@ class Procedure(ABC):
     def allows_processes(self, rows: TrainingRows) -> bool:
         """Return whether fits on these rows may run side by side in other processes.
 
-        A larger table already uses threads. The autoencoder or a user's own class may use threads
-        or a GPU, and another process may be unable to import that class.
+        A large table already uses threads, and only one process may open a GPU. A user's own class
+        may use either, and another process may be unable to import it.
         """
-        params = self.params
-        is_built_in = not params.class_paths() and params.oversample.method != "autoencoder"
-        return is_built_in and rows.X.size <= THREADED_FROM_CELLS
+        if self.params.class_paths() or rows.X.size > LARGE_FROM_CELLS:
+            return False
+        if self.params.oversample.method != "autoencoder":
+            return True
+        from rarefold.sampling.network import usable_accelerator  # it imports torch
+
+        options = self.params.oversample.options.get("autoencoder", {})
+        with quietly():
+            return usable_accelerator(options.get("accelerator", "auto")) == "cpu"
 
 
 class ClassifierProcedure(Procedure):

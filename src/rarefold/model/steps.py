@@ -1,7 +1,7 @@
 """The steps from conformed rows to an uncalibrated score, and the threads that they use."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,6 +22,9 @@ from rarefold.schema.training_rows import TrainingRows
 # wait for each other.
 THREADED_FROM_CELLS = 50_000
 THREADED_FROM_ROWS = 1_000
+# Up to this size a fit's matrices are small, and BLAS and OpenMP threads only take cores from each
+# other: on spectra, two are slower than one. Such a table's folds run side by side instead.
+LARGE_FROM_CELLS = 2_000_000
 # Rows are scored in chunks of at most this size, to bound the memory that their features take.
 CHUNK_CELLS = 2_000_000
 CHUNK_ROWS = 100_000
@@ -186,12 +189,12 @@ def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
     }
 
 
-def fitting_on(X: pd.DataFrame, n_jobs: int | None = None) -> AbstractContextManager[None]:
-    """Return `working_on`'s context for a fit, in which a small table gets one thread by default.
-
-    That includes the BLAS and OpenMP threads, since idle ones spin and take cores from other work.
-    """
-    return working_on(X, 1 if n_jobs is None and X.size <= THREADED_FROM_CELLS else n_jobs)
+@contextmanager
+def fitting_on(X: pd.DataFrame, n_jobs: int | None = None) -> Iterator[None]:
+    """Add to `working_on` that by default BLAS and OpenMP get one thread, unless `X` is large."""
+    is_limited = n_jobs is None and X.size <= LARGE_FROM_CELLS
+    with thread_pools().limit(limits=1 if is_limited else None), working_on(X, n_jobs):
+        yield
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The shapes that a source can add to a spectrum of counts, and matched filters for them."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import ndtr, softmax
 
@@ -38,7 +40,16 @@ def peak_shapes(
 
     They cover every position on the axis at several widths, with each size of Compton continuum.
     """
-    n_channels = len(background.rates)
+    shapes = _peaks_in_counts(len(background.rates), resolution, continua)
+    shapes = shapes / background.counts_per_unit
+    return shapes / np.linalg.norm(shapes, axis=1, keepdims=True)
+
+
+@lru_cache(maxsize=2)
+def _peaks_in_counts(
+    n_channels: int, resolution: float | None, continua: tuple[float, ...]
+) -> Array:
+    """Return the shapes of `peak_shapes` before whitening, which every fold shares."""
     widths = []
     centres = []
     for relative_fwhm in (
@@ -62,9 +73,7 @@ def peak_shapes(
     plateaus = ndtr((0.8 * middle - channel) / (width + 0.05 * middle))
     peaks = peaks / peaks.sum(axis=1, keepdims=True)
     plateaus = plateaus / plateaus.sum(axis=1, keepdims=True)
-    shapes = np.vstack([peaks + continuum * plateaus for continuum in continua])
-    shapes = shapes / background.counts_per_unit
-    return shapes / np.linalg.norm(shapes, axis=1, keepdims=True)
+    return np.vstack([peaks + continuum * plateaus for continuum in continua])
 
 
 class SourceFilter:
