@@ -15,6 +15,7 @@ from helpers import LINEAR, QUICK, claims, cli, make_project, run_stages
 from rarefold import RareClassifier, load_model
 from rarefold._core.files import read_json
 from rarefold.classify import stacking
+from rarefold.classify.blend import BlendClassifier
 from rarefold.features.encode import Encoder
 from rarefold.features.grams import count_grams
 from rarefold.parameters.methods import IMPUTER_NAMES, SAMPLERS
@@ -187,6 +188,27 @@ def test_with_many_rare_rows_the_shares_are_a_logistic_regressions():
     theirs = LogisticRegression().fit(scores[:, :2], codes).coef_[0]
     assert shares / shares[0] == pytest.approx([*theirs / theirs[0], 0], abs=0.01)
     assert stacking.fit_shares(scores[:100], codes[:100], usual) is usual
+
+
+def test_stacking_on_thinned_rows_gives_the_weights_of_all_the_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    scores, usual = rng.normal(size=(60_000, 3)) * [1, 2, 1], np.ones(3)
+    codes = (rng.random(60_000) < expit(scores @ [1, 0.2, 0.5] - 4)).astype(int)
+    from_all = stacking.fit_shares(scores, codes, usual)
+    monkeypatch.setattr(stacking, "MOST_ROWS", 15_000)
+    from_thinned = stacking.fit_shares(scores, codes, usual)
+    assert from_thinned == pytest.approx(from_all, rel=0.05)
+    assert not np.array_equal(from_thinned, from_all)
+
+
+def test_members_without_weight_do_not_score_and_the_blend_is_the_same():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    blend = BlendClassifier(n_estimators=8, random_state=0).fit(X, X[:, 0] > 1.3)
+    blend.shares_[0] = 0
+    expected = blend.member_scores(X) @ blend.shares_
+    blend.members_[0] = (0, None)
+    np.testing.assert_allclose(blend.decision_function(X), expected)
 
 
 def test_held_out_rows_give_the_trees_the_lead_where_columns_interact():

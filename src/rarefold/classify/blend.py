@@ -1,5 +1,6 @@
 """The default classifier, an ensemble whose members are chosen by the number of rare rows."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from rarefold.classify.weights import class_weights, weights_as_repeats
 class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
     """An ensemble that adds up the weighted scores of tree, linear, kernel and distance models.
 
-    The number of rare rows chooses the members. Extra trees always take entry. With few rare rows
+    The number of rare rows chooses the members. Extra trees always take part. With few rare rows
     they are joined by kernel and distance models, and with more, gradient boosting, a random
     forest and linear models take over from those. The scores are not calibrated probabilities.
 
@@ -146,17 +147,21 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
     def member_scores(self, X: Any) -> Array:
         """Return each member's scores, along the last axis."""
         check_is_fitted(self, "shares_")
-        X = validate_data(self, X, reset=False, dtype=np.float64)
-        columns = SortedColumns(X if self.kept_ is None else X[:, self.kept_])
-        scores = [
-            member.score(columns) + offset
-            for (_, member), offset in zip(self.members_, self.offsets_, strict=True)
-        ]
-        return np.stack(scores, axis=-1)
+        return self._scores_of(range(len(self.members_)), X)
 
     def decision_function(self, X: Any) -> Array:
         """Return a score for the second of two classes, or a column for each of several."""
-        return weighted_sum(self.member_scores(X), self.shares_)
+        check_is_fitted(self, "shares_")
+        # Stacking often gives some members no weight, and those need not score.
+        weighted = np.flatnonzero(self.shares_)
+        return weighted_sum(self._scores_of(weighted, X), self.shares_[weighted])
+
+    def _scores_of(self, positions: Iterable[int], X: Any) -> Array:
+        """Return the scores of the members at these positions, along the last axis."""
+        X = validate_data(self, X, reset=False, dtype=np.float64)
+        columns = SortedColumns(X if self.kept_ is None else X[:, self.kept_])
+        scores = [self.members_[at][1].score(columns) + self.offsets_[at] for at in positions]
+        return np.stack(scores, axis=-1)
 
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score."""

@@ -19,6 +19,7 @@ from rarefold.classify.members import (
     NeighbourScorer,
 )
 from rarefold.classify.trees import (
+    PLENTY_OF_RARE_ROWS,
     BoostedScorer,
     ExtraTreesScorer,
     ForestScorer,
@@ -86,6 +87,11 @@ def many_rare(task: Task) -> float:
 def growing(task: Task) -> float:
     """Return 0 up to `BOOSTING_FROM` rare rows, and then rise linearly to `MOST_STEPS`."""
     return float(np.clip((task.rare_rows - BOOSTING_FROM) / ROWS_FOR_EACH_STEP, 0, MOST_STEPS))
+
+
+def growing_until_plenty(task: Task) -> float:
+    """Return what `growing` does, but 0 with plenty of rare rows, where the lasso adds nothing."""
+    return growing(task) if task.rare_rows < PLENTY_OF_RARE_ROWS else 0.0
 
 
 def has_values(task: Task) -> float:
@@ -258,7 +264,7 @@ MEMBERS = [
     Line(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
     Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
     Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
-    Line(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
+    Line(SplineScorer, growing_until_plenty, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
     Line(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),
     Line(ValueScorer, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),
     Line(ValueKernel, has_values, 1.0, None, value_rows(KERNEL_ROWS), _value_kernel),

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, generator, subsample_classes
+from rarefold.classify.member import ones_if_none
 
 # The L2 penalty on moving the weights from their defaults, against the log-loss summed over rows.
 # With few rare rows it keeps the weights near the defaults, and with hundreds it hardly counts.
@@ -13,6 +14,8 @@ PENALTY = 4.0
 FEWEST_RARE_ROWS = 30
 # Fitted scores that vary less than this show that no member predicts the labels.
 SMALLEST_SPREAD = 1e-3
+# A few weights need no more rows than this. The largest classes are thinned, and weighted back up.
+MOST_ROWS = 100_000
 
 
 def weighted_sum(member_scores: Array, shares: Array) -> Array:
@@ -41,6 +44,12 @@ def fit_shares(
     weights : ndarray of shape (n_rows,), optional
         The rows' weights.
     """
+    if len(codes) > MOST_ROWS:
+        kept = subsample_classes(codes, MOST_ROWS, generator(0))
+        kept_weights = ones_if_none(weights, len(codes))[kept]
+        rows_for_each_kept = np.bincount(codes) / np.maximum(np.bincount(codes[kept]), 1)
+        weights = kept_weights * rows_for_each_kept[codes[kept]]
+        member_scores, codes = member_scores[kept], codes[kept]
     scores = member_scores[:, None] if member_scores.ndim == 2 else member_scores
     scored_classes = np.arange(scores.shape[1]) if scores.shape[1] > 1 else [1]
     truth = codes[:, None] == scored_classes
