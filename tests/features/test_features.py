@@ -201,6 +201,19 @@ def test_stacking_on_thinned_rows_gives_the_weights_of_all_the_rows(monkeypatch)
     assert not np.array_equal(from_thinned, from_all)
 
 
+def test_with_many_rare_rows_the_extra_trees_score_as_they_did_in_a_fold():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(64_000, 12))
+    y = rng.random(len(X)) < expit(X[:, :6].sum(axis=1) / 2 - 4.3)
+
+    def high_score(n_rows):
+        settings = {"boosting_rounds": 1, "class_weight": "balanced", "rare_rows": 1_500}
+        blend = BlendClassifier(**settings, random_state=0).fit(X[:n_rows], y[:n_rows])
+        return np.quantile(blend.member_scores(X[60_000:])[:, 0], 0.9)
+
+    assert high_score(60_000) == pytest.approx(high_score(40_000), abs=0.15)
+
+
 def test_members_without_weight_do_not_score_and_the_blend_is_the_same():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 4))

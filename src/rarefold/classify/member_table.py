@@ -113,7 +113,13 @@ def kernel_rows(task: Task) -> Sample:
 
 
 def extra_trees_rows(task: Task) -> Sample:
-    """Draw the rows of the extra trees, which need fewer once boosting has joined."""
+    """Draw the rows of the extra trees, which need fewer once boosting has joined.
+
+    With hundreds of rare rows they need no class weights, which would make the final fit's scores
+    higher than its folds', and so its probabilities too high.
+    """
+    if task.rare_rows >= FEW_UNTIL:
+        return forest_rows(task)
     return task.balanced_sample(_forest_size(task) if many_rare(task) else FOREST_ROWS)
 
 

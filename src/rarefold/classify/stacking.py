@@ -5,7 +5,6 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from rarefold._core.numerics import Array, generator, subsample_classes
-from rarefold.classify.member import ones_if_none
 
 # The L2 penalty on moving the weights from their defaults, against the log-loss summed over rows.
 # With few rare rows it keeps the weights near the defaults, and with hundreds it hardly counts.
@@ -44,12 +43,6 @@ def fit_shares(
     weights : ndarray of shape (n_rows,), optional
         The rows' weights.
     """
-    if len(codes) > MOST_ROWS:
-        kept = subsample_classes(codes, MOST_ROWS, generator(0))
-        kept_weights = ones_if_none(weights, len(codes))[kept]
-        rows_for_each_kept = np.bincount(codes) / np.maximum(np.bincount(codes[kept]), 1)
-        weights = kept_weights * rows_for_each_kept[codes[kept]]
-        member_scores, codes = member_scores[kept], codes[kept]
     scores = member_scores[:, None] if member_scores.ndim == 2 else member_scores
     scored_classes = np.arange(scores.shape[1]) if scores.shape[1] > 1 else [1]
     truth = codes[:, None] == scored_classes
@@ -59,9 +52,15 @@ def fit_shares(
     centred = scores - scores.mean(axis=0)
     member_spreads = centred.std(axis=(0, 1)) + 1e-12
     default_spread = (centred @ usual).std() + 1e-12
-    standardised = centred / member_spreads
     defaults = usual * member_spreads / default_spread
-    row_weights = (np.ones(len(codes)) if weights is None else weights / weights.mean())[:, None]
+    class_rates = truth.mean(axis=0)
+    # Only the search is thinned. The spreads come from every row, so that all folds share a scale.
+    kept = subsample_classes(codes, MOST_ROWS, generator(0))
+    rows_for_each_kept = np.bincount(codes) / np.maximum(np.bincount(codes[kept]), 1)
+    all_weights = np.ones(len(codes)) if weights is None else weights / weights.mean()
+    row_weights = (all_weights * rows_for_each_kept[codes])[kept, None]
+    standardised = centred[kept] / member_spreads
+    truth = truth[kept]
 
     def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
         slopes, default_scale, intercepts = np.split(parameters, [n_members, n_members + 1])
@@ -76,7 +75,7 @@ def fit_shares(
         ]
         return log_loss + PENALTY * deviation @ deviation, gradient
 
-    start = np.r_[defaults, 1, np.log(truth.mean(axis=0) + 1e-9)]
+    start = np.r_[defaults, 1, np.log(class_rates + 1e-9)]
     bounds = [(0, None)] * (n_members + 1) + [(None, None)] * truth.shape[1]
     optimum = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
     fitted = optimum[:n_members] / member_spreads
