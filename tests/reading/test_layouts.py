@@ -233,6 +233,24 @@ def test_a_workbook_is_read_as_it_is_seen(tmp_path):
         read_table(tmp_path / "a.xlsx")
 
 
+def test_an_opendocument_sheet_is_read(tmp_path):
+    def cell(value):
+        if isinstance(value, float):
+            return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+        text = f"<text:p>{value}</text:p>"
+        return f'<table:table-cell office:value-type="string">{text}</table:table-cell>'
+
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell, row))}</table:table-row>"
+        for row in (["lot", "mass"], ["A", 1.5], ["B", 2.5])
+    )
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="lots">{rows}</table:table>')
+    assert read_table(tmp_path / "a.ods").to_dict("list") == {"lot": ["A", "B"], "mass": [1.5, 2.5]}
+
+
 @pytest.mark.slow
 def test_a_value_below_the_limit_is_a_number_and_a_flag_in_files_and_frames(read, tmp_path):
     assert read("lead,b\n<0.5,1\n2.5,2\n< 0.5,3\n").to_dict("list") == {

@@ -36,7 +36,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
-    """Yield a workbook's table as one chunk of text. A merged cell fills every cell it covers."""
+    """Yield a workbook's table as one chunk of text. Excel's merged cells fill all they cover."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     if zipfile.is_zipfile(path):
@@ -44,9 +44,8 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
     try:
         # Given a path, the library would trust the suffix and not the content.
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet = _chosen_sheet(path, book, reading)
+            sheet, merged = _chosen_sheet(path, book, reading)
             cells = sheet.to_python(skip_empty_area=False) if sheet else []
-            merged = (sheet.merged_cell_ranges if sheet else None) or []
     except CalamineError as error:
         raise OSError(str(error)) from None
     head = [[_header_text(cell) for cell in row] for row in cells[:HEAD_ROWS]]
@@ -64,8 +63,11 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Cells]:
     yield Cells.build(path, names, columns, first_row + 1 + np.arange(len(body)))
 
 
-def _chosen_sheet(path: Path, book: Any, reading: Reading) -> Any:
-    """Return the sheet that `data.sheet` names, or the only visible table. None if it is empty."""
+def _chosen_sheet(path: Path, book: Any, reading: Reading) -> tuple[Any, list[Any]]:
+    """Return the sheet that `data.sheet` names, or the only visible table, and its merged ranges.
+
+    The sheet is None if it is empty.
+    """
     from python_calamine import SheetVisibleEnum
 
     if reading.sheet is None:
@@ -73,7 +75,8 @@ def _chosen_sheet(path: Path, book: Any, reading: Reading) -> Any:
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
     else:
         names = [reading.require("data.sheet", reading.sheet, book.sheet_names, "sheet")]
-    sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+    loaded = {name: _load_sheet(book, name) for name in names}
+    sheets = [sheet for sheet, _ in loaded.values() if sheet.height]
     # A sheet with one row or one column is a note.
     tables = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets
     if len(tables) > 1:
@@ -81,7 +84,18 @@ def _chosen_sheet(path: Path, book: Any, reading: Reading) -> Any:
             f"{path} has several sheets: {listing(sheet.name for sheet in tables)}. "
             "Set data.sheet (--sheet) to one of them."
         )
-    return next(iter(tables), None)
+    return loaded[tables[0].name] if tables else (None, [])
+
+
+def _load_sheet(book: Any, name: str) -> tuple[Any, list[Any]]:
+    """Return a sheet and its merged ranges, which the library cannot give for OpenDocument."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
+    return sheet, sheet.merged_cell_ranges
 
 
 def _refuse_too_large(path: Path) -> None:
