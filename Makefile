@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py)
+PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py) $(PIP_FLAGS)
 
 # A file's tests stay in one process and share its fixtures. tests/conftest.py orders the files.
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
