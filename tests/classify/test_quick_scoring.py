@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestRegressor
 from sklearn.metrics import roc_auc_score
 
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.forests import Forest
 from rarefold.classify.linear import SplineScorer
+from rarefold.classify.member import PIECE_ROWS
 from rarefold.classify.quick_trees import forest_probabilities
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -63,3 +65,14 @@ def test_a_very_wide_table_keeps_its_telling_columns():
     blend, (new, truth) = BlendClassifier(50, random_state=0).fit(*genes(0)), genes(1)
     assert (len(blend.kept_), set(range(0, 3_000, 300)) <= set(blend.kept_)) == (1_000, True)
     assert roc_auc_score(truth, blend.decision_function(new)) > 0.9
+
+
+@each_task
+def test_threads_give_a_large_batch_the_scores_of_small_ones(classes):
+    blend = BlendClassifier(20, 10, random_state=0).fit(*rows(600, 0, classes))
+    X, _ = rows(2 * PIECE_ROWS + 1, 1)
+    in_small_batches = np.concatenate([blend.member_scores(part) for part in np.array_split(X, 7)])
+    on_one_thread = blend.member_scores(X)
+    with parallel_config("threading", n_jobs=3):
+        np.testing.assert_array_equal(blend.member_scores(X), on_one_thread)
+    np.testing.assert_allclose(on_one_thread, in_small_batches, atol=1e-9)

@@ -1,13 +1,19 @@
 """The base class of the blend's members."""
 
+from collections.abc import Callable
 from typing import ClassVar, Self
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, thread_pools
 from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.sorted_columns import SortedColumns
+
+# Threads share a large batch in pieces of this many rows. The size does not follow the number of
+# cores, so neither does the rounding of the scores.
+PIECE_ROWS = 5_000
 
 
 class Member(ReadsOldStates, BaseEstimator):
@@ -47,11 +53,22 @@ class Member(ReadsOldStates, BaseEstimator):
 
     def decision_function(self, X: Array) -> Array:
         """Return `score` for a plain matrix."""
-        return self.score(SortedColumns(X))
+        return scores_in_pieces(self.score, X)
 
     def scores(self, columns: SortedColumns) -> Array:
         """Return `score`, under the name that release 0.3 gave it."""
         return self.score(columns)
+
+
+def scores_in_pieces(score: Callable[[SortedColumns], Array], X: Array) -> Array:
+    """Return `score` of all the rows, on as many threads as joblib's configuration allows."""
+    if len(X) <= PIECE_ROWS:
+        return score(SortedColumns(X))
+    pieces = (
+        SortedColumns(X[start : start + PIECE_ROWS]) for start in range(0, len(X), PIECE_ROWS)
+    )
+    with thread_pools().limit(limits=1, user_api="blas"):  # its threads would compete with these
+        return np.concatenate(Parallel(require="sharedmem")(map(delayed(score), pieces)))
 
 
 def ones_if_none(values: Array | None, count: int) -> Array:
