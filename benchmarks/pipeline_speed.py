@@ -1,13 +1,14 @@
 """Time the whole pipeline on the demo, on a very wide table, and on growing numbers of rows."""
 
 import json
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from commands import Cost, measure
+from commands import Cost, both_releases, measure
 from common import arguments, report
 from daily_loop import wide
 from pyarrow import csv
@@ -62,9 +63,25 @@ def growth(folder: Path) -> dict[str, Cost]:
     return costs
 
 
+def against(folder: Path, commit: str) -> dict[str, Cost]:
+    """Return the costs of the demo and of a million rows, in this checkout and in a commit."""
+    simulated(folder / "table.csv", 1_000_000)
+    sources = {"demo": ["--demo"], "million": ["--data", "table.csv", "--target", "label"]}
+    releases = both_releases(commit, folder)
+    costs = {}
+    for name, source in sources.items():
+        for release, env in releases.items():
+            project = f"{name}_{release}"
+            measure(folder, "rarefold", "init", project, *source, env=env)
+            costs[project] = measure(folder / project, "rarefold", "run", env=env)
+    return costs
+
+
 if __name__ == "__main__":
-    args = arguments(__doc__, data=False, parts="demo,widest,growth")
+    args = arguments(__doc__, data=False, parts="demo,widest,growth,against", commit="1083237")
+    parts = {"demo": demo, "widest": widest, "growth": growth}
+    parts["against"] = partial(against, commit=args.commit)
     for part in args.parts.split(","):
         with TemporaryDirectory() as scratch:
-            costs = {"demo": demo, "widest": widest, "growth": growth}[part](Path(scratch))
+            costs = parts[part](Path(scratch))
         report(pd.DataFrame(costs.values(), list(costs)), args.out, f"pipeline_{part}")
