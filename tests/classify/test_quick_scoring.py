@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.forests import Forest
 from rarefold.classify.linear import SplineScorer
-from rarefold.classify.member import PIECE_ROWS
+from rarefold.classify.member import THREAD_CHUNK_ROWS
 from rarefold.classify.quick_trees import forest_probabilities
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -70,7 +70,7 @@ def test_a_very_wide_table_keeps_its_telling_columns():
 @each_task
 def test_threads_give_a_large_batch_the_scores_of_small_ones(classes):
     blend = BlendClassifier(20, 10, random_state=0).fit(*rows(600, 0, classes))
-    X, _ = rows(2 * PIECE_ROWS + 1, 1)
+    X, _ = rows(2 * THREAD_CHUNK_ROWS + 1, 1)
     in_small_batches = np.concatenate([blend.member_scores(part) for part in np.array_split(X, 7)])
     on_one_thread = blend.member_scores(X)
     with parallel_config("threading", n_jobs=3):

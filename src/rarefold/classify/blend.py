@@ -1,6 +1,6 @@
 """The default classifier, an ensemble whose members are chosen by the number of rare rows."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array, generator
 from rarefold._legacy.hook import ReadsOldStates
-from rarefold.classify.member import scores_in_pieces
+from rarefold.classify.member import threaded_scores
 from rarefold.classify.member_samples import Task
 from rarefold.classify.member_table import MEMBERS, fit_members
 from rarefold.classify.scores import best_class_indices
@@ -157,7 +157,7 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
         weighted = np.flatnonzero(self.shares_)
         return weighted_sum(self._scores_of(weighted, X), self.shares_[weighted])
 
-    def _scores_of(self, positions: Iterable[int], X: Any) -> Array:
+    def _scores_of(self, positions: Collection[int], X: Any) -> Array:
         """Return the scores of the members at these positions, along the last axis."""
         X = validate_data(self, X, reset=False, dtype=np.float64)
 
@@ -165,7 +165,7 @@ class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
             scores = [self.members_[at][1].score(columns) + self.offsets_[at] for at in positions]
             return np.stack(scores, axis=-1)
 
-        return scores_in_pieces(score, X if self.kept_ is None else X[:, self.kept_])
+        return threaded_scores(score, X if self.kept_ is None else X[:, self.kept_])
 
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score."""

@@ -10,8 +10,8 @@ from rarefold.classify.boosted_trees import BoostedTrees, checked_copy
 from rarefold.classify.boosting import threads_for
 from rarefold.classify.forests import Forest
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks
-from rarefold.classify.member import Member, ones_if_none
-from rarefold.classify.members import Distances, in_chunks
+from rarefold.classify.member import Member, in_chunks, ones_if_none
+from rarefold.classify.members import Distances
 from rarefold.classify.sorted_columns import SortedColumns
 
 # Near misses teach too, so this many of the highest rows for each rare one get a target above 0.

@@ -11,9 +11,11 @@ from rarefold._core.numerics import Array, thread_pools
 from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.sorted_columns import SortedColumns
 
-# Threads share a large batch in pieces of this many rows. The size does not follow the number of
+# Rows are scored in chunks, so that their distances to the training rows stay in the cache.
+CHUNK_ROWS = 200
+# Threads share a large batch in chunks of this many rows. The size does not follow the number of
 # cores, so neither does the rounding of the scores.
-PIECE_ROWS = 5_000
+THREAD_CHUNK_ROWS = 5_000
 
 
 class Member(ReadsOldStates, BaseEstimator):
@@ -53,22 +55,25 @@ class Member(ReadsOldStates, BaseEstimator):
 
     def decision_function(self, X: Array) -> Array:
         """Return `score` for a plain matrix."""
-        return scores_in_pieces(self.score, X)
+        return threaded_scores(self.score, X)
 
     def scores(self, columns: SortedColumns) -> Array:
         """Return `score`, under the name that release 0.3 gave it."""
         return self.score(columns)
 
 
-def scores_in_pieces(score: Callable[[SortedColumns], Array], X: Array) -> Array:
+def in_chunks(X: Array, chunk_rows: int = CHUNK_ROWS) -> list[Array]:
+    """Split the rows of `X` into chunks of at most `chunk_rows`."""
+    return [X[start : start + chunk_rows] for start in range(0, len(X), chunk_rows)]
+
+
+def threaded_scores(score: Callable[[SortedColumns], Array], X: Array) -> Array:
     """Return `score` of all the rows, on as many threads as joblib's configuration allows."""
-    if len(X) <= PIECE_ROWS:
+    if len(X) <= THREAD_CHUNK_ROWS:
         return score(SortedColumns(X))
-    pieces = (
-        SortedColumns(X[start : start + PIECE_ROWS]) for start in range(0, len(X), PIECE_ROWS)
-    )
+    chunks = map(SortedColumns, in_chunks(X, THREAD_CHUNK_ROWS))
     with thread_pools().limit(limits=1, user_api="blas"):  # its threads would compete with these
-        return np.concatenate(Parallel(require="sharedmem")(map(delayed(score), pieces)))
+        return np.concatenate(Parallel(require="sharedmem")(map(delayed(score), chunks)))
 
 
 def ones_if_none(values: Array | None, count: int) -> Array:

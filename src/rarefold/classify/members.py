@@ -8,14 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from rarefold._core.numerics import Array, evenly, spread
-from rarefold.classify.member import Member, ones_if_none
+from rarefold.classify.member import Member, in_chunks, ones_if_none
 from rarefold.classify.neighbours import Blocks, Side
 from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
 from rarefold.mixture.subspace import principal_axes
-
-# Rows are scored in chunks, so that their distances to the training rows stay in the cache.
-CHUNK_ROWS = 200
 
 
 class Distances:
@@ -56,11 +53,6 @@ def _ridge(kernel: Array, class_indices: Array, penalties: Array) -> Array:
 def scored_classes(codes: Array) -> range:
     """Return the class indices that get a score: only 1 of two classes, and all of more."""
     return range(int(codes.max() == 1), codes.max() + 1)
-
-
-def in_chunks(X: Array) -> list[Array]:
-    """Split the rows of `X` into chunks of at most `CHUNK_ROWS`."""
-    return [X[start : start + CHUNK_ROWS] for start in range(0, len(X), CHUNK_ROWS)]
 
 
 class GivenScorer(Member):

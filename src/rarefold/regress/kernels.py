@@ -8,8 +8,8 @@ from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
 from rarefold._core.numerics import Array, evenly
-from rarefold.classify.member import Member, ones_if_none
-from rarefold.classify.members import Distances, in_chunks
+from rarefold.classify.member import Member, in_chunks, ones_if_none
+from rarefold.classify.members import Distances
 from rarefold.classify.sorted_columns import SortedColumns
 
 
