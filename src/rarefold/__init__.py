@@ -6,10 +6,6 @@ Names are imported on first use, so that ``import rarefold`` loads no numerical 
 from importlib import import_module
 from typing import Any
 
-from rarefold._legacy.import_paths import keep_old_paths_working
-
-keep_old_paths_working()
-
 __version__ = "0.4.0"
 
 _MODULES = {

@@ -1,10 +1,10 @@
 """What each format stored must open in every later release. Never regenerate these fixtures."""
 
 import io
+import json
 import re
 import shutil
 import zipfile
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,8 @@ from sklearn.utils import all_estimators
 
 from helpers import ROOT, cli, patients, predict, run_stages, served, states, update
 from rarefold import load_model
-from rarefold._legacy import former_paths
-from rarefold._legacy.stand_ins import with_stand_ins
 from rarefold.evaluation.engine import read_cells
+from rarefold.model.skops_archive import with_present_classes
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
 from rarefold.project.run.running import prepare
@@ -70,6 +69,49 @@ def test_a_project_of_format_4_goes_on_from_its_journal(tmp_path):
     assert np.abs(predict(project, rows)["probability"] - expected).max() > 0.01
 
 
+def stored_project(name, folder):
+    """A project of simulated patients, and its live model's probabilities for `served`'s rows."""
+    shutil.unpack_archive(FORMAT_4 / f"{name}_project.zip", folder / "project")
+    expected = pd.read_parquet(FORMAT_4 / f"{name}_project.parquet")["expected"]
+    return Project(folder / "project"), pytest.approx(expected.tolist(), abs=1e-5)
+
+
+@pytest.mark.usefixtures("without_drawings")
+def test_a_holdout_project_of_format_4_keeps_its_tested_fit_and_its_batch_and_goes_on(tmp_path):
+    project, expected = stored_project("holdout", tmp_path)
+    assert (served(project), states(project)) == ((2, expected), {"first.csv": "learned"})
+    tested = load_model(project.root / "models/versions/0002/tested/model.skops")
+    assert roc_auc_score(patients()["label"] == "ill", tested.predict_proba(patients())[:, 1]) > 0.8
+    status, said = update(project, patients(400, 7))
+    assert (status, "the old model scores" in said, served(project)[0]) == (0, True, 3), said
+    assert project.params().split.evaluation == "holdout"
+    assert (cli(project.root, "rollback", 2)[0], served(project)) == (0, (2, expected))
+
+
+@pytest.mark.usefixtures("without_drawings")
+def test_a_cross_validated_project_of_format_4_keeps_its_evaluation_and_goes_on(tmp_path):
+    project, expected = stored_project("cross_validation", tmp_path)
+    assert served(project) == (1, expected)
+    before = json.loads((project.root / "models/versions/0001/metrics.json").read_text())
+    prepare(project)
+    run_stages(project)
+    after = json.loads((project.reports / "metrics.json").read_text())
+    assert project.params().split.evaluation == "cross_validation"
+    assert after["roc_auc"] == pytest.approx(before["roc_auc"], abs=0.03)
+
+
+@pytest.mark.usefixtures("without_drawings")
+def test_an_incremental_project_of_format_4_goes_on_learning_with_its_fold_models(tmp_path):
+    project, expected = stored_project("incremental", tmp_path)
+    assert served(project) == (1, expected)
+    status, said = update(project, patients(400, 7))
+    assert (status, served(project)[0]) == (0, 2), said
+    rows = patients(1_000, 8)
+    probabilities = load_model(project.model).predict_proba(rows)[:, 1]
+    assert roc_auc_score(rows["label"] == "ill", probabilities) > 0.8
+    assert probabilities.mean() == pytest.approx(0.12, abs=0.03)
+
+
 @pytest.mark.parametrize(
     "path", sorted(FORMAT_3.glob("methods/*.skops")), ids=lambda path: path.stem
 )
@@ -99,7 +141,7 @@ def test_no_private_class_of_scikit_learn_is_built_to_open_an_old_model(path):
         return set(names) - {name for name, _ in all_estimators()}
 
     assert private_classes(path.read_bytes())
-    assert private_classes(with_stand_ins(path.read_bytes())) == set()
+    assert private_classes(with_present_classes(path.read_bytes())) == set()
 
 
 def test_a_wide_model_of_format_3_passes_its_own_probe_and_keeps_its_columns():
@@ -187,21 +229,25 @@ def test_a_project_of_format_1_comes_to_depend_on_the_file_of_versions(tmp_path)
     assert (tmp_path / ".gitignore").read_text().count("!/.rarefold/versions.json") == 1
 
 
-def test_a_program_for_release_0_1_finds_its_imports_and_a_models_attributes():
-    from rarefold.recipe.model import Model, load_model
-    from rarefold.sampling.base import ClassManifold, Learned
-    from rarefold.tables.read import read_table
-
-    assert all(vars(import_module(f"rarefold.{old}")) for old in former_paths.MODULES)
-    model, rows = load_model(FORMAT_1 / "blend.skops"), read_table(FORMAT_1 / "predictions.csv")
-    assert (isinstance(model, Model), Learned) == (True, ClassManifold)
-    assert model.classes_.tolist() == model.schema.classes == ["well", "ill"]
-    assert model.columns == list(model.schema.features) == model.about["inputs"]
-    assert model.schema.features["site"] == "text"
-    assert list(model.steps.named_steps) == ["impute", "augment", "encode", "classify"]
+def test_a_model_of_format_1_has_its_classes_columns_and_threshold():
+    model, rows = load_model(FORMAT_1 / "blend.skops"), pd.read_csv(FORMAT_1 / "predictions.csv")
+    assert model.classes_.tolist() == model.schema_.classes == ["well", "ill"]
+    assert list(model.feature_names_in_) == list(model.schema_.columns) == model.about_["inputs"]
     flagged = model.predict_proba(rows)[:, 1] >= model.threshold
     np.testing.assert_array_equal(model.predict(rows) == "ill", flagged)
-    assert model.threshold == model.decision.thresholds[1]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [FORMAT_2 / "mixed.skops", FORMAT_4 / "cut.skops", FORMAT_4 / "own_estimator.skops"],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_a_model_of_a_later_format_can_be_saved_again(tmp_path, path):
+    load_model(path).save(tmp_path / "model.skops")
+    rows = pd.read_parquet(path.with_suffix(".parquet"))
+    expected = rows.pop("expected")
+    again = load_model(tmp_path / "model.skops").predict_proba(rows)[:, 1]
+    np.testing.assert_allclose(again, expected, atol=1e-5)
 
 
 def test_a_model_of_format_1_can_be_saved_again(tmp_path):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from helpers import blobs
-from rarefold import RareClassifier, load_model
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.member import Member
 from rarefold.classify.member_table import MEMBERS, Line, always, linear_rows
@@ -40,16 +39,6 @@ def test_a_member_joins_with_one_line_and_leaves_the_others_as_they_were(add_cen
     assert (weight, type(member)) == (0.5, CentroidScorer)
     np.testing.assert_array_equal(after.member_scores(X)[:, :-1], before.member_scores(X))
     assert not np.allclose(after.decision_function(X), before.decision_function(X))
-
-
-def test_a_new_member_is_saved_and_loaded_with_no_further_change(add_centroids, tmp_path):
-    X, y = blobs()
-    add_centroids()
-    model = RareClassifier(classifier=BlendClassifier(10), folds=2).fit(X, y)
-    model.save(tmp_path / "model.skops")
-    loaded = load_model(tmp_path / "model.skops")
-    assert isinstance(loaded.steps_.classifier.estimator_.members_[-1][1], CentroidScorer)
-    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
 
 
 @pytest.mark.parametrize("method", ["fit", "score"])

@@ -14,6 +14,7 @@ from rarefold import RareClassifier, RarefoldError, load_model, make_gamma_spect
 from rarefold.model import model_file
 from rarefold.model.decision import Calibration
 from rarefold.model.plain_archive import NotPlain, is_plain, read_plain, write_plain
+from rarefold.model.stored_classes import STORED_CLASSES
 from rarefold.project.layout import Project
 
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 12, "boosting_rounds": 6}}
@@ -28,7 +29,8 @@ def library_classes(path):
     """Return the names of the classes in a model file that belong to a modelling library."""
     with zipfile.ZipFile(path) as archive:
         if "objects.json" in archive.namelist():
-            return set(re.findall(LIBRARIES, str([row[0] for row in stored_objects(archive)])))
+            paths = [STORED_CLASSES[name] for name, _ in stored_objects(archive)]
+            return set(re.findall(LIBRARIES, str(paths)))
         schema = archive.read("schema.json").decode()
     return set(re.findall(rf'"__class__": "(\w+)",\s*"__module__": "(?:{LIBRARIES})\b', schema))
 
@@ -91,7 +93,7 @@ def test_the_default_model_holds_no_class_of_a_library(tmp_path, table, argument
     assert model.schema_.spectrum == spectrum
     assert is_plain(path.read_bytes())
     assert library_classes(path) == set()
-    assert (description(path)["format"], description(path)["tied_to_libraries"]) == (4, [])
+    assert description(path)["tied_to_libraries"] == []
 
 
 @pytest.mark.slow
@@ -151,20 +153,24 @@ def test_a_plain_archive_keeps_values_with_their_types_and_shared_objects_once(t
     curve = Calibration(1.5, -np.inf, np.eye(2, dtype=np.float32))
     values = {1: (None, True, "é"), (2, 3): {4}, "small": np.float32(0.1), "whole": np.int64(2**60)}
     names = np.array([["a", 1], [None, 2.5]], object)
-    allowed = ["rarefold.model.decision.Calibration"]
-    write_plain([values, names, curve, curve], tmp_path / "a.zip", allowed)
+    write_plain([values, names, curve, curve], tmp_path / "a.zip")
     content = (tmp_path / "a.zip").read_bytes()
 
-    read_values, read_names, first, second = read_plain(content, allowed)
+    read_values, read_names, first, second = read_plain(content)
     assert repr(read_values) == repr(values)
     assert repr(read_names) == repr(names)
     assert first is second
     assert repr(first) == repr(curve)
-    with pytest.raises(NotPlain, match="Calibration"):
-        read_plain(content, [])
+
+
+def test_a_plain_archive_that_names_another_class_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("objects.json", json.dumps({"objects": [["pathlib.Path", None]]}))
+    with pytest.raises(NotPlain, match="Path"):
+        read_plain((tmp_path / "a.zip").read_bytes())
 
 
 def test_an_object_of_another_class_is_not_written_as_plain(tmp_path):
     with pytest.raises(NotPlain, match="BaggingClassifier"):
-        write_plain([BaggingClassifier()], tmp_path / "a.zip", [])
+        write_plain([BaggingClassifier()], tmp_path / "a.zip")
     assert not (tmp_path / "a.zip").exists()

@@ -1,1 +1,1 @@
-"""Keeps what earlier releases offered working: their import paths and their stored formats."""
+"""The loaders of what earlier releases stored."""

@@ -6,20 +6,15 @@ Before such a file is loaded, those classes are renamed to the two inert ones he
 a user's own estimator needs the real ones. skops still audits every type that is left.
 """
 
-import io
-import json
-import zipfile
 from typing import Any
 
 from rarefold._core.numerics import Array
 from rarefold.classify.forests import FOREST_CLASSIFIERS
 
-SCHEMA = "schema.json"
-
 _FORESTS = {*FOREST_CLASSIFIERS, "ExtraTreeRegressor", "ExtraTreesRegressor", "Tree"}
 _BOOSTERS = {"HistGradientBoostingRegressor", "TreePredictor"}
 _SCALERS = {"FunctionTransformer", "MinMaxScaler", "RobustScaler", "StandardScaler"}
-# For an attribute of one of our classes, the library classes that are renamed in it.
+# For an attribute of one of our classes, as those formats name it, the library classes in it.
 _RENAMED = {
     ("BlendClassifier", "forest_"): _FORESTS,
     ("Boosting", "_predictors"): _BOOSTERS,
@@ -71,62 +66,46 @@ class StoredTree:
         self.weighted_n_node_samples = nodes["weighted_n_node_samples"]
 
 
-STAND_INS = [f"{__name__}.{kind.__name__}" for kind in (StoredObject, StoredTree)]
+def use_stand_ins(schema: Any) -> None:
+    """Replace scikit-learn's classes by the stand-ins, in the schema of a skops file."""
+    _rename(schema, set())
 
 
-def with_stand_ins(content: bytes) -> bytes:
-    """Return a skops file in which the stand-ins replace scikit-learn's classes."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        text = archive.read(SCHEMA)
-        if b'"sklearn.' not in text:
-            return content
-        schema = json.loads(text)
-        if not _rename(schema, set()):
-            return content
-        rewritten = io.BytesIO()
-        with zipfile.ZipFile(rewritten, "w") as copy:
-            copy.writestr(SCHEMA, json.dumps(schema))
-            for name in sorted(set(archive.namelist()) - {SCHEMA}):
-                copy.writestr(name, archive.read(name))
-    return rewritten.getvalue()
-
-
-def _rename(node: Any, renamed: set[str]) -> int:
-    """Rename library classes to stand-ins under a node of skops's schema, and return their count.
+def _rename(node: Any, renamed: set[str]) -> None:
+    """Rename library classes to stand-ins under a node of skops's schema.
 
     `renamed` has the class names that may be renamed at this place in the schema.
     """
-    if isinstance(node, list):
-        return sum(_rename(item, renamed) for item in node)
-    if not isinstance(node, dict):
-        return 0
-    if node.get("__loader__") not in ("ObjectNode", "TreeNode"):
-        return sum(_rename(value, renamed) for value in node.values())
+    if isinstance(node, dict) and node.get("__loader__") in ("ObjectNode", "TreeNode"):
+        _rename_object(node, renamed)
+    elif isinstance(node, dict | list):
+        for part in node.values() if isinstance(node, dict) else node:
+            _rename(part, renamed)
 
+
+def _rename_object(node: dict[str, Any], renamed: set[str]) -> None:
     name = node["__class__"]
     package = node["__module__"].partition(".")[0]
     attributes = node.get("content", {}).get("content")
     if not isinstance(attributes, dict):
-        return 0
+        return
     if package == "rarefold":
         if name == "Boosting":
             _forget_fitting(attributes)
-        return sum(
+        for attribute, value in attributes.items():
             _rename(value, _RENAMED.get((name, attribute), set()))
-            for attribute, value in attributes.items()
-        )
-    if (
-        package not in ("sklearn", "imblearn")
-        or name not in renamed
-        or _has_categorical_splits(attributes)
+    elif (
+        package in ("sklearn", "imblearn")
+        and name in renamed
+        and not _has_categorical_splits(attributes)
     ):
+        stand_in = StoredTree if name == "Tree" else StoredObject
+        node.update(__module__=__name__, __class__=stand_in.__name__, __loader__="ObjectNode")
+        _forget_fitting(attributes)
+        _rename(list(attributes.values()), renamed)
+    else:
         # It stays as it is, but it may hold estimators of ours.
-        return _rename(list(attributes.values()), set())
-
-    stand_in = StoredTree if name == "Tree" else StoredObject
-    node.update(__module__=__name__, __class__=stand_in.__name__, __loader__="ObjectNode")
-    _forget_fitting(attributes)
-    return 1 + _rename(list(attributes.values()), renamed)
+        _rename(list(attributes.values()), set())
 
 
 def _has_categorical_splits(attributes: dict[str, Any]) -> bool:

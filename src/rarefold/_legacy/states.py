@@ -1,8 +1,7 @@
 """Giving an object of an earlier release the attributes that it has today.
 
-Objects are loaded from the inside out, so an object's parts are already up to date. A part from
-scikit-learn is a stand-in if it came from a model file, and the real thing if it was pickled.
-Each function leaves an object of today as it is.
+Objects are upgraded from the inside out, so an object's parts are already up to date. A part from
+scikit-learn is a stand-in. Each function leaves an object of today as it is.
 """
 
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from rarefold._legacy.stand_ins import StoredObject
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.boosted_trees import BoostedTrees
 from rarefold.classify.boosting import Boosting
-from rarefold.classify.extremes import ValueScorer, as_arrays
+from rarefold.classify.extremes import ValueTrees, as_arrays
 from rarefold.classify.forests import Forest, NamedForest
 from rarefold.classify.members import KernelScorer
 from rarefold.classify.scores import WeightedScorer
@@ -79,7 +78,7 @@ def _forest_scorer(member: Any) -> None:
         member.forest_ = Forest(member.forest_)
 
 
-def _value_scorer(member: Any) -> None:
+def _value_trees(member: Any) -> None:
     """Copy a fitted scikit-learn regressor into arrays."""
     if hasattr(member, "ranks_"):
         member.regressor = as_arrays(member.regressor)
@@ -123,6 +122,6 @@ _UPGRADES: dict[type, Callable[[Any], None]] = {
     ForestScorer: _forest_scorer,
     KernelScorer: _kernel_scorer,
     RegressionImputer: _regression_imputer,
-    ValueScorer: _value_scorer,
+    ValueTrees: _value_trees,
     WeightedScorer: _weighted_scorer,
 }

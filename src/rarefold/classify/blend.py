@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array, generator
-from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.member import threaded_scores
 from rarefold.classify.member_samples import Task
 from rarefold.classify.member_table import MEMBERS, fit_members
@@ -21,7 +20,7 @@ from rarefold.classify.stacking import weighted_sum
 from rarefold.classify.weights import class_weights, weights_as_repeats
 
 
-class BlendClassifier(ReadsOldStates, ClassifierMixin, BaseEstimator):
+class BlendClassifier(ClassifierMixin, BaseEstimator):
     """An ensemble that adds up the weighted scores of tree, linear, kernel and distance models.
 
     The number of rare rows chooses the members. Extra trees always take part. With few rare rows

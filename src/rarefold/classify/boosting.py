@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, evenly, thread_pools
-from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.boosted_trees import checked_copy
 from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks
 from rarefold.classify.scores import best_class_indices
@@ -43,7 +42,7 @@ def threads_for(X: Array) -> Any:
     )
 
 
-class Boosting(ReadsOldStates, ClassifierMixin, BaseEstimator):
+class Boosting(ClassifierMixin, BaseEstimator):
     """scikit-learn's histogram boosting, on columns that are binned beforehand.
 
     Its own search for weighted bins sorts a column once for each bin, which on a wide table

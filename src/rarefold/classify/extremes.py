@@ -40,7 +40,7 @@ def as_arrays(regressor: Any, X: Array | None = None) -> Any:
     return Forest(regressor) if is_forest else regressor
 
 
-class ValueScorer(Member):
+class ValueTrees(Member):
     """A tree regressor's prediction from the columns' ranks.
 
     Fitting replaces `regressor` by its plain arrays, so a member is fitted only once.
@@ -69,7 +69,7 @@ class ValueKernel(Member):
     RATE = 0.5
     RIDGE = 0.2
 
-    def __init__(self, forest: ValueScorer) -> None:
+    def __init__(self, forest: ValueTrees) -> None:
         self.forest = forest
 
     def fit(

@@ -1,14 +1,13 @@
 """The base class of the blend's members."""
 
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator
 
 from rarefold._core.numerics import Array, thread_pools
-from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.sorted_columns import SortedColumns
 
 # Rows are scored in chunks, so that their distances to the training rows stay in the cache.
@@ -18,14 +17,12 @@ CHUNK_ROWS = 200
 THREAD_CHUNK_ROWS = 5_000
 
 
-class Member(ReadsOldStates, BaseEstimator):
+class Member(BaseEstimator):
     """One scorer of the blend. A subclass writes `fit` and `score`, and gets a line in `MEMBERS`.
 
-    A fitted member must hold only arrays, numbers, text, lists and dicts, and Rarefold's own
-    stored classes. Any other class of its own is listed in `stored_types`.
+    A fitted member must hold only arrays, numbers, text, lists and dicts, and the classes in
+    `STORED_CLASSES`, where it gets a line too.
     """
-
-    stored_types: ClassVar[tuple[type, ...]] = ()
 
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
@@ -56,10 +53,6 @@ class Member(ReadsOldStates, BaseEstimator):
     def decision_function(self, X: Array) -> Array:
         """Return `score` for a plain matrix."""
         return threaded_scores(self.score, X)
-
-    def scores(self, columns: SortedColumns) -> Array:
-        """Return `score`, under the name that release 0.3 gave it."""
-        return self.score(columns)
 
 
 def in_chunks(X: Array, chunk_rows: int = CHUNK_ROWS) -> list[Array]:

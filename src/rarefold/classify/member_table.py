@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 
-from rarefold.classify.extremes import ValueKernel, ValueScorer
+from rarefold.classify.extremes import ValueKernel, ValueTrees
 from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.member import Member
 from rarefold.classify.member_samples import Sample, Task, near_the_boundary
@@ -196,7 +196,7 @@ def _value_forest(task: Task) -> dict[str, Any]:
 
 def _value_kernel(task: Task) -> dict[str, Any]:
     """Return the kernel's one argument: the forest that was fitted on the numeric target."""
-    return {"forest": next(member for member in task.fitted if isinstance(member, ValueScorer))}
+    return {"forest": next(member for member in task.fitted if isinstance(member, ValueTrees))}
 
 
 def _value_booster(task: Task) -> dict[str, Any]:
@@ -272,9 +272,9 @@ MEMBERS = [
     Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
     Line(SplineScorer, growing_until_plenty, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
     Line(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),
-    Line(ValueScorer, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),
+    Line(ValueTrees, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),
     Line(ValueKernel, has_values, 1.0, None, value_rows(KERNEL_ROWS), _value_kernel),
-    Line(ValueScorer, has_values, 0.75, None, value_rows(VALUE_BOOSTING_ROWS), _value_booster),
+    Line(ValueTrees, has_values, 0.75, None, value_rows(VALUE_BOOSTING_ROWS), _value_booster),
     Line(SplineScorer, has_values, 0.6, None, value_rows(FOREST_ROWS)),
     LineForEachGivenScore(GivenScorer, has_given_scores, 1.0, None, Task.given_sample),
 ]
@@ -302,8 +302,3 @@ def fit_members(task: Task, lines: list[Line]) -> Iterator[Fitted]:
             importance = getattr(member, "importance_", importance)
             task.fitted.append(member)
             yield Fitted(member, weight, line.spread, sample.offset)
-
-
-def member_types() -> list[type]:
-    """Return the classes that the table's members put into a saved model."""
-    return [kind for line in MEMBERS for kind in (line.kind, *line.kind.stored_types)]

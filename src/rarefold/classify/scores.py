@@ -14,7 +14,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold._legacy.hook import ReadsOldStates
 from rarefold.classify.forests import NamedForest, is_plain_forest
 from rarefold.classify.stacking import weighted_sum
 from rarefold.classify.strong_sources import StrongSources
@@ -63,7 +62,7 @@ def _gives_logits(model: Any, rows: Any) -> bool:
     return np.allclose(softmax(scores, axis=1), probabilities, atol=1e-5)
 
 
-class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
+class WeightedScorer(ClassifierMixin, BaseEstimator):
     """A wrapper that gives any classifier class weights and a `decision_function` to calibrate.
 
     The class weights go to the classifier's `class_weight` if it has one, and otherwise to its
@@ -182,7 +181,3 @@ class WeightedScorer(ReadsOldStates, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score."""
         return self.classes_[best_class_indices(self.decision_function(X))]
-
-
-# Its name in models of format 1.
-Scored = WeightedScorer

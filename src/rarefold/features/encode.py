@@ -20,7 +20,6 @@ from rarefold._core.numerics import (
     evenly,
     is_number,
 )
-from rarefold._legacy.hook import ReadsOldStates
 from rarefold.features.dates import DateParts, follows_time
 from rarefold.features.folds import cross_fit
 from rarefold.features.grams import Grams, OneHot
@@ -53,7 +52,7 @@ MIN_LOG_RATE_SCALE = 0.5
 LARGEST = 1e30
 
 
-class Encoder(ReadsOldStates, CompactState, TransformerMixin, BaseEstimator):
+class Encoder(CompactState, TransformerMixin, BaseEstimator):
     """Scale numbers, one-hot encode categories, and derive features from text, dates and spectra.
 
     The matrix has the scaled numbers, the scaled derived features, the 0/1 flags and the one-hot

@@ -9,7 +9,6 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, at_most, draw_seed, generator
-from rarefold._legacy.hook import ReadsOldStates
 from rarefold.impute.base import Imputer
 from rarefold.impute.standardised import MAX_LEVELS, StandardisedColumns
 
@@ -37,7 +36,7 @@ class LinearPredictor:
         return self.classes_[scores.argmax(axis=1)]
 
 
-class RegressionImputer(ReadsOldStates, Imputer):
+class RegressionImputer(Imputer):
     """Predict each column's missing values from the columns most correlated with it, in rounds.
 
     Numbers get a regressor and categories a classifier. Imputed values stay within the range

@@ -1,20 +1,19 @@
 """A zip archive of JSON and NumPy arrays, for objects that are all of Rarefold's own classes.
 
 Reading it takes nothing but NumPy, so no upgrade of a modelling library can stop it from opening.
-`objects.json` lists each object's class and attributes, with every object after those that it
-holds. Each array of numbers is a `.npy` file.
+`objects.json` lists each object's stable name and attributes, with every object after those that
+it holds. Each array of numbers is a `.npy` file.
 """
 
 import io
 import json
 import zipfile
-from collections.abc import Collection
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rarefold.model.stored_classes import class_at, present_path, stable_name
 from rarefold.parameters.methods import class_path
 
 OBJECTS = "objects.json"
@@ -22,15 +21,12 @@ _COLLECTIONS = {"tuple": tuple, "set": set}
 
 
 class NotPlain(TypeError):
-    """An object holds something other than arrays, plain values and the allowed classes."""
+    """An object holds something other than arrays, plain values and the stored classes."""
 
 
-def write_plain(content: Any, path: Path, allowed: Collection[str]) -> None:
-    """Write `content` as an archive, or raise `NotPlain` before writing anything.
-
-    `allowed` has the dotted paths of the classes that it may hold.
-    """
-    encoder = _Encoder(allowed)
+def write_plain(content: Any, path: Path) -> None:
+    """Write `content` as an archive, or raise `NotPlain` before writing anything."""
+    encoder = _Encoder()
     root = encoder.encode(content)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(OBJECTS, json.dumps({"objects": encoder.objects, "root": root}))
@@ -45,22 +41,22 @@ def is_plain(content: bytes) -> bool:
         return OBJECTS in archive.namelist()
 
 
-def read_plain(content: bytes, allowed: Collection[str]) -> Any:
-    """Return the object in an archive, or raise if it names a class that is not `allowed`."""
+def read_plain(content: bytes) -> Any:
+    """Return the object in an archive, or raise if it names a class that is not a stored one."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         stored = json.loads(archive.read(OBJECTS))
         decoder = _Decoder(archive)
-        for path, state in stored["objects"]:
-            if path not in allowed:
-                raise NotPlain(f"it names the class {path!r:.80}")
-            decoder.objects.append(_new_object(path, decoder.decode(state)))
+        for name, state in stored["objects"]:
+            path = present_path(name)
+            if path is None:
+                raise NotPlain(f"it names the class {name!r:.80}")
+            decoder.objects.append(_new_object(class_at(path), decoder.decode(state)))
         return decoder.decode(stored["root"])
 
 
-def _new_object(path: str, state: dict[str, Any] | None) -> Any:
-    """Return an object of the class at `path` with these attributes, as unpickling would."""
-    module, _, name = path.rpartition(".")
-    instance = object.__new__(getattr(import_module(module), name))
+def _new_object(kind: type, state: dict[str, Any] | None) -> Any:
+    """Return an object of this class with these attributes, as unpickling would."""
+    instance: Any = object.__new__(kind)
     if hasattr(instance, "__setstate__"):
         instance.__setstate__(state or {})
     else:
@@ -71,8 +67,7 @@ def _new_object(path: str, state: dict[str, Any] | None) -> Any:
 class _Encoder:
     """Turns values into JSON, and collects their objects and arrays. A shared one is kept once."""
 
-    def __init__(self, allowed: Collection[str]) -> None:
-        self.allowed = set(allowed)
+    def __init__(self) -> None:
         self.objects: list[Any] = []
         self.arrays: list[np.ndarray] = []
         # Each value is kept beside its reference, so that no other value can get its id.
@@ -102,9 +97,10 @@ class _Encoder:
             self.arrays.append(value)
             return {"array": len(self.arrays) - 1}
         path = class_path(type(value))
-        if path not in self.allowed:
+        name = stable_name(path)
+        if name is None:
             raise NotPlain(path)
-        self.objects.append([path, self.encode(value.__getstate__())])
+        self.objects.append([name, self.encode(value.__getstate__())])
         return {"object": len(self.objects) - 1}
 
 

@@ -34,7 +34,7 @@ AUC_RANGE = (0.01, 0.998)
 
 
 @dataclass
-class Member:
+class RidgeModel:
     """One ridge regression in the ensemble: its view's index, its kernel and its penalty.
 
     `separation` is the distance between the classes' held-out scores, in standard deviations.
@@ -138,7 +138,7 @@ def _separations(scores: Array, is_rare: Array) -> Array:
 
 def choose_members(
     kernels: dict[tuple[int, str], Array], is_rare: Array, units: Array
-) -> list[Member]:
+) -> list[RidgeModel]:
     """Return a regression for each view and kernel that is good enough, best first, with weights.
 
     `kernels` has the training rows' kernel matrices by view and name, and `units` each row's split
@@ -154,7 +154,7 @@ def choose_members(
         best = separations.argmax()
         inverse_std = 1 / (held_out[best].std() + 1e-9)
         penalty = float(PENALTIES[name][best])
-        members.append(Member(view, name, penalty, float(separations[best]), inverse_std))
+        members.append(RidgeModel(view, name, penalty, float(separations[best]), inverse_std))
     members.sort(key=lambda member: -member.separation)
     weights = np.exp(
         [(member.separation - members[0].separation) / TEMPERATURE for member in members]

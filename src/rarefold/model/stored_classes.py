@@ -1,0 +1,143 @@
+"""The classes that a model's file may hold, each under a name that never changes.
+
+A file stores the name, so a class can move or be renamed: only its path here changes. Classes are
+given by their paths, so that opening a model imports only those that it holds.
+"""
+
+from importlib import import_module
+
+from sklearn.linear_model import LogisticRegression
+
+from rarefold.parameters.methods import class_path
+
+# Never change or remove a key. Those under `_legacy` are held only by files of earlier releases.
+STORED_CLASSES = {
+    "ShareOfBackground": "rarefold._legacy.background.ShareOfBackground",
+    "StoredObject": "rarefold._legacy.stand_ins.StoredObject",
+    "StoredTree": "rarefold._legacy.stand_ins.StoredTree",
+    "AdditiveClassifier": "rarefold.classify.additive.AdditiveClassifier",
+    "BlendClassifier": "rarefold.classify.blend.BlendClassifier",
+    "BoostedTrees": "rarefold.classify.boosted_trees.BoostedTrees",
+    "Boosting": "rarefold.classify.boosting.Boosting",
+    "ValueKernel": "rarefold.classify.extremes.ValueKernel",
+    "ValueTrees": "rarefold.classify.extremes.ValueTrees",
+    "Forest": "rarefold.classify.forests.Forest",
+    "NamedForest": "rarefold.classify.forests.NamedForest",
+    "IncrementalGMMClassifier": "rarefold.classify.incremental_gmm.IncrementalGMMClassifier",
+    "IncrementalSVC": "rarefold.classify.incremental_svc.IncrementalSVC",
+    "Ranks": "rarefold.classify.linear.Ranks",
+    "SplineScorer": "rarefold.classify.linear.SplineScorer",
+    "Kernel": "rarefold.classify.margin.Kernel",
+    "Pair": "rarefold.classify.margin.Pair",
+    "AdditiveScorer": "rarefold.classify.members.AdditiveScorer",
+    "Distances": "rarefold.classify.members.Distances",
+    "EllipsoidScorer": "rarefold.classify.members.EllipsoidScorer",
+    "GivenScorer": "rarefold.classify.members.GivenScorer",
+    "KernelScorer": "rarefold.classify.members.KernelScorer",
+    "NeighbourScorer": "rarefold.classify.members.NeighbourScorer",
+    "WeightedScorer": "rarefold.classify.scores.WeightedScorer",
+    "StrongSources": "rarefold.classify.strong_sources.StrongSources",
+    "Trees": "rarefold.classify.tree_arrays.Trees",
+    "BoostedScorer": "rarefold.classify.trees.BoostedScorer",
+    "ExtraTreesScorer": "rarefold.classify.trees.ExtraTreesScorer",
+    "ForestScorer": "rarefold.classify.trees.ForestScorer",
+    "AdditiveEncoder": "rarefold.features.additive.AdditiveEncoder",
+    "DateParts": "rarefold.features.dates.DateParts",
+    "Encoder": "rarefold.features.encode.Encoder",
+    "TextLengths": "rarefold.features.encode.TextLengths",
+    "Grams": "rarefold.features.grams.Grams",
+    "OneHot": "rarefold.features.grams.OneHot",
+    "LevelRates": "rarefold.features.levels.LevelRates",
+    "Comparison": "rarefold.features.ratios.Comparison",
+    "Comparisons": "rarefold.features.ratios.Comparisons",
+    "Scaler": "rarefold.features.scaling.Scaler",
+    "SparseScore": "rarefold.features.sparse_score.SparseScore",
+    "ContinuousFeatures": "rarefold.features.spectrum.ContinuousFeatures",
+    "CountsFeatures": "rarefold.features.spectrum.CountsFeatures",
+    "RidgeScores": "rarefold.features.spectrum.RidgeScores",
+    "EitherFeatures": "rarefold.features.spectrum_choice.EitherFeatures",
+    "Words": "rarefold.features.words.Words",
+    "History": "rarefold.history.state.History",
+    "Stream": "rarefold.history.streams.Stream",
+    "AdaptedImputer": "rarefold.impute.adapted.AdaptedImputer",
+    "AutoImputer": "rarefold.impute.auto.AutoImputer",
+    "EMImputer": "rarefold.impute.em.EMImputer",
+    "LinearPredictor": "rarefold.impute.regression.LinearPredictor",
+    "RegressionImputer": "rarefold.impute.regression.RegressionImputer",
+    "TypicalImputer": "rarefold.impute.simple.TypicalImputer",
+    "StandardisedColumns": "rarefold.impute.standardised.StandardisedColumns",
+    "TimeSeriesImputer": "rarefold.impute.timeseries.TimeSeriesImputer",
+    "Gaussians": "rarefold.mixture.incomplete.Gaussians",
+    "IncrementalGaussianMixture": "rarefold.mixture.incremental.IncrementalGaussianMixture",
+    "AlarmLimit": "rarefold.model.alarm_limit.AlarmLimit",
+    "Calibration": "rarefold.model.decision.Calibration",
+    "Decision": "rarefold.model.decision.Decision",
+    "FoldModels": "rarefold.model.incremental.FoldModels",
+    "SpectrumChecks": "rarefold.model.spectrum_checks.SpectrumChecks",
+    "Steps": "rarefold.model.steps.Steps",
+    "DetectorScorer": "rarefold.model.unusual.DetectorScorer",
+    "SpectraOnly": "rarefold.model.unusual.SpectraOnly",
+    "Unusual": "rarefold.model.unusual.Unusual",
+    "ValueHead": "rarefold.model.value_head.ValueHead",
+    "ValueSteps": "rarefold.model.value_steps.ValueSteps",
+    "LinearRegressor": "rarefold.regress.blend.LinearRegressor",
+    "ValueBlend": "rarefold.regress.blend.ValueBlend",
+    "Stack": "rarefold.regress.calibration.Stack",
+    "Standardiser": "rarefold.regress.calibration.Standardiser",
+    "ValueCalibration": "rarefold.regress.calibration.ValueCalibration",
+    "GaussianProcess": "rarefold.regress.kernels.GaussianProcess",
+    "KernelRegressor": "rarefold.regress.kernels.KernelRegressor",
+    "Scale": "rarefold.regress.scale.Scale",
+    "Support": "rarefold.regress.scale.Support",
+    "ValueScorer": "rarefold.regress.scorer.ValueScorer",
+    "AdaptedOverSampler": "rarefold.sampling.adapted.AdaptedOverSampler",
+    "ManifoldAugmenter": "rarefold.sampling.augment.ManifoldAugmenter",
+    "AutoencoderOverSampler": "rarefold.sampling.autoencoder.AutoencoderOverSampler",
+    "GMMOverSampler": "rarefold.sampling.gmm.GMMOverSampler",
+    "ManifoldOverSampler": "rarefold.sampling.manifold.ManifoldOverSampler",
+    "PCAOverSampler": "rarefold.sampling.pca.PCAOverSampler",
+    "TangentOverSampler": "rarefold.sampling.tangent.TangentOverSampler",
+    "GMMUnderSampler": "rarefold.sampling.under.GMMUnderSampler",
+    "RandomDownSampler": "rarefold.sampling.under.RandomDownSampler",
+    "Cut": "rarefold.schema.cut.Cut",
+    "CountsBackground": "rarefold.spectra.background.CountsBackground",
+    "BackgroundDetector": "rarefold.spectra.detector.BackgroundDetector",
+    "PeakSearch": "rarefold.spectra.detector.PeakSearch",
+    "SubspaceDistance": "rarefold.spectra.detector.SubspaceDistance",
+    "InstrumentCheck": "rarefold.spectra.instrument.InstrumentCheck",
+    "SpectrumModel": "rarefold.spectra.instrument.SpectrumModel",
+    "SourceLibrary": "rarefold.spectra.library.SourceLibrary",
+    "RidgeModel": "rarefold.spectra.ridge.RidgeModel",
+    "SourceFilter": "rarefold.spectra.sources.SourceFilter",
+    "SpikeFilter": "rarefold.spectra.spikes.SpikeFilter",
+    "ClassDistances": "rarefold.spectra.unknown.ClassDistances",
+    "UnknownContinuous": "rarefold.spectra.unknown.UnknownContinuous",
+    "UnknownCounts": "rarefold.spectra.unknown.UnknownCounts",
+    # It holds only arrays too, and going through skops would add seconds to each run with it.
+    "LogisticRegression": class_path(LogisticRegression),
+}
+# Formats 1 to 4 stored each class's import path, which ends in its stable name, except for these.
+_OTHER_NAMES = {
+    ("scores", "Scored"): "WeightedScorer",
+    ("design", "Design"): "StandardisedColumns",
+    ("extremes", "ValueScorer"): "ValueTrees",
+    ("ridge", "Member"): "RidgeModel",
+}
+_NAME_OF_PATH = {path: name for name, path in STORED_CLASSES.items()}
+
+
+def stable_name(path: str) -> str | None:
+    """Return the name under which the class at `path` is stored, or None if it has none."""
+    return _NAME_OF_PATH.get(path)
+
+
+def present_path(stored: str) -> str | None:
+    """Return the path of the class that a file of any format names, or None if it is unknown."""
+    module, name = f".{stored}".split(".")[-2:]
+    return STORED_CLASSES.get(_OTHER_NAMES.get((module, name), name))
+
+
+def class_at(path: str) -> type:
+    """Import and return the class at a dotted path."""
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(module), name)
