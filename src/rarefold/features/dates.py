@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from rarefold._core.numerics import Array
 from rarefold.schema.column import days_since_1970
@@ -15,6 +16,9 @@ CYCLES = {"hour": 1, "day_of_week": 7, "day": 30, "month": 365}
 MOST_PAIRED = 8
 # A column whose rank correlation with time is above this says little besides the time.
 TIME_CORRELATION = 0.98
+# A column varies within one period alone if all the others have under this fraction of as many
+# unusual values. It is above 0 so that a few rows with stray times decide nothing.
+ELSEWHERE_FRACTION = 0.05
 
 
 class DateParts:
@@ -73,11 +77,36 @@ class DateParts:
 def follows_time(values: Array, times: Array) -> bool:
     """Return whether a column only rises or only falls with time, as a year or a counter does.
 
-    A column that nearly does so, by its rank correlation with `times`, counts too.
+    A column that nearly does so, by its ranks, counts too. Rows of the same time form a period,
+    and have no order. So a column that varies within one period alone does not follow time.
+
+    >>> years = np.repeat([2024, 2025], 3)
+    >>> follows_time(np.arange(6), years), follows_time(np.array([0, 0, 0, 1, 0, 1]), years)
+    (True, False)
     """
-    for signed in (values, -values):
-        in_time_order = signed[np.lexsort((signed, times))]
-        if (np.diff(in_time_order) >= 0).all():
-            return True
-    correlation = pd.Series(values).corr(pd.Series(times).rank(), "spearman")
-    return bool(abs(correlation) > TIME_CORRELATION)
+    _, period, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    if len(sizes) == 1 or not (_is_monotonic(values, period) or _has_trend(values, period)):
+        return False
+    return not any(
+        _n_unusual(values[period != one]) < ELSEWHERE_FRACTION * _n_unusual(values[period == one])
+        for one in (0, sizes.argmax(), len(sizes) - 1)
+    )
+
+
+def _is_monotonic(values: Array, period: Array) -> bool:
+    """Return whether no value is below one of an earlier period, or else none is above."""
+    return any(
+        (np.diff(signed[np.lexsort((signed, period))]) >= 0).all() for signed in (values, -values)
+    )
+
+
+def _has_trend(values: Array, period: Array) -> bool:
+    """Return whether the ranks of the values are nearly those of the periods, or their reverse."""
+    (of_values, shared), (_, of_periods) = np.cov(rankdata(values), rankdata(period))
+    # This is Spearman's correlation, except that few periods do not keep a counter's below 1.
+    return bool(abs(shared) > TIME_CORRELATION * np.sqrt(of_periods * min(of_values, of_periods)))
+
+
+def _n_unusual(values: Array) -> int:
+    """Return how many of the values differ from the most frequent one."""
+    return len(values) - int(np.unique(values, return_counts=True)[1].max())
