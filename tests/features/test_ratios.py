@@ -63,6 +63,22 @@ def test_a_difference_is_found_and_shuffled_labels_find_nothing():
         assert found(table, rng.permutation(labels), ["quantity", "value"], ["product"]) == []
 
 
+@pytest.mark.parametrize(("wrong", "unnoticed"), [(0.08, 0), (0.3, 0), (0.05, 0.5)])
+@pytest.mark.parametrize("in_logs", [True, False])
+def test_wild_values_do_not_hide_their_own_comparison(wrong, unnoticed, in_logs):
+    rng, n = np.random.default_rng(0), 3000
+    product, is_wrong = rng.integers(300, size=n), rng.random(n) < wrong
+    off = np.where(is_wrong, rng.choice([-1, 1], n) * rng.uniform(1, 15, n), rng.normal(0, 0.1, n))
+    table = pd.DataFrame({"quantity": rng.normal(0, 4, n)})
+    table["value"] = table["quantity"] + rng.normal(0, 0.7, 300)[product] + off
+    table = (np.exp(table) if in_logs else table).assign(product=product)
+    labels = is_wrong & (rng.random(n) >= unnoticed)
+    kept = found(table, labels, ["quantity", "value"], ["product"])
+    assert ({"quantity", "value", "product"}, in_logs) in [
+        (set(one.columns), one.in_logs) for one in kept
+    ]
+
+
 def test_thinning_keeps_the_hard_common_rows_and_their_weighted_totals():
     class Pilot:
         def decision_function(self, X):

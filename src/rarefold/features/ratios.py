@@ -4,6 +4,7 @@ Trees need many rare rows to find that a price is high for its quantity and its 
 comparisons are tried directly, and kept only where held-out rows support them.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -115,7 +116,7 @@ def find_comparisons(rows: TrainingRows, numbers: list[Any], categories: list[An
     alone = {name: _gains(_bins(sample[name].to_numpy()), is_rare, half) for name in numbers}
     alone |= {name: _gains(codes, is_rare, half) for name, codes in levels.items()}
     supported = []
-    for comparison, values in _candidates(sample, numbers, levels):
+    for comparison, values in _candidates(sample, numbers, levels, np.flatnonzero(~is_rare)):
         parts = sum(np.maximum(alone[name], 0) for name in comparison.columns)
         lead = (_gains(_bins(values), is_rare, half) - OVER_PARTS * parts).min()
         if lead > MIN_GAIN:
@@ -126,43 +127,60 @@ def find_comparisons(rows: TrainingRows, numbers: list[Any], categories: list[An
     return [Comparisons(kept)] if kept else []
 
 
-def _candidates(X: pd.DataFrame, numbers: list[Any], levels: dict[Any, Array]) -> Any:
-    """Yield each comparison that cancels much of its columns' spread, with its values."""
+def _candidates(
+    X: pd.DataFrame, numbers: list[Any], levels: dict[Any, Array], common: Array
+) -> Iterator[tuple[Comparison, Array]]:
+    """Yield each comparison that cancels much of its columns' spread, with its values.
+
+    Spreads are those of the rows at the positions `common`, since rare rows may be far off.
+    """
+    common = generator(0).permutation(common)
+    any_two = _pairs_within(np.zeros(len(X)), common)
+    two_alike = {name: _pairs_within(codes, common) for name, codes in levels.items()}
+    for comparison, values, spread in _plain_comparisons(X, numbers, any_two):
+        own_spread = _spread(values, any_two)
+        # Columns that are mostly one value have no spread, so their gain alone decides.
+        if comparison.second is not None and own_spread <= MOST_SPREAD_LEFT * spread:
+            yield comparison, values
+        for name, codes in levels.items():
+            if _spread(values, two_alike[name]) <= MOST_SPREAD_LEFT * min(spread, own_spread):
+                medians = pd.Series(values).groupby(codes).transform("median").to_numpy()
+                has_norm = np.bincount(codes)[codes] >= MIN_LEVEL_ROWS
+                yield replace(comparison, category=name), np.where(has_norm, values - medians, 0)
+
+
+def _plain_comparisons(
+    X: pd.DataFrame, numbers: list[Any], pairs: Array
+) -> Iterator[tuple[Comparison, Array, float]]:
+    """Yield each number, difference and ratio, with its values and the spread of its columns."""
     columns = {name: X[name].to_numpy(np.float64) for name in numbers}
     # An amount is never negative. A zero counts as half of its smallest positive value.
     floors = {name: x[x > 0].min() / 2 for name, x in columns.items() if x.min() >= 0}
-    singles = [Comparison(name, None, name in floors, [floors.get(name, 0.0)]) for name in numbers]
-    pairs = [Comparison(a, b, False, []) for a, b in combinations(numbers, 2)]
-    pairs += [Comparison(a, b, True, [floors[a], floors[b]]) for a, b in combinations(floors, 2)]
-    for comparison in singles + pairs:
-        values = comparison.plain(X)
-        spread = values.std()
-        if comparison.second is not None:
-            each = [columns[name] for name in comparison.columns]
-            if comparison.in_logs:
-                each = [
-                    np.log(np.maximum(*pair)) for pair in zip(each, comparison.floors, strict=True)
-                ]
-            if each[0].std() < each[1].std():  # "cost per unit" reads better than its inverse
-                comparison = replace(
-                    comparison,
-                    first=comparison.second,
-                    second=comparison.first,
-                    floors=comparison.floors[::-1],
-                )
-                values = -values
+    logs = {name: np.log(np.maximum(columns[name], floor)) for name, floor in floors.items()}
+    for name, values in (columns | logs).items():
+        alone = Comparison(name, None, name in logs, [floors.get(name, 0.0)])
+        yield alone, values, _spread(values, pairs)
+    for in_logs, scaled in ((False, columns), (True, logs)):
+        spreads = {name: _spread(values, pairs) for name, values in scaled.items()}
+        # The wider column comes first: "cost per unit" reads better than its inverse.
+        for a, b in combinations(sorted(scaled, key=lambda name: -spreads[name]), 2):
+            comparison = Comparison(a, b, in_logs, [floors[a], floors[b]] if in_logs else [])
             # Columns that move together have a difference that varies less than their sum.
-            spread = min(max(column.std() for column in each), np.add(*each).std())
-            if values.std() < MOST_SPREAD_LEFT * spread:
-                yield comparison, values
-        for name, codes in levels.items():
-            counts = np.bincount(codes)
-            left = values - (np.bincount(codes, values) / counts)[codes]
-            left_spread = np.sqrt(left @ left / max(len(codes) - len(counts), 1))
-            if left_spread < MOST_SPREAD_LEFT * min(spread, values.std()):
-                medians = pd.Series(values).groupby(codes).transform("median").to_numpy()
-                distances = np.where(counts[codes] >= MIN_LEVEL_ROWS, values - medians, 0)
-                yield replace(comparison, category=name), distances
+            spread = min(spreads[a], _spread(scaled[a] + scaled[b], pairs))
+            yield comparison, scaled[a] - scaled[b], spread
+
+
+def _pairs_within(levels: Array, rows: Array) -> Array:
+    """Return two rows of positions, which pair each of `rows` with the next one of its level."""
+    rows = rows[np.argsort(levels[rows], kind="stable")]
+    return np.array([rows[:-1], rows[1:]])[:, np.diff(levels[rows]) == 0]
+
+
+def _spread(values: Array, pairs: Array) -> float:
+    """Return the median distance between paired rows, which wild values do not inflate."""
+    distances = np.abs(values[pairs[0]] - values[pairs[1]])
+    middle = len(distances) // 2
+    return float(np.partition(distances, middle)[middle]) if len(distances) else np.inf
 
 
 def _with_medians(comparison: Comparison, X: pd.DataFrame) -> Comparison:
