@@ -49,8 +49,9 @@ def test_a_column_that_only_follows_time_goes(times):
 
 @pytest.mark.parametrize("years", [2, 3])
 def test_folds_of_one_year_keep_the_numbers_and_the_model_drops_the_counter(years):
-    rng, n = np.random.default_rng(0), 500 * years
-    table = pd.DataFrame({"year": 2006 + np.arange(n) // 500, "size": rng.normal(size=n)})
+    year = np.repeat(2006 + np.arange(years), [500, 700, 700][:years])
+    rng, n = np.random.default_rng(0), len(year)
+    table = pd.DataFrame({"year": year, "size": rng.normal(size=n)})
     table["prices"] = 1.5 + table["year"] / 100
     chance = expit(1.2 * table["size"] - 1.5)
     classifier = RareClassifier(classifier="logistic_regression", time="year")
