@@ -64,9 +64,7 @@ def test_sigterm_in_training_is_not_taken_for_ctrl_c(monkeypatch, number, raised
     handlers = {
         one: signal.getsignal(one) for one in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
     }
-    monkeypatch.setattr(
-        StackedAutoencoders, "on_train_batch_end", lambda *_: os.kill(os.getpid(), number)
-    )
+    monkeypatch.setattr(StackedAutoencoders, "forward", lambda *_: os.kill(os.getpid(), number))
     try:
         stop_on_sigterm()
         signal.signal(signal.SIGINT, signal.default_int_handler)

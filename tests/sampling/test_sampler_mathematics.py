@@ -139,7 +139,8 @@ def test_stacked_candidates_train_as_each_would_alone(device):
     hidden = np.array([3, 8])
     steps = np.array([30, 50])
     search = network.Search(hidden, steps, np.zeros(2), 0.01, 256, 0)
-    start, trained = network.StackedAutoencoders(rows, search), network.train(rows, search, device)
+    start = network.StackedAutoencoders(hidden, rows.mean(axis=0), search.seed)
+    trained = network.train(rows, search, device)
     clean = torch.tensor(rows, dtype=torch.float32)
     for one, units in enumerate(hidden):
         first = (

@@ -4,19 +4,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch import LightningModule
-from numpy.typing import NDArray
 
 from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.numerics import Array
 
-Array = NDArray[Any]
 # On smaller batches, threads cost more than they save.
 THREADED_FROM_CELLS = 60_000
 # torch's thread count is global, and two concurrent fits could not both restore it.
@@ -39,90 +36,84 @@ class Search:
     seed: int
 
 
-class StackedAutoencoders(LightningModule):
+class StackedAutoencoders(torch.nn.Module):
     """All the candidate autoencoders as one network, with their hidden layers padded to one width.
 
     The padding is masked and gets no gradient, and the candidates share no weights, so none affects
-    another.
+    another. `hidden` has each candidate's number of units, and its output starts at `mean`.
     """
 
-    def __init__(self, rows: Array, search: Search) -> None:
+    def __init__(self, hidden: Array, mean: Array, seed: int) -> None:
         super().__init__()
-        self.search = search
-        n_candidates = len(search.hidden)
-        width = int(search.hidden.max())
-        n_columns = rows.shape[1]
-        rng = np.random.default_rng(search.seed)
+        self.hidden = hidden
+        width = int(hidden.max())
+        rng = np.random.default_rng(seed)
 
         def parameter(*shape: int, limit: float) -> torch.nn.Parameter:
-            return torch.nn.Parameter(_tensor(rng.uniform(-limit, limit, (n_candidates, *shape))))
+            return torch.nn.Parameter(_tensor(rng.uniform(-limit, limit, (len(hidden), *shape))))
 
-        self.encoder = parameter(n_columns, width, limit=n_columns**-0.5)
+        self.encoder = parameter(len(mean), width, limit=len(mean) ** -0.5)
         self.encoder_bias = parameter(1, width, limit=0)
-        self.decoder = parameter(width, n_columns, limit=width**-0.5)
-        self.decoder_bias = torch.nn.Parameter(
-            _tensor(np.tile(rows.mean(axis=0), (n_candidates, 1, 1)))
-        )
-        self.register_buffer("rows", _tensor(rows))
-        self.register_buffer("mask", _tensor(np.arange(width) < search.hidden[:, None, None]))
-        self.register_buffer("noise", _tensor(search.noise[:, None, None]))
-        self.finished: dict[int, list[Array]] = {}
+        self.decoder = parameter(width, len(mean), limit=width**-0.5)
+        self.decoder_bias = torch.nn.Parameter(_tensor(np.tile(mean, (len(hidden), 1, 1))))
+        self.register_buffer("mask", _tensor(np.arange(width) < hidden[:, None, None]))
 
-    def on_fit_start(self) -> None:
-        self.generator = torch.Generator(self.device).manual_seed(self.search.seed)
-
-    def training_step(self, step: int, _: int) -> torch.Tensor:
-        """Return the sum of the candidates' mean squared errors in denoising one batch."""
-        clean = self.rows
-        random_options = {"generator": self.generator, "device": self.device}
-        if len(clean) > self.search.batch_size:
-            clean = clean[torch.randint(len(clean), (self.search.batch_size,), **random_options)]
-        # The candidates share one draw of noise, each at its own strength.
-        noisy = torch.addcmul(
-            clean, self.noise, torch.randn(clean.shape, dtype=clean.dtype, **random_options)
-        )
+    def forward(self, noisy: torch.Tensor) -> torch.Tensor:
+        """Return each candidate's denoising of its own batch. Candidates are the first axis."""
         hidden = torch.tanh(torch.baddbmm(self.encoder_bias, noisy, self.encoder)) * self.mask
-        rebuilt = torch.baddbmm(self.decoder_bias, hidden, self.decoder)
-        loss = torch.nn.functional.mse_loss(rebuilt, clean.expand_as(rebuilt), reduction="sum")
-        return loss / clean.numel()
+        return torch.baddbmm(self.decoder_bias, hidden, self.decoder)
 
-    def on_train_batch_end(self, outputs: Any, step: int, _: int) -> None:
-        """Copy into `finished` the weights of each candidate that has just had its last step."""
-        for candidate in np.flatnonzero(self.search.steps == step + 1):
-            n_hidden = int(self.search.hidden[candidate])
-            weights = (
-                self.encoder[candidate, :, :n_hidden],
-                self.encoder_bias[candidate, 0, :n_hidden],
-                self.decoder[candidate, :n_hidden],
-                self.decoder_bias[candidate, 0],
-            )
-            self.finished[int(candidate)] = [
-                tensor.detach().cpu().numpy().copy() for tensor in weights
-            ]
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.search.learning_rate, fused=True)
+    def weights_of(self, candidate: int) -> list[Array]:
+        """Return copies of a candidate's encoder, encoder bias, decoder and decoder bias."""
+        n_hidden = int(self.hidden[candidate])
+        weights = (
+            self.encoder[candidate, :, :n_hidden],
+            self.encoder_bias[candidate, 0, :n_hidden],
+            self.decoder[candidate, :n_hidden],
+            self.decoder_bias[candidate, 0],
+        )
+        return [tensor.detach().cpu().numpy().copy() for tensor in weights]
 
 
 def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
-    """Train the candidates, and return each one's encoder, encoder bias, decoder and decoder bias.
+    """Train the candidates, and return each one's weights as they were after its last step.
 
     Lightning's Trainer is not used, because it reads every GPU's random state, and so starts CUDA,
     even for a fit on the CPU.
     """
     fabric = _fabric_for(accelerator)
-    network = fabric.to_device(StackedAutoencoders(rows, search))
-    optimizer = network.configure_optimizers()
+    network = StackedAutoencoders(search.hidden, rows.mean(axis=0), search.seed)
+    optimizer = torch.optim.Adam(network.parameters(), lr=search.learning_rate, fused=True)
+    model, optimizer = fabric.setup(network, optimizer)
+    finished = {}
     batch_cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
     with _TRAINING_LOCK, _threads_for(batch_cells), torch.enable_grad():
-        network.on_fit_start()
-        for step in range(int(search.steps.max())):
+        for step, (noisy, clean) in enumerate(_batches(rows, search, fabric), start=1):
             optimizer.zero_grad()
-            loss = network.training_step(step, step)
-            fabric.backward(loss)
+            rebuilt = model(noisy)
+            error = torch.nn.functional.mse_loss(rebuilt, clean.expand_as(rebuilt), reduction="sum")
+            # The loss is the sum of the candidates' mean squared errors.
+            fabric.backward(error / clean.numel())
             optimizer.step()
-            network.on_train_batch_end(loss, step, step)
-    return [network.finished[candidate] for candidate in range(len(search.hidden))]
+            for candidate in np.flatnonzero(search.steps == step).tolist():
+                finished[candidate] = network.weights_of(candidate)
+    return [finished[candidate] for candidate in range(len(search.hidden))]
+
+
+def _batches(
+    rows: Array, search: Search, fabric: Fabric
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Yield each step's rows, first with each candidate's noise and then clean, on the device."""
+    all_rows, noise = fabric.to_device((_tensor(rows), _tensor(search.noise[:, None, None])))
+    generator = torch.Generator(fabric.device).manual_seed(search.seed)
+    random_options = {"generator": generator, "device": fabric.device}
+    for _ in range(int(search.steps.max())):
+        clean = all_rows
+        if len(rows) > search.batch_size:
+            clean = all_rows[torch.randint(len(rows), (search.batch_size,), **random_options)]
+        # The candidates share one draw of noise, each at its own strength.
+        draw = torch.randn(clean.shape, dtype=clean.dtype, **random_options)
+        yield torch.addcmul(clean, noise, draw), clean
 
 
 def _fabric_for(accelerator: str) -> Fabric:
