@@ -246,7 +246,3 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
         if self.skip_noise:
             return rows_without_noise(data, class_index, self.minimum_rows)
         return np.flatnonzero(data.codes == class_index)
-
-
-# The name that samplers written for release 0.1 import.
-Learned = ClassManifold
