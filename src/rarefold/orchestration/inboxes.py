@@ -20,7 +20,6 @@ from rarefold.project.data.inbox import StillChanging, attempt, file_away, settl
 from rarefold.project.layout import Project
 from rarefold.project.run.running import catch_up
 from rarefold.project.versions.publishing import recovered_history
-from rarefold.project.versions.reading import current_model, notices, read_record
 
 # The sections that an update may override. Any other would change the model itself.
 OVERRIDABLE_SECTIONS = ("update", "validate", "schedule")
@@ -93,38 +92,36 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
     written = []
 
     def process(path: Path) -> None:
-        from rarefold.model.model_file import load_model
         from rarefold.serving.journal.access import JournalAccess
+        from rarefold.serving.opening import ModelSource
         from rarefold.serving.scoring.monitoring import note_scored
         from rarefold.serving.scoring.outbox import write_to_outbox
         from rarefold.serving.scoring.predict import Scored, predictions
 
+        source = ModelSource(home)
+        journal = JournalAccess.of(home, params.journal)
         try:
-            record = read_record(home)
-            model_path = current_model(home, record)
-            model = load_model(model_path, params.trusted_types())
-            model.require_usable()
+            scorer = source.open(journal)
         except RarefoldError as error:
             raise StageFailed(str(error)) from None  # not the file's fault, so it must stay
         summaries = []
 
         def log_file(scored: Scored) -> None:
-            note_scored(home, model_path, model.version_, path, scored)
+            note_scored(home, scorer, path, scored)
             summaries.append(scored)
 
         def predict(file: Path) -> Path:
-            strict = params.schedule.strict
-            chunks = predictions(model, file, strict, afterwards=log_file, journal=journal)
+            chunks = predictions(scorer, file, params.schedule.strict, afterwards=log_file)
             outbox = home.root / params.schedule.outbox
             return write_to_outbox(unchanged(file, chunks), outbox, file.name)
 
-        with JournalAccess.of(home, params.journal) as journal:
+        with journal:
             output = as_task(predict, f"score {path.name}", params)(path)
         written.append(str(output))
         scored = summaries[-1]
         row = {"file": path.name, "rows": scored.rows, "alarms": scored.alarms}
-        row |= {"version": model.version_, "output": output}
-        show("predictions", [row], [*scored.findings, *notices(home, record)])
+        row |= {"version": scorer.model.version_, "output": output}
+        show("predictions", [row], [*scored.findings, *source.notices()])
 
     with home.lock(WAIT_SECONDS, "score"):
         _process_inbox(home.root / params.schedule.score_inbox, params, process, lambda *_: True)

@@ -41,6 +41,7 @@ from rarefold.serving.journal import following
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import as_file_table, from_cells, stored_columns, to_cells
 from rarefold.serving.journal.store import Journal
+from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import build_app
 from rarefold.serving.service.served import LiveModelWatcher
 
@@ -86,9 +87,8 @@ def postgresql():
 
 @contextlib.contextmanager
 def service(project, place=None):
-    watcher = LiveModelWatcher(project.model, lambda: (project.model, []))
     with JournalAccess(str(place or project.journal)) as access:
-        yield TestClient(build_app(watcher, journal=access))
+        yield TestClient(build_app(LiveModelWatcher(ModelSource(project), access)))
 
 
 def ask(client, rows):

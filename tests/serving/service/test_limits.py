@@ -15,6 +15,7 @@ from jsonschema import validate
 
 from helpers import eventually, killed_at, labelled
 from rarefold import RareClassifier, load_model
+from rarefold.serving.opening import ModelSource
 from rarefold.serving.service import app, bodies, listening
 from rarefold.serving.service.export import export
 from rarefold.serving.service.served import LiveModelWatcher
@@ -31,7 +32,7 @@ def path(tmp_path_factory):
 
 
 def watching(path):
-    return LiveModelWatcher(path, lambda: (path, []))
+    return LiveModelWatcher(ModelSource(path))
 
 
 def fields(count, start=0):
@@ -96,7 +97,7 @@ def half_sent_request(path, monkeypatch):
     monkeypatch.setattr(
         uvicorn, "Server", lambda config: servers.append(real_server(config)) or servers[0]
     )
-    arguments = (lambda: watching(path), "127.0.0.1", 0, True)
+    arguments = (ModelSource(path), "127.0.0.1", 0, True)
     thread = threading.Thread(target=listening.serve, args=arguments, daemon=True)
     thread.start()
     (server,) = eventually(lambda: servers, 30)
@@ -150,9 +151,9 @@ def test_a_damaged_new_model_leaves_the_old_one_serving(path, tmp_path):
 @pytest.mark.parametrize("write", [3, 7])
 def test_a_killed_export_can_be_repeated(path, tmp_path, write):
     folder = tmp_path / "export"
-    assert killed_at(write, folder, lambda: export(path, [], folder))
+    assert killed_at(write, folder, lambda: export(ModelSource(path).open(), folder))
     assert list(folder.glob(".partial-*"))
-    export(path, [], folder)
+    export(ModelSource(path).open(), folder)
     assert not list(folder.glob(".partial-*"))
     assert load_model(folder / "model.skops").columns == list(ROW)
     assert "jcamp" not in (folder / "requirements.txt").read_text()
@@ -163,7 +164,7 @@ def test_an_export_of_a_spectra_model_has_the_readers(tmp_path):
     spectra = pd.DataFrame(rng.normal(size=(60, 64)).cumsum(axis=1), columns=range(400, 464))
     model = RareClassifier(classifier="incremental_svc", folds=2, settings={"data.spectrum": True})
     model.fit(spectra, np.arange(60) < 15).save(tmp_path / "model.skops")
-    export(tmp_path / "model.skops", [], tmp_path / "export")
+    export(ModelSource(tmp_path / "model.skops").open(), tmp_path / "export")
     pinned = (tmp_path / "export/requirements.txt").read_text()
     readers = ("brukeropus", "jcamp", "sandiaspecutils", "spc-io")
     assert [name for name in readers if f"\n{name}==" not in pinned] == []

@@ -28,6 +28,7 @@ from helpers import (
     shell,
 )
 from rarefold import RareClassifier, load_model
+from rarefold.serving.opening import ModelSource
 from rarefold.serving.service import app
 from rarefold.serving.service.served import LiveModelWatcher
 
@@ -42,7 +43,7 @@ def mixed(tmp_path_factory):
     (model := RareClassifier(**LINEAR).fit(X, y)).save(
         path := tmp_path_factory.mktemp("served") / "model.skops"
     )
-    return model, X[:20], LiveModelWatcher(path, lambda: (path, []))
+    return model, X[:20], LiveModelWatcher(ModelSource(path))
 
 
 @pytest.mark.usefixtures("without_drawings")

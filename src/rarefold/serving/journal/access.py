@@ -3,8 +3,8 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
@@ -15,14 +15,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import warn
+from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import Array
 from rarefold.history.state import Recalled
-from rarefold.model.table_model import TableModel
+from rarefold.model.answers import Answers
+from rarefold.model.engine import ModelEngine
+from rarefold.model.scorer import Record, Rows
 from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
 from rarefold.schema.timeline import ticks
-from rarefold.serving.journal.cells import storable, stored_columns, to_cells
+from rarefold.serving.journal.cells import normal_ids, storable, stored_columns, to_cells
 
 # SQLAlchemy is imported on first use, so that a model without ids or entities starts sooner.
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ class JournalAccess:
     place: str
     keep_days: float | None = None
     dry_run: bool = False
-    _followed: "tuple[TableModel, Follower] | None" = None
+    _followed: "tuple[ModelEngine, Follower] | None" = None
     _lock: Any = field(default_factory=threading.Lock)
 
     @classmethod
@@ -86,7 +88,7 @@ class JournalAccess:
         if "journal" in vars(self):
             self.journal.close()
 
-    def follower(self, model: TableModel) -> "Follower | None":
+    def follower(self, model: ModelEngine) -> "Follower | None":
         """Return the reader of this model's history, or None if there is nothing to read."""
         if model.history_ is None or (self.dry_run and not self.exists):
             return None
@@ -97,34 +99,44 @@ class JournalAccess:
                 self._followed = model, Follower(model.history_, model.schema_, self.journal)
             return self._followed[1]
 
+    def recall(self, model: ModelEngine, rows: pd.DataFrame) -> Recalled | None:
+        """Return the history of conformed rows, or None if there is no journal to add to it."""
+        follower = self.follower(model)
+        return follower.recall(rows) if follower else None
+
     def record(self, entries: Entries) -> None:
         """Store the result of `entries_for`, unless this is a dry run."""
         if entries and not self.dry_run:
             self.journal.record(entries)
 
+    @contextmanager
+    def recording(self, model: ModelEngine, at_end: bool) -> Iterator[Record]:
+        """Yield a function that records rows: at once, or `at_end` if the block raises nothing."""
+        if not at_end:
+            yield lambda *answered: self.record(_entries(model, *answered))
+            return
+        with SpooledTemporaryFile(SPOOLED_BYTES, "w+") as waiting:
+            yield lambda *answered: print(json.dumps(_entries(model, *answered)), file=waiting)
+            waiting.seek(0)
+            for line in waiting:
+                self.record(json.loads(line))
 
-@contextmanager
-def recording(access: JournalAccess | None, at_end: bool) -> Iterator[Callable[[Entries], None]]:
-    """Yield a function that records entries: at once, or `at_end` if the block raises nothing."""
-    if not (access and at_end):
-        yield access.record if access else lambda entries: None
-        return
-    with SpooledTemporaryFile(SPOOLED_BYTES, "w+") as waiting:
-        yield lambda entries: print(json.dumps(entries), file=waiting)
-        waiting.seek(0)
-        for line in waiting:
-            access.record(json.loads(line))
 
-
-def recall(model: TableModel, rows: pd.DataFrame, access: JournalAccess | None) -> Recalled:
-    """Return the history of conformed rows, from a model of entities and from any journal."""
-    assert model.history_ is not None
-    follower = access and access.follower(model)
-    return follower.recall(rows) if follower else model.history_.recall(rows, model.schema_)
+def _entries(model: ModelEngine, rows: Rows, answers: Answers) -> Entries:
+    """Return `entries_for` answered rows, once their ids and their context are conformed."""
+    schema = model.schema_
+    ids = normal_ids(rows.ids or (), schema)
+    if not ids or not (schema.entity or any(ids)):
+        return []
+    context = None
+    if rows.context:
+        with suppress(RarefoldError):  # the rows are recorded all the same
+            context = pd.DataFrame(schema.conform_context(pd.DataFrame(rows.context)))
+    return entries_for(model, rows.conformed, context, ids, answers.risk, answers.usual_alarms)
 
 
 def entries_for(
-    model: TableModel,
+    model: ModelEngine,
     rows: pd.DataFrame,
     context: pd.DataFrame | None,
     ids: list[str | None],

@@ -29,6 +29,13 @@ def id_column(schema: Schema) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def context_columns(schema: Schema) -> dict[str, str | None]:
+    """Return how to parse the time and group that learning will need, and scoring does not."""
+    for_scoring = schema.needed()
+    for_learning = schema.needed(context=True)
+    return {name: kind for name, kind in for_learning.items() if name not in for_scoring}
+
+
 def storable(text: object) -> str | None:
     """Return a text as any database can hold it, or None for a missing or an empty one."""
     return (text.replace("\0", "")[:MAX_ID_LENGTH] or None) if isinstance(text, str) else None

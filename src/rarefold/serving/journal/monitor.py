@@ -13,14 +13,13 @@ from rarefold._core.numerics import evenly
 from rarefold.evaluation import live
 from rarefold.evaluation.drift import SAMPLE, columns_checked_for_drift, drift
 from rarefold.model.live import version_folder
-from rarefold.model.model_file import load_model
 from rarefold.parameters.params import Params
 from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, case_keys
 from rarefold.project.data.rows import read_log
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
-from rarefold.project.versions.reading import current_model, read_record
+from rarefold.project.versions.reading import read_record
 from rarefold.report.live import write_live_page
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import row_hashes
@@ -30,6 +29,7 @@ from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import from_cells, stored_columns
 from rarefold.serving.journal.outcomes import promise_of_version, with_truth
 from rarefold.serving.journal.store import Journal
+from rarefold.serving.opening import ModelSource
 
 FORMAT = 1
 # A period's drift is measured on this many of its rows, as many as a version keeps from training.
@@ -58,7 +58,8 @@ class LiveReport:
 def monitor(project: Project, params: Params) -> LiveReport:
     """Judge the scored rows, and write `reports/live.html` and `reports/live.json`."""
     record = read_record(project)
-    schema = load_model(current_model(project, record), params.trusted_types()).schema_
+    model, _ = ModelSource(project).load()
+    schema = model.schema_
     with JournalAccess.of(project, params.journal, dry_run=True) as access:
         journal = access.journal
         scored = with_truth(journal.table(), schema, read_log(project, params, schema))

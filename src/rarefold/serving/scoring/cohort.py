@@ -13,7 +13,8 @@ from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.summary import evaluate
 from rarefold.history.examples import with_whole_entities
-from rarefold.model.table_model import TableModel
+from rarefold.model.engine import ModelEngine
+from rarefold.model.scorer import Rows
 from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
@@ -25,11 +26,11 @@ from rarefold.reading.any_file import read_pieces
 from rarefold.reading.event_log import read_event_log
 from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.targets.event_log import EventLogTarget
+from rarefold.serving.opening import StoredScorer
 
 
 def evaluate_file(
-    model: TableModel,
-    version: Path,
+    scorer: StoredScorer,
     path: Path,
     out: Path,
     wanted: Evaluate,
@@ -38,11 +39,10 @@ def evaluate_file(
 ) -> dict[str, Any]:
     """Evaluate the model on a labelled file, write a report into `out`, and return the metrics.
 
-    Nothing is fitted. `version` is the folder of the model's file, `wanted` has the `evaluate`
-    parameters, and `reading` has options for reading the file. `events` is the log of the file's
-    events, for a model that was trained on one.
+    Nothing is fitted. `wanted` has the `evaluate` parameters, and `reading` has options for
+    reading the file. `events` is the log of the file's events, for a model that was trained on one.
     """
-    model.require_usable()
+    model = scorer.model
     if out.exists() and not out.is_dir():
         raise RarefoldError(f"--out must name a folder, and {out} is a file.")
     schema = model.schema_
@@ -73,16 +73,17 @@ def evaluate_file(
             f"The file has no {schema.group!r}, so the intervals treat the rows as independent."
         )
     has_all_context = has_context and schema.site == model.schema_.site
-    n_trained_on = _count_training_rows(rows, model, version) if has_all_context else 0
+    n_trained_on = _count_training_rows(rows, model, scorer.path.parent) if has_all_context else 0
     if n_trained_on:
         caveats.append(
             f"{n_trained_on:,} of these rows are among the training rows, which inflates the "
             "scores."
         )
-    predictions = HeldOutPredictions.by(model, rows, split_groups)
-    check = model.batch_check()
-    check.add(rows, predictions.alarms)
-    caveats += check.findings()
+    answers, findings = scorer.score(Rows(rows, rows))
+    predicted = answers.probabilities, answers.predicted, schema.rare
+    forecasts = model.forecasts(answers.scores)
+    predictions = HeldOutPredictions(rows, class_indices, split_groups, *predicted, None, forecasts)
+    caveats += findings
     for caveat in (*notes, *caveats):
         warn(caveat)
 
@@ -100,7 +101,7 @@ def evaluate_file(
     return summary["metrics"]
 
 
-def _count_training_rows(rows: pd.DataFrame, model: TableModel, version_folder: Path) -> int:
+def _count_training_rows(rows: pd.DataFrame, model: ModelEngine, version_folder: Path) -> int:
     """Return how many of these rows the model was trained on.
 
     The result is 0 if the version has no record of its rows, or if duplicates are so common that

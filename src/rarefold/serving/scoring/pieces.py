@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, warn
-from rarefold.model.table_model import TableModel
+from rarefold.model.answers import naming_columns
+from rarefold.model.scorer import Rows, Scorer
 from rarefold.reading.any_file import read_cells, read_pieces
 from rarefold.reading.spectra import holds_spectra
 from rarefold.reading.spectra_text import NoSpectrum
@@ -22,46 +23,23 @@ from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
-from rarefold.serving.journal.access import JournalAccess
-from rarefold.serving.journal.cells import id_column, normal_ids
-from rarefold.serving.scoring.answers import conformed
+from rarefold.serving.journal.cells import context_columns, id_column
 
 # Enough columns to find a row again, without copying a wide table into the predictions.
 MAX_COPIED_COLUMNS = 5
 
 
-@dataclass
-class Piece:
-    """One chunk of a file's rows, in three forms.
-
-    `identifiers` has the columns that are copied into the predictions. `given` has the values as
-    the user wrote them, and `rows` has them conformed to the model's schema. If the rows are to be
-    recorded, `ids` has their ids, and `context` their time and group where the file has them.
-    """
-
-    identifiers: pd.DataFrame
-    given: pd.DataFrame
-    rows: pd.DataFrame
-    ids: list[str | None] | None = None
-    context: pd.DataFrame | None = None
-
-
 def pieces_of(
-    model: TableModel,
-    path: Path,
-    id: str | None,
-    journal: JournalAccess | None = None,
-    by: str | None = None,
-    **reading: Any,
-) -> Iterator[Piece]:
-    """Yield the file's rows in chunks that are ready to score. `id` names a column to copy.
+    scorer: Scorer, path: Path, id: str | None, by: str | None = None, **reading: Any
+) -> Iterator[tuple[pd.DataFrame, Rows]]:
+    """Yield the file's chunks: the columns to copy into the predictions, and the rows to score.
 
-    `by` names the column of samples, which is then the only one that is copied.
-    If the model imputes from neighbouring rows in time, or reads entities' history, the whole file
-    is one chunk.
+    `id` names a column to copy. `by` names the column of samples, which is then the only one that
+    is copied. If the model imputes from neighbouring rows in time, or reads entities' history, the
+    whole file is one chunk.
     """
-    schema = model.schema_
-    needs_whole_file = model.reads_neighbours or bool(schema.timeline)
+    model, schema = scorer.model, scorer.schema
+    needs_whole_file = model.reads_neighbours or scorer.has_history
     parser = schema.parser(**reading)
     context_parser = schema.parser(**reading)
     id_name = id or id_column(schema)
@@ -76,31 +54,28 @@ def pieces_of(
             name: cells.table[spelling].cast(pa.string()).to_pandas()
             for name, spelling in copied.items()
         }
-        identifiers = pd.DataFrame({"row": cells.rows, **texts})
-        as_written, rows, warnings = conformed(model, as_written, journal)
-        for warning in warnings:
+        rows = scorer.conform(as_written)
+        for warning in rows.warnings:
             warn(warning)
-        piece = Piece(identifiers, as_written, rows)
         spelling = id_name and schema.reading.find(id_name, cells.names)
-        if journal and not journal.dry_run and (spelling or schema.entity):
+        if scorer.records and (spelling or scorer.has_history):
             ids = cells.table[spelling].cast(pa.string()).to_pylist() if spelling else None
-            piece.ids = normal_ids(ids or [None] * len(rows), schema)
-            piece.context = _context(schema, cells, context_parser)
-        yield piece
+            rows.ids = ids or [None] * len(as_written)
+            rows.context = _context(schema, cells, context_parser)
+        yield pd.DataFrame({"row": cells.rows, **texts}), rows
 
 
-def _context(schema: Schema, cells: Cells, parser: Parser) -> pd.DataFrame | None:
-    """Return the time and group that learning from the rows will need, and scoring does not."""
-    needed = schema.needed(context=True)
-    wanted = {name: needed[name] for name in needed.keys() - schema.needed().keys()}
-    spellings = {name: schema.reading.find(name, cells.names) for name in wanted}
-    kinds = {spelling: wanted[name] for name, spelling in spellings.items() if spelling}
+def _context(schema: Schema, cells: Cells, parser: Parser) -> dict[str, pd.Series]:
+    """Return those of the `context_columns` that the file has."""
+    wanted = context_columns(schema)
+    found = {
+        name: spelling for name in wanted if (spelling := schema.reading.find(name, cells.names))
+    }
     with suppress(RarefoldError):  # the rows are scored all the same
-        if kinds:
-            names = [name for name, spelling in spellings.items() if spelling]
-            table = parser.parse(cells, kinds).set_axis(names, axis=1)
-            return pd.DataFrame(schema.conform_context(table))
-    return None
+        if found:
+            table = parser.parse(cells, {found[name]: wanted[name] for name in found})
+            return {name: table.iloc[:, position] for position, name in enumerate(found)}
+    return {}
 
 
 def _read_for_model(path: Path, reading: Reading, schema: Schema, whole: bool) -> Iterable[Cells]:
@@ -134,8 +109,7 @@ def _copied_columns(schema: Schema, cells: Cells, id: str | None) -> dict[str, s
     unused = [name for name, reason in schema.left_out.items() if reason != EMPTY]
     used = {fold(name) for name in (*schema.columns, schema.target)}
     id_like = [name for name in cells.names if is_named_as_id(name) and fold(name) not in used]
-    spectrum_details = ["file", "spectrum", "time"] if schema.is_spectrum else []
-    roles = [id or schema.id, *spectrum_details, *schema.context, schema.clock]
+    roles = [id or schema.id, *naming_columns(schema)]
     dates = schema.of_kind(DATE)
     most_useful_first = (*roles, *dates[:1], *id_like, *unused, *dates)
     copied: dict[str, str] = {}

@@ -2,10 +2,8 @@
 
 import hmac
 import logging
-from dataclasses import asdict
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
@@ -17,11 +15,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rarefold import __version__
 from rarefold._core.errors import RarefoldError, StageFailed
 from rarefold.explanation.reasons import Reason
-from rarefold.model.table_model import TableModel
-from rarefold.serving.journal.access import JournalAccess, entries_for
-from rarefold.serving.scoring.answers import Asked, answer, conformed, filled, reasons_for
+from rarefold.model import answers
 from rarefold.serving.service.bodies import Problem, briefly, parse_body, read_body
-from rarefold.serving.service.rows import as_table, context_of, ids_of, row_schema
+from rarefold.serving.service.rows import row_schema, rows_of
 from rarefold.serving.service.served import LiveModelWatcher, Served
 
 # These limits keep one request from using up the memory, or from delaying the others for long.
@@ -114,13 +110,11 @@ class Health(BaseModel):
     version: int | str
 
 
-def build_app(
-    following: LiveModelWatcher, token: str | None = None, journal: JournalAccess | None = None
-) -> FastAPI:
+def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
     """Return the application with the routes /predict, /health and /openapi.json.
 
-    `following` supplies the live model for each request. If `token` is given, every route except
-    /health needs it as a bearer token. Rows are recorded in the `journal` before they are answered.
+    `following` supplies the scorer for each request. If `token` is given, every route except
+    /health needs it as a bearer token. Rows are recorded in any journal before they are answered.
     """
     bearer = Depends(HTTPBearer(auto_error=False))
 
@@ -142,9 +136,7 @@ def build_app(
     async def predict(request: Request, explain: ExplainInQuery = False) -> JSONResponse:
         """Return a prediction for each row, and warnings if they are unlike the training rows."""
         body = await read_body(request, MAX_BODY_BYTES)
-        return await run_in_threadpool(
-            lambda: JSONResponse(_reply(following.now(), body, explain, journal))
-        )
+        return await run_in_threadpool(lambda: JSONResponse(_reply(following.now(), body, explain)))
 
     @app.get("/health")
     def health() -> Health:
@@ -155,7 +147,7 @@ def build_app(
     def openapi() -> dict[str, Any]:
         specification = get_openapi(title="Rarefold", version=__version__, routes=app.routes)
         body_schema = Question.model_json_schema()
-        body_schema["properties"]["rows"]["items"] = row_schema(following.now().model)
+        body_schema["properties"]["rows"]["items"] = row_schema(following.now().scorer.model)
         specification["paths"]["/predict"]["post"]["requestBody"] = {
             "required": True,
             "content": {"application/json": {"schema": body_schema}},
@@ -179,9 +171,9 @@ def _invalid(problem: Any) -> HTTPException:
     return HTTPException(status, f"{location}: {problem['msg']}.")
 
 
-def _question(model: TableModel, body: bytes) -> Question:
+def _question(body: bytes, n_columns: int) -> Question:
     """Return a validated request to /predict, or raise status 413 or 422."""
-    content = parse_body(body, len(model.columns))
+    content = parse_body(body, n_columns)
     if not isinstance(content, dict):
         raise HTTPException(422, 'The body: Input should be an object, such as {"rows": [...]}.')
     # Pydantic would describe every unknown key, and there may be very many.
@@ -194,56 +186,22 @@ def _question(model: TableModel, body: bytes) -> Question:
         raise _invalid(error.errors(include_input=False)[0]) from None
 
 
-def _reply(
-    served: Served, body: bytes, explain: bool, journal: JournalAccess | None
-) -> dict[str, Any]:
+def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
     """Validate a request to /predict and return the response's JSON, or raise status 413 or 422."""
-    question = _question(served.model, body)
+    scorer = served.scorer
+    question = _question(body, len(scorer.model.columns))
     explain = explain or question.explain
     if explain and len(question.rows) > MAX_EXPLAINED_ROWS:
         raise HTTPException(413, f"rows: at most {MAX_EXPLAINED_ROWS:,} can be explained at once.")
     try:
-        predictions, findings = _predictions(served, question, explain, journal)
+        rows = rows_of(scorer, question.rows)
+        asked = question.threshold, question.quantiles, question.above
+        answered, findings = scorer.score(rows, answers.Request.of(scorer.schema, *asked), explain)
     except StageFailed as error:
         logging.getLogger("uvicorn.error").error("%s", error)  # it names the database
         raise HTTPException(503, REFUSALS[503]) from None
     except RarefoldError as error:
         raise HTTPException(422, str(error)) from None
-    warnings = [briefly(warning) for warning in (*findings, served.problem) if warning]
+    warnings = [briefly(text) for text in (*findings, *rows.warnings, served.problem) if text]
+    predictions = answers.as_records(scorer.schema, answered)
     return {"predictions": predictions, "version": served.version, "warnings": warnings}
-
-
-def _predictions(
-    served: Served, question: Question, explain: bool, journal: JournalAccess | None
-) -> tuple[list[Any], list[str]]:
-    """Return each row's prediction as a dictionary, and the batch check's warnings."""
-    model = served.model
-    schema = model.schema_
-    as_written, rows, warnings = conformed(model, as_table(model, question.rows), journal)
-    asked = Asked.of(model, question.quantiles, question.above)
-    answers = answer(model, rows, question.threshold, asked)
-    check = model.batch_check()
-    check.add(rows, answers.usual_alarms)
-    columns = {name: values.tolist() for name, values in answers.columns.items()}
-    if len(schema.classes) > 2:
-        by_row = np.transpose([columns.pop(f"probability_{label}") for label in schema.classes])
-        columns["probability"] = answers.risk.tolist()
-        columns["probabilities"] = [
-            dict(zip(schema.classes, row, strict=True)) for row in by_row.tolist()
-        ]
-    for field, prefix in (("quantiles", "quantile_"), ("above", "above_")):
-        if names := [name for name in columns if name.startswith(prefix)]:
-            keys = [name.removeprefix(prefix) for name in names]
-            by_name = zip(*(columns.pop(name) for name in names), strict=True)
-            columns[field] = [dict(zip(keys, row, strict=True)) for row in by_name]
-    if explain:
-        reasons = reasons_for(model, as_written, filled(model, rows), answers.alarms)
-        columns["reasons"] = [[asdict(reason) for reason in row] for row in reasons]
-    predictions = [
-        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-    ]
-    ids = ids_of(schema, question.rows) if journal else []
-    if journal and (schema.entity or any(ids)):
-        context = context_of(schema, question.rows)
-        journal.record(entries_for(model, rows, context, ids, answers.risk, answers.usual_alarms))
-    return predictions, [*check.findings(), *warnings]

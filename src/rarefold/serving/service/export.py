@@ -8,7 +8,7 @@ import json
 import shlex
 import sys
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.metadata import distribution, distributions, packages_distributions
 from pathlib import Path
 
@@ -19,10 +19,10 @@ from rarefold import __version__
 from rarefold._core.environment import is_installed
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import PACKAGE, replacing, write_text
-from rarefold.model.live import MODEL, live_file
-from rarefold.model.model_file import load_model
+from rarefold.model.live import MODEL
 from rarefold.model.storage import foreign_types
 from rarefold.project.run.code_versions import code_of
+from rarefold.serving.opening import StoredScorer
 
 # Rarefold's requirements that serving does not need.
 FOR_TRAINING = {
@@ -36,18 +36,15 @@ PARTIAL = ".partial-*"
 TEMPLATES = PACKAGE / "serving/service/templates"
 
 
-def export(model_path: Path, trusted: Sequence[str], folder: Path) -> None:
+def export(scorer: StoredScorer, folder: Path) -> None:
     """Write a folder with the model, a Rarefold wheel, pinned requirements and a Dockerfile.
 
-    The wheel also holds any modules of the user's that the model needs. `trusted` lists the types
-    that may be loaded from the model's file.
+    The wheel also holds any modules of the user's that the model needs.
     """
-    model_path = live_file(model_path)
-    model = load_model(model_path, trusted)
-    model.require_usable()
+    model = scorer.model
     if folder.exists() and not (folder.is_dir() and _is_empty_or_export(folder)):
         raise RarefoldError(f"{folder} holds other files. Name a new folder, or an earlier export.")
-    model_bytes = model_path.read_bytes()
+    model_bytes = scorer.path.read_bytes()
     types = foreign_types(model_bytes)
     packages, files = _packages_and_files(types)
     command = ["rarefold", "serve", "--model", MODEL, *(f"--trust={name}" for name in types)]

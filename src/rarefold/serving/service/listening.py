@@ -2,13 +2,13 @@
 
 import os
 import socket
-from collections.abc import Callable
 from ipaddress import ip_address
 
 import uvicorn
 
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, warn
 from rarefold.serving.journal.access import JournalAccess
+from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import build_app
 from rarefold.serving.service.served import LiveModelWatcher
 
@@ -21,7 +21,7 @@ SHUTDOWN_SECONDS = 8
 
 
 def serve(
-    follow: Callable[[], LiveModelWatcher],
+    source: ModelSource,
     host: str,
     port: int,
     without_token: bool,
@@ -29,8 +29,8 @@ def serve(
 ) -> None:
     """Serve predictions over HTTP until the process is stopped.
 
-    `follow` loads the model, and is called only once the address has been accepted. An address
-    that other machines can reach needs a token in the environment, or `without_token`.
+    The model is loaded only once the address has been accepted. An address that other machines can
+    reach needs a token in the environment, or `without_token`.
     """
     token = os.environ.get(TOKEN, "").strip() or None
     try:
@@ -43,8 +43,11 @@ def serve(
             f"Other machines could reach {host}. Set {TOKEN} to a secret that clients must send, "
             "or pass --no-token if something else guards the service."
         )
-    following = follow()
-    if journal and (follower := journal.follower(following.now().model)):
+    following = LiveModelWatcher(source, journal)
+    scorer = following.now().scorer
+    if journal is None and scorer.has_history:
+        warn("With no --journal, a row's history is only the model's and its own request's.")
+    if journal and (follower := journal.follower(scorer.model)):
         follower.catch_up()  # so that the first request does not wait for it
     try:
         listener = socket.create_server(address, family=family, backlog=BACKLOG)
@@ -62,7 +65,7 @@ def serve(
             flush=True,
         )
         config = uvicorn.Config(
-            build_app(following, token, journal),
+            build_app(following, token),
             log_level="warning",
             ws="none",
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.table_model import TableModel
+from rarefold.model.engine import ModelEngine
+from rarefold.model.scorer import Rows, Scorer
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, FREE_TEXT, NUMBER
 from rarefold.schema.conform import TRUTH
 from rarefold.schema.schema import Schema
-from rarefold.serving.journal.cells import id_column, normal_ids
+from rarefold.serving.journal.cells import context_columns, id_column
 
 # Enough categories to show a column's form in /openapi.json, without listing a long vocabulary.
 MAX_EXAMPLE_CATEGORIES = 20
@@ -43,13 +44,13 @@ _LIMIT_FORM = {"pattern": r"^([<>]?[0-9]{1,15}(\.[0-9]{1,15})?)?$"}
 _FLAG_FORM = {"pattern": f"^({'|'.join(TRUTH)}|True|False|Yes|No)?$"}
 
 
-def _required_fields(model: TableModel) -> list[str]:
+def _required_fields(model: ModelEngine) -> list[str]:
     """Return the columns that each row must have. Detection-limit flags are derived from them."""
     needed = model.schema_.needed(context=model.reads_neighbours)
     return [name for name in needed if name not in model.schema_.limit_flags]
 
 
-def row_schema(model: TableModel) -> dict[str, Any]:
+def row_schema(model: ModelEngine) -> dict[str, Any]:
     """Return the JSON schema of one row of a request, with each column's type and range."""
     schema = model.schema_
     fields: dict[str, dict[str, Any]] = {}
@@ -81,7 +82,20 @@ def row_schema(model: TableModel) -> dict[str, Any]:
     return {"type": "object", "properties": fields, "required": required}
 
 
-def as_table(model: TableModel, rows: list[dict[str, Any]]) -> pd.DataFrame:
+def rows_of(scorer: Scorer, sent: list[dict[str, Any]]) -> Rows:
+    """Return a request's rows, ready to score and to record."""
+    schema = scorer.schema
+    rows = scorer.conform(_as_table(scorer.model, sent))
+    if scorer.records:
+        rows.ids = _optional_field(schema, sent, id_column(schema))
+        rows.context = {
+            name: pd.Series(_optional_field(schema, sent, name), dtype=object)
+            for name in context_columns(schema)
+        }
+    return rows
+
+
+def _as_table(model: ModelEngine, rows: list[dict[str, Any]]) -> pd.DataFrame:
     """Convert a request's rows to a table of the columns that the model needs, indexed from 0.
 
     Other fields are ignored. A missing field or a bad value raises an error that names its row.
@@ -129,25 +143,6 @@ def _optional_field(schema: Schema, rows: list[dict[str, Any]], name: str | None
         is_cell = isinstance(value, str | int | float) and len(str(value)) <= MAX_CELL_LENGTH
         values.append(value if is_cell else None)
     return values
-
-
-def ids_of(schema: Schema, rows: list[dict[str, Any]]) -> list[str | None]:
-    """Return the id under which the journal records each row, or None where it has none."""
-    return normal_ids(_optional_field(schema, rows, id_column(schema)), schema)
-
-
-def context_of(schema: Schema, rows: list[dict[str, Any]]) -> pd.DataFrame | None:
-    """Return the time and group that learning from the rows will need, and scoring does not."""
-    names = schema.needed(context=True).keys() - schema.needed().keys()
-    if not names:
-        return None
-    table = pd.DataFrame(
-        {name: _optional_field(schema, rows, name) for name in names}, dtype=object
-    )
-    try:
-        return pd.DataFrame(schema.conform_context(table))
-    except RarefoldError:  # the rows are scored all the same
-        return None
 
 
 def _max_length(kind: str) -> int:

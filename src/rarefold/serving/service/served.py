@@ -2,15 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rarefold._core.files import file_digest
-from rarefold.model.live import HISTORY, live_file
-from rarefold.model.model_file import load_model
-from rarefold.model.table_model import TableModel
+from rarefold.model.live import HISTORY
+from rarefold.model.scorer import Scorer
+from rarefold.serving.journal.access import JournalAccess
+from rarefold.serving.opening import ModelSource
 
 # After a failed load, wait this long before the next try, so that not every request pays for one.
 RETRY_SECONDS = 2
@@ -18,13 +18,13 @@ RETRY_SECONDS = 2
 
 @dataclass(frozen=True)
 class Served:
-    """A loaded model, and how it is identified.
+    """A scorer, and how its model is identified.
 
     `version` is its number in its project, or its file's checksum if no project published it.
     `problem` says why a newer model could not be loaded, and is otherwise empty.
     """
 
-    model: TableModel
+    scorer: Scorer
     version: int | str
     checksum: str
     problem: str = ""
@@ -33,13 +33,15 @@ class Served:
 class LiveModelWatcher:
     """A thread-safe holder of the live model, which reloads it after a publication or rollback.
 
-    `find` returns the model's file and the types to trust. It is called again whenever `path`, or
-    the `history.json` beside it, has changed.
+    The `source` is asked again whenever its `model.skops`, or the `history.json` beside that, has
+    changed. Every model gets the same `journal`.
     """
 
-    def __init__(self, path: Path, find: Callable[[], tuple[Path, Sequence[str]]]) -> None:
+    def __init__(self, source: ModelSource, journal: JournalAccess | None = None) -> None:
+        path = source.place if isinstance(source.place, Path) else source.place.model
         self._watched = (path, path.with_name(HISTORY))
-        self._find = find
+        self._source = source
+        self._journal = journal
         self._lock = threading.Lock()
         self._last_states = self._file_states()
         self._last_attempt = 0.0
@@ -78,11 +80,12 @@ class LiveModelWatcher:
 
     def _load(self, old: Served | None) -> Served:
         """Load the live model, or keep `old` if the file's checksum is the same."""
-        path, trusted = self._find()
-        path = live_file(path)
+        path = self._source.file()
         checksum = file_digest(path) if path.is_file() else ""
         if old and old.checksum == checksum:
             return replace(old, problem="")
-        model = load_model(path, trusted)
-        model.require_usable()
-        return Served(model, checksum if model.version_ is None else model.version_, checksum)
+        scorer = self._source.open(self._journal)
+        if scorer.path != path:  # another version went live meanwhile
+            checksum = file_digest(scorer.path)
+        version = scorer.model.version_
+        return Served(scorer, checksum if version is None else version, checksum)

@@ -1,0 +1,213 @@
+"""A model's answers for some rows, and the output columns that each task gives them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.errors import RarefoldError, require_number
+from rarefold._core.numerics import Array
+from rarefold.explanation.reasons import LEADING, Reason
+from rarefold.model.engine import ModelEngine
+from rarefold.model.value_head import forecast_names
+from rarefold.schema.schema import Schema
+
+Columns = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a model: a threshold in place of its own, quantiles, and limits to pass."""
+
+    threshold: float | None = None
+    levels: Sequence[float] = (0.05, 0.5, 0.95)
+    limits: Sequence[float] = ()
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        threshold: float | None = None,
+        quantiles: Any = None,
+        above: Any = None,
+        by_sample: bool = False,
+    ) -> Self:
+        """Return the request for a user's options, or raise unless the model can answer it."""
+        if threshold is not None:
+            require_number("The threshold", threshold, 0, 1)
+        if (quantiles or above) and not schema.predicts_value:
+            raise RarefoldError(
+                "quantiles and above need a model of values. Train one with data.value (--value)."
+            )
+        if by_sample and (schema.amount or schema.predicts_value):
+            raise RarefoldError(
+                "--by pools the odds of replicates, and not their amounts or values."
+            )
+        levels = checked_levels(quantiles).tolist() if quantiles else cls.levels
+        return cls(threshold, levels, checked_numbers("above", above).tolist() if above else ())
+
+
+@dataclass
+class Answers:
+    """A model's predictions for some rows.
+
+    Attributes
+    ----------
+    scores : ndarray
+        The uncalibrated scores, from which the head gives any other answer.
+    probabilities : ndarray of shape (n_rows, n_classes)
+        In the order of the schema's classes.
+    predicted : ndarray of int
+        Each row's class index, at the threshold that was asked for.
+    risk : ndarray of float
+        Each row's probability of being in any rare class.
+    alarms : ndarray of bool
+        The rows that are predicted to be rare.
+    usual_alarms : ndarray of bool
+        The same at the model's own threshold, which the batch check and the journal get.
+    marks : dict of ndarray of bool
+        The result of `spectrum_marks`, if there was a `Request`.
+    columns : dict of ndarray
+        The output columns by name, if there was a `Request`.
+    reasons : list of lists of Reason, optional
+        Each row's leading reasons, if they were asked for.
+    """
+
+    scores: Array
+    probabilities: Array
+    predicted: Array
+    risk: Array
+    alarms: Array
+    usual_alarms: Array
+    marks: dict[str, Array] = field(default_factory=dict)
+    columns: Columns = field(default_factory=dict)
+    reasons: list[list[Reason]] | None = None
+
+    @property
+    def priority(self) -> Array:
+        """What ranks the rows for review: the expected loss if there is one, or else the risk."""
+        return self.columns.get("expected_loss", self.risk)
+
+
+def output_columns(
+    model: ModelEngine, rows: pd.DataFrame, answers: Answers, request: Request
+) -> Columns:
+    """Return the output columns of conformed rows: their classes', and then their task's."""
+    schema = model.schema_
+    columns = class_columns(schema, answers)
+    if schema.amount:
+        columns |= amount_columns(schema, rows, answers)
+    if schema.predicts_value:
+        columns |= value_columns(model, answers, request)
+    return columns | spectrum_columns(schema, answers)
+
+
+def class_columns(schema: Schema, answers: Answers) -> Columns:
+    """Return the predicted label and the probabilities, which every task has."""
+    labels = np.array(schema.classes, object)[answers.predicted]
+    return {"prediction": labels} | schema.probability_columns(answers.probabilities)
+
+
+def amount_columns(schema: Schema, rows: pd.DataFrame, answers: Answers) -> Columns:
+    """Return the expected loss of rows that each have an amount."""
+    return {"expected_loss": answers.risk * schema.amounts(rows)}
+
+
+def value_columns(model: ModelEngine, answers: Answers, request: Request) -> Columns:
+    """Return the `forecasts` by name."""
+    names = forecast_names(request.levels, request.limits)
+    values = forecasts(model, answers, request.levels, request.limits)
+    return dict(zip(names, values.T, strict=True))
+
+
+def forecasts(model: ModelEngine, answers: Answers, levels: Any = (), limits: Any = ()) -> Array:
+    """Return each row's expected value, its quantiles, and its chances of passing the limits."""
+    if not len(answers.scores):
+        return np.empty((0, 1 + len(levels) + len(limits)))
+    return model.values(answers.scores, np.array(levels), np.array(limits))
+
+
+def spectrum_marks(model: ModelEngine, rows: pd.DataFrame, alarms: Array) -> dict[str, Array]:
+    """Return those of "unusual", "unknown" and "sources" that the model can tell of spectra.
+
+    The last has a column for each rare class, which says whether it is present.
+    """
+    unknown, sources = model.spectrum_contents(rows)
+    marks = {"unusual": model.unusual_rows(rows, alarms), "unknown": unknown, "sources": sources}
+    return {name: values for name, values in marks.items() if values is not None}
+
+
+def spectrum_columns(schema: Schema, answers: Answers) -> Columns:
+    """Return the marks, with the sources as text such as "Co-60 + Cs-137" or "Cs-137 + unknown".
+
+    An alarm that is too weak for its shape to tell gets its predicted class, and background none.
+    """
+    columns = dict(answers.marks)
+    sources = columns.pop("sources", None)
+    if sources is None or len(schema.rare) == 1:
+        return columns
+    unknown = columns["unknown"]
+    is_predicted = answers.predicted[:, None] == schema.rare
+    is_clear = unknown | (is_predicted.any(axis=1) & sources.any(axis=1))
+    is_named = np.column_stack([np.where(is_clear[:, None], sources, is_predicted), unknown])
+    names = np.array([*(schema.classes[code] for code in schema.rare), "unknown"], object)
+    return columns | {"sources": np.array([" + ".join(names[row]) for row in is_named], object)}
+
+
+def naming_columns(schema: Schema) -> list[str | None]:
+    """Return the columns, besides the id, by which a user of this task finds a row again."""
+    of_spectra = ["file", "spectrum", "time"] if schema.is_spectrum else []
+    return [*of_spectra, *schema.context, schema.clock]
+
+
+def reason_columns(reasons: list[list[Reason]] | None) -> Columns:
+    """Return the text columns `reason_1`, `reason_2`, ..., empty where a row has fewer reasons."""
+    if reasons is None:
+        return {}
+    columns = {}
+    for rank in range(LEADING):
+        texts = [str(row[rank]) if rank < len(row) else None for row in reasons]
+        columns[f"reason_{rank + 1}"] = pd.array(texts, "str")
+    return columns
+
+
+def as_records(schema: Schema, answers: Answers) -> list[dict[str, Any]]:
+    """Return each row's answer for JSON, where columns such as `quantile_0.5` form one object."""
+    columns = {name: values.tolist() for name, values in answers.columns.items()}
+    if len(schema.classes) > 2:
+        columns["probability"] = answers.risk.tolist()
+    prefixes = {"probabilities": "probability_", "quantiles": "quantile_", "above": "above_"}
+    for group, prefix in prefixes.items():
+        names = [name for name in columns if name.startswith(prefix)]
+        if names:
+            columns[group] = _by_row({name[len(prefix) :]: columns.pop(name) for name in names})
+    if answers.reasons is not None:
+        columns["reasons"] = [[asdict(reason) for reason in row] for row in answers.reasons]
+    return _by_row(columns)
+
+
+def _by_row(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def checked_levels(given: Any) -> Array:
+    """Return the levels of quantiles as a 1-D array, or raise unless they are chances."""
+    levels = checked_numbers("levels", given)
+    if not ((levels > 0) & (levels < 1)).all():
+        raise RarefoldError(
+            f"Levels must be above 0 and below 1, such as 0.95, and these are {levels.tolist()}."
+        )
+    return levels
+
+
+def checked_numbers(name: str, given: Any) -> Array:
+    """Return a number or a list of numbers as a 1-D array. `name` names it in errors."""
+    try:
+        numbers = np.atleast_1d(np.asarray(given, np.float64))
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if numbers.ndim != 1 or not len(numbers) or np.isnan(numbers).any():
+        raise RarefoldError(f"{name} must be a number or a list of numbers, not {given!r:.80}.")
+    return numbers

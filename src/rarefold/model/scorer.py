@@ -1,0 +1,266 @@
+"""`Scorer`, the one path from rows to answers for files, requests, the inbox and Python."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.errors import BatchWarning, warn
+from rarefold._core.numerics import Array
+from rarefold.explanation.reasons import Reason, leading_reasons
+from rarefold.history.state import Recalled
+from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
+from rarefold.model.engine import ModelEngine
+from rarefold.schema.batch_check import BatchCheck
+from rarefold.schema.targets.extremes import VALUE
+
+
+@dataclass
+class Rows:
+    """Rows that are ready to be scored.
+
+    Attributes
+    ----------
+    given, conformed : DataFrame
+        The rows as their reasons quote them, and as the model takes them. Both have any history.
+    warnings : list of str
+        Where the rows got less history than they should.
+    ids : sequence, optional
+        Each row's id as it was written, or None. Without `ids` the rows are not recorded.
+    context : dict of columns
+        The time and group that learning from the rows will need, and scoring does not.
+    """
+
+    given: pd.DataFrame
+    conformed: pd.DataFrame
+    warnings: list[str] = field(default_factory=list)
+    ids: Sequence[Any] | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+
+Record = Callable[[Rows, Answers], None]
+
+
+class Memory(Protocol):
+    """What a `Scorer` needs of a journal. In a `dry_run` it is only read."""
+
+    dry_run: bool
+
+    def recall(self, model: ModelEngine, rows: pd.DataFrame) -> Recalled | None:
+        """Return the history of conformed rows, or None if there is no journal to add to it."""
+
+    def recording(self, model: ModelEngine, at_end: bool) -> AbstractContextManager[Record]:
+        """Give a function that records rows: at once, or `at_end` if the block raises nothing."""
+
+
+@dataclass
+class Batch:
+    """The rows of one file, request or call, which are checked together."""
+
+    check: BatchCheck
+    record: Record | None
+
+    def add(self, rows: Rows, answers: Answers) -> None:
+        """Count some answered rows in the check, and record them in any journal."""
+        self.check.add(rows.conformed, answers.usual_alarms)
+        if self.record:
+            self.record(rows, answers)
+
+
+class Scorer:
+    """Conforms rows, gives them their history, answers them, checks them and records them.
+
+    `predict` does it all for a raw frame, and `score` for the result of `conform`. A large file
+    takes the same steps in chunks: `conform`, `answer` on any thread or machine, and one `batch`.
+    Threads may share a scorer.
+
+    Parameters
+    ----------
+    model : ModelEngine
+        A fitted model. One of the paper's experiments with added noise is refused.
+    journal : Memory, optional
+        Where rows are recorded, and so become the history of their entities' later rows.
+    """
+
+    def __init__(self, model: ModelEngine, journal: Memory | None = None) -> None:
+        model.require_usable()
+        self.model = model
+        self.schema = model.schema_
+        self.journal = journal
+
+    @property
+    def has_history(self) -> bool:
+        """Whether a row's answer depends on its entity's earlier rows."""
+        return self.model.history_ is not None
+
+    @property
+    def records(self) -> bool:
+        """Whether there is a journal to record rows in."""
+        return self.journal is not None and not self.journal.dry_run
+
+    def worker(self, n_jobs: int | None) -> "Scorer":
+        """Return a scorer without the journal, which can be pickled, for this many threads."""
+        model = copy(self.model)
+        model.n_jobs = n_jobs
+        return Scorer(model)
+
+    def predict(
+        self, frame: pd.DataFrame, codes: Array | None = None, values: Array | None = None
+    ) -> Answers:
+        """Answer a raw frame, with a `BatchWarning` for each way in which it is unlike training.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            It has the model's columns, in any order and among any others.
+        codes, values : ndarray, optional
+            The rows' own labels, as for `conform`.
+
+        Returns
+        -------
+        Answers
+            Without output columns.
+        """
+        answers, findings = self.score(self.read(frame, codes, values))
+        for finding in findings:
+            warn(finding, BatchWarning)
+        return answers
+
+    def read(
+        self, frame: pd.DataFrame, codes: Array | None = None, values: Array | None = None
+    ) -> Rows:
+        """Return `conform` for the arguments of `predict`, and issue the rows' warnings."""
+        rows = self.conform(self.schema.select(frame, self.model.reads_neighbours), codes, values)
+        for message in rows.warnings:
+            warn(message)
+        return rows
+
+    def conform(
+        self, table: pd.DataFrame, codes: Array | None = None, values: Array | None = None
+    ) -> Rows:
+        """Convert rows to the model's types, and add their history.
+
+        A row's history is the model's, the journal's, and the earlier of these rows.
+
+        Parameters
+        ----------
+        table : DataFrame
+            The result of the schema's `select` or `typed`.
+        codes : ndarray of int, optional
+            The rows' own class indices, or `UNKNOWN`. The rows are then replayed: in place of the
+            journal, each sees those of the labels that were known by its time.
+        values : ndarray of float, optional
+            The numbers behind `codes`, for a model of values.
+
+        Returns
+        -------
+        Rows
+            With no ids.
+        """
+        rows = self.schema.conform(table)
+        history = self.model.history_
+        if history is None:
+            return Rows(table, rows)
+        past = self.journal.recall(self.model, rows) if self.journal and codes is None else None
+        if past is None:
+            labelled = rows if values is None else rows.assign(**{VALUE: values})
+            past = history.recall(labelled, self.schema, codes=codes)
+        given, rows = (pd.concat([part, past.columns], axis=1) for part in (table, rows))
+        return Rows(given, rows, past.warnings)
+
+    def score(
+        self, rows: Rows, request: Request | None = None, explain: bool = False
+    ) -> tuple[Answers, list[str]]:
+        """Answer, check and record rows that are a whole batch.
+
+        Parameters
+        ----------
+        rows : Rows
+            The result of `conform`.
+        request : Request, optional
+            As for `answer`.
+        explain : bool, default=False
+            Whether to give each row's reasons.
+
+        Returns
+        -------
+        answers : Answers
+        findings : list of str
+            The ways in which the rows are unlike the training rows.
+        """
+        answers = self.answer(rows.conformed, request, rows.given if explain else None)
+        with self.batch() as batch:
+            batch.add(rows, answers)
+        return answers, batch.check.findings()
+
+    def answer(
+        self, rows: pd.DataFrame, request: Request | None = None, given: pd.DataFrame | None = None
+    ) -> Answers:
+        """Run the model on conformed rows. Nothing is checked or recorded.
+
+        Parameters
+        ----------
+        rows : DataFrame
+            Conformed rows, with any history.
+        request : Request, optional
+            What the output columns are to hold. Without it there are none, which is quicker.
+        given : DataFrame, optional
+            The rows as the user wrote them. The answers then have reasons, which quote them.
+
+        Returns
+        -------
+        Answers
+        """
+        model = self.model
+        if len(rows):
+            scores = model.scores(rows)
+            probabilities = model.calibrate(scores)
+        else:
+            scores = probabilities = np.empty((0, len(self.schema.classes)))
+        answers = self.decide(scores, probabilities, request.threshold if request else None, rows)
+        if request:
+            answers.marks = spectrum_marks(model, rows, answers.usual_alarms)
+            answers.columns = output_columns(model, rows, answers, request)
+        if given is not None:
+            answers.reasons = self.reasons(given, model.prepare(rows), answers.alarms)
+        return answers
+
+    def decide(
+        self,
+        scores: Array,
+        probabilities: Array,
+        threshold: float | None,
+        rows: pd.DataFrame | None = None,
+    ) -> Answers:
+        """Return the answers that follow from probabilities, without output columns.
+
+        A `threshold` replaces the model's own. A row whose rare classes together have at least that
+        probability is then given the likeliest of them. The cost rule reads the amounts in `rows`.
+        """
+        rare = self.schema.rare
+        predicted = self.model.decide(probabilities, rows)
+        risk = probabilities[:, rare].sum(axis=1)
+        alarms = usual_alarms = np.isin(predicted, rare)
+        if threshold is not None:
+            majority = next(code for code in range(len(self.schema.classes)) if code not in rare)
+            likeliest_rare = np.array(rare)[probabilities[:, rare].argmax(axis=1)]
+            alarms = risk >= threshold
+            predicted = np.where(alarms, likeliest_rare, majority)
+        return Answers(scores, probabilities, predicted, risk, alarms, usual_alarms)
+
+    def reasons(
+        self, given: pd.DataFrame, prepared: pd.DataFrame, alarms: Array
+    ) -> list[list[Reason]]:
+        """Return `leading_reasons` for rows as they were `given`, and after `prepare`."""
+        return leading_reasons(self.model.explainer(), given, prepared, alarms)
+
+    @contextmanager
+    def batch(self, record_at_end: bool = False) -> Iterator[Batch]:
+        """Yield a new batch, which records rows at once, or at the end if nothing is raised."""
+        journal = self.journal if self.records else None
+        with journal.recording(self.model, record_at_end) if journal else nullcontext() as record:
+            yield Batch(self.model.batch_check(), record)
