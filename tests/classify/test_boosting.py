@@ -1,11 +1,8 @@
 """`Boosting` answers as scikit-learn's booster does when that is given the same bins."""
 
-import pickle
-
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.metrics import roc_auc_score
 
 from helpers import blobs
 from rarefold import (
@@ -45,27 +42,21 @@ def test_every_method_equals_scikit_learns_on_the_bins(settings, n_classes):
         for method in ("decision_function", "predict_proba", "predict"):
             expected = getattr(peer, method)(bins_of(boosting, new))
             np.testing.assert_allclose(getattr(boosting, method)(new), expected)
-            stages = list(getattr(boosting, f"staged_{method}")(new))
-            peer_stages = list(getattr(peer, f"staged_{method}")(bins_of(boosting, new)))
-            np.testing.assert_allclose(np.ravel(stages), np.ravel(peer_stages))
     assert not np.allclose(boosting.decision_function(new), peer.decision_function(new))
 
 
-def test_the_last_stage_ranks_rows_as_the_whole_model_does():
-    X, y = blobs(50, 200)
-    boosting = Boosting(max_iter=10).fit(X, y)
-    *_, last = boosting.staged_predict_proba(X)
-    np.testing.assert_allclose(last, boosting.predict_proba(X))
-    assert roc_auc_score(y, last[:, 1]) > 0.95
-
-
-def test_a_warm_start_adds_rounds_and_is_not_pickled():
-    X, y = table(300, 0)
-    warm = Boosting(max_iter=3, warm_start=True).fit(X, y).set_params(max_iter=6).fit(X, y)
-    cold = Boosting(max_iter=6).fit(X, y)
-    assert warm.n_iter_ == 6
-    np.testing.assert_allclose(warm.decision_function(X), cold.decision_function(X))
-    assert b"sklearn" not in pickle.dumps(warm)
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("unseen", [-1, 2.4, 3, 70], ids=["below", "near", "between", "above"])
+def test_an_unseen_category_scores_as_a_missing_one(unseen, n_classes):
+    X, y = table(900, 0, n_classes)
+    X, y = X[X[:, 2] != 3].round(), y[X[:, 2] != 3]
+    X[:, 0] = (X[:, 0] / 100).round()
+    settings = {"max_iter": 20, "categorical_features": [2]}
+    peer = HistGradientBoostingClassifier(**settings).fit(X, y)
+    new, missing = X[:100].copy(), X[:100].copy()
+    new[::2, 2], missing[::2, 2] = unseen, np.nan
+    found = Boosting(**settings).fit(X, y).decision_function(new)
+    np.testing.assert_allclose(found, peer.decision_function(missing))
 
 
 def test_trees_that_a_later_scikit_learn_reads_differently_are_refused(monkeypatch):

@@ -63,11 +63,12 @@ def _blend(blend: Any) -> None:
 
 def _boosting(boosting: Any) -> None:
     """Copy the trees into arrays. Up to format 3, it was a subclass of scikit-learn's booster."""
+    _set_defaults(boosting, levels_={})
     state = vars(boosting)
     if "_predictors" not in state:
         return
     boosting.trees_ = BoostedTrees(boosting)
-    boosting.n_iter_ = boosting.trees_.n_rounds
+    boosting.n_iter_ = len(boosting._predictors)
     for name in [name for name in state if name.startswith("_")]:
         del state[name]
 

@@ -1,6 +1,5 @@
 """A fitted histogram booster, copied out of scikit-learn into plain arrays."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,8 @@ from rarefold.classify.tree_arrays import NO_CHILD, Trees, node_table
 
 # scikit-learn keeps a set of categories in this many bits.
 CATEGORY_BITS = 256
+# It allows one category fewer, which leaves this code for a missing one.
+MISSING_CATEGORY = CATEGORY_BITS - 1
 # A copy is compared with its original on this many rows.
 COMPARED_ROWS = 16
 # A categorical split becomes an added column, so rows are scored in chunks of this many.
@@ -21,7 +22,7 @@ class BoostedTrees:
     """A baseline and a sum of trees for each output of a histogram booster.
 
     A split on a set of categories becomes a split on an added column, which is 1 for a row that
-    goes right. Categories must be coded 0, 1, 2 and so on, as bins are.
+    goes right. Categories must be coded 0, 1, 2 and so on, as bins are, or `MISSING_CATEGORY`.
 
     Attributes
     ----------
@@ -64,6 +65,7 @@ class BoostedTrees:
         for node in np.flatnonzero(~is_leaf & (source["is_categorical"] != 0)):
             words = tree.raw_left_cat_bitsets[source["bitset_idx"][node]].astype("<u4")
             goes_left = np.unpackbits(words.view(np.uint8), bitorder="little").astype(bool)
+            goes_left[MISSING_CATEGORY] = source["missing_go_to_left"][node]
             self.categories_going_right = np.vstack([self.categories_going_right, ~goes_left])
             self.category_columns = np.append(self.category_columns, features[node])
             features[node] = self.n_features_in_ + len(self.category_columns) - 1
@@ -72,35 +74,18 @@ class BoostedTrees:
         nodes = node_table(left, source["right"], features, thresholds)
         return nodes, source["value"][is_leaf, None]
 
-    @property
-    def n_rounds(self) -> int:
-        """The number of trees for each output."""
-        return len(self.by_output[0].sizes)
-
     def raw_scores(self, X: Array) -> Array:
         """Return the baseline plus all the trees, with a column for each output."""
-        return self.baseline + self._total(X, slice(None))
-
-    def staged_raw_scores(self, X: Array) -> Iterator[Array]:
-        """Yield `raw_scores` as they were after each round of boosting."""
-        scores = self.baseline
-        for number in range(self.n_rounds):
-            scores = scores + self._total(X, slice(number, number + 1))
-            yield scores.copy()
-
-    def predict(self, X: Array) -> Array:
-        """Return a regressor's prediction."""
-        return self.raw_scores(X)[:, 0]
-
-    def _total(self, X: Array, rounds: slice) -> Array:
-        """Return the sum of the trees of these rounds, with a column for each output."""
         chunks: Any = [X]
         if len(self.category_columns):
             starts = range(0, len(X), WIDENED_ROWS)
             chunks = (self._widened(X[start : start + WIDENED_ROWS]) for start in starts)
-        return np.vstack(
-            [np.hstack([trees.total(rows, rounds) for trees in self.by_output]) for rows in chunks]
-        )
+        totals = [np.hstack([trees.total(rows) for trees in self.by_output]) for rows in chunks]
+        return self.baseline + np.vstack(totals)
+
+    def predict(self, X: Array) -> Array:
+        """Return a regressor's prediction."""
+        return self.raw_scores(X)[:, 0]
 
     def _widened(self, X: Array) -> Array:
         """Return `X` with an added column for each categorical split: 1 if the row goes right."""

@@ -1,6 +1,5 @@
 """Gradient boosting that is as fast with class weights as without."""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, evenly, thread_pools
-from rarefold.classify.boosted_trees import checked_copy
+from rarefold.classify.boosted_trees import MISSING_CATEGORY, checked_copy
 from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks
 from rarefold.classify.scores import best_class_indices
 from rarefold.classify.sorted_columns import SortedColumns
@@ -23,16 +22,6 @@ from rarefold.classify.weights import weights_as_repeats
 BINNING_ROWS = 50_000
 # On fewer rows, threads gain little, and on a busy machine they can take ten times as long.
 THREADED_FROM_ROWS = 50_000
-# What scikit-learn's booster learns besides its trees. All are numbers or arrays.
-_COPIED_ATTRIBUTES = (
-    "classes_",
-    "do_early_stopping_",
-    "is_categorical_",
-    "n_iter_",
-    "n_trees_per_iteration_",
-    "train_score_",
-    "validation_score_",
-)
 
 
 def threads_for(X: Array) -> Any:
@@ -52,7 +41,7 @@ class Boosting(ClassifierMixin, BaseEstimator):
     ----------
     loss, learning_rate, max_iter, max_leaf_nodes, max_depth, min_samples_leaf, l2_regularization
         As in `HistGradientBoostingClassifier`.
-    max_features, max_bins, categorical_features, monotonic_cst, interaction_cst, warm_start
+    max_features, max_bins, categorical_features, monotonic_cst, interaction_cst
         The same.
     early_stopping, scoring, validation_fraction, n_iter_no_change, tol, verbose, random_state
         The same.
@@ -65,7 +54,10 @@ class Boosting(ClassifierMixin, BaseEstimator):
         The edges of each column's bins.
     trees_ : BoostedTrees
         The fitted trees, which read bins.
-    classes_, n_iter_, n_trees_per_iteration_, train_score_, validation_score_
+    levels_ : dict
+        For the position of each categorical column that the trees split, its values in training.
+        Any other value scores as a missing one.
+    classes_, n_iter_
         As in `HistGradientBoostingClassifier`.
 
     See Also
@@ -98,7 +90,6 @@ class Boosting(ClassifierMixin, BaseEstimator):
         categorical_features: Any = "from_dtype",
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
-        warm_start: bool = False,
         early_stopping: bool | str = "auto",
         scoring: Any = "loss",
         validation_fraction: float | None = 0.1,
@@ -120,7 +111,6 @@ class Boosting(ClassifierMixin, BaseEstimator):
         self.categorical_features = categorical_features
         self.monotonic_cst = monotonic_cst
         self.interaction_cst = interaction_cst
-        self.warm_start = warm_start
         self.early_stopping = early_stopping
         self.scoring = scoring
         self.validation_fraction = validation_fraction
@@ -133,65 +123,56 @@ class Boosting(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Bin the columns and boost on the bins.
 
-        With `warm_start`, it keeps the bins and adds rounds to the last fit. A copy that was saved
-        or pickled can predict, but has lost the scikit-learn estimator that a warm start continues,
-        so it fits all the rounds anew.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Numbers, with no missing values.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        self
         """
         require_number("max_bins", self.max_bins, 2, 255, whole=True)
-        booster = vars(self).get("_warm_booster") if self.warm_start else None
-        X, y = validate_data(self, X, y, dtype=np.float64, reset=booster is None)
+        X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         if sample_weight is not None:
             order, sample_weight = weights_as_repeats(X, y, sample_weight)
             X = X[order]
             y = y[order]
-        if booster is None:
-            booster = HistGradientBoostingClassifier()
-            self.edges_ = _bin_edges(X, y, self.max_bins)
-        booster.set_params(**self.get_params(deep=False))
-        bins = self._bins(SortedColumns(X))
+        self.edges_ = _bin_edges(X, y, self.max_bins)
+        bins = SortedColumns(X).bins(np.arange(X.shape[1]), self.edges_)
+        booster = HistGradientBoostingClassifier(**self.get_params(deep=False))
         with threads_for(X):
             booster.fit(bins, y, sample_weight=sample_weight)
             self.trees_ = checked_copy(booster, bins)
-        self.classes_: Array
-        for name in _COPIED_ATTRIBUTES:
-            setattr(self, name, getattr(booster, name))
-        self._warm_booster = booster if self.warm_start else None
+        categorical = set(self.trees_.category_columns.tolist())
+        self.levels_ = {column: np.unique(X[:, column]) for column in sorted(categorical)}
+        self.classes_: Array = booster.classes_
+        self.n_iter_ = booster.n_iter_
         return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_warm_booster"}
 
     def decision_function(self, X: Any) -> Array:
         """Return the log-odds of the second of two classes, or a logit for each of several."""
-        return self.scores(self._checked(X))
+        check_is_fitted(self, "trees_")
+        return self.log_odds(SortedColumns(validate_data(self, X, dtype=np.float64, reset=False)))
 
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability."""
-        return _probabilities(self.decision_function(X))
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return np.column_stack([expit(-scores), expit(scores)])
+        return softmax(scores, axis=1)
 
     def predict(self, X: Any) -> Array:
         """Return the most probable class."""
         best = best_class_indices(self.decision_function(X))
         return self.classes_[best]
 
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        """Yield `decision_function` as it was after each round."""
-        bins = self._bins(self._checked(X))
-        for scores in self.trees_.staged_raw_scores(bins):
-            yield _flat_if_single(scores)
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
-        """Yield `predict_proba` as it was after each round."""
-        for scores in self.staged_decision_function(X):
-            yield _probabilities(scores)
-
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """Yield `predict` as it was after each round."""
-        for scores in self.staged_decision_function(X):
-            yield self.classes_[best_class_indices(scores)]
-
-    def scores(self, columns: SortedColumns) -> Array:
+    def log_odds(self, columns: SortedColumns) -> Array:
         """Return `decision_function` for rows that have already been checked."""
         masks_by_output = derived(self, self.trees_, self._leaf_masks)
         if masks_by_output is None:
@@ -202,14 +183,12 @@ class Boosting(ClassifierMixin, BaseEstimator):
         ]
         return _flat_if_single(np.column_stack(totals) + self.trees_.baseline)
 
-    def _checked(self, X: Any) -> SortedColumns:
-        """Validate rows that are to be scored."""
-        check_is_fitted(self, "trees_")
-        return SortedColumns(validate_data(self, X, dtype=np.float64, reset=False))
-
     def _bins(self, columns: SortedColumns) -> Array:
         """Return the bin number of every cell."""
-        return columns.bins(np.arange(len(self.edges_)), self.edges_)
+        bins = columns.bins(np.arange(len(self.edges_)), self.edges_)
+        for column, levels in self.levels_.items():
+            bins[~np.isin(columns.X[:, column], levels), column] = MISSING_CATEGORY
+        return bins
 
     def _leaf_masks(self) -> list[LeafMasks] | None:
         """Return the trees as bit masks, or None if they are large or have categorical splits."""
@@ -247,10 +226,3 @@ def _bin_edges(X: Array, y: Array, max_bins: int) -> Array:
 def _flat_if_single(scores: Array) -> Array:
     """Return a single column of scores as a 1-D array, and several as they are."""
     return scores[:, 0] if scores.shape[1] == 1 else scores
-
-
-def _probabilities(scores: Array) -> Array:
-    """Return class probabilities from two-class log-odds, or from several classes' logits."""
-    if scores.ndim == 1:
-        return np.column_stack([expit(-scores), expit(scores)])
-    return softmax(scores, axis=1)

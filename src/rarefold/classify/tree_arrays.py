@@ -92,12 +92,12 @@ class Trees:
         """The position in `nodes` of each tree's root."""
         return self.sizes.cumsum() - self.sizes
 
-    def total(self, X: Array, chosen: slice = slice(None)) -> Array:
-        """Return the sum of the chosen trees' predictions, for rows without missing values."""
+    def total(self, X: Array) -> Array:
+        """Return the sum of the trees' predictions, for rows without missing values."""
         if X.shape[1] != self.n_columns:
             raise ValueError(f"The trees take {self.n_columns} columns, not {X.shape[1]}.")
         walker = derived(self, self.nodes, lambda: _Walker(self))
-        tree_numbers = np.arange(len(self.sizes))[chosen]
+        tree_numbers = np.arange(len(self.sizes))
         totals = np.zeros((len(X), self.leaf_values.shape[1]))
         for start in range(0, len(X), CACHED_ROWS):
             rows = np.ascontiguousarray(X[start : start + CACHED_ROWS], walker.thresholds.dtype)

@@ -117,7 +117,7 @@ class BoostedScorer(Member):
         return self
 
     def score(self, columns: SortedColumns) -> Array:
-        return self.booster.scores(columns)
+        return self.booster.log_odds(columns)
 
 
 def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
