@@ -9,7 +9,7 @@ import pytest
 from helpers import blobs
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.member import Member
-from rarefold.classify.member_table import MEMBERS, Line, always, linear_rows
+from rarefold.classify.member_table import MEMBERS, MemberSpec, always, linear_rows
 
 
 class CentroidScorer(Member):
@@ -26,7 +26,7 @@ class CentroidScorer(Member):
 @pytest.fixture
 def add_centroids():
     released = MEMBERS.copy()
-    yield lambda: MEMBERS.append(Line(CentroidScorer, always, 0.5, 1.0, linear_rows))
+    yield lambda: MEMBERS.append(MemberSpec(CentroidScorer, always, 0.5, 1.0, linear_rows))
     MEMBERS[:] = released
 
 
@@ -46,9 +46,9 @@ def test_every_member_has_the_same_signature(method):
     def names(kind):
         return list(inspect.signature(getattr(kind, method)).parameters)
 
-    for line in MEMBERS:
-        assert names(line.kind) == names(Member)
-        assert getattr(line.kind, method) is not getattr(Member, method)
+    for spec in MEMBERS:
+        assert names(spec.kind) == names(Member)
+        assert getattr(spec.kind, method) is not getattr(Member, method)
 
 
 def test_thirty_classes_do_not_take_ten_times_the_memory_of_three():

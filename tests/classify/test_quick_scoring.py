@@ -10,7 +10,6 @@ from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.forests import Forest
 from rarefold.classify.linear import SplineScorer
 from rarefold.classify.member import THREAD_CHUNK_ROWS
-from rarefold.classify.quick_trees import forest_probabilities
 
 pytestmark = pytest.mark.filterwarnings("error")
 # Few rows and many take different paths.
@@ -34,7 +33,7 @@ def test_a_forest(size, classes):
     forest, new = ExtraTreesClassifier(10, min_samples_leaf=2), rows(size, 1)[0]
     for _ in range(2):  # what is derived from one fit must not outlive it
         forest.fit(*rows(300, 0, classes))
-        np.testing.assert_allclose(forest_probabilities(forest, new), forest.predict_proba(new))
+        np.testing.assert_allclose(Forest(forest).mean(new), forest.predict_proba(new))
 
 
 @pytest.mark.parametrize("kind", [ExtraTreesRegressor, RandomForestRegressor])

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array, generator
 from rarefold.classify.member import threaded_scores
-from rarefold.classify.member_samples import Task
+from rarefold.classify.member_samples import TrainingSet
 from rarefold.classify.member_table import MEMBERS, fit_members
 from rarefold.classify.scores import best_class_indices
 from rarefold.classify.screening import SCREENED_FROM, screened_columns
@@ -120,7 +120,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             positions = [tuple(key) if isinstance(key, list) else key for key in positions]
             given_scores = dict(zip(positions, given_scores.values(), strict=True))
         class_totals = np.bincount(class_indices, row_weights)
-        task = Task(
+        data = TrainingSet(
             X,
             order,
             class_indices,
@@ -134,7 +134,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             values=None if extremity is None else np.asarray(extremity)[order],
             given_scores=given_scores,
         )
-        fitted = list(fit_members(task, MEMBERS))
+        fitted = list(fit_members(data, MEMBERS))
         self.scale_ = sum(entry.weight * (entry.spread or 0) for entry in fitted)
         self.members_ = [
             (entry.weight * (self.scale_ if entry.spread is None else 1), entry.member)

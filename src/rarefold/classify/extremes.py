@@ -9,9 +9,9 @@ from rarefold._core.numerics import Array
 from rarefold.classify.boosted_trees import BoostedTrees, checked_copy
 from rarefold.classify.boosting import threads_for
 from rarefold.classify.forests import Forest
+from rarefold.classify.kernel_ridge import Distances, LaplacianRidge, solve_ridge
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks
-from rarefold.classify.member import Member, in_chunks, ones_if_none
-from rarefold.classify.members import Distances
+from rarefold.classify.member import Member
 from rarefold.classify.sorted_columns import SortedColumns
 
 # Near misses teach too, so this many of the highest rows for each rare one get a target above 0.
@@ -62,11 +62,11 @@ class ValueTrees(Member):
         return self.regressor.predict(self.ranks_.of(columns))
 
 
-class ValueKernel(Member):
+class ValueKernel(LaplacianRidge):
     """Kernel ridge regression, with distances in the columns that a fitted forest relies on."""
 
     # Distances are about 1 between typical rows, so the kernel is wide and the fit is smooth.
-    RATE = 0.5
+    rate_ = 0.5
     RIDGE = 0.2
 
     def __init__(self, forest: ValueTrees) -> None:
@@ -78,12 +78,8 @@ class ValueKernel(Member):
         # The forest that learned the values knows their columns better than the extra trees do.
         relevance = self.forest.regressor.feature_importances_ + 1e-9
         self.distances_ = Distances(self._less_skewed(X), relevance)
-        ridge = self.RIDGE / ones_if_none(weights, len(X))
-        self.dual_ = np.linalg.solve(self._kernel(X) + np.diag(ridge), y)
+        self.dual_ = solve_ridge(self._kernel(X), y, self.RIDGE, weights)
         return self
-
-    def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in in_chunks(columns.X)])
 
     def _less_skewed(self, X: Array) -> Array:
         """Return the mean of each clipped value and its standardised rank, which reduces skew."""
@@ -94,5 +90,4 @@ class ValueKernel(Member):
         return (ranks + np.clip(X, -LINEAR_LIMIT, LINEAR_LIMIT)) / 2
 
     def _kernel(self, X: Array) -> Array:
-        """Return the exponential kernel with the training rows, plus 1 for an intercept."""
-        return np.exp(-self.RATE * self.distances_(self._less_skewed(X))) + 1
+        return super()._kernel(self._less_skewed(X))

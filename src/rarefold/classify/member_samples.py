@@ -45,7 +45,7 @@ def near_the_boundary(
     return Sample(sample.X[kept], sample.y[kept], weights[kept], sample.offset)
 
 
-class ValueTask(NamedTuple):
+class TailTarget(NamedTuple):
     """What the members for a numeric target learn, and the seeds of those that are random."""
 
     target: Array
@@ -54,7 +54,7 @@ class ValueTask(NamedTuple):
 
 
 @dataclass
-class Task:
+class TrainingSet:
     """Everything that decides which members join a blend and what they are fitted on.
 
     Attributes
@@ -116,15 +116,15 @@ class Task:
 
     def value_sample(self, most_rows: int) -> Sample:
         """Draw at most `most_rows` rows for a numeric target, sparing rare rows and near misses."""
-        target = self.value_task.target
+        target = self.tail.target
         kept = subsample_classes(self.class_indices + (target > 0), most_rows, self.rng)
         weights = self.weights[kept] / self.weights[kept].mean() if np.ptp(self.weights) else None
         return Sample(self.X[self.order[kept]], target[kept], weights)
 
     @cached_property
-    def value_task(self) -> ValueTask:
+    def tail(self) -> TailTarget:
         """The target and the seeds of the members for a numeric target."""
-        return ValueTask(
+        return TailTarget(
             extremeness(self.values, self.class_indices.mean()), self.seed(), self.seed()
         )
 

@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from rarefold.classify.extremes import ValueKernel, ValueTrees
 from rarefold.classify.linear import Ranks, SplineScorer
 from rarefold.classify.member import Member
-from rarefold.classify.member_samples import Sample, Task, near_the_boundary
+from rarefold.classify.member_samples import Sample, TrainingSet, near_the_boundary
 from rarefold.classify.members import (
     AdditiveScorer,
     EllipsoidScorer,
@@ -64,142 +64,142 @@ FEW_SPREAD = 1.5 / 5.4
 # When a member joins. Each function returns a factor for its weight, and 0 leaves it out.
 
 
-def always(task: Task) -> float:
+def always(data: TrainingSet) -> float:
     """Return 1, for a member that joins every blend."""
     return 1.0
 
 
-def very_few_rare(task: Task) -> float:
+def very_few_rare(data: TrainingSet) -> float:
     """Return 1 while there are too few rare rows for boosting, and then 0."""
-    return float(task.rare_rows <= BOOSTING_FROM)
+    return float(data.rare_rows <= BOOSTING_FROM)
 
 
-def few_rare(task: Task) -> float:
+def few_rare(data: TrainingSet) -> float:
     """Return 1 up to half of `FEW_UNTIL` rare rows, and then fall linearly to 0."""
-    return float(np.clip(2 * (1 - task.rare_rows / FEW_UNTIL), 0, 1))
+    return float(np.clip(2 * (1 - data.rare_rows / FEW_UNTIL), 0, 1))
 
 
-def many_rare(task: Task) -> float:
+def many_rare(data: TrainingSet) -> float:
     """Return 1 once there are enough rare rows for boosting, and 0 before."""
-    return float(task.rare_rows > BOOSTING_FROM)
+    return float(data.rare_rows > BOOSTING_FROM)
 
 
-def growing(task: Task) -> float:
+def growing(data: TrainingSet) -> float:
     """Return 0 up to `BOOSTING_FROM` rare rows, and then rise linearly to `MOST_STEPS`."""
-    return float(np.clip((task.rare_rows - BOOSTING_FROM) / ROWS_FOR_EACH_STEP, 0, MOST_STEPS))
+    return float(np.clip((data.rare_rows - BOOSTING_FROM) / ROWS_FOR_EACH_STEP, 0, MOST_STEPS))
 
 
-def growing_until_plenty(task: Task) -> float:
+def growing_until_plenty(data: TrainingSet) -> float:
     """Return what `growing` does, but 0 with plenty of rare rows, where the lasso adds nothing."""
-    return growing(task) if task.rare_rows < PLENTY_OF_RARE_ROWS else 0.0
+    return growing(data) if data.rare_rows < PLENTY_OF_RARE_ROWS else 0.0
 
 
-def has_values(task: Task) -> float:
+def has_values(data: TrainingSet) -> float:
     """Return 1 if the labels were cut from a numeric target, and otherwise 0."""
-    return float(task.values is not None)
+    return float(data.values is not None)
 
 
-def has_given_scores(task: Task) -> float:
+def has_given_scores(data: TrainingSet) -> float:
     """Return 1 if some columns already score the rare class, as those made from spectra do."""
-    return float(bool(task.given_scores))
+    return float(bool(data.given_scores))
 
 
 # The rows that a member is fitted on.
 
 
-def kernel_rows(task: Task) -> Sample:
+def kernel_rows(data: TrainingSet) -> Sample:
     """Draw few enough rows for a member that compares every row with every other."""
-    return task.balanced_sample(KERNEL_ROWS // 2 if many_rare(task) else KERNEL_ROWS)
+    return data.balanced_sample(KERNEL_ROWS // 2 if many_rare(data) else KERNEL_ROWS)
 
 
-def extra_trees_rows(task: Task) -> Sample:
+def extra_trees_rows(data: TrainingSet) -> Sample:
     """Draw the rows of the extra trees, which need fewer once boosting has joined.
 
     With hundreds of rare rows they need no class weights, which would make the final fit's scores
     higher than its folds', and so its probabilities too high.
     """
-    if task.rare_rows >= FEW_UNTIL:
-        return forest_rows(task)
-    return task.balanced_sample(_forest_size(task) if many_rare(task) else FOREST_ROWS)
+    if data.rare_rows >= FEW_UNTIL:
+        return forest_rows(data)
+    return data.balanced_sample(_forest_size(data) if many_rare(data) else FOREST_ROWS)
 
 
-def forest_rows(task: Task) -> Sample:
+def forest_rows(data: TrainingSet) -> Sample:
     """Draw the rows of the random forest."""
-    return task.natural_sample(_forest_size(task))
+    return data.natural_sample(_forest_size(data))
 
 
-def boosting_rows(task: Task) -> Sample:
+def boosting_rows(data: TrainingSet) -> Sample:
     """Draw the rows of the boosters. Of a large table they get the common rows that are hard."""
-    if len(task.order) < THINNED_FROM_ROWS or len(task.class_masses) > 2:
-        return task.natural_sample(BOOSTING_ROWS)
-    n_wanted = max(HARD_ROWS_PER_RARE * task.rare_rows, FEWEST_HARD_ROWS)
-    pool = task.natural_sample(min(int(POOL_PER_HARD_ROW * n_wanted), BOOSTING_ROWS))
-    return near_the_boundary(pool, task.fitted[-1], n_wanted, task.rng)
+    if len(data.order) < THINNED_FROM_ROWS or len(data.class_masses) > 2:
+        return data.natural_sample(BOOSTING_ROWS)
+    n_wanted = max(HARD_ROWS_PER_RARE * data.rare_rows, FEWEST_HARD_ROWS)
+    pool = data.natural_sample(min(int(POOL_PER_HARD_ROW * n_wanted), BOOSTING_ROWS))
+    return near_the_boundary(pool, data.fitted[-1], n_wanted, data.rng)
 
 
-def linear_rows(task: Task) -> Sample:
+def linear_rows(data: TrainingSet) -> Sample:
     """Draw the rows of the linear members, which get fewer of a wide table."""
-    return task.natural_sample(min(LINEAR_ROWS, LINEAR_CELLS // task.X.shape[1]))
+    return data.natural_sample(min(LINEAR_ROWS, LINEAR_CELLS // data.X.shape[1]))
 
 
-def value_rows(most_rows: int) -> Callable[[Task], Sample]:
+def value_rows(most_rows: int) -> Callable[[TrainingSet], Sample]:
     """Return a function that draws at most so many rows, with a numeric target."""
-    return lambda task: task.value_sample(most_rows)
+    return lambda data: data.value_sample(most_rows)
 
 
-def _forest_size(task: Task) -> int:
+def _forest_size(data: TrainingSet) -> int:
     """Return how many rows a forest is fitted on once boosting has joined."""
-    return int(np.clip(FOREST_ROWS_PER_RARE * task.rare_rows, FEWEST_FOREST_ROWS, FOREST_ROWS))
+    return int(np.clip(FOREST_ROWS_PER_RARE * data.rare_rows, FEWEST_FOREST_ROWS, FOREST_ROWS))
 
 
 # The arguments of a member's constructor.
 
 
-def _no_arguments(task: Task) -> dict[str, Any]:
+def _no_arguments(data: TrainingSet) -> dict[str, Any]:
     return {}
 
 
-def _forest(task: Task) -> dict[str, Any]:
+def _forest(data: TrainingSet) -> dict[str, Any]:
     """Return a forest's arguments. Beside boosting or given scores it gets fewer trees."""
-    divisor = 8 if any(task.given_scores.values()) else 4 if many_rare(task) else 1
-    trees = max(1, task.n_estimators // divisor)
-    return {"n_estimators": trees, "random_state": task.seed()}
+    divisor = 8 if any(data.given_scores.values()) else 4 if many_rare(data) else 1
+    trees = max(1, data.n_estimators // divisor)
+    return {"n_estimators": trees, "random_state": data.seed()}
 
 
-def _extra_trees(task: Task) -> dict[str, Any]:
-    return _forest(task) | {"ranks": Ranks(task.X) if many_rare(task) else None}
+def _extra_trees(data: TrainingSet) -> dict[str, Any]:
+    return _forest(data) | {"ranks": Ranks(data.X) if many_rare(data) else None}
 
 
-def _deep(task: Task) -> dict[str, Any]:
-    booster = deep_booster(task.X.shape[1], task.rare_rows, task.boosting_rounds, task.seed())
+def _deep(data: TrainingSet) -> dict[str, Any]:
+    booster = deep_booster(data.X.shape[1], data.rare_rows, data.boosting_rounds, data.seed())
     return {"booster": booster}
 
 
-def _shallow(task: Task) -> dict[str, Any]:
-    booster = shallow_booster(task.X.shape[1], task.rare_rows, task.boosting_rounds, task.seed())
+def _shallow(data: TrainingSet) -> dict[str, Any]:
+    booster = shallow_booster(data.X.shape[1], data.rare_rows, data.boosting_rounds, data.seed())
     return {"booster": booster}
 
 
-def _lasso(task: Task) -> dict[str, Any]:
+def _lasso(data: TrainingSet) -> dict[str, Any]:
     return {"sparse": True}
 
 
-def _value_forest(task: Task) -> dict[str, Any]:
+def _value_forest(data: TrainingSet) -> dict[str, Any]:
     forest = ExtraTreesRegressor(
         100,
         max_features=0.5,
-        min_samples_leaf=fewest_leaf_rows(len(task.order)),
-        random_state=task.value_task.forest_seed,
+        min_samples_leaf=fewest_leaf_rows(len(data.order)),
+        random_state=data.tail.forest_seed,
     )
     return {"regressor": forest}
 
 
-def _value_kernel(task: Task) -> dict[str, Any]:
+def _value_kernel(data: TrainingSet) -> dict[str, Any]:
     """Return the kernel's one argument: the forest that was fitted on the numeric target."""
-    return {"forest": next(member for member in task.fitted if isinstance(member, ValueTrees))}
+    return {"forest": next(member for member in data.fitted if isinstance(member, ValueTrees))}
 
 
-def _value_booster(task: Task) -> dict[str, Any]:
+def _value_booster(data: TrainingSet) -> dict[str, Any]:
     """Return a strongly regularised booster, since only the extreme rows have a target above 0."""
     booster = HistGradientBoostingRegressor(
         max_iter=120,
@@ -210,14 +210,14 @@ def _value_booster(task: Task) -> dict[str, Any]:
         l2_regularization=5,
         max_bins=100,
         early_stopping=False,
-        random_state=task.value_task.boosting_seed,
+        random_state=data.tail.boosting_seed,
     )
     return {"regressor": booster}
 
 
 @dataclass(frozen=True)
-class Line:
-    """One line of the table of members.
+class MemberSpec:
+    """What the table of members says of one of them.
 
     Attributes
     ----------
@@ -231,56 +231,56 @@ class Line:
         The typical standard deviation of its scores. With None, it takes no part in the blend's
         scale, and its weight is relative to 1 for all the members with a spread together.
     rows : function
-        Draws the sample that it is fitted on. Neighbouring lines with one function share a draw.
+        Draws the sample that it is fitted on. Neighbours with one function share a draw.
     arguments : function
         Returns the arguments of its constructor.
     """
 
     kind: type[Member]
-    when: Callable[[Task], float]
+    when: Callable[[TrainingSet], float]
     weight: float
     spread: float | None
-    rows: Callable[[Task], Sample]
-    arguments: Callable[[Task], dict[str, Any]] = _no_arguments
+    rows: Callable[[TrainingSet], Sample]
+    arguments: Callable[[TrainingSet], dict[str, Any]] = _no_arguments
 
-    def members(self, task: Task) -> list[tuple[float, Member]]:
-        """Return the unfitted members that this line adds, each with its weight."""
-        return [(self.when(task) * self.weight, self.kind(**self.arguments(task)))]
+    def members(self, data: TrainingSet) -> list[tuple[float, Member]]:
+        """Return the unfitted members that this adds, each with its weight."""
+        return [(self.when(data) * self.weight, self.kind(**self.arguments(data)))]
 
 
-class LineForEachGivenScore(Line):
-    """A line that adds a member for each given score, with the weight that came with it."""
+class GivenScoreSpec(MemberSpec):
+    """One member for each given score, with the weight that came with it."""
 
-    def members(self, task: Task) -> list[tuple[float, Member]]:
+    def members(self, data: TrainingSet) -> list[tuple[float, Member]]:
         return [
             (self.weight * weight, self.kind(column=column))
-            for column, weight in task.given_scores.items()
+            for column, weight in data.given_scores.items()
         ]
 
 
 # Members are fitted in this order. The extra trees come first, since the others use their
 # importances. Random draws follow the order too, so a line at the end changes no other member.
 MEMBERS = [
-    Line(ExtraTreesScorer, always, 1.0, EXTRA_TREES_SPREAD, extra_trees_rows, _extra_trees),
-    Line(KernelScorer, few_rare, 0.8, FEW_SPREAD, kernel_rows),
-    Line(AdditiveScorer, few_rare, 1.6, FEW_SPREAD, kernel_rows),
-    Line(EllipsoidScorer, few_rare, 2.0, FEW_SPREAD, kernel_rows),
-    Line(NeighbourScorer, few_rare, 1.0, FEW_SPREAD, kernel_rows),
-    Line(SplineScorer, very_few_rare, 0.35, 0.0, kernel_rows),
-    Line(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
-    Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
-    Line(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
-    Line(SplineScorer, growing_until_plenty, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
-    Line(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),
-    Line(ValueTrees, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),
-    Line(ValueKernel, has_values, 1.0, None, value_rows(KERNEL_ROWS), _value_kernel),
-    Line(ValueTrees, has_values, 0.75, None, value_rows(VALUE_BOOSTING_ROWS), _value_booster),
-    Line(SplineScorer, has_values, 0.6, None, value_rows(FOREST_ROWS)),
-    LineForEachGivenScore(GivenScorer, has_given_scores, 1.0, None, Task.given_sample),
+    MemberSpec(ExtraTreesScorer, always, 1.0, EXTRA_TREES_SPREAD, extra_trees_rows, _extra_trees),
+    MemberSpec(KernelScorer, few_rare, 0.8, FEW_SPREAD, kernel_rows),
+    MemberSpec(AdditiveScorer, few_rare, 1.6, FEW_SPREAD, kernel_rows),
+    MemberSpec(EllipsoidScorer, few_rare, 2.0, FEW_SPREAD, kernel_rows),
+    MemberSpec(NeighbourScorer, few_rare, 1.0, FEW_SPREAD, kernel_rows),
+    MemberSpec(SplineScorer, very_few_rare, 0.35, 0.0, kernel_rows),
+    MemberSpec(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
+    MemberSpec(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
+    MemberSpec(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
+    MemberSpec(SplineScorer, growing_until_plenty, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
+    MemberSpec(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),
+    MemberSpec(ValueTrees, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),
+    MemberSpec(ValueKernel, has_values, 1.0, None, value_rows(KERNEL_ROWS), _value_kernel),
+    MemberSpec(ValueTrees, has_values, 0.75, None, value_rows(VALUE_BOOSTING_ROWS), _value_booster),
+    MemberSpec(SplineScorer, has_values, 0.6, None, value_rows(FOREST_ROWS)),
+    GivenScoreSpec(GivenScorer, has_given_scores, 1.0, None, TrainingSet.given_sample),
 ]
 
 
-class Fitted(NamedTuple):
+class FittedMember(NamedTuple):
     """A fitted member, with its weight, its spread and the offset of its scores."""
 
     member: Member
@@ -289,16 +289,16 @@ class Fitted(NamedTuple):
     offset: Any
 
 
-def fit_members(task: Task, lines: list[Line]) -> Iterator[Fitted]:
-    """Fit the members of those lines that join for this task."""
+def fit_members(data: TrainingSet, specs: list[MemberSpec]) -> Iterator[FittedMember]:
+    """Fit those of the specified members that join for this training set."""
     drawn_by = None
     importance = None
-    for line in (line for line in lines if line.when(task) > 0):
-        if line.rows is not drawn_by:
-            sample = line.rows(task)
-            drawn_by = line.rows
-        for weight, member in line.members(task):
+    for spec in (spec for spec in specs if spec.when(data) > 0):
+        if spec.rows is not drawn_by:
+            sample = spec.rows(data)
+            drawn_by = spec.rows
+        for weight, member in spec.members(data):
             member.fit(sample.X, sample.y, sample.weights, importance)
             importance = getattr(member, "importance_", importance)
-            task.fitted.append(member)
-            yield Fitted(member, weight, line.spread, sample.offset)
+            data.fitted.append(member)
+            yield FittedMember(member, weight, spec.spread, sample.offset)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rarefold._core.numerics import Array, evenly, spread
+from rarefold.classify.kernel_ridge import Distances, solve_ridge
 from rarefold.classify.member import Member, in_chunks, ones_if_none
 from rarefold.classify.neighbours import Blocks, Side
 from rarefold.classify.sorted_columns import SortedColumns
@@ -15,44 +16,14 @@ from rarefold.classify.tree_arrays import derived
 from rarefold.mixture.subspace import principal_axes
 
 
-class Distances:
-    """Euclidean distances to the training rows `X`, with the columns weighted by `relevance`.
-
-    They are scaled so that the training rows' mean squared distance from their centre is 1.
-    """
-
-    def __init__(self, X: Array, relevance: Array) -> None:
-        self.unit = np.sqrt(relevance / (relevance @ X.var(axis=0) or 1))
-        self.rows = X * self.unit
-        self.squares = np.square(self.rows).sum(axis=1)
-
-    def __call__(self, X: Array) -> Array:
-        """Return the distances, with the shape (len(X), n_training_rows)."""
-        return np.sqrt(self.squared(X))
-
-    def squared(self, X: Array) -> Array:
-        """Return the squared distances, with the shape (len(X), n_training_rows)."""
-        rows = X * self.unit
-        squared = -2 * rows @ self.rows.T
-        squared += self.squares
-        squared += np.square(rows).sum(axis=1)[:, None]
-        # The floor hides rounding error, which a root would magnify.
-        return np.maximum(squared, 1e-8, out=squared)
+def _signs(y: Array) -> Array:
+    """Return one-vs-rest targets of ±1, with a column for each class that gets a score."""
+    return np.where(y[:, None] == scored_classes(y), 1.0, -1.0)
 
 
-def _ridge(kernel: Array, class_indices: Array, penalties: Array) -> Array:
-    """Return the dual coefficients of a kernel ridge regression on one-vs-rest targets of ±1.
-
-    `penalties` has one for each row. Adding 1 to the kernel gives the regression an intercept.
-    """
-    targets = 2 * np.eye(class_indices.max() + 1)[class_indices] - 1
-    system = kernel + 1 + np.diag(penalties)
-    return np.linalg.solve(system, targets[:, 1] if class_indices.max() == 1 else targets)
-
-
-def scored_classes(codes: Array) -> range:
+def scored_classes(y: Array) -> range:
     """Return the class indices that get a score: only 1 of two classes, and all of more."""
-    return range(int(codes.max() == 1), codes.max() + 1)
+    return range(int(y.max() == 1), y.max() + 1)
 
 
 class GivenScorer(Member):
@@ -98,7 +69,8 @@ class KernelScorer(Member):
         self.distances_ = Distances(X, np.ones(X.shape[1]))
         self.rate_ = self.RATE
         self.power_ = 2
-        self.dual_ = _ridge(self._kernel(X), y, self.RIDGE / ones_if_none(weights, len(X)))
+        self.dual_ = solve_ridge(self._kernel(X) + 1, _signs(y), self.RIDGE, weights)
+        self.dual_ = self.dual_[:, 0] if y.max() == 1 else self.dual_
         return self
 
     def score(self, columns: SortedColumns) -> Array:
@@ -131,7 +103,7 @@ class AdditiveScorer(Member):
         kernel = np.zeros((len(X), len(X)), np.float32)
         for weight, column in zip(column_weights.tolist(), scaled.astype(np.float32), strict=True):
             kernel += weight * np.exp(-np.abs(column[:, None] - column))
-        dual = _ridge(kernel, y, self.RIDGE / ones_if_none(weights, len(X))).reshape(len(X), -1)
+        dual = solve_ridge(kernel + 1, _signs(y), self.RIDGE, weights)
         self.knots_ = np.sort(scaled, axis=1)[:, evenly(len(X), self.KNOTS)]
         knot_kernels = np.exp(-np.abs(self.knots_[:, :, None] - scaled[:, None, :]))
         self.curves_ = column_weights[:, None, None] * (knot_kernels + 1) @ dual

@@ -5,19 +5,13 @@ from typing import Any
 import numpy as np
 
 from rarefold._core.numerics import Array
-from rarefold.classify.forests import Forest
-from rarefold.classify.tree_arrays import NO_CHILD, Trees, derived
+from rarefold.classify.tree_arrays import NO_CHILD, Trees
 
 # Each leaf of a tree has one bit of a uint16.
 MOST_LEAVES = 16
 ALL_LEAVES = 2**MOST_LEAVES - 1
 # The masks of this many rows stay in the processor's cache.
 MASKED_ROWS = 1_024
-
-
-def forest_probabilities(forest: Any, X: Array) -> Array:
-    """Return a scikit-learn forest's `predict_proba`, for rows without missing values."""
-    return derived(forest, forest.estimators_, lambda: Forest(forest)).mean(X)
 
 
 class LeafMasks:

@@ -30,7 +30,7 @@ STORED_CLASSES = {
     "Kernel": "rarefold.classify.margin.Kernel",
     "Pair": "rarefold.classify.margin.Pair",
     "AdditiveScorer": "rarefold.classify.members.AdditiveScorer",
-    "Distances": "rarefold.classify.members.Distances",
+    "Distances": "rarefold.classify.kernel_ridge.Distances",
     "EllipsoidScorer": "rarefold.classify.members.EllipsoidScorer",
     "GivenScorer": "rarefold.classify.members.GivenScorer",
     "KernelScorer": "rarefold.classify.members.KernelScorer",

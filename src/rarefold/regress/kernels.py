@@ -3,17 +3,16 @@
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
 from rarefold._core.numerics import Array, evenly
-from rarefold.classify.member import Member, in_chunks, ones_if_none
-from rarefold.classify.members import Distances
-from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.kernel_ridge import Distances, LaplacianRidge, solve_ridge
+from rarefold.classify.member import ones_if_none
 
 
-class KernelRegressor(Member):
+class KernelRegressor(LaplacianRidge):
     """Kernel ridge regression that nearly interpolates, for targets with little noise."""
 
     # The kernel is exp(-RATE × distance), and distances between typical rows are about 1.
@@ -28,25 +27,14 @@ class KernelRegressor(Member):
         relevance = np.sqrt(ones_if_none(importance, X.shape[1]))
         relevance, self.rate_, ridge = self._settings(X, y, weights, relevance)
         self.distances_ = Distances(X, relevance)
-        system = self._kernel(X)
-        system[np.diag_indices(len(X))] += ridge / weights
-        self.dual_ = cho_solve(cho_factor(system, overwrite_a=True, check_finite=False), y)
+        self.dual_ = solve_ridge(self._kernel(X), y, ridge, weights)
         return self
-
-    def score(self, columns: SortedColumns) -> Array:
-        return np.concatenate([self._kernel(chunk) @ self.dual_ for chunk in in_chunks(columns.X)])
 
     def _settings(
         self, X: Array, y: Array, weights: Array, relevance: Array
     ) -> tuple[Array, float, float]:
         """Return the columns' weights in a distance, the kernel's rate and the ridge."""
         return relevance, self.RATE, self.RIDGE
-
-    def _kernel(self, X: Array) -> Array:
-        """Return the kernel with the training rows, plus 1 for an intercept."""
-        kernel = self.distances_(X)
-        kernel *= -self.rate_
-        return np.exp(kernel, out=kernel) + 1
 
 
 class GaussianProcess(KernelRegressor):

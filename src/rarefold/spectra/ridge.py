@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 from sklearn.metrics.pairwise import euclidean_distances
 
 from rarefold._core.numerics import Array
+from rarefold.classify.kernel_ridge import solve_ridge
 from rarefold.schema.channels import binned
 
 # The ridge penalties tried with each kernel, in steps of ten.
@@ -24,10 +25,10 @@ PENALTIES = {
 LAPLACIAN_CHANNELS = 128
 # A constant in the kernel gives an intercept that is hardly penalised.
 INTERCEPT = 10.0
-# The softmax temperature: a member whose separation is this much lower gets 1/e of the weight.
+# The softmax temperature: a model whose separation is this much lower gets 1/e of the weight.
 # With a few dozen rare rows a separation is uncertain by about half of this.
 TEMPERATURE = 0.8
-# A member with less than this fraction of the best one's weight is not worth its time to predict.
+# A model with less than this fraction of the best one's weight is not worth its time to predict.
 MIN_WEIGHT = 0.1
 # The AUC is clipped to this range, since one of 0 or 1 would mean an infinite separation.
 AUC_RANGE = (0.01, 0.998)
@@ -83,15 +84,15 @@ def dual_coefficients(kernel: Array, is_rare: Array, penalty: float) -> Array:
     weights = _sqrt_row_weights(is_rare) ** 2
     targets = 2.0 * is_rare - 1
     targets -= np.average(targets, weights=weights)
-    return np.linalg.solve(kernel + np.diag(penalty / weights), targets)
+    return solve_ridge(kernel, targets, penalty, weights)
 
 
 def leave_one_group_out_scores(
-    kernel: Array, is_rare: Array, units: Array, penalties: Array
+    kernel: Array, is_rare: Array, groups: Array, penalties: Array
 ) -> Array:
     """Return leave-one-group-out scores of kernel ridge regression, shaped (n_penalties, n_rows).
 
-    `units` holds each row's split group as an integer. All scores come in closed form from one
+    `groups` holds each row's split group as an integer. All scores come in closed form from one
     eigendecomposition, with no refitting.
     """
     sqrt_weights = _sqrt_row_weights(is_rare)
@@ -100,8 +101,8 @@ def leave_one_group_out_scores(
     shrinkage = 1 / (np.maximum(eigenvalues, 0) + np.asarray(penalties)[:, None])
     duals = shrinkage * (eigenvectors.T @ (targets * sqrt_weights)) @ eigenvectors.T
     errors = duals / (shrinkage @ np.square(eigenvectors).T)
-    order = np.argsort(units, kind="stable")
-    sizes = np.bincount(units)[units[order]]
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)[groups[order]]
     # The groups of one size are solved together, for all the penalties.
     for size in np.unique(sizes[sizes > 1]):
         rows = order[sizes == size].reshape(-1, size)
@@ -110,7 +111,7 @@ def leave_one_group_out_scores(
     return targets - errors / sqrt_weights
 
 
-def _mean_without_group(is_rare: Array, units: Array) -> Array:
+def _mean_without_group(is_rare: Array, groups: Array) -> Array:
     """Return for each row the weighted mean label of the rows in all other groups.
 
     Leaving out a rare group lowers this mean, and with it the group's scores. Unless it is taken
@@ -118,8 +119,8 @@ def _mean_without_group(is_rare: Array, units: Array) -> Array:
     """
     weights = _sqrt_row_weights(is_rare) ** 2
     weighted = weights * (2.0 * is_rare - 1)
-    remaining = weights.sum() - np.bincount(units, weights)
-    return ((weighted.sum() - np.bincount(units, weighted)) / np.maximum(remaining, 1e-9))[units]
+    remaining = weights.sum() - np.bincount(groups, weights)
+    return ((weighted.sum() - np.bincount(groups, weighted)) / np.maximum(remaining, 1e-9))[groups]
 
 
 def _separations(scores: Array, is_rare: Array) -> Array:
@@ -137,30 +138,28 @@ def _separations(scores: Array, is_rare: Array) -> Array:
 
 
 def choose_members(
-    kernels: dict[tuple[int, str], Array], is_rare: Array, units: Array
+    kernels: dict[tuple[int, str], Array], is_rare: Array, groups: Array
 ) -> list[RidgeModel]:
     """Return a regression for each view and kernel that is good enough, best first, with weights.
 
-    `kernels` has the training rows' kernel matrices by view and name, and `units` each row's split
+    `kernels` has the training rows' kernel matrices by view and name, and `groups` each row's split
     group. Penalties and weights follow from how well leave-one-group-out scores separate the
     classes.
     """
-    units = np.unique(units, return_inverse=True)[1]
-    intercepts = _mean_without_group(is_rare, units)
-    members = []
+    groups = np.unique(groups, return_inverse=True)[1]
+    intercepts = _mean_without_group(is_rare, groups)
+    models = []
     for (view, name), kernel in kernels.items():
-        held_out = leave_one_group_out_scores(kernel, is_rare, units, PENALTIES[name]) - intercepts
+        held_out = leave_one_group_out_scores(kernel, is_rare, groups, PENALTIES[name]) - intercepts
         separations = _separations(held_out, is_rare)
         best = separations.argmax()
         inverse_std = 1 / (held_out[best].std() + 1e-9)
         penalty = float(PENALTIES[name][best])
-        members.append(RidgeModel(view, name, penalty, float(separations[best]), inverse_std))
-    members.sort(key=lambda member: -member.separation)
-    weights = np.exp(
-        [(member.separation - members[0].separation) / TEMPERATURE for member in members]
-    )
+        models.append(RidgeModel(view, name, penalty, float(separations[best]), inverse_std))
+    models.sort(key=lambda model: -model.separation)
+    weights = np.exp([(model.separation - models[0].separation) / TEMPERATURE for model in models])
     weights = weights[weights >= MIN_WEIGHT]
-    members = members[: len(weights)]
-    for member, weight in zip(members, weights / weights.sum(), strict=True):
-        member.weight = float(member.weight * weight)
-    return members
+    models = models[: len(weights)]
+    for model, weight in zip(models, weights / weights.sum(), strict=True):
+        model.weight = float(model.weight * weight)
+    return models
