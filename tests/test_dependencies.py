@@ -4,22 +4,59 @@ import ast
 import runpy
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, requires
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from helpers import ROOT
 
+# The extras under which a library lists the optional packages that we make it use. pip does not
+# enforce their bounds, and pandas treats a package that is too old as if it were missing.
+OPTIONAL_USES = {
+    "pandas": ["all"],
+    "imbalanced-learn": ["optional"],
+    "sqlalchemy": ["postgresql-psycopg"],
+    "dask": ["array", "dataframe"],
+}
+
+
+def declared_requirements():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name != "dev"]
+    needs = [Requirement(line) for lines in (project["dependencies"], *extras) for line in lines]
+    return {canonicalize_name(need.name): need for need in needs}
+
+
+def lower_bound(requirement):
+    bounds = [one.version for one in requirement.specifier if one.operator == ">="]
+    return max(map(Version, bounds), default=Version("0"))
+
+
+@pytest.mark.parametrize(("library", "extras"), OPTIONAL_USES.items())
+def test_our_lower_bounds_are_enough_for_the_libraries_that_use_them(library, extras):
+    ours = declared_requirements()
+    needed = [
+        need
+        for need in map(Requirement, requires(library))
+        if canonicalize_name(need.name) in ours
+        and need.marker
+        and not need.marker.evaluate({"extra": ""})
+        and any(need.marker.evaluate({"extra": extra}) for extra in extras)
+    ]
+    assert needed
+    too_low = [
+        str(need)
+        for need in needed
+        if lower_bound(ours[canonicalize_name(need.name)]) < lower_bound(need)
+    ]
+    assert too_low == []
+
 
 def test_every_library_that_is_imported_is_declared():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = [
-        *project["dependencies"],
-        *(line for name in ("spectra", "dask") for line in project["optional-dependencies"][name]),
-    ]
-    declared = {canonicalize_name(Requirement(line).name) for line in lines} | {"distributed"}
+    declared = {*declared_requirements(), "distributed"}
     imported = {
         (node.module if isinstance(node, ast.ImportFrom) else alias.name).partition(".")[0]
         for path in ROOT.glob("src/**/*.py")
