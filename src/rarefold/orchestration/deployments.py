@@ -2,12 +2,15 @@
 
 import os
 import signal
+from collections.abc import Iterator
 from typing import Any
 
 from prefect import get_client, serve
-from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate, GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import EntrypointType
 from prefect.exceptions import ObjectNotFound
@@ -23,6 +26,8 @@ from rarefold.orchestration.tasks import SCHEDULE
 from rarefold.project.layout import Project
 
 FLOWS = {"pipeline": pipeline, "update": update, "score": score, "monitor": monitor}
+# As in prefect.yaml, which says why, since a worker may share these deployments.
+CONCURRENCY = ConcurrencyLimitConfig(limit=2, collision_strategy="CANCEL_NEW")
 
 
 def schedules(project: Project) -> dict[str, list[Any]]:
@@ -52,8 +57,23 @@ def _suffix(project: Project) -> str:
     return digest(str(project.root))[:6]
 
 
+def _registered(client: SyncPrefectClient, project: Project) -> Iterator[DeploymentResponse]:
+    """Yield the project's deployments that the server has.
+
+    `rarefold schedule` and `prefect deploy` give them the same names, so no schedule exists twice.
+    """
+    for name, flow in FLOWS.items():
+        try:
+            yield client.read_deployment_by_name(f"{flow.name}/{name}-{_suffix(project)}")
+        except ObjectNotFound:
+            continue
+
+
 def from_params() -> dict[str, Any]:
-    """Return the values that `prefect.yaml` takes from `params.yaml`, as its build step."""
+    """Return the values that `prefect.yaml` takes from `params.yaml`, as its build step.
+
+    This also lifts the pause that `rarefold schedule` left, which `prefect deploy` would keep.
+    """
     project = Project.find()
     settings = project.params().schedule
     by_flow = {}
@@ -61,12 +81,25 @@ def from_params() -> dict[str, Any]:
         # prefect.yaml cannot drop a schedule by template, so "never" is an inactive schedule.
         cron = _as_cron(name, getattr(settings, name)) if schedule else "0 0 * * *"
         by_flow[name] = {"cron": cron, "active": bool(schedule)}
+    _release_served(project)
     return {
         "root": str(project.root),
         "suffix": _suffix(project),
         "timezone": settings.timezone,
         **by_flow,
     }
+
+
+def _release_served(project: Project) -> None:
+    """Resume the deployments that `rarefold schedule` paused, but none that the user did."""
+    with get_client(sync_client=True) as client:
+        for deployment in _registered(client, project):
+            # prefect.yaml names a file of the project, and `serve_project` a module of ours.
+            if deployment.paused and deployment.entrypoint.startswith(f"{__package__}."):
+                # `prefect deploy` sets them again, unless it leaves this deployment out.
+                for schedule in deployment.schedules:
+                    client.delete_deployment_schedule(deployment.id, schedule.id)
+                client.resume_deployment(deployment.id)
 
 
 def _as_cron(name: str, when: str | float) -> str:
@@ -99,44 +132,58 @@ def serve_project(project: Project, port: int) -> None:
         deployments = [
             flow.to_deployment(
                 f"{name}-{_suffix(project)}",
-                schedules=flow_schedules[name],
+                schedules=[
+                    DeploymentScheduleCreate(schedule=schedule, active=True)
+                    for schedule in flow_schedules[name]
+                ],
                 parameters={"project": str(project.root)},
                 description=f"{project.root.name}: {flow.description}",
-                concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy="CANCEL_NEW"),
+                concurrency_limit=CONCURRENCY,
                 entrypoint_type=EntrypointType.MODULE_PATH,
             )
             for name, flow in FLOWS.items()
         ]
-        for deployment in deployments:
-            _clear_abandoned_runs(f"{deployment.flow_name}/{deployment.name}")
+        _clear_abandoned_runs(project)
         os.environ[SCHEDULE] = str(os.getpid())
         print(
             f"Prefect's UI is at {api.removesuffix('/api')}. Ctrl-C stops the schedules.",
             flush=True,
         )
-        serve(*deployments)
+        try:
+            serve(*deployments, pause_on_shutdown=False)
+        finally:
+            _pause_without_worker(project)
 
 
-def _clear_abandoned_runs(name: str) -> None:
-    """Mark a deployment's unfinished runs as crashed, and free its concurrency slot.
+def _pause_without_worker(project: Project) -> None:
+    """Pause the deployments that nothing else would run. Those of a work pool go on there."""
+    with get_client(sync_client=True) as client:
+        for deployment in _registered(client, project):
+            if deployment.work_pool_name:
+                print(f"{deployment.name} goes on in the work pool {deployment.work_pool_name}.")
+            else:
+                client.pause_deployment(deployment.id)
 
-    A killed `rarefold schedule` leaves such runs, and their slot would cancel every later run. The
-    caller holds the schedule's lock, so none of them is alive.
+
+def _clear_abandoned_runs(project: Project) -> None:
+    """Mark the deployments' unfinished runs as crashed, and free their concurrency slots.
+
+    A killed `rarefold schedule` leaves such runs, and their slots would cancel later runs. The
+    caller holds the schedule's lock, so none of them is alive, unless it is a worker's.
     """
     with get_client(sync_client=True) as client:
-        try:
-            deployment = client.read_deployment_by_name(name)
-        except ObjectNotFound:
-            return
-        unfinished = FlowRunFilter(
-            deployment_id={"any_": [deployment.id]},
-            state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}},
-        )
-        for run in client.read_flow_runs(flow_run_filter=unfinished):
-            client.set_flow_run_state(
-                run.id, Crashed(message="Its schedule was killed."), force=True
+        for deployment in _registered(client, project):
+            if deployment.work_pool_name:
+                continue
+            unfinished = FlowRunFilter(
+                deployment_id={"any_": [deployment.id]},
+                state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}},
             )
-        if limit := deployment.global_concurrency_limit:
-            client.update_global_concurrency_limit(
-                limit.name, GlobalConcurrencyLimitUpdate(active_slots=0)
-            )
+            for run in client.read_flow_runs(flow_run_filter=unfinished):
+                client.set_flow_run_state(
+                    run.id, Crashed(message="Its schedule was killed."), force=True
+                )
+            if limit := deployment.global_concurrency_limit:
+                client.update_global_concurrency_limit(
+                    limit.name, GlobalConcurrencyLimitUpdate(active_slots=0)
+                )
