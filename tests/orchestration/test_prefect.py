@@ -9,6 +9,7 @@ import ssl
 import sys
 import threading
 import time
+from datetime import date, timedelta
 from functools import partial
 from types import SimpleNamespace
 
@@ -61,6 +62,29 @@ def stop(process):
         eventually(lambda: all(map(is_gone, children)), 30)
     finally:
         process.kill()
+
+
+def paused_after_schedule(project, api, variables):
+    """Run `rarefold schedule` until it serves, press Ctrl-C, and say what is paused."""
+    variables = {**variables, "PYTHONUNBUFFERED": "1"}
+    with start(project.root, "rarefold", "schedule", variables=variables) as served:
+        try:
+            assert any("are being served" in line for line in served.stdout)
+            assert not any(one["paused"] for one in listed(api, "deployments"))
+        finally:
+            stop(served)
+        assert "Traceback" not in served.stdout.read()
+    return [one["paused"] for one in listed(api, "deployments")]
+
+
+def logs_of(api, run):
+    """The lines that each stage's task has logged in a flow run, and under None the flow's own."""
+    tasks = listed(api, "task_runs", flow_runs={"id": {"any_": [run]}})
+    stages = {one["id"]: one["name"].rpartition("-")[0] for one in tasks}
+    said = dict.fromkeys([None, *STAGES], "")
+    for line in listed(api, "logs", logs={"flow_run_id": {"any_": [run]}}):
+        said[stages.get(line["task_run_id"])] += line["message"] + "\n"
+    return said
 
 
 def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trained, tmp_path):
@@ -128,7 +152,7 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
         assert tries == [1]
         assert set(pd.read_csv(trained.root / wanted[2])["version"]) <= {1, 2}
 
-        # Killed while a run waits for the project, and so holds its deployment's one slot.
+        # Killed while a run waits for the project, and so holds one of its deployment's slots.
         with trained.lock(60, "score"):
             (score,) = (one["id"] for one in listed(api, "deployments") if "score" in one["name"])
             running = {"deployment_id": {"any_": [score]}, "state": {"type": {"any_": ["RUNNING"]}}}
@@ -153,9 +177,10 @@ def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trai
 
 
 def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained, tmp_path):
+    cron = f"{date.today() + timedelta(days=10):0 3 %d %m *}"  # Prefect plans only 100 days ahead
     trained.edit_params(
         {
-            "schedule.pipeline": "0 3 1 1 *",
+            "schedule.pipeline": cron,
             "schedule.update": None,
             "schedule.score": None,
             "schedule.monitor": None,
@@ -182,15 +207,18 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
+            assert paused_after_schedule(trained, api, variables) == [True] * 4
             eventually(lambda: listed(api, "work_pools"), pause=0.5)
             shell(trained.root, "prefect", "--no-prompt", "deploy", "--all", variables=variables)
+            assert [one["paused"] for one in listed(api, "deployments")] == [False] * 4
+            eventually(lambda: listed(api, "flow_runs"), pause=0.5)
             named = {tuple(one["name"].split("-")): one for one in listed(api, "deployments")}
             assert {suffix for _, suffix in named} == {digest(str(trained.root))[:6]}
             deployments = {name: one for (name, _), one in named.items()}
             assert {
                 name: [one["schedule"]["cron"] for one in found["schedules"] if one["active"]]
                 for name, found in deployments.items()
-            } == {"pipeline": ["0 3 1 1 *"], "update": [], "score": [], "monitor": []}
+            } == {"pipeline": [cron], "update": [], "score": [], "monitor": []}
             assert (
                 deployments["update"]["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
             )
@@ -216,6 +244,25 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
                 **dict.fromkeys(STAGES, 1),
                 "validate": 2,
             }
+            stages = {one["id"]: one["name"].rpartition("-")[0] for one in tasks}
+            edges = {
+                stages[one["id"]]: {
+                    stages[it["id"]] for it in one["task_inputs"].get("wait_for", [])
+                }
+                for one in tasks
+            }
+            assert (edges["validate"], edges["split"]) == (set(), {"validate"})
+            assert edges["train"] >= {"split", "oversample"}
+            said = eventually(
+                lambda: "The report is" in (found := logs_of(api, run))[None] and found, pause=0.5
+            )
+            assert [stage for stage in said if "Split (" in said[stage]] == ["split"]
+            assert "Running stage 'train'" in said["train"]
+            assert "Skipped" not in "".join(said.values())
+
+            # In the other order, the worker keeps its schedules, once, and can still run them.
+            assert paused_after_schedule(trained, api, variables) == [False] * 4
+            assert sum(len(one["schedules"]) for one in listed(api, "deployments")) == 1
             assert (
                 "roc_auc"
                 in {one["key"]: one["data"] for one in listed(api, "artifacts")}["metrics"]
@@ -227,7 +274,11 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
                     "train.options.extra_trees.n_estimators": 50_000,
                 }
             )
-            stage = eventually(lambda: descendant(worker, "stage"))
+            stage = eventually(lambda: descendant(worker, "stage", "train"))
+            eventually(lambda: "Running stage" in logs_of(api, run)["train"], pause=0.5)
+            assert "Skipped split, which is up to date" in logs_of(api, run)["split"]
+            tasks = listed(api, "task_runs", flow_runs={"id": {"any_": [run]}})
+            assert "Skipped" in {one["state_name"] for one in tasks}
             cancelling = {"state": {"type": "CANCELLING"}, "force": True}
             asked("POST", f"{api}/flow_runs/{run}/set_state", cancelling)
             assert eventually(lambda: outcome(run), pause=0.5) == "CANCELLED"

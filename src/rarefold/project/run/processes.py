@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -25,6 +25,8 @@ EXPERIMENT = "RAREFOLD_EXPERIMENT"
 DVC_EXPERIMENT = "DVC_EXP_BASELINE_REV"
 # The time between SIGTERM and SIGKILL: enough to clean up, without making Ctrl-C feel stuck.
 GRACE_SECONDS = 5
+# How long a line of output may wait before it is passed on.
+FOLLOW_SECONDS = 0.2
 
 
 def is_experiment() -> bool:
@@ -76,7 +78,6 @@ def process_group(
 
     `options` are passed to `subprocess.Popen`.
     """
-    options = {"env": {**environment(), OWNER: str(os.getpid())}, **options}
     process = subprocess.Popen(
         command, cwd=cwd, start_new_session=True, stdin=subprocess.DEVNULL, **options
     )
@@ -92,18 +93,23 @@ def process_group(
 
 @contextmanager
 def stage_worker(
-    project: Project, experiment: bool = False, quiet: bool = False
+    project: Project, experiment: bool = False, quiet: bool = False, log: Path | None = None
 ) -> Iterator[dict[str, str]]:
     """Start one process to run all the stages, and yield the environment variables for `dvc`.
 
     With those variables each stage's command hands its work to that process (`cli/worker.py`), so
-    the libraries are imported only once. With `experiment`, the stages publish no model.
+    the libraries are imported only once. With `experiment`, the stages publish no model. With
+    `log`, all that they print is appended to that file.
     """
     owner = str(os.getpid())
     variables = {**environment(), OWNER: owner}
     if experiment:
         variables[EXPERIMENT] = "1"
     with ExitStack() as stack:
+        streams: dict[str, Any] = {"stdout": subprocess.DEVNULL} if quiet else {}
+        if log:
+            streams = {"stdout": stack.enter_context(log.open("ab")), "stderr": subprocess.STDOUT}
+            variables["PYTHONUNBUFFERED"] = "1"  # so that a line shows while its stage still runs
         address = str(Path(stack.enter_context(TemporaryDirectory(prefix="rarefold-")), "worker"))
         # If no socket can be made, each stage runs in its own process.
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
@@ -114,18 +120,22 @@ def stage_worker(
             # -P keeps the project's own files from hiding installed packages.
             command = [sys.executable, "-P", "-m", "rarefold.cli.worker", str(descriptor), owner]
             worker = process_group(
-                command,
-                project.root,
-                env=variables,
-                pass_fds=[descriptor],
-                stdout=subprocess.DEVNULL if quiet else None,
+                command, project.root, env=variables, pass_fds=[descriptor], **streams
             )
             stack.enter_context(worker)
         yield variables
 
 
-def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = None) -> None:
-    """Run a DVC command in the project, with `variables` as its environment if they are given.
+def dvc(
+    project: Project,
+    *arguments: str,
+    variables: dict[str, str],
+    log: Path | None = None,
+    on_line: Callable[[str], None] = print,
+) -> None:
+    """Run a DVC command in the project, with the `variables` of a running `stage_worker`.
+
+    With the worker's `log`, `on_line` gets each line that DVC or a stage prints meanwhile.
 
     If a stage reports a failed data check or a user's mistake, that error is raised here with its
     message. Any other failure raises `StageFailed`.
@@ -134,9 +144,11 @@ def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = No
     failure_file = project.state / "failure.json"
     failure_file.unlink(missing_ok=True)
     command = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments]
-    options = {"env": variables} if variables else {}
-    with process_group(command, project.root, **options) as process:
-        status = process.wait()
+    if log:
+        status = _run_logged(command, project.root, variables, log, on_line)
+    else:
+        with process_group(command, project.root, env=variables) as process:
+            status = process.wait()
     if status and failure_file.exists():
         failure = read_json(failure_file)
         error_type = CheckFailed if failure["exit_code"] == CheckFailed.exit_code else RarefoldError
@@ -146,3 +158,30 @@ def dvc(project: Project, *arguments: str, variables: dict[str, str] | None = No
             f"`dvc {arguments[0]}` stopped before it finished; see the messages above. The next "
             "run goes on from there."
         )
+
+
+def _run_logged(
+    command: list[str],
+    cwd: Path,
+    variables: dict[str, str],
+    log: Path,
+    on_line: Callable[[str], None],
+) -> int:
+    """Run a command that appends to `log`, pass on the file's new lines, and return its status.
+
+    A pipe would not do: the worker writes to the same place, and outlives the command.
+    """
+    with log.open("ab") as output, log.open("rb") as written:
+        written.seek(0, os.SEEK_END)
+        streams = {"stdout": output, "stderr": subprocess.STDOUT}
+        with process_group(command, cwd, env=variables, **streams) as process:
+            status = None
+            unfinished = b""
+            while status is None:
+                with suppress(subprocess.TimeoutExpired):
+                    status = process.wait(FOLLOW_SECONDS)
+                lines = (unfinished + written.read()).replace(b"\r", b"\n").split(b"\n")
+                unfinished = lines.pop() if status is None else b""
+                for line in filter(bytes.strip, lines):
+                    on_line(line.decode(errors="replace"))
+            return status
