@@ -36,7 +36,7 @@ class DateParts:
         self.names = names
         self.by_time = by_time
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: Any = None) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: Any = None) -> Array:
         """Choose the features, learn their medians and return them. No folds are needed."""
         self.parts: list[tuple[Any, str]] = []
         for name in self.names:

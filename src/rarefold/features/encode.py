@@ -21,7 +21,7 @@ from rarefold._core.numerics import (
     is_number,
 )
 from rarefold.features.dates import DateParts, follows_time
-from rarefold.features.folds import cross_fit
+from rarefold.features.folds import feature_folds
 from rarefold.features.grams import Grams, OneHot
 from rarefold.features.levels import LevelRates
 from rarefold.features.ratios import Comparison, Comparisons, find_comparisons
@@ -94,6 +94,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         The columns that were left out because they only rise or fall with time.
     given_scores_ : dict, optional
         The matrix columns that already score the rare class, and each one's weight in a blend.
+        It is for the classifier's fit, and is not stored.
     """
 
     # These stay empty unless the table calls for them.
@@ -126,12 +127,34 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         self.log_rates = log_rates
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit only the scaling and the one-hot encoding. `fit_rows` also derives features."""
+        """Fit as `fit_transform` does."""
+        self.fit_transform(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit on rows that have no times or groups, and return their matrix as `fit_rows` does.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows without missing numbers.
+        y : array-like of shape (n_samples,), optional
+            Their classes. Without them, numbers and categories are encoded and nothing is derived.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_columns)
+        """
         frame = pd.DataFrame(X, copy=False)
+        if y is not None:
+            _, codes, counts = np.unique(np.ravel(y), return_inverse=True, return_counts=True)
+            if len(counts) == 2 and counts[1] > counts[0]:
+                codes = 1 - codes
+            return self.fit_rows(TrainingRows(frame, codes, np.arange(len(frame))))
         self._assign_columns(frame)
         self.derivers_ = []
         self._select_and_fit_scaler(frame, np.empty((len(frame), 0)), None, None)
-        return self
+        return self.transform(frame)
 
     def fit_rows(self, rows: TrainingRows) -> Array:
         """Fit everything, and return the training matrix.
@@ -147,7 +170,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
             self.derivers_.append(self.spectrum_)
         self.derivers_ += self._category_derivers(X, high_cardinality, low_cardinality)
         self.derivers_ += self._text_derivers()
-        folds = cross_fit(rows, self.random_state) if self.derivers_ else None
+        folds = feature_folds(rows, self.random_state) if self.derivers_ else None
         dates = [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]
         if dates:
             self.derivers_.append(DateParts(dates, by_time=rows.times is not None))
@@ -191,6 +214,11 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
             factor[:n_scaled] = scale if self.scaling == "minmax" else 1 / scale
             shift[:n_scaled] = self.scaler_.transform(np.zeros(n_scaled))
         return factor, shift
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("given_scores_", None)  # a model's file cannot hold its keys, which may be tuples
+        return state
 
     def _category_derivers(
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
@@ -337,7 +365,7 @@ class TextLengths:
     def __init__(self, names: list[Any]) -> None:
         self.names = names
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: Any = None) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: Any = None) -> Array:
         """Return `transform`, since there is nothing to learn."""
         return self.transform(X)
 

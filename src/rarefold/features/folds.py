@@ -13,12 +13,12 @@ FOLDS = 4
 
 
 @dataclass
-class CrossFit:
+class FeatureFolds:
     """The folds and targets with which label-based features are computed out of fold.
 
     Attributes
     ----------
-    folds : list of (train, test)
+    splits : list of (train, test)
         Row positions. `train` has only real rows, and `test` also has synthetic ones. A split
         group is never on both sides.
     real : ndarray
@@ -31,7 +31,7 @@ class CrossFit:
         The index of the class that has no column in `targets`.
     """
 
-    folds: list[Fold]
+    splits: list[Fold]
     real: Array
     targets: Array
     units: Array
@@ -43,7 +43,7 @@ class CrossFit:
         return self.real[subsample_classes(class_indices, most, generator(seed))]
 
 
-def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
+def feature_folds(rows: TrainingRows, seed: int) -> FeatureFolds:
     """Return the folds and one-vs-rest targets for these rows' label-based features.
 
     The real rows are split by their own splitter, and each synthetic row follows its split group.
@@ -55,9 +55,9 @@ def cross_fit(rows: TrainingRows, seed: int) -> CrossFit:
     fold_of_group = np.zeros(rows.units.max() + 1, np.intp)
     fold_of_group[rows.units[real]] = rows.splitter.take(real).fold_numbers(FOLDS, seed)
     fold_of_row = fold_of_group[rows.units]
-    folds = [
+    splits = [
         (real[fold_of_row[real] != fold], np.flatnonzero(fold_of_row == fold))
         for fold in np.unique(fold_of_row)
     ]
     targets = (rows.codes[:, None] == rare_classes).astype(np.float64)
-    return CrossFit(folds, real, targets, rows.units, majority)
+    return FeatureFolds(splits, real, targets, rows.units, majority)

@@ -20,8 +20,8 @@ _ROLLING_MULTIPLIER = np.uint32(1_000_003)
 _MIXING_MULTIPLIER = np.uint32(2_654_435_761)
 # Only the start of a longer text is read, which bounds the time that one row can take.
 MOST_CHARACTERS = 5_000
-# Texts are counted in chunks of about this size, which bounds the memory.
-CHUNK_CHARACTERS = 1_000_000
+# Texts are counted in chunks of about this size, which bounds the memory and suits the cache.
+CHUNK_CHARACTERS = 100_000
 # Pairs of categories far outnumber single ones, so each counts for less.
 PAIR_WEIGHT = 0.5
 _SPACE = ord(" ")
@@ -131,20 +131,24 @@ class OneHot:
 
     def fit_transform(self, X: pd.DataFrame) -> sparse.csr_array:
         """Learn the categories, or the pairs that occur more than once, and return the encoding."""
-        keys, counts = np.unique(self._hashes(X), return_counts=True)
+        hashes = self._hashes(X)
+        keys, counts = np.unique(hashes, return_counts=True)
         # A pair that only one row has says nothing that its two categories do not.
         self.keys = keys if self.other is None else keys[counts > 1]
-        return self.transform(X)
+        return self._matrix(hashes)
 
     def transform(self, X: pd.DataFrame) -> sparse.csr_array:
         """Return the encoding, in which a category that was not learned gives a row of zeros."""
-        hashes = self._hashes(X)
+        return self._matrix(self._hashes(X))
+
+    def _matrix(self, hashes: Array) -> sparse.csr_array:
         columns = np.searchsorted(self.keys, hashes).astype(np.int32)
         is_known = columns < len(self.keys)
         is_known &= np.append(self.keys, np.uint64(0))[columns] == hashes
         row_starts = np.append(0, np.cumsum(is_known)).astype(np.int32)
         values = np.full(is_known.sum(), 1.0 if self.other is None else PAIR_WEIGHT)
-        return sparse.csr_array((values, columns[is_known], row_starts), (len(X), len(self.keys)))
+        shape = (len(hashes), len(self.keys))
+        return sparse.csr_array((values, columns[is_known], row_starts), shape)
 
     def _hashes(self, X: pd.DataFrame) -> Array:
         """Return a 64-bit hash of each row's category, or pair of categories."""

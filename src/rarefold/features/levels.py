@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.numerics import Array, by_frequency, codes_in
-from rarefold.features.folds import CrossFit
+from rarefold.features.folds import FeatureFolds
 
 # A category's rate is smoothed towards the overall rate, which counts as this many rows. More
 # would damp the noise of small categories, and also their signal.
@@ -31,16 +31,16 @@ class LevelRates:
     def __init__(self, name: Any) -> None:
         self.name = name
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Learn the encoding, and return the training rows' features, with out-of-fold rates."""
-        categories = by_frequency(X[self.name].iloc[cross_fit.real])
+        categories = by_frequency(X[self.name].iloc[folds.real])
         self.levels = np.array(categories, dtype=object).tolist()
         indices = self._category_indices(X)
-        self.table = self._encoding_table(indices, cross_fit.targets, cross_fit.real)
+        self.table = self._encoding_table(indices, folds.targets, folds.real)
         features = out_of_fold(
-            lambda train: self._encoding_table(indices, cross_fit.targets, train),
+            lambda train: self._encoding_table(indices, folds.targets, train),
             lambda table, test: table[indices[test]],
-            cross_fit.folds,
+            folds.splits,
         )
         # A later row is not among those counted, so a training row does not count itself.
         features[:, 0] = np.log(np.maximum(np.exp(self.table[indices, 0]) - 1, 1))

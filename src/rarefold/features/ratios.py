@@ -90,7 +90,7 @@ class Comparisons:
 
     kept: list[Comparison]
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: Any) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: Any) -> Array:
         return self.transform(X)
 
     def transform(self, X: pd.DataFrame) -> Array:

@@ -9,7 +9,7 @@ from scipy import sparse
 from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.numerics import Array
 from rarefold._core.solvers import sparse_logistic
-from rarefold.features.folds import CrossFit
+from rarefold.features.folds import FeatureFolds
 from rarefold.features.grams import MOST_CHARACTERS, Grams
 from rarefold.features.words import Words
 
@@ -46,10 +46,10 @@ class SparseScore:
         self.balanced = balanced
         self.seed = seed
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Fit the regressions in each fold, and return the rows' out-of-fold scores."""
-        targets = cross_fit.targets
-        subsample = self._rows_to_fit(X, cross_fit)
+        targets = folds.targets
+        subsample = self._rows_to_fit(X, folds)
         matrix = self._fit_blocks(X.iloc[subsample])
         # Each row's position in the matrix, or -1 if it is not in the subsample.
         matrix_row = np.full(len(X), -1)
@@ -60,7 +60,7 @@ class SparseScore:
             train = train[matrix_row[train] >= 0]
             rows = matrix[matrix_row[train]]
             slopes = np.column_stack([self._slopes(rows, target) for target in targets[train].T])
-            self.slopes += slopes / len(cross_fit.folds)
+            self.slopes += slopes / len(folds.splits)
             return slopes
 
         def score(slopes: Array, test: Array) -> Array:
@@ -70,7 +70,7 @@ class SparseScore:
             scores[~in_matrix] = self._scores(X.iloc[test[~in_matrix]], slopes)
             return scores
 
-        return out_of_fold(fit, score, cross_fit.folds)
+        return out_of_fold(fit, score, folds.splits)
 
     def transform(self, X: pd.DataFrame) -> Array:
         """Return the mean of the folds' log-odds, with a column for each rare class."""
@@ -80,12 +80,12 @@ class SparseScore:
         """Return the name of the first block's source column, once for each score."""
         return [self.blocks[0].name] * self.slopes.shape[1]
 
-    def _rows_to_fit(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+    def _rows_to_fit(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Return the positions of a subsample of the real rows, smaller if the texts are long."""
         texts = [X[block.name] for block in self.blocks if isinstance(block, Grams | Words)]
         row_length = sum(text.str.len().clip(upper=MOST_CHARACTERS).mean() for text in texts)
         most_rows = int(min(FIT_ROWS, FIT_CHARACTERS / max(row_length, 1)))
-        return cross_fit.thinned(cross_fit.targets, most_rows, self.seed)
+        return folds.thinned(folds.targets, most_rows, self.seed)
 
     def _fit_blocks(self, X: pd.DataFrame) -> sparse.csr_array:
         """Fit the blocks, and return their features with a last column for the intercept."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.numerics import Array, as_floats, spread
-from rarefold.features.folds import CrossFit
+from rarefold.features.folds import FeatureFolds
 from rarefold.schema.channels import CONTINUOUS, COUNTS, binned
 from rarefold.spectra import ridge
 from rarefold.spectra.background import CountsBackground, stabilised
@@ -57,9 +57,9 @@ SHARE_POWER = 4
 STRONGEST_SHOWN = 1.25
 
 
-def _targets(cross_fit: CrossFit) -> Array:
+def _targets(folds: FeatureFolds) -> Array:
     """Return a boolean column for each rare class, or one for all of them if there are many."""
-    targets = cross_fit.targets > 0
+    targets = folds.targets > 0
     if targets.shape[1] <= MOST_SCORED_CLASSES:
         return targets
     return np.asarray(targets.any(axis=1, keepdims=True))
@@ -86,11 +86,11 @@ class RidgeScores:
     """
 
     def fit_transform(
-        self, views: list[Array], cross_fit: CrossFit, seed: int, most_rows: int = RIDGE_ROWS
+        self, views: list[Array], folds: FeatureFolds, seed: int, most_rows: int = RIDGE_ROWS
     ) -> Array:
         """Choose and fit the regressions on a subsample, and return the out-of-fold scores."""
-        targets = _targets(cross_fit)
-        subsample = cross_fit.thinned(targets, most_rows, seed)
+        targets = _targets(folds)
+        subsample = folds.thinned(targets, most_rows, seed)
         self.centres = [view[subsample].mean(axis=0) for view in views]
         self.units = [spread(view[subsample]) for view in views]
         self.rows = self._standardised([view[subsample] for view in views])
@@ -100,7 +100,7 @@ class RidgeScores:
             for name in ridge.PENALTIES
         }
         self.members = [
-            ridge.choose_members(kernels, is_rare, cross_fit.units[subsample])
+            ridge.choose_members(kernels, is_rare, folds.units[subsample])
             for is_rare in targets[subsample].T
         ]
         used_views = {member.view for members in self.members for member in members}
@@ -117,7 +117,7 @@ class RidgeScores:
         return out_of_fold(
             lambda train: self._duals(kernels, targets[subsample], np.isin(subsample, train)),
             score,
-            cross_fit.folds,
+            folds.splits,
         )
 
     def transform(self, views: list[Array]) -> Array:
@@ -193,16 +193,16 @@ class ContinuousFeatures:
         self.seed = seed
 
     def fit_transform(
-        self, X: pd.DataFrame, cross_fit: CrossFit, most_rows: int = RIDGE_ROWS
+        self, X: pd.DataFrame, folds: FeatureFolds, most_rows: int = RIDGE_ROWS
     ) -> Array:
         """Choose the best view, and return it followed by the out-of-fold ridge scores."""
         spectra = as_floats(X[self.channels])
-        self.spikes = SpikeFilter.fit(spectra[cross_fit.real])
-        self.reference = self._cleaned(spectra[cross_fit.real]).mean(axis=0)
+        self.spikes = SpikeFilter.fit(spectra[folds.real])
+        self.reference = self._cleaned(spectra[folds.real]).mean(axis=0)
         views = self._views(spectra)
         self.ridge = RidgeScores()
-        scores = self.ridge.fit_transform(views, cross_fit, self.seed, most_rows)
-        self.majority = cross_fit.majority if scores.shape[1] > 1 else None
+        scores = self.ridge.fit_transform(views, folds, self.seed, most_rows)
+        self.majority = folds.majority if scores.shape[1] > 1 else None
         best_by_class = [members[0].view for members in self.ridge.members]
         self.best = max(best_by_class, key=best_by_class.count)
         self.shown_channels = SHOWN_CHANNELS
@@ -262,13 +262,13 @@ class CountsFeatures:
         self.resolution = resolution
         self.seed = seed
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Fit the filters, and return the smoothed bands followed by out-of-fold scores."""
-        self.usual_time = median_live_time(X.iloc[cross_fit.real], self.live_time)
+        self.usual_time = median_live_time(X.iloc[folds.real], self.live_time)
         counts, exposures = self._counts_and_exposures(X)
-        targets = cross_fit.targets > 0
+        targets = folds.targets > 0
         has_names = targets.shape[1] > 1
-        self.majority = cross_fit.majority if has_names else None
+        self.majority = folds.majority if has_names else None
 
         def fit(rows: Array) -> tuple[list[SourceFilter], SourceLibrary | None]:
             is_rare = targets[rows].any(axis=1)
@@ -285,9 +285,9 @@ class CountsFeatures:
         features = out_of_fold(
             fit,
             lambda fitted, test: self._features(*fitted, counts[test], exposures[test]),
-            [(train if len(train) else test, test) for train, test in cross_fit.folds],
+            [(train if len(train) else test, test) for train, test in folds.splits],
         )
-        self.filters, self.library = fit(cross_fit.real)
+        self.filters, self.library = fit(folds.real)
         self.score_shares = [FILTER_WEIGHT]
         self.width = features.shape[1]
         self.n_scores = targets.shape[1] + has_names

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from rarefold._core.numerics import Array, as_floats, evenly
-from rarefold.features.folds import CrossFit
+from rarefold.features.folds import FeatureFolds
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures
 
 # The likelier model is kept unless the other has at most this fraction of its misranked pairs, and
@@ -36,31 +36,31 @@ class EitherFeatures:
         self.chosen: CountsFeatures | ContinuousFeatures = counts
         self.alternative: ContinuousFeatures | None = continuous
 
-    def fit_transform(self, X: pd.DataFrame, cross_fit: CrossFit) -> Array:
+    def fit_transform(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Choose the model by its out-of-fold scores, and return its features."""
         assert self.alternative is not None
         counts = copy(self.chosen)
         continuous = copy(self.alternative)
         self.alternative = None
-        majority = cross_fit.real[~cross_fit.targets[cross_fit.real].any(axis=1)]
-        majority = majority[evenly(len(majority), TRIAL_ROWS)] if len(majority) else cross_fit.real
+        majority = folds.real[~folds.targets[folds.real].any(axis=1)]
+        majority = majority[evenly(len(majority), TRIAL_ROWS)] if len(majority) else folds.real
         n_signs = _signs_of_counts(as_floats(X.iloc[majority][counts.channels]))
 
         def tried(model: Any) -> Array:
             limit = {"most_rows": TRIAL_ROWS} if model is continuous else {}
-            return model.fit_transform(X, cross_fit, **limit)
+            return model.fit_transform(X, folds, **limit)
 
         self.chosen, rival = (counts, continuous) if n_signs else (continuous, counts)
         features = tried(self.chosen)
-        error = _misranked(self.chosen, features, cross_fit)
+        error = _misranked(self.chosen, features, folds)
         error_to_beat = min(ERROR_RATIO * error, error - MIN_AUC_GAIN)
         if n_signs < 2 and error_to_beat > 0:
             rival_features = tried(rival)
-            if _misranked(rival, rival_features, cross_fit) < error_to_beat:
+            if _misranked(rival, rival_features, folds) < error_to_beat:
                 self.chosen = rival
                 features = rival_features
-        if self.chosen is continuous and len(cross_fit.real) > TRIAL_ROWS:
-            return continuous.fit_transform(X, cross_fit)
+        if self.chosen is continuous and len(folds.real) > TRIAL_ROWS:
+            return continuous.fit_transform(X, folds)
         return features
 
     def transform(self, X: pd.DataFrame) -> Array:
@@ -91,10 +91,10 @@ def _signs_of_counts(background: Array) -> int:
     return int(chi_square < STEADY_CHI_SQUARE) + int(low < TAIL_FRACTION * high)
 
 
-def _misranked(model: Any, features: Array, cross_fit: CrossFit) -> float:
+def _misranked(model: Any, features: Array, folds: FeatureFolds) -> float:
     """Return 1 minus the AUC with which a model's scores tell the real rare rows from the rest."""
-    is_rare = cross_fit.targets[cross_fit.real].any(axis=1)
-    scores = features[cross_fit.real, -model.n_scores :]
+    is_rare = folds.targets[folds.real].any(axis=1)
+    scores = features[folds.real, -model.n_scores :]
     if scores.shape[1] > 1:
-        scores = np.delete(scores, cross_fit.majority, axis=1)
+        scores = np.delete(scores, folds.majority, axis=1)
     return 1 - float(roc_auc_score(is_rare, scores.max(axis=1)))

@@ -1,23 +1,39 @@
-"""A fitted model's steps as a scikit-learn pipeline."""
+"""A fitted model's steps as a scikit-learn pipeline, which can be cloned and fitted again."""
 
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
+from sklearn.utils import check_consistent_length
+from sklearn.utils.metaestimators import available_if
 
 from rarefold._core.frames import as_pandas
+from rarefold._core.numerics import Array
+from rarefold.classify.scores import WeightedScorer
+from rarefold.features.encode import Encoder
 from rarefold.history.state import History
-from rarefold.model.steps import Steps
+from rarefold.model.folds import choose_folds
+from rarefold.model.held_out import score_held_out
+from rarefold.model.labels import Labels, as_level, known_labels, later_codes, read_labels
+from rarefold.model.raw_table import training_rows
+from rarefold.model.steps import Steps, fitting_on
+from rarefold.parameters.params import Params
+from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.schema.schema import Schema
+from rarefold.schema.source import Roles
+from rarefold.schema.splits import Fold
+from rarefold.schema.targets.follow_up import FOLLOWED, FollowUpTarget
+from rarefold.schema.training_rows import TrainingRows
 
 
 class TableImputer(TransformerMixin, BaseEstimator):
     """The pipeline's first step: it conforms a raw table to the schema, and imputes it.
 
-    Dates and free text pass through unfilled. The fitted attributes of `imputer` can be read
-    from this step too.
+    Entities' rows get their history columns. Dates and free text pass through unfilled. The fitted
+    attributes of `imputer` can be read from this step too.
     """
 
     def __init__(
@@ -29,23 +45,64 @@ class TableImputer(TransformerMixin, BaseEstimator):
         self.steps = steps
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        if self.imputer is not None:
-            self.imputer.fit(self.steps.imputer_columns(self._conformed(X)))
+        """Fit as `fit_transform` does."""
+        self.fit_transform(X, y)
         return self
 
-    def transform(self, X: Any) -> pd.DataFrame:
-        return replace(self.steps, imputer=self.imputer).fill(self._conformed(X))
+    def fit_transform(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """Fit the imputer, and make any history anew from these rows and labels alone.
 
-    def _conformed(self, X: Any) -> pd.DataFrame:
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A raw table.
+        y : array-like of shape (n_samples,), optional
+            Its labels, which only a history reads.
+
+        Returns
+        -------
+        DataFrame
+            The imputed rows.
+        """
+        rows = self.schema.conform(self._selected(X, bool(self.steps.context)))
+        if self.history is not None:
+            self.history, columns = History.of(rows, self.schema, _labels(y, self.schema).codes)
+            rows = pd.concat([rows, columns], axis=1)
+        if self.imputer is not None:
+            self.imputer.fit(self.steps.imputer_columns(rows))
+        return replace(self.steps, imputer=self.imputer).fill(rows)
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Return a raw table's rows, conformed and imputed, with any history columns."""
+        rows = self.schema.conform(self._selected(X, bool(self.steps.context)))
+        if self.history is not None:
+            rows = pd.concat([rows, self.history.columns_for(rows, self.schema)], axis=1)
+        return replace(self.steps, imputer=self.imputer).fill(rows)
+
+    def examples(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any
+    ) -> tuple[TrainingRows, list[Fold], History | None, Array]:
+        """Return a model's training rows, their folds and history, and each class's label."""
+        check_consistent_length(X, y, groups, sample_weight)
+        labels = _labels(y, self.schema)
+        schema = labels.schema
+        table = schema.conform(self._selected(X, context=True))
+        if schema.follow_up:
+            outcome = FollowUpTarget(schema).by_horizon(labels.codes, as_pandas(X), schema.parser())
+            labels.codes = outcome[schema.target].to_numpy()
+            table[FOLLOWED] = outcome[FOLLOWED].to_numpy()
+        params = Params()
+        rows, schema, history, groups = training_rows(table, labels, params, groups, sample_weight)
+        rows, folds = choose_folds(None, params, schema, rows, groups)
+        return rows, folds, history, labels.classes[np.argsort(labels.order)]
+
+    def _selected(self, X: Any, context: bool) -> pd.DataFrame:
         table = as_pandas(X)
         if not isinstance(table, pd.DataFrame):
             table = pd.DataFrame(table)
             if table.shape[1] == len(self.steps.inputs):
                 table = table.set_axis(self.steps.inputs, axis=1)
-        rows = self.schema.conform(self.schema.select(table, bool(self.steps.context)))
-        if self.history is None:
-            return rows
-        return pd.concat([rows, self.history.columns_for(rows, self.schema)], axis=1)
+        return self.schema.select(table, context)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "imputer" not in vars(self):
@@ -56,10 +113,76 @@ class TableImputer(TransformerMixin, BaseEstimator):
         return True
 
 
+class ModelPipeline(Pipeline):
+    """A pipeline that fits a model's four steps together, as the model does.
+
+    One step at a time, the encoder would not know the rows' times and groups, nor the classifier
+    which features are scores already. A slice, or a pipeline with other steps, is fitted that way.
+
+    A blend's members are weighted on the default folds, since the steps do not record the model's.
+    """
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit the steps on a raw table.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A table with the columns that the model was trained on.
+        y : array-like of shape (n_samples,)
+            Its labels.
+        **params
+            `groups` and `sample_weight`, as in `RareClassifier.fit`, or else a pipeline's own.
+
+        Returns
+        -------
+        self
+        """
+        names, parts = zip(*self.steps, strict=True)
+        kinds = (TableImputer, ManifoldAugmenter, Encoder, WeightedScorer)
+        is_whole = len(parts) == len(kinds) and all(map(isinstance, parts, kinds))
+        if not is_whole or params.keys() - {"groups", "sample_weight"}:
+            return super().fit(X, y, **params)
+        first, augmenter, encoder, classifier = parts
+        rows, folds, history, labels = first.examples(
+            X, y, params.get("groups"), params.get("sample_weight")
+        )
+        unfitted = replace(
+            first.steps,
+            imputer=first.imputer,
+            augmenter=augmenter,
+            encoder=encoder,
+            classifier=classifier,
+        )
+        with fitting_on(rows.X):
+            steps = unfitted.fit(rows.with_weight())
+            if classifier.has_members:
+                steps.classifier.estimator_.shares_ = score_held_out(unfitted, rows, folds).shares
+        steps.classifier.classes_ = labels
+        first = TableImputer(steps.imputer, first.schema, first.steps, history)
+        parts = (first, steps.augmenter, steps.encoder, steps.classifier)
+        self.steps = list(zip(names, parts, strict=True))
+        return self
+
+    @property
+    def classes_(self) -> Array:
+        """The labels in sorted order, as scikit-learn's scorers expect, whichever is rare."""
+        return np.sort(super().classes_)
+
+    @available_if(lambda self: hasattr(self.steps[-1][1], "decision_function"))
+    def decision_function(self, X: Any, **params: Any) -> Array:
+        """Return uncalibrated scores: for `classes_[1]` of two classes, or for each of several."""
+        scores = super().decision_function(X, **params)
+        order = np.argsort(super().classes_)
+        if scores.ndim > 1:
+            return scores[:, order]
+        return -scores if order[0] else scores
+
+
 def as_pipeline(schema: Schema, steps: Steps, history: History | None = None) -> Pipeline:
     """Return a pipeline from a raw table to the model's uncalibrated scores."""
     columns_only = replace(steps, imputer=None, augmenter=None, encoder=None, classifier=None)
-    return Pipeline(
+    return ModelPipeline(
         [
             ("impute", TableImputer(steps.imputer, schema, columns_only, history)),
             ("augment", steps.augmenter),
@@ -67,3 +190,20 @@ def as_pipeline(schema: Schema, steps: Steps, history: History | None = None) ->
             ("classify", steps.classifier),
         ]
     )
+
+
+def _labels(y: Any, schema: Schema) -> Labels:
+    """Return `y` as class indices: the model's if it has these labels, and else found anew."""
+    given, _ = known_labels(y)
+    distinct = np.unique(given)
+    indices = np.arange(len(schema.classes))
+    if schema.cut and len(distinct) > 2:
+        extremity = schema.cut.direction * np.asarray(y, np.float64)
+        return Labels(schema, later_codes(y, schema), indices, indices, extremity)
+    if schema.cut or not set(map(as_level, distinct)) <= set(map(as_level, schema.labels)):
+        return read_labels(given, schema, Roles(), None)
+    order = later_codes(distinct, schema)
+    # Labels that the model joins into one class have no name of their own for it.
+    if len(distinct) != len(indices):
+        distinct = order = indices
+    return Labels(schema, later_codes(y, schema), distinct, order)
