@@ -11,7 +11,7 @@ TRAIN_ROWS = 6_000
 TEST_ROWS = 12_000
 # Smaller tables are split three times.
 ONE_SPLIT_FROM_ROWS = 4_000
-Split = tuple[pd.DataFrame, np.ndarray, pd.DataFrame, np.ndarray]
+TrainAndTest = tuple[pd.DataFrame, np.ndarray, pd.DataFrame, np.ndarray]
 
 
 def catalogue(folder: Path) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def at_most(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
 
 
-def splits(folder: Path, name: str, first_seed: int = 0) -> Iterator[Split]:
+def splits(folder: Path, name: str, first_seed: int = 0) -> Iterator[TrainAndTest]:
     """Yield a table's training rows, training labels, test rows and test labels for each split."""
     entry = catalogue(folder).loc[name]
     table = pd.read_csv(folder / entry["path"], low_memory=False)

@@ -1,19 +1,16 @@
 """Time the whole pipeline on the demo, on a very wide table, and on growing numbers of rows."""
 
 import json
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from commands import Cost, both_releases, measure
+from commands import Cost, measure, project_of
 from common import arguments, report
-from daily_loop import wide
 from pyarrow import csv
-
-from rarefold.project.run.processes import environment
+from simulated import numbers
 
 
 def simulated(path: Path, rows: int) -> None:
@@ -44,7 +41,12 @@ def demo(folder: Path) -> dict[str, Cost]:
 
 def widest(folder: Path) -> dict[str, Cost]:
     """Return the costs of a run and a prediction with 15,000 columns."""
-    return wide(folder, environment(), 15_000)
+    project = project_of(folder, numbers(200, 15_000, 0.15))
+    numbers(1, 15_000, 0.5, seed=1).to_csv(folder / "row.csv", index=False)
+    return {
+        "run 200 × 15,000": measure(project, "rarefold", "run"),
+        "predict 1 × 15,000": measure(project, "rarefold", "predict", "../row.csv"),
+    }
 
 
 def growth(folder: Path) -> dict[str, Cost]:
@@ -63,24 +65,9 @@ def growth(folder: Path) -> dict[str, Cost]:
     return costs
 
 
-def against(folder: Path, commit: str) -> dict[str, Cost]:
-    """Return the costs of the demo and of a million rows, in this checkout and in a commit."""
-    simulated(folder / "table.csv", 1_000_000)
-    sources = {"demo": ["--demo"], "million": ["--data", "table.csv", "--target", "label"]}
-    releases = both_releases(commit, folder)
-    costs = {}
-    for name, source in sources.items():
-        for release, env in releases.items():
-            project = f"{name}_{release}"
-            measure(folder, "rarefold", "init", project, *source, env=env)
-            costs[project] = measure(folder / project, "rarefold", "run", env=env)
-    return costs
-
-
 if __name__ == "__main__":
-    args = arguments(__doc__, data=False, parts="demo,widest,growth,against", commit="1083237")
+    args = arguments(__doc__, data=False, parts="demo,widest,growth")
     parts = {"demo": demo, "widest": widest, "growth": growth}
-    parts["against"] = partial(against, commit=args.commit)
     for part in args.parts.split(","):
         with TemporaryDirectory() as scratch:
             costs = parts[part](Path(scratch))

@@ -13,9 +13,8 @@ from typing import Any
 import httpx
 import pandas as pd
 import psutil
-from commands import measure
+from commands import measure, project_of
 from common import arguments, report
-from daily_loop import edit, project_of
 from simulated import numbers
 
 from rarefold.orchestration.server import free_port
@@ -71,8 +70,9 @@ def clients(project: Path) -> dict[str, float]:
     with running(project, "serve", "--port", port) as server, ThreadPoolExecutor(CLIENTS) as pool:
         wait_for(lambda: httpx.get(f"{address}/health"))
         futures = [pool.submit(ask, time.monotonic() + SECONDS) for _ in range(CLIENTS)]
-        edit(project, "max_share: 0.05", "max_share: 0.1")
-        edit(project, "rule: balanced_accuracy", "rule: share")
+        Project(project).edit_params(
+            {"train.threshold.rule": "share", "train.threshold.max_share": 0.1}
+        )
         with running(project, "run"):
             while not all(future.done() for future in futures):
                 time.sleep(1)
@@ -107,7 +107,7 @@ def restart(project: Path) -> dict[str, float]:
 if __name__ == "__main__":
     args = arguments(__doc__, data=False, parts="clients,restart")
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        project = project_of(Path(scratch), environment(), 2_000, 20, 0.05)
+        project = project_of(Path(scratch), numbers(2_000, 20, 0.05))
         measure(project, "rarefold", "run")
         for part in args.parts.split(","):
             report({part: {"clients": clients, "restart": restart}[part](project)}, args.out, part)
