@@ -5,9 +5,8 @@ from typing import Any
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.features.encode import CATEGORY_C, Encoder, TextLengths
+from rarefold.features.encode import Encoder
 from rarefold.features.grams import OneHot
-from rarefold.features.levels import LevelRates
 from rarefold.features.sparse_score import SparseScore
 from rarefold.features.words import Words
 from rarefold.schema.training_rows import TrainingRows
@@ -33,19 +32,11 @@ class AdditiveEncoder(Encoder):
         }
         return matrix
 
-    def _category_derivers(
+    def _category_blocks(
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
     ) -> list[Any]:
-        if not high_cardinality:
-            return []
-        blocks = [OneHot(name) for name in high_cardinality + low_cardinality]
-        score = SparseScore(blocks, CATEGORY_C, balanced=False, seed=self.random_state)
-        return [*(LevelRates(name) for name in high_cardinality), score]
+        return [OneHot(name) for name in high_cardinality + low_cardinality]
 
-    def _text_derivers(self) -> list[Any]:
-        names = list(self.free_text)
-        if not names:
-            return []
-        blocks = [Words(name) for name in names]
-        score = SparseScore(blocks, WORDS_C, balanced=True, seed=self.random_state)
-        return [score, TextLengths(names)]
+    def _text_score(self) -> SparseScore:
+        blocks = [Words(name) for name in self.free_text]
+        return SparseScore(blocks, WORDS_C, balanced=True, seed=self.random_state)

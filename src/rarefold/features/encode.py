@@ -168,8 +168,12 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         if self.spectrum:
             self.spectrum_ = copy(self.spectrum)
             self.derivers_.append(self.spectrum_)
-        self.derivers_ += self._category_derivers(X, high_cardinality, low_cardinality)
-        self.derivers_ += self._text_derivers()
+        if high_cardinality:
+            blocks = self._category_blocks(X, high_cardinality, low_cardinality)
+            score = SparseScore(blocks, CATEGORY_C, balanced=False, seed=self.random_state)
+            self.derivers_ += [*map(LevelRates, high_cardinality), score]
+        if len(self.free_text):
+            self.derivers_ += [self._text_score(), TextLengths(list(self.free_text))]
         folds = feature_folds(rows, self.random_state) if self.derivers_ else None
         dates = [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]
         if dates:
@@ -220,26 +224,19 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         state.pop("given_scores_", None)  # a model's file cannot hold its keys, which may be tuples
         return state
 
-    def _category_derivers(
+    def _category_blocks(
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
     ) -> list[Any]:
-        """Return a target encoder for each high-cardinality column, and one score for them all."""
-        if not high_cardinality:
-            return []
+        """Return the sparse encoders from which all the categories get one score."""
         blocks: list[Any] = [OneHot(name) for name in high_cardinality + low_cardinality]
         blocks += [OneHot(*pair) for pair in combinations(high_cardinality[:MOST_CROSSED], 2)]
         blocks += [Grams(name, CATEGORY_GRAMS) for name in high_cardinality if _has_words(X[name])]
-        score = SparseScore(blocks, CATEGORY_C, balanced=False, seed=self.random_state)
-        return [*(LevelRates(name) for name in high_cardinality), score]
+        return blocks
 
-    def _text_derivers(self) -> list[Any]:
-        """Return the encoders of the free text: one score for all its columns, and lengths."""
-        names = list(self.free_text)
-        if not names:
-            return []
-        blocks = [Grams(name, TEXT_GRAMS) for name in names]
-        score = SparseScore(blocks, TEXT_C, balanced=True, seed=self.random_state)
-        return [score, TextLengths(names)]
+    def _text_score(self) -> SparseScore:
+        """Return the encoder that gives all the columns of free text one score."""
+        blocks = [Grams(name, TEXT_GRAMS) for name in self.free_text]
+        return SparseScore(blocks, TEXT_C, balanced=True, seed=self.random_state)
 
     def _spectrum_score_weights(self, n_rare_classes: int) -> dict[Any, float]:
         """Return the matrix column that holds the spectrum's score, with its weight in a blend.

@@ -234,25 +234,13 @@ def _replace_numeric_columns(frame: pd.DataFrame, positions: Array, values: Arra
 
 def _fill_unlearned_column(column: pd.Series) -> pd.Series:
     """Fill a column that was empty in training: with 0 if it is numeric, else with "missing"."""
-    mask = column.isna().to_numpy()
-    zeros = np.zeros(mask.sum())
     if is_number(column.dtype):
-        return _fill_column(column, mask, zeros, None)
-    return _fill_column(column.astype("str"), mask, zeros, [EMPTY_CATEGORY])
+        return column.astype(np.float32 if column.dtype == np.float32 else np.float64).fillna(0)
+    return column.astype("str").fillna(EMPTY_CATEGORY)
 
 
-def _fill_column(
-    column: pd.Series, mask: Array, fills: Array, categories: list[Any] | None
-) -> pd.Series:
-    """Return a copy of the column with `fills` where `mask` is true.
-
-    `fills` are indices into `categories`, or plain numbers if that is None.
-    """
-    if categories is None:
-        dtype = np.float32 if column.dtype == np.float32 else np.float64
-        values = column.to_numpy(dtype, na_value=np.nan, copy=True)
-        values[mask] = fills
-        return pd.Series(values, column.index, name=column.name, copy=False)
+def _fill_column(column: pd.Series, mask: Array, fills: Array, categories: Any) -> pd.Series:
+    """Return a copy of the column, with the `categories` at the indices `fills` where `mask`."""
     levels = np.array(categories, dtype=object)[fills.astype(np.intp)]
     if isinstance(column.dtype, pd.CategoricalDtype):
         absent = [level for level in pd.unique(levels) if level not in column.cat.categories]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri, softmax
 
-Array = NDArray[Any]
+from rarefold._core.numerics import Array
+
 # A batch's stacked covariance matrices have about this many cells, to bound memory.
 BATCH_CELLS = 1_000_000
 
@@ -104,7 +104,7 @@ class Gaussians:
         joint = np.column_stack([conditional.log_density for conditional in conditionals]) + np.log(
             self.weights
         )
-        return conditionals, np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
+        return conditionals, softmax(joint, axis=1)
 
     def conditional_means(self, data: Incomplete) -> Array:
         """Return the rows with each missing value replaced by its expectation under the mixture."""

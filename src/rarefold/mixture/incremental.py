@@ -3,17 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, softmax
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.mixture import GaussianMixture
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold._core.errors import RarefoldError, require_choice, require_number
+from rarefold._core.errors import require_choice, require_number
+from rarefold._core.numerics import Array
+from rarefold.classify.weights import checked_weights
 
-Array = NDArray[Any]
 # Rounds of EM on each later batch. It starts from the fitted mixture, so a few are enough.
 ROUNDS = 5
 # The limit on EM's rounds in scikit-learn's GaussianMixture.
@@ -137,7 +136,7 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         old = self.masses_, self.means_, self.scatters_
         for _ in range(ROUNDS if len(self.masses_) > 1 else 1):
             joint = self.log_joint(X)
-            responsibilities = np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
+            responsibilities = softmax(joint, axis=1)
             if self.update == "best":
                 responsibilities = np.eye(len(self.masses_))[joint.argmax(axis=1)]
             self._merge(*old, X, responsibilities * weight[:, None])
@@ -216,8 +215,7 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of belonging to each component."""
-        joint = self.log_joint(self._validate(X, reset=False))
-        return np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
+        return softmax(self.log_joint(self._validate(X, reset=False)), axis=1)
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's likeliest component."""
@@ -226,16 +224,9 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
 
 def _row_weights(sample_weight: Any, n_rows: int, allow_all_zero: bool = False) -> Array:
     """Return `sample_weight` as one checked weight for each row. None gives ones."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = np.asarray(sample_weight, dtype=np.float64)
+    weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
-    weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
-    has_enough_weight = allow_all_zero or weights.any()
-    if weights.shape != (n_rows,) or (weights < 0).any() or not has_enough_weight:
-        raise RarefoldError(
-            f"sample_weight must have a number of at least 0 for each of the {n_rows:,} rows, and "
-            "not every weight can be zero."
-        )
-    return weights
+    if allow_all_zero and weights.shape == (n_rows,) and not weights.any():
+        return weights
+    return checked_weights(weights, n_rows)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.mixture import GaussianMixture
 
-Array = NDArray[Any]
+from rarefold._core.numerics import Array
+
 # The subspace explains this fraction of the variance, within the next two limits. More dimensions
 # fit more closely, but each component's covariance needs rows, and time, in their square.
 VARIANCE_FRACTION = 0.99
