@@ -29,6 +29,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data import inbox
 from rarefold.project.data.inbox import settled_files
 from rarefold.project.layout import STAGES
+from rarefold.project.run.overrides import run_folder
 from rarefold.project.versions.publishing import History
 from rarefold.serving.journal.store import Journal
 
@@ -302,6 +303,17 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         params,
         model,
     )
+
+
+def test_a_run_with_overrides_finds_every_data_file(trained, tmp_path):
+    for path in (trained.root / "log.csv", tmp_path / "outside.csv"):
+        path.write_text(path.name)
+    keys = {"data.entity": "site", "data.time": "visits", "data.horizon": 3}
+    for name in ("log.csv", "../outside.csv"):
+        copy = run_folder(trained, {**keys, "data.events": name})
+        data = copy.params().data
+        assert (copy.root / data.path).is_file()
+        assert (copy.root / data.events).read_text() in name
 
 
 def test_only_passing_faults_are_retried():

@@ -22,11 +22,12 @@ def run_folder(project: Project, overrides: dict[str, Any]) -> Project:
     params = project.params(overrides)
     copy = Project(project.state / "runs" / digest(overrides))
     changes = dict(overrides)
-    for key, name in (("data.path", params.data.path), ("data.test", params.data.test)):
+    for key in ("path", "test", "events"):
+        name = getattr(params.data, key)
         if not name:
             continue
         if Path(name).is_absolute() or ".." in Path(name).parts:
-            changes[key] = str((project.root / name).resolve())
+            changes[f"data.{key}"] = str((project.root / name).resolve())
         else:
             _link(project.root / name, copy.root / name)
     write_text(copy.root / "params.yaml", edited_params(project.root / "params.yaml", changes))
