@@ -64,14 +64,18 @@ def svg(
     # Imported here, since commands that draw nothing also import this module.
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import TightLayoutEngine
     from matplotlib.rcsetup import cycler
 
     line_styles = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
     with rc_context(_STYLE | {"axes.prop_cycle": line_styles}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser supplies the fonts
-        figure = Figure(figsize=size, layout=None if margins else "tight")
+        figure = Figure(figsize=size)
         text = io.StringIO()
         draw(figure.subplots(gridspec_kw=margins), *data)
+        if not margins:
+            # A figure that keeps a layout engine is drawn twice when it is saved.
+            TightLayoutEngine().execute(figure)
         figure.savefig(
             text,
             format="svg",
