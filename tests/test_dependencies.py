@@ -5,6 +5,7 @@ import runpy
 import sys
 import tomllib
 from importlib.metadata import packages_distributions, requires
+from importlib.util import find_spec
 
 import pytest
 from packaging.requirements import Requirement
@@ -12,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from helpers import ROOT
+from rarefold.cli.worker import _IMPORTED_WHILE_IDLE
 
 # The extras under which a library lists the optional packages that we make it use. pip does not
 # enforce their bounds, and pandas treats a package that is too old as if it were missing.
@@ -53,6 +55,10 @@ def test_our_lower_bounds_are_enough_for_the_libraries_that_use_them(library, ex
         if lower_bound(ours[canonicalize_name(need.name)]) < lower_bound(need)
     ]
     assert too_low == []
+
+
+def test_the_modules_that_the_worker_imports_ahead_exist():
+    assert [name for name in _IMPORTED_WHILE_IDLE if not find_spec(name)] == []
 
 
 def test_every_library_that_is_imported_is_declared():

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, RarefoldWarning
-from rarefold.cli.arguments import build_parser
 from rarefold.cli.worker import hand_over
 
 # A shell reports a signal as 128 plus its number, and Ctrl-C sends number 2.
@@ -39,6 +38,9 @@ def run_command(arguments: Sequence[str]) -> int:
 
     Expected errors are printed as a message, without a traceback.
     """
+    # Imported here, since a command that only hands its stage over needs no parser.
+    from rarefold.cli.arguments import build_parser
+
     parser = build_parser()
     flags, rest = parser.parse_known_args(arguments)
     if rest and flags.command != "run":

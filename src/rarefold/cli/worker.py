@@ -6,17 +6,32 @@ the stage to it and exits with the stage's status. Under a bare `dvc repro` it d
 
 import json
 import os
+import select
+import signal
 import socket
 import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 # The environment variable with the path of the worker's Unix socket.
 ADDRESS = "RAREFOLD_WORKER"
 # DVC and shells set variables with these prefixes for each command, so they always differ.
 _PER_COMMAND_VARIABLES = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
+# What any run that fits and reports will import, in the order of need. The worker would otherwise
+# be idle while DVC starts and between stages. Great Expectations is left to the stages that check,
+# since an edit to a later stage runs none of them.
+_IMPORTED_WHILE_IDLE = (
+    "rarefold.project.run.running",
+    "rarefold.project.run.stages.train",
+    "rarefold.project.run.stages.evaluate",
+    "matplotlib.figure",
+    "matplotlib.backends.backend_svg",
+    "dvc.repo",
+    "dvc.scm",
+)
 
 
 def _process_context() -> dict[str, Any]:
@@ -51,19 +66,43 @@ def hand_over(stage: str) -> int | None:
 
 
 def serve(listener: socket.socket, owner: int) -> None:
-    """Run each stage that is requested on the socket, until the process with id `owner` ends."""
-    from rarefold._core.lifetime import exit_with
+    """Run each stage that is requested on the socket, until the last of the pipeline has passed.
+
+    The worker also ends with the process whose id is `owner`.
+    """
+    from rarefold._core.lifetime import exit_with, quick_imports
+    from rarefold.project.layout import STAGES
 
     context = json.loads(json.dumps(_process_context()))  # in the form that a request has
     exit_with([owner])
+    to_import = list(_IMPORTED_WHILE_IDLE)
     while True:
+        while to_import and not select.select([listener], [], [], 0)[0]:
+            # The stage that needs a broken library reports it.
+            with quick_imports(), suppress(ImportError):
+                import_module(to_import.pop(0))
         with listener.accept()[0] as connection:
-            request = json.loads(connection.makefile().readline())
-            status = None
-            if request["surroundings"] == context:
-                os.environ.update(request["dvc"])
-                status = _run_stage(request["stage"], connection)
-            connection.sendall(json.dumps(status).encode() + b"\n")
+            stage, status = _answer(connection, context)
+        if status:
+            to_import.clear()  # the run is about to stop
+        elif stage == STAGES[-1] and status == 0:
+            # Python takes a while to exit, and can do so while DVC records the stage.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            return
+
+
+def _answer(connection: socket.socket, context: dict[str, Any]) -> tuple[str, int | None]:
+    """Run the stage that is requested, if its context is this one. Return its name and status."""
+    try:
+        request = json.loads(connection.makefile().readline())
+        status = None
+        if request["surroundings"] == context:
+            os.environ.update(request["dvc"])
+            status = _run_stage(request["stage"], connection)
+        connection.sendall(json.dumps(status).encode() + b"\n")
+    except (OSError, json.JSONDecodeError):
+        raise SystemExit(1) from None  # the requester was stopped, and `rarefold run` says why
+    return request["stage"], status
 
 
 def _run_stage(stage: str, connection: socket.socket) -> int:
@@ -93,4 +132,5 @@ def _run_stage(stage: str, connection: socket.socket) -> int:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
+    with socket.socket(fileno=int(sys.argv[1])) as inherited:
+        serve(inherited, int(sys.argv[2]))

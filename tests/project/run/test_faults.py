@@ -67,11 +67,11 @@ def failed_cleanly(process, project, message):
 
 
 def working(process, *words):
-    """The stage's command, and the process that does its work, once that is well under way."""
+    """The stage's command, and the process that does its work, once that has begun."""
     command = eventually(lambda: descendant(process, *words))
     children = psutil.Process(process.pid).children()
     worker = next((one for one in children if "rarefold.cli.worker" in one.cmdline()), command)
-    eventually(lambda: sum(worker.cpu_times()[:2]) > 1)
+    eventually(lambda: any(file.path.endswith("/stage.lock") for file in worker.open_files()))
     return command, worker
 
 
