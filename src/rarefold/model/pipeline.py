@@ -122,6 +122,8 @@ class ModelPipeline(Pipeline):
     A blend's members are weighted on the default folds, since the steps do not record the model's.
     """
 
+    steps: list[tuple[str, Any]]
+
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit the steps on a raw table.
 
