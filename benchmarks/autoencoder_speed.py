@@ -46,7 +46,7 @@ if __name__ == "__main__":
     many = sample(20_000)
     timings = {
         "stacked search, s": stacked,
-        "one Trainer each, s": separate,
+        "one at a time, s": separate,
         "times faster": separate / stacked,
         "2,000 rare rows, s": few,
         "20,000 rare rows, s": many,
