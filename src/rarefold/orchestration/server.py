@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from prefect import get_client
 from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_CLIENT_MAX_RETRIES,
@@ -184,10 +185,13 @@ def run_once(*flows: Any) -> int:
     stop_on_sigterm()
     try:
         with connected(Project.find()):
-            for flow in flows:
-                flow()
-            # Task runs reach the server as events, which must be sent before it stops.
-            EventsWorker.drain_all()
+            try:
+                for flow in flows:
+                    flow()
+            finally:
+                # Task runs and logs are sent in the background, which must end before the server.
+                EventsWorker.drain_all()
+                APILogWorker.drain_all()
     except RarefoldError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_code
