@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
 from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
@@ -74,6 +74,21 @@ def test_neighbours_and_planes_equal_scikit_learns(count):
         assert np.allclose(from_plane, np.log(errors + 0.01)) == (
             ridge == PLANE_RIDGE or count == 1
         )
+
+
+def test_the_additive_scorer_equals_scikit_learns_kernel_ridge_at_its_knots():
+    X, codes = thinly_parted(0)
+    weights = np.where(codes, 5.5, 0.55)
+    member, scaled = fitted(AdditiveScorer, X, codes), X / (2 * X.std(axis=0))
+
+    def kernel(rows):
+        return 1 + np.mean([laplacian_kernel(rows[:, [c]], scaled[:, [c]]) for c in range(10)], 0)
+
+    peer = KernelRidge(3, kernel="precomputed").fit(kernel(scaled), 2 * codes - 1, weights)
+    knots = member.knots_.T
+    assert member.decision_function(knots * member.unit_) == pytest.approx(
+        peer.predict(kernel(knots)), abs=1e-4
+    )
 
 
 def test_the_kernel_scorer_equals_scikit_learns_kernel_ridge():

@@ -29,11 +29,12 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_estimators : int, default=200
-        The number of extra trees. Once boosting joins, each forest has a quarter as many, and on
-        spectra an eighth.
+    n_estimators : int, default=100
+        The number of extra trees. Once boosting joins, each forest has half as many, and on
+        spectra a quarter.
     boosting_rounds : int, default=150
-        The rounds of the deep booster with at least 1,000 rare rows. With fewer it gets half.
+        The rounds of the deep booster, which joins from 1,000 rare rows. The shallow one gets two
+        thirds as many beside it, and a third before.
     class_weight : "balanced", dict or float, optional
         A number is the weight of a rare row relative to a row of the majority class.
     row_share : float, default=1.0
@@ -72,7 +73,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_estimators: int = 200,
+        n_estimators: int = 100,
         boosting_rounds: int = 150,
         class_weight: Any = None,
         row_share: float = 1.0,

@@ -94,6 +94,11 @@ def growing_until_plenty(data: TrainingSet) -> float:
     return growing(data) if data.rare_rows < PLENTY_OF_RARE_ROWS else 0.0
 
 
+def plenty_rare(data: TrainingSet) -> float:
+    """Return `MOST_STEPS` with plenty of rare rows. With fewer, deep trees add nothing."""
+    return MOST_STEPS if data.rare_rows >= PLENTY_OF_RARE_ROWS else 0.0
+
+
 def has_values(data: TrainingSet) -> float:
     """Return 1 if the labels were cut from a numeric target, and otherwise 0."""
     return float(data.values is not None)
@@ -161,7 +166,7 @@ def _no_arguments(data: TrainingSet) -> dict[str, Any]:
 
 def _forest(data: TrainingSet) -> dict[str, Any]:
     """Return a forest's arguments. Beside boosting or given scores it gets fewer trees."""
-    divisor = 8 if any(data.given_scores.values()) else 4 if many_rare(data) else 1
+    divisor = 4 if any(data.given_scores.values()) else 2 if many_rare(data) else 1
     trees = max(1, data.n_estimators // divisor)
     return {"n_estimators": trees, "random_state": data.seed()}
 
@@ -268,7 +273,7 @@ MEMBERS = [
     MemberSpec(NeighbourScorer, few_rare, 1.0, FEW_SPREAD, kernel_rows),
     MemberSpec(SplineScorer, very_few_rare, 0.35, 0.0, kernel_rows),
     MemberSpec(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
-    MemberSpec(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
+    MemberSpec(BoostedScorer, plenty_rare, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
     MemberSpec(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
     MemberSpec(SplineScorer, growing_until_plenty, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
     MemberSpec(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),

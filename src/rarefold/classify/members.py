@@ -15,6 +15,9 @@ from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
 from rarefold.mixture.subspace import principal_axes
 
+# The rows of a kernel matrix that are computed at once.
+BLOCK_ROWS = 100
+
 
 def _signs(y: Array) -> Array:
     """Return one-vs-rest targets of ±1, with a column for each class that gets a score."""
@@ -100,13 +103,12 @@ class AdditiveScorer(Member):
         column_weights = importance[self.columns_] / importance[self.columns_].sum()
         self.unit_ = 2 * spread(X)[self.columns_]
         scaled = (X[:, self.columns_] / self.unit_).T
-        kernel = np.zeros((len(X), len(X)), np.float32)
-        for weight, column in zip(column_weights.tolist(), scaled.astype(np.float32), strict=True):
-            kernel += weight * np.exp(-np.abs(column[:, None] - column))
-        dual = solve_ridge(kernel + 1, _signs(y), self.RIDGE, weights)
         self.knots_ = np.sort(scaled, axis=1)[:, evenly(len(X), self.KNOTS)]
-        knot_kernels = np.exp(-np.abs(self.knots_[:, :, None] - scaled[:, None, :]))
-        self.curves_ = column_weights[:, None, None] * (knot_kernels + 1) @ dual
+        dual = solve_ridge(
+            _additive_kernel(scaled, column_weights) + 1, _signs(y), self.RIDGE, weights
+        )
+        curves = [_laplacian(*pair) @ dual for pair in zip(self.knots_, scaled, strict=True)]
+        self.curves_ = column_weights[:, None, None] * (np.array(curves) + dual.sum(axis=0))
         return self
 
     def score(self, columns: SortedColumns) -> Array:
@@ -116,6 +118,28 @@ class AdditiveScorer(Member):
             columns.interpolated(self.columns_, knots, curves).sum(axis=1) for curves in by_class
         ]
         return totals[0] if len(totals) == 1 else np.column_stack(totals)
+
+
+def _laplacian(first: Array, second: Array) -> Array:
+    """Return the Laplacian kernel between two sets of values of one column."""
+    kernel = np.abs(first[:, None] - second)
+    return np.exp(np.negative(kernel, out=kernel), out=kernel)
+
+
+def _additive_kernel(columns: Array, weights: Array) -> Array:
+    """Return the weighted sum of the Laplacian kernels of `columns`, which has a row for each.
+
+    It is symmetric, so only one half is computed, in blocks that stay in the processor's cache.
+    """
+    columns = np.ascontiguousarray(columns, np.float32)
+    n_rows = columns.shape[1]
+    kernel = np.zeros((n_rows, n_rows), np.float32)
+    for start in range(0, n_rows, BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        for weight, column in zip(weights.tolist(), columns, strict=True):
+            kernel[rows, start:] += weight * _laplacian(column[rows], column[start:])
+        kernel[start:, rows] = kernel[rows, start:].T
+    return kernel
 
 
 class EllipsoidScorer(Member):

@@ -16,7 +16,7 @@ from rarefold.mixture.subspace import principal_axes
 
 # A leaf needs one more row for each so many training rows, which bounds the size of a tree.
 ROWS_FOR_EACH_LEAF_ROW = 4_000
-# From this many rare rows, the deep booster gets all its rounds and both get finer bins.
+# From this many rare rows, the deep booster joins, and the shallow one gets finer steps and bins.
 PLENTY_OF_RARE_ROWS = 1_000
 # The cost of a split is bins × columns, so a wide table gets fewer bins.
 MOST_BINS_IN_ALL = 16_000
@@ -121,12 +121,9 @@ class BoostedScorer(Member):
 
 
 def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
-    """Return an unfitted booster of deeper trees, for columns that interact.
-
-    Without plenty of rare rows it would overfit, so it then gets half of `rounds`.
-    """
+    """Return an unfitted booster of deeper trees, for columns that interact."""
     return Boosting(
-        max_iter=rounds if rare_rows >= PLENTY_OF_RARE_ROWS else max(1, rounds // 2),
+        max_iter=rounds,
         learning_rate=0.1,
         max_leaf_nodes=16,
         max_features=0.3,
@@ -137,15 +134,16 @@ def deep_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Bo
 
 
 def shallow_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
-    """Return an unfitted booster of small trees and a low learning rate, for weak, noisy effects.
+    """Return an unfitted booster of small trees, for weak, noisy effects.
 
-    It gets two thirds of `rounds` as its boosting iterations. `n_columns` and `rare_rows` (the
-    number of real rows in a rare class) only set the number of histogram bins, which is lower for
-    a wide table or few rare rows.
+    With plenty of `rare_rows` (real rows in a rare class) it gets two thirds of `rounds`. With
+    fewer, half as many steps of twice the size are as good. It also gets fewer histogram bins
+    then, and for a wide table.
     """
+    steps = 2 if rare_rows >= PLENTY_OF_RARE_ROWS else 1
     return Boosting(
-        max_iter=max(1, 2 * rounds // 3),
-        learning_rate=0.05,
+        max_iter=max(1, steps * rounds // 3),
+        learning_rate=0.1 / steps,
         max_leaf_nodes=7,
         max_features=0.6,
         min_samples_leaf=3,
