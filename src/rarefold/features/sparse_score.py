@@ -20,6 +20,9 @@ FIT_CHARACTERS = 6_000_000
 CHUNK_ROWS = 5_000
 # The intercept is the coefficient of a constant column. A larger constant is penalised less.
 INTERCEPT_COLUMN = 3.0
+# The solver's rounds grow with that constant. A text's common n-grams carry most of its intercept,
+# so a smaller one serves there.
+TEXT_INTERCEPT_COLUMN = 1.0
 
 
 class SparseScore:
@@ -40,11 +43,15 @@ class SparseScore:
         The seed of the subsample and of the solver.
     """
 
+    constant = INTERCEPT_COLUMN
+
     def __init__(self, blocks: list[Any], strength: float, balanced: bool, seed: int) -> None:
         self.blocks = blocks
         self.strength = strength
         self.balanced = balanced
         self.seed = seed
+        if all(isinstance(block, Grams) for block in blocks):
+            self.constant = TEXT_INTERCEPT_COLUMN
 
     def fit_transform(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Fit the regressions in each fold, and return the rows' out-of-fold scores."""
@@ -90,7 +97,7 @@ class SparseScore:
     def _fit_blocks(self, X: pd.DataFrame) -> sparse.csr_array:
         """Fit the blocks, and return their features with a last column for the intercept."""
         features = [block.fit_transform(X) for block in self.blocks]
-        constant = sparse.csr_array(np.full((len(X), 1), INTERCEPT_COLUMN))
+        constant = sparse.csr_array(np.full((len(X), 1), self.constant))
         return sparse.hstack([*features, constant], format="csr")
 
     def _slopes(self, matrix: sparse.csr_array, target: Array) -> Array:
@@ -107,7 +114,7 @@ class SparseScore:
 
     def _scores(self, X: pd.DataFrame, slopes: Array) -> Array:
         """Encode the rows, and return their log-odds under these coefficients."""
-        scores = np.tile(INTERCEPT_COLUMN * slopes[-1], (len(X), 1))
+        scores = np.tile(self.constant * slopes[-1], (len(X), 1))
         for start in range(0, len(X), CHUNK_ROWS):
             chunk = slice(start, start + CHUNK_ROWS)
             rows = X.iloc[chunk] if len(X) > CHUNK_ROWS else X
