@@ -68,8 +68,8 @@ def series(args: Any) -> Iterator[tuple[str, pd.DataFrame, str, str, float]]:
 
 def checked(model: RareClassifier, rows: pd.DataFrame) -> BatchCheck:
     """Return the check of a file of conformed rows, which are scored as `predict` would."""
-    check = model.batch_check()
-    check.add(rows, model.decide(model.probabilities(rows)) == 1)
+    check = model.model_.batch_check()
+    check.add(rows, model.model_.decide(model.model_.probabilities(rows)) == 1)
     return check
 
 
@@ -100,11 +100,11 @@ def table_rates(model: RareClassifier, test: pd.DataFrame, y: Any, batches: int)
     """Return how often random batches, batches of rare rows and rescaled batches are found out."""
     rng = np.random.default_rng(0)
     rows = model.schema_.conform(model.schema_.select(test))
-    alarms = model.decide(model.probabilities(rows)) == 1
+    alarms = model.model_.decide(model.model_.probabilities(rows)) == 1
 
     def drawn(positions: Any, size: int) -> BatchCheck:
         chosen = rng.permutation(positions)[:size]
-        check = model.batch_check()
+        check = model.model_.batch_check()
         check.add(rows.iloc[chosen], alarms[chosen])
         return check
 

@@ -11,9 +11,9 @@ from common import arguments, report
 from events_protocol import analyst_features
 
 from rarefold.history.state import History
-from rarefold.schema.infer import infer_schema
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.source import Roles, frame_source
+from rarefold.tasks.registry import infer_task
 
 
 def readings(n_rows: int, n_entities: int, width: int = 20) -> pd.DataFrame:
@@ -35,7 +35,7 @@ def history(table: pd.DataFrame) -> Any:
     roles = Roles(target="class", time="time", entity="machine")
     source = frame_source(table.astype({"class": "category"}), Reading(), roles)
     source.table["class"] = source.table["class"].cat.rename_categories(str)
-    schema = infer_schema(source)
+    schema = infer_task(source).schema
     return History.of(schema.conform(source.table), schema, table["class"].to_numpy())
 
 

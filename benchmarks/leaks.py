@@ -12,8 +12,9 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.rows import read_data
 from rarefold.quality.advice import about_classes
 from rarefold.schema.column import CHANNEL
-from rarefold.schema.infer import infer_schema
 from rarefold.schema.schema import Schema
+from rarefold.tasks.base import Task
+from rarefold.tasks.registry import infer_task
 
 KINDS = ("leak", "follow_up")
 # Leaks are planted in this many rows of each business table.
@@ -40,18 +41,18 @@ def tasks(data_dir: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
                     yield entry["name"], path, keys
 
 
-def conformed(path: Path, keys: dict[str, Any]) -> tuple[pd.DataFrame, Schema]:
-    """Return a table's rows and schema, as `rarefold inspect` reads them."""
+def conformed(path: Path, keys: dict[str, Any]) -> tuple[pd.DataFrame, Task]:
+    """Return a table's rows and task, as `rarefold inspect` reads them."""
     params = Params().changed({f"data.{key}": value for key, value in keys.items()})
     source = read_data(path, params.data)
-    schema = infer_schema(source)
-    return schema.conform(source.table), schema
+    task = infer_task(source)
+    return task.conform(source.table), task
 
 
 def named(path: Path, keys: dict[str, Any]) -> tuple[dict[str, list[str]], Schema]:
     """Return the columns that each kind of warning names in a table, and the table's schema."""
-    rows, schema = conformed(path, keys)
-    return {kind: names for kind, names, _ in about_classes(rows, schema)}, schema
+    rows, task = conformed(path, keys)
+    return {kind: names for kind, names, _ in about_classes(rows, task)}, task.schema
 
 
 def planted_columns(rare: Any, rng: np.random.Generator) -> dict[str, Any]:

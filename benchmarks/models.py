@@ -21,8 +21,8 @@ from rarefold import RareClassifier
 from rarefold._core.environment import own_version
 from rarefold.benchmark.protocol import Protocol
 from rarefold.evaluation.engine import Workers, run_trials
+from rarefold.evaluation.metrics import ranking
 from rarefold.evaluation.trials import Candidate
-from rarefold.schema.targets.metrics import ranking
 
 
 class Ranked(BaseEstimator):

@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 from rarefold import BackgroundDetector, RareClassifier
 from rarefold.benchmark import collection
-from rarefold.schema.targets.metrics import recall_at
+from rarefold.evaluation.metrics import recall_at
 
 Model = Callable[[Task], Any]
 

@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 from spectra_protocol import BACKGROUND_ROWS, OTHER_ROWS, RARE_ROWS, WEAK
 
 from rarefold import RareClassifier, make_gamma_spectra, make_raman_spectra
-from rarefold.schema.targets.metrics import recall_at
+from rarefold.evaluation.metrics import recall_at
 
 STRENGTHS = (1, 3, 30, 300)
 # Measured sources are thinned to these signal-to-noise ratios, which simulated ones have too.
@@ -290,7 +290,7 @@ def other_instruments(args: Any) -> None:
         starts = np.unique(np.linspace(0, len(rows) - BATCH_ROWS, BATCHES).astype(int))
         messages = []
         for start in starts:
-            check = model.batch_check()
+            check = model.model_.batch_check()
             check.add(rows.iloc[start : start + BATCH_ROWS], np.zeros(BATCH_ROWS, bool))
             messages.append("".join(check.instrument.findings()))
         return float(np.mean([words in message for message in messages]))

@@ -38,7 +38,9 @@ def site_coverage(n_trials: int) -> Iterator[dict[str, Any]]:
                 continue
             probabilities = np.column_stack([1 - risk, risk])
             rows = pd.DataFrame(index=units)
-            judged = HeldOutPredictions(rows, codes, units, probabilities, codes, [1], site)
+            judged = HeldOutPredictions(
+                rows, codes, units, probabilities, codes, [1], np.empty((len(codes), 0)), site
+            )
             auc = by_site(judged)["pooled"]["roc_auc"]
             new_site = norm.cdf(rng.normal(SEPARATION, spread) / np.sqrt(2))
             held.append(

@@ -17,6 +17,8 @@ from simulated import numbers
 from sklearn.metrics import roc_auc_score
 
 from rarefold._core.files import file_digest
+from rarefold.model.fitted import FittedModel
+from rarefold.model.scorer import Scorer
 from rarefold.project.data.ledger import Batch
 from rarefold.project.layout import Project
 from rarefold.project.run.running import run
@@ -45,6 +47,10 @@ def table_of(folder: Path, name: str, rate: float) -> pd.DataFrame:
     return pd.concat([majority, rare_rows.iloc[: round(len(majority) * rate / (1 - rate))]])
 
 
+def risk_of(model: FittedModel, table: pd.DataFrame) -> np.ndarray:
+    return model.probabilities(Scorer(model).read(table).conformed)[:, 1]
+
+
 def trials(
     project: Project, held_out: pd.DataFrame, count: int, rng: np.random.Generator
 ) -> list[dict]:
@@ -52,8 +58,8 @@ def trials(
     learner = learner_for(recovered_history(project), project.params())
     outcomes = []
 
-    def auc(model: object, rows: pd.DataFrame) -> float:
-        return roc_auc_score(rows["label"] == "rare", model.predict_proba(rows)[:, 1])
+    def auc(model: FittedModel, rows: pd.DataFrame) -> float:
+        return roc_auc_score(rows["label"] == "rare", risk_of(model, rows))
 
     for trial in range(count):
         is_good = trial % 2 == 0
@@ -62,7 +68,7 @@ def trials(
         )
         rest = held_out.drop(batch.index).iloc[:4_000]
         if not is_good:
-            risk = learner.live.model.predict_proba(batch)[:, 1]
+            risk = risk_of(learner.live.model, batch)
             rare_fraction = rng.uniform(20, 90) / len(batch)
             batch = batch.assign(
                 label=np.where(risk < np.quantile(risk, rare_fraction), "rare", "usual")
@@ -70,7 +76,7 @@ def trials(
         path = project.batches / f"{trial}.csv"
         batch.to_csv(path, index=False)
         new = learner.candidate([Batch(str(trial), path.name, file_digest(path), {})])
-        loss = auc(learner.live.model, rest) - auc(new.model, rest)
+        loss = auc(learner.live.model, rest) - auc(new.trained.model, rest)
         outcomes.append(
             {"good": is_good, "rows": len(batch), "loss": loss, "declined": bool(new.objection)}
         )

@@ -9,7 +9,7 @@ from typing import Any
 from numpydoc.docscrape import NumpyDocString
 
 import rarefold
-from rarefold.model.engine import ModelEngine
+from rarefold.model.estimator import RareEstimator
 
 PAGE, WIDTH = Path(__file__).with_name("api.md"), 100
 INTRODUCTION = """\
@@ -19,10 +19,10 @@ Every name here is imported from `rarefold`. The estimators also have the usual 
 scikit-learn and imbalanced-learn. `python docs/build_api.py` writes this page from the docstrings.
 """
 LISTS = ("Parameters", "Returns", "Raises", "Attributes")
-# The other methods without an underscore are for the stages.
 METHODS = (
     *("fit", "partial_fit", "predict", "predict_proba", "decision_function", "score_samples"),
     *("replay", "outcomes", "transform", "explain", "equation", "is_unusual", "score", "save"),
+    *("is_unknown", "unknown_scores", "find_sources", "predict_quantiles", "predict_exceedance"),
 )
 
 
@@ -41,7 +41,7 @@ def call(name: str, work: Any) -> str:
 
 def own_methods(kind: type) -> dict[str, Any]:
     """Those of `METHODS` that the class itself documents."""
-    own = {**vars(ModelEngine), **vars(kind)} if issubclass(kind, ModelEngine) else vars(kind)
+    own = {**vars(RareEstimator), **vars(kind)} if issubclass(kind, RareEstimator) else vars(kind)
     found = {name: own.get(name) for name in METHODS}
     return {name: method for name, method in found.items() if method and method.__doc__}
 

@@ -77,7 +77,7 @@ def test_the_walk_throughs_of_a_business_table_and_its_service(tmp_path, monkeyp
 def test_the_walk_through_of_a_folder_of_spectra(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     project = follow("spectra_walkthrough.md", monkeypatch)
-    assert project.params().split.evaluation == "cross_validation"
+    assert project.params().split.evaluation == "folds"
     assert load_model(project.model).schema_.spectrum == "counts"
     assert 3 <= (pd.read_csv("alarms.csv")["prediction"] == "isotope").sum() <= 12
 

@@ -77,7 +77,8 @@ def test_a_git_url_installs_a_working_command(tmp_path):
 
 def test_the_import_and_the_help_load_nothing_heavy():
     code = (
-        "import sys, rarefold.cli.main as cli; cli.build_parser().print_help(); print(*sys.modules)"
+        "import sys, rarefold.cli.main, rarefold.cli.arguments as cli;"
+        "cli.build_parser().print_help(); print(*sys.modules)"
     )
     assert not {"numpy", "pandas", "pydantic", "sklearn"} & set(
         shell(ROOT, sys.executable, "-c", code).split()

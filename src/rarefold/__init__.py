@@ -28,7 +28,7 @@ _MODULES = {
     "RegressionImputer": "impute.regression",
     "TangentOverSampler": "sampling.tangent",
     "TimeSeriesImputer": "impute.timeseries",
-    "load_model": "model.model_file",
+    "load_model": "model.loading",
     "make_gamma_spectra": "spectra.gamma",
     "make_raman_spectra": "spectra.raman",
     "read_spectra": "reading.spectra",

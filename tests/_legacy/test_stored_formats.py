@@ -146,7 +146,7 @@ def test_no_private_class_of_scikit_learn_is_built_to_open_an_old_model(path):
 
 def test_a_wide_model_of_format_3_passes_its_own_probe_and_keeps_its_columns():
     model = load_model(FORMAT_3 / "wide.skops")
-    assert (len(model.columns), len(model.steps_.classifier.estimator_.kept_)) == (2_050, 1_000)
+    assert (model.n_features_in_, len(model.steps_.classifier.estimator_.kept_)) == (2_050, 1_000)
 
 
 def test_a_history_of_format_2_keeps_its_versions_and_batches_and_goes_on(tmp_path):
@@ -225,7 +225,11 @@ def test_a_project_of_format_1_comes_to_depend_on_the_file_of_versions(tmp_path)
     for _ in range(2):
         prepare(Project(tmp_path))
     stages, wanted = (YAML(typ="safe").load(path / "dvc.yaml") for path in (tmp_path, TEMPLATE))
-    assert stages == wanted
+    for name, stage in wanted["stages"].items():
+        for key in ("deps", "params", "outs"):
+            entries = [entry for entry in stages["stages"][name][key] if entry != "data.path"]
+            assert sorted(entries, key=str) == sorted(stage[key], key=str)
+    assert stages | {"stages": None} == wanted | {"stages": None}
     assert (tmp_path / ".gitignore").read_text().count("!/.rarefold/versions.json") == 1
 
 

@@ -12,9 +12,7 @@ from sklearn.metrics import roc_auc_score
 from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_stages, update
 from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold._core.files import read_json
-from rarefold.evaluation import budgets, geometry, importance
-from rarefold.evaluation.judged import cross_validated_predictions
-from rarefold.model import nested
+from rarefold.evaluation import budgets, geometry, importance, validation
 from rarefold.model.steps import Steps
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
@@ -41,7 +39,9 @@ def test_the_budget_and_the_out_of_fold_file_agree_with_the_predictions(trained_
         TrainTestSplit.load(trained_once.interim("split")),
         load_model(trained_once.model),
     )
-    ranked = split.test["label"].to_numpy()[np.argsort(-model.probabilities(split.test)[:, 1])]
+    ranked = split.test["label"].to_numpy()[
+        np.argsort(-model.model_.probabilities(split.test)[:, 1])
+    ]
     for line in pd.read_csv(trained_once.reports / "plots/budget.csv").itertuples():
         right = ranked[: line.rows]
         assert (line.precision, line.recall, line.lift) == pytest.approx(
@@ -84,7 +84,11 @@ def test_fifty_alarms_a_week_allow_for_nights_weekends_and_the_test_rows(tmp_pat
     assert 40 < flagged.sum() / 12 < 56
 
 
-@pytest.mark.parametrize("changes", [{}, IN_FOLDS], ids=["holdout", "in folds"])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, IN_FOLDS, {"split.evaluation": "folds"}, {"split.refit": True}],
+    ids=["holdout", "nested", "folds", "refit"],
+)
 @pytest.mark.usefixtures("without_drawings")
 def test_another_threshold_refits_nothing_and_equals_a_fresh_fit(trained, monkeypatch, changes):
     if changes:
@@ -104,12 +108,10 @@ def test_another_threshold_refits_nothing_and_equals_a_fresh_fit(trained, monkey
 
 
 @pytest.mark.usefixtures("without_drawings")
-def test_init_cross_validates_few_rare_rows_and_the_model_learns_every_row(tmp_path):
-    for name, rows in (("few", 400), ("many", 1_000)):
-        patients(rows).to_csv(tmp_path / f"{name}.csv", index=False)
-        cli(tmp_path, "init", name, "--data", f"{name}.csv", "--target", "label")
-    assert Project(tmp_path / "many").params().split.evaluation == "holdout"
-    (project := Project(tmp_path / "few")).edit_params(QUICK | {"evaluate.baselines": False})
+def test_nested_cross_validation_judges_every_row_in_each_round(tmp_path):
+    project = make_project(
+        tmp_path, patients(400), QUICK | IN_FOLDS | {"evaluate.baselines": False}
+    )
     run_stages(project)
     metrics, answers = (
         read_json(project.reports / "metrics.json"),
@@ -136,25 +138,21 @@ def test_init_cross_validates_few_rare_rows_and_the_model_learns_every_row(tmp_p
 def test_each_outer_fold_is_judged_by_the_model_that_a_user_would_fit_on_the_rest(trained):
     trained.edit_params(IN_FOLDS | {"split.rounds": 1, "split.folds": 3})
     run_stages(trained, "split", "train")
-    split, params, model = (
-        TrainTestSplit.load(trained.interim("split")),
-        trained.params(),
-        load_model(trained.trained),
-    )
+    split, params = TrainTestSplit.load(trained.interim("split")), trained.params()
     rows, (X, y) = split.training_rows(split.train), labelled()
-    scores = nested.nested_scores(params, split.schema, rows)
-    judged = cross_validated_predictions(model, params, rows, scores)
-    fold = nested.fold_numbers(rows, params, split.schema.classes, 0)
+    scores = validation.nested_scores(split.task, params, rows)
+    judged = validation.nested_predictions(split.task, params, rows, scores)
+    order = np.argsort(judged.positions)
+    risk, alarms = judged.probabilities[order, 1], judged.predicted[order] == 1
+    fold = validation.fold_numbers(rows, params, split.schema.classes, 0)
     inner = [
         (np.flatnonzero(fold[fold > 0] != at), np.flatnonzero(fold[fold > 0] == at))
         for at in (1, 2)
     ]
     own = RareClassifier(classifier="logistic_regression", cv=inner).fit(X[fold > 0], y[fold > 0])
-    np.testing.assert_allclose(
-        judged.risk[fold == 0], own.predict_proba(X[fold == 0])[:, 0], atol=1e-6
-    )
-    assert (judged.alarms[fold == 0] == (own.predict(X[fold == 0]) == "ill")).all()
-    assert not np.allclose(judged.risk[fold == 1], own.predict_proba(X[fold == 1])[:, 0], atol=1e-3)
+    np.testing.assert_allclose(risk[fold == 0], own.predict_proba(X[fold == 0])[:, 0], atol=1e-6)
+    assert (alarms[fold == 0] == (own.predict(X[fold == 0]) == "ill")).all()
+    assert not np.allclose(risk[fold == 1], own.predict_proba(X[fold == 1])[:, 0], atol=1e-3)
 
 
 @pytest.mark.usefixtures("without_drawings")
@@ -277,10 +275,10 @@ def test_copies_and_strays_are_recognised_and_the_telling_columns_come_first(tra
         chosen = np.concatenate([real, rare])
         synthetic = np.arange(len(chosen)) >= len(real)
         moved = rows.iloc[chosen].assign(marker=lambda table: table["marker"] - move * synthetic)
-        return geometry.synthetic_rows(model, moved, codes[chosen], synthetic)
+        return geometry.synthetic_rows(model.model_, moved, codes[chosen], synthetic)
 
     assert (judged(0)["near_copies"], judged(0)["strays"], judged(9)["near_copies"]) == (1, 0, 0)
     assert judged(9)["strays"] > 0.5
-    found = dict(importance.column_importance(model, parts.train, parts.test))
-    assert next(iter(found)) == "marker"
-    assert found.get("site", 0) < 0.05
+    found = importance.permutation_importances([(model.model_, parts.test)], parts.train)
+    assert max(found, key=found.get) == ("marker",)
+    assert found["site",] < 0.05

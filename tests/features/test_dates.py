@@ -60,4 +60,5 @@ def test_folds_of_one_year_keep_the_numbers_and_the_model_drops_the_counter(year
     mean = 10 + 2 * table["size"]
     regressor = RareRegressor(regressor=Ridge(), time="year").fit(table, rng.normal(mean))
     assert np.abs(regressor.predict(table) - mean).mean() < 0.2
-    assert classifier.columns_following_time == regressor.columns_following_time == ["prices"]
+    for model in (classifier, regressor):
+        assert list(model.steps_.encoder.following_time_) == ["prices"]

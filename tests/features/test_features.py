@@ -18,6 +18,7 @@ from rarefold.classify import stacking
 from rarefold.classify.blend import BlendClassifier
 from rarefold.features.encode import Encoder
 from rarefold.features.grams import count_grams
+from rarefold.model.settings import to_params
 from rarefold.parameters.methods import IMPUTER_NAMES, SAMPLERS
 from rarefold.schema.training_rows import TrainingRows
 
@@ -85,7 +86,7 @@ def test_shuffled_labels_score_as_chance_with_text_and_many_levels(sampler):
     assert model.about_["cross_validation"]["roc_auc"] == pytest.approx(0.5, abs=0.06)
     # On the training matrix itself, no column may know the label of a row or of its copies.
     rows = TrainingRows(model.schema_.conform(X), y.astype(int), np.arange(1_600))
-    steps = model.unfitted_steps(model.schema_, rows)
+    steps = model.model_.task.steps(to_params(model.get_params(deep=False)), rows)
     rows = steps.resample(steps.fit_imputer(rows))[0]
 
     def best_column(matrix):
@@ -99,7 +100,7 @@ def test_a_rows_features_ignore_its_own_label_and_every_synthetic_row():
     X, y = claims(400)
     model = RareClassifier(**LINEAR).fit(X, y)
     rows = TrainingRows(model.schema_.conform(X), y.astype(int), np.arange(400))
-    rows = model.unfitted_steps(model.schema_, rows).fit_imputer(rows)
+    rows = model.model_.task.steps(to_params(model.get_params(deep=False)), rows).fit_imputer(rows)
     copied = rows.take(np.r_[:400, np.flatnonzero(y)])
     copied.synthetic = np.arange(len(copied)) >= 400
     plain, with_copies = (Encoder("none", ["note"]) for _ in range(2))

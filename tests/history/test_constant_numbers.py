@@ -12,5 +12,7 @@ def test_a_flag_that_is_first_raised_late_leaves_the_probabilities_apart():
     table["serviced"] = 1.0 * (np.random.default_rng(0).random(len(table)) < 0.1)
     table.loc[table["time"] < table["time"].quantile(0.4), "serviced"] = 0
     model = RareClassifier(entity="pump", time="time", horizon="7D", **LINEAR).fit(table, failed)
-    assert np.abs(model.held_out.scores).max() < 1e3
-    assert np.ptp(model.calibrate(model.held_out.scores)[:, 1]) > 0.5
+    assert np.abs(model.model_.cross_fit.held_out.scores).max() < 1e3
+    assert (
+        np.ptp(model.model_.head.probabilities(model.model_.cross_fit.held_out.scores)[:, 1]) > 0.5
+    )

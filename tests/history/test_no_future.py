@@ -105,6 +105,6 @@ def test_the_stored_history_stands_for_the_training_rows(case):
     answers = replay(X[is_sent], y[is_sent])[is_later]
     np.testing.assert_allclose(answers, replay(X, y)[is_later], atol=1e-10)
     rows = model.schema_.conform(X)
-    _, columns = type(model.history_).of(rows, model.schema_, y.to_numpy())
-    from_scratch = model.probabilities(pd.concat([rows, columns], axis=1))[is_later, 1]
+    _, columns = type(model.model_.history).of(rows, model.schema_, y.to_numpy())
+    from_scratch = model.model_.probabilities(pd.concat([rows, columns], axis=1))[is_later, 1]
     np.testing.assert_allclose(answers, from_scratch[np.argsort(np.argsort(answers.index))])

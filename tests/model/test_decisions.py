@@ -62,7 +62,7 @@ def test_oversampling_inflates_probabilities_and_calibration_undoes_it():
     model = RareClassifier(sampler="smote", class_weight=None, **LINEAR).fit(X, y)
     probability = model.predict_proba(test)[:, list(model.classes_).index("ill")]
     assert probability.mean() == pytest.approx((truth == "ill").mean(), rel=0.2)
-    assert expit(model.scores(model.schema_.conform(test))).mean() > 0.2
+    assert expit(model.model_.scores(model.schema_.conform(test))).mean() > 0.2
     np.testing.assert_array_equal(model.predict(test) == "ill", probability >= model.threshold_)
 
 

@@ -9,8 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import SMALL_BLEND, claims, labelled
 from rarefold import BatchWarning, RareClassifier, RarefoldWarning
+from rarefold.evaluation.metrics import recall_at
+from rarefold.model.settings import to_params
 from rarefold.parameters.params import Params
-from rarefold.schema.targets.metrics import recall_at
 from tables import gamma, infrared, losses, with_a_frequent_row
 
 
@@ -90,13 +91,24 @@ def test_a_raw_table_of_numbers_with_missing_values(on_a_raw_table):
     model, found, truth = on_a_raw_table
     assert roc_auc_score(truth, found) > 0.82
     assert model.schema_.left_out.keys() == {"id", "none"}
-    assert model._params() == Params()
+    assert to_params(model.get_params(deep=False)) == Params()
 
 
-@pytest.mark.xfail(strict=True, reason="The mean probability is 0.17, where the rate is 0.12.")
 def test_the_probabilities_for_a_small_raw_table_average_to_the_rate(on_a_raw_table):
     _, found, truth = on_a_raw_table
     assert found.mean() == pytest.approx(truth.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize("in_time", [False, True])
+@pytest.mark.parametrize("n_rare", [10, 30, 31, 37, 38, 199, 201, 1_001])
+def test_the_head_is_fitted_on_the_blend_that_scores(n_rare, in_time):
+    X, is_rare = shifted(5 * n_rare, 0, rate=0.2)
+    X = pd.DataFrame(X).add_prefix("x").assign(day=np.arange(len(X)))
+    settings = SMALL_BLEND | {"train.folds": 2} | ({"data.time": "day"} if in_time else {})
+    model = RareClassifier(settings=settings).fit(X, is_rare).model_
+    held_out = model.cross_fit.held_out
+    as_served = model.head.probabilities(held_out.blended(model.steps.member_weights))[:, 1]
+    assert as_served.mean() == pytest.approx(is_rare[held_out.positions].mean(), rel=0.1)
 
 
 def test_text_dates_and_categories():

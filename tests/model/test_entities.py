@@ -54,7 +54,9 @@ def test_scoring_changes_nothing_and_a_saved_model_and_its_pipeline_agree(pumps,
     assert b"P11" not in (tmp_path / "model.skops").read_bytes()
     for same in (model, load_model(tmp_path / "model.skops"), clone(model).fit(X, y)):
         np.testing.assert_array_equal(same.predict_proba(later), expected)
-    np.testing.assert_allclose(model.calibrate(model.pipeline_.decision_function(later)), expected)
+    np.testing.assert_allclose(
+        model.model_.head.probabilities(model.pipeline_.decision_function(later)), expected
+    )
     assert set(model.feature_names_in_) == set(X)
 
 
@@ -62,13 +64,12 @@ def test_folds_run_forward_with_a_gap_for_the_horizon_and_the_delay(pumps, monke
     _, X, y, _, _ = pumps
     gaps = []
 
-    def recording(fit, score, folds, **options):
-        folds = list(folds)
-        gaps.extend(test["time"].min() - train.X["time"].max() for train, test in folds)
-        return cross_fit(fit, score, folds, **options)
+    def recording(steps, rows, folds):
+        times = rows.X["time"]
+        gaps.extend(times.iloc[test].min() - times.iloc[train].max() for train, test in folds)
+        return held_out.fold_jobs(steps, rows, folds)
 
-    cross_fit = held_out.cross_fit
-    monkeypatch.setattr(held_out, "cross_fit", recording)
+    monkeypatch.setattr("rarefold.model.fitting.fold_jobs", recording)
     RareClassifier(**PUMPS, **LINEAR, label_delay=pd.Timedelta(days=2)).fit(X, y)
     assert gaps == [pd.Timedelta(days=7)] * 3
 
@@ -100,7 +101,11 @@ def test_entities_that_count_from_their_own_start_stay_whole():
     model = RareClassifier(entity="pump", time="time", horizon=5, **LINEAR)
     model.fit(table.drop(columns="failed"), table["failed"])
     assert not model.schema_.timeline.shared_calendar
-    assert len(model.held_out.positions) == model.schema_.training_rows == len(table) - 40
+    assert (
+        len(model.model_.cross_fit.held_out.positions)
+        == model.schema_.training_rows
+        == len(table) - 40
+    )
     assert model.about_["cross_validation"]["roc_auc"] > 0.95
 
 

@@ -199,7 +199,9 @@ def test_an_imputer_that_reads_the_row_is_not_given_as_a_constant():
 def test_a_model_of_format_3_has_its_equation_without_intervals():
     folder = ROOT / "tests/fixtures/format_3/methods"
     model = load_model(folder / "logistic_regression.skops")
-    rows = pd.read_parquet(folder / "predictions.parquet")[[*model.columns, REGRESSION]].dropna()
+    rows = pd.read_parquet(folder / "predictions.parquet")[
+        [*model.feature_names_in_, REGRESSION]
+    ].dropna()
     equation = model.equation()
     # The stored predictions are those of the second label, and the rare one is the first.
     np.testing.assert_allclose(expit(by_hand(equation, rows)), 1 - rows[REGRESSION], atol=1e-5)
@@ -263,12 +265,12 @@ def test_a_project_writes_its_equation_and_its_cost_until_the_classifier_changes
     np.testing.assert_allclose(expit(by_hand(equation, table[:50])), expected, rtol=1e-7)
     page = (project.reports / "report.html").read_text()
     assert "What &lt;weight&gt; adds to the log-odds" in page
-    own, blend, gain = re.search(
-        r"is ([\d.]+), against the blend's ([\d.]+): a .*? of (\S+)", page
+    own, blend, gain, low, high = re.search(
+        r"is ([\d.]+), against the blend's ([\d.]+): a .*? of (\S+) \((\S+) to (\S+)\)", page
     ).groups()
-    assert own != blend
+    assert float(low) < float(high)  # so it is not compared with itself
     assert float(gain) == pytest.approx(float(own) - float(blend), abs=0.002)
     project.edit_params({"train.classifier": "naive_bayes", "evaluate.baselines": False})
     run_stages(project, "train")
-    assert not (project.reports / "equation.csv").exists()
+    assert pd.read_csv(project.reports / "equation.csv").empty
     assert "The equation" not in (project.reports / "report.html").read_text()

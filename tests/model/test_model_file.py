@@ -78,7 +78,7 @@ def test_a_loaded_model_keeps_its_attributes_and_its_class_order(tmp_path, label
         np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name), strict=True)
     np.testing.assert_array_equal(loaded.predict_proba(table), model.predict_proba(table))
     np.testing.assert_array_equal(loaded.predict(table), model.predict(table), strict=True)
-    assert loaded.threshold == model.decision_.thresholds[1]
+    assert loaded.threshold == model.model_.head.thresholds[1]
     np.testing.assert_array_equal(loaded.fit(table, labels).predict(table), model.predict(table))
 
 

@@ -1,7 +1,6 @@
 """`RareClassifier`'s arguments: each takes effect, or is refused."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from imblearn.combine import SMOTEENN
 from imblearn.over_sampling import SMOTE
@@ -16,6 +15,7 @@ from helpers import LINEAR, blobs, labelled
 from rarefold import EMImputer, RareClassifier, RarefoldError, RarefoldWarning, TangentOverSampler
 from rarefold.classify.blend import BlendClassifier
 from rarefold.evaluation import baselines
+from rarefold.model.settings import model_keys, to_arguments, to_params
 from rarefold.model.steps import Steps
 from rarefold.parameters.params import Params
 from rarefold.sampling.adapted import METHODS, AdaptedOverSampler
@@ -64,7 +64,9 @@ def test_a_grid_search_reaches_the_classifiers_parameters(classifier):
 def test_a_samplers_own_strategy_speaks_of_the_users_labels():
     model = RareClassifier(sampler=SMOTE(sampling_strategy={"ill": 100}), **LINEAR).fit(X, Y)
     rows = TrainingRows(model.schema_.conform(X), (Y == "ill").to_numpy(int), np.arange(600))
-    steps = model.unfitted_steps(model.schema_, rows)
+    steps = model.model_.task.steps(
+        to_params(model.get_params(deep=False)), rows, {"oversample": model.sampler}
+    )
     made, seeds = steps.resample(steps.fit_imputer(rows))
     assert (np.bincount(made.codes).tolist(), made.synthetic.sum()) == ([528, 100], 28)
     assert (made.units == seeds).all()
@@ -133,7 +135,7 @@ def test_settings_about_roles_and_folds_take_effect(monkeypatch):
     roles = {"data.target": "y", "data.time": "day", "data.group": "ward"}
     model = RareClassifier(settings=roles | {"split.method": "grouped"}, **LINEAR).fit(table, Y)
     assert list(model.schema_.features) == list(X)
-    assert all(rows["ward"].nunique() < 7 for rows in folds[:3])
+    assert [rows["ward"].nunique() < 7 for rows in folds] == [False, True, True, True]
     folds.clear()
     RareClassifier(settings={**roles, "data.group": None}, **LINEAR).fit(table, Y)
     assert all(rows["day"].tolist() == list(range(len(rows))) for rows in folds)
@@ -184,7 +186,8 @@ def test_parameters_survive_the_trip_through_a_model():
         "train.threshold": {"rule": "cost", "miss_cost": 3.0},
     }
     params = Params().changed(changes)
-    assert clone(RareClassifier.from_params(params))._params() == params
+    model = RareClassifier(**to_arguments(model_keys(params), RareClassifier().get_params()))
+    assert to_params(clone(model).get_params(deep=False)) == params
     assert params.oversample.options == changes["oversample.options"]
 
 
@@ -233,9 +236,8 @@ def test_a_sampler_does_not_change_the_blends_members():
 @pytest.mark.parametrize(("rate", "size"), [(0.01, 50_000), (0.001, 500_000)])
 def test_a_large_tables_baselines_are_fitted_at_the_real_rate(rate, size):
     codes = (np.arange(750_000) < rate * 750_000).astype(int)
-    rows = TrainingRows(pd.DataFrame({"x": codes}), codes, np.arange(750_000))
-    sample = baselines.stratified_subsample(rows, 0)
-    assert (len(sample), sample.codes.mean()) == (size, pytest.approx(rate))
+    sample = codes[baselines.stratified_subsample(codes, 0)]
+    assert (len(sample), sample.mean()) == (size, pytest.approx(rate))
 
 
 def test_a_sampler_that_falls_short_says_so():

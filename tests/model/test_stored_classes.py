@@ -11,10 +11,16 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from helpers import ROOT, labelled
-from rarefold import RareClassifier, load_model
+from rarefold import IncrementalGMMClassifier, RareClassifier, load_model
 from rarefold.classify.member_table import MEMBERS
-from rarefold.model.stored_classes import STORED_CLASSES, class_at, present_path, stable_name
-from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, class_path
+from rarefold.model.stored_classes import (
+    STORED_CLASSES,
+    class_at,
+    class_path,
+    present_path,
+    stable_name,
+)
+from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, OwnMethod
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -36,6 +42,11 @@ def named_classes(path):
 def test_each_stable_name_has_a_class_of_its_own_at_the_path_that_defines_it():
     for name, path in STORED_CLASSES.items():
         assert stable_name(class_path(class_at(path))) == name
+
+
+def test_params_that_name_one_of_our_classes_by_its_path_of_that_release_still_find_it():
+    stored = OwnMethod("rarefold.classify.incremental_gmm.IncrementalGMMClassifier")
+    assert stored.load() is IncrementalGMMClassifier
 
 
 def test_every_method_and_member_has_a_stable_name():

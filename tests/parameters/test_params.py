@@ -56,8 +56,12 @@ def test_the_template_has_every_key_with_its_default_and_a_comment():
         for name, options in written[section]["options"].items():
             assert table[name].build().get_params().items() >= options.items()
         written[section]["options"] = {}
-    # A new project refits. One from before this key keeps the model that it had.
+    # A project from before these keys keeps the model and the evaluation that it had.
     assert written["split"].pop("refit") and defaults["split"].pop("refit") is None
+    assert (written["split"].pop("evaluation"), defaults["split"].pop("evaluation")) == (
+        "folds",
+        "holdout",
+    )
     assert {**written, "data": {**written["data"], "path": ""}} == defaults
     assert not [
         line

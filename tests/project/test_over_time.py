@@ -153,7 +153,7 @@ def pumps(tmp_path_factory):
     status, said = cli(folder, "init", "pumps", *flags.split())
     assert status == 0 and "Warning" not in said, said
     project = Project(folder / "pumps")
-    project.edit_params(PLAIN)
+    project.edit_params(PLAIN | {"split.evaluation": "holdout"})
     run_stages(project)
     return project, readings[~is_early], failures
 
@@ -172,7 +172,7 @@ def test_a_log_of_failures_gives_figures_by_event(pumps):
     # So few events cannot show more than this, however many rows they have.
     assert metrics["roc_auc"] > 0.95 and metrics["roc_auc_low"] < 0.93
     backtest = pd.read_csv(project.reports / "plots/backtest.csv")
-    assert len(backtest) == 4 and (backtest["first"][1:] > backtest["last"].shift()[1:]).all()
+    assert len(backtest) == 3 and (backtest["first"][1:] > backtest["last"].shift()[1:]).all()
     lead_up = pd.read_csv(project.reports / "plots/lead_up.csv")
     assert lead_up["median"].iloc[0] > 0.5 > 0.1 > lead_up["median"].iloc[-1]
 
@@ -195,7 +195,7 @@ def test_a_later_file_is_scored_evaluated_and_learned(pumps):
 
     assert "published" in cli(project.root, "update", "later.csv")[1]
     assert metrics_of(project)["periods"]["test"][1] == str((START + pd.Timedelta(days=192)).date())
-    assert load_model(project.model).history_.end == later["time"].max().value / 1000
+    assert load_model(project.model).model_.history.end == later["time"].max().value / 1000
     assert cli(project.root, "rollback")[0] == 0
     np.testing.assert_array_equal(
         load_model(project.model).predict_proba(later.sort_values(["pump", "time"])), expected

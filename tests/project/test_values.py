@@ -97,7 +97,7 @@ def test_cross_validated_figures_are_those_of_the_rows_forecasts_with_a_sampler(
     np.testing.assert_allclose(*slopes)
     project.edit_params({"train.threshold": {"rule": "share", "max_share": 0.1}})
     run_stages(project, "train")
-    assert load_model(project.model).threshold_ != model.threshold_
+    assert load_model(project.model).model_.threshold != model.model_.threshold
 
 
 def test_entities_values_are_their_history_through_an_update(tmp_path):

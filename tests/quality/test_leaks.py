@@ -7,7 +7,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.rows import read_data
 from rarefold.quality.advice import about_classes
 from rarefold.quality.one_column import ClassJudge
-from rarefold.schema.infer import infer_schema
+from rarefold.tasks.registry import infer_task
 
 WORDS = ["seen", "by", "the", "team", "today", "after", "a", "call", "file", "was", "read"]
 
@@ -20,10 +20,8 @@ def named(tmp_path):
         table.to_csv(tmp_path / "a.csv", index=False)
         changes = {f"data.{key}": value for key, value in (keys | {"target": target}).items()}
         source = read_data(tmp_path / "a.csv", Params().changed(changes).data)
-        schema = infer_schema(source)
-        return {
-            kind: names for kind, names, _ in about_classes(schema.conform(source.table), schema)
-        }
+        task = infer_task(source)
+        return {kind: names for kind, names, _ in about_classes(task.conform(source.table), task)}
 
     return find
 

@@ -9,16 +9,16 @@ from rarefold import RarefoldError
 from rarefold.project.data.rows import batch_parser, read_batch
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.training_table import read_source
-from rarefold.schema.infer import infer_schema
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles
+from rarefold.tasks.registry import infer_task, task_of
 
 
 def schema_of(path, **keys):
     source = read_source(path, Reading(**keys), Roles(target="y"))
-    schema = infer_schema(source)
-    rows = schema.conform(source.table)
+    task = infer_task(source)
+    schema, rows = task.schema, task.conform(source.table)
     return Schema.from_dict(schema.described(rows, rows["y"].to_numpy()).to_dict())
 
 
@@ -78,7 +78,9 @@ def test_a_stored_batch_is_read_as_when_it_was_accepted(tmp_path):
     schema = schema_of(saved(tmp_path / "train.csv", ["1,5", "2,5", "7"]), decimal=",")
     recorded = {"skip": [], "usual_decimal": ","}
     path = saved(tmp_path / "a.csv", ["1.234", "2.234", "7.5"])
-    assert read_batch(path, schema, batch_parser(schema, recorded))[0]["x"].iloc[0] == 1.234
+    assert (
+        read_batch(path, task_of(schema), batch_parser(schema, recorded))[0]["x"].iloc[0] == 1.234
+    )
 
 
 def test_each_column_keeps_its_own_notation(tmp_path):
@@ -133,7 +135,8 @@ def test_a_key_makes_a_blank_label_the_common_class(tmp_path, suffix, tick):
         schema_of(path)
     schema = schema_of(path, blank_means_no="Y")
     assert schema.classes == ["no", "1" if tick == 1 else tick]
-    assert schema.conform(read_batch(path, schema, schema.parser())[0])["y"].tolist() == [
+    task = task_of(schema)
+    assert task.conform(read_batch(path, task, schema.parser())[0])["y"].tolist() == [
         0,
         1,
         0,

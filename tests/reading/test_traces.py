@@ -8,10 +8,10 @@ from rarefold import RareClassifier, RarefoldError, RarefoldWarning, load_model,
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.training_table import read_source
 from rarefold.schema.channels import bare_numbers
-from rarefold.schema.infer import infer_schema
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles
+from rarefold.tasks.registry import infer_task
 
 AXIS = np.arange(400, 720, 10)
 CURVE = (0.5 + 0.3 * np.sin(np.arange(32) / 5)).round(4)
@@ -129,7 +129,7 @@ def test_a_model_keeps_its_trace_and_refuses_another_unit(tmp_path):
         values = CURVE + row + 0.1 * (label == "bad") * (AXIS > 600)
         saved(tmp_path / f"all/{label}/{number}.csv", columns("nm,lamp,Abs", CURVE + 5, values))
     source = read_source(tmp_path / "all", Reading(trace="abs"), Roles(target="class"))
-    later = Schema.from_dict(infer_schema(source).to_dict()).parser
+    later = Schema.from_dict(infer_task(source).schema.to_dict()).parser
     assert len(read_cells(tmp_path / "all/bad", later().reading).rows) == 10
     other = WRITERS["b.jdx"](tmp_path / "b.jdx")
     refusal = "is in transmittance, and the model was trained on absorbance"

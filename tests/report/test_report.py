@@ -14,7 +14,9 @@ def test_the_reports_open_offline_and_keep_names_as_text(tmp_path):
     table = patients().rename(columns={"marker": HOSTILE}).replace({"ill": f"{HOSTILE}!"})
     run_stages(
         project := make_project(
-            tmp_path / "table", table, {**QUICK, "oversample.method": "tangent"}
+            tmp_path / "table",
+            table,
+            {**QUICK, "oversample.method": "tangent", "evaluate.baselines": "all"},
         )
     )
     assert cli(project.root, "compare", "--jobs", 1, "--repeats", 1)[0] == 0

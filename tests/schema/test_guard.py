@@ -9,6 +9,7 @@ import pytest
 
 from helpers import LINEAR
 from rarefold import RareClassifier, load_model
+from rarefold.model.scorer import Scorer
 from rarefold.schema import batch_counts
 from rarefold.serving.scoring.outbox import write_to_outbox
 from rarefold.serving.scoring.predict import Held, predictions
@@ -46,8 +47,8 @@ def model(tmp_path_factory):
 
 def checked(model, table, chunk=10_000):
     rows = model.schema_.conform(model.schema_.select(table))
-    alarms = model.decide(model.probabilities(rows)) == 1
-    check = model.batch_check()
+    alarms = model.model_.decide(model.model_.probabilities(rows)) == 1
+    check = model.model_.batch_check()
     for start in range(0, len(rows), chunk):
         check.add(rows[start : start + chunk], alarms[start : start + chunk])
     return check
@@ -97,7 +98,7 @@ def test_a_changed_unit_or_a_broken_column_is_a_fault_even_among_alarms(model, r
 
 def test_a_model_without_norms_lets_its_alarms_through_too(model):
     older = copy(model)
-    older.schema_ = replace(model.schema_, norms={})
+    older.model_ = replace(model.model_, schema=replace(model.schema_, norms={}))
     failing = FAILING.assign(flow=30.0)
     assert checked(older, failing).findings() == []
     assert "'shake'" in checked(older, failing.eval("shake = shake * 10")).faults()[0]
@@ -142,7 +143,9 @@ def test_a_table_that_is_sorted_by_a_category_has_no_turnover():
 def test_a_held_file_is_still_answered_and_marked(model, tmp_path):
     def answered(name, table):
         table.assign(ticket_id=["007", "NA", "=1"] * 8).to_csv(tmp_path / name, index=False)
-        return write_to_outbox(predictions(model, tmp_path / name, True), tmp_path / "out", name)
+        return write_to_outbox(
+            predictions(Scorer(model.model_), tmp_path / name, True), tmp_path / "out", name
+        )
 
     good = pd.read_csv(answered("good.csv", FAILING), dtype=str, na_filter=False)
     with pytest.raises(Held, match=r"(?s)'heat'.*bad\.csv\.doubtful\.csv"):

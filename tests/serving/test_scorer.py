@@ -20,9 +20,9 @@ from helpers import (
     payments,
     predict,
     run_stages,
+    update,
 )
 from rarefold import BatchWarning, RareRegressor, load_model
-from rarefold.model.answers import forecasts
 from rarefold.model.scorer import Scorer
 from rarefold.orchestration import inboxes, monitoring
 from rarefold.serving.opening import ModelSource
@@ -86,7 +86,7 @@ def test_a_file_a_request_the_inbox_an_export_and_python_agree(tmp_path, task):
     assert reply.pop("prediction").tolist() == from_file["prediction"].astype(str).tolist()
     pd.testing.assert_frame_equal(reply, from_file.loc[:, "probability":].drop(columns="version"))
     model = load_model(project.model)
-    np.testing.assert_allclose(Scorer(model).predict(rows).risk, from_file["probability"])
+    np.testing.assert_allclose(Scorer(model.model_).predict(rows).risk, from_file["probability"])
     if task == "value":
         np.testing.assert_allclose(model.predict(rows), from_file["expected"])
         quantiles = model.predict_quantiles(rows, [0.05, 0.5, 0.95])
@@ -107,12 +107,11 @@ def test_a_model_of_values_warns_of_shifted_spectra():
 
     amounts = rng.uniform(1, 3, 120)
     model = RareRegressor(regressor="sklearn.linear_model.Ridge", settings={"data.spectrum": True})
-    scorer = Scorer(model.fit(spectra(amounts), amounts))
-    expected = forecasts(model, scorer.predict(spectra(amounts[:40])))[:, 0]
-    np.testing.assert_allclose(expected, amounts[:40], atol=0.2)
-    assert forecasts(model, scorer.predict(spectra(amounts[:0])), [0.5]).shape == (0, 2)
+    model.fit(spectra(amounts), amounts)
+    np.testing.assert_allclose(model.predict(spectra(amounts[:40])), amounts[:40], atol=0.2)
+    assert model.predict_quantiles(spectra(amounts[:0]), [0.5]).shape == (0, 1)
     with pytest.warns(BatchWarning, match="instrument"):
-        scorer.predict(spectra(amounts[:40], shift=3))
+        model.predict(spectra(amounts[:40], shift=3))
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +173,11 @@ def test_the_live_model_is_monitored_and_evaluated(own):
     assert monitoring.monitor.fn(str(own.root)) == "waiting"
     patients(200, 4).to_csv(own.root / "cohort.csv", index=False)
     assert cli(own.root, "evaluate", "cohort.csv", "--out", "cohort")[0] == 0
+
+
+def test_an_update_opens_the_live_model(own):
+    status, said = update(own, patients(300, 4))
+    assert (status, "Before learning" in said) == (0, True), said
 
 
 def test_a_rollback_opens_the_earlier_model(own, own_once):

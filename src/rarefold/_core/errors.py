@@ -56,9 +56,14 @@ def muted() -> Iterator[None]:
         _IS_MUTED.reset(token)
 
 
+def is_muted() -> bool:
+    """Return whether this thread is inside `muted`."""
+    return _IS_MUTED.get()
+
+
 def warn(message: str, kind: type[Warning] = RarefoldWarning) -> None:
     """Issue a warning that points at the line of the user's code that called Rarefold."""
-    if _IS_MUTED.get():
+    if is_muted():
         return
     frame = sys._getframe()
     level = 1

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from rarefold.model import settings
 from rarefold.model.building import context_of
 from rarefold.model.steps import Steps
@@ -20,6 +18,8 @@ def from_format_1(stored: dict[str, Any], described: dict[str, Any]) -> dict[str
     """
     schema = Schema.from_dict(described["schema"])
     about = described["about"]
+    params = parse_params(about.get("params", {}))
+    about.setdefault("params", params.to_dict())
     steps_by_name = dict(stored["steps"])
     imputer = getattr(steps_by_name["impute"], "imputer_", steps_by_name["impute"])
     for position, categories in zip(imputer.columns_, imputer.categories_, strict=True):
@@ -38,13 +38,9 @@ def from_format_1(stored: dict[str, Any], described: dict[str, Any]) -> dict[str
         encoder=steps_by_name["encode"],
         classifier=steps_by_name["classify"],
     )
-    names = np.array(about["inputs"], dtype=object)
     return {
-        "arguments": settings.to_arguments(parse_params(about.get("params", {}))),
+        "settings": settings.model_keys(params),
         "schema": schema,
         "steps": steps,
         "decision": stored["decision"],
-        "classes": np.array(schema.classes, dtype=object),
-        "order": np.arange(len(schema.classes)),
-        "input": {"n_features_in_": len(names), "feature_names_in_": names},
     }

@@ -1,17 +1,16 @@
 """An additive classifier: a logistic regression on one piecewise-linear curve for each column."""
 
-import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array, generator, subsample_classes
+from rarefold._core.parallel import quietly
 from rarefold._core.solvers import logistic
 from rarefold.classify.members import scored_classes
 from rarefold.classify.scores import best_class_indices
@@ -231,9 +230,8 @@ def _fit_one(basis: Array, owners: Array, is_class: Array, weights: Array) -> tu
         return np.empty(0), float(np.log(weights[is_class].sum() / weights[~is_class].sum()))
     spreads = np.ones(len(owners))
     for _ in range(1 + REFITS):
-        with warnings.catch_warnings():
+        with quietly():
             # Stopping early only adds to the shrinkage.
-            warnings.simplefilter("ignore", ConvergenceWarning)
             fit = logistic(1.0, max_iter=MAX_ITERATIONS).fit(basis * spreads, is_class, weights)
         coefficients = fit.coef_[0] * spreads
         effects = np.sqrt(np.bincount(owners, coefficients**2))

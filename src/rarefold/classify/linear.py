@@ -1,15 +1,14 @@
 """A rank transform of the columns, and the blend's linear member, which is built on it."""
 
-import warnings
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from rarefold._core.numerics import Array, evenly, spread
+from rarefold._core.parallel import quietly
 from rarefold._core.solvers import lasso_logistic, logistic
 from rarefold.classify.member import Member
 from rarefold.classify.members import scored_classes
@@ -106,8 +105,7 @@ class SplineScorer(Member):
         regression = Ridge(self.REGRESSION_ALPHA) if is_numeric else self._logistic()
         targets = [y] if is_numeric else [y == index for index in scored_classes(y)]
         basis = self._expanded(X)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with quietly():
             fits = [clone(regression).fit(basis, target, weights) for target in targets]
         self.slopes_ = np.column_stack([np.ravel(fit.coef_) for fit in fits])
         self.intercept_ = np.hstack([fit.intercept_ for fit in fits])

@@ -124,14 +124,6 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         """Whether the classifier is a blend, whose members' weights can be fitted by stacking."""
         return hasattr(self.estimator, "member_scores")
 
-    def choose_members_like(self, other: "WeightedScorer") -> None:
-        """Make this unfitted blend choose the same members as `other`, whatever rows it gets."""
-        self.estimator.set_params(rare_rows=other.estimator.rare_rows)
-
-    def take_shares_of(self, other: "WeightedScorer") -> None:
-        """Give this fitted blend's members the weights that they have in `other`."""
-        self.estimator_.shares_ = other.estimator_.shares_
-
     def member_scores(self, X: Any) -> Array:
         """Return the scores of each of the blend's members, along the last axis."""
         scores = self.estimator_.member_scores(X)

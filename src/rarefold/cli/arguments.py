@@ -292,7 +292,9 @@ def build_parser() -> ArgumentParser:
         help="labelled rows, or the ids and labels of scored rows",
     )
     command.add_argument(
-        "--force", action="store_true", help="learn it although its rate of rare rows is unusual"
+        "--force",
+        action="store_true",
+        help="learn it although its rate, or the new model's calibration, is unusual",
     )
     _add_reading_flags(command)
 

@@ -31,16 +31,16 @@ def init(given: Namespace) -> None:
         from rarefold.quality.profile import profile
 
         keys = data_keys(given)
-        _, source, schema = scaffold.init_table(given.folder, given.data, keys, given.test)
-        display.print_profile(profile(source, schema, _log_of(given, schema)))
+        _, source, task = scaffold.init_table(given.folder, given.data, keys, given.test)
+        display.print_profile(profile(source, task, _log_of(given, task)))
     print(f"Made a project in {given.folder}. Change to that folder and run `rarefold run`.")
 
 
-def _log_of(given: Namespace, schema: Any) -> Any:
+def _log_of(given: Namespace, task: Any) -> Any:
     """Return the events of the log that --events names, or None without that flag."""
     from rarefold.reading.event_log import read_event_log
 
-    return read_event_log(Path(given.events), schema) if given.events else None
+    return read_event_log(Path(given.events), task.schema) if given.events else None
 
 
 def run(given: Namespace) -> None:
@@ -71,12 +71,12 @@ def inspect(given: Namespace) -> None:
     from rarefold.parameters.params import Params
     from rarefold.project.data.rows import read_data
     from rarefold.quality.profile import profile
-    from rarefold.schema.infer import infer_schema
+    from rarefold.tasks.registry import infer_task
 
     labelled = given.target is not None or given.background or given.events
     source = read_data(given.file, Params().changed(data_keys(given)).data, labelled)
-    schema = infer_schema(source) if labelled else None
-    table_profile = profile(source, schema, _log_of(given, schema))
+    task = infer_task(source) if labelled else None
+    table_profile = profile(source, task, _log_of(given, task))
     if given.json:
         print(json.dumps(table_profile, indent=2, ensure_ascii=False))
     else:
@@ -143,8 +143,8 @@ def update(given: Namespace) -> None:
         from rarefold.project.run.running import catch_up
         from rarefold.project.versions import update
 
-        params = project.params({"update.max_rate_change": None} if given.force else None)
-        outcome = update.update(project, params, given.file, **reading_flags(given))
+        flags = reading_flags(given)
+        outcome = update.update(project, project.params(), given.file, given.force, **flags)
         print(*outcome.lines(), sep="\n", flush=True)
         if outcome.status == "published":
             catch_up(project)

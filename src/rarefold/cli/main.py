@@ -4,20 +4,25 @@ import atexit
 import errno
 import gc
 import io
+import json
 import os
+import socket
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, RarefoldWarning
-from rarefold.cli.worker import hand_over
 
 # A shell reports a signal as 128 plus its number, and Ctrl-C sends number 2.
 SIGNAL_BASE = 128
 INTERRUPTED = 130
 AFTER_A_STOP = "The live model is intact, and the next run continues from here."
+# The environment variable with the path of the worker's Unix socket.
+ADDRESS = "RAREFOLD_WORKER"
+# DVC and shells set variables with these prefixes for each command, so they always differ.
+_PER_COMMAND_VARIABLES = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
 # This skips the slow garbage collection of every library's objects at exit.
 atexit.register(gc.freeze)
 
@@ -31,6 +36,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
     is_stage = len(words) == 2 and words[0] == "stage"
     status = hand_over(words[1]) if is_stage else None
     return run_command(words) if status is None else status
+
+
+def process_context() -> dict[str, Any]:
+    """Return this process's working folder, Rarefold installation and environment variables.
+
+    The worker takes a stage only if its own are the same, since the result could otherwise differ.
+    """
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_PER_COMMAND_VARIABLES)
+    }
+    return {"folder": os.path.realpath("."), "code": __file__, "variables": variables}
+
+
+def hand_over(stage: str) -> int | None:
+    """Ask the worker to run a stage, and return its exit status, or None if no worker takes it."""
+    if ADDRESS not in os.environ:
+        return None
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            connection.connect(os.environ[ADDRESS])
+        except OSError:
+            return None
+        from_dvc = {name: value for name, value in os.environ.items() if name.startswith("DVC_")}
+        request = {"stage": stage, "surroundings": process_context(), "dvc": from_dvc}
+        with suppress(OSError):
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            if reply := connection.makefile().readline():
+                return json.loads(reply)
+    return 1  # the worker died during the stage
 
 
 def run_command(arguments: Sequence[str]) -> int:

@@ -37,15 +37,15 @@ def predict(given: Namespace) -> None:
             options["afterwards"] = partial(note_scored, source.project, scorer, given.file)
         n_rows = predict_file(scorer, given.file, given.output, given.strict, **options)
     if given.output:
-        version = scorer.model.version_
+        version = scorer.model.version
         ending = f", by version {version}." if version else "."
         print(f"Wrote {n_rows:,} predictions to {given.output}{ending}")
 
 
 def evaluate(given: Namespace) -> None:
     """Run `rarefold evaluate`: write a report on a labelled file, without fitting anything."""
+    from rarefold.evaluation.metrics import headline
     from rarefold.parameters.params import Evaluate
-    from rarefold.schema.targets.metrics import headline
     from rarefold.serving.scoring.cohort import evaluate_file
 
     source = _source(given)

@@ -16,10 +16,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-# The environment variable with the path of the worker's Unix socket.
-ADDRESS = "RAREFOLD_WORKER"
-# DVC and shells set variables with these prefixes for each command, so they always differ.
-_PER_COMMAND_VARIABLES = ("DVC_", "PYENV_", "PATH", "PWD", "OLDPWD", "SHLVL", "_")
+from rarefold.cli.main import process_context, run_command
+
 # What any run that fits and reports will import, in the order of need. The worker would otherwise
 # be idle while DVC starts and between stages. Great Expectations is left to the stages that check,
 # since an edit to a later stage runs none of them.
@@ -34,37 +32,6 @@ _IMPORTED_WHILE_IDLE = (
 )
 
 
-def _process_context() -> dict[str, Any]:
-    """Return this process's working folder, Rarefold installation and environment variables.
-
-    The worker takes a stage only if its own are the same, since the result could otherwise differ.
-    """
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(_PER_COMMAND_VARIABLES)
-    }
-    return {"folder": os.path.realpath("."), "code": __file__, "variables": variables}
-
-
-def hand_over(stage: str) -> int | None:
-    """Ask the worker to run a stage, and return its exit status, or None if no worker takes it."""
-    if ADDRESS not in os.environ:
-        return None
-    with socket.socket(socket.AF_UNIX) as connection:
-        try:
-            connection.connect(os.environ[ADDRESS])
-        except OSError:
-            return None
-        from_dvc = {name: value for name, value in os.environ.items() if name.startswith("DVC_")}
-        request = {"stage": stage, "surroundings": _process_context(), "dvc": from_dvc}
-        with suppress(OSError):
-            connection.sendall(json.dumps(request).encode() + b"\n")
-            if reply := connection.makefile().readline():
-                return json.loads(reply)
-    return 1  # the worker died during the stage
-
-
 def serve(listener: socket.socket, owner: int) -> None:
     """Run each stage that is requested on the socket, until the last of the pipeline has passed.
 
@@ -73,7 +40,7 @@ def serve(listener: socket.socket, owner: int) -> None:
     from rarefold._core.lifetime import exit_with, quick_imports
     from rarefold.project.layout import STAGES
 
-    context = json.loads(json.dumps(_process_context()))  # in the form that a request has
+    context = json.loads(json.dumps(process_context()))  # in the form that a request has
     exit_with([owner])
     to_import = list(_IMPORTED_WHILE_IDLE)
     while True:
@@ -107,8 +74,6 @@ def _answer(connection: socket.socket, context: dict[str, Any]) -> tuple[str, in
 
 def _run_stage(stage: str, connection: socket.socket) -> int:
     """Run a stage and return its exit status. The worker exits if the requester dies meanwhile."""
-    from rarefold.cli.main import run_command
-
     finished = threading.Event()
     watched = connection.dup()
 

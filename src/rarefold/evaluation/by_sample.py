@@ -8,17 +8,17 @@ import pandas as pd
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.intervals import ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
+from rarefold.model.fitted import FittedModel
 from rarefold.model.replicates import log_probabilities, pooled
-from rarefold.model.table_model import TableModel
 
 
-def figures_by_sample(model: TableModel, judged: HeldOutPredictions) -> dict[str, Any] | None:
+def figures_by_sample(model: FittedModel, judged: HeldOutPredictions) -> dict[str, Any] | None:
     """Return the figures of the answers that `predict --by` gives, or None without replicates.
 
     A group that holds several classes is no sample. "mixed" counts those, and if there are any the
     result has no figures, since parting a group by its labels would use them.
     """
-    group = model.schema_.group
+    group = model.schema.group
     if not group or group not in judged.rows:
         return None
     # A row without a group is a sample of its own.

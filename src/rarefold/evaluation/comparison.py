@@ -13,13 +13,14 @@ from scipy.stats import t as student
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, step_seed
 from rarefold._core.numerics import Array
-from rarefold.evaluation.trials import Candidate, Split, Trial
-from rarefold.model.variants import Variant, score_variants, scores_or_raise
+from rarefold._core.parallel import fitting_on, quietly
+from rarefold.evaluation.trials import Cache, Candidate, Split, Trial, cached, chained_keys
 from rarefold.parameters.params import Params, rebalancing
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
+from rarefold.tasks.base import Task
 
 # The columns of the results that together name a candidate.
 NAME_COLUMNS = ["imputer", "sampler", "classifier", "options"]
@@ -31,21 +32,30 @@ class ModelCandidate(Candidate):
     """The project's `RareClassifier` with some keys changed. Its scores are not calibrated."""
 
     def __init__(
-        self, names: dict[str, str], params: Params, changes: dict[str, Any], schema: Schema
+        self, names: dict[str, str], params: Params, changes: dict[str, Any], task: Task
     ) -> None:
         self.names = names
         self.changes = changes
-        self.schema = schema
+        self.task = task
         self.params = params.changed(changes)
-        self.variant = Variant.of(self.params, schema)
-        self.keys = self.variant.keys
+        sections = self.params.to_dict()
+        filling = [sections[name] for name in ("seed", "impute", "manifold-augment")]
+        filling.append(task.schema.to_dict())
+        self.keys = chained_keys([filling, sections["oversample"], sections["train"]])
 
-    def scores(self, trial_names: Any, split: Split, prepared: dict[str, Any]) -> Array:
+    def scores(self, trial_names: Any, split: Split, prepared: Cache) -> Array:
         """Fit on the split's training rows, and return the scores of its test rows."""
         # Each trial has its own seed, so that the trials' random errors are independent.
-        variant = self.variant.with_seed(step_seed(self.params.seed, trial_names))
-        [by_fold] = score_variants([variant], [(split.train, split.test)], cache=prepared, n_jobs=1)
-        return scores_or_raise(by_fold)[0]
+        params = self.params.changed({"seed": step_seed(self.params.seed, trial_names)})
+        steps = self.task.steps(params, split.train)
+
+        def fill() -> tuple[TrainingRows, pd.DataFrame]:
+            return steps.fit_augmenter(steps.fit_imputer(split.train)), steps.prepare(split.test)
+
+        with fitting_on(split.train.X, n_jobs=1), quietly():
+            train, test = cached(prepared, self.keys[0], fill)
+            steps.fit_classifier(cached(prepared, self.keys[1], lambda: steps.resample(train)[0]))
+            return steps.prepared_scores(test)
 
 
 def changes(imputer: str, sampler: str, classifier: str) -> dict[str, str]:
@@ -72,7 +82,7 @@ def baseline_names(params: Params) -> dict[str, str]:
     return {"imputer": imputer, "sampler": sampler, "classifier": classifier, "options": ""}
 
 
-def candidates(params: Params, schema: Schema) -> list[ModelCandidate]:
+def candidates(params: Params, task: Task) -> list[ModelCandidate]:
     """Return a candidate for each combination of the methods that `params.compare` lists.
 
     The first is the baseline, which has the project's own settings.
@@ -85,7 +95,7 @@ def candidates(params: Params, schema: Schema) -> list[ModelCandidate]:
     )
     return [
         ModelCandidate(
-            dict(zip(NAME_COLUMNS, [*names, ""], strict=True)), params, changes(*names), schema
+            dict(zip(NAME_COLUMNS, [*names, ""], strict=True)), params, changes(*names), task
         )
         for names in dict.fromkeys([(imputer, sampler, classifier), *combinations])
     ]

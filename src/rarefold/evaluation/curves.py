@@ -8,7 +8,7 @@ from sklearn.metrics import confusion_matrix_at_thresholds
 from rarefold._core.numerics import Array, evenly
 from rarefold._core.solvers import logistic
 from rarefold.evaluation.evidence import Z_95, wilson
-from rarefold.schema.targets.metrics import one_against_rest
+from rarefold.evaluation.metrics import one_against_rest
 
 # Enough points to draw a smooth curve, while the files stay small.
 POINTS = 300

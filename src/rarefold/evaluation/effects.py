@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, by_frequency, evenly
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT, HISTORY
 
 # The values to try come from a subsample of this many rows.
@@ -23,14 +23,14 @@ NOTABLE_TURN = 0.3
 
 
 def directions(
-    model: TableModel, rows: pd.DataFrame, bands: list[tuple[str, ...]]
+    model: FittedModel, rows: pd.DataFrame, bands: list[tuple[str, ...]]
 ) -> dict[tuple[str, ...], str]:
     """Return a phrase such as "higher values raise the risk" for each of `bands`.
 
     A band is the name of one column, or the names of neighbouring channels that are changed
     together. The phrase describes its partial dependence on conformed `rows`.
     """
-    schema = model.schema_
+    schema = model.schema
     subsample = rows.iloc[evenly(len(rows), SUBSAMPLE_ROWS)]
     grids = {names: _grid(model, subsample, names) for names in bands}
     grids = {names: grid for names, grid in grids.items() if len(grid) > 1}
@@ -59,9 +59,9 @@ def directions(
     }
 
 
-def _grid(model: TableModel, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+def _grid(model: FittedModel, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
     """Return the values at which to try a column or band, one set in each row."""
-    kind = model.schema_.columns[names[0]].kind
+    kind = model.schema.columns[names[0]].kind
     if kind in (FREE_TEXT, HISTORY):
         return pd.DataFrame()
     if kind in (CATEGORY, FLAG):

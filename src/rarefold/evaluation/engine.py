@@ -16,10 +16,10 @@ from filelock import FileLock, Timeout
 from joblib import cpu_count, delayed
 
 from rarefold._core.cluster import Fingerprint, cluster_at
-from rarefold._core.cross_fit import process_pool
 from rarefold._core.environment import code_versions
 from rarefold._core.errors import Busy, require_format
 from rarefold._core.files import digest
+from rarefold._core.parallel import process_pool
 from rarefold._core.progress import progress
 from rarefold.evaluation.trials import Cell, Trial, run_trial
 

@@ -12,7 +12,6 @@ from rarefold.history.alarms import Tracks, period_in_ticks
 from rarefold.history.outcomes import EVENT_TIME
 from rarefold.history.streams import places_of
 from rarefold.schema.parsing import parse
-from rarefold.schema.repeats import find_split_groups
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text
 
@@ -20,14 +19,6 @@ from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text
 HORIZONS_DRAWN = 3
 GAPS_DRAWN = 10
 LEAD_BINS = 30
-
-
-def independent_cases(rows: pd.DataFrame, schema: Schema, units: Array) -> Array:
-    """Return the rows' split groups (`units`), joined so that an event's rows are one case."""
-    if not schema.timeline:
-        return units
-    cases = Tracks.of(rows, schema, rows[EVENT_TIME].to_numpy()).cases()
-    return find_split_groups(cases, pd.Series(units))
 
 
 def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) -> dict[str, Any]:

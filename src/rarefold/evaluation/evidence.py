@@ -3,7 +3,8 @@
 `units` are the rows' split groups: a group, or the copies of one row, which count as one case.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,22 @@ from scipy.sparse import csc_array
 
 from rarefold._core.numerics import Array, generator
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.schema.targets.metrics import one_against_rest
+from rarefold.evaluation.metrics import one_against_rest
 
 # The 97.5th percentile of the standard normal distribution.
 Z_95 = 1.959964
 # Bootstrap samples for a paired difference. This leaves ten beyond each end of a 95% interval.
-RESAMPLES = 400
+PAIRED_RESAMPLES = 400
 # The report warns if a class has fewer independent test rows. A recall of 50% on this many is
 # known only to within about 17 points.
 ENOUGH_RARE_ROWS = 30
 # Bootstrap weights are made in chunks of this many, to bound the memory.
 WEIGHTS_AT_ONCE = 500_000
+# A model's own folds share their training rows, and the published model is none of their fits. So
+# their intervals are this much wider: for a ranking, and for a rate at a threshold. The factors
+# were chosen on simulations (`benchmarks/fold_coverage.py`, seeds under 1,000).
+WIDER_RANKING = 1.25
+WIDER_RATE = 1.5
 # Prevents division by zero.
 TINY = 1e-12
 
@@ -66,27 +72,55 @@ def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
     }
 
 
+def widened(
+    estimate: dict[str, Any], as_published: dict[str, Any] | None, factor: float
+) -> dict[str, Any]:
+    """Return an estimate from a model's own folds, with an interval for the published model.
+
+    It spans that of the estimate and that of the published head, each `factor` times as wide.
+    """
+    ends = []
+    for each in filter(None, (estimate, as_published)):
+        value = each.get("share", each.get("value"))
+        ends += [value + factor * (each[end] - value) for end in ("low", "high")]
+    return estimate | {"low": max(min(ends), 0.0), "high": min(max(ends), 1.0)}
+
+
+def _rates(
+    judged: HeldOutPredictions, find: Callable[[HeldOutPredictions], dict[str, Any]]
+) -> dict[str, Any]:
+    """Return the proportions that `find` gives, `widened` if they are of a model's own folds."""
+    rates = find(judged)
+    if (published := judged.as_published()) is None:
+        return rates
+    others = find(published)
+    return {name: rate and widened(rate, others[name], WIDER_RATE) for name, rate in rates.items()}
+
+
 def verdicts(judged: HeldOutPredictions, classes: list[str]) -> list[dict[str, Any]]:
     """Return each rare class's recall, false-alarm rate and precision, with 95% intervals.
 
     Their keys are "caught", "false_alarms" and "alarms_right", and each is a `proportion`.
     """
     units = judged.units
-    by_class = []
-    for code in judged.rare:
-        truth = judged.codes == code
-        flagged = judged.predicted == code
-        by_class.append(
-            {
-                "label": classes[code],
-                "rows": int(truth.sum()) // judged.rounds,
-                "caught": proportion(flagged[truth], units[truth]),
-                "false_alarms": proportion(flagged[~truth], units[~truth]),
-                "alarms_right": proportion(truth[flagged], units[flagged]),
-                "too_few": len(np.unique(units[truth])) < ENOUGH_RARE_ROWS,
-            }
-        )
-    return by_class
+
+    def rates(code: int, predictions: HeldOutPredictions) -> dict[str, Any]:
+        truth, flagged = predictions.codes == code, predictions.predicted == code
+        return {
+            "caught": proportion(flagged[truth], units[truth]),
+            "false_alarms": proportion(flagged[~truth], units[~truth]),
+            "alarms_right": proportion(truth[flagged], units[flagged]),
+        }
+
+    return [
+        {
+            "label": classes[code],
+            "rows": int((judged.codes == code).sum()) // judged.rounds,
+            **_rates(judged, partial(rates, code)),
+            "too_few": len(np.unique(units[judged.codes == code])) < ENOUGH_RARE_ROWS,
+        }
+        for code in judged.rare
+    ]
 
 
 def resampled_weights(units: Array, count: int, seed: int) -> Iterator[Array]:
@@ -162,7 +196,7 @@ def paired_differences(
     ends of the gain's 95% interval. Whole split groups (`units`) are resampled.
     """
     rankings = [Ranking(codes, scores) for scores in (ours, *others)]
-    draws = resampled_weights(units, RESAMPLES, seed)
+    draws = resampled_weights(units, PAIRED_RESAMPLES, seed)
     by_chunk = [np.stack([ranking(weights) for ranking in rankings], axis=1) for weights in draws]
     resampled = np.concatenate(by_chunk)
     observed = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
@@ -183,10 +217,21 @@ def paired_differences(
 
 def performance(judged: HeldOutPredictions) -> dict[str, Any]:
     """Return a diagnostic test's four figures for "any rare class", each as a `proportion`."""
-    truth, alarms, units = judged.truth, judged.alarms, judged.units
-    return {
-        "sensitivity": proportion(alarms[truth], units[truth]),
-        "specificity": proportion(~alarms[~truth], units[~truth]),
-        "positive predictive value": proportion(truth[alarms], units[alarms]),
-        "negative predictive value": proportion(~truth[~alarms], units[~alarms]),
-    }
+
+    def rates(predictions: HeldOutPredictions) -> dict[str, Any]:
+        truth, alarms, units = predictions.truth, predictions.alarms, predictions.units
+        return {
+            "sensitivity": proportion(alarms[truth], units[truth]),
+            "specificity": proportion(~alarms[~truth], units[~truth]),
+            "positive predictive value": proportion(truth[alarms], units[alarms]),
+            "negative predictive value": proportion(~truth[~alarms], units[~alarms]),
+        }
+
+    return _rates(judged, rates)
+
+
+def gains_over(own: HeldOutPredictions, others: dict[str, HeldOutPredictions]) -> dict[str, Any]:
+    """Return the `paired_differences` of a model ("own") and of its baselines ("others")."""
+    theirs = [other.probabilities for other in others.values()]
+    ours, *gains = paired_differences(own.codes, own.units, own.probabilities, theirs, 0)
+    return {"own": ours, "others": dict(zip(others, gains, strict=True))}

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.numerics import Array, at_most, evenly, generator
 from rarefold.mixture.subspace import principal_axes
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.sampling.neighbourhood import NEIGHBOURS, NOISE, difficulty, nearest
 
 # To save time, neighbours are sought among this many real rows of each kind, for this many rows.
@@ -21,7 +21,7 @@ NEAR_COPY_RATIO = 0.1
 
 
 def synthetic_rows(
-    model: TableModel, rows: pd.DataFrame, codes: Array, synthetic: Array
+    model: FittedModel, rows: pd.DataFrame, codes: Array, synthetic: Array
 ) -> dict[str, Any]:
     """Return what the report shows of the synthetic rows among the resampled `rows`.
 
@@ -40,7 +40,8 @@ def synthetic_rows(
         if mask.any()
     }
     encoded = {
-        kind: model.feature_matrix(rows.iloc[positions]) for kind, positions in chosen.items()
+        kind: model.steps.encoder.transform(rows.iloc[positions])
+        for kind, positions in chosen.items()
     }
     drawn = {kind: matrix[evenly(len(matrix), DRAWN_POINTS)] for kind, matrix in encoded.items()}
     summary: dict[str, Any] = {
@@ -48,8 +49,8 @@ def synthetic_rows(
         "points": _projected(drawn),
         "curves": None,
     }
-    if model.schema_.is_spectrum:
-        channels = rows[model.schema_.channels]
+    if model.schema.is_spectrum:
+        channels = rows[model.schema.channels]
         summary["curves"] = {
             kind: channels.iloc[positions[evenly(len(positions), DRAWN_CURVES)]].to_numpy()
             for kind, positions in chosen.items()

@@ -1,15 +1,18 @@
 """Permutation importance: the columns that a model relies on most."""
 
+from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, at_most, evenly, generator, side_by_side, without_columns
+from rarefold._core.parallel import run_fits
+from rarefold.evaluation.metrics import one_against_rest
 from rarefold.history.features import topic_of, topics
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.metrics import one_against_rest
 
 # Each shuffle costs one scoring of the rows, so only this many bands or numeric columns are tried.
 MAX_SHUFFLED = 30
@@ -24,16 +27,11 @@ MIN_ROWS_PER_CLASS = 20
 # The training rows on which a wide table's columns are screened.
 SCREENING_ROWS = 50_000
 
-
-def column_importance(
-    model: TableModel, train: pd.DataFrame, test: pd.DataFrame
-) -> list[tuple[str, float]]:
-    """Return (name, permutation importance) for the most important columns, the highest first."""
-    leading = top_importances(permutation_importances(model, train, test))
-    return [(band_name(names, model.schema_), importance) for names, importance in leading.items()]
+# The importance of each column, or of each band of columns that were shuffled together.
+Importances = dict[tuple[str, ...], float]
 
 
-def top_importances(lost: dict[tuple[str, ...], float]) -> dict[tuple[str, ...], float]:
+def top_importances(lost: Importances) -> Importances:
     """Return the largest of the `permutation_importances`, in order, without negligible ones."""
     ranked = sorted(lost.items(), key=lambda pair: -pair[1])[:MAX_SHOWN]
     return {names: importance for names, importance in ranked if importance >= MIN_IMPORTANCE}
@@ -47,50 +45,59 @@ def band_name(names: tuple[str, ...], schema: Schema | None = None) -> str:
 
 
 def permutation_importances(
-    model: TableModel, train: pd.DataFrame, test: pd.DataFrame
-) -> dict[tuple[str, ...], float]:
-    """Return the permutation importance of each column, or band of channels, on the test rows.
+    tests: list[tuple[FittedModel, pd.DataFrame]], train: pd.DataFrame
+) -> Importances:
+    """Return the permutation importance of each column, or band of channels.
 
     It is the fraction of the difference between the classes' mean scores that is lost when the
     column is shuffled. Unlike a fall in AUC, that is steady with few rare rows and does not
-    saturate. `train` only chooses which columns of a wide table to try. The result is empty if
-    the model does not separate the classes at all.
+    saturate. Each of `tests` is a model with rows that it has not learned, and they are pooled.
+    `train` only chooses which columns of a wide table to try. The result is empty if the models do
+    not separate the classes at all.
     """
-    rng = generator(0)
-    target = model.schema_.target
-    n_classes = len(model.schema_.classes)
-    by_class = [np.flatnonzero(test[target] == code) for code in range(n_classes)]
-    per_class = int(np.clip(MAX_CELLS // len(model.columns), MIN_ROWS, MAX_ROWS)) // n_classes
-    # A small class's rows are repeated, so that each meets several shuffled values.
-    chosen = np.concatenate(
-        [
-            np.resize(at_most(positions, per_class, rng), max(MIN_ROWS_PER_CLASS, per_class))
-            for positions in by_class
-            if len(positions)
-        ]
+    if not tests:
+        return {}
+    schema = tests[0][0].schema
+    n_rows = int(np.clip(MAX_CELLS // len(schema.columns), MIN_ROWS, MAX_ROWS))
+    per_class = -(-max(MIN_ROWS_PER_CLASS, n_rows // len(schema.classes)) // len(tests))
+    bands = _bands(schema, train)
+    jobs = [partial(_shuffled_scores, *test, bands, per_class) for test in tests]
+    codes, scores = zip(*run_fits(jobs, train.iloc[:n_rows], "Shuffling columns"), strict=True)
+    if not np.ptp(all_codes := np.concatenate(codes)):
+        return {}
+    intact, *after_shuffles = (
+        _class_separation(all_codes, table_scores) for table_scores in np.concatenate(scores, 1)
     )
-    rows = test.iloc[chosen][model.columns].reset_index(drop=True)
-    codes = test[target].to_numpy()[chosen]
-    bands = _bands(model, train)
-
-    def with_shuffled(names: list[str]) -> pd.DataFrame:
-        shuffled = rows[names].iloc[rng.permutation(len(rows))].reset_index(drop=True)
-        return side_by_side([without_columns(rows, names), shuffled], model.columns)
-
-    tables = chain([rows], map(with_shuffled, bands))
-    # Small tables are quicker to score together, unless the imputer would read across them.
-    if model.reads_neighbours or rows.size > MAX_CELLS / 10:
-        scores = [model.ranking(model.scores(table)) for table in tables]
-    else:
-        together = model.ranking(model.scores(pd.concat(tables, ignore_index=True)))
-        scores = np.split(together, 1 + len(bands))
-    intact, *after_shuffles = (_class_separation(codes, table_scores) for table_scores in scores)
     if intact <= 0:
         return {}
     return {
         tuple(names): 1 - separation / intact
         for names, separation in zip(bands, after_shuffles, strict=True)
     }
+
+
+def _shuffled_scores(
+    model: FittedModel, test: pd.DataFrame, bands: list[list[str]], per_class: int
+) -> tuple[Array, Array]:
+    """Return some rows' class indices, and their scores: intact, and with each band shuffled."""
+    rng = generator(0)
+    codes = test[model.schema.target].to_numpy()
+    columns = model.steps.inputs
+    # A small class's rows are repeated, so that each meets several shuffled values.
+    by_class = [np.flatnonzero(codes == code) for code in np.unique(codes)]
+    chosen = np.concatenate([np.resize(at_most(at, per_class, rng), per_class) for at in by_class])
+    rows = test.iloc[chosen][columns].reset_index(drop=True)
+
+    def with_shuffled(names: list[str]) -> pd.DataFrame:
+        shuffled = rows[names].iloc[rng.permutation(len(rows))].reset_index(drop=True)
+        return side_by_side([without_columns(rows, names), shuffled], columns)
+
+    tables: Iterable[pd.DataFrame] = chain([rows], map(with_shuffled, bands))
+    # Small tables are quicker to score together, unless the imputer would read across them.
+    if not model.reads_neighbours and rows.size <= MAX_CELLS / 4:
+        tables = [pd.concat(tables, ignore_index=True)]
+    scores = np.concatenate([model.head.ranking(model.scores(table)) for table in tables])
+    return codes[chosen], np.array(np.split(scores, 1 + len(bands)))
 
 
 def _class_separation(codes: Array, scores: Array) -> float:
@@ -101,13 +108,12 @@ def _class_separation(codes: Array, scores: Array) -> float:
     )
 
 
-def _bands(model: TableModel, train: pd.DataFrame) -> list[list[str]]:
+def _bands(schema: Schema, train: pd.DataFrame) -> list[list[str]]:
     """Return the sets of columns to shuffle together: bands, single columns and histories.
 
     Of a wide table's numeric columns, only those whose mean rank differs most between the training
     classes are kept.
     """
-    schema = model.schema_
     channels = schema.channels if len(schema.columns) > MAX_SHUFFLED else []
     others = schema.given.keys() - {*channels, schema.live_time}
     names = [name for name in schema.given if name in others]

@@ -1,19 +1,15 @@
 """A model's predictions for rows that it was not trained on, with their true labels."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
 from rarefold.history.censoring import as_if_followed
-from rarefold.model.nested import nested_predictions
-from rarefold.model.table_model import TableModel
-from rarefold.parameters.params import Params
 from rarefold.schema.repeats import are_sites, number_copies
 from rarefold.schema.schema import Schema
-from rarefold.schema.training_rows import TrainingRows
 
 
 @dataclass
@@ -34,10 +30,14 @@ class HeldOutPredictions:
         The calibrated probabilities, with a column for each class.
     rare : list of int
         The indices of the rare classes.
+    forecasts : ndarray
+        The result of the head's `forecasts`, which has columns only if it predicts values.
     sites : ndarray, optional
         Each row's site, or its group if the groups are few and large.
-    forecasts : ndarray, optional
-        The result of the model's `forecasts`, which has columns only if it predicts values.
+    published_probabilities, published_predicted : ndarray, optional
+        For a model's own folds, what its final weights, calibration and threshold make of the
+        rows' scores. Those were fitted on these rows, so they give no figure, and only widen
+        the intervals.
     """
 
     rows: pd.DataFrame
@@ -46,24 +46,31 @@ class HeldOutPredictions:
     probabilities: Array
     predicted: Array
     rare: list[int]
+    forecasts: Array
     sites: Array | None = None
-    forecasts: Array | None = None
+    published_probabilities: Array | None = None
+    published_predicted: Array | None = None
 
-    @classmethod
-    def by(cls, model: TableModel, rows: pd.DataFrame, units: Array) -> Self:
-        """Return the model's predictions for conformed, labelled test rows."""
-        scores = model.scores(rows)
-        probabilities = model.calibrate(scores)
-        predicted = model.decide(probabilities, rows)
-        codes = rows[model.schema_.target].to_numpy()
-        rare = model.schema_.rare
-        return cls(
-            rows, codes, units, probabilities, predicted, rare, None, model.forecasts(scores)
+    def as_published(self) -> Self | None:
+        """Return the predictions of the published model's head, if these are of its own folds."""
+        if self.published_probabilities is None or self.published_predicted is None:
+            return None
+        return replace(
+            self,
+            probabilities=self.published_probabilities,
+            predicted=self.published_predicted,
+            published_probabilities=None,
+            published_predicted=None,
         )
 
     @property
     def rounds(self) -> int:
-        return len(self.codes) // len(self.rows)
+        return len(self.codes) // len(self.rows) if len(self.rows) else 1
+
+    @property
+    def rows_by_entry(self) -> pd.DataFrame:
+        """The rows, repeated for each round."""
+        return pd.concat([self.rows] * self.rounds)
 
     @property
     def truth(self) -> Array:
@@ -87,13 +94,15 @@ class HeldOutPredictions:
     def take(self, positions: Array) -> Self:
         """Return the predictions for the rows at these positions, in every round."""
         entries = (positions + len(self.rows) * np.arange(self.rounds)[:, None]).ravel()
-        arrays = (self.codes, self.units, self.probabilities, self.predicted)
-        codes, units, probabilities, predicted = (values[entries] for values in arrays)
-        sites, forecasts = (
-            None if values is None else values[entries] for values in (self.sites, self.forecasts)
-        )
-        rows = self.rows.iloc[positions]
-        return type(self)(rows, codes, units, probabilities, predicted, self.rare, sites, forecasts)
+        return self._entries(entries, self.rows.iloc[positions])
+
+    def first_round(self) -> Self:
+        return self._entries(np.arange(len(self.rows)), self.rows)
+
+    def _entries(self, entries: Array, rows: pd.DataFrame) -> Self:
+        arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        taken: dict[str, Any] = {name: values[entries] for name, values in arrays.items()}
+        return replace(self, rows=rows, **taken)
 
     @property
     def followed(self) -> Array:
@@ -117,16 +126,3 @@ class HeldOutPredictions:
                 self, units=np.tile(copies, self.rounds), sites=np.tile(sites, self.rounds)
             )
         return self
-
-
-def cross_validated_predictions(
-    model: TableModel, params: Params, rows: TrainingRows, scores: Array
-) -> HeldOutPredictions:
-    """Return the predictions of nested cross-validation, from the scores of `nested_scores`."""
-    probabilities, predicted, forecasts = nested_predictions(params, model.schema_, rows, scores)
-    if model.weighs_amounts:
-        predicted = model.decide(probabilities, pd.concat([rows.X] * len(scores)))
-    codes = np.tile(rows.codes, len(scores))
-    units = np.tile(rows.units, len(scores))
-    answers = probabilities, predicted, model.schema_.rare
-    return HeldOutPredictions(rows.X, codes, units, *answers, forecasts=forecasts)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold.evaluation.metrics import ranking
 from rarefold.evaluation.promises import Rate, Rates, broken_promises, percent, rates
-from rarefold.schema.targets.metrics import ranking
 
 # With fewer of a stretch of rows labelled than this, the labels must be shown to be a fair sample.
 NEARLY_ALL = 0.95

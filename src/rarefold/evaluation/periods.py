@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import poisson
 
-from rarefold._core.numerics import Array
 from rarefold.evaluation.judged import HeldOutPredictions
+from rarefold.evaluation.metrics import ranking
 from rarefold.history.alarms import period_in_ticks
 from rarefold.parameters.params import Threshold
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.metrics import ranking
 from rarefold.schema.timeline import TICKS_PER_UNIT, ticks, time_value
 
 # Enough periods to show a trend, in a table that is still read at a glance.
@@ -28,9 +27,9 @@ def first_and_last(rows: pd.DataFrame, schema: Schema) -> list[Any]:
     return [time_value(end, schema.time_kind == parse.DATE) for end in (times.min(), times.max())]
 
 
-def ranking_in_period(rows: pd.DataFrame, probabilities: Array, schema: Schema) -> dict[str, Any]:
-    """Return the dates and counts of these rows, and how well the probabilities rank them."""
-    codes = rows[schema.target].to_numpy()
+def ranking_in_period(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
+    """Return the dates and counts of these rows, and how well their probabilities rank them."""
+    rows, codes, probabilities = judged.rows, judged.codes, judged.probabilities
     first, last = first_and_last(rows, schema)
     counts = {"rows": len(rows), "rare": int(np.isin(codes, schema.rare).sum())}
     scores = {"roc_auc": np.nan, "average_precision": np.nan} | ranking(codes, probabilities)

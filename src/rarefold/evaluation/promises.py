@@ -13,7 +13,6 @@ from scipy.stats import betabinom
 from rarefold._core.numerics import Array
 from rarefold.evaluation.evidence import effective_size
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.table_model import TableModel
 
 # Several rates are tested in each period, and together they should warn in under 2% of periods.
 SIGNIFICANCE = 0.003
@@ -71,20 +70,19 @@ def rates(truth: Array, alarms: Array, units: Array) -> Rates:
     }
 
 
-def promise_of(judged: HeldOutPredictions, refit: TableModel | None) -> dict[str, Any]:
-    """Return the test rows' `rates`, as `metrics.json` holds them.
+def promise_of(judged: HeldOutPredictions, published_alarms: Array) -> dict[str, Any]:
+    """Return the held-out rows' `rates`, as `metrics.json` holds them.
 
-    A `refit` that is published has its own threshold. Each error is then the greater of those at
-    the two thresholds, so that the promise is never better than the test.
+    The published model's threshold may differ from those that were tested, and would have given
+    the `published_alarms`. Each error is the greater of the two, so that the promise is never
+    better than the test.
     """
     promise = rates(judged.truth, judged.alarms, judged.units)
-    if refit:
-        predicted = refit.decide(judged.probabilities, judged.rows)
-        published = rates(judged.truth, np.isin(predicted, judged.rare), judged.units)
-        for name, rate in published.items():
-            is_higher = rate.share > promise[name].share
-            if is_higher == (name in ("false_alarm_rate", "alarm_share")):
-                promise[name] = rate
+    published = rates(judged.truth, published_alarms, judged.units)
+    for name, rate in published.items():
+        is_higher = rate.share > promise[name].share
+        if is_higher == (name in ("false_alarm_rate", "alarm_share")):
+            promise[name] = rate
     return {name: asdict(rate) for name, rate in promise.items() if rate.size}
 
 

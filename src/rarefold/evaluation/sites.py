@@ -1,7 +1,4 @@
-"""Leaving out one site at a time, and pooling the sites' figures by a random-effects meta-analysis.
-
-This is internal-external cross-validation (Royston, Parmar and Sylvester, 2004).
-"""
+"""Each site's figures, and pooling them by a random-effects meta-analysis."""
 
 from typing import Any
 
@@ -11,54 +8,15 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 from scipy.stats import t as student
 
-from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold._core.progress import progress
 from rarefold.evaluation.evidence import Z_95
 from rarefold.evaluation.intervals import Estimate, calibration_line, ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.choice import model_for
-from rarefold.parameters.params import Params
-from rarefold.schema.schema import Schema
-from rarefold.schema.training_rows import TrainingRows
 
-# Each site costs a fit of the whole procedure, so more than this many are left out in bundles.
-MAX_FITS = 20
 # With fewer cases of either outcome, a site's figures are too rough to be pooled.
 MIN_CASES = 3
 # The differences between sites cannot be estimated from fewer.
 MIN_SITES = 3
-
-
-def site_folds(rows: TrainingRows, schema: Schema) -> list[tuple[Array, Array]]:
-    """Return (train, test) positions that leave out each site, with the groups that it shares."""
-    site = pd.factorize(rows.X[schema.site], use_na_sentinel=False)[0] % MAX_FITS
-    if not site.any():
-        raise RarefoldError(
-            f"Every row has the same {schema.site!r}, so none can be left out. Leave data.site "
-            "out. To test on another site's file, use `rarefold evaluate`."
-        )
-    masks = (site == number for number in range(site.max() + 1))
-    return [
-        (np.flatnonzero(~np.isin(rows.units, rows.units[is_test])), np.flatnonzero(is_test))
-        for is_test in masks
-    ]
-
-
-def left_out_predictions(params: Params, schema: Schema, rows: TrainingRows) -> dict[str, Array]:
-    """Return each row's "probabilities" and "predicted" class, from a model of the other sites."""
-    probabilities = np.empty((len(rows), len(schema.classes)))
-    predicted = np.empty(len(rows), np.intp)
-    for train, test in progress(site_folds(rows, schema), "Leaving out each site", "site"):
-        if np.bincount(rows.codes[train], minlength=len(schema.classes)).min() < MIN_CASES:
-            raise RarefoldError(
-                f"Without {rows.X[schema.site].iloc[test[0]]!r}, a class has too few rows to learn "
-                "from. Join sites, or leave data.site out."
-            )
-        model = model_for(params).fit_rows(schema, rows.take(train), params=params)
-        probabilities[test] = model.probabilities(rows.X.iloc[test])
-        predicted[test] = model.decide(probabilities[test], rows.X.iloc[test])
-    return {"probabilities": probabilities, "predicted": predicted}
 
 
 def pooled(values: Array, variances: Array) -> dict[str, float]:

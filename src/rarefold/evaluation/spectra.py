@@ -11,10 +11,11 @@ from rarefold._core.numerics import Array, as_floats, evenly
 from rarefold.evaluation.by_sample import figures_by_sample
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.model.table_model import TableModel
+from rarefold.evaluation.metrics import recall_at
+from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.model.fitted import FittedModel
 from rarefold.schema.channels import COUNTS, axis_value, gaps_interpolated
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.metrics import recall_at
 from rarefold.spectra.exposure import exposures_of, median_live_time
 
 # The report gives the recall at each of these false-alarm rates.
@@ -36,7 +37,7 @@ BASELINE_WINDOW = 1 / 6
 
 
 def on_labelled_rows(
-    model: TableModel,
+    model: FittedModel,
     train: pd.DataFrame,
     judged: HeldOutPredictions,
     lost: dict[tuple[str, ...], float],
@@ -46,7 +47,7 @@ def on_labelled_rows(
     They are the importance along the axis, each rare class's bands and excess, the figures by
     sample, and the recall at fixed false-alarm rates. `lost` has each band's importance.
     """
-    schema = model.schema_
+    schema = model.schema
     axis = pd.Series(_axis(schema), schema.channels)
     truth = judged.truth
     risk = judged.risk
@@ -65,7 +66,7 @@ def on_labelled_rows(
             "false_alarm_rate": by_sample["false_alarms"]["share"],
         }
     return {
-        "treatment": model.describe_spectrum(),
+        "treatment": str(model.steps.encoder.spectrum_),
         "importance": [
             (axis[names[0]], axis[names[-1]], importance)
             for names, importance in lost.items()
@@ -152,11 +153,11 @@ def _excess(schema: Schema, train: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(excess).set_axis(_axis(schema))
 
 
-def on_background(model: TableModel, test: pd.DataFrame, units: Array) -> dict[str, Any]:
+def on_background(model: FittedModel, judged: HeldOutPredictions) -> dict[str, Any]:
     """Return the report's results for a background-only model: its false alarms on test rows."""
-    probabilities = model.probabilities(test)
-    limit, asked_rate = model.alarm_limit
-    false_alarms = proportion(model.decide(probabilities) == 1, units)
+    assert isinstance(model.head, AlarmLimit)
+    probabilities = judged.probabilities
+    false_alarms = proportion(judged.alarms, judged.units)
     assert false_alarms is not None
     thresholds = np.sort(probabilities[:, 1])[::-1]
     rates = pd.DataFrame(
@@ -170,11 +171,11 @@ def on_background(model: TableModel, test: pd.DataFrame, units: Array) -> dict[s
         "page": "detector",
         "metrics": {
             "false_alarm_rate": false_alarms["share"],
-            "false_alarm_rate_asked": asked_rate,
+            "false_alarm_rate_asked": model.head.rate,
         },
         "false_alarms": false_alarms,
-        "scores": model.scores(test),
-        "limit": limit,
+        "scores": model.scores(judged.rows),
+        "limit": model.head.limit,
         # DVC's plots name these columns. Those that need rare rows stay empty.
         "plots": {
             "thresholds": rates,

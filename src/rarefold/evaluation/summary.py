@@ -1,11 +1,13 @@
 """Collecting the metrics, plots and findings that a model's report shows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rarefold._core.numerics import Array
 from rarefold.evaluation import (
     budgets,
     curves,
@@ -15,13 +17,10 @@ from rarefold.evaluation import (
     sites,
     spectra,
     subgroups,
-    values,
 )
-from rarefold.evaluation.events import by_event
 from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
 from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.history.censoring import weights_of
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.parameters.params import Evaluate
 
 # The metrics that are also reported from the training rows' folds.
@@ -33,82 +32,44 @@ CROSS_VALIDATED = (
     "precision",
     "brier",
 )
+# The rates that have intervals, with their keys in a verdict.
+RATES = {"recall": "caught", "false_alarm_rate": "false_alarms", "precision": "alarms_right"}
 
 
 def evaluate(
-    model: TableModel,
+    model: FittedModel,
     judged: HeldOutPredictions,
     train: pd.DataFrame,
-    test: pd.DataFrame,
+    importances: importance.Importances,
     wanted: Evaluate,
     read_columns: Callable[[list[str]], pd.DataFrame],
 ) -> dict[str, Any]:
-    """Return the metrics, plots and findings that suit the model's target.
+    """Return the metrics, plots and findings of a model's report.
 
-    `judged` has the predictions for the rows of `test`. `read_columns` returns further columns of
-    those rows, for the subgroups that `wanted` names.
+    `train` has the rows on which the columns' effects are described. `read_columns` returns further
+    columns of the `judged` rows, for the subgroups that `wanted` names.
     """
-    return EVALUATIONS[model.schema_.target_kind](model, judged, train, test, wanted, read_columns)
-
-
-def _evaluate_classifier(
-    model: TableModel,
-    judged: HeldOutPredictions,
-    train: pd.DataFrame,
-    test: pd.DataFrame,
-    wanted: Evaluate,
-    read_columns: Callable[[list[str]], pd.DataFrame],
-) -> dict[str, Any]:
+    task = model.task
+    if not task.has_rare_rows:
+        return spectra.on_background(model, judged)
     by = read_columns(list(dict.fromkeys([*wanted.by, *wanted.bands])))
-    judged = judged.with_sites(model.schema_)
+    judged = judged.with_sites(model.schema)
     followed = judged.followed
     summary = summarise(model, judged.take(followed), wanted.beta, by.iloc[followed], wanted.bands)
-    if (weights := weights_of(judged.rows)) is not None:
+    if (weights := task.row_weights(judged.rows)) is not None:
         # The repeated rows give these to within one row, and the weights give them exactly.
         answers = judged.codes, judged.probabilities, judged.predicted, wanted.beta
-        exact = model.schema_.target_type.metrics(*answers, np.tile(weights, judged.rounds))
+        exact = task.metrics(*answers, np.tile(weights, judged.rounds))
         summary["metrics"] |= {name: exact[name] for name in exact.keys() - {"confusion_matrix"}}
-    summary |= reasons(model, judged, train, test)
+    summary |= reasons(model, judged, train, importances)
     if summary["spectra"]:
         summary["metrics"] |= summary["spectra"]["metrics"]
-    if model.schema_.timeline:
-        period = model.about_["params"]["train"]["threshold"]["period"]
-        summary["events"] = by_event(judged, model.schema_, period)
-        summary["metrics"]["events"] = summary["events"]["metrics"]
-        summary["plots"]["lead_up"] = summary["events"]["lead_up"]
+    task.add_evidence(summary, judged, model.about)
     return summary
-
-
-def _evaluate_values(model: TableModel, judged: HeldOutPredictions, *others: Any) -> dict[str, Any]:
-    """Evaluate the alarms as any classifier's, and then the forecasts of the value."""
-    summary = _evaluate_classifier(model, judged, *others)
-    assert model.schema_.cut is not None
-    unskilled = np.array(model.about_["without_skill"])
-    found = summary["of_values"] = values.on_values(judged, unskilled, model.schema_.cut.direction)
-    summary["metrics"]["value"] = found["metrics"]
-    summary["plots"]["bounds"] = found["bounds"]
-    return summary
-
-
-def _evaluate_detector(
-    model: TableModel, judged: HeldOutPredictions, *unused: Any
-) -> dict[str, Any]:
-    return spectra.on_background(model, judged.rows, judged.units)
-
-
-# How a model of each kind of target is evaluated.
-EVALUATIONS: dict[str, Callable[..., dict[str, Any]]] = {
-    "classes": _evaluate_classifier,
-    "cut": _evaluate_classifier,
-    "events": _evaluate_classifier,
-    "follow_up": _evaluate_classifier,
-    "value": _evaluate_values,
-    "background": _evaluate_detector,
-}
 
 
 def summarise(
-    model: TableModel,
+    model: FittedModel,
     judged: HeldOutPredictions,
     beta: float,
     by: pd.DataFrame,
@@ -119,15 +80,21 @@ def summarise(
     `beta` is that of the F-beta score. `by` has the columns whose subgroups are wanted, with a row
     for each of `judged.rows`, and `bands` has the edges at which to cut any of them.
     """
-    schema = model.schema_
+    schema = model.schema
     codes = judged.codes
     units = judged.units
-    metrics = schema.target_type.metrics(codes, judged.probabilities, judged.predicted, beta)
+    metrics = model.task.metrics(codes, judged.probabilities, judged.predicted, beta)
     # The confusion matrix is a mean over the rounds. Rounding its running totals, and not its
     # cells, keeps each class's number of rows.
     running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
     counts = np.diff(np.round(running).astype(int), axis=1, prepend=0)
     estimates = ranking_intervals(codes, judged.probabilities, units)
+    if (published := judged.as_published()) is not None:
+        others = ranking_intervals(codes, published.probabilities, units)
+        estimates = {
+            name: evidence.widened(estimate, others[name], evidence.WIDER_RANKING)
+            for name, estimate in estimates.items()
+        }
     estimates |= calibration_line(judged.truth, judged.risk, units)
     by_site = None if judged.sites is None else sites.by_site(judged)
     if by_site and by_site["pooled"]:  # the sites may differ by more than their patients explain
@@ -136,9 +103,14 @@ def summarise(
         auc |= {"low": min(auc["low"], low), "high": max(auc["high"], high)}
     # `metrics` comes twice, to keep both its order of keys and its own values.
     metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}
+    verdicts = evidence.verdicts(judged, schema.classes)
     if len(schema.classes) == 2:
-        metrics["threshold"] = model.threshold_
-    in_folds = model.about_.get("cross_validation", {})
+        for name, key in RATES.items():
+            if rate := verdicts[0][key]:
+                metrics |= {f"{name}_{end}": rate[end] for end in ("low", "high")}
+    if model.threshold is not None:
+        metrics["threshold"] = model.threshold
+    in_folds = model.about.get("cross_validation", {})
     metrics["cross_validation"] = {
         name: in_folds[name] for name in CROSS_VALIDATED if name in in_folds
     }
@@ -163,7 +135,7 @@ def summarise(
         "metrics": metrics,
         "estimates": estimates,
         "plots": plots,
-        "verdicts": evidence.verdicts(judged, schema.classes),
+        "verdicts": verdicts,
         "alarm_share": float(judged.alarms.mean()),
         "subgroups": by_column,
         "sites": by_site,
@@ -175,6 +147,21 @@ def summarise(
             if (pair := subgroups.largest_difference(groups, rate))
         ],
     }
+
+
+def with_published_head(
+    judged: HeldOutPredictions, model: FittedModel, positions: Array
+) -> HeldOutPredictions:
+    """Add to the predictions of a model's own folds those of its final head.
+
+    `positions` are those of the `judged` rows among the model's training rows.
+    """
+    assert model.cross_fit is not None
+    held_out = model.cross_fit.held_out
+    entries = pd.Index(held_out.positions).get_indexer(positions)
+    probabilities = model.head.probabilities(held_out.blended(model.steps.member_weights)[entries])
+    predicted = model.decide(probabilities, judged.rows)
+    return replace(judged, published_probabilities=probabilities, published_predicted=predicted)
 
 
 def site_metrics(by_site: dict[str, Any]) -> dict[str, Any]:
@@ -194,22 +181,24 @@ def _subgroup_tree(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def reasons(
-    model: TableModel, judged: HeldOutPredictions, train: pd.DataFrame, test: pd.DataFrame
+    model: FittedModel,
+    judged: HeldOutPredictions,
+    train: pd.DataFrame,
+    importances: importance.Importances,
 ) -> dict[str, Any]:
     """Return the most important columns, each with its importance and the direction of its effect.
 
     For spectra, the key "spectra" also has the results along their axis.
     """
-    importances = importance.permutation_importances(model, train, test)
     leading = importance.top_importances(importances)
     phrases = effects.directions(model, train, list(leading))
     summary: dict[str, Any] = {
         "importance": [
-            (importance.band_name(names, model.schema_), min(value, 1.0), phrases.get(names, ""))
+            (importance.band_name(names, model.schema), min(value, 1.0), phrases.get(names, ""))
             for names, value in leading.items()
         ],
         "spectra": None,
     }
-    if model.schema_.spectrum:
+    if model.schema.spectrum:
         summary["spectra"] = spectra.on_labelled_rows(model, train, judged, importances)
     return summary

@@ -2,9 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,33 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, step_seed
 from rarefold._core.numerics import Array
 from rarefold.classify.scores import best_class_indices
-from rarefold.model.variants import cached, chained_keys
-from rarefold.parameters.methods import class_path
-from rarefold.schema.targets.metrics import balanced_accuracy, ranking
+from rarefold.evaluation.metrics import balanced_accuracy, ranking
+from rarefold.model.stored_classes import class_path
 
 # One candidate's result in one trial: its metrics, or its error.
 Cell = dict[str, Any]
 OUT_OF_TIME = "The time budget ran out."
+
+
+# The results of finished work, or its errors, by key.
+Cache = dict[str, Any]
+
+
+def chained_keys(descriptions: Iterable[Any]) -> list[str]:
+    """Return a key for each step, which is equal wherever it and all earlier steps are equal."""
+    return list(accumulate(descriptions, digest, initial=""))[1:]
+
+
+def cached(cache: Cache, key: str, work: Callable[[], Any]) -> Any:
+    """Return the work's result or raise its error, doing the work only once for each key."""
+    if key not in cache:
+        try:
+            cache[key] = work()
+        except Exception as error:
+            cache[key] = error
+    if isinstance(cache[key], Exception):
+        raise cache[key]
+    return cache[key]
 
 
 @dataclass

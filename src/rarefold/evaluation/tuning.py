@@ -13,7 +13,7 @@ from rarefold.evaluation.comparison import ModelCandidate, baseline_names
 from rarefold.evaluation.trials import OUT_OF_TIME
 from rarefold.parameters.params import Params
 from rarefold.parameters.search_spaces import search_space
-from rarefold.schema.schema import Schema
+from rarefold.tasks.base import Task
 
 # Sixty random draws include one of the best 5% of settings with a probability of 95%.
 MOST_CANDIDATES = 60
@@ -24,7 +24,7 @@ ROUND_SIZE = 2
 
 
 def tune(
-    params: Params, schema: Schema, score: Callable[[list[ModelCandidate]], pd.DataFrame]
+    params: Params, task: Task, score: Callable[[list[ModelCandidate]], pd.DataFrame]
 ) -> tuple[list[ModelCandidate], pd.DataFrame]:
     """Score random candidates until the time budget ends. Return those tried, and their results.
 
@@ -33,7 +33,7 @@ def tune(
     second search reuses the stored results and goes further.
     """
     deadline = time.time() + params.compare.budget_seconds
-    waiting = islice(_random_candidates(params, schema), MOST_CANDIDATES)
+    waiting = islice(_random_candidates(params, task), MOST_CANDIDATES)
     tried = list(islice(waiting, 1))
     results = [score(tried)]
     while time.time() < deadline and (next_round := list(islice(waiting, ROUND_SIZE))):
@@ -46,7 +46,7 @@ def tune(
     return tried, pd.concat(results, ignore_index=True)
 
 
-def _random_candidates(params: Params, schema: Schema) -> Iterator[ModelCandidate]:
+def _random_candidates(params: Params, task: Task) -> Iterator[ModelCandidate]:
     """Yield the project's own settings, and then distinct random draws from the search space."""
     space = search_space(params)
     if not space:
@@ -56,11 +56,11 @@ def _random_candidates(params: Params, schema: Schema) -> Iterator[ModelCandidat
         )
     names = baseline_names(params)
     rng = generator(step_seed(params.seed, "tune"))
-    yield ModelCandidate(names, params, {}, schema)
+    yield ModelCandidate(names, params, {}, task)
     seen = set()
     for _ in range(DRAWS_PER_CANDIDATE * MOST_CANDIDATES):
         changes = {key: values[rng.integers(len(values))] for key, values in space.items()}
         label = ", ".join(f"{key.rsplit('.', 1)[1]}={value}" for key, value in changes.items())
         if label not in seen:
             seen.add(label)
-            yield ModelCandidate(names | {"options": label}, params, changes, schema)
+            yield ModelCandidate(names | {"options": label}, params, changes, task)

@@ -12,7 +12,7 @@ from rarefold._core.numerics import Array, generator
 from rarefold.evaluation.evidence import proportion
 from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.model.value_head import LEVELS
-from rarefold.schema.targets.extremes import VALUE
+from rarefold.schema.training_rows import VALUE
 
 # The bounds whose coverage is reported, as the chance of staying on the safe side of each.
 BOUNDS = (0.9, 0.95, 0.99)
@@ -58,7 +58,6 @@ def on_values(judged: HeldOutPredictions, unskilled: Array, direction: int) -> d
 
     `unskilled` has the forecasts that the training values alone would give every row.
     """
-    assert judged.forecasts is not None
     values = np.tile(judged.rows[VALUE].to_numpy(), judged.rounds)
     expected = judged.forecasts[:, 0]
     losses = row_losses(values, judged.forecasts, direction)
@@ -91,7 +90,6 @@ def _coverage(
     judged: HeldOutPredictions, values: Array, rank: Array, direction: int
 ) -> pd.DataFrame:
     """Return how often each bound was passed, at each level of risk and then in all rows."""
-    assert judged.forecasts is not None
     level = np.searchsorted(list(RISKS.values()), rank)
     masks = {name: level == number for number, name in enumerate(RISKS)} | {"All": level >= 0}
     lines = []

@@ -14,8 +14,7 @@ from rarefold._core.numerics import Array
 from rarefold.schema.column import CATEGORY, DURATION, FLAG, NUMBER
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.base import UNKNOWN
-from rarefold.schema.targets.follow_up import FOLLOWED
+from rarefold.schema.training_rows import FOLLOWED, UNKNOWN
 
 # The column of a conformed table with these weights.
 WEIGHT = "rarefold:weight"

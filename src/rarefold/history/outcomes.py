@@ -5,28 +5,12 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
-from rarefold.history.censoring import with_censoring_weights
 from rarefold.history.series import NO_LEVEL, entity_places, timeline_of
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.base import UNKNOWN
+from rarefold.schema.training_rows import UNKNOWN
 
 # The column with the time, in ticks, of the event that makes a row rare. It is NaN in other rows.
 EVENT_TIME = "rarefold:event_time"
-
-
-def with_outcomes(
-    rows: pd.DataFrame, schema: Schema, log: pd.DataFrame | None = None
-) -> pd.DataFrame:
-    """Return the conformed rows whose outcome is known, with that outcome as their label.
-
-    With censoring, they also get weights. Without that or a timeline, they are as they were.
-    """
-    if schema.follow_up:
-        return with_censoring_weights(rows, schema)
-    if not schema.timeline:
-        return rows
-    codes, event_times = outcomes(rows, schema, rows[schema.target].to_numpy(), log)
-    return rows.assign(**{schema.target: codes, EVENT_TIME: event_times})[codes != UNKNOWN]
 
 
 def outcomes(

@@ -14,9 +14,8 @@ from rarefold.history.series import NO_LEVEL, Series, timeline_of
 from rarefold.history.streams import Past, Stream, places_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.base import UNKNOWN
-from rarefold.schema.targets.extremes import VALUE
 from rarefold.schema.timeline import duration_text, squashed, time_value
+from rarefold.schema.training_rows import UNKNOWN, VALUE
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2

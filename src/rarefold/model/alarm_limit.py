@@ -7,7 +7,6 @@ import numpy as np
 
 from rarefold._core.numerics import Array
 from rarefold.model.head import Head
-from rarefold.parameters.params import Threshold
 from rarefold.spectra.detector import threshold_for_every_period
 
 
@@ -32,16 +31,11 @@ class AlarmLimit(Head):
     limit: float
     rate: float
 
-    # The detector takes the false-alarm rate too, and warns when it has too few rows for it.
-    own_keys: ClassVar[tuple[str, ...]] = ()
     gives_odds: ClassVar[bool] = False
 
     @classmethod
-    def fit(
-        cls, scores: Array, codes: Array, method: str, rule: Threshold, weights: Array | None = None
-    ) -> Self:
+    def fit(cls, scores: Array, rate: float) -> Self:
         """Set the limit from scores in time order, so that it holds in each period."""
-        rate = rule.max_false_alarm_rate
         return cls(np.sort(scores), threshold_for_every_period(scores, rate), rate)
 
     @property

@@ -1,4 +1,4 @@
-"""A model's answers for some rows, and the output columns that each task gives them."""
+"""A model's answers for some rows, and their output columns."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -10,9 +10,9 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import LEADING, Reason
-from rarefold.model.engine import ModelEngine
-from rarefold.model.value_head import forecast_names
+from rarefold.model.fitted import FittedModel
 from rarefold.schema.schema import Schema
+from rarefold.tasks.base import Task
 
 Columns = dict[str, Any]
 
@@ -28,7 +28,7 @@ class Request:
     @classmethod
     def of(
         cls,
-        schema: Schema,
+        task: Task,
         threshold: float | None = None,
         quantiles: Any = None,
         above: Any = None,
@@ -37,14 +37,7 @@ class Request:
         """Return the request for a user's options, or raise unless the model can answer it."""
         if threshold is not None:
             require_number("The threshold", threshold, 0, 1)
-        if (quantiles or above) and not schema.predicts_value:
-            raise RarefoldError(
-                "quantiles and above need a model of values. Train one with data.value (--value)."
-            )
-        if by_sample and (schema.amount or schema.predicts_value):
-            raise RarefoldError(
-                "--by pools the odds of replicates, and not their amounts or values."
-            )
+        task.check_request(bool(quantiles or above), by_sample)
         levels = checked_levels(quantiles).tolist() if quantiles else cls.levels
         return cls(threshold, levels, checked_numbers("above", above).tolist() if above else ())
 
@@ -92,51 +85,34 @@ class Answers:
 
 
 def output_columns(
-    model: ModelEngine, rows: pd.DataFrame, answers: Answers, request: Request
+    model: FittedModel, rows: pd.DataFrame, answers: Answers, request: Request
 ) -> Columns:
     """Return the output columns of conformed rows: their classes', and then their task's."""
-    schema = model.schema_
-    columns = class_columns(schema, answers)
-    if schema.amount:
-        columns |= amount_columns(schema, rows, answers)
-    if schema.predicts_value:
-        columns |= value_columns(model, answers, request)
-    return columns | spectrum_columns(schema, answers)
+    task = model.task
+    asked = request.levels, request.limits
+    return {
+        **class_columns(task, answers),
+        **task.further_columns(model.head, answers.scores, answers.risk, rows, *asked),
+        **spectrum_columns(task.schema, answers),
+    }
 
 
-def class_columns(schema: Schema, answers: Answers) -> Columns:
+def class_columns(task: Task, answers: Answers) -> Columns:
     """Return the predicted label and the probabilities, which every task has."""
-    labels = np.array(schema.classes, object)[answers.predicted]
-    return {"prediction": labels} | schema.probability_columns(answers.probabilities)
+    labels = np.array(task.schema.classes, object)[answers.predicted]
+    return {"prediction": labels} | task.probability_columns(answers.probabilities)
 
 
-def amount_columns(schema: Schema, rows: pd.DataFrame, answers: Answers) -> Columns:
-    """Return the expected loss of rows that each have an amount."""
-    return {"expected_loss": answers.risk * schema.amounts(rows)}
-
-
-def value_columns(model: ModelEngine, answers: Answers, request: Request) -> Columns:
-    """Return the `forecasts` by name."""
-    names = forecast_names(request.levels, request.limits)
-    values = forecasts(model, answers, request.levels, request.limits)
-    return dict(zip(names, values.T, strict=True))
-
-
-def forecasts(model: ModelEngine, answers: Answers, levels: Any = (), limits: Any = ()) -> Array:
-    """Return each row's expected value, its quantiles, and its chances of passing the limits."""
-    if not len(answers.scores):
-        return np.empty((0, 1 + len(levels) + len(limits)))
-    return model.values(answers.scores, np.array(levels), np.array(limits))
-
-
-def spectrum_marks(model: ModelEngine, rows: pd.DataFrame, alarms: Array) -> dict[str, Array]:
+def spectrum_marks(model: FittedModel, rows: pd.DataFrame, alarms: Array) -> dict[str, Array]:
     """Return those of "unusual", "unknown" and "sources" that the model can tell of spectra.
 
     The last has a column for each rare class, which says whether it is present.
     """
-    unknown, sources = model.spectrum_contents(rows)
-    marks = {"unusual": model.unusual_rows(rows, alarms), "unknown": unknown, "sources": sources}
-    return {name: values for name, values in marks.items() if values is not None}
+    marks = {"unusual": model.unusual(rows, alarms)} if model.unusual else {}
+    if model.spectrum_checks and model.spectrum_checks.unknown is not None:
+        scores, sources = model.spectrum_checks.contents(rows)
+        marks |= {"unknown": scores > 1} | ({} if sources is None else {"sources": sources})
+    return marks
 
 
 def spectrum_columns(schema: Schema, answers: Answers) -> Columns:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import step_seed
@@ -19,17 +19,20 @@ from rarefold.impute.adapted import AdaptedImputer
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
 from rarefold.impute.timeseries import TimeSeriesImputer
+from rarefold.model.stored_classes import class_path
 from rarefold.parameters.methods import (
     ADDITIVE,
     CLASSIFIERS,
     DOWNSAMPLERS,
     IMPUTERS,
     SAMPLERS,
-    class_path,
+    OwnMethod,
+    is_class_path,
     method_named,
     options_for,
 )
-from rarefold.parameters.params import Params, Threshold
+from rarefold.parameters.params import Params, Threshold, rebalancing
+from rarefold.regress.blend import ValueBlend
 from rarefold.sampling.adapted import AdaptedOverSampler
 from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.sampling.base import Resampling
@@ -46,6 +49,7 @@ METHOD_SECTIONS = {
     "oversample": (SAMPLERS, "method", ("fit_resample",)),
     "train": (CLASSIFIERS, "classifier", ("decision_function", "predict_proba")),
 }
+REGRESSION = "logistic_regression"
 
 
 def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Threshold:
@@ -69,10 +73,11 @@ def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Thresh
     return rule
 
 
-def encoder(params: Params, schema: Schema) -> Encoder:
+def encoder(params: Params, schema: Schema, compares: bool) -> Encoder:
     """Return the unfitted step that turns columns into the classifier's numeric features.
 
-    Raise if a key of `train.spectra` is set that does not apply to this kind of table.
+    If it `compares`, it looks for ratios and differences of numbers. Raise if a key of
+    `train.spectra` is set that does not apply to this kind of table.
     """
     seed = step_seed(params.seed, "encode")
     options = params.train.spectra
@@ -99,8 +104,6 @@ def encoder(params: Params, schema: Schema) -> Encoder:
         )
     keys = schema.timeline.shared_keys if schema.timeline else []
     kind = AdditiveEncoder if params.train.classifier in ADDITIVE else Encoder
-    # Another classifier gets the columns as they are, so that its equation stays in their terms.
-    compares = params.train.classifier == "blend" and not schema.predicts_value
     compared = schema.of_kind(NUMBER) if compares else []
     text = schema.of_kind(FREE_TEXT)
     rates = event_columns(schema)
@@ -283,6 +286,57 @@ def classifier(
     # A balanced forest already gives the classes equal weight.
     is_balanced = class_path(estimator).startswith("imblearn.") and weight == "balanced"
     return WeightedScorer(estimator, None if weight == "none" or is_balanced else weight)
+
+
+def regressor(params: Params, given: Any = None) -> Any:
+    """Return the unfitted, seeded regressor: the user's own, or what `train.classifier` names."""
+    name = params.train.classifier
+    options = options_for(params.train.options, name)
+    if given is not None:
+        estimator = clone(given).set_params(**options)
+    elif name == "blend":
+        estimator = ValueBlend().set_params(**options)
+    else:
+        require_regressor_name(name)
+        estimator = OwnMethod(name).build(f"train.options.{name}", options)
+    if is_classifier(estimator) or not (name == "blend" or _predicts(estimator)):
+        raise RarefoldError(f"The regressor is {name}, which does not predict a number.")
+    return seeded(estimator, step_seed(params.seed, "regress"))
+
+
+def _predicts(estimator: Any) -> bool:
+    return isinstance(estimator, ValueBlend) or hasattr(estimator, "predict")
+
+
+def require_regressor_name(name: Any) -> None:
+    """Raise unless this is the name of a regressor or the path of a class."""
+    if name != "blend" and not is_class_path(name):
+        raise RarefoldError(
+            f"The regressor cannot be {name!r}. Give 'blend', a scikit-learn regressor, or the "
+            "path of its class, such as 'sklearn.linear_model.Ridge'."
+        )
+
+
+def classifier_baselines(params: Params, every: bool) -> dict[str, dict[str, str]]:
+    """Return the changes to the parameters that give each baseline of a classifier, by its name.
+
+    Unless `every` one is wanted, they are those that a user may switch to: without the sampler,
+    with one where the classifier is a plain one, and a model that can be read or the blend.
+    """
+    sampling = params.oversample
+    is_sampled = (sampling.method, sampling.downsample) != ("none", "none")
+    is_wanted = {
+        "none": every,
+        "class_weights": every or is_sampled,
+        "smote": every or not (is_sampled or params.train.classifier == "blend"),
+    }
+    baselines = {name: rebalancing(name) for name, wanted in is_wanted.items() if wanted}
+    if every or params.train.classifier != REGRESSION:
+        baselines[REGRESSION] = rebalancing("none") | {"train.classifier": REGRESSION}
+    baselines = {name: keys | {"oversample.downsample": "none"} for name, keys in baselines.items()}
+    if params.train.classifier in ADDITIVE:  # to show what being readable costs
+        baselines["blend"] = {"train.classifier": "blend"}
+    return baselines
 
 
 def _by_class_index(key: str, by_label: Mapping[Any, Any], schema: Schema) -> dict[int, Any]:

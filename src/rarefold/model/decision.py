@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -120,8 +120,6 @@ class Decision(Head):
 
     calibrations: Sequence[Callable[[Array], Array]]
     thresholds: Array
-
-    own_keys: ClassVar[tuple[str, ...]] = ("calibration", "threshold")
 
     @classmethod
     def fit(

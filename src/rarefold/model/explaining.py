@@ -1,60 +1,34 @@
-"""Building and caching the Shapley-value explainer of a fitted `RareClassifier`."""
+"""Building the Shapley-value explainer of a fitted model."""
 
-import weakref
-from copy import copy
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold.explanation.explainer import Explainer
 from rarefold.explanation.usual import typical_value
-from rarefold.model.head import Head
 from rarefold.model.probe import probe_rows
-from rarefold.model.steps import Steps, working_on
+from rarefold.model.steps import Steps
 from rarefold.schema.schema import Schema
 
 # Keeps the log-odds finite where a probability has rounded to 0 or 1.
 MIN_PROBABILITY = 1e-15
-# The cached explainers: by the id of a model's head, and then by the classes and `n_jobs`.
-_EXPLAINERS: dict[int, dict[tuple[Any, ...], Explainer]] = {}
 
 
-def explainer_for(model: Any, codes: list[int]) -> Explainer:
+def odds_explainer(
+    schema: Schema, steps: Steps, probabilities: Callable[[pd.DataFrame], Array], codes: list[int]
+) -> Explainer:
     """Return the explainer of the log-odds that a row is in any of the classes `codes`.
 
-    On a wide table it takes seconds to build, so it is cached while the model's head exists.
+    `probabilities` gives those of prepared rows. The baseline is the `typical_row`.
     """
-    cache = _EXPLAINERS.setdefault(id(model.decision_), {})
-    if not cache:
-        weakref.finalize(model.decision_, _EXPLAINERS.pop, id(model.decision_), None)
-    key = (*codes, model.n_jobs)
-    if key not in cache:
-        # The explainer gets a copy of the head, or the cache would keep the original alive.
-        head = copy(model.decision_)
-        cache[key] = _build_explainer(model.schema_, model.steps_, head, codes, model.n_jobs)
-    return cache[key]
 
-
-def _build_explainer(
-    schema: Schema, steps: Steps, head: Head, codes: list[int], n_jobs: int | None
-) -> Explainer:
-    """Return an explainer whose baseline is a row of each column's typical training value."""
-    if not head.gives_odds:
-        raise RarefoldError(
-            "A model of background alone gives no odds, so there are none to explain."
-        )
-
-    def log_odds(filled: pd.DataFrame) -> Array:
-        with working_on(filled, n_jobs):
-            probabilities = head.probabilities(steps.prepared_scores(filled))
-        chosen = probabilities[:, codes].sum(axis=1)
-        rest = np.delete(probabilities, codes, axis=1).sum(axis=1)
-        return np.log(np.maximum(chosen, MIN_PROBABILITY)) - np.log(
-            np.maximum(rest, MIN_PROBABILITY)
-        )
+    def log_odds(prepared: pd.DataFrame) -> Array:
+        by_class = probabilities(prepared)
+        sides = by_class[:, codes].sum(axis=1), np.delete(by_class, codes, axis=1).sum(axis=1)
+        chosen, rest = np.log(np.maximum(sides, MIN_PROBABILITY))
+        return chosen - rest
 
     explainer = Explainer(schema, typical_row(schema, steps), log_odds)
     explainer.comparisons = steps.encoder.comparisons

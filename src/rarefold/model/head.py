@@ -1,12 +1,11 @@
 """The interface of a model's last part, which turns scores into answers."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rarefold._core.numerics import Array
-from rarefold.parameters.params import Threshold
 
 
 class Head(ABC):
@@ -18,26 +17,12 @@ class Head(ABC):
     ----------
     thresholds : ndarray
         For each class, the probability from which it can be predicted.
-    own_keys : tuple of str
-        The keys of the `train` section that only this head reads. They can change without the
-        steps being fitted again.
     gives_odds : bool
         Whether `probabilities` are the chances of the classes, whose odds can be explained.
     """
 
     thresholds: Array
-    own_keys: ClassVar[tuple[str, ...]]
     gives_odds: ClassVar[bool] = True
-
-    @classmethod
-    def fit(
-        cls, scores: Array, codes: Array, method: str, rule: Threshold, weights: Array | None = None
-    ) -> Self:
-        """Return a head for held-out scores, with this calibration method and threshold rule.
-
-        A head that needs more than the rows' classes is fitted by its `Procedure` instead.
-        """
-        raise NotImplementedError
 
     @abstractmethod
     def probabilities(self, scores: Array) -> Array:
@@ -47,7 +32,7 @@ class Head(ABC):
     def predict(self, probabilities: Array) -> Array:
         """Return the index of each row's predicted class."""
 
-    def forecasts(self, scores: Array) -> Array:
+    def forecasts(self, scores: Array, levels: Any = None, limits: Any = ()) -> Array:
         """Return what the head says of each row's value: by default, no column."""
         return np.empty((len(scores), 0))
 

@@ -1,135 +1,203 @@
-"""Out-of-fold scores: each real training row is scored by steps that were fitted without it."""
+"""Fitting folds, and the scores and predictions that rows get from fits that never saw them."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
-from rarefold._core.cross_fit import cross_fit
-from rarefold._core.errors import muted
 from rarefold._core.numerics import Array
+from rarefold._core.parallel import quietly
 from rarefold.classify.stacking import fit_shares, weighted_sum
+from rarefold.model.head import Head
 from rarefold.model.steps import Steps
+from rarefold.parameters.params import Params
 from rarefold.schema.splits import Fold
 from rarefold.schema.training_rows import TrainingRows
+from rarefold.tasks.base import Task
+
+
+class FoldFit(NamedTuple):
+    """One fold's fitted steps, and their scores of its test rows. A blend's are by member."""
+
+    steps: Steps
+    scores: Array
+
+
+def fold_jobs(steps: Steps, rows: TrainingRows, folds: list[Fold]) -> list[Callable[[], FoldFit]]:
+    """Return for `run_fits` a job for each fold, which fits the steps and scores its test rows."""
+
+    def fit(train: Array, test: Array) -> FoldFit:
+        with quietly():
+            fitted = steps.fit(rows.take(train))
+            return FoldFit(fitted, fitted.scores(rows.X.iloc[test], fitted.classifier.has_members))
+
+    return [partial(fit, train, test) for train, test in folds]
 
 
 @dataclass
 class HeldOut:
-    """The out-of-fold scores of training rows.
+    """The uncalibrated scores that training rows got from the steps of their folds.
 
     Attributes
     ----------
-    positions : ndarray
-        The position among the training rows of each row that was scored.
+    positions, folds : ndarray of int
+        For each score, its row's position among the training rows, and the number of its fold.
     scores : ndarray
-        Their uncalibrated scores, in the same order.
-    shares : ndarray, optional
-        For a blend, the members' weights as fitted on all of these rows.
-    had_comparisons : bool
-        Whether at least half of the folds' models had ratios or differences among their features.
+        A blend's have its members along the last axis.
+    default_weights : ndarray, optional
+        For a blend, its members' weights before any are fitted.
     """
 
     positions: Array
+    folds: Array
     scores: Array
-    shares: Array | None = None
-    had_comparisons: bool = True
+    default_weights: Array | None = None
+
+    @classmethod
+    def of(
+        cls, tests: Sequence[Array], scores: Sequence[Array], weights: Array | None = None
+    ) -> Self:
+        """Return the scores of these folds' test positions, with any default `weights`."""
+        folds = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
+        return cls(np.concatenate(tests), folds, np.concatenate(scores), weights)
+
+    @classmethod
+    def of_fits(cls, folds: list[Fold], fits: Sequence[FoldFit]) -> Self:
+        """Return the scores in the results of `fold_jobs`."""
+        tests = [test for _, test in folds]
+        return cls.of(tests, [fit.scores for fit in fits], fits[-1].steps.member_weights)
+
+    def where(self, mask: Array) -> Self:
+        return type(self)(
+            self.positions[mask], self.folds[mask], self.scores[mask], self.default_weights
+        )
+
+    def with_fold(self, test: Array, scores: Array) -> Self:
+        """Return a copy with one more fold."""
+        return type(self)(
+            np.append(self.positions, test),
+            np.append(self.folds, np.full(len(test), self.folds.max() + 1)),
+            np.concatenate([self.scores, scores]),
+            self.default_weights,
+        )
+
+    def known_to(self, fold: int, rows: TrainingRows) -> Self:
+        """Return the scores that this fold's head may be fitted on.
+
+        They are those of the other folds' rows. In time, their labels must be known by its start.
+        """
+        is_known = np.ones(len(rows), bool)
+        own = self.positions[self.folds == fold]
+        if rows.times is not None:
+            start = rows.times[own].min()
+            is_known = rows.times < start
+            if rows.known_at is not None:
+                is_known &= rows.known_at <= start
+        is_known[own] = False
+        return self.where(is_known[self.positions])
+
+    def fit_member_weights(self, rows: TrainingRows) -> Array | None:
+        """Return the weights of a blend's members that suit these scores, or None for no blend."""
+        if self.default_weights is None:
+            return None
+        weights = None if rows.weights is None else rows.weights[self.positions]
+        return fit_shares(self.scores, rows.codes[self.positions], self.default_weights, weights)
+
+    def blended(self, weights: Array | None) -> Array:
+        """Return the scores of the whole classifier, whose members have any such weights."""
+        return self.scores if weights is None else weighted_sum(self.scores, weights)
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silence Rarefold's warnings and convergence warnings.
+class Calibrated(NamedTuple):
+    """All that is fitted on held-out scores: any weights of a blend's members, and the head."""
 
-    This is for the fits in folds, since the final fit gives the same warnings once.
+    weights: Array | None
+    head: Head
+
+
+def calibrate(task: Task, params: Params, rows: TrainingRows, held_out: HeldOut) -> Calibrated:
+    """Fit the members' weights, and then the head on the very blend that those weights make."""
+    weights = held_out.fit_member_weights(rows)
+    rule = task.threshold_rule(params, rows)
+    head = task.fit_head(params, rule, held_out.blended(weights), rows, held_out.positions)
+    return Calibrated(weights, head)
+
+
+@dataclass
+class OutOfFold:
+    """Rows' predictions, each by a fit whose steps, weights, calibration and threshold lacked it.
+
+    Attributes
+    ----------
+    positions, folds : ndarray of int
+        As for `HeldOut`. A row comes once in each round of cross-validation, or not at all.
+    probabilities, predicted, forecasts : ndarray
+        The calibrated probabilities, the predicted class indices, and the head's `forecasts`.
     """
-    with warnings.catch_warnings(), muted():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        yield
+
+    positions: Array
+    folds: Array
+    probabilities: Array
+    predicted: Array
+    forecasts: Array
+
+    @classmethod
+    def by(
+        cls, task: Task, params: Params, head: Head, scores: Array, X: pd.DataFrame, test: Array
+    ) -> Self:
+        """Return one fold: the head's predictions for the scores of the rows `test` of `X`."""
+        probabilities = head.probabilities(scores)
+        rule = params.train.threshold.model_dump()
+        predicted = task.decide(head, rule, probabilities, X.iloc[test])
+        return cls(test, np.zeros(len(test), int), probabilities, predicted, head.forecasts(scores))
+
+    @classmethod
+    def joined(cls, task: Task, by_fold: dict[int, Self]) -> Self:
+        """Return the predictions of these folds together. There may be none."""
+        none = np.empty(0, int)
+        widths = len(task.schema.classes), len(task.forecast_names)
+        empty = cls(none, none, np.empty((0, widths[0])), none, np.empty((0, widths[1])))
+        parts = [vars(part) | {"folds": part.folds + fold} for fold, part in by_fold.items()]
+        return cls(
+            **{
+                name: np.concatenate([values, *(part[name] for part in parts)])
+                for name, values in vars(empty).items()
+            }
+        )
 
 
-def fit_quietly(steps: Steps, rows: TrainingRows) -> Steps:
-    """Return a fitted copy of the steps, with warnings silenced."""
-    with quietly():
-        return steps.fit(rows)
+@dataclass
+class CrossFit:
+    """What a model knows of its own folds. Its file does not keep this.
 
-
-def score_held_out(
-    steps: Steps, rows: TrainingRows, folds: list[Fold], kept: list[Steps] | None = None
-) -> HeldOut:
-    """Cross-validate the unfitted steps, and return the out-of-fold scores.
-
-    If `kept` is a list, each fold's fitted steps are appended to it.
+    Attributes
+    ----------
+    held_out : HeldOut
+        The scores on which the model was calibrated.
+    predictions : OutOfFold
+        Those of the folds that could be given a head. In time the first cannot.
+    by_fold : dict
+        The weights and the head behind each such fold's predictions, unless they were stored.
     """
 
-    compared: list[bool] = []
+    held_out: HeldOut
+    predictions: OutOfFold
+    by_fold: dict[int, Calibrated] = field(default_factory=dict)
 
-    def fit(train: TrainingRows) -> Steps:
-        fitted = fit_quietly(steps, train)
-        compared.append(bool(fitted.encoder.comparisons))
-        if kept is not None:
-            kept.append(fitted)
-        return fitted
-
-    scored = cross_fit(
-        fit, score_by_member, rows.in_folds(folds), n_folds=len(folds), title="Cross-validating"
-    )
-    scores = [fold.scores for fold in scored]
-    held_out = combine_folds(scores, [test for _, test in folds], rows, scored[-1].default_weights)
-    return replace(held_out, had_comparisons=2 * sum(compared) >= len(compared))
-
-
-class FoldScores(NamedTuple):
-    """One fold's test scores. A blend's are by member, and come with the members' weights."""
-
-    scores: Array
-    default_weights: Array | None
-
-
-def score_by_member(fitted: Steps, test: pd.DataFrame) -> FoldScores:
-    """Return a fitted pipeline's uncalibrated prediction scores for one fold's test rows.
-
-    If the classifier is a blend (a weighted ensemble), each member's scores are returned
-    separately, with the members' default weights, so that better weights can be fitted afterwards.
-    For any other classifier the weights are None.
-    """
-    return FoldScores(fitted.scores(test, fitted.classifier.has_members), member_weights(fitted))
-
-
-def member_weights(steps: Steps) -> Array | None:
-    """Return the weights of a fitted blend's members, or None for any other classifier."""
-    return steps.classifier.estimator_.shares_ if steps.classifier.has_members else None
-
-
-def combine_folds(
-    parts: list[Array], held: list[Array], rows: TrainingRows, usual: Array | None
-) -> HeldOut:
-    """Combine the folds' test scores (`parts`) and test positions (`held`) into one `HeldOut`.
-
-    For a blend, the scores are by member and `usual` has the members' default weights. The
-    weights are then fitted to the scores, and the members' scores are summed with them.
-    """
-    positions = np.concatenate(held)
-    scores = np.concatenate(parts)
-    if usual is None:
-        return HeldOut(positions, scores)
-
-    def fit_member_weights(mask: Array) -> Array:
-        if not mask.any():
-            return usual
-        row_weights = None if rows.weights is None else rows.weights[positions[mask]]
-        return fit_shares(scores[mask], rows.codes[positions[mask]], usual, row_weights)
-
-    # Each fold is blended with weights fitted on the other folds, so that no row sees its label.
-    # Folds that follow time use only the earlier ones.
-    may_teach = np.not_equal if rows.times is None else np.less
-    fold_of_row = np.repeat(np.arange(len(parts)), [len(fold_scores) for fold_scores in parts])
-    blended = [
-        weighted_sum(fold_scores, fit_member_weights(may_teach(fold_of_row, fold)))
-        for fold, fold_scores in enumerate(parts)
-    ]
-    return HeldOut(positions, np.concatenate(blended), fit_member_weights(fold_of_row >= 0))
+    @classmethod
+    def of(cls, task: Task, params: Params, rows: TrainingRows, held_out: HeldOut) -> Self:
+        """Give each fold weights and a head from the scores that it may know, and predict."""
+        by_fold, predictions = {}, {}
+        for fold in np.unique(held_out.folds).tolist():
+            known = held_out.known_to(fold, rows)
+            if not task.can_fit_head(rows.codes[known.positions]):
+                continue
+            with quietly():
+                weights, head = by_fold[fold] = calibrate(task, params, rows, known)
+            own = held_out.where(held_out.folds == fold)
+            scores = own.blended(weights)
+            predictions[fold] = OutOfFold.by(task, params, head, scores, rows.X, own.positions)
+        return cls(held_out, OutOfFold.joined(task, predictions), by_fold)

@@ -1,4 +1,4 @@
-"""The folds' models of an incremental classifier, kept so that it can be calibrated again."""
+"""The folds' models, with which an incremental classifier can be calibrated again."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -29,25 +29,19 @@ class FoldModels:
     steps: list[Steps]
     held: list[Array]
 
-    def learned_further(
-        self, whole: Steps, rows: TrainingRows, batches: list[Array], seed: int
-    ) -> tuple[Steps, Self]:
-        """Return copies of the final model (`whole`) and the fold models, trained on more batches.
+    def learned_further(self, rows: TrainingRows, batch: Array, seed: int) -> Self:
+        """Return a copy in which each model has learned the batch's rows outside its own fold.
 
-        Each batch is given as positions in `rows`. The final model learns all of a batch, and each
-        fold's model learns the rows that are not assigned to its test fold.
+        The batch is given as positions in `rows`.
         """
-        whole = deepcopy(whole)
         folds = deepcopy(self)
-        for batch in batches:
-            whole.learn_more(rows.take(batch))
-            fold_of_row = folds._fold_numbers(rows, batch, seed)
-            for fold, steps in enumerate(folds.steps):
-                train = batch[fold_of_row != fold]
-                if len(train):
-                    steps.learn_more(rows.take(train))
-                folds.held[fold] = np.concatenate([folds.held[fold], batch[fold_of_row == fold]])
-        return whole, folds
+        fold_of_row = folds._fold_numbers(rows, batch, seed)
+        for fold, steps in enumerate(folds.steps):
+            train = batch[fold_of_row != fold]
+            if len(train):
+                steps.learn_more(rows.take(train))
+            folds.held[fold] = np.concatenate([folds.held[fold], batch[fold_of_row == fold]])
+        return folds
 
     def _fold_numbers(self, rows: TrainingRows, batch: Array, seed: int) -> Array:
         """Return the test fold of each row in a new batch.
@@ -66,4 +60,4 @@ class FoldModels:
         """Return the out-of-fold scores that the fold models give their test rows."""
         pairs = zip(self.steps, self.held, strict=True)
         scores = [steps.scores(rows.X.iloc[test]) for steps, test in pairs]
-        return HeldOut(np.concatenate(self.held), np.concatenate(scores))
+        return HeldOut.of(self.held, scores)

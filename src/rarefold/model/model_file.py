@@ -9,7 +9,6 @@ import warnings
 import zipfile
 from collections.abc import Iterable
 from copy import copy
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +17,25 @@ import pandas as pd
 from sklearn.exceptions import InconsistentVersionWarning
 
 from rarefold import __version__
-from rarefold._core.compact import packed, unpacked
 from rarefold._core.environment import library_versions
 from rarefold._core.errors import RarefoldError, listing, require_format, warn
 from rarefold._core.files import replacing
 from rarefold._legacy.background import upgraded_head
 from rarefold._legacy.format_1 import from_format_1
 from rarefold.classify.scores import WeightedScorer
-from rarefold.model import settings
+from rarefold.model.fitted import FittedModel
 from rarefold.model.live import ZIP_DAMAGE, live_file, stamped_number
 from rarefold.model.probe import probe_rows
-from rarefold.model.rare_classifier import RareClassifier
-from rarefold.model.rare_regressor import RareRegressor
+from rarefold.model.skops_archive import Untrusted
 from rarefold.model.storage import (
-    Untrusted,
     add_new_arguments,
     dump_object,
     library_estimators_in,
     load_object,
 )
-from rarefold.model.table_model import TableModel
 from rarefold.schema.schema import Schema
 
-FORMAT = 4
+FORMAT = 5
 ABOUT = "rarefold.json"
 # A file that unpacks to more than this many times its size is refused as a zip bomb. Real models
 # compress up to about 20 times. A file that unpacks to less than 256 MB is harmless in any case.
@@ -48,47 +43,33 @@ MAX_PACKING = 60
 PACKING_CHECKED_FROM = 2**28
 # Processors and numerical libraries round differently, so a probe's probability may move this far.
 PROBE_TOLERANCE = 1e-4
-_INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "input_names_")
+_OPTIONAL_PARTS = ("history", "unusual", "spectrum_checks", "fold_models")
+_ESTIMATOR_PARTS = ("settings", "arguments", "input", "classes", "order")
 # Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
 _LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
 # What reading a damaged file, or one from other versions of the libraries, can raise.
 _DAMAGE = (*ZIP_DAMAGE, AttributeError, ImportError)
 
 
-def save_model(model: TableModel, path: Path) -> None:
+def write_model(model: FittedModel, path: Path) -> None:
     """Write a fitted model to `path`, replacing any file there only once the new one is whole."""
-    arguments = model.get_params(deep=False)
-    arguments["random_state"] = model.about_.get("params", {}).get("seed", 0)
-    if type(arguments["cv"]).__module__.split(".")[0] != "sklearn":
-        # Folds that were listed mean nothing for other rows.
-        arguments["cv"] = arguments["cv"] if isinstance(arguments["cv"], int | str) else None
-    for name in {"horizon", "label_delay"} & arguments.keys():
-        arguments[name] = settings.plain_values(arguments[name])
-    steps = copy(model.steps_)
+    steps = copy(model.steps)
     if isinstance(steps.classifier, WeightedScorer):
         steps.classifier = steps.classifier.storable()
     content = {
-        "arguments": arguments,
         "steps": steps,
-        "decision": model.decision_,
-        "unusual": model.unusual_,
-        "spectrum_checks": model.spectrum_checks_,
-        "fold_models": model.fold_models_,
-        "history": model.history_,
-        "classes": getattr(model, "classes_", None),
-        "order": getattr(model, "order_", None),
-        "input": packed(
-            {name: getattr(model, name) for name in _INPUT_ATTRIBUTES if hasattr(model, name)}
-        ),
+        "decision": model.head,
+        **{name: getattr(model, name) for name in _OPTIONAL_PARTS},
+        **model.estimator,
     }
-    rows = probe_rows(model.schema_)
+    rows = probe_rows(model.schema)
     description = {
         "format": FORMAT,
         "rarefold": __version__,
         "tied_to_libraries": library_estimators_in(content),
         "saved_with": library_versions(),
-        "schema": model.schema_.to_dict(),
-        "about": model.about_,
+        "schema": model.schema.to_dict(),
+        "about": model.about,
         "probe": {"rows": rows, "probabilities": _probe_probabilities(model, rows).tolist()},
     }
     with replacing(path) as scratch:
@@ -97,29 +78,9 @@ def save_model(model: TableModel, path: Path) -> None:
             archive.writestr(ABOUT, json.dumps(description, default=str))
 
 
-def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> Any:
-    """Open a model file. It runs no code from the file, and needs no torch.
-
-    Parameters
-    ----------
-    path : path
-        A file that a model's `save` or a project wrote.
-    trusted : list of classes or of their paths, optional
-        Types from outside Rarefold and scikit-learn that the model may hold. Their modules are
-        imported, so name only those that you would run. "package.*" names a package's classes.
-
-    Returns
-    -------
-    RareClassifier or RareRegressor
-        Fitted, with the attributes and the order of classes that it was saved with.
-
-    Raises
-    ------
-    RarefoldError
-        If the file is missing, damaged, of a newer format or holds an untrusted type, or if the
-        installed libraries make it predict differently from when it was saved.
-    """
-    path = live_file(Path(path))
+def read_model(path: Path, trusted: Iterable[Any] = ()) -> FittedModel:
+    """Return the model in a file of any format, or raise as `load_model` says."""
+    path = live_file(path)
     if not path.is_file():
         raise RarefoldError(f"There is no model at {path}. Run `dvc pull`, or `rarefold run`.")
     # Read once, since an update may publish another model at any moment.
@@ -206,33 +167,19 @@ def _version_advice(description: dict[str, Any]) -> str:
     return advice
 
 
-def _probe_probabilities(model: TableModel, rows: dict[str, list[Any]]) -> np.ndarray:
-    """Return the probe rows' probabilities and, of a model of values, also their scaled means."""
-    scores = model.scores(model.schema_.conform(pd.DataFrame(rows)))
-    if model.schema_.predicts_value:
-        return np.column_stack([model.calibrate(scores), model.ranking(scores)])
-    return model.calibrate(scores)
+def _probe_probabilities(model: FittedModel, rows: dict[str, list[Any]]) -> np.ndarray:
+    """Return the model's answers for the probe rows."""
+    return model.task.probe(model.head, model.scores(model.schema.conform(pd.DataFrame(rows))))
 
 
-def _restored(stored: dict[str, Any], description: dict[str, Any]) -> TableModel:
+def _restored(stored: dict[str, Any], description: dict[str, Any]) -> FittedModel:
     """Return a fitted model, built from a file's objects and its JSON description."""
-    schema = stored.get("schema") or Schema.from_dict(description["schema"])
-    model = (RareRegressor if schema.predicts_value else RareClassifier)(**stored["arguments"])
-    inputs = unpacked(stored["input"])
-    model.__dict__.update({name: inputs[name] for name in _INPUT_ATTRIBUTES if name in inputs})
-    model.schema_ = schema
-    model.about_ = description["about"]
-    model.steps_ = stored["steps"]
-    model.decision_ = upgraded_head(stored["decision"])
-    model.unusual_ = stored.get("unusual")
-    model.spectrum_checks_ = stored.get("spectrum_checks")
-    model.fold_models_ = stored.get("fold_models")
-    model.history_ = stored.get("history")
-    model.version_ = description["version"]
-    model._held_out = None
-    model._set_classes(stored["classes"], stored["order"])
-    if isinstance(model, RareClassifier):
-        model.threshold = settings.ChosenThreshold.of(
-            model.decision_.thresholds[1], model.threshold
-        )
-    return model
+    return FittedModel(
+        stored.get("schema") or Schema.from_dict(description["schema"]),
+        stored["steps"],
+        upgraded_head(stored["decision"]),
+        about=description["about"],
+        version=description["version"],
+        estimator={name: stored[name] for name in _ESTIMATOR_PARTS if name in stored},
+        **{name: stored.get(name) for name in _OPTIONAL_PARTS},
+    )

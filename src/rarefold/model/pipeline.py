@@ -1,6 +1,7 @@
 """A fitted model's steps as a scikit-learn pipeline, which can be cloned and fitted again."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,21 +13,22 @@ from sklearn.utils.metaestimators import available_if
 
 from rarefold._core.frames import as_pandas
 from rarefold._core.numerics import Array
+from rarefold._core.parallel import run_fits
 from rarefold.classify.scores import WeightedScorer
 from rarefold.features.encode import Encoder
 from rarefold.history.state import History
-from rarefold.model.folds import choose_folds
-from rarefold.model.held_out import score_held_out
-from rarefold.model.labels import Labels, as_level, known_labels, later_codes, read_labels
-from rarefold.model.raw_table import training_rows
-from rarefold.model.steps import Steps, fitting_on
+from rarefold.model.held_out import HeldOut, fold_jobs
+from rarefold.model.inputs import as_level, known_labels, label_column, rows_and_folds
+from rarefold.model.steps import Steps
 from rarefold.parameters.params import Params
 from rarefold.sampling.augment import ManifoldAugmenter
+from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.source import Roles
 from rarefold.schema.splits import Fold
-from rarefold.schema.targets.follow_up import FOLLOWED, FollowUpTarget
 from rarefold.schema.training_rows import TrainingRows
+from rarefold.tasks.base import Task
+from rarefold.tasks.classes import ClassTask, find_classes
+from rarefold.tasks.registry import task_of
 
 
 class TableImputer(TransformerMixin, BaseEstimator):
@@ -66,7 +68,8 @@ class TableImputer(TransformerMixin, BaseEstimator):
         """
         rows = self.schema.conform(self._selected(X, bool(self.steps.context)))
         if self.history is not None:
-            self.history, columns = History.of(rows, self.schema, _labels(y, self.schema).codes)
+            task, labels = _task_for(y, self.schema)
+            self.history, columns = History.of(rows, self.schema, task.label_codes(labels))
             rows = pd.concat([rows, columns], axis=1)
         if self.imputer is not None:
             self.imputer.fit(self.steps.imputer_columns(rows))
@@ -84,17 +87,18 @@ class TableImputer(TransformerMixin, BaseEstimator):
     ) -> tuple[TrainingRows, list[Fold], History | None, Array]:
         """Return a model's training rows, their folds and history, and each class's label."""
         check_consistent_length(X, y, groups, sample_weight)
-        labels = _labels(y, self.schema)
-        schema = labels.schema
-        table = schema.conform(self._selected(X, context=True))
-        if schema.follow_up:
-            outcome = FollowUpTarget(schema).by_horizon(labels.codes, as_pandas(X), schema.parser())
-            labels.codes = outcome[schema.target].to_numpy()
-            table[FOLLOWED] = outcome[FOLLOWED].to_numpy()
-        params = Params()
-        rows, schema, history, groups = training_rows(table, labels, params, groups, sample_weight)
-        rows, folds = choose_folds(None, params, schema, rows, groups)
-        return rows, folds, history, labels.classes[np.argsort(labels.order)]
+        task, labels = _task_for(y, self.schema)
+        table = self._selected(X, context=True).reset_index(drop=True)
+        further = {name: as_pandas(X)[name].array for name in list(task.label_types)[1:]}
+        table = table.assign(**{task.schema.target: labels}, **further)
+        examples, task, history = task.examples(task.conform(table))
+        rows, folds = rows_and_folds(task, Params(), examples, groups, sample_weight)
+        given = pd.Series(np.asarray(y)[labels.notna()])
+        by_class = given.groupby(task.label_codes(labels.dropna()))
+        # Labels that the model joins into one class have no name of their own for it.
+        is_named = (by_class.nunique() == 1).all()
+        names = by_class.first().to_numpy() if is_named else np.arange(by_class.ngroups)
+        return rows, folds, history, names
 
     def _selected(self, X: Any, context: bool) -> pd.DataFrame:
         table = as_pandas(X)
@@ -156,10 +160,14 @@ class ModelPipeline(Pipeline):
             encoder=encoder,
             classifier=classifier,
         )
-        with fitting_on(rows.X):
-            steps = unfitted.fit(rows.with_weight())
-            if classifier.has_members:
-                steps.classifier.estimator_.shares_ = score_held_out(unfitted, rows, folds).shares
+        folds = folds if classifier.has_members else []
+        jobs: list[Any] = [
+            partial(unfitted.fit, rows.with_weight()),
+            *fold_jobs(unfitted, rows, folds),
+        ]
+        steps, *fits = run_fits(jobs, rows.X, "Cross-validating", classifier.has_members)
+        if fits:
+            steps = steps.with_member_weights(HeldOut.of_fits(folds, fits).fit_member_weights(rows))
         steps.classifier.classes_ = labels
         first = TableImputer(steps.imputer, first.schema, first.steps, history)
         parts = (first, steps.augmenter, steps.encoder, steps.classifier)
@@ -194,18 +202,15 @@ def as_pipeline(schema: Schema, steps: Steps, history: History | None = None) ->
     )
 
 
-def _labels(y: Any, schema: Schema) -> Labels:
-    """Return `y` as class indices: the model's if it has these labels, and else found anew."""
-    given, _ = known_labels(y)
+def _task_for(y: Any, schema: Schema) -> tuple[Task, pd.Series]:
+    """Return `y` as a label column, with the model's task if these are its labels, or a new one."""
+    given, is_known = known_labels(y, allow_missing=True)
     distinct = np.unique(given)
-    indices = np.arange(len(schema.classes))
-    if schema.cut and len(distinct) > 2:
-        extremity = schema.cut.direction * np.asarray(y, np.float64)
-        return Labels(schema, later_codes(y, schema), indices, indices, extremity)
-    if schema.cut or not set(map(as_level, distinct)) <= set(map(as_level, schema.labels)):
-        return read_labels(given, schema, Roles(), None)
-    order = later_codes(distinct, schema)
-    # Labels that the model joins into one class have no name of their own for it.
-    if len(distinct) != len(indices):
-        distinct = order = indices
-    return Labels(schema, later_codes(y, schema), distinct, order)
+    is_own = set(map(as_level, distinct)) <= set(map(as_level, schema.labels))
+    if len(distinct) > 2 if schema.cut else is_own:
+        task = task_of(schema)
+        return task, pd.Series(label_column(given, is_known, task.label_type, schema.labels))
+    labels = pd.Series(label_column(given, is_known, parse.TEXT))
+    classes, names = find_classes(labels, [], schema.reading)
+    plain = replace(schema, target_kind=ClassTask.kind, cut=None, classes=classes, labels=names)
+    return task_of(plain), labels

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefold.model.stored_classes import class_at, present_path, stable_name
-from rarefold.parameters.methods import class_path
+from rarefold.model.stored_classes import class_at, class_path, present_path, stable_name
 
 OBJECTS = "objects.json"
 _COLLECTIONS = {"tuple": tuple, "set": set}

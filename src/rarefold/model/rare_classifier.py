@@ -1,4 +1,4 @@
-"""`RareClassifier`, the one model that users, pipeline stages, updates and comparisons fit."""
+"""`RareClassifier`, the scikit-learn estimator of a rare class in a raw table."""
 
 from typing import Any, Self
 
@@ -6,32 +6,26 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.multiclass import check_classification_targets
 
-from rarefold._core.errors import (
-    BatchWarning,
-    RarefoldError,
-    require_choice,
-    warn,
-)
+from rarefold._core.errors import RarefoldError, require_choice, suggestion
 from rarefold._core.numerics import Array
-from rarefold.explanation.explainer import Explainer
 from rarefold.history.outcomes import outcomes
-from rarefold.model import building, settings
-from rarefold.model.explaining import explainer_for
-from rarefold.model.folds import choose_folds
-from rarefold.model.held_out import HeldOut
-from rarefold.model.inputs import input_frame
-from rarefold.model.labels import label_array, later_codes
+from rarefold.model import settings
+from rarefold.model.answers import Answers
+from rarefold.model.estimator import RareEstimator
+from rarefold.model.fitted import FittedModel
+from rarefold.model.inputs import input_frame, known_labels, label_column, source_of
 from rarefold.model.pipeline import as_pipeline
-from rarefold.model.raw_table import read_training_table, training_rows
-from rarefold.model.spectrum_methods import SpectrumMethods
-from rarefold.parameters.params import Params
-from rarefold.schema.targets.base import UNKNOWN
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.model.unusual import Unusual
+from rarefold.parameters.params import Data
+from rarefold.schema.training_rows import UNKNOWN
+from rarefold.tasks.classes import refuse_numeric_target
+from rarefold.tasks.registry import task_class
 
 
-class RareClassifier(ClassifierMixin, SpectrumMethods):
+class RareClassifier(ClassifierMixin, RareEstimator):
     """Impute, rebalance, classify, calibrate and choose a threshold, on a raw table.
 
     The table is a pandas or polars frame, a dict of columns, a list of records or an array. It may
@@ -76,7 +70,7 @@ class RareClassifier(ClassifierMixin, SpectrumMethods):
         Other keys of `params.yaml`, such as ``{"data.drop": ["bill"]}``. One that could have no
         effect here is refused.
     n_jobs : int, optional
-        Threads, with -1 for every core. By default a large table gets every core.
+        The most cores to use. By default it is all of them, and the result is the same.
     random_state : int, Generator or RandomState, default=0
         Every step's seed is derived from it.
 
@@ -157,175 +151,331 @@ class RareClassifier(ClassifierMixin, SpectrumMethods):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    @classmethod
-    def from_params(cls, params: Params) -> Self:
-        """Return the unfitted model that a project's parameters describe."""
-        return cls(**settings.to_arguments(params))
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters. On a loaded model, `threshold` is the rule and not its result."""
         threshold = getattr(self.threshold, "rule", self.threshold)
         return {**super().get_params(deep), "threshold": threshold}
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, including nested ones such as ``classifier__C``.
-
-        If the imputer, sampler or classifier is a name, setting a nested parameter first replaces
-        the name with its estimator.
-        """
-        nested = {key.split("__")[0] for key in params if "__" in key}
-        for argument in nested & settings.SECTION_OF_ARGUMENT.keys():
-            method = params.get(argument, getattr(self, argument))
-            if isinstance(method, str):
-                section = settings.SECTION_OF_ARGUMENT[argument]
-                with_method = self._params(**{argument: method})
-                params[argument] = building.named_estimator(with_method, section)
-        return super().set_params(**params)
-
-    def _arguments(self, **changes: Any) -> dict[str, Any]:
-        return self.get_params(deep=False) | changes
-
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit every step on a raw table, and calibrate the model by cross-validation.
 
-        Rows with the same value of `groups` stay in one fold, and so do copies of a row.
-        `sample_weight` applies to the classifier, the calibration and the threshold. A synthetic
-        row has the weight of the real row that it was made from.
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            The table, which may have gaps, categories, text and dates.
+        y : array-like of shape (n_samples,)
+            The labels or, with `cut`, the numbers. With `entity`, some may be missing.
+        groups : array-like of shape (n_samples,), optional
+            Rows with the same value stay in one fold, and so do copies of a row.
+        sample_weight : array-like of shape (n_samples,), optional
+            These apply to the classifier, the calibration and the threshold. A synthetic row has
+            the weight of the real row that it was made from.
+
+        Returns
+        -------
+        self
         """
-        params = self._params()
-        if params.data.value:
+        params = settings.to_params(self.get_params(deep=False))
+        data = params.data
+        if data.value:
             raise RarefoldError("data.value is for projects. In Python, use RareRegressor.")
         frame = input_frame(self, X, reset=True)
-        merge_case = settings.merges_case(self.settings)
-        table, labels = read_training_table(frame, y, groups, params, self.pos_label, merge_case)
-        rows, schema, history, groups = training_rows(table, labels, params, groups, sample_weight)
-        rows, folds = choose_folds(self.cv, params, schema, rows, groups)
-        self._fit(self._procedure(params, schema), rows, folds, history=history)
-        self._set_classes(labels.classes, labels.order)
+        labels, is_known = known_labels(y, allow_missing=bool(data.entity))
+        if data.background:
+            raise RarefoldError(
+                "data.background is for projects. In Python, use BackgroundDetector."
+            )
+        if self.pos_label is not None and (data.cut or data.positive):
+            raise RarefoldError("pos_label names the rare class, and so does cut or data.positive.")
+        if data.cut:
+            classes, positive = np.arange(2), data.positive
+        else:
+            classes, positive = self._classes_among(labels, data)
+        column = label_column(labels, is_known, task_class(data).label_type)
+        source = source_of(frame, column, params)
+        source.roles.positive = positive
+        self._fit(source, params, groups, sample_weight)
+        names = self.schema_.classes
+        if len(classes) > len(names):  # data.positive has merged them
+            self._set_classes(np.array(names), np.arange(2))
+        elif data.cut:
+            self._set_classes(classes, classes)
+        else:
+            order = [names.index(self.schema_.labels[str(label)]) for label in classes]
+            self._set_classes(classes, np.array(order))
         return self
 
-    def decided_again(
-        self, params: Params, rows: TrainingRows, held_out: HeldOut, thresholds: Array | None = None
-    ) -> Self:
-        model = super().decided_again(params, rows, held_out, thresholds)
-        model.set_params(**settings.to_arguments(params))
-        model._set_classes(self.classes_, self.order_)
-        return model
+    def _classes_among(self, labels: Array, data: Data) -> tuple[Array, list[str]]:
+        """Return the distinct labels in order, and the names of any that were given as rare."""
+        if labels.dtype.kind in "fiu" and not data.positive:
+            check_array(labels[:, None], input_name="y", ensure_min_samples=0)
+            refuse_numeric_target(pd.Series(labels, name="y"), "Unknown label type: ")
+        check_classification_targets(labels)
+        classes, counts = np.unique(labels, return_counts=True)
+        if len(classes) < 2:
+            raise RarefoldError("The labels hold one class or none, and a classifier needs two.")
+        if len(classes) > 2 or data.positive or (data.follow_up and self.pos_label is None):
+            return classes, data.positive
+        rare = int(counts[1] <= counts[0])
+        if self.pos_label is not None:
+            if self.pos_label not in classes.tolist():
+                choices = suggestion(self.pos_label, classes.tolist())
+                raise RarefoldError(f"pos_label cannot be {self.pos_label!r}. {choices}")
+            rare = classes.tolist().index(self.pos_label)
+        return classes, [str(classes[rare])]
 
     def _set_classes(self, classes: Array, order: Array) -> None:
-        """Set `classes_`, `threshold_` and `pos_label_`. `order` maps `classes` to the schema's."""
+        """Set `classes_`, `threshold_` and `pos_label_`. `order` has each class's schema index."""
         self.classes_ = classes
-        self.order_ = order
-        thresholds = self.decision_.thresholds
-        self.threshold_ = float(thresholds[1]) if len(classes) == 2 else thresholds
+        self._order = order
+        thresholds = self.model_.head.thresholds
+        self.threshold_ = float(thresholds[1]) if len(classes) == 2 else thresholds[order]
         self.threshold = getattr(self.threshold, "rule", self.threshold)
         self.__dict__.pop("pos_label_", None)
         if len(classes) == 2:
             self.pos_label_ = classes.tolist()[order[1]]
 
-    def _score_table(self, X: Any, y: Any = None) -> tuple[Array, Array]:
-        """Return probabilities and predicted class indices, and warn if the rows look unusual."""
-        rows = self._conformed(X, y)
-        probabilities = self.probabilities(rows)
-        codes = self.decide(probabilities, rows)
-        check = self.batch_check()
-        check.add(rows, np.isin(codes, self.schema_.rare))
-        for finding in check.findings():
-            warn(finding, BatchWarning)
-        return probabilities, codes
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"classes": self.classes_, "order": self._order}
+
+    @classmethod
+    def _of(cls, model: FittedModel) -> Self:
+        estimator = super()._of(model)
+        classes = model.estimator.get("classes", np.array(model.schema.classes, object))
+        estimator._set_classes(classes, model.estimator.get("order", np.arange(len(classes))))
+        rule = estimator.threshold
+        estimator.threshold = settings.ChosenThreshold.of(model.head.thresholds[1], rule)
+        return estimator
+
+    @property
+    def unusual_(self) -> Unusual | None:
+        return self.model_.unusual
+
+    @property
+    def pipeline_(self) -> Pipeline:
+        """The fitted steps as a scikit-learn pipeline, from a raw table to uncalibrated scores."""
+        return as_pipeline(self.schema_, self.steps_, self.model_.history)
+
+    def _codes(self, y: Any, allow_missing: bool = True) -> Array:
+        """Return the class indices of labels like those of training, or `UNKNOWN`."""
+        task = self.model_.task
+        column = label_column(*known_labels(y, allow_missing), task.label_type, self.schema_.labels)
+        return task.label_codes(pd.Series(column, name=self.schema_.target))
+
+    def _answers(self, X: Any, y: Any = None) -> Answers:
+        frame = self._frame(X)
+        check_consistent_length(frame, y)
+        return self._scorer().predict(frame, None if y is None else self._codes(y))
+
+    def _labels(self, codes: Array) -> Array:
+        return self.classes_[np.argsort(self._order)[codes]]
 
     def predict_proba(self, X: Any) -> Array:
-        """Return calibrated probabilities, with columns in the order of `classes_`.
+        """Return calibrated probabilities.
 
         This method and `predict` give a `BatchWarning` if the rows are unlike the training rows.
         With `entity`, a row's history is the model's and X's earlier rows, in any order.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of `classes_`.
         """
-        return self._score_table(X)[0][:, self.order_]
-
-    def replay(self, X: Any, y: Any) -> Array:
-        """Return `predict_proba` as it would have gone, had the labels `y` come in over time.
-
-        Each row also sees those of the labels that were known by its time. A label may be missing.
-        """
-        return self._score_table(X, y)[0][:, self.order_]
-
-    def outcomes(self, X: Any, y: Any) -> Array:
-        """Return, for entities' rows, 1 where the rare outcome came, 0 where not, or else NaN.
-
-        This is what `replay` is judged against. With `horizon` it differs from the labels `y`.
-        """
-        check_is_fitted(self, "steps_")
-        schema = self.schema_
-        if not schema.timeline:
-            raise RarefoldError("outcomes needs a model that was fitted with entity and time.")
-        rows = schema.conform(schema.select(input_frame(self, X, reset=False)))
-        codes, _ = outcomes(rows, schema, later_codes(y, schema))
-        return np.where(codes == UNKNOWN, np.nan, np.isin(codes, schema.rare))
+        return self._answers(X).probabilities[:, self._order]
 
     def predict(self, X: Any) -> Array:
         """Return each row's class, by comparing `predict_proba` with `threshold_`.
 
-        This is not in general the class with the highest probability.
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A row's label is not in general that of the class with the highest probability.
         """
-        codes = self._score_table(X)[1]
-        return self.classes_[self.order_[codes]]
+        return self._labels(self._answers(X).predicted)
+
+    def replay(self, X: Any, y: Any) -> Array:
+        """Return `predict_proba` as it would have gone, had the labels come in over time.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+        y : array-like of shape (n_samples,)
+            Each row sees those of the labels that were known by its time. Some may be missing.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        return self._answers(X, y).probabilities[:, self._order]
+
+    def outcomes(self, X: Any, y: Any) -> Array:
+        """Return what `replay` is judged against. With `horizon` it differs from the labels.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+        y : array-like of shape (n_samples,)
+            The entities' labels.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            It is 1 where the rare outcome came, 0 where it did not, and NaN where that is unknown.
+        """
+        frame = self._frame(X)
+        schema = self.schema_
+        if not schema.timeline:
+            raise RarefoldError("outcomes needs a model that was fitted with entity and time.")
+        codes, _ = outcomes(schema.conform(schema.select(frame)), schema, self._codes(y))
+        return np.where(codes == UNKNOWN, np.nan, self.model_.is_rare(codes))
 
     def explain(self, X: Any, label: Any = None) -> pd.DataFrame:
         """Return each input column's contribution to each row's log-odds, as Shapley values.
 
         The baseline is the typical row, which has each column's training median or most frequent
-        category, and no text. A row's contributions add up to its log-odds minus the baseline's,
-        which is the result's ``attrs["baseline"]``. The odds are those of the class `label`, or by
-        default of any rare class.
-        """
-        rows = self._conformed(X)
-        explainer = self.explainer(label)
-        filled = self.prepare(rows) if len(rows) else explainer.usual.iloc[:0]
-        contributions = explainer.by_column(filled).set_axis(rows.index)
-        contributions.attrs["baseline"] = explainer.baseline
-        return contributions
+        category, and no text.
 
-    def explainer(self, label: Any = None) -> Explainer:
-        """Return the `Explainer` behind `explain`, for the class `label` or any rare class."""
-        if label is None:
-            return explainer_for(self, self.schema_.rare)
-        labels = self.classes_.tolist()
-        require_choice("label", label, labels)
-        return explainer_for(self, [self.order_[labels.index(label)]])
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+        label : label, optional
+            The class whose odds are explained. By default they are those of any rare class.
+
+        Returns
+        -------
+        DataFrame
+            A row's contributions add up to its log-odds minus the baseline's, which is the result's
+            ``attrs["baseline"]``.
+        """
+        rows = self._rows(X)
+        codes = None
+        if label is not None:
+            require_choice("label", label, self.classes_.tolist())
+            codes = [int(self._order[self.classes_.tolist().index(label)])]
+        return self._contributions(rows, self.model_.explainer(codes))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+        y : array-like of shape (n_samples,)
+            As given to `fit`, so with a cut it holds the numbers.
+        sample_weight : array-like of shape (n_samples,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        float
+        """
+        schema = self._scorer().schema
+        if schema.timeline and schema.timeline.horizon:
+            truth = self.outcomes(X, y)
+            is_known = ~np.isnan(truth)
+            weights = None if sample_weight is None else np.asarray(sample_weight)[is_known]
+            is_right = (self._answers(X, y).predicted == truth)[is_known]
+            return float(np.average(is_right, weights=weights))
+        is_cut = schema.cut and self.classes_.dtype != object
+        if is_cut or len(schema.labels) > len(self.classes_):
+            y = self._labels(self._codes(y, allow_missing=False))
+        return super().score(X, y, sample_weight)
 
     def is_unusual(self, X: Any) -> Array:
-        """Return whether each spectrum is unlike every class that the model was trained on."""
-        rows = self._conformed(X)
+        """Return whether each spectrum is unlike every class that the model was trained on.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples,)
+        """
+        rows = self._rows(X)
         if self.unusual_ is None:
             raise RarefoldError(
                 "is_unusual needs a model of spectra that was trained with a rare class and "
                 "enough rows of the majority class."
             )
-        codes = self.decide(self.probabilities(rows))
-        return self.unusual_(rows, np.isin(codes, self.schema_.rare))
+        return self.unusual_(rows, self._scorer().answer(rows).alarms)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy. `y` is as given to `fit`, so with a cut it holds the numbers."""
-        check_is_fitted(self, "steps_")
-        if self.schema_.timeline and self.schema_.timeline.horizon:
-            truth = self.outcomes(X, y)
-            is_known = ~np.isnan(truth)
-            weights = None if sample_weight is None else np.asarray(sample_weight)[is_known]
-            is_right = (self._score_table(X, y)[1] == truth)[is_known]
-            return float(np.average(is_right, weights=weights))
-        if self.schema_.cut and self.classes_.dtype != object:
-            y = self.schema_.cut.codes(label_array(y))
-        elif len(self.schema_.labels) > len(self.classes_):
-            y = self.classes_[self.order_[self.schema_.class_codes(pd.Series(label_array(y)))]]
-        return super().score(X, y, sample_weight)
+    def is_unknown(self, X: Any) -> Array:
+        """Return whether each spectrum holds something that none of the classes explains.
 
-    @property
-    def pipeline_(self) -> Pipeline:
-        """The fitted steps as a scikit-learn pipeline, from a raw table to uncalibrated scores."""
-        return as_pipeline(self.schema_, self.steps_, self.history_)
+        Among counts, a known source is not unknown at any strength, and nor are two together.
 
-    # Release 0.1 gave a loaded model these names.
-    schema = property(lambda self: self.schema_)
-    steps = property(lambda self: self.pipeline_)
-    decision = property(lambda self: self.decision_)
-    about = property(lambda self: self.about_)
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples,)
+        """
+        return self.unknown_scores(X) > 1
+
+    def unknown_scores(self, X: Any) -> Array:
+        """Return how poorly the classes explain each spectrum.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A spectrum is unknown above 1.
+        """
+        return self._contents(X)[0]
+
+    def find_sources(self, X: Any) -> pd.DataFrame:
+        """Return whether each spectrum of counts holds each rare class.
+
+        Unlike `predict`, this can name several classes in one spectrum.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns.
+
+        Returns
+        -------
+        DataFrame of bool
+            It has a column for each rare class.
+        """
+        is_present = self._contents(X)[1]
+        if is_present is None:
+            raise RarefoldError(
+                "find_sources needs counts, and this model's spectra are continuous."
+            )
+        names = np.array(self.schema_.classes, object)[self.schema_.rare]
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(is_present, index, names)
+
+    def _contents(self, X: Any) -> tuple[Array, Array | None]:
+        rows = self._rows(X)
+        checks = self.model_.spectrum_checks
+        if checks is None or checks.unknown is None:
+            raise RarefoldError(
+                "This needs a model of spectra that was trained by release 0.4 or later, with a "
+                "rare class and a dozen rows or more."
+            )
+        return checks.contents(rows)

@@ -14,9 +14,9 @@ from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import Reason, leading_reasons
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
-from rarefold.model.engine import ModelEngine
+from rarefold.model.fitted import FittedModel
 from rarefold.schema.batch_check import BatchCheck
-from rarefold.schema.targets.extremes import VALUE
+from rarefold.schema.training_rows import VALUE
 
 
 @dataclass
@@ -50,10 +50,10 @@ class Memory(Protocol):
 
     dry_run: bool
 
-    def recall(self, model: ModelEngine, rows: pd.DataFrame) -> Recalled | None:
+    def recall(self, model: FittedModel, rows: pd.DataFrame) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
 
-    def recording(self, model: ModelEngine, at_end: bool) -> AbstractContextManager[Record]:
+    def recording(self, model: FittedModel, at_end: bool) -> AbstractContextManager[Record]:
         """Give a function that records rows: at once, or `at_end` if the block raises nothing."""
 
 
@@ -80,22 +80,22 @@ class Scorer:
 
     Parameters
     ----------
-    model : ModelEngine
+    model : FittedModel
         A fitted model. One of the paper's experiments with added noise is refused.
     journal : Memory, optional
         Where rows are recorded, and so become the history of their entities' later rows.
     """
 
-    def __init__(self, model: ModelEngine, journal: Memory | None = None) -> None:
+    def __init__(self, model: FittedModel, journal: Memory | None = None) -> None:
         model.require_usable()
         self.model = model
-        self.schema = model.schema_
+        self.schema = model.schema
         self.journal = journal
 
     @property
     def has_history(self) -> bool:
         """Whether a row's answer depends on its entity's earlier rows."""
-        return self.model.history_ is not None
+        return self.model.history is not None
 
     @property
     def records(self) -> bool:
@@ -162,7 +162,7 @@ class Scorer:
             With no ids.
         """
         rows = self.schema.conform(table)
-        history = self.model.history_
+        history = self.model.history
         if history is None:
             return Rows(table, rows)
         past = self.journal.recall(self.model, rows) if self.journal and codes is None else None
@@ -218,7 +218,7 @@ class Scorer:
         model = self.model
         if len(rows):
             scores = model.scores(rows)
-            probabilities = model.calibrate(scores)
+            probabilities = model.head.probabilities(scores)
         else:
             scores = probabilities = np.empty((0, len(self.schema.classes)))
         answers = self.decide(scores, probabilities, request.threshold if request else None, rows)

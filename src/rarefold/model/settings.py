@@ -1,6 +1,6 @@
-"""Converting between `RareClassifier`'s arguments and the keys of `params.yaml`."""
+"""Converting between the estimators' arguments and the keys of `params.yaml`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any, Self
 
@@ -9,8 +9,9 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import draw_seed, generator
-from rarefold.parameters.methods import class_path
-from rarefold.parameters.params import Params, changed_keys, flattened
+from rarefold.model.building import require_regressor_name
+from rarefold.model.stored_classes import class_path
+from rarefold.parameters.params import Params, Threshold, changed_keys, flattened
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 
 # The arguments that map directly to one key.
@@ -24,12 +25,18 @@ KEY_OF_ARGUMENT = {
     "imputer": "impute.method",
     "sampler": "oversample.method",
     "classifier": "train.classifier",
+    "regressor": "train.classifier",
     "class_weight": "train.class_weight",
     "calibration": "train.calibration",
     "folds": "train.folds",
 }
 # The arguments that take a name or an estimator, and their sections.
-SECTION_OF_ARGUMENT = {"imputer": "impute", "sampler": "oversample", "classifier": "train"}
+SECTION_OF_ARGUMENT = {
+    "imputer": "impute",
+    "sampler": "oversample",
+    "classifier": "train",
+    "regressor": "train",
+}
 # These keys concern a project's files and test rows, which a model in memory does not have.
 PROJECT_KEYS = (
     "data.path", "data.test",
@@ -37,8 +44,6 @@ PROJECT_KEYS = (
     "split.test_size", "split.evaluation", "split.folds", "split.rounds", "split.refit",
     "trusted", "validate.", "evaluate.", "compare.", "update.", "journal.", "monitor.", "schedule.",
 )  # fmt: skip
-# What `to_params` always sets.
-_ALWAYS_SET = {*KEY_OF_ARGUMENT.values(), "train.threshold.rule"}
 
 
 class ChosenThreshold(float):
@@ -57,7 +62,7 @@ class ChosenThreshold(float):
 
 
 def to_params(arguments: dict[str, Any]) -> Params:
-    """Return the validated `Params` for `RareClassifier`'s arguments.
+    """Return the validated `Params` for an estimator's arguments.
 
     An argument that is an estimator is recorded as the import path of its class. Raise if
     `settings` has a key that applies only to projects.
@@ -65,11 +70,14 @@ def to_params(arguments: dict[str, Any]) -> Params:
     arguments = plain_values(arguments)
     if not isinstance(arguments["random_state"], int):
         arguments["random_state"] = draw_seed(generator(arguments["random_state"]))
-    for argument, section in SECTION_OF_ARGUMENT.items():
-        if section in given_estimators(arguments):
-            arguments[argument] = class_path(arguments[argument])
-    changes = {key: arguments[name] for name, key in KEY_OF_ARGUMENT.items()}
-    rule = arguments["threshold"]
+    changes = {key: arguments[name] for name, key in KEY_OF_ARGUMENT.items() if name in arguments}
+    for section, estimator in given_estimators(arguments).items():
+        key = "train.classifier" if section == "train" else f"{section}.method"
+        changes[key] = class_path(estimator)
+    if "regressor" in arguments:
+        require_regressor_name(changes["train.classifier"])
+        changes["data.value"] = True
+    rule = arguments.get("threshold", {})
     if not isinstance(rule, dict):
         rule = {"rule": rule} if isinstance(rule, str) else {"rule": "fixed", "value": rule}
     changes["train.threshold"] = rule
@@ -108,25 +116,26 @@ def warn_of_unused_keys(params: Params) -> None:
             warn(f"settings has {key}, which has no effect without its sampler.")
 
 
-def to_arguments(params: Params) -> dict[str, Any]:
-    """Return the `RareClassifier` arguments for these parameters: the inverse of `to_params`.
-
-    Keys that apply only to projects are left out.
-    """
+def model_keys(params: Params) -> dict[str, Any]:
+    """Return the keys that differ from their defaults, but for those that only projects have."""
     values = flattened(params.to_dict())
-    arguments = {name: values[key] for name, key in KEY_OF_ARGUMENT.items()}
-    settings = {
-        key: values[key]
-        for key in changed_keys(params)
-        if key not in _ALWAYS_SET and not key.startswith(PROJECT_KEYS)
+    return {key: values[key] for key in changed_keys(params) if not key.startswith(PROJECT_KEYS)}
+
+
+def to_arguments(keys: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Return the arguments, of those with these names, that stand for a project's `model_keys`."""
+    settings = {key: value for key, value in keys.items() if key != "data.value"}
+    arguments = {
+        name: settings.pop(KEY_OF_ARGUMENT[name])
+        for name in names
+        if KEY_OF_ARGUMENT.get(name) in settings
     }
     prefix = "train.threshold."
-    rule_settings = {
-        key.removeprefix(prefix): settings.pop(key) for key in list(settings) if prefix in key
-    }
-    rule = params.train.threshold.rule
-    threshold = {"rule": rule, **rule_settings} if rule_settings else rule
-    return {**arguments, "threshold": threshold, "settings": settings or None}
+    if "threshold" in names and (keys_of_rule := [key for key in settings if prefix in key]):
+        rule = {key.removeprefix(prefix): settings.pop(key) for key in keys_of_rule}
+        rule = {"rule": Threshold().rule} | rule
+        arguments["threshold"] = rule if len(rule) > 1 else rule["rule"]
+    return arguments | {"settings": settings or None}
 
 
 def given_estimators(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -134,7 +143,8 @@ def given_estimators(arguments: dict[str, Any]) -> dict[str, Any]:
 
     The keys are the sections of the parameters: "impute", "oversample" and "train".
     """
-    methods = {section: arguments[name] for name, section in SECTION_OF_ARGUMENT.items()}
+    names = SECTION_OF_ARGUMENT.keys() & arguments.keys()
+    methods = {SECTION_OF_ARGUMENT[name]: arguments[name] for name in sorted(names)}
     for section, value in methods.items():
         is_name = value is None or isinstance(value, str)
         is_estimator = hasattr(value, "get_params") and not isinstance(value, type)

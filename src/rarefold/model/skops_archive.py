@@ -15,8 +15,8 @@ from typing import Any
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._legacy.stand_ins import use_stand_ins
-from rarefold.model.stored_classes import STORED_CLASSES, present_path, stable_name
-from rarefold.parameters.methods import CLASSIFIERS, class_path
+from rarefold.model.stored_classes import STORED_CLASSES, class_path, present_path, stable_name
+from rarefold.parameters.methods import CLASSIFIERS
 
 SCHEMA = "schema.json"
 # The module of each of our classes, as it is written.

@@ -17,9 +17,9 @@ from rarefold.spectra.spikes import SpikeFilter
 from rarefold.spectra.unknown import UnknownContinuous, UnknownCounts
 
 # Fewer rows than this cannot show how far the known spectra scatter.
-FEWEST_ROWS = 12
+FEWEST_CHECKED_ROWS = 12
 # The checks are fitted on a subsample, to bound their time.
-FIT_ROWS = 3_000
+CHECKS_FIT_ROWS = 3_000
 FOLDS = 4
 # A batch's instrument is judged from about this many of its rows.
 BATCH_ROWS = 500
@@ -46,10 +46,10 @@ class SpectrumChecks:
     @classmethod
     def fit(cls, schema: Schema, rows: TrainingRows, resolution: float | None) -> Self | None:
         """Fit the checks on real rows, or return None if there are no spectra or too few."""
-        if not schema.spectrum or len(rows) < FEWEST_ROWS:
+        if not schema.spectrum or len(rows) < FEWEST_CHECKED_ROWS:
             return None
         rows = rows.take(rows.time_order())
-        rows = rows.take(subsample_classes(rows.codes, FIT_ROWS, generator(0)))
+        rows = rows.take(subsample_classes(rows.codes, CHECKS_FIT_ROWS, generator(0)))
         typical_time = median_live_time(rows.X, schema.live_time)
         checks = cls(schema.channels, schema.live_time, typical_time, schema.spectrum == COUNTS)
         if not checks.is_counts:

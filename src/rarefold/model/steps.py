@@ -1,30 +1,20 @@
-"""The steps from conformed rows to an uncalibrated score, and the threads that they use."""
+"""The steps from conformed rows to an uncalibrated score."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from joblib import effective_n_jobs, parallel_config
-from sklearn import config_context
 from sklearn.base import clone
 
 from rarefold._core.compact import CompactState
 from rarefold._core.errors import RarefoldError
-from rarefold._core.numerics import Array, columns_of, thread_pools
+from rarefold._core.numerics import Array, columns_of
 from rarefold.classify.strong_sources import StrongSources
 from rarefold.schema.channels import COUNTS
 from rarefold.schema.training_rows import TrainingRows
 
-# A smaller table gets one thread. Its trees spend most of their time in Python, where threads only
-# wait for each other.
-THREADED_FROM_CELLS = 50_000
-THREADED_FROM_ROWS = 1_000
-# Up to this size a fit's matrices are small, and BLAS and OpenMP threads only take cores from each
-# other: on spectra, two are slower than one. Such a table's folds run side by side instead.
-LARGE_FROM_CELLS = 2_000_000
 # Rows are scored in chunks of at most this size, to bound the memory that their features take.
 CHUNK_CELLS = 2_000_000
 CHUNK_ROWS = 100_000
@@ -68,6 +58,20 @@ class Steps(CompactState):
         resampled, _ = steps.resample(augmented)
         steps.fit_classifier(resampled)
         return steps
+
+    @property
+    def member_weights(self) -> Array | None:
+        """The weights of a fitted blend's members, or None for any other classifier."""
+        return self.classifier.estimator_.shares_ if self.classifier.has_members else None
+
+    def with_member_weights(self, weights: Array | None) -> Self:
+        """Return the fitted steps with these weights for a blend's members, if any are given."""
+        if weights is None:
+            return self
+        classifier = copy(self.classifier)
+        classifier.estimator_ = copy(classifier.estimator_)
+        classifier.estimator_.shares_ = weights
+        return replace(self, classifier=classifier)
 
     def fit_imputer(self, rows: TrainingRows) -> TrainingRows:
         """Fit the imputer in place, and return the rows with their missing values imputed."""
@@ -125,8 +129,6 @@ class Steps(CompactState):
             [columns] = self.encoder.given_scores_
             real = matrix[rows.is_real], rows.codes[rows.is_real]
             self.classifier.strong_sources_ = StrongSources.fit(*real, columns)
-        if any(isinstance(key, tuple) for key in self.encoder.given_scores_ or ()):
-            self.encoder.given_scores_ = None  # skops cannot store such keys
         # Samplers play no part in prediction, and are not stored.
         self.downsampler = self.oversampler = None
 
@@ -187,39 +189,3 @@ def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
         "reason": getattr(imputer, "reason_", ""),
         **details,
     }
-
-
-@contextmanager
-def fitting_on(X: pd.DataFrame, n_jobs: int | None = None) -> Iterator[None]:
-    """Add to `working_on` that by default BLAS and OpenMP get one thread, unless `X` is large."""
-    is_limited = n_jobs is None and X.size <= LARGE_FROM_CELLS
-    with thread_pools().limit(limits=1 if is_limited else None), working_on(X, n_jobs):
-        yield
-
-
-@contextmanager
-def working_on(X: pd.DataFrame, n_jobs: int | None = None) -> Iterator[None]:
-    """Set the number of threads for work on `X`, and reset scikit-learn's global configuration.
-
-    With `n_jobs=None`, the number follows from the table's size. An estimator's complaint about an
-    invalid parameter is raised again as a `RarefoldError`.
-    """
-    is_large = X.size > THREADED_FROM_CELLS
-    if n_jobs is None and is_large and len(X) < THREADED_FROM_ROWS:
-        n_jobs = 1
-    threads = (-1 if is_large else 1) if n_jobs is None else n_jobs
-    with (
-        parallel_config("threading", n_jobs=threads),
-        config_context(transform_output="default", enable_metadata_routing=False),
-    ):
-        limits = None if n_jobs is None else thread_pools().limit(limits=effective_n_jobs(n_jobs))
-        try:
-            yield
-        except TypeError as error:
-            # scikit-learn's InvalidParameterError is both, and is not public.
-            if not isinstance(error, ValueError):
-                raise
-            raise RarefoldError(f"{error} Correct it under `options` in params.yaml.") from None
-        finally:
-            if limits:
-                limits.restore_original_limits()

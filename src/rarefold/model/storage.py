@@ -13,7 +13,6 @@ from sklearn.base import BaseEstimator
 
 from rarefold._legacy.states import upgrade
 from rarefold.model.plain_archive import NotPlain, is_plain, read_plain, write_plain
-from rarefold.model.skops_archive import Untrusted as Untrusted
 from rarefold.model.skops_archive import read_skops, untrusted_types, write_skops
 from rarefold.model.soundness import check_trees, parts_of
 

@@ -4,11 +4,16 @@ A file stores the name, so a class can move or be renamed: only its path here ch
 given by their paths, so that opening a model imports only those that it holds.
 """
 
+import re
 from importlib import import_module
+from typing import Any
 
-from sklearn.linear_model import LogisticRegression
 
-from rarefold.parameters.methods import class_path
+def class_path(estimator: Any) -> str:
+    """Return the dotted path of a class, or of an instance's class."""
+    estimator_class = estimator if isinstance(estimator, type) else type(estimator)
+    return f"{estimator_class.__module__}.{estimator_class.__name__}"
+
 
 # Never change or remove a key. Those under `_legacy` are held only by files of earlier releases.
 STORED_CLASSES = {
@@ -114,7 +119,7 @@ STORED_CLASSES = {
     "UnknownContinuous": "rarefold.spectra.unknown.UnknownContinuous",
     "UnknownCounts": "rarefold.spectra.unknown.UnknownCounts",
     # It holds only arrays too, and going through skops would add seconds to each run with it.
-    "LogisticRegression": class_path(LogisticRegression),
+    "LogisticRegression": "sklearn.linear_model.LogisticRegression",
 }
 # Formats 1 to 4 stored each class's import path, which ends in its stable name, except for these.
 _OTHER_NAMES = {
@@ -128,7 +133,8 @@ _NAME_OF_PATH = {path: name for name, path in STORED_CLASSES.items()}
 
 def stable_name(path: str) -> str | None:
     """Return the name under which the class at `path` is stored, or None if it has none."""
-    return _NAME_OF_PATH.get(path)
+    # scikit-learn defines its classes in private modules, which it may rename.
+    return _NAME_OF_PATH.get(re.sub(r"^(sklearn\.\w+)\._\w+", r"\1", path))
 
 
 def present_path(stored: str) -> str | None:

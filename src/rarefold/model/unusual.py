@@ -49,8 +49,10 @@ class Unusual:
 
     @classmethod
     def fit(cls, schema: Schema, rows: TrainingRows, resolution: float | None) -> Self | None:
-        """Fit both detectors, or return None if the majority class has too few rows."""
+        """Fit both detectors, or return None without spectra, rare rows or enough of the others."""
         is_rare = np.isin(rows.codes, schema.rare)
+        if not (schema.spectrum and is_rare.any()):
+            return None
         majority = np.flatnonzero(~is_rare)
         majority = majority[evenly(len(majority), FIT_ROWS)]
         rare = np.flatnonzero(is_rare)

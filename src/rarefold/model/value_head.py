@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,8 +38,6 @@ class ValueHead(Head):
     cut: Cut
     thresholds: Array = field(default_factory=lambda: np.array([0.5, 0.5]))
 
-    own_keys: ClassVar[tuple[str, ...]] = ("threshold",)
-
     def with_threshold(
         self, scores: Array, codes: Array, rule: Threshold, weights: Array | None
     ) -> Self:
@@ -67,11 +65,19 @@ class ValueHead(Head):
     def predict(self, probabilities: Array) -> Array:
         return (probabilities[:, 1] >= self.thresholds[1]).astype(np.intp)
 
-    def forecasts(self, scores: Array) -> Array:
-        """Return each row's expected value, and then its quantiles at `LEVELS`."""
-        return self.answers(
-            scores, lambda rows: np.column_stack([rows.mean(), rows.quantiles(LEVELS)])
-        )
+    def forecasts(self, scores: Array, levels: Any = None, limits: Any = ()) -> Array:
+        """Return each row's expected value, its quantiles, and its chances of passing the limits.
+
+        By default the quantiles are those at `LEVELS`.
+        """
+        levels, limits = np.array(LEVELS if levels is None else levels), np.array(limits)
+        if not len(scores):
+            return np.empty((0, 1 + len(levels) + len(limits)))
+
+        def ask(rows: Distributions) -> Array:
+            return np.column_stack([rows.mean(), rows.quantiles(levels), rows.exceedance(limits)])
+
+        return self.answers(scores, ask)
 
     def ranking(self, scores: Array) -> Array:
         """Return the expected values on the model's scale, negated if the low ones are rare."""

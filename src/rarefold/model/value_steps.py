@@ -7,8 +7,7 @@ from sklearn.base import clone
 
 from rarefold._core.numerics import Array
 from rarefold.model.steps import Steps
-from rarefold.schema.targets.extremes import VALUE
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.training_rows import VALUE, TrainingRows
 
 # The encoders of text, of many categories and of spectra learn from classes. They get the low, the
 # middle and the high values, and score the two ends. The high end is the one that is rare.

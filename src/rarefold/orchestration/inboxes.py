@@ -120,7 +120,7 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
         written.append(str(output))
         scored = summaries[-1]
         row = {"file": path.name, "rows": scored.rows, "alarms": scored.alarms}
-        row |= {"version": scorer.model.version_, "output": output}
+        row |= {"version": scorer.model.version, "output": output}
         show("predictions", [row], [*scored.findings, *source.notices()])
 
     with home.lock(WAIT_SECONDS, "score"):

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, suggestion
+from rarefold.model.stored_classes import present_path
 
 # The pipeline sets these arguments from other keys, so they are not offered under `options`.
 _RESERVED = {
@@ -62,7 +63,9 @@ class OwnMethod:
 
     def load(self) -> Any:
         """Import and return the class, or raise if it is not a scikit-learn estimator."""
-        module, name = self.path.rsplit(".", 1)
+        # Rarefold's own classes may have moved since a project or a model stored their paths.
+        moved = present_path(self.path) if self.path.startswith("rarefold.") else None
+        module, name = (moved or self.path).rsplit(".", 1)
         if name == "IterativeImputer":
             import_module("sklearn.experimental.enable_iterative_imputer")
         try:
@@ -87,12 +90,6 @@ class OwnMethod:
 def is_class_path(name: Any) -> bool:
     """Return whether the value is a dotted path, such as "my_module.MyClass"."""
     return isinstance(name, str) and bool(re.fullmatch(r"([^\W\d]\w*\.)+[^\W\d]\w*", name))
-
-
-def class_path(estimator: Any) -> str:
-    """Return the dotted path of a class, or of an instance's class."""
-    estimator_class = estimator if isinstance(estimator, type) else type(estimator)
-    return f"{estimator_class.__module__}.{estimator_class.__name__}"
 
 
 def method_named(table: dict[str, Method], name: str) -> Any:

@@ -49,6 +49,8 @@ RULES = (
     "false_alarms_per_entity",
     "fixed",
 )
+# These count events and runs of false alarms, and not rows.
+EVENT_RULES = ("events_caught", "false_alarms_per_entity")
 
 
 class Data(Section, ReadingKeys, RoleKeys):
@@ -92,7 +94,8 @@ class Split(Section):
     method: Annotated[str, one_of(("auto", "stratified", "grouped", "time"))] = "auto"
     repeats: Annotated[str, one_of(("auto", "together", "independent"))] = "auto"
     test_size: float = Field(default=0.25, gt=0, lt=1)
-    evaluation: Annotated[str, one_of(("holdout", "cross_validation"))] = "holdout"
+    # `init` writes "folds". A project that leaves the key out is older, and keeps its holdout.
+    evaluation: Annotated[str, one_of(("folds", "holdout", "cross_validation"))] = "holdout"
     folds: int = Field(default=5, ge=3, le=20)
     rounds: int = Field(default=2, ge=1, le=100)
     refit: bool | None = None
@@ -180,7 +183,7 @@ class Evaluate(Section):
     """The `evaluate` section: what the report includes."""
 
     beta: Positive = 1.0
-    baselines: bool = True
+    baselines: bool | Literal["all"] = True
     by: Names = []
     bands: dict[Name, Annotated[list[float], BeforeValidator(as_list)]] = {}
 
@@ -281,6 +284,11 @@ class Params(Section):
             section: name for section, name in by_section.items() if methods.is_class_path(name)
         }
 
+    @property
+    def side_by_side(self) -> bool:
+        """Whether fits may share a process. A user's own class may have global state."""
+        return not self.class_paths()
+
     def trusted_types(self) -> list[str]:
         """Return the types that a model's file may hold, besides Rarefold's fixed list.
 
@@ -311,7 +319,7 @@ def parse_params(given: Any) -> Params:
 
 def _without_union_member(location: list[str]) -> list[str]:
     """Return an error's location without the type name that pydantic adds for a union."""
-    if location[:1] == ["schedule"] or location[:2] == ["data", "spectrum"]:
+    if location[:1] == ["schedule"] or location[1:2] in (["spectrum"], ["baselines"]):
         return location[:2]
     return location
 

@@ -10,26 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold._core.files import PACKAGE, replacing, write_text
-from rarefold.history.examples import require_both_outcomes, with_calendar
-from rarefold.history.outcomes import with_outcomes
+from rarefold._core.files import replacing, write_text
 from rarefold.parameters.params import Params
 from rarefold.project.data.rows import checked_columns, read_batch, read_data
 from rarefold.project.layout import Project, edited_params
 from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
+from rarefold.project.upgrade import TEMPLATE
 from rarefold.reading.event_log import read_event_log
 from rarefold.reading.write import write_table
-from rarefold.schema.infer import infer_schema
-from rarefold.schema.repeats import find_split_groups, number_copies
-from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.spectra.gamma import make_gamma_spectra
+from rarefold.tasks.base import Task
+from rarefold.tasks.registry import infer_task
 
-TEMPLATE = PACKAGE / "project/template"
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
 # The sources are weak enough that the methods differ.
 DEMO_SPECTRA: dict[str, Any] = {"snr": (4.5, 9.0), "random_state": 0}
@@ -39,22 +35,13 @@ DEMO = {
     "impute.indicators": False,
     "oversample.method": "autoencoder",
     "oversample.ratio": 0.1,
-    "split.evaluation": "cross_validation",
-    "split.folds": 4,
-    "split.rounds": 1,
     "train.folds": 3,
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.001,
 }
-# With fewer rare rows than this, a 25% test set would have under 25, so `init` cross-validates.
-FEW_RARE_ROWS = 100
-# Nested cross-validation takes 30 fits, which is too slow on more rows than this.
-MAX_CROSS_VALIDATED_ROWS = 50_000
-# Past this many cells it takes 10 fits instead, each on as many rows as a holdout leaves.
-MAX_CELLS_FOR_TWO_ROUNDS = 500_000
-FEWER_FITS = {"split.folds": 4, "split.rounds": 1}
-# Without rare rows, only a false alarm rate can set the threshold.
+# Without rare rows, only a false alarm rate can set the threshold, and later rows must test it.
 BACKGROUND = {
+    "split.evaluation": "holdout",
     "train.threshold.rule": "false_alarm_rate",
     "train.threshold.max_false_alarm_rate": 0.01,
 }
@@ -78,8 +65,8 @@ def init_demo(folder: Path) -> Project:
 
 def init_table(
     folder: Path, data: Path, changes: dict[str, Any], test: Path | None = None
-) -> tuple[Project, Source, Schema]:
-    """Create a project for the file `data`, and return it with the table and its schema.
+) -> tuple[Project, Source, Task]:
+    """Create a project for the file `data`, and return it with the table and its task.
 
     `changes` sets parameters by dotted key, and `test` is an optional file of test rows. Nothing
     is written until the files have been read and the label column has been found.
@@ -89,11 +76,11 @@ def init_table(
         changes = BACKGROUND | changes
     params = Params().changed(changes)
     source = read_data(data, params.data)
-    schema = infer_schema(source)
+    task = infer_task(source)
+    schema = task.schema
     log = read_event_log(Path(params.data.events), schema) if params.data.events else None
-    planned = with_calendar(schema, params.split.method)
-    rows = with_outcomes(schema.conform(source.table), planned, log)
-    require_both_outcomes(rows, schema)
+    rows = task.for_split(params.split.method).with_outcomes(task.conform(source.table), log)
+    task.require_both_outcomes(rows)
     counts = np.bincount(rows[schema.target])
     rarest = schema.classes[counts.argmin()]
     if counts.min() < params.checks.min_rare_rows:
@@ -115,20 +102,12 @@ def init_table(
         originals["data.events"] = Path(params.data.events)
         destinations["data.events"] = _destination(folder, originals["data.events"], "events")
     if test:
-        schema.conform(read_batch(test, schema, schema.parser())[0])  # raises if it does not fit
+        task.conform(read_batch(test, task, schema.parser())[0])  # raises if it does not fit
         originals["data.test"] = test
         destinations["data.test"] = _destination(folder, test, "test")
     elif "split.evaluation" not in changes and schema.site and not schema.time:
         changes = changes | {"split.evaluation": "cross_validation"}
         print(f"Each {schema.site!r} will be left out in turn, and tested on.")
-    elif "split.evaluation" not in changes and _needs_cross_validation(rows, schema):
-        changes = changes | {"split.evaluation": "cross_validation"}
-        if rows.size > MAX_CELLS_FOR_TWO_ROUNDS:
-            changes = FEWER_FITS | changes
-        print(
-            f"With only {counts.min()} rows of {rarest!r}, no test set is held out: "
-            "the whole procedure is cross-validated (split.evaluation)."
-        )
     inferred = {"data.target": schema.target, "data.drop": source.roles.drop + mostly_missing}
     with _undone_on_failure(folder):
         project = _write_template(folder, changes | inferred | destinations)
@@ -136,21 +115,7 @@ def init_table(
             _copy_data(original, project.root / destinations[key])
         refresh(project, Params().changed(destinations))
         _start_git_and_dvc(project, list(destinations.values()))
-    return project, source, schema
-
-
-def _needs_cross_validation(rows: pd.DataFrame, schema: Schema) -> bool:
-    """Return whether the rare rows are too few for a test set, yet enough to fill the folds."""
-    if schema.time or not schema.target_type.has_rare_rows or len(rows) > MAX_CROSS_VALIDATED_ROWS:
-        return False
-    groups = rows[schema.group] if schema.group else None
-    class_indices = rows[schema.target].to_numpy()
-    split_groups = find_split_groups(number_copies(rows[schema.compared()], class_indices), groups)
-    fewest_groups = min(
-        len(np.unique(split_groups[class_indices == index])) for index in np.unique(class_indices)
-    )
-    fills_folds = fewest_groups >= 2 * Params().split.folds
-    return fills_folds and np.bincount(class_indices).min() < FEW_RARE_ROWS
+    return project, source, task
 
 
 def _destination(folder: Path, data: Path, subfolder: str) -> str:

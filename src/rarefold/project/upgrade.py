@@ -1,13 +1,23 @@
 """Bringing an older project's `dvc.yaml` and `.gitignore` up to date. Each step is idempotent."""
 
+import io
 import re
+from typing import Any
 
+from ruamel.yaml import YAML, YAMLError
+
+from rarefold._core.environment import PACKAGE
 from rarefold._core.files import write_text
-from rarefold.project.layout import Project
+from rarefold.project.layout import YAML_WIDTH, Project
 
 VERSIONS = ".rarefold/versions.json"
 METHODS = ".rarefold/methods"
 TEST_FILE = f"{METHODS}/test"
+TEMPLATE = PACKAGE / "project/template"
+# Format 1 had a folder here for each stage.
+FORMAT_1_CODE = ".rarefold/code/"
+# DVC once showed all of the metrics.
+METRICS, SUMMARY = "reports/metrics.json", "reports/summary.json"
 # The sections of params.yaml that can name a class of the user's.
 SECTIONS = ("impute", "oversample", "train")
 # Under models/, Git keeps only the history and the .dvc files. With a bare * in place of ?*, DVC
@@ -21,38 +31,48 @@ MODEL_RULES = """\
 /models/versions/?*
 !/models/versions/*.dvc
 """
-# The entries that an older dvc.yaml lacks, each with the entry that it is inserted after.
-_ADDED_ENTRIES = {
-    TEST_FILE: "expectations/raw.json",
-    "data/interim/evaluate": "reports/plots",
-    "reports/out_of_fold.csv": "reports/plots",
-}
 
 
 def upgrade_stages(project: Project) -> None:
-    """Add the dependencies and outputs that an older `dvc.yaml` lacks, keeping the user's edits."""
+    """Add what today's stages read and write to an older `dvc.yaml`, keeping the user's edits."""
     path = project.root / "dvc.yaml"
     original = path.read_text(encoding="utf-8")
-    text = original
-
-    def code_dependencies(line: re.Match[str]) -> str:
-        prefix, stage = line.groups()
-        user_code = [f"{METHODS}/{stage}"] if stage in SECTIONS else []
-        return "\n".join(prefix + name for name in (VERSIONS, *user_code))
-
-    if ".rarefold/code/" in text:  # release 0.1 had a folder there for each stage
+    if FORMAT_1_CODE in original:
         _add_ignore_rules(project, f"!/{VERSIONS}\n!/{METHODS}/\n")
-        text = re.sub(r"(?m)^( *- )\.rarefold/code/([\w-]+)", code_dependencies, text)
-        text = re.sub(r"(?m)^#.*\.rarefold/code/.*\n", "", text)
     if "/data/interim/" in _read_ignore_rules(project):  # the rules are still Rarefold's
         _add_ignore_rules(project, "dvc_plots/\n")
-    for entry, preceding in _ADDED_ENTRIES.items():
-        if entry not in text:
-            text = re.sub(rf"(?m)^( *- ){re.escape(preceding)} *$", rf"\g<0>\n\1{entry}", text)
-    # The evaluate stage's cross-validation depends on the `split` parameters.
-    text = text.replace("params: [data.path, evaluate]", "params: [data.path, split, evaluate]")
-    if text != original:
-        write_text(path, text)
+        _add_ignore_rules(project, f"!/{SUMMARY}\n")
+    if original == (TEMPLATE / "dvc.yaml").read_text(encoding="utf-8"):
+        return
+    yaml = YAML()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.preserve_quotes, yaml.width = True, YAML_WIDTH
+    text = re.sub(rf"(?m)^.*{re.escape(FORMAT_1_CODE)}.*\n", "", original)
+    try:
+        graph = yaml.load(text)
+        stages = dict(graph["stages"])
+    except (YAMLError, LookupError, TypeError, ValueError):
+        return  # DVC says what is wrong with it
+    is_changed = text != original
+    for name, wanted in YAML(typ="safe").load(TEMPLATE / "dvc.yaml")["stages"].items():
+        for key in ("deps", "params", "outs") if name in stages else ():
+            present = stages[name].setdefault(key, [])
+            missing = [entry for entry in wanted[key] if _name(entry) not in map(_name, present)]
+            # At the start, since the comments and blank lines after a list belong to its last item.
+            for entry in reversed(missing):
+                present.insert(0, entry)
+            if missing and SUMMARY in map(_name, missing) and METRICS in graph.get("metrics", ()):
+                graph["metrics"][graph["metrics"].index(METRICS)] = SUMMARY
+            is_changed |= bool(missing)
+    if is_changed:
+        upgraded = io.StringIO()
+        yaml.dump(graph, upgraded)
+        write_text(path, upgraded.getvalue())
+
+
+def _name(entry: Any) -> str:
+    """Return the path or the key in an entry of a stage's list, which may have options under it."""
+    return next(iter(entry)) if isinstance(entry, dict) else entry
 
 
 def ignores_models(project: Project) -> bool:

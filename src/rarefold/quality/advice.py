@@ -21,6 +21,7 @@ from rarefold.schema.identifiers import NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.infer import EMPTY
 from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
 from rarefold.schema.schema import Schema
+from rarefold.tasks.base import Task
 
 # The checks read at most this many evenly spaced rows, to save time.
 SUBSAMPLE_ROWS = 20_000
@@ -169,8 +170,9 @@ def about_groups(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         )  # fmt: skip
 
 
-def about_classes(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
+def about_classes(rows: pd.DataFrame, task: Task) -> Iterator[Finding]:
     """Yield findings on classes with too few rows, and on columns that may leak the label."""
+    schema = task.schema
     codes = rows[schema.target].to_numpy()
     counts = np.bincount(codes)
     too_small = [
@@ -183,16 +185,17 @@ def about_classes(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
             f"Too few rows for a result that can be trusted: {listing(too_small)}. Add rows, or "
             "join labels into one rare class with data.positive."
         )  # fmt: skip
-    yield from about_leaks(rows, schema.with_rare_classes(counts))
+    yield from about_leaks(rows, schema.with_rare_classes(counts), task.extremity(rows))
 
 
-def about_leaks(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
-    """Yield findings on whatever would let a model know the label without predicting it."""
+def about_leaks(
+    rows: pd.DataFrame, schema: Schema, target: Array | None = None
+) -> Iterator[Finding]:
+    """Yield findings on whatever would let a model know the label or its numeric `target`."""
     codes = rows[schema.target].to_numpy()
     copies = number_copies(rows[schema.compared(by_time=True)], codes)
     units = find_split_groups(copies, rows[schema.group] if schema.group else None)
     yield from _about_near_copies(rows, codes, units, schema)
-    target = schema.target_type.extremity(rows)
     leaks = []
     if target is not None:
         spaced = evenly(len(rows), SUBSAMPLE_ROWS)

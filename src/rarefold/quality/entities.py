@@ -67,7 +67,8 @@ def about_events(
     rows: pd.DataFrame, known: pd.DataFrame, schema: Schema, log: pd.DataFrame | None
 ) -> Iterator[Finding]:
     """Yield findings on entities' conformed `rows`, of which those in `known` have an outcome."""
-    timeline = timeline_of(schema)
+    if not (timeline := schema.timeline):
+        return
     entity = timeline.entity
     if n_orphans := int(rows[entity].isna().sum()):
         fate = "cannot be learned from" if timeline.horizon else "have no history"

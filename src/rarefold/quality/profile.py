@@ -8,14 +8,13 @@ import pandas as pd
 from rarefold._core.errors import counted
 from rarefold._core.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.features.encode import FEW_LEVELS, Encoder
-from rarefold.history.examples import require_both_outcomes
-from rarefold.history.outcomes import with_outcomes
 from rarefold.quality import advice, entities
 from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
 from rarefold.schema.infer import infer_columns, storage_type_of_dtype
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.tasks.base import Task
 
 FORMAT = 1
 # To save time, neighbours are sought among this many rows, or as many as fit in so many cells.
@@ -30,19 +29,15 @@ _USES = {
 }
 
 
-def profile(
-    source: Source, schema: Schema | None, log: pd.DataFrame | None = None
-) -> dict[str, Any]:
+def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) -> dict[str, Any]:
     """Return a description of a table for JSON: its columns, its classes and any warnings.
 
-    If `schema` is None, the columns' kinds are inferred and nothing is said about classes. `log`
+    If `task` is None, the columns' kinds are inferred and nothing is said about classes. `log`
     has the events of `data.events`.
     """
     table = source.table
-    schema = schema or infer_columns(source)
-    rows = schema.conform(
-        table if schema.classes else table.drop(columns=schema.target, errors="ignore")
-    )
+    schema = task.schema if task else infer_columns(source)
+    rows = task.conform(table) if task else schema.conform(table)
     floats = float_columns(rows)
     description: dict[str, Any] = {
         "format": FORMAT,
@@ -65,14 +60,11 @@ def profile(
     if proposal := list(entities.proposed_entity(table, schema)):
         # Keeping such an identifier's rows together would drop the returning ones from the test.
         findings = proposal + [found for found in findings if found[0] != "repeated_identifier"]
-    if schema.timeline and schema.classes:
-        known = with_outcomes(rows, schema, log)
-        require_both_outcomes(known, schema)
+    if task:
+        known = task.with_outcomes(rows, log)
+        task.require_both_outcomes(known)
         findings += entities.about_events(rows, known, schema, log)
-        rows = known
-    if schema.follow_up:
-        known = with_outcomes(rows, schema)
-        description["censored_rows"] = len(rows) - len(known)
+        description |= task.describe_outcomes(rows, known)
         rows = known
     if not schema.site:
         findings += advice.about_groups(rows, schema)
@@ -80,7 +72,7 @@ def profile(
         subject = counted(source.unlabelled, "row has", "rows have")
         message = f"{subject} no label. Rows without one are set aside, so label them to use them."
         findings.append(("unlabelled", [], message))
-    if len(schema.labelled_classes) > 1:
+    if task and task.has_rare_rows:
         codes = rows[schema.target].to_numpy()
         counts = np.bincount(codes, minlength=len(schema.classes))
         description["target"] = schema.target
@@ -88,7 +80,7 @@ def profile(
         description["rare_classes"] = _describe_rare_classes(
             rows, codes, schema.with_rare_classes(counts)
         )
-        findings += advice.about_classes(rows, schema)
+        findings += advice.about_classes(rows, task)
     description["warnings"] = [
         {"kind": kind, "columns": names, "message": message} for kind, names, message in findings
     ]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.table_model import TableModel
-from rarefold.model.terms import LEVEL, OTHER, PAIR, PER_UNIT, POINT, WORD
+from rarefold.model.fitted import FittedModel
+from rarefold.model.terms import LEVEL, OTHER, PAIR, PER_UNIT, POINT, WORD, is_readable
 from rarefold.parameters.methods import ADDITIVE
 from rarefold.reading.write import write_table
 from rarefold.report import plots
@@ -20,7 +20,7 @@ MOST_BARS = 10
 FIGURE_SIZE = (3.2, 2.3)
 
 
-def write_equation(folder: Path, model: TableModel) -> None:
+def write_equation(folder: Path, model: FittedModel) -> None:
     """Write `equation.csv` into the folder, if the model has an equation."""
     try:
         write_table([model.equation().reset_index()], folder / "equation.csv")
@@ -28,19 +28,19 @@ def write_equation(folder: Path, model: TableModel) -> None:
         (folder / "equation.csv").unlink(missing_ok=True)
 
 
-def equation_section(model: TableModel) -> dict[str, Any] | None:
+def equation_section(model: FittedModel) -> dict[str, Any] | None:
     """Return the values of `equation.html`, or None for a classifier that is not meant to be read.
 
     They are the `refusal`, or else the equation's `figures` and its other `lines`.
     """
-    if not model.is_readable:
+    if not is_readable(model.steps):
         return None
     try:
         table = model.equation()
     except RarefoldError as error:
         return {"refusal": str(error)}
     section = {"refusal": "", "figures": {}, "has_intervals": table["low"].notna().any()}
-    if model.about_["params"]["train"]["classifier"] in ADDITIVE:
+    if model.about["params"]["train"]["classifier"] in ADDITIVE:
         section["figures"] = _figures(table)
         lines = table[~table["kind"].isin([POINT, LEVEL, WORD])]
     else:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.report import plots, study_plots
 from rarefold.report.equation import equation_section
 from rarefold.report.findings import conclusion, data_warnings, findings
@@ -41,7 +41,7 @@ RULES = {
 
 
 def write_report(
-    path: Path, model: TableModel, data: str, summary: dict[str, Any]
+    path: Path, model: FittedModel, data: str, summary: dict[str, Any]
 ) -> dict[str, str]:
     """Write the HTML report on a model, from the `summary` of its evaluation on the file `data`.
 
@@ -54,19 +54,19 @@ def write_report(
     return dict(values["figures"])
 
 
-def _classifier_values(model: TableModel, summary: dict[str, Any]) -> dict[str, Any]:
+def _classifier_values(model: FittedModel, summary: dict[str, Any]) -> dict[str, Any]:
     others = summary["helped"]["others"] if summary["helped"] else {}
     return findings(summary) | {
         "figures": _classifier_figures(model, summary),
-        "rebalancing": rebalancing(model.about_["params"]),
+        "rebalancing": rebalancing(model.about["params"]),
         "equation": equation_section(summary.get("published", model)),
         "baselines": BASELINES,
-        "weighs_amounts": model.weighs_amounts,
+        "weighs_amounts": model.task.weighs_amounts(model.rule),
         "conclusions": {name: conclusion(name, scores) for name, scores in others.items()},
     }
 
 
-def _detector_values(model: TableModel, summary: dict[str, Any]) -> dict[str, Any]:
+def _detector_values(model: FittedModel, summary: dict[str, Any]) -> dict[str, Any]:
     scores = _draw(plots.scores_in_order, summary["scores"], summary["limit"], size=(7, 3))
     return {"figures": {"scores": scores}}
 
@@ -78,9 +78,9 @@ PAGES = {
 }
 
 
-def _common_values(model: TableModel, data: str, summary: dict[str, Any]) -> dict[str, Any]:
+def _common_values(model: FittedModel, data: str, summary: dict[str, Any]) -> dict[str, Any]:
     """Return the values that the template of every kind of model needs."""
-    params = model.about_["params"]
+    params = model.about["params"]
     columns = (summary["profile"] or {}).get("columns", [])
     incomplete = [column for column in columns if column["missing"]]
     return (
@@ -88,8 +88,8 @@ def _common_values(model: TableModel, data: str, summary: dict[str, Any]) -> dic
         | summary
         | {
             "data": Path(data).name,
-            "schema": model.schema_,
-            "about": model.about_,
+            "schema": model.schema,
+            "about": model.about,
             "rule": describe_rule(params["train"]["threshold"]),
             "gaps": sorted(incomplete, key=lambda column: -column["missing"]),
             "data_warnings": data_warnings(summary),
@@ -105,12 +105,12 @@ def describe_rule(rule: dict[str, Any]) -> str:
     return RULES[rule["rule"]].format(**rule, alarms="alarm" if limit == 1 else "alarms")
 
 
-def _columns_by_use(model: TableModel, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
+def _columns_by_use(model: FittedModel, columns: list[dict[str, Any]]) -> dict[str, list[str]]:
     """Return the columns' names, grouped by how the fitted model uses them."""
     uses: dict[str, list[str]] = {}
     for column in columns:
         use = column.get("use", column["type"])
-        if column["name"] in model.columns_following_time:
+        if column["name"] in model.steps.encoder.following_time_:
             use = "left out: it only rises or falls with time"
         uses.setdefault(use, []).append(column["name"])
     return uses
@@ -141,12 +141,12 @@ def _draw_rates(*figure: Any, **margins: float) -> str:
     return _draw(*figure, margins=plots.RATE_MARGINS | margins)
 
 
-def _classifier_figures(model: TableModel, summary: dict[str, Any]) -> dict[str, str]:
+def _classifier_figures(model: FittedModel, summary: dict[str, Any]) -> dict[str, str]:
     """Return each figure of a classifier's report as a data URL, by its name in the templates."""
     points = summary["plots"]["thresholds"]
     metrics = summary["metrics"]
     synthetic = summary["synthetic"]
-    is_binary = len(model.schema_.classes) == 2
+    is_binary = len(model.schema.classes) == 2
     figures = {
         "precision_recall": _draw_rates(
             plots.precision_recall,
@@ -171,10 +171,10 @@ def _classifier_figures(model: TableModel, summary: dict[str, Any]) -> dict[str,
                 study_plots.forest, sites["table"], sites["pooled"], name, size=size
             )
     tested_labels = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
-    if model.weighs_amounts:  # there is no one threshold to move
+    if model.task.weighs_amounts(model.rule):  # there is no one threshold to move
         tested_labels = []
     for number, label in enumerate(tested_labels[:MAX_TRADE_OFF_FIGURES]):
-        threshold = model.class_thresholds[model.schema_.classes.index(label)]
+        threshold = model.head.thresholds[model.schema.classes.index(label)]
         figures[f"trade_off_{number}"] = _draw_rates(
             plots.trade_off, points[points["label"] == label], threshold, top=0.87
         )
@@ -190,7 +190,7 @@ def _classifier_figures(model: TableModel, summary: dict[str, Any]) -> dict[str,
     return figures
 
 
-def _settings_in_use(params: dict[str, Any], model: TableModel) -> dict[str, Any]:
+def _settings_in_use(params: dict[str, Any], model: FittedModel) -> dict[str, Any]:
     """Return the parameters without those of methods and rules that the model does not use."""
     used = deepcopy(params)
     for section, key in (("impute", "method"), ("oversample", "method"), ("train", "classifier")):
@@ -205,7 +205,7 @@ def _settings_in_use(params: dict[str, Any], model: TableModel) -> dict[str, Any
     }
     used["train"]["threshold"] = {key: value for key, value in rule.items() if key in read}
     sampling = used["oversample"]
-    unused = [("train", "spectra")] * (not model.schema_.spectrum)
+    unused = [("train", "spectra")] * (not model.schema.spectrum)
     unused += [("oversample", "ratio"), ("oversample", "skip_noise")] * (
         sampling["method"] == "none"
     )

@@ -14,10 +14,9 @@ import pandas as pd
 from rarefold import __version__
 from rarefold._core.errors import counted
 from rarefold._core.files import write_text
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.reading.write import write_table
 from rarefold.report.model import describe_rule, rebalancing
-from rarefold.schema.timeline import duration_text
 
 CLASSIFIERS = {
     "blend": "a weighted blend of linear, kernel and tree models",
@@ -29,7 +28,7 @@ CALIBRATIONS = {"sigmoid": "Platt scaling", "isotonic": "isotonic regression"}
 
 def write_paper(
     folder: Path,
-    model: TableModel,
+    model: FittedModel,
     summary: dict[str, Any],
     figures: dict[str, str],
     characteristics: pd.DataFrame,
@@ -65,7 +64,7 @@ def _flow(summary: dict[str, Any]) -> Iterator[tuple[str, int]]:
     yield "Left out: no label", profile["unlabelled_rows"]
     if "censored_rows" in profile:
         yield "Censored before the horizon, and used for the weights", profile["censored_rows"]
-    used = split["distinct"] + (0 if split["rounds"] or split["supplied"] else split["test"])
+    used = split["distinct"] + (split["test"] if split["evaluation"] == "holdout" else 0)
     others = profile["rows"] - profile["unlabelled_rows"] - profile.get("censored_rows", 0) - used
     if others > 0:
         yield "Left out: outcome not known, or too close to a test row", others
@@ -93,39 +92,24 @@ def _performance(summary: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["measure", "value", "low", "high"])
 
 
-def _methods(model: TableModel, summary: dict[str, Any]) -> Iterator[str]:
+def _methods(model: FittedModel, summary: dict[str, Any]) -> Iterator[str]:
     """Yield the sentences that say what was run."""
-    schema = model.schema_
-    params = model.about_["params"]
+    schema = model.schema
+    params = model.about["params"]
     train = params["train"]
     split = summary["split"]
-    outcome = f"{schema.target} ({' or '.join(schema.classes[code] for code in schema.rare)})"
-    if schema.follow_up:
-        outcome += f" by the time {schema.horizon:g} ({schema.follow_up})"
-    elif schema.timeline and schema.timeline.horizon:
-        outcome += f" within {duration_text(schema.timeline.horizon, schema.time_kind == 'date')}"
-    yield f"We predicted {outcome} from {counted(len(schema.given), 'candidate predictor')}."
-    if schema.timeline:
-        yield f"Further predictors summarised the earlier rows of each {schema.entity}."
-    if schema.follow_up:
-        yield (
-            "Censoring was handled by inverse-probability weights in the fit, the calibration and "
-            "every figure. The chance of still being followed was Kaplan and Meier's or, if the "
-            "predictors explained censoring, a Cox regression's. Competing risks were not modelled."
-        )
+    yield from model.task.methods()
     indicators = ", with indicators of missingness" * params["impute"].get("indicators", False)
     method = model.describe_imputation()["method"]
     yield f"Missing values were filled by single imputation ({method}){indicators}."
     classifier = CLASSIFIERS.get(train["classifier"], f"the classifier {train['classifier']}")
-    calibration = CALIBRATIONS[train["calibration"]]
-    if schema.predicts_value:
-        params = params | {"train": train | {"class_weight": "none"}}
-        classifier = classifier.replace("classifier", "regressor") + " of the value itself"
-        calibration = "the distribution of its errors"
-    yield f"The model was {classifier}, with {rebalancing(params)}."
+    fitted, calibration = model.task.describe_fit(
+        classifier, rebalancing(params), CALIBRATIONS[train["calibration"]]
+    )
+    yield f"The model was {fitted}."
     rule = (
         "by each row's amount"
-        if model.weighs_amounts
+        if model.task.weighs_amounts(model.rule)
         else f"for {describe_rule(train['threshold'])}"
     )
     yield (
@@ -135,12 +119,18 @@ def _methods(model: TableModel, summary: dict[str, Any]) -> Iterator[str]:
     )
     if not split["train"]:
         yield f"It was evaluated, with no refitting, on {split['test']:,} external rows."
-    elif split["rounds"] and schema.site:
+    elif split["evaluation"] == "folds":
+        others = "earlier rows" if split["method"] == "time" else "the other folds"
+        yield (
+            f"It was evaluated on {split['test']:,} rows in those same folds. Each fold's model, "
+            f"calibration and threshold were fitted on {others} alone."
+        )
+    elif split["evaluation"] == "sites":
         yield (
             f"It was evaluated on {split['test']:,} rows by internal-external cross-validation: "
             f"the whole procedure was repeated without each {schema.site}, and tested there."
         )
-    elif split["rounds"]:
+    elif split["evaluation"] == "nested":
         yield (
             f"The whole procedure was evaluated on {split['test']:,} rows by "
             f"{counted(split['rounds'], 'round')} of nested {split['folds']}-fold cross-validation."

@@ -1,4 +1,4 @@
-"""Inferring a table's schema: the kind of each column, and the classes.
+"""Inferring a table's schema: the kind of each column.
 
 No column's kind is decided by looking at the label.
 """
@@ -31,7 +31,6 @@ from rarefold.schema.parsing.dates import are_clock_times
 from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
-from rarefold.schema.targets.registry import target_class
 from rarefold.schema.timeline import duration_in_ticks
 from rarefold.schema.timeline_plan import check_time_roles, with_timeline
 
@@ -62,14 +61,6 @@ def storage_type_of_dtype(dtype: Any) -> str:
     if dtype.kind == "M":
         return parse.DATE
     return parse.NUMBER if is_number(dtype) or dtype.kind == "m" else parse.TEXT
-
-
-def infer_schema(source: Source) -> Schema:
-    """Return the schema of a training table: its columns, and the classes of its target."""
-    target = target_class(source.roles)
-    if target.label_type and source.roles.target is None:
-        raise RarefoldError("Set data.target to the column that holds the label.")
-    return target.define(infer_columns(source), source)
 
 
 def infer_columns(source: Source, merge_case: bool = False) -> Schema:

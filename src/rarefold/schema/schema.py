@@ -1,5 +1,6 @@
 """`Schema`: what a model records about its table, and how later rows are made to match it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -37,8 +38,6 @@ from rarefold.schema.parsing.layout_keys import NONE, checked_skip
 from rarefold.schema.parsing.limits import frame_with_flags, limit_flag_sources, with_flags
 from rarefold.schema.parsing.options import UNIT, Reading
 from rarefold.schema.parsing.parse import Parser
-from rarefold.schema.targets.base import Target
-from rarefold.schema.targets.registry import TARGETS
 from rarefold.schema.timeline import Timeline
 
 FORMAT = 4
@@ -66,7 +65,7 @@ class Schema:
     spectrum : {"counts", "continuous"}, optional
         What the channels hold, if there are any. `live_time` names the seconds that counts took.
     target_kind : {"classes", "cut", "background", "events", "follow_up", "value"}
-        What the model learns. `target_type` is the `Target` of this kind.
+        What the model learns. With `timeline`, it says which `Task` the schema belongs to.
     rare : list of int
         The positions in `classes` of all but the majority class of the real training rows.
     training_rows : int
@@ -128,15 +127,6 @@ class Schema:
         fields["timeline"] = Timeline(**fields["timeline"]) if fields.get("timeline") else None
         return cls(**fields)
 
-    @property
-    def target_type(self) -> Target:
-        """The rules for this schema's label column."""
-        return TARGETS[self.target_kind](self)
-
-    # Release 0.3 offered this attribute. Rarefold itself asks `target_type`.
-    predicts_value = property(lambda self: self.target_kind == "value")
-    is_background = property(lambda self: self.target_kind == "background")
-
     @cached_property
     def given(self) -> dict[str, Column]:
         """The columns that come from the user's table, which are all but the history."""
@@ -156,11 +146,6 @@ class Schema:
     def context(self) -> list[str]:
         """The names of the time, group, entity and site columns, where there are any."""
         return [name for name in (self.time, self.group, self.entity, self.site) if name]
-
-    @property
-    def labelled_classes(self) -> list[str]:
-        """The classes that occur in the training rows."""
-        return self.target_type.training_classes
 
     @cached_property
     def channels(self) -> list[str]:
@@ -248,11 +233,11 @@ class Schema:
             if not self.reading.find(flag, names) and (spelled := self.reading.find(name, names))
         ]
 
-    def needed(self, labelled: bool = False, context: bool = False) -> dict[str, str | None]:
+    def needed(self, context: bool = False) -> dict[str, str | None]:
         """Return the columns that later rows must have, and how to parse each from a file.
 
-        A value is "number", "text", "date", or None to detect it. `labelled` adds the label column,
-        and `context` adds the time and group columns. A history always needs its entity and time.
+        A value is "number", "text", "date", or None to detect it. `context` adds the time and
+        group columns. A history always needs its entity and time.
         """
         wanted: dict[str, str | None] = {
             name: None if column.kind in (FLAG, DURATION) else column.cells
@@ -266,10 +251,6 @@ class Schema:
             wanted |= {name: parse.TEXT for name in (self.group, self.site) if name}
         if context and self.time:
             wanted[self.time] = self.time_kind
-        if labelled and self.target_type.label_type:
-            wanted[self.target] = self.target_type.label_type
-        if labelled and self.follow_up:
-            wanted[self.follow_up] = None if self.follow_up_kind == DURATION else parse.NUMBER
         return wanted
 
     def find(self, wanted: list[str], present: list[Any], source: str) -> list[int]:
@@ -281,14 +262,19 @@ class Schema:
         return column_positions(wanted, present, self.reading, source)
 
     def typed(
-        self, cells: Cells, parser: Parser, labelled: bool = False, context: bool = False
+        self,
+        cells: Cells,
+        parser: Parser,
+        context: bool = False,
+        labels: Mapping[str, str | None] | None = None,
     ) -> pd.DataFrame:
         """Parse a file's cells into the columns that the model needs, under their training names.
 
-        Spectra on another axis are resampled. `labelled` and `context` are as in `needed`.
+        Spectra on another axis are resampled. `context` is as in `needed`, and `labels` has
+        any further columns, with how to parse each.
         """
         cells = with_flags(cells, self._limits_to_flag(cells.names))
-        wanted = self.needed(labelled, context)
+        wanted = self.needed(context) | dict(labels or {})
         names = cells.names
         if other_channels := channels_to_resample(names, self.channels):
             wanted = {name: kind for name, kind in wanted.items() if self._kind(name) != CHANNEL}
@@ -318,11 +304,14 @@ class Schema:
         chosen = frame.take(self.find(wanted, present, "The table"), axis=1)
         return chosen if chosen.columns.tolist() == wanted else chosen.set_axis(wanted, axis=1)
 
-    def conform(self, table: pd.DataFrame) -> pd.DataFrame:
+    def conform(
+        self, table: pd.DataFrame, labels: Mapping[str, pd.Series] | None = None
+    ) -> pd.DataFrame:
         """Return a table from `typed` or `select` in the form that the model's steps take.
 
         Such rows are called conformed. Numbers and durations are floats, sentinel values are
-        missing, categories have their training spellings, and any label column holds class indices.
+        missing, and categories have their training spellings. A task's `labels` become the last
+        columns.
         """
         parser = Parser(self.reading)
         dtypes = dict(zip(table.columns.tolist(), table.dtypes, strict=True))
@@ -342,7 +331,7 @@ class Schema:
             name: RULES[columns[name].kind](table[name], columns[name], parser)
             for name in columns.keys() - set(plain)
         }
-        converted |= self.conform_context(table) | self.target_type.encode(table, parser)
+        converted |= self.conform_context(table) | dict(labels or {})
         for name, values in converted.items():
             if values.dtype == np.float64:
                 refuse_huge(values.to_numpy()[:, None], [name])
@@ -355,8 +344,7 @@ class Schema:
         if converted:
             arrays = {name: values.array for name, values in converted.items()}
             blocks.append(pd.DataFrame(arrays, table.index))
-        role_columns = [*self.context, *self.target_type.label_columns]
-        role_columns = [name for name in role_columns if name in converted]
+        role_columns = [name for name in (*self.context, *(labels or ())) if name in converted]
         return side_by_side(blocks, list(dict.fromkeys([*columns, *role_columns])))
 
     def conform_context(self, table: pd.DataFrame) -> dict[str, pd.Series]:
@@ -377,16 +365,6 @@ class Schema:
         median = self.columns[self.amount].median
         return rows[self.amount].fillna(median or 0.0).clip(lower=0).to_numpy()
 
-    def probability_columns(self, probabilities: Array) -> dict[str, Array]:
-        """Return the probability columns of a predictions file, by name.
-
-        Two classes give one column, for the rare class. More give one for each class.
-        """
-        if len(self.classes) > 2:
-            names = [f"probability_{label}" for label in self.classes]
-            return dict(zip(names, probabilities.T, strict=True))
-        return {self.target_type.score_column: probabilities[:, 1]}
-
     def class_codes(self, labels: pd.Series) -> pd.Series:
         """Return each label's class index, or raise for a label that training never had."""
         normalise = self.reading.fold
@@ -394,9 +372,14 @@ class Schema:
             normalise(label): self.classes.index(name) for label, name in self.labels.items()
         }
         positions, distinct = pd.factorize(labels)
-        codes = np.array([code_of_label.get(normalise(label), -1) for label in distinct] + [-1])[
-            positions
+        # In Python, two labels may differ only in their letter case.
+        by_label = [
+            self.classes.index(self.labels[label])
+            if label in self.labels
+            else code_of_label.get(normalise(label), -1)
+            for label in distinct
         ]
+        codes = np.array([*by_label, -1])[positions]
         is_unknown = codes < 0
         if is_unknown.any():
             raise RarefoldError(

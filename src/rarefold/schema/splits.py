@@ -127,6 +127,8 @@ class Splitter:
         times = np.sort(self.times[self.codes == rarest])
         # The first period is only trained on, so it is twice as long.
         starts = np.unique(times[(np.arange(2, count + 2) * len(times)) // (count + 2)])
+        if starts[0] == times[0] and times[-1] > times[0]:  # it needs rare rows of its own
+            starts = np.unique(np.maximum(starts, times[times > times[0]][0]))
         period = np.searchsorted(starts, self.times, side="right")
         return [
             self._fold_in_time(period == fold + 1, period <= fold) for fold in range(len(starts))

@@ -12,7 +12,6 @@ from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
-from rarefold.schema.targets.extremes import VALUE
 from rarefold.schema.timeline import Timeline, duration_in_ticks, ticks
 
 # A number gets a history if it changes within this fraction of the entities that have several rows.
@@ -96,21 +95,6 @@ def with_timeline(schema: Schema, source: Source) -> Schema:
         timeline.keys = keys[:MAX_KEYS]
     _plan_numbers(timeline, rows[_numeric_columns(schema)], entities)
     return replace(schema, timeline=timeline)
-
-
-def with_value_scale(schema: Schema, rows: pd.DataFrame) -> Schema:
-    """Return the schema with the scale on which its history sums the conformed rows' values.
-
-    It comes from the earlier half of the rows, so that the test rows have no part in it.
-    """
-    if not (schema.timeline and schema.predicts_value) or schema.timeline.value_scale:
-        return schema
-    known = rows[rows[VALUE].notna()]
-    times = ticks(known[schema.time])
-    early = known[VALUE][times <= np.median(times)]
-    low, centre, high = early.quantile([0.02, 0.5, 0.98])
-    scale = [centre, high - low or float(np.ptp(early)) or 1.0]
-    return replace(schema, timeline=replace(schema.timeline, value_scale=scale))
 
 
 def _gaps(entities: Array, times: Array) -> Array:

@@ -1,6 +1,5 @@
 """`TrainingRows`, the container in which rows and their labels pass from step to step."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -8,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.schema.splits import Fold, Splitter
+from rarefold.schema.splits import Splitter
+
+# The class index of a row that has no label, or whose outcome cannot be known yet.
+UNKNOWN = -1
+# The column of a conformed table that keeps a numeric target's values, beside their class indices.
+VALUE = "rarefold:value"
+# The column with each row's follow-up time, negated if it ended in an event.
+FOLLOWED = "rarefold:followed"
 
 
 @dataclass
@@ -70,10 +76,6 @@ class TrainingRows:
     def time_order(self) -> Array:
         """Return the rows' positions from earliest to latest, or as they are without times."""
         return np.arange(len(self)) if self.times is None else np.argsort(self.times, kind="stable")
-
-    def in_folds(self, folds: list[Fold]) -> Iterator[tuple[Self, pd.DataFrame]]:
-        """Yield each fold's training rows and its test table, for `cross_fit`."""
-        return ((self.take(train), self.X.iloc[test]) for train, test in folds)
 
     def take(self, positions: Array, X: pd.DataFrame | None = None) -> Self:
         """Return the rows at these positions.

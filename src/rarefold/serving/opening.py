@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.engine import ModelEngine
+from rarefold.model.fitted import FittedModel
 from rarefold.model.live import live_file
-from rarefold.model.model_file import load_model
+from rarefold.model.model_file import read_model
 from rarefold.model.scorer import Scorer
 from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
@@ -22,7 +22,7 @@ from rarefold.serving.journal.access import JOURNAL, JournalAccess
 class StoredScorer(Scorer):
     """A scorer of the model in the file `path`, beside which a version keeps its other files."""
 
-    def __init__(self, model: ModelEngine, journal: JournalAccess | None, path: Path) -> None:
+    def __init__(self, model: FittedModel, journal: JournalAccess | None, path: Path) -> None:
         super().__init__(model, journal)
         self.path = path
 
@@ -68,14 +68,14 @@ class ModelSource:
         """Return the file of the model that is live now."""
         return live_file(self.place) if isinstance(self.place, Path) else current_model(self.place)
 
-    def load(self) -> tuple[ModelEngine, Path]:
+    def load(self) -> tuple[FittedModel, Path]:
         """Return the model that is live now, and its file."""
         if self.project and self.is_own:
             record = read_record(self.project)
             path = current_model(self.project, record)
             return load_version(self.project, record.live, path, self.trusted), path
         path = self.file()
-        return load_model(path, self.trusted), path
+        return read_model(path, self.trusted), path
 
     def open(self, journal: JournalAccess | None = None) -> StoredScorer:
         """Return a scorer of the model that is live now, with any `journal`."""

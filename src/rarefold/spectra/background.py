@@ -1,6 +1,5 @@
 """A statistical model of background counts, and matched filters for signals above it."""
 
-import warnings
 from collections.abc import Iterator
 from functools import cache
 
@@ -8,10 +7,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import logsumexp
 from scipy.stats import poisson
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 from rarefold._core.numerics import Array, evenly
+from rarefold._core.parallel import quietly
 from rarefold.mixture.subspace import principal_axes
 
 # The model is fitted on a subsample, to bound its time.
@@ -126,8 +125,7 @@ class CountsBackground:
     def _fit_states(self, coordinates: Array, drifts: Array, seed: int) -> None:
         """Fit the mixture of states to the rows' coordinates, and add the unseen state."""
         n_states = int(np.clip(len(coordinates) // ROWS_PER_STATE, 1, MAX_STATES))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with quietly():
             states = GaussianMixture(
                 n_states, reg_covar=STATE_REG_COVAR, max_iter=STATE_MAX_ITER, random_state=seed
             )

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from rarefold._core.cross_fit import cross_fit
 from rarefold._core.numerics import Array, evenly, spread
 from rarefold.schema.channels import binned
 
@@ -227,11 +226,10 @@ class InstrumentCheck:
             judged = model.differences([spectra[batch] for batch in (*runs, *singles)])
             return [judged[: len(runs)], judged[len(runs) :]]
 
-        by_period = cross_fit(
-            lambda train: SpectrumModel(spectra[train], codes[train], is_counts),
-            judge,
-            _periods(rows, codes[rows]),
-        )
+        by_period = [
+            judge(SpectrumModel(spectra[train], codes[train], is_counts), test)
+            for train, test in _periods(rows, codes[rows])
+        ]
         runs = [difference for period in by_period for difference in period[0]]
         singles = [difference for period in by_period for difference in period[1]]
         self.run_limit = _limit([difference.explained for difference in runs])

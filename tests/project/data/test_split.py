@@ -15,9 +15,9 @@ from rarefold._core.files import read_json
 from rarefold.project.data.overlap import new_rows_and_corrections
 from rarefold.project.data.rows import numbered
 from rarefold.project.data.split import TrainTestSplit
-from rarefold.schema.infer import infer_schema
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.source import Roles, frame_source
+from rarefold.tasks.registry import infer_task
 from tables import sites, with_a_frequent_row
 
 
@@ -62,7 +62,7 @@ def test_rows_that_are_equal_by_chance_correct_nothing():
     def coarse(seed):
         return patients(400, seed).drop(columns=["echo", "weight"]).round(1)
 
-    schema = infer_schema(source := frame_source(coarse(0), Reading(), Roles("label")))
-    known = numbered(schema.conform(source.table), schema, 0)
-    new, corrected = new_rows_and_corrections(schema.conform(coarse(1)), known, schema)
+    task = infer_task(source := frame_source(coarse(0), Reading(), Roles("label")))
+    known = numbered(task.conform(source.table), task.schema, 0)
+    new, corrected = new_rows_and_corrections(task.conform(coarse(1)), known, task)
     assert (len(new), len(corrected)) == (400, 0)

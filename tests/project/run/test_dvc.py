@@ -171,7 +171,7 @@ def test_an_edit_to_the_users_own_module_reruns_its_stages(project, tmp_path):
     assert ran(shell(copy, "dvc", "repro")) == ["train", "evaluate"]
     assert dvc_status(copy) == {}
     (copy / "own_helper.py").write_text("EDITED = True")
-    assert list(dvc_status(copy)) == ["train"]
+    assert list(dvc_status(copy)) == ["train", "evaluate"]
     (copy / "own_methods.py").write_text(OWN_MODULE.replace("[1, -1]", "[-1, 1]"))
     said = shell(copy, "rarefold", "run")
     assert (ran(said), "version 3" in said) == (["train", "evaluate"], True)

@@ -63,7 +63,9 @@ def failed_cleanly(process, project, message):
     assert process.returncode != 0
     assert message in said
     assert "Traceback" not in said
-    assert load_model(project.model).about["params"]["train"]["classifier"] == "logistic_regression"
+    assert (
+        load_model(project.model).about_["params"]["train"]["classifier"] == "logistic_regression"
+    )
 
 
 def working(process, *words):

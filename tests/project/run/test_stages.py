@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.base import clone
 
 from helpers import QUICK, SMALL_BLEND, cli, make_project, patients, run_stages
 from rarefold import RareClassifier, load_model
 from rarefold._core.files import read_json
+from rarefold.model.model_file import write_model
 from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.run.stages.handover import SEED_ROW, SYNTHETIC
-from rarefold.project.run.training import train_model
+from rarefold.project.run.training import train
 
 EVERYTHING = {
     "impute.method": "em",
@@ -33,16 +35,16 @@ def parts_of(project):
 def test_a_staged_model_equals_one_fitted_in_memory_on_the_raw_rows(trained, changes):
     trained.edit_params(changes)
     run_stages(trained, "impute", "train")
-    split, params, staged = parts_of(trained), trained.params(), load_model(trained.trained)
+    split, staged = parts_of(trained), load_model(trained.trained)
     raw = patients().iloc[split.train.index - 2]
 
     def in_memory(**others):
-        model = RareClassifier.from_params(params).set_params(**others)
-        return model.fit(raw.drop(columns="label"), raw["label"]).probabilities(split.test)
+        model = clone(staged).set_params(**others)
+        return model.fit(raw.drop(columns="label"), raw["label"]).model_.probabilities(split.test)
 
     assert type(staged) is RareClassifier
-    np.testing.assert_allclose(staged.probabilities(split.test), in_memory())
-    assert not np.allclose(staged.probabilities(split.test), in_memory(random_state=1))
+    np.testing.assert_allclose(staged.model_.probabilities(split.test), in_memory())
+    assert not np.allclose(staged.model_.probabilities(split.test), in_memory(random_state=1))
 
 
 def test_changing_test_rows_changes_nothing_fitted(trained):
@@ -70,7 +72,7 @@ def test_shuffled_labels_score_as_chance(tmp_path, trained_once):
     changes = {"oversample.method": "smote", "train.classifier": "knn", "evaluate.baselines": False}
     run_stages(project := make_project(tmp_path, table, changes))
     assert read_json(project.reports / "metrics.json")["roc_auc"] == pytest.approx(0.5, abs=0.08)
-    assert load_model(project.model).about["cross_validation"]["roc_auc"] == pytest.approx(
+    assert load_model(project.model).about_["cross_validation"]["roc_auc"] == pytest.approx(
         0.5, abs=0.06
     )
     assert read_json(trained_once.reports / "metrics.json")["roc_auc"] > 0.8
@@ -149,12 +151,12 @@ def test_every_method_survives_being_saved(trained_once, tmp_path, change):
         for name in CLASSIFIERS
         if name.endswith(("forest", "trees", "blend"))
     }
-    model = train_model(
+    model = train(
         parts_of(trained_once),
         trained_once.params({"train.folds": 2, "train.options": few, **change}),
-    )
-    model.save(tmp_path / "model.skops")
+    ).model
+    write_model(model, tmp_path / "model.skops")
     np.testing.assert_array_equal(
         load_model(tmp_path / "model.skops").predict_proba(patients()),
-        model.predict_proba(patients()),
+        model.probabilities(model.schema.conform(patients())),
     )

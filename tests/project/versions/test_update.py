@@ -10,7 +10,7 @@ from rarefold.classify.incremental_gmm import IncrementalGMMClassifier
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import TrainTestSplit
-from rarefold.project.run.training import train_model
+from rarefold.project.run.training import train
 from rarefold.project.versions.publishing import History, recovered_history
 from rarefold.project.versions.update import learner_for
 
@@ -46,7 +46,9 @@ def test_an_update_publishes_a_model_that_the_stages_reproduce(trained, mode, cl
     run_stages(trained)
     assert History(trained).current == 4
     parts = TrainTestSplit.load(trained.interim("split"))
-    afresh = train_model(parts, trained.params()).predict_proba(patients(seed=9))
+    afresh = train(parts, trained.params()).model.probabilities(
+        parts.schema.conform(patients(seed=9))
+    )
     np.testing.assert_allclose(afresh, published, atol=1e-9)
     assert parts.train[BATCH].value_counts().to_dict() == {
         0: 450,
@@ -69,7 +71,7 @@ def test_an_incremental_update_reads_the_new_rows_alone(trained, monkeypatch):
     )
     update(trained, patients(200, 1))
     # The model learns the batch's training rows, and each of its three folds two thirds of them.
-    assert (History(trained).current, seen) == (3, [150, 100, 100, 100])
+    assert (History(trained).current, sorted(seen)) == (3, [100, 100, 100, 150])
 
 
 @pytest.mark.parametrize("classifier", ["incremental_gmm", "incremental_svc"])
@@ -81,14 +83,14 @@ def test_incremental_updates_keep_the_probabilities_calibrated(trained, classifi
     }
     trained.edit_params({**changes, "train.classifier": classifier})
     run_stages(trained, "oversample")
-    stale = load_model(trained.model).decision_
+    stale = load_model(trained.model).model_.head
     for seed in (1, 2):
         update(trained, patients(800, seed))
     model, later = load_model(trained.model), patients(6_000, 9)
     assert model.about_["learned_later"] == 2
     assert model.predict_proba(later)[:, 1].mean() == pytest.approx(0.12, rel=0.1)
-    model.decision_ = stale
-    assert model.probabilities(model.schema_.conform(later))[:, 1].mean() != pytest.approx(
+    model.model_.head = stale
+    assert model.model_.probabilities(model.schema_.conform(later))[:, 1].mean() != pytest.approx(
         0.12, rel=0.15
     )
 
@@ -167,12 +169,17 @@ def test_after_another_seed_the_old_model_is_not_scored_on_its_training_rows(tra
         {"train.classifier": "extra_trees", "train.options.extra_trees.n_estimators": 30}
     )
     run_stages(trained, "train")
-    honest = load_model(trained.model).about_["cross_validation"]["roc_auc"]
+    held_out = pd.read_parquet(trained.models / "versions/0002/split.parquet")
+    is_ill = patients()["label"][held_out["row"] - 2] == "ill"
+    honest = roc_auc_score(is_ill, held_out["probability_1"])
+    assert (
+        honest
+        < 0.9
+        < roc_auc_score(is_ill, load_model(trained.model).predict_proba(patients())[:, 1])
+    )
     trained.edit_params({"seed": 1})
     update(trained, patients(200, 1))
-    assert ledger.read_log(trained)[0]["comparison"]["earlier"]["old"] == pytest.approx(
-        honest, abs=0.03
-    )
+    assert ledger.read_log(trained)[0]["comparison"]["earlier"]["old"] == pytest.approx(honest)
     assert History(trained).current == 3
 
 
@@ -195,12 +202,10 @@ def test_a_batch_cannot_change_the_way_of_splitting(tmp_path):
     assert set(before.test.index) <= set(after.test.index)
 
 
-@pytest.mark.parametrize("evaluation", ["holdout", "cross_validation"])
+@pytest.mark.parametrize("evaluation", ["holdout", "folds"])
 def test_at_the_defaults_chance_declines_few_good_batches_and_harm_is_seen(trained, evaluation):
     if evaluation != "holdout":
-        trained.edit_params(
-            {"split.evaluation": evaluation, "evaluate.baselines": False, "split.rounds": 1}
-        )
+        trained.edit_params({"split.evaluation": evaluation, "evaluate.baselines": False})
         run_stages(trained, "split")
     learner, later = learner_for(recovered_history(trained), trained.params()), patients(4_000, 99)
 
@@ -208,8 +213,10 @@ def test_at_the_defaults_chance_declines_few_good_batches_and_harm_is_seen(train
         table.to_csv(path := trained.batches / "batch.csv", index=False)
         new = learner.candidate([ledger.Batch("id", path.name, file_digest(path), {})])
         old, now = (
-            roc_auc_score(later["label"] == "ill", one.predict_proba(later)[:, 1])
-            for one in (learner.live.model, new.model)
+            roc_auc_score(
+                later["label"] == "ill", one.probabilities(one.schema.conform(later))[:, 1]
+            )
+            for one in (learner.live.model, new.trained.model)
         )
         return old - now, bool(new.objection)
 

@@ -10,9 +10,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from helpers import ROOT, cli, killed_at, patients, run_stages, served, states, update
-from rarefold import RareClassifier, RarefoldError, load_model
+from rarefold import RarefoldError, load_model
 from rarefold._core.errors import RarefoldWarning, StageFailed
-from rarefold._core.files import read_json
+from rarefold._core.files import read_json, write_text
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
 from rarefold.project.run import assessment, code_versions, running
@@ -274,7 +274,9 @@ def test_a_run_does_not_return_to_an_equal_version_that_cannot_be_loaded(
 
 def test_an_update_whose_saved_model_cannot_be_loaded_is_not_published(trained, monkeypatch):
     first = served(trained)
-    monkeypatch.setattr(RareClassifier, "save", lambda self, path: path.write_bytes(b"cut off"))
+    monkeypatch.setattr(
+        "rarefold.project.run.training.write_model", lambda _, path: write_text(path, "cut off")
+    )
     status, said = update(trained, patients(400, 7))
     assert status == 2
     assert "The new model cannot be loaded" in said

@@ -44,6 +44,7 @@ from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import build_app
 from rarefold.serving.service.served import LiveModelWatcher
+from rarefold.tasks.registry import task_of
 
 pytestmark = [
     pytest.mark.usefixtures("without_drawings"),
@@ -244,5 +245,7 @@ def test_every_kind_of_column_comes_back_from_the_journal_and_from_its_batch(tmp
     pd.testing.assert_frame_equal(again, rows, check_exact=True)
     labelled = as_file_table(again, schema).assign(**{schema.target: schema.classes[0]})
     labelled.to_parquet(tmp_path / "batch.parquet")
-    read = schema.conform(read_batch(tmp_path / "batch.parquet", schema, schema.parser())[0])
+    read = schema.conform(
+        read_batch(tmp_path / "batch.parquet", task_of(schema), schema.parser())[0]
+    )
     pd.testing.assert_frame_equal(read[list(rows)].reset_index(drop=True), rows, check_exact=True)

@@ -155,7 +155,7 @@ def test_a_killed_export_can_be_repeated(path, tmp_path, write):
     assert list(folder.glob(".partial-*"))
     export(ModelSource(path).open(), folder)
     assert not list(folder.glob(".partial-*"))
-    assert load_model(folder / "model.skops").columns == list(ROW)
+    assert list(load_model(folder / "model.skops").feature_names_in_) == list(ROW)
     assert "jcamp" not in (folder / "requirements.txt").read_text()
 
 

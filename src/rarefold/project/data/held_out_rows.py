@@ -10,9 +10,7 @@ import pandas as pd
 
 from rarefold._core.numerics import Array, evenly
 from rarefold.evaluation.drift import SAMPLE, columns_checked_for_drift
-from rarefold.model.held_out import HeldOut
-from rarefold.model.table_model import TableModel
-from rarefold.model.value_head import forecast_names
+from rarefold.model.fitted import FittedModel
 from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import TrainTestSplit
@@ -31,49 +29,54 @@ def distinct_rows(split: TrainTestSplit) -> pd.DataFrame:
     return rows.sort_index(kind="stable")
 
 
-def answers(split: TrainTestSplit, model: TableModel, held_out: HeldOut | None) -> pd.DataFrame:
+def answers(split: TrainTestSplit, model: FittedModel) -> pd.DataFrame:
     """Return each row's key, batch, row number, side of the split and held-out probabilities.
 
     The rows are those of `distinct_rows`. A test row is scored by `model`, and a training row has
-    its calibrated out-of-fold score from `held_out`. A training row that no fold held out has NaN.
+    its score from the model's folds, or NaN if it has none.
     """
+    assert model.cross_fit is not None
     rows = distinct_rows(split)
     names = probability_names(model)
-    scored = [pd.DataFrame(recorded_for(model, split.test), split.test.index, names)]
-    if held_out is not None:
-        out_of_fold = recorded(model, held_out.scores)
-        scored.append(pd.DataFrame(out_of_fold, split.train.index[held_out.positions], names))
+    in_folds = model.cross_fit.held_out
+    # One head for all the folds, so that two versions' rankings are compared without its noise.
+    out_of_fold = recorded(model, in_folds.blended(model.steps.member_weights))
+    probabilities = pd.concat(
+        [
+            pd.DataFrame(recorded_for(model, split.test), split.test.index, names),
+            pd.DataFrame(out_of_fold, split.train.index[in_folds.positions], names),
+        ]
+    )
     row_details = {
         "key": row_keys(rows, split.schema),
         "batch": rows[BATCH],
         "row": rows[ROW],
         "side": np.where(rows.index.isin(split.test.index), "test", "train"),
     }
-    probabilities = pd.concat(scored)
     return pd.DataFrame(row_details).join(probabilities[~probabilities.index.duplicated()])
 
 
-def probability_names(model: TableModel) -> list[str]:
+def probability_names(model: FittedModel) -> list[str]:
     """Return the names of the stored columns: one for each class index, and any forecasts'."""
-    names = [f"probability_{index}" for index in range(len(model.schema_.classes))]
-    return names + forecast_names() * model.schema_.predicts_value
+    names = [f"probability_{index}" for index in range(len(model.schema.classes))]
+    return names + model.task.forecast_names
 
 
-def recorded(model: TableModel, scores: Array) -> Array:
+def recorded(model: FittedModel, scores: Array) -> Array:
     """Return the stored columns for these uncalibrated scores."""
-    return np.hstack([model.calibrate(scores), model.forecasts(scores)])
+    return np.hstack([model.head.probabilities(scores), model.head.forecasts(scores)])
 
 
-def recorded_for(model: TableModel, rows: pd.DataFrame) -> Array:
+def recorded_for(model: FittedModel, rows: pd.DataFrame) -> Array:
     """Return the stored columns for conformed rows, of which there may be none."""
     if not len(rows):
         return np.empty((0, len(probability_names(model))))
     return recorded(model, model.scores(rows))
 
 
-def save(folder: Path, split: TrainTestSplit, model: TableModel, held_out: HeldOut | None) -> None:
+def save(folder: Path, split: TrainTestSplit, model: FittedModel) -> None:
     """Write the held-out probabilities, and a subsample of training rows for measuring drift."""
-    answers(split, model, held_out).to_parquet(folder / SPLIT, index=False)
+    answers(split, model).to_parquet(folder / SPLIT, index=False)
     names = columns_checked_for_drift(split.schema)
     n_rows = int(np.clip(SAMPLE_CELLS // max(1, len(names)), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
     subsample = split.train[names].iloc[evenly(len(split.train), n_rows)]

@@ -7,7 +7,7 @@ from scipy.stats import binom
 from rarefold._core.numerics import Array
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
-from rarefold.schema.targets.base import UNKNOWN
+from rarefold.tasks.base import Task
 
 # The column with a row's batch number: 0 for the project's own table, then 1, 2, ... in the ledger.
 BATCH = "rarefold:batch"
@@ -18,11 +18,6 @@ MAX_DUPLICATE_RATE = 0.1
 MIN_ROWS_IN_ORDER = 20
 # A batch can correct labels only if chance explains its known rows with at most this p-value.
 OVERLAP_P_VALUE = 0.01
-
-
-def label_columns(schema: Schema) -> list[str]:
-    """Return the names of the columns that hold a conformed row's label."""
-    return schema.target_type.label_columns
 
 
 def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:
@@ -40,19 +35,20 @@ def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
 
 
 def new_rows_and_corrections(
-    batch: pd.DataFrame, known: pd.DataFrame, schema: Schema
+    batch: pd.DataFrame, known: pd.DataFrame, task: Task
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the batch's new rows, and the labels with which it corrects known rows.
 
     The corrections are indexed like the rows of `known` that they apply to. A row that repeats a
     known row with the same label is in neither table, unless such duplicates are common anyway.
     """
-    labels = label_columns(schema)
-    if schema.timeline:  # a row that comes again without its label does not take the label away
-        is_known = np.isin(case_keys(batch, schema), case_keys(known, schema))
-        batch = batch[~(is_known & (batch[schema.target] == UNKNOWN))]
-    old = _case_and_label_hashes(known, schema)
-    new = _case_and_label_hashes(batch, schema)
+    labels = task.label_columns
+    # A row that comes again without its label does not take the label away.
+    if (is_unlabelled := ~task.is_labelled(batch)).any():
+        is_known = np.isin(case_keys(batch, task.schema), case_keys(known, task.schema))
+        batch = batch[~(is_known & is_unlabelled)]
+    old = _case_and_label_hashes(known, task)
+    new = _case_and_label_hashes(batch, task)
     no_rows = batch.iloc[:0]
     no_corrections = batch[labels].iloc[:0]
 
@@ -85,7 +81,7 @@ def new_rows_and_corrections(
     return batch[~is_repeat & ~is_correction], corrections
 
 
-def _case_and_label_hashes(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+def _case_and_label_hashes(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
     """Return two hashes for each row: "label" of its label, and "case" of everything else."""
-    label_hashes = row_hashes(rows[label_columns(schema)[-1:]], np.float32)
-    return pd.DataFrame({"case": case_keys(rows, schema), "label": label_hashes}, rows.index)
+    label_hashes = row_hashes(rows[task.label_columns[-1:]], np.float32)
+    return pd.DataFrame({"case": case_keys(rows, task.schema), "label": label_hashes}, rows.index)

@@ -1,6 +1,6 @@
 """Reading a project's labelled rows: its training table, and the batches that it has learned.
 
-Rows are "conformed" once `Schema.conform` has set their column types and class indices.
+Rows are "conformed" once `Task.conform` has set their column types and class indices.
 """
 
 from dataclasses import replace
@@ -13,16 +13,17 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import file_digest
 from rarefold.parameters.params import Data, Params
 from rarefold.project.data.ledger import Batch
-from rarefold.project.data.overlap import BATCH, label_columns, new_rows_and_corrections
+from rarefold.project.data.overlap import BATCH, new_rows_and_corrections
 from rarefold.project.layout import Project
 from rarefold.reading.any_file import read_cells
 from rarefold.reading.event_log import read_event_log
 from rarefold.reading.training_table import read_source
-from rarefold.schema.infer import EMPTY, infer_schema
+from rarefold.schema.infer import EMPTY
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source, settings_of
+from rarefold.tasks.base import Task
 
 __all__ = ["BATCH"]
 # The column with a row's number in its own file.
@@ -49,23 +50,17 @@ def checked_columns(schema: Schema) -> list[str]:
     return [*schema.columns, *empty]
 
 
-def read_rows(project: Project, params: Params) -> tuple[pd.DataFrame, Schema]:
-    """Return the conformed rows of `data.path`, and the schema inferred from them."""
-    source = read_data(project.root / params.data.path, params.data)
-    schema = infer_schema(source)
-    return schema.conform(source.table), schema
-
-
 def read_batch(
-    path: Path, schema: Schema, parser: Parser, context: bool = True
+    path: Path, task: Task, parser: Parser, context: bool = True
 ) -> tuple[pd.DataFrame, int]:
     """Return a file's labelled rows, typed by the schema, and the number of unlabelled rows.
 
     With `context`, the file must also have the schema's group and time columns.
     """
+    schema = task.schema
     cells = read_cells(path, parser.reading, schema.axis)
-    table = schema.typed(cells, parser, labelled=True, context=context)
-    labelled = schema.target_type.labelled_rows(table)
+    table = schema.typed(cells, parser, context, task.label_types)
+    labelled = task.labelled_rows(table)
     if labelled.empty:
         raise RarefoldError(f"No row of {path} has a label in {schema.target!r}.")
     if context and schema.time:
@@ -75,16 +70,16 @@ def read_batch(
     return labelled, len(table) - len(labelled)
 
 
-def read_test_file(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
+def read_test_file(project: Project, params: Params, task: Task) -> pd.DataFrame | None:
     """Return the conformed rows of the user's test file, `data.test`, or None without one.
 
     Their index is negative, so that it never collides with a training row's.
     """
     if not params.data.test:
         return None
-    typed, _ = read_batch(project.root / params.data.test, schema, schema.parser())
-    rows = schema.conform(typed)
-    return numbered(rows, schema, SUPPLIED).set_axis(-rows.index)
+    typed, _ = read_batch(project.root / params.data.test, task, task.schema.parser())
+    rows = task.conform(typed)
+    return numbered(rows, task.schema, SUPPLIED).set_axis(-rows.index)
 
 
 def read_log(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
@@ -103,16 +98,16 @@ def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:
 
 
 def with_batches(
-    rows: pd.DataFrame, project: Project, schema: Schema, batches: list[Batch]
+    rows: pd.DataFrame, project: Project, task: Task, batches: list[Batch]
 ) -> pd.DataFrame:
     """Return the table's conformed rows with each batch's corrections and new rows, in order."""
-    rows = numbered(rows, schema, 0)
+    rows = numbered(rows, task.schema, 0)
     for number, batch in enumerate(batches, start=1):
-        rows = with_batch(rows, stored_batch(project, schema, batch), schema, number)
+        rows = with_batch(rows, stored_batch(project, task, batch), task, number)
     return rows
 
 
-def stored_batch(project: Project, schema: Schema, batch: Batch) -> pd.DataFrame:
+def stored_batch(project: Project, task: Task, batch: Batch) -> pd.DataFrame:
     """Return the conformed rows of a batch under `data/batches/`, after checking its checksum."""
     path = project.batches / batch.file
     if not path.is_file() or file_digest(path) != batch.checksum:
@@ -120,8 +115,8 @@ def stored_batch(project: Project, schema: Schema, batch: Batch) -> pd.DataFrame
             f"The batch {path} is missing or has changed, and batches are immutable. "
             "Restore it with `dvc checkout` or `dvc pull`."
         )
-    typed, _ = read_batch(path, schema, batch_parser(schema, batch.reading))
-    return schema.conform(typed)
+    typed, _ = read_batch(path, task, batch_parser(task.schema, batch.reading))
+    return task.conform(typed)
 
 
 def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:
@@ -140,16 +135,14 @@ def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:
     return Parser(replace(schema.parser(**settled).reading, **notation, was_accepted=True))
 
 
-def with_batch(
-    known: pd.DataFrame, batch: pd.DataFrame, schema: Schema, number: int
-) -> pd.DataFrame:
+def with_batch(known: pd.DataFrame, batch: pd.DataFrame, task: Task, number: int) -> pd.DataFrame:
     """Return the known rows with the batch's label corrections, followed by its new rows.
 
     `number` is the batch's position in the ledger, counted from 1.
     """
-    new, corrected = new_rows_and_corrections(batch, known, schema)
-    appended = numbered(new, schema, number).set_axis(new.index + known.index.max())
+    new, corrected = new_rows_and_corrections(batch, known, task)
+    appended = numbered(new, task.schema, number).set_axis(new.index + known.index.max())
     rows = pd.concat([known, appended])
-    for name in label_columns(schema):
+    for name in task.label_columns:
         rows.loc[corrected.index, name] = corrected[name]
     return rows

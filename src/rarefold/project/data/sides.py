@@ -10,13 +10,10 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
-from rarefold.history.examples import allowed_splits, with_times, with_whole_entities
 from rarefold.parameters.params import Params
 from rarefold.project.data.rows import BATCH, FIRST_LABEL
-from rarefold.schema.repeats import find_split_groups, number_copies
-from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Splitter, first_test_time
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.tasks.base import Task
 
 # The sides that a row can be on. A row that would leak across the split is on neither.
 TRAIN, TEST, NEITHER = 0, 1, 2
@@ -24,49 +21,44 @@ TRAIN, TEST, NEITHER = 0, 1, 2
 MIN_TRAINING_ROWS_PER_CLASS = 2
 
 
-def choose_method(rows: pd.DataFrame, schema: Schema, params: Params) -> str:
+def choose_method(rows: pd.DataFrame, task: Task, params: Params) -> str:
     """Return the first allowed split method that leaves enough rows of each class, or the last.
 
     Only the project's own table is looked at, so that no batch changes the method.
     """
     table = rows[rows[BATCH] == 0]
-    methods = allowed_splits(schema, params.split.method, bool(schema.group))
+    methods = task.split_methods(params.split.method, bool(task.schema.group))
     if params.split.evaluation == "cross_validation":
         methods = [method for method in methods if method != "time"]
-        if not methods or params.data.test or not schema.target_type.has_rare_rows:
+        if not methods or params.data.test:
             raise RarefoldError(
-                "split.evaluation is cross_validation, which cannot go with a split by time, with "
-                "data.test or with background alone. Set it to holdout."
+                "split.evaluation is cross_validation, which cannot go with a split by time or "
+                "with data.test. Set it to folds or holdout."
             )
     for method in methods[:-1]:
-        side, _, _ = assign_sides(table, schema, params, method)
-        labelled, fixed_schema = with_target_fixed(table, schema, side)
-        class_indices = labelled[schema.target if schema.cut else FIRST_LABEL].to_numpy()
-        if not class_shortage(class_indices, side, fixed_schema, params, method):
+        side, _, _ = assign_sides(table, task, params, method)
+        labelled, fixed = with_target_fixed(table, task, side)
+        codes = labelled[FIRST_LABEL].to_numpy() if fixed is task else fixed.codes(labelled)
+        if not class_shortage(codes, side, fixed, params, method):
             return method
     return methods[-1]
 
 
-def split_groups(rows: pd.DataFrame, schema: Schema, params: Params, method: str) -> Array:
+def split_groups(rows: pd.DataFrame, task: Task, params: Params, method: str) -> Array:
     """Return a number for each row, equal for rows that must stay on the same side."""
-    compared = rows[schema.compared(by_time=method == "time")]
-    copies = number_copies(compared, rows[FIRST_LABEL].to_numpy(), params.split.repeats)
-    groups = find_split_groups(copies, rows[schema.group] if schema.group else None)
-    return with_whole_entities(groups, rows, schema)
+    return task.split_groups(rows, rows[FIRST_LABEL].to_numpy(), method, params.split.repeats)
 
 
-def with_target_fixed(
-    rows: pd.DataFrame, schema: Schema, side: Array
-) -> tuple[pd.DataFrame, Schema]:
-    """Return the rows and the schema with any class boundary, such as "top 5%", made a number.
+def with_target_fixed(rows: pd.DataFrame, task: Task, side: Array) -> tuple[pd.DataFrame, Task]:
+    """Return the rows and the task with any class boundary, such as "top 5%", made a number.
 
     The boundary comes from the training rows of the project's own table, so no batch moves it.
     """
-    return schema.target_type.fixed_on(rows, (side == TRAIN) & (rows[BATCH] == 0).to_numpy())
+    return task.fixed_on(rows, (side == TRAIN) & (rows[BATCH] == 0).to_numpy())
 
 
 def assign_sides(
-    rows: pd.DataFrame, schema: Schema, params: Params, method: str
+    rows: pd.DataFrame, task: Task, params: Params, method: str
 ) -> tuple[Array, Array, Array]:
     """Return each row's side, its split group, and the batch with which it joined that side.
 
@@ -74,14 +66,14 @@ def assign_sides(
     So a new batch moves no earlier row, except in a split by time.
     """
     if method == "time":
-        return _sides_in_time(rows, schema, params)
+        return _sides_in_time(rows, task, params)
     # Stratify by the original labels, so that a corrected label moves no row.
     class_indices = rows[FIRST_LABEL].to_numpy()
     batch_numbers = rows[BATCH].to_numpy()
     side = np.full(len(rows), NEITHER)
     for number in np.unique(batch_numbers):
         start, end = np.searchsorted(batch_numbers, [number, number + 1])
-        groups = split_groups(rows.iloc[:end], schema, params, method)
+        groups = split_groups(rows.iloc[:end], task, params, method)
         joins_train = np.isin(groups[start:], groups[:start][side[:start] == TRAIN])
         joins_test = np.isin(groups[start:], groups[:start][side[:start] == TEST])
         side[start:end] = np.select(
@@ -90,7 +82,7 @@ def assign_sides(
         undecided = start + np.flatnonzero(~joins_train & ~joins_test)
         if not len(undecided):
             continue
-        in_row_order = schema.target_type.keeps_row_order and method == "stratified"
+        in_row_order = task.keeps_row_order and method == "stratified"
         splitter = Splitter(
             class_indices[undecided], groups[undecided], undecided if in_row_order else None
         )
@@ -101,16 +93,13 @@ def assign_sides(
     return side, groups, batch_numbers
 
 
-def _sides_in_time(
-    rows: pd.DataFrame, schema: Schema, params: Params
-) -> tuple[Array, Array, Array]:
+def _sides_in_time(rows: pd.DataFrame, task: Task, params: Params) -> tuple[Array, Array, Array]:
     """Return `assign_sides` for a test of the latest rows, which rolls forward with each batch.
 
     The rows that it leaves behind join the training rows.
     """
-    groups = split_groups(rows, schema, params, "time")
-    all_rows = TrainingRows(rows, rows[FIRST_LABEL].to_numpy(), groups)
-    splitter = with_times(all_rows, rows, schema, "time").splitter
+    groups = split_groups(rows, task, params, "time")
+    splitter = task.training_rows(rows, groups, "time").splitter
     assert splitter.times is not None
     batch_numbers = rows[BATCH].to_numpy()
     joined = np.full(len(rows), batch_numbers.max())
@@ -130,15 +119,16 @@ def _sides_in_time(
 
 
 def class_shortage(
-    class_indices: Array, side: Array, schema: Schema, params: Params, method: str
+    class_indices: Array, side: Array, task: Task, params: Params, method: str
 ) -> str:
     """Return an error message if a class has too few training or test rows, and otherwise ""."""
     requirements = [(TRAIN, "training", MIN_TRAINING_ROWS_PER_CLASS)]
-    if params.split.evaluation == "holdout":
+    schema = task.schema
+    if task.evaluation(params) in ("holdout", "file") or (side == TEST).any():
         requirements.append((TEST, "test", 1))
     for checked_side, name, minimum in requirements:
         on_side = class_indices[side == checked_side]
-        counts = np.bincount(on_side, minlength=len(schema.labelled_classes))
+        counts = np.bincount(on_side, minlength=len(task.training_classes))
         if counts.min() >= minimum:
             continue
         label = schema.classes[counts.argmin()]

@@ -6,20 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest
 from rarefold.evaluation import comparison, tuning
 from rarefold.evaluation.engine import Workers, run_trials
 from rarefold.model.building import check_options
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.rows import read_log, read_rows, read_test_file, with_batches
+from rarefold.project.data.rows import read_data, read_log, read_test_file, with_batches
 from rarefold.project.data.split import split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import code_identity, methods_versions
 from rarefold.reading.write import write_table
 from rarefold.report.experiments import write_comparison_report
-from rarefold.schema.targets.registry import target_class
+from rarefold.tasks.registry import infer_task
 
 
 def compare(
@@ -31,24 +30,17 @@ def compare(
     the options of the project's own methods, and not from the lists under `compare`.
     """
     check_options(params)
-    if not target_class(params.data).has_rare_rows:
-        raise RarefoldError(
-            "Methods are compared on rare rows, and this project has only background."
-        )
-    if params.data.value:
-        raise RarefoldError(
-            "`compare` ranks classifiers. To judge a sampler for a model of values, set "
-            "oversample.method and run: the report then compares it with no sampler."
-        )
+    source = read_data(project.root / params.data.path, params.data)
+    task = infer_task(source)
+    task.check_compare()
     batches = ledger.learned(project)
-    rows, schema = read_rows(project, params)
-    supplied = read_test_file(project, params, schema)
-    rows = with_batches(rows, project, schema, batches)
-    log = read_log(project, params, schema)
-    split = split_train_test(rows, schema, params, batches, supplied, log)
+    rows = with_batches(task.conform(source.table), project, task, batches)
+    supplied = read_test_file(project, params, task)
+    log = read_log(project, params, task.schema)
+    split = split_train_test(rows, task, params, batches, supplied, log)
     schema = split.schema
     folder = project.reports / "compare"
-    candidates = comparison.candidates(params, schema)
+    candidates = comparison.candidates(params, split.task)
     code_hash = digest(sorted({code_identity(candidate.params) for candidate in candidates}))
     trials, ratio = comparison.plan(split.training_rows(split.train), schema, params, code_hash)
 
@@ -62,7 +54,7 @@ def compare(
         return run_trials(planned, folder, workers)
 
     if tune:
-        candidates, results = tuning.tune(params, schema, score)
+        candidates, results = tuning.tune(params, split.task, score)
     else:
         results = score(candidates)
     write_table([results], folder / "results.csv")

@@ -7,23 +7,33 @@ import numpy as np
 
 from rarefold._core.files import replacing
 from rarefold._core.numerics import Array
-from rarefold.model.held_out import HeldOut
+from rarefold.model.held_out import CrossFit, HeldOut, OutOfFold
 
-HELD_OUT = "held_out.npz"
+CROSS_FIT = "folds.npz"
 REFITS = "refits.npz"
+FORMAT = 2
 Arrays = dict[str, Array]
 
 
-def save_held_out(held_out: HeldOut | None, folder: Path) -> None:
-    """Write a model's out-of-fold scores into the folder, if it has any."""
-    if held_out is not None:
-        _save({"positions": held_out.positions, "scores": held_out.scores}, folder / HELD_OUT)
+def save_cross_fit(cross_fit: CrossFit | None, folder: Path) -> None:
+    """Write a model's held-out scores and predictions into the folder."""
+    assert cross_fit is not None
+    parts = {"held_out": cross_fit.held_out, "predictions": cross_fit.predictions}
+    arrays = {
+        f"{part}:{name}": values
+        for part, fields in parts.items()
+        for name, values in vars(fields).items()
+        if values is not None
+    }
+    _save(arrays, folder / CROSS_FIT)
 
 
-def load_held_out(folder: Path) -> HeldOut | None:
-    """Return the out-of-fold scores stored in the folder, or None if there are none."""
-    stored = _load(folder / HELD_OUT)
-    return HeldOut(stored["positions"], stored["scores"]) if stored else None
+def load_cross_fit(folder: Path) -> CrossFit | None:
+    """Return what `save_cross_fit` wrote into the folder, or None if it has not."""
+    if not (stored := _load(folder / CROSS_FIT)):
+        return None
+    held_out, predictions = (_under(name, stored) for name in ("held_out", "predictions"))
+    return CrossFit(HeldOut(**held_out), OutOfFold(**predictions))
 
 
 class Refits:
@@ -38,14 +48,8 @@ class Refits:
 
     def get(self, name: str, work: Callable[[], Arrays]) -> Arrays:
         """Return the arrays stored under `name`, or else call `work` to compute them."""
-        prefix = f"{name}:"
-        stored = {
-            key.removeprefix(prefix): values
-            for key, values in self.earlier.items()
-            if key.startswith(prefix)
-        }
-        arrays = stored or work()
-        self.used |= {prefix + key: values for key, values in arrays.items()}
+        arrays = _under(name, self.earlier) or work()
+        self.used |= {f"{name}:{key}": values for key, values in arrays.items()}
         return arrays
 
     def save(self, folder: Path) -> None:
@@ -53,14 +57,22 @@ class Refits:
         _save(self.used, folder / REFITS)
 
 
+def _under(name: str, arrays: Arrays) -> Arrays:
+    prefix = f"{name}:"
+    return {key[len(prefix) :]: values for key, values in arrays.items() if key.startswith(prefix)}
+
+
 def _save(arrays: Arrays, path: Path) -> None:
     with replacing(path) as scratch:
-        np.savez(scratch, **arrays)  # type: ignore[arg-type]
+        np.savez(scratch, format=FORMAT, **arrays)  # type: ignore[arg-type]
 
 
 def _load(path: Path) -> Arrays:
-    """Return the arrays in an `.npz` file by name, or none if the file does not exist."""
+    """Return the arrays in an `.npz` file by name, or none if there is none of this format.
+
+    Only a fit by the same code is used again, so another format's arrays are never needed.
+    """
     if not path.exists():
         return {}
     with np.load(path) as stored:
-        return dict(stored)
+        return dict(stored) if stored.get("format") == FORMAT else {}

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rarefold._core.files import write_json
 from rarefold.evaluation.characteristics import characteristics
-from rarefold.model.table_model import TableModel
+from rarefold.model.fitted import FittedModel
 from rarefold.reading.write import write_table
 from rarefold.report.equation import write_equation
 from rarefold.report.model import write_report
@@ -18,7 +18,7 @@ METRICS_FORMAT = 1
 
 def write_results(
     folder: Path,
-    model: TableModel,
+    model: FittedModel,
     data: str,
     summary: dict[str, Any],
     cohorts: dict[str, pd.DataFrame] | None = None,
@@ -30,7 +30,7 @@ def write_results(
     figures = write_report(folder / "report.html", model, data, summary)
     write_equation(folder, summary.get("published", model))
     if cohorts and "performance" in summary:
-        table = characteristics(cohorts, model.schema_)
+        table = characteristics(cohorts, model.schema)
         write_paper(folder / "paper", model, summary, figures, table)
     for name, points in summary["plots"].items():
         write_table([points], folder / f"plots/{name}.csv")

@@ -1,28 +1,88 @@
-"""Training a project's model from its training rows, in the DVC stages or in one process."""
+"""Training a project's model from its split, for the train stage and for an update."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
 
 import joblib
 import numpy as np
 
-from rarefold._core.files import digest
-from rarefold.model.choice import model_for
-from rarefold.model.engine import RECORDED_SECTIONS
-from rarefold.model.held_out import HeldOut
-from rarefold.model.procedure import procedure_for
-from rarefold.model.staged import StagedFit
-from rarefold.model.table_model import TableModel
+from rarefold._core.files import digest, read_json, write_json
+from rarefold._core.parallel import quietly, run_fits
+from rarefold.evaluation.importance import Importances, permutation_importances
+from rarefold.evaluation.metrics import ranking
+from rarefold.model.fitted import FittedModel
+from rarefold.model.fitting import RECORDED_SECTIONS, Staged, fit_model, learned_further, with_head
+from rarefold.model.live import MODEL
+from rarefold.model.model_file import write_model
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import JOINED, TrainTestSplit
 from rarefold.project.run.code_versions import code_identity
-from rarefold.project.run.fits import Fit, Fits
+from rarefold.project.run.refits import load_cross_fit, save_cross_fit
 from rarefold.schema.repeats import row_hashes
 
 # These rules seek the best of many thresholds that are nearly as good, so a second fit may choose
-# one with several times the false alarms. The refit keeps the threshold that the report tested.
+# one with several times the false alarms. A refit keeps the threshold that the report tested.
 FLAT_RULES = ("balanced_accuracy", "fbeta", "cost")
+# The subfolder, beside a refitted model's file, that has the model of its outer fold.
+TESTED = "tested"
+MEASURES = "measures.json"
+MEASURES_FORMAT = 1
+
+
+@dataclass
+class Trained:
+    """The model to publish, with what the evaluation needs of its training.
+
+    Attributes
+    ----------
+    model : FittedModel
+        The model to publish.
+    tested : FittedModel
+        The model that has not learned the split's test rows. It is the same one, unless a holdout
+        with `split.refit` makes the test an outer fold.
+    importances : dict
+        The columns' permutation importances in the model's folds.
+    metrics : dict
+        Any figures that took the folds' models, which are not kept.
+    """
+
+    model: FittedModel
+    tested: FittedModel
+    importances: Importances = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_refitted(self) -> bool:
+        return self.tested is not self.model
+
+    def save(self, folder: Path) -> None:
+        """Write the model's file, and all else that `load` reads."""
+        write_model(self.model, folder / MODEL)
+        save_cross_fit(self.model.cross_fit, folder)
+        if self.is_refitted:
+            write_model(self.tested, folder / TESTED / MODEL)
+            save_cross_fit(self.tested.cross_fit, folder / TESTED)
+        measures = {"importances": list(self.importances.items()), "metrics": self.metrics}
+        write_json(folder / MEASURES, {"format": MEASURES_FORMAT, **measures})
+
+    @classmethod
+    def load(cls, folder: Path, open_model: Callable[[Path], FittedModel]) -> Self:
+        """Read the folder of a version of any format, or that of the train stage."""
+
+        def read(folder: Path) -> FittedModel:
+            return replace(open_model(folder / MODEL), cross_fit=load_cross_fit(folder))
+
+        model = read(folder)
+        trained = cls(model, read(folder / TESTED) if model.about.get("refitted") else model)
+        if (folder / MEASURES).exists():
+            stored = read_json(folder / MEASURES, MEASURES_FORMAT)
+            trained.importances = {tuple(names): value for names, value in stored["importances"]}
+            trained.metrics = stored["metrics"]
+        return trained
 
 
 def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
@@ -32,121 +92,92 @@ def identities(split: TrainTestSplit, params: Params) -> dict[str, str]:
     models do not give equal files. "fit" leaves out the threshold's parameters, so two models with
     the same "fit" differ at most in their threshold.
     """
-    split = _split_for_classifier(split, params)
+    split = for_classifier(split, params)
     sections = params.to_dict()
     settings: dict[str, Any] = {name: sections[name] for name in RECORDED_SECTIONS}
-    head = procedure_for(params, split.schema).head
-    decision_settings = [settings["train"].pop(key) for key in head.own_keys]
-    refit_rows = row_hashes(split.whole.train) if split.whole else None
+    decision_settings = [settings["train"].pop(key) for key in split.task.head_keys]
+    refit_rows = None if split.whole is None else row_hashes(split.whole)
     rows_hash = joblib.hash((row_hashes(split.train), refit_rows, split.history))
     schema = split.schema.to_dict()
     fit = digest(rows_hash, split.method, split.later, schema, settings, code_identity(params))
     return {"fit": fit, "identity": digest(fit, decision_settings, split.batches)}
 
 
-def identity(split: TrainTestSplit, params: Params) -> str:
-    """Return a hash of the training rows, parameters and code, which is equal for equal models."""
-    return identities(split, params)["identity"]
-
-
-def _split_for_classifier(split: TrainTestSplit, params: Params) -> TrainTestSplit:
+def for_classifier(split: TrainTestSplit, params: Params) -> TrainTestSplit:
     """Return the split, with no batch left for later unless the classifier is incremental."""
     return split if params.train.classifier in INCREMENTAL else replace(split, later=[])
 
 
-def staged_fit(split: TrainTestSplit, params: Params) -> StagedFit:
-    """Return the model's unfitted steps, for the stages to fit one by one."""
-    return StagedFit(params, split.schema, split.training_rows(split.first))
+def train(
+    split: TrainTestSplit,
+    params: Params,
+    staged: Staged | None = None,
+    earlier: Trained | None = None,
+) -> Trained:
+    """Fit the model to publish and, if a holdout is refitted, that of the outer fold.
 
-
-def train_model(
-    split: TrainTestSplit, params: Params, steps: StagedFit | None = None
-) -> TableModel:
-    """Fit and return the project's model, including any batches that it learns incrementally.
-
-    `steps` has the steps that the stages have already fitted. Without it, all are fitted here.
+    `staged` is what the stages have made of the first's rows. `earlier` was fitted on the same rows
+    but for batches that it can learn incrementally. Only those and its threshold are then fitted.
     """
-    staged_split = split
-    split = _split_for_classifier(split, params)
-    if split.later != staged_split.later:
-        steps = None  # they were fitted without batches that this classifier needs from the start
-    rows = split.training_rows(split.first)
-    model = model_for(params).fit_rows(split.schema, rows, steps, params, split.history)
-    return learn_batches(model, split, params, split.later)
-
-
-def train_fits(split: TrainTestSplit, params: Params, steps: StagedFit | None = None) -> Fits:
-    """Fit the model that is tested, with any `steps` from the stages, and then any refit."""
-    tested = train_model(split, params, steps)
-    refit = train_model(split.whole, params) if split.whole else None
-    return _paired(tested, refit, split, params)
-
-
-def fits_learned_further(live: Fits, split: TrainTestSplit, params: Params, count: int) -> Fits:
-    """Return the fits after they have incrementally learned the split's last `count` batches."""
-    numbers = split.later[-count:]
-    tested = learn_batches(live.tested.model, split, params, numbers)
-    if split.whole and live.refit:
-        return _paired(
-            tested, learn_batches(live.refit.model, split.whole, params, numbers), split, params
+    if split.later != for_classifier(split, params).later:
+        # The stages left out batches that this classifier needs from the start.
+        split, staged = for_classifier(split, params), None
+    is_refitted = split.whole is not None
+    start = earlier.model if earlier and earlier.is_refitted == is_refitted else None
+    jobs = [partial(_fit, split.published, params, staged, start)]
+    if is_refitted:
+        jobs.append(
+            partial(quietly()(_fit), split, params, None, earlier.tested if earlier else None)
         )
-    refit = train_model(split.whole, params) if split.whole else None
-    return _paired(tested, refit, split, params)
+    models = run_fits(jobs, split.train, "Training", params.side_by_side, params.train.folds + 1)
+    model, tested = models[0], models[-1]
+    if is_refitted and params.train.threshold.rule in FLAT_RULES and model.cross_fit:
+        rows = split.training_rows(split.published.train)
+        with quietly():
+            model = with_head(model, params, rows, model.cross_fit.held_out, tested.head.thresholds)
+    about = identities(split, params) | {"learned_later": len(split.later)}
+    tested.about |= about
+    model.about |= about | ({"refitted": True} if is_refitted else {})
+    trained = Trained(model, tested)
+    if earlier and not model.fold_models:
+        trained.importances, trained.metrics = earlier.importances, earlier.metrics
+    else:
+        _measure(trained, split)
+    if params.train.classifier not in INCREMENTAL:
+        model.fold_models = tested.fold_models = None
+    return trained
 
 
-def fits_decided_again(fits: Fits, split: TrainTestSplit, params: Params) -> Fits:
-    """Return the fits with their thresholds set afresh, as `decided_again` does for one."""
-
-    def decided(fit: Fit, rows: TrainTestSplit) -> TableModel:
-        assert fit.held_out is not None
-        return decided_again(fit.model, fit.held_out, rows, params)
-
-    refit = decided(fits.refit, split.whole) if fits.refit and split.whole else None
-    return _paired(decided(fits.tested, split), refit, split, params)
-
-
-def _paired(
-    tested: TableModel, refit: TableModel | None, split: TrainTestSplit, params: Params
-) -> Fits:
-    """Return the models as `Fits`. The refit takes the tested one's hashes, which cover both."""
-    if refit is None:
-        return Fits(Fit.of(tested))
-    if split.whole and refit.held_out and params.train.threshold.rule in FLAT_RULES:
-        rows = split.whole.training_rows(split.whole.train)
-        about = refit.about_
-        refit = refit.decided_again(params, rows, refit.held_out, tested.class_thresholds)
-        refit.about_ = about | refit.about_
-    hashes = {name: tested.about_[name] for name in ("fit", "identity")}
-    refit.about_ = refit.about_ | hashes | {"refitted": True}
-    return Fits(Fit.of(tested), Fit.of(refit))
-
-
-def learn_batches(
-    model: TableModel, split: TrainTestSplit, params: Params, numbers: list[int]
-) -> TableModel:
-    """Return the model after its classifier has incrementally learned the numbered batches."""
-    if numbers:
-        positions = [np.flatnonzero(split.train[JOINED] == number) for number in numbers]
-        batches = [batch for batch in positions if len(batch)]
-        rows = split.training_rows(split.train)
-        model = model.learned_further(params, split.schema, rows, batches)
-    return _record_identities(model, split, params)
-
-
-def decided_again(
-    model: TableModel, held_out: HeldOut, split: TrainTestSplit, params: Params
-) -> TableModel:
-    """Return the model with its threshold set afresh from its out-of-fold scores, with no refit.
-
-    If the model has the "fit" hash of this split and these parameters, the result equals what
-    `train_model` would give.
-    """
+def _fit(
+    split: TrainTestSplit, params: Params, staged: Staged | None, start: FittedModel | None
+) -> FittedModel:
+    """Return the model of a split's training rows, with the batches that it learns later."""
+    if start is None:
+        rows = split.training_rows(split.first)
+        start = fit_model(split.task, params, rows, split.history, staged=staged)
+        if not split.later:
+            return start
+    numbers = split.later[start.about.get("learned_later", 0) :]
+    batches = [np.flatnonzero(split.train[JOINED] == number) for number in numbers]
+    start = replace(start, schema=replace(start.schema, training_share=split.schema.training_share))
     rows = split.training_rows(split.train)
-    return _record_identities(model.decided_again(params, rows, held_out), split, params)
+    return learned_further(start, params, rows, [batch for batch in batches if len(batch)])
 
 
-def _record_identities(model: TableModel, split: TrainTestSplit, params: Params) -> TableModel:
-    """Store the model's hashes and its number of incremental batches in `about_`, and return it."""
-    n_incremental = len(_split_for_classifier(split, params).later)
-    model.about_ = model.about_ | identities(split, params) | {"learned_later": n_incremental}
-    return model
+def _measure(trained: Trained, split: TrainTestSplit) -> None:
+    """Set the importances, and the ranking had no label come in, from rows that were held out."""
+    learned = split.published.train
+    tests = [(model, learned.iloc[held]) for model, held in trained.model.without_each_fold()]
+    trained.importances = permutation_importances(tests, learned)
+    if split.series is None:
+        return
+    if len(split.test):
+        tests = [(trained.tested, split.test)]
+    tables = [rows[rows.index.isin(split.series.index)] for _, rows in tests]
+    if tables and all(map(len, tables)):  # the rows of data.test are not among the series
+        tables = split.task.without_new_labels(split.series, split.log, tables)
+        answers = [
+            model.probabilities(rows) for (model, _), rows in zip(tests, tables, strict=True)
+        ]
+        codes = np.concatenate([rows[split.schema.target] for rows in tables])
+        trained.metrics["without_new_labels"] = ranking(codes, np.vstack(answers))

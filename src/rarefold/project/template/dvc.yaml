@@ -21,7 +21,7 @@ stages:
       - data/interim/validate
       - data/batches/learned.json
       - .rarefold/versions.json
-    params: [seed, split]
+    params: [seed, data, split]
     outs:
       - data/interim/split
 
@@ -32,7 +32,7 @@ stages:
       - expectations/imputed.json
       - .rarefold/versions.json
       - .rarefold/methods/impute
-    params: [seed, impute]
+    params: [seed, data, validate, impute]
     outs:
       - data/interim/impute
       - reports/imputation.json
@@ -41,6 +41,7 @@ stages:
   manifold-augment:
     cmd: rarefold stage manifold-augment
     deps:
+      - data/interim/split
       - data/interim/impute
       - .rarefold/versions.json
     params: [seed, manifold-augment]
@@ -51,11 +52,12 @@ stages:
     cmd: rarefold stage oversample
     deps:
       - data/interim/split
+      - data/interim/impute
       - data/interim/manifold-augment
       - expectations/resampled.json
       - .rarefold/versions.json
       - .rarefold/methods/oversample
-    params: [seed, oversample]
+    params: [seed, validate, oversample]
     outs:
       - data/interim/oversample
       - reports/checks/resampled.json
@@ -68,15 +70,21 @@ stages:
       - data/interim/manifold-augment
       - data/interim/oversample
       - .rarefold/versions.json
+      - .rarefold/methods/impute
+      - .rarefold/methods/oversample
       - .rarefold/methods/train
     # Cross-validation refits the earlier steps in every fold.
-    params: [seed, impute, manifold-augment, oversample, train]
+    params: [seed, data, split, impute, manifold-augment, oversample, train]
     outs:
       - data/interim/train
 
   evaluate:
     cmd: rarefold stage evaluate
     deps:
+      # The ids, and the columns of evaluate.by, are read from the files themselves.
+      - ${data.path}
+      - data/batches/learned.json
+      - .rarefold/methods/test
       - data/interim/split
       - data/interim/oversample
       - data/interim/train
@@ -86,18 +94,26 @@ stages:
       - reports/checks/imputed.json
       - reports/checks/resampled.json
       - .rarefold/versions.json
-    params: [data.path, split, evaluate]
+      - .rarefold/methods/impute
+      - .rarefold/methods/oversample
+      - .rarefold/methods/train
+    # The baselines and any outer folds fit every step.
+    params: [seed, data, split, impute, manifold-augment, oversample, train, evaluate]
     outs:
       - reports/plots
+      - reports/paper
+      - reports/equation.csv
       - reports/out_of_fold.csv
       - data/interim/evaluate
       - reports/report.html
       # Not cached, so that DVC never restores this stage from an old run. It must run to publish.
       - reports/metrics.json:
           cache: false
+      - reports/summary.json:
+          cache: false
 
 metrics:
-  - reports/metrics.json
+  - reports/summary.json
 
 plots:
   - ROC:

@@ -52,8 +52,8 @@ validate:  # thresholds of the suites under expectations/
 split:
   method: auto  # stratified, grouped, time, or auto: by data.time, else by data.group, else stratified
   repeats: auto  # duplicate rows: together (on one side), independent, or auto: together unless due to chance
-  test_size: 0.25  # the fraction of rows held out as the test set
-  evaluation: holdout  # holdout, or cross_validation (nested), which suits tables with few rare rows
+  evaluation: folds  # folds: the model's own judge every row; holdout; or cross_validation (nested)
+  test_size: 0.25  # holdout: the fraction of rows that are tested on
   folds: 5  # cross_validation: the outer folds; the whole procedure is refitted for each
   rounds: 2  # cross_validation: how often it is repeated, with different folds
   refit: true  # holdout: after the test, fit the published model on every row; null: only after an update in a split by time
@@ -124,7 +124,7 @@ train:
 
 evaluate:
   beta: 1.0  # for the f_beta metric
-  baselines: true  # also fit other kinds of rebalancing and a logistic regression, to show what helped
+  baselines: true  # also fit the settings that you might switch to, to show what helped; all: every kind of rebalancing too
   by: []  # columns, such as age or sex, for whose subgroups the metrics are also reported
   bands: {}  # your own subgroups of a number, by where each begins: {age: [40, 65]}
 

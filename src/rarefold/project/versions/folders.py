@@ -3,10 +3,10 @@
 import hashlib
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rarefold._core.errors import RarefoldError
-from rarefold._core.files import file_digest, replacing, write_json, write_text
+from rarefold._core.files import file_digest, read_json, replacing, write_json, write_text
 from rarefold.model.live import MODEL, STAMP, stamp, version_folder
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
@@ -20,8 +20,19 @@ if TYPE_CHECKING:
 REPORT = "report.html"
 METRICS = "metrics.json"
 OUT_OF_FOLD = "out_of_fold.csv"
-# The files that only some models' reports have.
-OPTIONAL = ("plots/*", "paper/*", "equation.csv")
+EQUATION = "equation.csv"
+SUMMARY = "summary.json"
+# The folders in which only some models' reports have files.
+FOLDERS = ("plots", "paper")
+# DVC expects these tables of every run, so a model that has none gets the header alone.
+EMPTY_TABLES = {OUT_OF_FOLD: "row\n", EQUATION: "term,coefficient\n"}
+# What `dvc metrics show` and `dvc exp show` give of `metrics.json`, as far as a task has them.
+SHOWN = (
+    "roc_auc", "average_precision", "recall", "false_alarm_rate", "precision", "brier",
+    "calibration_slope", "threshold", "cross_validation.roc_auc",
+    "cross_validation.average_precision", "events.caught", "events.false_alarms_per_entity",
+    "value.rmse", "value.pinball", "value.beyond_95",
+)  # fmt: skip
 
 
 def copy_file(source: Path, target: Path) -> None:
@@ -32,18 +43,20 @@ def copy_file(source: Path, target: Path) -> None:
         shutil.copyfile(source, scratch)
 
 
-def store_version(project: Project, version: Version, model: Path, draft: Path) -> None:
+def store_version(project: Project, version: Version, model: Path, *drafts: Path) -> None:
     """Write a version's folder atomically, add it to DVC, and set `version["checksum"]`.
 
-    The folder gets the file `model`, and the evaluation results in the folder `draft`. The version
-    is not published until the history lists it.
+    It gets the file `model`, and the other files in the folders `drafts`. The version is not
+    published until the history lists it.
     """
     folder = version_folder(project.models, version["version"])
     scratch = folder.with_name(f".partial-{folder.name}")
     shutil.rmtree(scratch, ignore_errors=True)
     try:
-        for path in draft.rglob("*.*"):
-            copy_file(path, scratch / path.relative_to(draft))
+        for source in drafts:
+            for path in source.rglob("*.*"):
+                if path != model:
+                    copy_file(path, scratch / path.relative_to(source))
         with replacing(scratch / MODEL) as copy:
             shutil.copyfile(model, copy)
             stamp(copy, version["version"])
@@ -105,16 +118,30 @@ def refresh_copies(project: Project, record: Record) -> None:
 
 
 def copy_report(project: Project, folder: Path) -> None:
-    """Copy a model's report, metrics, plots and out-of-fold table from `folder` to `reports/`."""
+    """Copy a model's report and the files that go with it from `folder` to `reports/`."""
     if not (folder / REPORT).exists():
         return
-    for stale in (path for pattern in OPTIONAL for path in project.reports.glob(pattern)):
-        stale.unlink()
-    (project.reports / "plots").mkdir(parents=True, exist_ok=True)
-    optional = [path for pattern in OPTIONAL for path in folder.glob(pattern)]
-    for path in (*optional, folder / OUT_OF_FOLD, folder / REPORT, folder / METRICS):
-        target = project.reports / path.relative_to(folder)
-        if path.exists():
-            copy_file(path, target)
+    reports = project.reports
+    for name in FOLDERS:
+        (reports / name).mkdir(parents=True, exist_ok=True)
+        for stale in (reports / name).iterdir():
+            stale.unlink()
+        for path in (folder / name).glob("*"):
+            copy_file(path, reports / name / path.name)
+    for name in (*EMPTY_TABLES, REPORT, METRICS):
+        if (folder / name).exists():
+            copy_file(folder / name, reports / name)
         else:
-            write_text(target, "row\n")  # DVC expects the out-of-fold table, which format 1 lacks
+            (reports / name).unlink(missing_ok=True)  # DVC may have linked it to its cache
+            write_text(reports / name, EMPTY_TABLES[name])
+    write_json(reports / SUMMARY, _shown(read_json(folder / METRICS)))
+
+
+def _shown(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Return the few metrics that DVC shows, under the same keys."""
+    shown: dict[str, Any] = {}
+    for key in SHOWN:
+        group, _, name = key.rpartition(".")
+        if (value := (metrics.get(group, {}) if group else metrics).get(name)) is not None:
+            (shown.setdefault(group, {}) if group else shown)[name] = value
+    return shown

@@ -7,22 +7,23 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.evaluation.events import independent_cases
-from rarefold.evaluation.evidence import TINY, paired_differences
+from rarefold._core.parallel import run_fits
+from rarefold.evaluation.evidence import TINY, gains_over
+from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.promises import MISCALIBRATED, MORE_ERRORS, Rate, rates
-from rarefold.evaluation.values import loss_ratios, row_losses
 from rarefold.history.censoring import as_if_followed
-from rarefold.model.building import threshold_rule
-from rarefold.model.table_model import TableModel
-from rarefold.model.variants import Variant, score_variants, scores_or_raise
-from rarefold.parameters.params import Threshold, Update, parse_params
+from rarefold.model.fitted import FittedModel
+from rarefold.model.held_out import HeldOut, fold_jobs
+from rarefold.parameters.params import Params, Threshold, Update
 from rarefold.project.data import held_out_rows
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
-from rarefold.project.run.fits import Fits
+from rarefold.project.run.training import Trained
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.old_columns import as_trained
-from rarefold.schema.targets.extremes import VALUE
+from rarefold.schema.schema import Schema
+from rarefold.schema.splits import Fold, first_test_time
+from rarefold.schema.training_rows import TrainingRows
 
 # With fewer rows of a class than this, a bootstrap says nothing about the metric's spread.
 MIN_ROWS_PER_CLASS = 3
@@ -47,7 +48,7 @@ class LiveModel:
 
     Attributes
     ----------
-    fits : Fits
+    trained : Trained
         Its published model, and the tested one with which a new model is compared.
     rows : DataFrame or None
         Its version's record of each row's side and held-out probabilities. Format 1 has none.
@@ -57,42 +58,86 @@ class LiveModel:
         Whether the present parameters give the train/test split that it was trained with.
     """
 
-    fits: Fits
+    trained: Trained
     rows: pd.DataFrame | None
     batches: int
     same_split: bool
 
     @classmethod
-    def of(cls, fits: Fits, folder: Path, batches: int, same_split: bool) -> "LiveModel":
+    def of(cls, trained: Trained, folder: Path, batches: int, same_split: bool) -> "LiveModel":
         """Return the live model with the record of its rows, read from its version's `folder`."""
         path = folder / held_out_rows.SPLIT
-        return cls(fits, read_stored_table(path) if path.exists() else None, batches, same_split)
+        return cls(trained, read_stored_table(path) if path.exists() else None, batches, same_split)
 
     @property
-    def model(self) -> TableModel:
+    def model(self) -> FittedModel:
         """Return the published model."""
-        return self.fits.published.model
+        return self.trained.model
 
 
-def compare(live: LiveModel, new: TableModel, split: TrainTestSplit, metric: str) -> Comparison:
+def compare(live: LiveModel, new: FittedModel, split: TrainTestSplit, params: Params) -> Comparison:
     """Return both models' metric on the "earlier" rows, and on the new batches' "recent" rows.
 
     Each entry has the "old" and "new" metric, the "low" and "high" ends of a paired interval for
     the new model's gain, the number of "rows", and each model's `_faults`. It is absent if too few
-    rows could be scored.
+    rows could be scored. `new` is the tested fit, and is compared with the live one's.
+    """
+    task = new.task
+    old = live.trained.tested
+    rows = held_out_rows.distinct_rows(split)
+    old_scores, new_scores, is_recent, is_test = _held_out_scores(live, new, split, params, rows)
+    codes = rows[split.schema.target].to_numpy()
+    cases = task.cases(rows, _split_groups(rows, is_test))
+    is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
+    rule = task.threshold_rule(params, split.training_rows(split.train))
+
+    def predictions(model: FittedModel, scores: Array, chosen: Array) -> HeldOutPredictions:
+        probabilities, forecasts = np.hsplit(scores[chosen], [len(split.schema.classes)])
+        table = rows.iloc[chosen]
+        answers = probabilities, model.decide(probabilities, table), model.schema.rare, forecasts
+        return HeldOutPredictions(table, codes[chosen], cases[chosen], *answers)
+
+    comparison = {}
+    for name, is_chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
+        chosen = np.flatnonzero(is_chosen)
+        chosen = chosen[as_if_followed(rows.iloc[chosen], codes[chosen], new_scores[chosen, 1])]
+        if (np.bincount(codes[chosen]) >= MIN_ROWS_PER_CLASS).sum() < 2:
+            continue
+        of_old, of_new = predictions(old, old_scores, chosen), predictions(new, new_scores, chosen)
+        gains = gains_over(of_new, {"old": of_old})
+        gain = gains["others"]["old"][params.update.metric]
+        comparison[name] = {
+            "old": gain["value"],
+            "new": gains["own"][params.update.metric]["value"],
+            "low": gain["low"],
+            "high": gain["high"],
+            "rows": int(is_chosen.sum()),
+            **task.losses_over(of_new, of_old),
+        }
+        if name == "recent" and split.method == "time" and is_test[is_recent].all():
+            # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
+            comparison[name]["only_shown"] = True
+        for side, model, judged in (("old", old, of_old), ("new", new, of_new)):
+            faults = _faults(model.schema, judged, rule)
+            comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
+    return comparison
+
+
+def _held_out_scores(
+    live: LiveModel, new: FittedModel, split: TrainTestSplit, params: Params, rows: pd.DataFrame
+) -> tuple[Array, Array, Array, Array]:
+    """Return the old and the new model's stored columns for the rows, or NaN for a row with none.
 
     A test row is scored by the final models, and an earlier training row by each model's fold that
     left it out. A fold's model is weaker than a final one, so the two kinds are never compared.
-    `new` is the tested fit, and so is the live model that it is compared with.
+    The other two results mark the recent rows and the test rows.
     """
-    rows = held_out_rows.distinct_rows(split)
     names = held_out_rows.probability_names(new)
-    new_record = held_out_rows.answers(split, new, new.held_out)
+    new_record = held_out_rows.answers(split, new)
     is_recent = (rows[BATCH] > live.batches).to_numpy()
-    if split.schema.timeline and live.rows is not None:
+    if split.history and live.rows is not None:
         is_recent = is_recent | _has_new_outcome(new_record["key"], rows, live.rows, split)
     is_test = (new_record["side"] == "test").to_numpy()
-
     if live.rows is None:
         old_scores = np.full((len(rows), len(names)), np.nan)
         was_test = is_test & live.same_split
@@ -100,69 +145,36 @@ def compare(live: LiveModel, new: TableModel, split: TrainTestSplit, metric: str
         old_record = live.rows.drop_duplicates("key").set_index("key").reindex(new_record["key"])
         old_scores = old_record[names].to_numpy(copy=True)
         was_test = (old_record["side"] == "test").to_numpy()
-    if split.method == "time":
-        # The earlier rows' folds come before the batch in time, so they cannot show its harm.
-        old_scores[~was_test] = np.nan
     groups = _split_groups(rows, is_test)
-    is_unseen = ~np.isin(groups, groups[~is_recent & ~was_test])
-    needs_scoring = is_recent & is_unseen
+    needs_scoring = is_recent & ~np.isin(groups, groups[~is_recent & ~was_test])
     if live.rows is None:
         needs_scoring |= was_test
     old_scores[is_recent] = np.nan
-    old = live.fits.tested.model
-    unscored = as_trained(old.schema_, rows[needs_scoring])
+    old = live.trained.tested
+    unscored = as_trained(old.schema, rows[needs_scoring])
     old_scores[needs_scoring] = held_out_rows.recorded_for(old, unscored)
-
     new_scores = new_record[names].to_numpy(copy=True)
     new_scores[is_recent & ~is_test] = np.nan
-    is_earlier_test = ~is_recent & ~np.isnan(old_scores[:, 0])
-    if split.method == "time":
-        new_scores[is_earlier_test] = _probabilities_without(new, split, rows, is_earlier_test)
-    # Cross-fitting refits on every row, which an incremental update must not do.
-    elif not (split.later or (is_recent & is_test).any()):
-        new_scores[is_recent] = _cross_fitted_probabilities(new, split, rows.index[is_recent])
 
-    n_classes = len(split.schema.classes)
-    old_scores, old_forecasts = np.hsplit(old_scores, [n_classes])
-    new_scores, new_forecasts = np.hsplit(new_scores, [n_classes])
-    class_indices = rows[split.schema.target].to_numpy()
-    groups = independent_cases(rows, split.schema, groups)
-    is_scored = ~np.isnan(old_scores[:, 0] + new_scores[:, 0])
-    comparison = {}
-    params = parse_params(new.about_["params"])
-    rule = threshold_rule(params, new.schema_, split.training_rows(split.train))
-    for name, is_chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
-        chosen = np.flatnonzero(is_chosen)
-        chosen = chosen[
-            as_if_followed(rows.iloc[chosen], class_indices[chosen], new_scores[chosen, -1])
-        ]
-        if (np.bincount(class_indices[chosen]) >= MIN_ROWS_PER_CLASS).sum() < 2:
-            continue
-        new_metrics, old_metrics = paired_differences(
-            class_indices[chosen], groups[chosen], new_scores[chosen], [old_scores[chosen]], 0
-        )
-        comparison[name] = {
-            "old": old_metrics[metric]["value"],
-            "new": new_metrics[metric]["value"],
-            "low": old_metrics[metric]["low"],
-            "high": old_metrics[metric]["high"],
-            "rows": int(is_chosen.sum()),
-        }
-        if name == "recent" and split.method == "time" and is_test[is_recent].all():
-            # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
-            comparison[name]["only_shown"] = True
-        if split.schema.predicts_value:
-            values = rows[VALUE].to_numpy()[chosen]
-            losses = (
-                row_losses(values, side[chosen], 1) for side in (new_forecasts, old_forecasts)
-            )
-            ratio = loss_ratios(next(losses), next(losses), groups[chosen])["pinball"]
-            comparison[name] |= {"pinball_ratio": ratio["value"], "pinball_ratio_low": ratio["low"]}
-        truth = np.isin(class_indices[chosen], new.schema_.rare)
-        for side, model, scores in (("old", old, old_scores), ("new", new, new_scores)):
-            faults = _faults(model, scores[chosen], rows.iloc[chosen], truth, groups[chosen], rule)
-            comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
-    return comparison
+    learned = split.published.train
+    training = split.training_rows(learned)
+    folds = []
+    if split.method == "time":
+        if not was_test.any():  # the latest rows of its folds take a test's place
+            times = rows[split.schema.time].to_numpy()
+            was_test = times >= first_test_time(times[~is_recent], params.split.test_size)
+        # The folds of the other earlier rows come before the batch, so they cannot show its harm.
+        old_scores[~was_test & ~is_recent] = np.nan
+        # A fit on all the rows but these shows whether the batch harms what was known. It reads
+        # later rows than it scores, so it decides only that, and gives no figure of the report.
+        is_earlier = learned.index.isin(rows.index[~is_recent & ~np.isnan(old_scores[:, 0])])
+        folds.append((np.flatnonzero(~is_earlier), np.flatnonzero(is_earlier)))
+    # These folds refit on every row, which an incremental update must not do.
+    if not (split.later or (is_recent & is_test).any()):
+        folds += _folds_of_batch(training, learned.index.isin(rows.index[is_recent]))
+    refitted = _refitted(new, split, params, training, folds)
+    new_scores[rows.index.get_indexer(refitted.index)] = refitted
+    return old_scores, new_scores, is_recent, is_test
 
 
 def _has_new_outcome(
@@ -184,23 +196,14 @@ def _has_new_outcome(
     return is_missing & ~times.between(last_trained, first_tested).to_numpy()
 
 
-def _faults(
-    model: TableModel,
-    probabilities: Array,
-    rows: pd.DataFrame,
-    truth: Array,
-    groups: Array,
-    rule: Threshold,
-) -> dict[str, float]:
+def _faults(schema: Schema, judged: HeldOutPredictions, rule: Threshold) -> dict[str, float]:
     """Return by what factor a model misses its "calibration", and the "promise" of its rule.
 
     A factor is 1 if the miss is small, or chance explains it. Only a rule with a limit on the
     recall, the false alarms or the alarms makes a promise.
     """
-    schema = model.schema_
-    alarms = np.isin(model.decide(probabilities, rows), schema.rare)
-    seen = rates(truth, alarms, groups)
-    expected = Rate(probabilities[:, schema.rare].sum(axis=1).mean(), schema.training_rows)
+    seen = rates(judged.truth, judged.alarms, judged.units)
+    expected = Rate(judged.risk.mean(), schema.training_rows)
     faults = {"calibration": 1.0, "promise": 1.0}
     if seen["rare_rate"].differs(expected, MISCALIBRATED):
         ratio = seen["rare_rate"].share / expected.share
@@ -217,44 +220,38 @@ def _faults(
     return {name: float(factor) for name, factor in faults.items()}
 
 
-def _probabilities_without(
-    new: TableModel, split: TrainTestSplit, rows: pd.DataFrame, is_left_out: Array
-) -> Array:
-    """Return some rows' probabilities from a refit on all of the others, the latest included.
+def _folds_of_batch(rows: TrainingRows, is_recent: Array) -> list[Fold]:
+    """Return folds that each test half of the recent rows, and learn the other half and the rest.
 
-    In a split by time the tested model may have learned none of a new batch, while the published
-    one learns all of it. This fit shows whether the batch harms what was known. It reads later
-    rows than it scores, so it decides only that, and gives no figure of the report.
+    In time, only the later half can be tested. There are none for too few rows.
     """
-    if not is_left_out.any():
-        return np.empty((0, len(held_out_rows.probability_names(new))))
-    others = rows[~is_left_out]
-    if split.whole:  # it has the batches' weights, and the rows of the gap before the test
-        others = split.whole.train[~split.whole.train.index.isin(rows.index[is_left_out])]
-    train = split.training_rows(others)
-    variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
-    [by_fold] = score_variants([variant], [(train, rows[is_left_out])])
-    return held_out_rows.recorded(new, scores_or_raise(by_fold)[0])
+    recent = np.flatnonzero(is_recent)
+    if len(recent) < 2 * MIN_ROWS_PER_CLASS:
+        return []
+    if rows.times is not None:
+        train, test = rows.splitter.holdout_from(first_test_time(rows.times[recent], 0.5))
+        return [(train, test[is_recent[test]])]
+    half = rows.splitter.take(recent).fold_numbers(2, 0)
+    tests = [recent[half == number] for number in np.unique(half)]
+    return [(np.flatnonzero(~np.isin(rows.units, rows.units[test])), test) for test in tests]
 
 
-def _cross_fitted_probabilities(new: TableModel, split: TrainTestSplit, recent: pd.Index) -> Array:
-    """Return held-out probabilities for the recent rows, when all of them are training rows.
-
-    Each half of them is scored by a model that is refitted on every other row. The result is NaN
-    if they are too few, or if some are not training rows.
-    """
-    rows = split.training_rows(split.train)
-    positions = np.flatnonzero(split.train.index.isin(recent))
-    if len(positions) < 2 * MIN_ROWS_PER_CLASS or not recent.isin(split.train.index).all():
-        return np.full((len(recent), len(held_out_rows.probability_names(new))), np.nan)
-    half = rows.splitter.take(positions).fold_numbers(2, 0)
-    tests = [positions[half == number] for number in np.unique(half)]
-    folds = [(np.flatnonzero(~np.isin(rows.units, rows.units[test])), test) for test in tests]
-    variant = Variant.of(parse_params(new.about_["params"]), new.schema_, blend_like=new)
-    [by_fold] = score_variants([variant], list(rows.in_folds(folds)))
-    probabilities = held_out_rows.recorded(new, np.concatenate(scores_or_raise(by_fold)))
-    by_row = pd.DataFrame(probabilities, rows.X.index[np.concatenate(tests)])
-    return by_row[~by_row.index.duplicated()].loc[recent].to_numpy()
+def _refitted(
+    new: FittedModel, split: TrainTestSplit, params: Params, rows: TrainingRows, folds: list[Fold]
+) -> pd.DataFrame:
+    """Return the stored columns of the folds' test rows, by the new model's steps fitted again."""
+    task = new.task
+    folds = [
+        (train, test) for train, test in folds if len(test) and task.can_fit_head(rows.codes[train])
+    ]
+    if not folds:
+        return pd.DataFrame(np.empty((0, len(held_out_rows.probability_names(new)))))
+    # Built for the new model's own rows, the steps get its members and its scale.
+    jobs = fold_jobs(task.steps(params, split.training_rows(split.train)), rows, folds)
+    held_out = HeldOut.of_fits(folds, run_fits(jobs, rows.X, "Comparing", params.side_by_side))
+    columns = held_out_rows.recorded(new, held_out.blended(new.steps.member_weights))
+    by_row = pd.DataFrame(columns, rows.X.index[held_out.positions])
+    return by_row[~by_row.index.duplicated()]
 
 
 def _split_groups(rows: pd.DataFrame, is_test: Array) -> Array:
@@ -262,13 +259,13 @@ def _split_groups(rows: pd.DataFrame, is_test: Array) -> Array:
     return 2 * rows[UNIT].to_numpy() + is_test
 
 
-def objection(comparison: Comparison, rule: Update) -> str:
+def objection(comparison: Comparison, rule: Update, force: bool = False) -> str:
     """Return the reason to decline the new model, or "" if there is none.
 
     It is declined if it is worse by more than `rule` allows, and chance does not explain that.
     It is also declined if it misses its calibration or its threshold's promise by more than the old
-    one, unless it does better there on the recent rows. With no `rule.max_rate_change`, which the
-    user lifts to insist, only the ranking is judged.
+    one, unless it does better there on the recent rows. With `force`, by which the user
+    insists, only the ranking is judged.
     """
     comparison = {name: result for name, result in comparison.items() if "only_shown" not in result}
     for name, result in comparison.items():
@@ -280,7 +277,9 @@ def objection(comparison: Comparison, rule: Update) -> str:
                 f"The new model's {rule.metric} is worse on {name} rows by more than "
                 f"update.{LIMITS[name]}, and chance does not explain it, so the old one stays."
             )
-    for name, result in comparison.items() if rule.max_rate_change else ():
+    if force:
+        return ""
+    for name, result in comparison.items():
         rise = result.get("pinball_ratio", 1) - 1
         is_significant = (
             result.get("pinball_ratio_low", 1) - 1 > MIN_CERTAIN_LOSS_FRACTION * MORE_PINBALL
@@ -291,7 +290,7 @@ def objection(comparison: Comparison, rule: Update) -> str:
                 "chance does not explain it, so the old one stays. If the batch's values are right "
                 "and in the usual unit, use `rarefold update --force`."
             )
-    for fault, wording in FAULTS.items() if rule.max_rate_change else ():
+    for fault, wording in FAULTS.items():
         growth = {
             name: result.get(f"new_{fault}", 1) / result.get(f"old_{fault}", 1)
             for name, result in comparison.items()

@@ -20,7 +20,7 @@ from rarefold.project.tracking import track
 from rarefold.quality.statistics import jumps, raw_statistics
 from rarefold.quality.suites import Check, failures, run_suite
 from rarefold.schema.repeats import row_hashes
-from rarefold.schema.schema import Schema
+from rarefold.tasks.base import Task
 
 # These options are recorded with a batch as they were used on its arrival, so that a later
 # training file cannot change how it is read.
@@ -43,7 +43,7 @@ def checked_batch(
     project: Project,
     params: Params,
     path: Path,
-    schema: Schema,
+    task: Task,
     known: pd.DataFrame,
     reading: dict[str, Any],
     given: Path | None = None,
@@ -54,11 +54,12 @@ def checked_batch(
     options for this file. A batch that cannot be read or fails a check raises `Rejected`.
     `given` is the user's own file, if the batch was made from it.
     """
+    schema = task.schema
     parser = schema.parser(**reading)
     checksum = file_digest(path)
     try:
-        typed, n_unlabelled = read_batch(path, schema, parser)
-        rows = schema.conform(typed)
+        typed, n_unlabelled = read_batch(path, task, parser)
+        rows = task.conform(typed)
     except RarefoldError as error:
         raise reject(project, given or path, [str(error)], []) from None
     if n_unlabelled:

@@ -23,7 +23,7 @@ def joined_labels(
 
     They must for a list of labels, and for a list of confirmed cases even if it has whole rows.
     """
-    file = None if path.is_dir() else LabelFile.open(path, learner.live.model.schema_, reading)
+    file = None if path.is_dir() else LabelFile.open(path, learner.live.model.schema, reading)
     if file is None or not (file.is_list or access.exists):
         return None, False
     scored = access.journal.table()
@@ -49,13 +49,13 @@ def batch_table(learner: Learner, access: JournalAccess, joined: Joined) -> pd.D
         span = after.loc[joined.named.min() : joined.named.max()].index
         chosen = span if joined.only_confirmed else joined.named
     is_settled = after.index.isin(chosen) & after["settled"]
-    is_waiting = ~after["settled"] & bool(schema.timeline)
+    is_waiting = ~after["settled"] & (learner.live.model.history is not None)
     cells = access.journal.cells_of(after.index[is_settled | is_waiting].tolist())
     rows = from_cells(cells, schema, stored_columns(schema)).set_axis(cells.index)
     labels = after["label"].where(after["settled"])[rows.index]
     is_known = np.isin(case_keys(rows, schema), case_keys(learner.known, schema))
     rows = rows[labels.notna() | ~is_known]
-    is_number = schema.target_type.label_type == parse.NUMBER
+    is_number = learner.task.label_type == parse.NUMBER
     labels = labels[rows.index].astype(float if is_number else "str")
     return as_file_table(rows, schema).assign(**{schema.target: labels})
 

@@ -1,18 +1,17 @@
 """Training a candidate model on new batches, comparing it with the live one, and publishing it."""
 
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from rarefold.model.building import check_scale
-from rarefold.model.table_model import TableModel
+from rarefold._core.parallel import fitting_on
+from rarefold.model.fitting import Staged
+from rarefold.model.live import MODEL
 from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch, Entry
-from rarefold.project.data.overlap import label_columns
 from rarefold.project.data.rows import (
     read_log,
     read_test_file,
@@ -23,58 +22,63 @@ from rarefold.project.data.rows import (
 from rarefold.project.data.split import TrainTestSplit, split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
-from rarefold.project.run.fits import Fits
-from rarefold.project.run.training import fits_learned_further, identities, train_fits
+from rarefold.project.run.checked_steps import check_imputed, resample_and_check
+from rarefold.project.run.training import Trained, for_classifier, identities, train
 from rarefold.project.versions import gate
 from rarefold.project.versions.publishing import History
 from rarefold.quality.profile import profile
+from rarefold.quality.suites import Check, failures
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.tasks.base import Task
 
 
 @dataclass
 class Candidate:
     """A model that has also learned the batches in `added`, and how it compares with the live one.
 
-    `objection` is the reason to decline it. If that is empty, the model may be published.
+    `objection` is the reason to decline it. If that is empty, the model may be published. There is
+    no model if its imputed or resampled rows failed their `checks`.
     """
 
     added: list[Batch]
     split: TrainTestSplit
-    fits: Fits
-    comparison: gate.Comparison
-    objection: str
-
-    @property
-    def model(self) -> TableModel:
-        """Return the model that would be published."""
-        return self.fits.published.model
+    checks: dict[str, list[Check]]
+    objection: str = ""
+    trained: Trained | None = None
+    comparison: gate.Comparison = field(default_factory=dict)
 
 
 @dataclass
 class Learner:
     """The trainer of an update's candidate models, with the project's data and its live model.
 
-    `source` is the project's own table, and `learned` lists the live model's batches.
+    `source` is the project's own table, and `learned` lists the live model's batches. With `force`,
+    the user insists that a batch's labels are right.
     """
 
     project: Project
     params: Params
     source: Source
-    schema: Schema
+    task: Task
     learned: list[Batch]
     live: gate.LiveModel
+    force: bool = False
+
+    @property
+    def schema(self) -> Schema:
+        return self.task.schema
 
     @cached_property
     def known(self) -> pd.DataFrame:
         """Return the conformed rows of the project's table and of the batches already learned."""
-        table = self.schema.conform(self.source.table)
-        return with_batches(table, self.project, self.schema, self.learned)
+        table = self.task.conform(self.source.table)
+        return with_batches(table, self.project, self.task, self.learned)
 
     @cached_property
     def supplied(self) -> pd.DataFrame | None:
         """Return the conformed rows of `data.test`, or None without such a file."""
-        return read_test_file(self.project, self.params, self.schema)
+        return read_test_file(self.project, self.params, self.task)
 
     @cached_property
     def log(self) -> pd.DataFrame | None:
@@ -82,7 +86,7 @@ class Learner:
         return read_log(self.project, self.params, self.schema)
 
     def _split(self, rows: pd.DataFrame, batches: list[Batch]) -> TrainTestSplit:
-        return split_train_test(rows, self.schema, self.params, batches, self.supplied, self.log)
+        return split_train_test(rows, self.task, self.params, batches, self.supplied, self.log)
 
     @cached_property
     def before(self) -> TrainTestSplit:
@@ -93,12 +97,12 @@ class Learner:
         """Return the known rows with the label corrections and new rows of these stored batches."""
         rows = self.known
         for number, batch in enumerate(added, start=len(self.learned) + 1):
-            batch_rows = stored_batch(self.project, self.schema, batch)
-            rows = with_batch(rows, batch_rows, self.schema, number)
+            batch_rows = stored_batch(self.project, self.task, batch)
+            rows = with_batch(rows, batch_rows, self.task, number)
         return rows
 
     def _changes_known_labels(self, rows: pd.DataFrame) -> bool:
-        labels = label_columns(self.schema)
+        labels = self.task.label_columns
         return not rows[labels].iloc[: len(self.known)].equals(self.known[labels])
 
     def candidate(self, added: list[Batch]) -> Candidate:
@@ -114,17 +118,42 @@ class Learner:
             for batch in added
         ]
         split = self._split(rows, [*self.learned, *added])
-        can_continue_live_model = (
+        can_continue = (
             mode == "incremental"
-            and live_model.about_.get("fit") == identities(self.before, params)["fit"]
+            and live_model.about.get("fit") == identities(self.before, params)["fit"]
         )
-        if can_continue_live_model:
-            fits = fits_learned_further(self.live.fits, split, params, len(added))
-        else:
-            check_scale(params, np.bincount(split.first[split.schema.target]))
-            fits = train_fits(split, params)
-        comparison = gate.compare(self.live, fits.tested.model, split, params.update.metric)
-        return Candidate(added, split, fits, comparison, gate.objection(comparison, params.update))
+        staged, checks = self._checked_steps(for_classifier(split, params).published, can_continue)
+        if failed := failures([check for suite in checks.values() for check in suite]):
+            reason = f"The new model's rows fail a check, so the old one stays. {' '.join(failed)}"
+            return Candidate(added, split, checks, reason)
+        earlier = self.live.trained if can_continue else None
+        trained = train(for_classifier(split, params), params, staged, earlier)
+        comparison = gate.compare(self.live, trained.tested, split, params)
+        objection = gate.objection(comparison, params.update, self.force)
+        return Candidate(added, split, checks, objection, trained, comparison)
+
+    def _checked_steps(
+        self, split: TrainTestSplit, continues: bool
+    ) -> tuple[Staged | None, dict[str, list[Check]]]:
+        """Do the work of the stages before `train`, and return it with their suites' results.
+
+        A model that `continues` to learn keeps its imputer, and resamples nothing.
+        """
+        project, params = self.project, self.params
+        rows = split.training_rows(split.train if continues else split.first)
+        steps = self.live.model.steps if continues else split.task.steps(params, rows)
+        before = [rows.X, split.test] if len(split.test) else [rows.X]
+        with fitting_on(rows.X):
+            filled = replace(rows, X=steps.fill(rows.X)) if continues else steps.fit_imputer(rows)
+            after = [filled.X, *map(steps.fill, before[1:])]
+            checks = {"imputed": check_imputed(project, params, steps, before, after)}
+            if continues or failures(checks["imputed"]):
+                return None, checks
+            prepared = steps.fit_augmenter(filled)
+            rows, _, checks["resampled"] = resample_and_check(
+                project, params, split.task, steps, prepared
+            )
+        return (steps, rows), checks
 
     def best(self, waiting: list[Batch], new: Batch) -> tuple[Candidate, list[Candidate]]:
         """Return the candidate that learns the new batch and every harmless waiting batch.
@@ -158,17 +187,18 @@ class Learner:
         draft = self.project.state / "candidate"
         if new.split.later:  # an incremental update must not refit baselines on every row
             params = params.changed({"evaluate.baselines": False})
+        assert new.trained is not None
         context = {
-            "profile": profile(self.source, self.schema, self.log),
-            "imputation": new.fits.tested.model.describe_imputation(),
-            "checks": {"batch": checks},
+            "profile": profile(self.source, self.task, self.log),
+            "imputation": new.trained.model.describe_imputation(),
+            "checks": {"batch": checks, **new.checks},
             "synthetic": None,
         }
         try:
-            Assessment.of(self.project, params, new.split, new.fits).write(
-                draft / "version", context
+            Assessment(self.project, params, new.split, new.trained).write(
+                draft / "report", context
             )
-            new.model.save(draft / "model.skops")
-            return history.publish(draft / "model.skops", draft / "version", "update", decisions)
+            new.trained.save(draft / "train")
+            return history.publish(draft / "train" / MODEL, draft / "report", "update", decisions)
         finally:
             shutil.rmtree(draft, ignore_errors=True)

@@ -16,7 +16,7 @@ from rarefold.project.versions.record import Version, model_file
 
 # The model is imported on first use, so that commands without one do not wait for scikit-learn.
 if TYPE_CHECKING:
-    from rarefold.model.engine import ModelEngine
+    from rarefold.model.fitted import FittedModel
 
 # The keys that `Params.trusted_types` reads.
 TRUSTING_KEYS = ("trusted", "impute.method", "oversample.method", "train.classifier")
@@ -24,7 +24,7 @@ TRUSTING_KEYS = ("trusted", "impute.method", "oversample.method", "train.classif
 
 def load_version(
     project: Project, version: Version | None, path: Path | None = None, trusted: Iterable[str] = ()
-) -> "ModelEngine":
+) -> "FittedModel":
     """Open a model of the user's own project, whatever `params.yaml` has become since.
 
     Parameters
@@ -40,7 +40,7 @@ def load_version(
 
     Returns
     -------
-    ModelEngine
+    FittedModel
     """
     if version is None:
         assert path is not None
@@ -63,9 +63,9 @@ def require_loadable(project: Project, path: Path, recipe: Recipe, name: str) ->
 
 def _load(
     project: Project, path: Path, trained_with: list[Settings], trusted: Iterable[str] = ()
-) -> "ModelEngine":
+) -> "FittedModel":
     """Open a model, trusting what the project's present settings or these earlier ones name."""
-    from rarefold.model.model_file import load_model
+    from rarefold.model.model_file import read_model
 
     types = list(trusted)
     for settings in (_settings_in(project.root), *trained_with):
@@ -76,7 +76,7 @@ def _load(
                 types += Params().changed({key: settings[key]}).trusted_types()
     if types:
         project.allow_own_modules()
-    return load_model(path, types)
+    return read_model(path, types)
 
 
 def _settings_in(folder: Path) -> Settings:

@@ -125,7 +125,7 @@ class History:
         version: Any = {"version": number, "parent": record.current, "published": now()}
         version |= description
         write_text(self._unfinished, f"{number} new")
-        folders.store_version(project, version, model, draft)
+        folders.store_version(project, version, model, model.parent, draft)
         return version
 
     def note(self, decisions: Iterable[Entry]) -> None:

@@ -1,5 +1,6 @@
 """`rarefold update`: scoring a new labelled batch, and learning from it if that does no harm."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.history.examples import with_calendar
 from rarefold.model.building import check_options
 from rarefold.model.live import version_folder
 from rarefold.parameters.methods import INCREMENTAL
@@ -18,40 +18,42 @@ from rarefold.project.data.overlap import new_rows_and_corrections
 from rarefold.project.data.rows import read_data
 from rarefold.project.layout import Project
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
-from rarefold.project.run.fits import Fits
+from rarefold.project.run.training import Trained
 from rarefold.project.versions.arrival import score_before_learning, unusual_rate
 from rarefold.project.versions.gate import LiveModel
 from rarefold.project.versions.intake import Rejected, checked_batch, keep, reject
 from rarefold.project.versions.late_labels import batch_table, joined_labels, why_not_learnable
 from rarefold.project.versions.learning import Learner
+from rarefold.project.versions.loading import load_version
 from rarefold.project.versions.old_columns import has_same_columns
 from rarefold.project.versions.outcome import Outcome
 from rarefold.project.versions.publishing import History, current_model, recovered_history
 from rarefold.quality.entities import about_log
 from rarefold.reading.any_file import read_cells
-from rarefold.schema.infer import infer_schema
-from rarefold.schema.schema import Schema
-from rarefold.schema.targets.base import UNKNOWN
-from rarefold.schema.targets.registry import target_class
+from rarefold.schema.training_rows import UNKNOWN
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.labels import Joined
+from rarefold.tasks.base import Task
+from rarefold.tasks.registry import infer_task
 
 SUFFICIENT = "The current model is still sufficient, so the batch is kept for the next update."
 
 
-def update(project: Project, params: Params, path: Path, **reading: Any) -> Outcome:
+def update(
+    project: Project, params: Params, path: Path, force: bool = False, **reading: Any
+) -> Outcome:
     """Check a file of labelled rows, learn from it if the model needs it, and return the decision.
 
     The file may instead have only the ids and the labels of rows in the journal.
     The new model is published unless it is worse than the live one. A batch that fails its checks
-    raises `Rejected`. `reading` has options for this file. The caller holds the project's lock.
+    raises `Rejected`. With `force` its labels are taken to be right. `reading` has options for this
+    file. The caller holds the project's lock.
     """
     if not path.exists():
         raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
     history = recovered_history(project)
     params, notes = _params_for_update(history, params)
-    _check_settings(params)
-    learner = learner_for(history, params)
+    learner = learner_for(history, params, force)
     try:
         with JournalAccess.of(project, params.journal) as access, TemporaryDirectory() as scratch:
             joined, is_late = joined_labels(learner, access, path, reading)
@@ -60,7 +62,7 @@ def update(project: Project, params: Params, path: Path, **reading: Any) -> Outc
             if joined and is_late:
                 outcome = _process_labels(history, learner, access, joined, path, as_file)
             elif path.is_dir():
-                schema = learner.live.model.schema_
+                schema = learner.live.model.schema
                 cells = read_cells(path, schema.parser(**reading).reading, schema.axis)
                 cells.table.to_pandas().to_parquet(as_file)
                 outcome = _process_batch(history, learner, as_file, {})
@@ -86,7 +88,7 @@ def _process_labels(
     """Write the journal's rows for a file of late labels to `as_file`, and process that batch."""
     table = batch_table(learner, access, late)
     if reason := why_not_learnable(learner, table):
-        labelled = learner.schema.conform(table[table[learner.schema.target].notna()])
+        labelled = learner.task.conform(table[table[learner.schema.target].notna()])
         if hold := unusual_rate(learner, labelled):
             raise reject(history.project, given, [hold], [])
         outcome = Outcome(given.name, "recorded", reason, notes=late.notes)
@@ -118,9 +120,9 @@ def _process_batch(
     known = learner.known
     given = given or path
     batch, all_rows, checks = checked_batch(
-        project, learner.params, path, schema, known, reading, given
+        project, learner.params, path, learner.task, known, reading, given
     )
-    new_rows, corrections = new_rows_and_corrections(all_rows, known, schema)
+    new_rows, corrections = new_rows_and_corrections(all_rows, known, learner.task)
     learned_ids = [learned.id for learned in learner.learned]
     if batch.id in learned_ids or (new_rows.empty and corrections.empty):
         return Outcome(
@@ -143,7 +145,7 @@ def _process_batch(
     is_already_waiting = False
     if waiting:
         unseen_rows, unseen_corrections = new_rows_and_corrections(
-            all_rows, learner.rows_with(waiting), schema
+            all_rows, learner.rows_with(waiting), learner.task
         )
         is_already_waiting = len(unseen_rows) == 0 and len(unseen_corrections) == 0
     if is_already_waiting:
@@ -182,7 +184,7 @@ def _learn_and_decide(
         refusal = Outcome(name, "declined", trial.objection, comparison=trial.comparison)
         decisions.append(refusal.entry(harmful))
         outcome.notes.append(f"{name}, which was waiting, does harm and is left out.")
-    if not candidate.comparison:
+    if candidate.trained and not candidate.comparison:
         outcome.notes.append("Too few rare rows were held out from both models to compare them.")
     decisions.append(outcome.entry(candidate.added[-1]))
     if candidate.objection:
@@ -232,7 +234,7 @@ def _has_withdrawn_table(history: History, params: Params) -> bool:
     return any(table == version["recipe"]["table"] for version in record.held_back_versions)
 
 
-def learner_for(history: History, params: Params) -> Learner:
+def learner_for(history: History, params: Params, force: bool = False) -> Learner:
     """Load the live model and the project's table, and return the `Learner` for an update.
 
     This raises if the table's columns or its target are no longer those of the live model.
@@ -241,19 +243,16 @@ def learner_for(history: History, params: Params) -> Learner:
     live = history.record.live
     path = current_model(project, history.record)
     assert live is not None
-    trusted = [
-        *params.trusted_types(),
-        *with_settings(params, live["recipe"]["settings"]).trusted_types(),
-    ]
-    fits = Fits.load(path.parent, trusted)
-    model = fits.published.model
+    trained = Trained.load(path.parent, partial(load_version, project, live))
+    model = trained.model
     learned = history.record.learned(project)
-    model.require_usable()
     source = read_data(project.root / params.data.path, params.data)
-    schema = infer_schema(source)
-    if not _is_same_problem(
-        model.schema_, with_calendar(schema, params.split.method), source.table
-    ):
+    task = infer_task(source)
+    _check_settings(task, params)
+    model.require_usable()
+    present = task.for_split(params.split.method)
+    is_same_task = model.task.definition() == present.definition()
+    if not (is_same_task and has_same_columns(model.schema, present.schema, source.table)):
         raise RarefoldError(
             "The `data` parameters or the table changed since the model was trained. Run "
             "`rarefold run` first."
@@ -261,34 +260,17 @@ def learner_for(history: History, params: Params) -> Learner:
     changed_keys = differing(model_settings(params), live["recipe"]["settings"])
     same_split = not any(key.startswith(("seed", "split", "data")) for key in changed_keys)
     folder = version_folder(project.models, live["version"])
-    live_model = LiveModel.of(fits, folder, len(learned), same_split)
-    return Learner(project, params, source, schema, learned, live_model)
+    live_model = LiveModel.of(trained, folder, len(learned), same_split)
+    return Learner(project, params, source, task, learned, live_model, force)
 
 
-def _is_same_problem(trained: Schema, present: Schema, table: pd.DataFrame) -> bool:
-    """Return whether two schemas have the same features, target, roles and timeline."""
-    same_columns = has_same_columns(trained, present, table)
-    same_target = trained.target_type.definition() == present.target_type.definition()
-    same_roles = trained.context == present.context and trained.timeline == present.timeline
-    return same_columns and same_target and same_roles
-
-
-def _check_settings(params: Params) -> None:
+def _check_settings(task: Task, params: Params) -> None:
     """Raise if a project with these parameters cannot be updated."""
     check_options(params)
-    if not target_class(params.data).has_rare_rows:
-        raise RarefoldError(
-            "An update is evaluated on rare rows, and this project has only background. Add the "
-            "new spectra to data.path, and run `rarefold run`."
-        )
+    task.check_update(params)
     if params.augment.p:
         raise RarefoldError(
             "A model with columns of noise is not published. Set manifold-augment.p to 0."
-        )
-    if params.update.mode == "incremental" and (params.data.entity or params.data.follow_up):
-        raise RarefoldError(
-            "With data.entity or data.follow_up, a batch bears on the outcomes of earlier rows "
-            "too, so it cannot be learned by itself. Set update.mode to retrain."
         )
     if params.update.mode == "incremental" and params.train.classifier not in INCREMENTAL:
         raise RarefoldError(
@@ -303,14 +285,12 @@ def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) ->
 
     `rows` has the known rows, followed by all those that have not been learned.
     """
-    if learner.schema.timeline:
-        return "It brings the entities' history up to date."
-    if learner.schema.follow_up:
-        return "It changes the cohort's follow-up, and so every row's weight."
+    if learner.task.reason_to_learn:
+        return learner.task.reason_to_learn
     rule = learner.params.update
-    expected = learner.live.model.about_["cross_validation"][rule.metric]
+    expected = learner.live.model.about["cross_validation"].get(rule.metric, np.nan)
     observed = outcome.before.get(rule.metric, np.nan)
-    class_indices = learner.live.model.schema_.target_type.codes(rows)
+    class_indices = learner.live.model.task.codes(rows)
     n_classes = len(learner.schema.classes)
     known_counts = np.bincount(class_indices[: len(learner.known)], minlength=n_classes)
     new_counts = np.bincount(class_indices[len(learner.known) :], minlength=n_classes)

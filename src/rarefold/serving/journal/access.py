@@ -19,7 +19,7 @@ from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import Array
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers
-from rarefold.model.engine import ModelEngine
+from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Record, Rows
 from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
@@ -55,7 +55,7 @@ class JournalAccess:
     place: str
     keep_days: float | None = None
     dry_run: bool = False
-    _followed: "tuple[ModelEngine, Follower] | None" = None
+    _followed: "tuple[FittedModel, Follower] | None" = None
     _lock: Any = field(default_factory=threading.Lock)
 
     @classmethod
@@ -88,18 +88,18 @@ class JournalAccess:
         if "journal" in vars(self):
             self.journal.close()
 
-    def follower(self, model: ModelEngine) -> "Follower | None":
+    def follower(self, model: FittedModel) -> "Follower | None":
         """Return the reader of this model's history, or None if there is nothing to read."""
-        if model.history_ is None or (self.dry_run and not self.exists):
+        if model.history is None or (self.dry_run and not self.exists):
             return None
         from rarefold.serving.journal.following import Follower
 
         with self._lock:
             if self._followed is None or self._followed[0] is not model:
-                self._followed = model, Follower(model.history_, model.schema_, self.journal)
+                self._followed = model, Follower(model.history, model.schema, self.journal)
             return self._followed[1]
 
-    def recall(self, model: ModelEngine, rows: pd.DataFrame) -> Recalled | None:
+    def recall(self, model: FittedModel, rows: pd.DataFrame) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
         follower = self.follower(model)
         return follower.recall(rows) if follower else None
@@ -110,7 +110,7 @@ class JournalAccess:
             self.journal.record(entries)
 
     @contextmanager
-    def recording(self, model: ModelEngine, at_end: bool) -> Iterator[Record]:
+    def recording(self, model: FittedModel, at_end: bool) -> Iterator[Record]:
         """Yield a function that records rows: at once, or `at_end` if the block raises nothing."""
         if not at_end:
             yield lambda *answered: self.record(_entries(model, *answered))
@@ -122,9 +122,9 @@ class JournalAccess:
                 self.record(json.loads(line))
 
 
-def _entries(model: ModelEngine, rows: Rows, answers: Answers) -> Entries:
+def _entries(model: FittedModel, rows: Rows, answers: Answers) -> Entries:
     """Return `entries_for` answered rows, once their ids and their context are conformed."""
-    schema = model.schema_
+    schema = model.schema
     ids = normal_ids(rows.ids or (), schema)
     if not ids or not (schema.entity or any(ids)):
         return []
@@ -136,7 +136,7 @@ def _entries(model: ModelEngine, rows: Rows, answers: Answers) -> Entries:
 
 
 def entries_for(
-    model: ModelEngine,
+    model: FittedModel,
     rows: pd.DataFrame,
     context: pd.DataFrame | None,
     ids: list[str | None],
@@ -147,7 +147,7 @@ def entries_for(
 
     `context` has their time and group, if the model itself does not read those.
     """
-    schema = model.schema_
+    schema = model.schema
     if context is not None:
         rows = rows.assign(**{name: values.array for name, values in context.items()})
     entities = rows[schema.entity].tolist() if schema.entity else [None] * len(rows)
@@ -160,7 +160,7 @@ def entries_for(
             "id": id,
             "entity": storable(entity),
             "time": time if time == time else None,
-            "version": model.version_,
+            "version": model.version,
             "probability": probability,
             "alarm": alarm,
             "cells": row,

@@ -19,6 +19,7 @@ from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, duration_in_ticks, ticks
 from rarefold.serving.journal.cells import id_column, normal_ids
+from rarefold.tasks.registry import task_of
 
 # A few ids name two rows because a row was corrected and sent again. Past this fraction, the column
 # does not tell rows apart.
@@ -64,14 +65,15 @@ class LabelFile:
         has_place = (
             schema.entity and find(schema.entity, cells.names) and find(schema.time, cells.names)
         )
-        if not schema.target_type.label_type or schema.follow_up or not (id or has_place):
+        if list(task_of(schema).label_types) != [schema.target] or not (id or has_place):
             return None
         return cls(cells, parser, schema, id, is_list)
 
     def labels(self) -> pd.DataFrame:
         """Return each labelled row's keys in the journal, its "label", and whether it is "rare"."""
         schema = self.schema
-        needed = schema.needed(labelled=True, context=True)
+        task = task_of(schema)
+        needed = schema.needed(context=True) | task.label_types
         names = [schema.target, *(() if self.id else (schema.entity, schema.time, schema.clock))]
         spellings = {name: schema.reading.find(name, self.cells.names) for name in names if name}
         found = {name: spelling for name, spelling in spellings.items() if spelling}
@@ -89,7 +91,7 @@ class LabelFile:
             entities, times = (context[str(name)] for name in (schema.entity, schema.time))
             keys = pd.DataFrame({"entity": entities.array, "time": ticks(times)}, table.index)
         table = table[table[schema.target].notna() & keys.notna().all(axis=1)]
-        codes = schema.target_type.encode(table, self.parser)[schema.target]
+        codes = task.encode(table)[schema.target]
         labels = table[schema.target].astype("str")
         return keys.loc[table.index].assign(label=labels, rare=np.isin(codes, schema.rare))
 

@@ -59,10 +59,10 @@ def monitor(project: Project, params: Params) -> LiveReport:
     """Judge the scored rows, and write `reports/live.html` and `reports/live.json`."""
     record = read_record(project)
     model, _ = ModelSource(project).load()
-    schema = model.schema_
+    schema = model.schema
     with JournalAccess.of(project, params.journal, dry_run=True) as access:
         journal = access.journal
-        scored = with_truth(journal.table(), schema, read_log(project, params, schema))
+        scored = with_truth(journal.table(), model.task, read_log(project, params, schema))
         scored["version"] = scored["version"].fillna(0)  # a model that no project published
         notes = []
         if n_fitted := len(fitted := _rows_fitted_on(project, journal, scored, schema)):
@@ -80,7 +80,7 @@ def monitor(project: Project, params: Params) -> LiveReport:
         groups = [rows for _, rows in scored.groupby(["period", "version"])]
         for period, rows in zip(periods, groups, strict=True):
             _add_drift(period, project, journal, rows, schema, params.update.max_drift)
-    if schema.target_type.has_rare_rows:
+    if model.task.has_rare_rows:
         notes += [
             f"The metrics of version {version} are not here, so its rows are not judged."
             for version, promise in promises.items()

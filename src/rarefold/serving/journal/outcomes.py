@@ -5,20 +5,20 @@ import json
 import numpy as np
 import pandas as pd
 
-from rarefold.evaluation.events import independent_cases
 from rarefold.evaluation.promises import Rates, promised
 from rarefold.history.outcomes import EVENT_TIME, outcomes
 from rarefold.model.live import version_folder
 from rarefold.project.layout import Project
-from rarefold.schema.schema import Schema
-from rarefold.schema.targets.base import UNKNOWN
 from rarefold.schema.timeline import ticks
+from rarefold.schema.training_rows import UNKNOWN
+from rarefold.tasks.base import Task
 
 
-def with_truth(scored: pd.DataFrame, schema: Schema, log: pd.DataFrame | None) -> pd.DataFrame:
+def with_truth(scored: pd.DataFrame, task: Task, log: pd.DataFrame | None) -> pd.DataFrame:
     """Return `Journal.table` with the columns "truth" and "unit" that `evaluation.live` reads."""
     truth = scored["rare"].where(scored["settled"])
     scored = scored.assign(truth=truth, unit=np.arange(len(scored)))
+    schema = task.schema
     timeline = schema.timeline
     dated = scored[scored["time"].notna()]
     if not timeline or dated.empty:
@@ -31,7 +31,7 @@ def with_truth(scored: pd.DataFrame, schema: Schema, log: pd.DataFrame | None) -
         is_past_log = dated["time"] + timeline.horizon > ticks(log[schema.time]).max()
         codes = np.where(is_past_log, UNKNOWN, codes)
     scored.loc[dated.index, "truth"] = np.where(codes == UNKNOWN, np.nan, codes)
-    cases = independent_cases(rows, schema, np.arange(len(rows)))
+    cases = task.cases(rows, np.arange(len(rows)))
     scored.loc[dated.index, "unit"] = len(scored) + cases
     return scored
 

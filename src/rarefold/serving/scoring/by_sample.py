@@ -45,6 +45,6 @@ class BySample:
         answers = self.scorer.decide(mean_logs, pooled(mean_logs), threshold)
         for name, shape in self.mark_shapes.items():
             answers.marks[name] = means[name].to_numpy().reshape(-1, *shape) >= 0.5
-        schema = self.scorer.schema
-        answers.columns = class_columns(schema, answers) | spectrum_columns(schema, answers)
+        task = self.scorer.model.task
+        answers.columns = class_columns(task, answers) | spectrum_columns(task.schema, answers)
         return pd.DataFrame({self.name: sums.index.astype("str"), "replicates": counts}), answers

@@ -34,7 +34,7 @@ def note_scored(project: Project, scorer: StoredScorer, path: Path, scored: Scor
     most_drifted = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS)
     entry = {
         "file": path.resolve().name,
-        "version": scorer.model.version_,
+        "version": scorer.model.version,
         "rows": scored.rows,
         "alarms": scored.alarms,
         "drift": most_drifted.to_dict() if len(column_drift) else None,

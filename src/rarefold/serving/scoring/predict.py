@@ -16,7 +16,7 @@ from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
 from rarefold.evaluation.drift import columns_checked_for_drift
 from rarefold.model.answers import Answers, Request, reason_columns
-from rarefold.model.engine import ModelEngine
+from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows, Scorer
 from rarefold.reading.write import stream_csv, write_table
 from rarefold.serving.opening import StoredScorer
@@ -59,7 +59,7 @@ class Scored:
 
 
 def predictions(
-    scorer: Scorer | ModelEngine,
+    scorer: Scorer,
     path: Path,
     strict: bool = False,
     id: str | None = None,
@@ -84,11 +84,10 @@ def predictions(
     Rows are recorded in any journal before they are yielded. With `strict` they are recorded at
     the end, and only if the file is not held back, so that faulty rows enter no history.
     """
-    scorer = scorer if isinstance(scorer, Scorer) else Scorer(scorer)
     model = scorer.model
     if by and (explain or id):
         raise RarefoldError("--by gives a row for each sample, so it takes no --explain or --id.")
-    request = Request.of(scorer.schema, threshold, quantiles, above, by_sample=bool(by))
+    request = Request.of(model.task, threshold, quantiles, above, by_sample=bool(by))
     samples = BySample(scorer, by) if by else None
     if explain:
         model.explainer()  # build it once, before any thread needs it
@@ -134,13 +133,13 @@ def predictions(
         warn(finding, BatchWarning)
 
 
-def _output_table(model: ModelEngine, identifiers: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+def _output_table(model: FittedModel, identifiers: pd.DataFrame, answers: Answers) -> pd.DataFrame:
     """Return the identifying columns, followed by the predictions and the model's version."""
     columns = answers.columns | reason_columns(answers.reasons)
-    if model.version_ is not None:
+    if model.version is not None:
         # A user's own column called "version" keeps its name.
         name = "model_version" if "version" in identifiers else "version"
-        columns[name] = model.version_
+        columns[name] = model.version
     return identifiers.drop(columns=list(columns), errors="ignore").assign(**columns)
 
 

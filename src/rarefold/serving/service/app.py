@@ -189,14 +189,16 @@ def _question(body: bytes, n_columns: int) -> Question:
 def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
     """Validate a request to /predict and return the response's JSON, or raise status 413 or 422."""
     scorer = served.scorer
-    question = _question(body, len(scorer.model.columns))
+    question = _question(body, len(scorer.model.steps.inputs))
     explain = explain or question.explain
     if explain and len(question.rows) > MAX_EXPLAINED_ROWS:
         raise HTTPException(413, f"rows: at most {MAX_EXPLAINED_ROWS:,} can be explained at once.")
     try:
         rows = rows_of(scorer, question.rows)
         asked = question.threshold, question.quantiles, question.above
-        answered, findings = scorer.score(rows, answers.Request.of(scorer.schema, *asked), explain)
+        answered, findings = scorer.score(
+            rows, answers.Request.of(scorer.model.task, *asked), explain
+        )
     except StageFailed as error:
         logging.getLogger("uvicorn.error").error("%s", error)  # it names the database
         raise HTTPException(503, REFUSALS[503]) from None

@@ -50,7 +50,7 @@ def export(scorer: StoredScorer, folder: Path) -> None:
     command = ["rarefold", "serve", "--model", MODEL, *(f"--trust={name}" for name in types)]
     template_values = {
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
-        "model": "a model" if model.version_ is None else f"version {model.version_} of a model",
+        "model": "a model" if model.version is None else f"version {model.version} of a model",
         "serve": shlex.join(command),
         "predict": shlex.join(["rarefold", "predict", "rows.csv", *command[2:]]),
         "command": json.dumps([*command, "--host", "0.0.0.0"]),
@@ -63,7 +63,7 @@ def export(scorer: StoredScorer, folder: Path) -> None:
     for leftover in {*folder.glob("rarefold-*.whl"), *folder.glob(PARTIAL)} - {wheel}:
         leftover.unlink()
     needed = [*_requirements("rarefold").keys() - FOR_TRAINING, *packages]
-    if model.schema_.is_spectrum:
+    if model.schema.is_spectrum:
         needed += _installed_spectra_readers()
     lines = ["--find-links .", f"rarefold=={VERSION}", *pins(needed), ""]
     write_text(folder / "requirements.txt", "\n".join(lines))

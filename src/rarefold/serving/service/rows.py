@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.engine import ModelEngine
+from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows, Scorer
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FLAG, FREE_TEXT, NUMBER
 from rarefold.schema.conform import TRUTH
@@ -44,15 +44,15 @@ _LIMIT_FORM = {"pattern": r"^([<>]?[0-9]{1,15}(\.[0-9]{1,15})?)?$"}
 _FLAG_FORM = {"pattern": f"^({'|'.join(TRUTH)}|True|False|Yes|No)?$"}
 
 
-def _required_fields(model: ModelEngine) -> list[str]:
+def _required_fields(model: FittedModel) -> list[str]:
     """Return the columns that each row must have. Detection-limit flags are derived from them."""
-    needed = model.schema_.needed(context=model.reads_neighbours)
-    return [name for name in needed if name not in model.schema_.limit_flags]
+    needed = model.schema.needed(context=model.reads_neighbours)
+    return [name for name in needed if name not in model.schema.limit_flags]
 
 
-def row_schema(model: ModelEngine) -> dict[str, Any]:
+def row_schema(model: FittedModel) -> dict[str, Any]:
     """Return the JSON schema of one row of a request, with each column's type and range."""
-    schema = model.schema_
+    schema = model.schema
     fields: dict[str, dict[str, Any]] = {}
     for name in _required_fields(model):
         column = schema.columns.get(name)
@@ -95,12 +95,12 @@ def rows_of(scorer: Scorer, sent: list[dict[str, Any]]) -> Rows:
     return rows
 
 
-def _as_table(model: ModelEngine, rows: list[dict[str, Any]]) -> pd.DataFrame:
+def _as_table(model: FittedModel, rows: list[dict[str, Any]]) -> pd.DataFrame:
     """Convert a request's rows to a table of the columns that the model needs, indexed from 0.
 
     Other fields are ignored. A missing field or a bad value raises an error that names its row.
     """
-    schema = model.schema_
+    schema = model.schema
     names = _required_fields(model)
     sent_names = set().union(*rows)
     too_many = len(sent_names) > len(names) + MAX_OTHER_NAMES

@@ -87,5 +87,5 @@ class LiveModelWatcher:
         scorer = self._source.open(self._journal)
         if scorer.path != path:  # another version went live meanwhile
             checksum = file_digest(scorer.path)
-        version = scorer.model.version_
+        version = scorer.model.version
         return Served(scorer, checksum if version is None else version, checksum)

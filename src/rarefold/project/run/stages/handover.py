@@ -4,45 +4,55 @@ Imputed values and noise columns follow from the fitted step, so later stages co
 instead of reading a copy of the table.
 """
 
+from dataclasses import replace
+
 import joblib
 import numpy as np
 import pandas as pd
 
 from rarefold._core.files import write_text
-from rarefold._core.numerics import Array
-from rarefold.model.staged import StagedFit
-from rarefold.model.table_model import TableModel
+from rarefold.model.steps import Steps
+from rarefold.model.storage import dump_object, load_object
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.data.stored_tables import load_table
 from rarefold.project.layout import Project
-from rarefold.project.run.training import staged_fit
 from rarefold.schema.repeats import row_hashes
+from rarefold.schema.training_rows import TrainingRows
 
 # The columns that mark a synthetic row, and give the number of the real row that it was made from.
 SYNTHETIC = "rarefold:synthetic"
 SEED_ROW = "rarefold:seed_row"
-# For a model of values, the column with each row's value, signed so that the rare tail is high.
+# For a numeric target, the column with each row's value, signed so that the rare tail is high.
 EXTREMITY = "rarefold:extremity"
 # This file has a hash of a stage's rows, by which DVC sees that the later stages must rerun.
 FINGERPRINT = "rows.txt"
 STEP = "step.skops"
+RESAMPLED = "train.parquet"
 # This file names the device that trained the sampler's network.
 DEVICE = "device.txt"
+# The step that each stage fits and saves for the later ones.
+STEP_OF_STAGE = {"impute": "imputer", "manifold-augment": "augmenter"}
 
 
-def hand_on(project: Project, stage: str, fit: StagedFit, fingerprint: str) -> None:
+def hand_on(project: Project, stage: str, steps: Steps, fingerprint: str) -> None:
     """Write the step that this stage has fitted, and the hash of its output rows."""
     write_text(project.interim(stage) / FINGERPRINT, fingerprint)
-    fit.save_step(stage, project.interim(stage) / STEP)
+    dump_object(getattr(steps, STEP_OF_STAGE[stage]), project.interim(stage) / STEP)
 
 
-def resume_fit(project: Project, params: Params, split: TrainTestSplit, *stages: str) -> StagedFit:
-    """Return the model's steps, with those that the named earlier stages fitted loaded into it."""
-    fit = staged_fit(split, params)
+def steps_so_far(
+    project: Project, params: Params, split: TrainTestSplit, *stages: str
+) -> tuple[Steps, TrainingRows]:
+    """Return the published model's steps, as far as these stages fitted them, and its rows."""
+    split = split.published
+    rows = split.training_rows(split.first)
+    steps = split.task.steps(params, rows)
     for stage in stages:
-        fit.load_step(stage, project.interim(stage) / STEP, params.trusted_types())
-    return fit
+        path = project.interim(stage) / STEP
+        step = load_object(path.read_bytes(), path, params.trusted_types())
+        setattr(steps, STEP_OF_STAGE[stage], step)
+    return steps, rows
 
 
 def fingerprint_of(rows: pd.DataFrame) -> str:
@@ -50,24 +60,30 @@ def fingerprint_of(rows: pd.DataFrame) -> str:
     return joblib.hash((list(rows.columns), row_hashes(rows))) + "\n"
 
 
-def resampled_rows(
-    project: Project, split: TrainTestSplit, steps: StagedFit | TableModel
-) -> tuple[pd.DataFrame, Array, Array]:
-    """Return the rows that the classifier is fitted on, their seed rows, and a synthetic mask.
+def as_marked_table(rows: TrainingRows, seed_rows: pd.Index, target: str) -> pd.DataFrame:
+    """Return resampled rows with their labels, marked as real or synthetic.
 
     A synthetic row's seed is the number of the real row that it was made from, and a real row is
-    its own seed. If the oversample stage stored no rows, `steps` prepares the training rows.
+    its own seed.
     """
-    path = project.interim("oversample") / "train.parquet"
+    marks = {target: rows.codes, SYNTHETIC: ~rows.is_real, SEED_ROW: seed_rows}
+    if rows.extremity is not None:  # a synthetic row may have a value of its own
+        marks[EXTREMITY] = rows.extremity
+    return pd.concat([rows.X, pd.DataFrame(marks, rows.X.index)], axis=1)
+
+
+def resampled_rows(project: Project, real: TrainingRows, target: str) -> TrainingRows | None:
+    """Return the rows that the oversample stage made of the `real` ones, if it changed any."""
+    path = project.interim("oversample") / RESAMPLED
     if not path.exists():
-        rows = steps.prepare(split.first)
-        return rows, rows.index.to_numpy(), np.zeros(len(rows), bool)
-    rows = load_table(path).drop(columns=[split.schema.target, EXTREMITY], errors="ignore")
-    seed_rows = rows.pop(SEED_ROW).to_numpy()
-    is_synthetic = rows.pop(SYNTHETIC).to_numpy()
-    return rows, seed_rows, is_synthetic
-
-
-def resampled_extremity(project: Project) -> Array:
-    """Return the signed values of the rows that the oversample stage stored."""
-    return load_table(project.interim("oversample") / "train.parquet")[EXTREMITY].to_numpy()
+        return None
+    table = load_table(path).drop(columns=target)
+    marks = {
+        name: table.pop(name).to_numpy()
+        for name in (SEED_ROW, SYNTHETIC, EXTREMITY)
+        if name in table
+    }
+    # Each resampled row takes its label and its split group from its seed row.
+    row_numbers, first_copies = np.unique(real.X.index, return_index=True)
+    rows = real.take(first_copies[np.searchsorted(row_numbers, marks[SEED_ROW])], table)
+    return replace(rows, synthetic=marks[SYNTHETIC], extremity=marks.get(EXTREMITY))

@@ -1,37 +1,29 @@
 """The `impute` stage, which fills in missing values."""
 
-import pandas as pd
-
 from rarefold._core.errors import counted
 from rarefold._core.files import write_json
+from rarefold._core.parallel import fitting_on
+from rarefold.model.steps import describe_imputer
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
-from rarefold.project.run.stages.handover import fingerprint_of, hand_on
-from rarefold.project.run.training import staged_fit
-from rarefold.quality.statistics import changed_cells, column_statistics
-from rarefold.quality.suites import guard, run_suite
+from rarefold.project.run.checked_steps import check_imputed
+from rarefold.project.run.stages.handover import fingerprint_of, hand_on, steps_so_far
+from rarefold.quality.suites import guard
 
 
 def run(project: Project, params: Params) -> None:
-    """Fit the imputer on the training rows, impute both sets, and check the result."""
-    split = TrainTestSplit.load(project.interim("split"))
-    steps = staged_fit(split, params)
-    before = [steps.rows.X[steps.inputs]]
-    after = [steps.fit_imputer()]
-    if len(split.test):
-        before.append(split.test[steps.inputs])
-        after.append(steps.fill(split.test))
-
-    filled = pd.concat(after)
-    columns = column_statistics(filled).assign(changed=sum(map(changed_cells, before, after)))
-    tables = {"rows": filled, "columns": columns.drop(index=steps.unfilled)}
-    checks = run_suite(project.suite("imputed"), tables, params.checks.model_dump())
-    guard(checks, project.check_report("imputed"))
-
-    imputation = steps.imputation()
+    """Fit the published model's imputer, fill its rows and any test rows, and check the result."""
+    split = TrainTestSplit.load(project.interim("split")).published
+    steps, rows = steps_so_far(project, params, split)
+    before = [rows.X, split.test] if len(split.test) else [rows.X]
+    with fitting_on(rows.X):
+        after = [steps.fit_imputer(rows).X, *map(steps.fill, before[1:])]
+    guard(check_imputed(project, params, steps, before, after), project.check_report("imputed"))
+    imputation = describe_imputer(steps.imputer, params.impute.method)
     write_json(project.reports / "imputation.json", imputation)
     hand_on(project, "impute", steps, fingerprint_of(after[0]))
-    n_missing = sum(int(table.drop(columns=steps.unfilled).isna().sum().sum()) for table in before)
+    gaps = (table[steps.inputs].drop(columns=steps.unfilled).isna() for table in before)
+    n_missing = sum(int(is_missing.sum().sum()) for is_missing in gaps)
     summary = f"Filled {counted(n_missing, 'missing value')} by {imputation['method']}."
     print(f"{summary} {imputation['reason']}".strip())

@@ -1,55 +1,39 @@
 """The `oversample` stage, which rebalances the classes of the training rows."""
 
-import pandas as pd
+from dataclasses import replace
 
 from rarefold._core.files import write_text
+from rarefold._core.parallel import fitting_on
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.data.stored_tables import save_table
 from rarefold.project.layout import Project
+from rarefold.project.run.checked_steps import resample_and_check
 from rarefold.project.run.stages.handover import (
     DEVICE,
-    EXTREMITY,
     FINGERPRINT,
-    SEED_ROW,
-    SYNTHETIC,
+    RESAMPLED,
+    STEP_OF_STAGE,
     fingerprint_of,
-    resume_fit,
+    steps_so_far,
 )
-from rarefold.quality.statistics import changed_cells, class_statistics, column_statistics
-from rarefold.quality.suites import guard, run_suite
+from rarefold.quality.suites import guard
 
 
 def run(project: Project, params: Params) -> None:
-    """Resample the training rows, mark each as real or synthetic, check them, and store them."""
-    split = TrainTestSplit.load(project.interim("split"), test=False)
-    schema = split.schema
-    steps = resume_fit(project, params, split, "impute", "manifold-augment")
-    training = steps.rows
-    real = steps.prepare(training.X)
-    rows, seeds = steps.resample(real)
-
-    is_real = rows.is_real
-    changed = changed_cells(real.iloc[seeds[is_real]], rows.X[is_real])
-    marks = {schema.target: rows.codes, SYNTHETIC: ~is_real, SEED_ROW: real.index[seeds]}
-    if schema.predicts_value:
-        marks[EXTREMITY] = rows.extremity
-    marked = pd.concat([rows.X, pd.DataFrame(marks, rows.X.index)], axis=1)
-    n_mislabelled = (rows.codes != training.codes[seeds]).sum()
-    tables = {
-        "rows": marked,
-        "columns": column_statistics(rows.X).assign(changed=changed).drop(index=steps.unfilled),
-        "classes": class_statistics(rows.codes, schema.labelled_classes),
-        "summary": pd.DataFrame({"mislabelled": [n_mislabelled]}, index=["the table"]),
-    }
-    checks = run_suite(project.suite("resampled"), tables, params.checks.model_dump())
+    """Resample the published model's rows, check them, and store them if any sampler ran."""
+    split = TrainTestSplit.load(project.interim("split"))
+    steps, real = steps_so_far(project, params, split, *STEP_OF_STAGE)
+    with fitting_on(real.X):
+        real = replace(real, X=steps.prepare(real.X))
+        rows, marked, checks = resample_and_check(project, params, split.task, steps, real)
     guard(checks, project.check_report("resampled"))
-
     folder = project.interim("oversample")
     write_text(folder / FINGERPRINT, fingerprint_of(marked))
-    if steps.device:
-        write_text(folder / DEVICE, steps.device)
-    (folder / "train.parquet").unlink(missing_ok=True)
-    if steps.resamples:
-        save_table(marked, folder / "train.parquet")
-    print(f"Kept {is_real.sum():,} real rows and made {(~is_real).sum():,} synthetic ones.")
+    if steps.device_:
+        write_text(folder / DEVICE, steps.device_)
+    (folder / RESAMPLED).unlink(missing_ok=True)
+    if steps.downsampler or steps.oversampler:
+        save_table(marked, folder / RESAMPLED)
+    n_real = rows.is_real.sum()
+    print(f"Kept {n_real:,} real rows and made {len(rows) - n_real:,} synthetic ones.")

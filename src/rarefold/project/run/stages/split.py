@@ -11,21 +11,26 @@ from rarefold.project.data.split import split_train_test
 from rarefold.project.data.stored_tables import load_table
 from rarefold.project.layout import Project
 from rarefold.schema.schema import Schema
+from rarefold.tasks.registry import task_of
 
 
 def run(project: Project, params: Params) -> None:
     """Split the validated table into training and test rows, and store both."""
     folder = project.interim("validate")
-    schema = Schema.from_dict(read_json(folder / "schema.json"))
+    task = task_of(Schema.from_dict(read_json(folder / "schema.json")))
     rows = load_table(folder / "table.parquet")
     is_supplied = rows[BATCH] == SUPPLIED
-    supplied = rows[is_supplied] if params.data.test else None
-    log = load_table(folder / "events.parquet") if params.data.events else None
+    supplied = rows[is_supplied] if is_supplied.any() else None
+    log = load_table(folder / "events.parquet") if task.needs_log else None
     batches = ledger.learned(project)
-    split = split_train_test(rows[~is_supplied], schema, params, batches, supplied, log)
+    split = split_train_test(rows[~is_supplied], task, params, batches, supplied, log)
     shutil.rmtree(project.interim("split"), ignore_errors=True)  # a split has optional files
     split.save(project.interim("split"))
-    tested = f"{len(split.test):,} test rows" if len(split.test) else "all are tested in folds"
+    tested = (
+        f"{len(split.test):,} test rows"
+        if len(split.test)
+        else "no test set: the evidence is from folds"
+    )
     print(f"Split ({split.method}): {len(split.train):,} training rows, and {tested}.")
     if split.schema.cut:
         print(f"The rare class is {split.schema.target} {split.schema.classes[1]}.")

@@ -1,61 +1,50 @@
-"""The `train` stage, which fits the classifier and calibrates it on real held-out rows."""
+"""The `train` stage, which completes the model to publish, and fits its folds."""
 
+from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from rarefold._core.errors import RarefoldError
-from rarefold.model.staged import StagedFit
+from rarefold._core.parallel import fitting_on
+from rarefold.evaluation.metrics import headline
+from rarefold.model.fitting import Staged
+from rarefold.model.model_file import read_model
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
-from rarefold.project.run.fits import Fits
-from rarefold.project.run.stages.handover import resampled_extremity, resampled_rows, resume_fit
-from rarefold.project.run.training import fits_decided_again, identities, train_fits
+from rarefold.project.run.stages.handover import STEP_OF_STAGE, resampled_rows, steps_so_far
+from rarefold.project.run.training import Trained, identities, train
 from rarefold.project.versions.reading import folder_with_fit
-from rarefold.schema.targets.metrics import headline
 
 
 def run(project: Project, params: Params) -> None:
     """Train the model, or reuse a version's fit if only the threshold changed, and write it."""
-    split = TrainTestSplit.load_for_training(project.interim("split"))
-    fits = _reuse_earlier_fits(project, params, split, identities(split, params)["fit"])
-    if fits is None:
-        fits = train_fits(split, params, _fitted_steps(project, params, split))
-    fits.save(project.trained.parent)
-    print(f"Cross-validated {headline(fits.tested.model.about_['cross_validation'])}.")
-    if split.whole:
-        print(
-            f"The model to publish was fitted again, on all {len(split.whole.unweighted):,} rows."
-        )
+    split = TrainTestSplit.load(project.interim("split"), history=True)
+    earlier = _stored_fit(project, params, identities(split, params)["fit"])
+    trained = train(split, params, None if earlier else _staged(project, params, split), earlier)
+    trained.save(project.trained.parent)
+    if in_folds := trained.tested.about["cross_validation"]:
+        print(f"Cross-validated {headline(in_folds)}.")
+    if trained.is_refitted:
+        print(f"The model to publish has learned all {len(split.published.unweighted):,} rows.")
 
 
-def _reuse_earlier_fits(
-    project: Project, params: Params, split: TrainTestSplit, fit_hash: str
-) -> Fits | None:
-    """Return a version's fits that have this hash, with thresholds set afresh, or else None."""
-    folder = folder_with_fit(project, fit_hash)
-    if folder is None:
-        return None
-    try:
-        fits = Fits.load(folder, params.trusted_types())
-    except RarefoldError:
-        return None
-    if fits.tested.held_out is None or fits.published.held_out is None:
-        return None
-    print(f"Version {int(folder.name)} has this fit, so only the threshold is set again.")
-    return fits_decided_again(fits, split, params)
+def _stored_fit(project: Project, params: Params, fit_hash: str) -> Trained | None:
+    """Return what a version with this hash holds of its training, if any is whole."""
+    if folder := folder_with_fit(project, fit_hash):
+        with suppress(RarefoldError):
+            stored = Trained.load(folder, partial(read_model, trusted=params.trusted_types()))
+            if stored.model.cross_fit and stored.tested.cross_fit:
+                print(
+                    f"Version {int(folder.name)} has this fit, so only the threshold is set again."
+                )
+                return stored
+    return None
 
 
-def _fitted_steps(project: Project, params: Params, split: TrainTestSplit) -> StagedFit:
-    """Return the earlier stages' fitted steps, with a classifier fitted on the resampled rows."""
-    steps = resume_fit(project, params, split, "impute", "manifold-augment")
-    real = steps.rows
-    X, seed_rows, is_synthetic = resampled_rows(project, split, steps)
-    # Each resampled row takes its label and its split group from its seed row.
-    row_numbers, first_copies = np.unique(real.X.index, return_index=True)
-    rows = real.take(first_copies[np.searchsorted(row_numbers, seed_rows)], X)
-    if split.schema.predicts_value and steps.resamples:  # a synthetic row has a value of its own
-        rows = replace(rows, extremity=resampled_extremity(project))
-    steps.fit_classifier(replace(rows, synthetic=is_synthetic))
-    return steps
+def _staged(project: Project, params: Params, split: TrainTestSplit) -> Staged:
+    """Return the steps that the earlier stages have fitted, and the rows that they have made."""
+    steps, real = steps_so_far(project, params, split, *STEP_OF_STAGE)
+    with fitting_on(real.X):
+        rows = resampled_rows(project, real, split.schema.target)
+        return steps, rows or replace(real, X=steps.prepare(real.X))

@@ -1,35 +1,33 @@
-"""The target for an event by a horizon, where some rows were not followed that long."""
+"""The task of predicting an event by a horizon, where some rows were not followed that long."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
+from rarefold.history.censoring import weights_of, with_censoring_weights
 from rarefold.schema.column import DURATION, NUMBER, Column
 from rarefold.schema.conform import TRUTH, as_durations, as_numbers
 from rarefold.schema.parsing import parse
-from rarefold.schema.targets.base import UNKNOWN
-from rarefold.schema.targets.classes import ClassTarget, find_classes
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Roles, Source
 from rarefold.schema.timeline import TICKS_PER_UNIT, duration_in_ticks
-
-if TYPE_CHECKING:
-    from rarefold.schema.schema import Schema
-    from rarefold.schema.source import Roles, Source
-
-# The column of a conformed table with each row's follow-up time, negated if it ended in an event.
-FOLLOWED = "rarefold:followed"
+from rarefold.schema.training_rows import FOLLOWED, UNKNOWN, TrainingRows
+from rarefold.tasks.classes import ClassTask, find_classes
 
 
-class FollowUpTarget(ClassTarget):
+class FollowUpTask(ClassTask):
     """Whether the event comes by the horizon. It is `UNKNOWN` for a row censored before."""
 
     kind = "follow_up"
+    reason_to_learn = "It changes the cohort's follow-up, and so every row's weight."
 
     @classmethod
-    def define(cls, schema: "Schema", source: "Source") -> "Schema":
+    def define(cls, schema: Schema, source: Source) -> Schema:
         labels = source.table[schema.target]
         positive = source.roles.positive or event_labels(labels.dropna().unique())
         classes, class_of_label = find_classes(labels, positive, source.reading)
@@ -37,23 +35,21 @@ class FollowUpTarget(ClassTarget):
         return with_follow_up(schema, source.roles, source.table)
 
     @property
+    def label_types(self) -> dict[str, str | None]:
+        is_duration = self.schema.follow_up_kind == DURATION
+        return super().label_types | {str(self.schema.follow_up): None if is_duration else NUMBER}
+
+    @property
     def label_columns(self) -> list[str]:
         return [self.schema.target, FOLLOWED]
 
-    def encode(self, table: pd.DataFrame, parser: parse.Parser) -> dict[str, pd.Series]:
-        name = self.schema.target
-        if name not in table:
-            return {}
-        return self.by_horizon(super().encode(table, parser)[name].to_numpy(), table, parser)
-
-    def by_horizon(
-        self, ended_in_event: Array, table: pd.DataFrame, parser: parse.Parser
-    ) -> dict[str, pd.Series]:
+    def encode(self, table: pd.DataFrame) -> dict[str, pd.Series]:
         """Return the `label_columns`, from how each row's follow-up ended and from its length."""
+        ended_in_event = super().encode(table)[self.schema.target].to_numpy()
         name = self.schema.follow_up
         is_duration = self.schema.follow_up_kind == DURATION
         convert = as_durations if is_duration else as_numbers
-        times = convert(table[name], Column(NUMBER, parse.NUMBER, low=0), parser).to_numpy()
+        times = convert(table[name], Column(NUMBER, parse.NUMBER, low=0), self.parser).to_numpy()
         is_bad = ~(np.isfinite(times) & (times >= 0))
         if is_bad.any():
             raise RarefoldError(
@@ -65,8 +61,49 @@ class FollowUpTarget(ClassTarget):
         followed = np.where(ended_in_event == 1, -times, times)
         return {self.schema.target: pd.Series(codes), FOLLOWED: pd.Series(followed)}
 
+    def is_labelled(self, rows: pd.DataFrame) -> Array:
+        """Return that every row is, since a censored one has its follow-up."""
+        return np.ones(len(rows), bool)
+
     def definition(self) -> Any:
         return *super().definition(), self.schema.follow_up, self.schema.horizon
+
+    def with_outcomes(self, rows: pd.DataFrame, log: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Return the rows that were not censored, with the weights of those that were."""
+        return with_censoring_weights(rows, self.schema)
+
+    def require_both_outcomes(self, known: pd.DataFrame) -> None:
+        if not self.codes(known).any():
+            raise RarefoldError("No row has an event by data.horizon. Lengthen it, or add rows.")
+
+    def describe_outcomes(self, rows: pd.DataFrame, known: pd.DataFrame) -> dict[str, Any]:
+        return {"censored_rows": len(rows) - len(known)}
+
+    def row_weights(self, rows: pd.DataFrame) -> Array | None:
+        return weights_of(rows)
+
+    def population_weights(self, rows: TrainingRows) -> Array | None:
+        return rows.weights
+
+    @property
+    def outcome(self) -> str:
+        return f"{super().outcome} by the time {self.schema.horizon:g} ({self.schema.follow_up})"
+
+    def methods(self) -> Iterator[str]:
+        yield from super().methods()
+        yield (
+            "Censoring was handled by inverse-probability weights in the fit, the calibration and "
+            "every figure. The chance of still being followed was Kaplan and Meier's or, if the "
+            "predictors explained censoring, a Cox regression's. Competing risks were not modelled."
+        )
+
+    def settled(self, rows: pd.DataFrame, every_row: pd.DataFrame) -> pd.DataFrame:
+        """Return none: in a young cohort only the early events are known."""
+        return rows.iloc[:0]
+
+    def can_judge(self, rows: pd.DataFrame) -> bool:
+        """Return whether any row has reached the horizon without an event."""
+        return bool((self.codes(rows) == 0).any())
 
 
 def event_labels(labels: Any) -> list[Any]:
@@ -80,7 +117,7 @@ def event_labels(labels: Any) -> list[Any]:
     return [label for label, meaning in meanings.items() if meaning == "true"]
 
 
-def with_follow_up(schema: "Schema", roles: "Roles", table: pd.DataFrame) -> "Schema":
+def with_follow_up(schema: Schema, roles: Roles, table: pd.DataFrame) -> Schema:
     """Return a schema of two classes with `data.follow_up` and `data.horizon` as its target."""
     dtype = table[roles.follow_up].dtype
     if dtype.kind == "M":
@@ -94,7 +131,7 @@ def with_follow_up(schema: "Schema", roles: "Roles", table: pd.DataFrame) -> "Sc
         raise RarefoldError("data.follow_up needs data.horizon (--horizon): the risk by what time.")
     return replace(
         schema,
-        target_kind=FollowUpTarget.kind,
+        target_kind=FollowUpTask.kind,
         follow_up=roles.follow_up,
         follow_up_kind=DURATION if is_duration else NUMBER,
         horizon=horizon / TICKS_PER_UNIT["day"] if is_duration else horizon,

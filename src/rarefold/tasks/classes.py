@@ -1,10 +1,8 @@
-"""The target for a column of class labels."""
+"""The task of telling classes apart, from a column of their labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
@@ -13,11 +11,9 @@ from rarefold.schema.column import distinct_texts
 from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.options import Reading
-from rarefold.schema.targets.base import UNKNOWN, Target
-
-if TYPE_CHECKING:
-    from rarefold.schema.schema import Schema
-    from rarefold.schema.source import Source
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Source
+from rarefold.tasks.base import Task
 
 # A label with more distinct values than this is almost always an amount or an identifier.
 MAX_CLASSES = 100
@@ -25,26 +21,21 @@ MAX_CLASSES = 100
 FEW_NUMBERS = 10
 
 
-class ClassTarget(Target):
+class ClassTask(Task):
     """Two or more classes, named by the label column. `data.positive` can merge labels."""
 
     kind = "classes"
     label_type = parse.TEXT
 
     @classmethod
-    def define(cls, schema: "Schema", source: "Source") -> "Schema":
+    def define(cls, schema: Schema, source: Source) -> Schema:
         labels = source.table[schema.target]
         classes, class_of_label = find_classes(labels, source.roles.positive, source.reading)
         return replace(schema, classes=classes, labels=class_of_label)
 
-    def encode(self, table: pd.DataFrame, parser: parse.Parser) -> dict[str, pd.Series]:
+    def encode(self, table: pd.DataFrame) -> dict[str, pd.Series]:
         name = self.schema.target
-        if name not in table:
-            return {}
-        is_labelled = table[name].notna().to_numpy()
-        codes = np.full(len(table), UNKNOWN)
-        codes[is_labelled] = self.schema.class_codes(table[name][is_labelled])
-        return {name: pd.Series(codes)}
+        return {name: pd.Series(self.label_codes(table[name]))}
 
 
 def refuse_numeric_target(labels: pd.Series, opening: str = "") -> None:

@@ -1,0 +1,263 @@
+"""The task of predicting a number, as a distribution for each row."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.errors import RarefoldError, counted, listing, warn
+from rarefold._core.numerics import LARGEST_NUMBER, Array
+from rarefold.evaluation.judged import HeldOutPredictions
+from rarefold.evaluation.values import loss_ratios, on_values, row_losses
+from rarefold.model import building
+from rarefold.model.head import Head
+from rarefold.model.steps import Steps
+from rarefold.model.value_head import LEVELS, ValueHead, forecast_names
+from rarefold.model.value_steps import ValueSteps
+from rarefold.parameters.params import Params, Threshold
+from rarefold.regress.calibration import ValueCalibration
+from rarefold.regress.scale import MAX_REACH, Scale, Support
+from rarefold.regress.scorer import ValueScorer, as_row_counts
+from rarefold.schema.repeats import row_hashes
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Roles, Source
+from rarefold.schema.splits import Fold
+from rarefold.schema.training_rows import VALUE, TrainingRows
+from rarefold.tasks.base import Estimators, Task
+from rarefold.tasks.extremes import CutTask, with_cut
+
+# Fewer rows than this cannot be split in two and still leave a regressor anything to learn.
+MIN_ROWS = 6
+RIDGE = "sklearn.linear_model.RidgeCV"
+
+
+class ValueTask(CutTask):
+    """The value itself. The cut says which tail is rare, and its classes are those of an alarm."""
+
+    kind = "value"
+    head_keys = ("threshold",)
+
+    @classmethod
+    def define(cls, schema: Schema, source: Source) -> Schema:
+        values = source.table[schema.target].dropna().to_numpy()
+        return with_value(schema, source.roles, checked_values(values))
+
+    def values(self, rows: TrainingRows) -> Array:
+        """Return the rows' values, in the target's own sign."""
+        assert rows.extremity is not None
+        return self.cut.direction * rows.extremity
+
+    def split_groups(
+        self, rows: pd.DataFrame, codes: Array, method: str, repeats: str, groups: Any = None
+    ) -> Array:
+        """Take equal rows for separate cases if most differ in value, which copies would not."""
+        if repeats == "auto":
+            sets = rows[VALUE].groupby(row_hashes(rows[self.schema.compared()]))
+            sizes = sets.size()
+            if sizes[sets.nunique() > 1].sum() > sizes[sizes > 1].sum() / 2:
+                repeats = "independent"
+        return super().split_groups(rows, codes, method, repeats, groups)
+
+    def folds(self, params: Params, rows: TrainingRows) -> list[Fold]:
+        """Return the usual folds, but without strata if the tail has too few rows for them."""
+        if (n_rows := int(rows.has_weight.sum())) < MIN_ROWS:
+            raise RarefoldError(
+                f"The table has n_samples = {n_rows}, and a distribution needs {MIN_ROWS} rows or "
+                "more."
+            )
+        with suppress(RarefoldError):
+            return super().folds(params, rows)
+        with suppress(RarefoldError):
+            unstratified = replace(rows, codes=np.zeros_like(rows.codes))
+            return Task.folds(self.changed(classes=["any"]), params, unstratified)
+        raise RarefoldError(
+            "The rows cannot be cross-validated, since they have too few distinct rows, groups or "
+            "times. The distribution is calibrated on held-out rows, so it needs more."
+        )
+
+    def steps(
+        self, params: Params, rows: TrainingRows, estimators: Estimators | None = None
+    ) -> Steps:
+        steps = super().steps(params, rows, estimators)
+        return ValueSteps(**vars(steps), direction=self.cut.direction)
+
+    def final_steps(self, params: Params, rows: TrainingRows, given: Any) -> tuple[Any, Any]:
+        for key in ("class_weight", "calibration"):
+            if getattr(params.train, key) != getattr(Params().train, key):
+                raise RarefoldError(f"train.{key} is for classes, and not for a model of values.")
+        scorer = ValueScorer(building.regressor(params, given), *self._scale_and_support(rows))
+        return building.encoder(params, self.schema, compares=False), scorer
+
+    def _scale_and_support(self, rows: TrainingRows) -> tuple[Scale, Support]:
+        """Return the scale and the support of the training values, which every fold shares."""
+        rows = rows.with_weight()
+        values = self.values(rows)
+        counts = as_row_counts(rows.weights, len(rows))
+        support = Support.of(values, counts)
+        regressed = support.regressed(values)
+        return Scale.of(values[regressed], counts[regressed]), support
+
+    def can_fit_head(self, codes: Array) -> bool:
+        return len(codes) >= MIN_ROWS
+
+    def fit_head(
+        self, params: Params, rule: Threshold, scores: Array, rows: TrainingRows, positions: Array
+    ) -> Head:
+        held_out = rows.take(positions, rows.X)
+        calibration = ValueCalibration(*self._scale_and_support(rows)).fit(
+            scores, self.values(held_out), as_row_counts(held_out.weights, len(held_out))
+        )
+        head = ValueHead(calibration, self.cut)
+        return head.with_threshold(scores, held_out.codes, rule, held_out.weights)
+
+    def review(self, head: Head, rule: Threshold, rows: TrainingRows, codes: Array) -> None:
+        """Also warn if a value is so far from all the others that it was trimmed."""
+        super().review(head, rule, rows, codes)
+        assert isinstance(head, ValueHead)
+        values = self.values(rows.with_weight())
+        values = values[~head.calibration.support.at_mass(values)]
+        trimmed = head.calibration.scale.trimmed(values, MAX_REACH)
+        for value, counted_as in np.unique(np.c_[values, trimmed][trimmed != values], axis=0):
+            warn(
+                f"The target has {value:g}, which is over {MAX_REACH} times as far out as any "
+                f"other value, so it counts as {counted_as:.3g}. If it is no mistake, the expected "
+                "values and the far tail understate the risk."
+            )
+
+    def about(self, rows: TrainingRows) -> dict[str, Any]:
+        values = self.values(rows.with_weight())
+        return {"without_skill": [values.mean(), *np.quantile(values, LEVELS).tolist()]}
+
+    def check_request(self, has_levels: bool, by_sample: bool) -> None:
+        if by_sample:
+            raise RarefoldError("--by pools the odds of replicates, and not their values.")
+
+    def further_columns(
+        self, head: Head, scores: Array, risk: Array, rows: pd.DataFrame, levels: Any, limits: Any
+    ) -> dict[str, Array]:
+        forecasts = head.forecasts(scores, levels, limits)
+        return dict(zip(forecast_names(levels, limits), forecasts.T, strict=True))
+
+    @property
+    def forecast_names(self) -> list[str]:
+        return forecast_names()
+
+    def true_values(self, rows: pd.DataFrame) -> dict[str, pd.Series]:
+        return {"value": rows[VALUE]}
+
+    def probe(self, head: Head, scores: Array) -> Array:
+        return np.column_stack([head.probabilities(scores), head.ranking(scores)])
+
+    def metrics(
+        self,
+        codes: Array,
+        probabilities: Array,
+        predicted: Array,
+        beta: float = 1.0,
+        weights: Array | None = None,
+    ) -> dict[str, Any]:
+        """Return the alarm's metrics, or none if every row is on one side of the cut."""
+        if not np.ptp(codes):
+            return {}
+        return super().metrics(codes, probabilities, predicted, beta, weights)
+
+    def add_evidence(
+        self, summary: dict[str, Any], judged: HeldOutPredictions, about: Mapping[str, Any]
+    ) -> None:
+        found = on_values(judged, np.array(about["without_skill"]), self.cut.direction)
+        summary["of_values"] = found
+        summary["metrics"]["value"] = found["metrics"]
+        summary["plots"]["bounds"] = found["bounds"]
+
+    def baselines(self, params: Params, every: bool) -> dict[str, dict[str, str]]:
+        unsampled = {"oversample.method": "none", "oversample.downsample": "none"}
+        ridge = unsampled | {"train.classifier": RIDGE}
+        return {"no sampler": unsampled, "a plain ridge regression": ridge}
+
+    def add_comparison(
+        self,
+        summary: dict[str, Any],
+        own: HeldOutPredictions,
+        others: dict[str, HeldOutPredictions],
+        remarks: dict[str, Any],
+    ) -> None:
+        ratios = {name: self._loss_ratios(own, other) for name, other in others.items()}
+        summary["of_values"]["helped"] = ratios
+
+    def losses_over(self, new: HeldOutPredictions, old: HeldOutPredictions) -> dict[str, float]:
+        ratio = self._loss_ratios(new, old)["pinball"]
+        return {"pinball_ratio": ratio["value"], "pinball_ratio_low": ratio["low"]}
+
+    def _loss_ratios(self, own: HeldOutPredictions, other: HeldOutPredictions) -> dict[str, Any]:
+        values = own.rows[VALUE].to_numpy()
+        losses = [row_losses(values, side.forecasts, self.cut.direction) for side in (own, other)]
+        return loss_ratios(losses[0], losses[1], own.units)
+
+    def describe_fit(self, classifier: str, rebalancing: str, calibration: str) -> tuple[str, str]:
+        regressor = classifier.replace("classifier", "regressor")
+        # The values are not weighted by class, whatever train.class_weight says.
+        sampling = rebalancing.removesuffix("class weights").removesuffix(" and ")
+        model = f"{regressor} of the value itself, with {sampling or 'no rebalancing'}"
+        return model, "the distribution of its errors"
+
+    def check_compare(self) -> None:
+        raise RarefoldError(
+            "`compare` ranks classifiers. To judge a sampler for a model of values, set "
+            "oversample.method and run: the report then compares it with no sampler."
+        )
+
+
+def checked_values(y: Array, allow_missing: bool = False) -> Array:
+    """Return a target as floats, or raise unless all of it is finite numbers."""
+    if y.dtype.kind in "mM":
+        raise RarefoldError(
+            "The target holds dates or durations. Convert it to a number, such as of days."
+        )
+    if y.dtype.kind == "c":
+        raise RarefoldError("Complex data not supported: the target must hold real numbers.")
+    cells = pd.Series(y)
+    if (n_missing := int(cells.isna().sum())) and not allow_missing:
+        raise RarefoldError(
+            f"The target is missing (NaN) in {counted(n_missing, 'row')}. Leave those rows out."
+        )
+    values = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64)
+    is_text = np.isnan(values) & cells.notna()
+    if is_text.any():
+        raise RarefoldError(
+            f"The target must hold numbers, and it has "
+            f"{listing(cells[is_text].unique(), 3)}. "
+            "Correct those cells, or use RareClassifier if they are classes."
+        )
+    if n_infinite := int((np.abs(values) > LARGEST_NUMBER).sum()):
+        raise RarefoldError(
+            f"The target is infinite (inf), or beyond ±{LARGEST_NUMBER:g}, in "
+            f"{counted(n_infinite, 'row')}. Give those rows a value, or leave them out."
+        )
+    return values
+
+
+def with_value(schema: Schema, roles: Roles, values: Array) -> Schema:
+    """Return the schema with these values as its target.
+
+    Without `data.cut`, the rare tail is the outer 5% on the side to which they are skewed.
+    """
+    for key in ("background", "events", "horizon", "follow_up", "site", "amount"):
+        if getattr(roles, key):
+            raise RarefoldError(f"A model of values cannot use data.{key}. Leave it out.")
+    if len(values) < 2 or not np.ptp(values):
+        raise RarefoldError(
+            f"The target has only one value, in {counted(len(values), 'sample')}, so there is "
+            "nothing to predict."
+        )
+    offsets = (values - values.mean()) / np.ptp(values)
+    longer_tail = "top 5%" if (offsets**3).sum() >= 0 else "bottom 5%"
+    schema = with_cut(schema, replace(roles, cut=roles.cut or longer_tail), values)
+    if roles.entity and not roles.cut:
+        raise RarefoldError(
+            f"With data.entity, give data.cut as a bound, such as {schema.classes[1]!r}. A "
+            "percentage would let later values decide the earlier alarms."
+        )
+    return replace(schema, target_kind=ValueTask.kind)
