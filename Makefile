@@ -5,7 +5,7 @@ PIP = $(BIN)/pip install --quiet $$($(BIN)/python .ci/constraints.py) $(PIP_FLAG
 # A file's tests stay in one process and share its fixtures. tests/conftest.py orders the files.
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet
 LIBRARY = _core schema impute sampling features classify regress spectra mixture model parameters \
-	explanation reading history
+	explanation reading history steps tasks metrics
 
 .PHONY: run quick test lint gpu-check benchmark-setup
 

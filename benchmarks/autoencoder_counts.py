@@ -11,12 +11,11 @@ from spectra_protocol import Task
 
 from rarefold import AutoencoderOverSampler, TangentOverSampler
 from rarefold.benchmark.protocol import FIVE
-from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.trials import Candidate, Split, Trial
-from rarefold.model.building import classifier
+from rarefold.evaluation.trials import Candidate, Split, Trial, Workers, run_trials
 from rarefold.parameters.params import Params
 from rarefold.sampling.adapted import AdaptedOverSampler
 from rarefold.sampling.base import ClassManifold
+from rarefold.steps.building import classifier
 
 BACKGROUND_ROWS = 500
 

@@ -13,8 +13,8 @@ from joblib import Parallel, delayed
 from scipy.special import expit
 
 from rarefold import RareClassifier
-from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.summary import summarise, with_published_head
+from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.fitted import FittedModel
 
 FIGURES = ("roc_auc", "average_precision", "recall")

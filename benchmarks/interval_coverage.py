@@ -7,8 +7,7 @@ from scipy.stats import norm
 from sklearn.metrics import average_precision_score
 
 from rarefold._core.errors import counted
-from rarefold.evaluation.evidence import proportion
-from rarefold.evaluation.intervals import calibration_line, ranking_intervals
+from rarefold.metrics.intervals import calibration_line, proportion, ranking_intervals
 
 RARE = 25
 # The classes' distance in standard deviations, the number of majority cases, and rows per case.

@@ -16,8 +16,8 @@ from scipy.stats import norm
 from service import running, wait_for
 
 from rarefold import RareClassifier
-from rarefold.evaluation import live
-from rarefold.evaluation.promises import rates
+from rarefold.metrics import live
+from rarefold.metrics.promises import rates
 from rarefold.orchestration.server import free_port
 from rarefold.serving.journal.access import JournalAccess, entries_for
 

@@ -20,9 +20,8 @@ from sklearn.svm import SVC
 from rarefold import RareClassifier
 from rarefold._core.environment import own_version
 from rarefold.benchmark.protocol import Protocol
-from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.metrics import ranking
-from rarefold.evaluation.trials import Candidate
+from rarefold.evaluation.trials import Candidate, Workers, run_trials
+from rarefold.metrics.classification import ranking
 
 
 class Ranked(BaseEstimator):

@@ -8,9 +8,8 @@ from sklearn.base import BaseEstimator
 
 from rarefold import TangentOverSampler
 from rarefold.benchmark.protocol import Protocol
-from rarefold.benchmark.summary import tables
-from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.evaluation.trials import Candidate
+from rarefold.benchmark.running import tables
+from rarefold.evaluation.trials import Candidate, Workers, run_trials
 
 OURS = [
     "smote",

@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 from rarefold import BackgroundDetector, RareClassifier
 from rarefold.benchmark import collection
-from rarefold.evaluation.metrics import recall_at
+from rarefold.metrics.classification import recall_at
 
 Model = Callable[[Task], Any]
 

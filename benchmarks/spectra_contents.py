@@ -14,7 +14,7 @@ from sklearn.decomposition import PCA
 from spectra_protocol import BACKGROUND_ROWS, OTHER_ROWS, RARE_ROWS, WEAK
 
 from rarefold import RareClassifier, make_gamma_spectra, make_raman_spectra
-from rarefold.evaluation.metrics import recall_at
+from rarefold.metrics.classification import recall_at
 
 STRENGTHS = (1, 3, 30, 300)
 # Measured sources are thinned to these signal-to-noise ratios, which simulated ones have too.

@@ -10,9 +10,9 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 from rarefold import RareClassifier
-from rarefold.evaluation.intervals import ranking_intervals
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.evaluation.sites import by_site
+from rarefold.metrics.intervals import ranking_intervals
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.metrics.subgroups import by_site
 
 RARE_RATE = 0.12
 # The mean distance between the classes' scores, in standard deviations.

@@ -7,7 +7,7 @@ from common import arguments, report, timed
 
 from rarefold._core.errors import counted
 from rarefold.benchmark.protocol import Protocol
-from rarefold.evaluation.engine import Workers, run_trials
+from rarefold.evaluation.trials import Workers, run_trials
 
 if __name__ == "__main__":
     args = arguments(__doc__, trials=2)

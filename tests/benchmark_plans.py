@@ -5,7 +5,7 @@ import pandas as pd
 
 from helpers import blobs
 from rarefold.benchmark.protocol import Protocol
-from rarefold.evaluation.engine import Workers, run_trials
+from rarefold.evaluation.trials import Workers, run_trials
 
 SMALL = {
     "datasets": ["big"],

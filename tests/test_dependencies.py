@@ -4,9 +4,11 @@ import ast
 import runpy
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions, requires
 from importlib.util import find_spec
 
+import grimp
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -59,6 +61,13 @@ def test_our_lower_bounds_are_enough_for_the_libraries_that_use_them(library, ex
 
 def test_the_modules_that_the_worker_imports_ahead_exist():
     assert [name for name in _IMPORTED_WHILE_IDLE if not find_spec(name)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("rarefold", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    del imports["rarefold"]  # it names the public classes for type checkers alone
+    assert len(list(TopologicalSorter(imports).static_order())) > 200
 
 
 def test_every_library_that_is_imported_is_declared():

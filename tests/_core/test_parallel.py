@@ -13,8 +13,8 @@ from sklearn.model_selection import KFold, cross_val_predict
 from helpers import SMALL_BLEND, claims, make_project, run_stages
 from rarefold import RareClassifier, RarefoldError, RarefoldWarning, RareRegressor
 from rarefold._core import parallel
-from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.errors import warn
+from rarefold._core.numerics import out_of_fold
 from rarefold._core.parallel import quietly, run_fits
 from tables import gamma
 

@@ -16,8 +16,8 @@ from sklearn.utils import all_estimators
 
 from helpers import ROOT, cli, patients, predict, run_stages, served, states, update
 from rarefold import load_model
-from rarefold.evaluation.engine import read_cells
-from rarefold.model.skops_archive import with_present_classes
+from rarefold.evaluation.trials import read_cells
+from rarefold.model.storage import with_present_classes
 from rarefold.project.data import ledger
 from rarefold.project.layout import Project
 from rarefold.project.run.running import prepare

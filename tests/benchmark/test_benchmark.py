@@ -15,7 +15,7 @@ from rarefold import (
 )
 from rarefold.benchmark import collection
 from rarefold.benchmark.protocol import Protocol
-from rarefold.benchmark.summary import tables, wins
+from rarefold.benchmark.running import tables, wins
 from rarefold.evaluation import trials
 
 

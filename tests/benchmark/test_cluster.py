@@ -15,7 +15,7 @@ from helpers import ROOT, cli, eventually, patients, start
 from rarefold._core import cluster
 from rarefold._core.errors import Busy
 from rarefold._core.files import read_json
-from rarefold.evaluation.engine import read_cells
+from rarefold.evaluation.trials import read_cells
 
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 

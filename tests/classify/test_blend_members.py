@@ -7,8 +7,14 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
-from rarefold.classify.members import AdditiveScorer, EllipsoidScorer, KernelScorer, NeighbourScorer
-from rarefold.classify.neighbours import PLANE_RIDGE, Side
+from rarefold.classify.members import (
+    PLANE_RIDGE,
+    AdditiveScorer,
+    EllipsoidScorer,
+    KernelScorer,
+    NeighbourScorer,
+    Side,
+)
 
 
 def fitted(kind, X, codes):

@@ -8,8 +8,8 @@ from helpers import blobs
 from rarefold import (
     RarefoldError,
 )
-from rarefold.classify.boosted_trees import checked_copy
 from rarefold.classify.boosting import Boosting
+from rarefold.classify.tree_arrays import checked_copy
 
 
 def table(n_rows, seed, n_classes=2):

@@ -7,9 +7,9 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomFo
 from sklearn.metrics import roc_auc_score
 
 from rarefold.classify.blend import BlendClassifier
-from rarefold.classify.forests import Forest
 from rarefold.classify.linear import SplineScorer
 from rarefold.classify.member import THREAD_CHUNK_ROWS
+from rarefold.classify.tree_arrays import Forest
 
 pytestmark = pytest.mark.filterwarnings("error")
 # Few rows and many take different paths.

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import ttest_1samp
 
 from helpers import QUICK, cli, make_project, patients
-from rarefold.evaluation import tuning
+from rarefold.evaluation import comparison
 from rarefold.evaluation.comparison import corrected_margin
 
 
@@ -64,7 +64,7 @@ def test_tuning_mends_a_bad_option_and_keeps_to_its_budget(trained, monkeypatch)
     assert cli(trained.root, *tune, "--budget", 0.001)[0] == 0
     assert len(pd.read_csv(trained.reports / "compare/ranking.csv")) == 1
     assert trained.params().train.options["knn"] == {"n_neighbors": 1}
-    monkeypatch.setattr(tuning, "MOST_CANDIDATES", 5)
+    monkeypatch.setattr(comparison, "MOST_CANDIDATES", 5)
     assert cli(trained.root, *tune)[0] == 0
     ranking = pd.read_csv(trained.reports / "compare/ranking.csv")
     best = trained.params().train.options["knn"]["n_neighbors"]

@@ -12,11 +12,12 @@ from sklearn.metrics import roc_auc_score
 from helpers import LINEAR, QUICK, cli, labelled, make_project, patients, run_stages, update
 from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold._core.files import read_json
-from rarefold.evaluation import budgets, geometry, importance, validation
-from rarefold.model.steps import Steps
+from rarefold.evaluation import geometry, importance, validation
+from rarefold.metrics import curves
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.versions.publishing import History
+from rarefold.steps.steps import Steps
 
 IN_FOLDS = {"split.evaluation": "cross_validation"}
 
@@ -28,7 +29,7 @@ def text_of(folder):
 def test_the_decision_curve_counts_cases_and_false_alarms():
     rng = np.random.default_rng(0)
     truth = rng.random(2_000) < (risk := rng.beta(1, 8, 2_000))
-    for threshold, model, everyone in budgets.decision_curve(truth, risk).to_numpy()[::10]:
+    for threshold, model, everyone in curves.decision_curve(truth, risk).to_numpy()[::10]:
         flagged, odds = risk >= threshold, threshold / (1 - threshold)
         assert model == pytest.approx(np.mean(flagged & truth) - odds * np.mean(flagged & ~truth))
         assert everyone == pytest.approx(truth.mean() - odds * (~truth).mean())

@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from helpers import LINEAR, ROOT, SMALL_BLEND, claims, cli, labelled
 from rarefold import RareClassifier, RarefoldError, load_model, make_gamma_spectra
-from rarefold.explanation.shapley import design
+from rarefold.explanation.explainer import design
 
 FOREST = {
     "classifier": "extra_trees",

@@ -17,10 +17,10 @@ from rarefold._core.files import read_json
 from rarefold.classify import stacking
 from rarefold.classify.blend import BlendClassifier
 from rarefold.features.encode import Encoder
-from rarefold.features.grams import count_grams
+from rarefold.features.sparse import count_grams
 from rarefold.model.settings import to_params
 from rarefold.parameters.methods import IMPUTER_NAMES, SAMPLERS
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import TrainingRows
 
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 20, "boosting_rounds": 30}}
 

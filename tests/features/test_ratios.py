@@ -7,9 +7,9 @@ from sklearn.metrics import average_precision_score
 
 from helpers import SMALL_BLEND, cli
 from rarefold import RareClassifier
-from rarefold.classify.member_samples import Sample, near_the_boundary
+from rarefold.classify.member_table import Sample, near_the_boundary
 from rarefold.features.ratios import find_comparisons
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import TrainingRows
 
 
 def sales(rows, seed):

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rarefold.history.alarms import Tracks
-from rarefold.history.outcomes import outcomes
+from rarefold.history.outcomes import Tracks, outcomes
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import Timeline, duration_in_ticks
 

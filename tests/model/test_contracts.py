@@ -9,7 +9,7 @@ from sklearn.impute import KNNImputer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rarefold
-from rarefold.impute.adapted import AdaptedImputer
+from rarefold.impute.simple import AdaptedImputer
 from rarefold.parameters import methods
 
 # The checks feed degenerate data on purpose, and those that expect a warning set their own filter.

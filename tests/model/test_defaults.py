@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import SMALL_BLEND, claims, labelled
 from rarefold import BatchWarning, RareClassifier, RarefoldWarning
-from rarefold.evaluation.metrics import recall_at
+from rarefold.metrics.classification import recall_at
 from rarefold.model.settings import to_params
 from rarefold.parameters.params import Params
 from tables import gamma, infrared, losses, with_a_frequent_row

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import LINEAR, blobs, claims, labelled
 from rarefold import RareClassifier
-from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.steps.heads import AlarmLimit
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1])

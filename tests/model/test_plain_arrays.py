@@ -11,11 +11,11 @@ from sklearn.ensemble import BaggingClassifier
 
 from helpers import blobs, claims, cli, labelled, run_stages
 from rarefold import RareClassifier, RarefoldError, load_model, make_gamma_spectra
+from rarefold._core.stored_classes import STORED_CLASSES
 from rarefold.model import model_file
-from rarefold.model.decision import Calibration
-from rarefold.model.plain_archive import NotPlain, is_plain, read_plain, write_plain
-from rarefold.model.stored_classes import STORED_CLASSES
+from rarefold.model.storage import NotPlain, is_plain, read_plain, write_plain
 from rarefold.project.layout import Project
+from rarefold.steps.heads import Calibration
 
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 12, "boosting_rounds": 6}}
 LIBRARIES = "sklearn|imblearn|chemotools|scipy"

@@ -14,12 +14,12 @@ from sklearn.preprocessing import StandardScaler
 from helpers import LINEAR, blobs, labelled
 from rarefold import EMImputer, RareClassifier, RarefoldError, RarefoldWarning, TangentOverSampler
 from rarefold.classify.blend import BlendClassifier
-from rarefold.evaluation import baselines
+from rarefold.evaluation import validation
 from rarefold.model.settings import model_keys, to_arguments, to_params
-from rarefold.model.steps import Steps
 from rarefold.parameters.params import Params
 from rarefold.sampling.adapted import METHODS, AdaptedOverSampler
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import TrainingRows
+from rarefold.steps.steps import Steps
 
 X, Y = labelled()
 
@@ -236,7 +236,7 @@ def test_a_sampler_does_not_change_the_blends_members():
 @pytest.mark.parametrize(("rate", "size"), [(0.01, 50_000), (0.001, 500_000)])
 def test_a_large_tables_baselines_are_fitted_at_the_real_rate(rate, size):
     codes = (np.arange(750_000) < rate * 750_000).astype(int)
-    sample = codes[baselines.stratified_subsample(codes, 0)]
+    sample = codes[validation.stratified_subsample(codes, 0)]
     assert (len(sample), sample.mean()) == (size, pytest.approx(rate))
 
 

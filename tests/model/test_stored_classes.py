@@ -12,14 +12,14 @@ from sklearn.naive_bayes import GaussianNB
 
 from helpers import ROOT, labelled
 from rarefold import IncrementalGMMClassifier, RareClassifier, load_model
-from rarefold.classify.member_table import MEMBERS
-from rarefold.model.stored_classes import (
+from rarefold._core.stored_classes import (
     STORED_CLASSES,
     class_at,
     class_path,
     present_path,
     stable_name,
 )
+from rarefold.classify.member_table import MEMBERS
 from rarefold.parameters.methods import CLASSIFIERS, DOWNSAMPLERS, IMPUTERS, SAMPLERS, OwnMethod
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -45,7 +45,7 @@ def test_each_stable_name_has_a_class_of_its_own_at_the_path_that_defines_it():
 
 
 def test_params_that_name_one_of_our_classes_by_its_path_of_that_release_still_find_it():
-    stored = OwnMethod("rarefold.classify.incremental_gmm.IncrementalGMMClassifier")
+    stored = OwnMethod("rarefold.classify.incremental.IncrementalGMMClassifier")
     assert stored.load() is IncrementalGMMClassifier
 
 

@@ -29,7 +29,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data import inbox
 from rarefold.project.data.inbox import settled_files
 from rarefold.project.layout import STAGES
-from rarefold.project.run.overrides import run_folder
+from rarefold.project.run.running import run_folder
 from rarefold.project.versions.publishing import History
 from rarefold.serving.journal.store import Journal
 

@@ -9,16 +9,15 @@ from sklearn.metrics import roc_auc_score
 from helpers import SMALL_BLEND, cli, fleet, make_project, patients, run_stages, update
 from rarefold import RarefoldError, load_model
 from rarefold._core.files import read_json, write_json
-from rarefold.evaluation.baselines import baselines_for
+from rarefold.evaluation.validation import baselines_for
 from rarefold.model.held_out import CrossFit
-from rarefold.model.steps import Steps
 from rarefold.parameters.params import Update
 from rarefold.project.data import ledger
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
-from rarefold.project.run.refits import load_cross_fit
-from rarefold.project.run.training import train
+from rarefold.project.run.training import load_cross_fit, train
 from rarefold.project.versions.gate import objection
+from rarefold.steps.steps import Steps
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_drawings")]
 FOLDS = {"split.evaluation": "folds", "evaluate.baselines": False}

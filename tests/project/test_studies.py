@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import QUICK, cli, cohort, make_project, patients, predict, run_stages, update
 from rarefold import RareClassifier
-from rarefold.evaluation.sites import pooled
+from rarefold.metrics.subgroups import pooled
 
 PLAIN = QUICK | {"evaluate.baselines": False}
 FOLLOWED = {"data.follow_up": "days", "data.horizon": 365}
@@ -147,7 +147,7 @@ def test_what_makes_the_figures_wrong_comes_before_the_verdict_and_notes_are_fol
 
 
 def test_the_smooth_calibration_curve_follows_a_bend():
-    from rarefold.evaluation.curves import smooth_calibration
+    from rarefold.metrics.curves import smooth_calibration
 
     rng = np.random.default_rng(0)
     risk = rng.beta(1, 5, 20_000)

@@ -6,7 +6,7 @@ from helpers import patients
 from rarefold.parameters.params import Params
 from rarefold.project.data.rows import read_data
 from rarefold.quality.advice import about_classes
-from rarefold.quality.one_column import ClassJudge
+from rarefold.quality.leaks import ClassJudge
 from rarefold.tasks.registry import infer_task
 
 WORDS = ["seen", "by", "the", "team", "today", "after", "a", "call", "file", "was", "read"]

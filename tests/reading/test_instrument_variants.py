@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import spectra_files as files
 from rarefold import RarefoldError, RarefoldWarning, read_spectra, read_table
-from rarefold.reading.any_file import read_cells
-from rarefold.reading.jcamp_files import read_jcamp
+from rarefold.reading.inputs import read_cells
+from rarefold.reading.instruments import read_jcamp
 from rarefold.schema.channels import bare_numbers
 from rarefold.schema.parsing.options import Reading
 

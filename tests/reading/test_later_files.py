@@ -7,8 +7,7 @@ import pytest
 
 from rarefold import RarefoldError
 from rarefold.project.data.rows import batch_parser, read_batch
-from rarefold.reading.any_file import read_cells
-from rarefold.reading.training_table import read_source
+from rarefold.reading.inputs import read_cells, read_source
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles

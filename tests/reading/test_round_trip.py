@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from rarefold import RarefoldError, read_table
 from rarefold.reading import delimited
 from rarefold.reading import parquet as parquet_reader
-from rarefold.reading.any_file import read_pieces
+from rarefold.reading.inputs import read_pieces
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser
 

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from rarefold import RarefoldError, RarefoldWarning, read_table
 from rarefold.parameters.params import Params
-from rarefold.reading.training_table import read_source
+from rarefold.reading.inputs import read_source
 from rarefold.schema.infer import infer_columns
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.source import Roles, frame_source

@@ -5,8 +5,7 @@ import pytest
 
 import spectra_files as files
 from rarefold import RareClassifier, RarefoldError, RarefoldWarning, load_model, read_spectra
-from rarefold.reading.any_file import read_cells
-from rarefold.reading.training_table import read_source
+from rarefold.reading.inputs import read_cells, read_source
 from rarefold.schema.channels import bare_numbers
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.schema import Schema

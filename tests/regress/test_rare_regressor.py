@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 from helpers import costs
 from rarefold import RarefoldError, RarefoldWarning, RareRegressor, load_model
-from rarefold.regress.kernels import GaussianProcess
+from rarefold.regress.blend import GaussianProcess
 
 RIDGE = {"regressor": "sklearn.linear_model.Ridge"}
 TARGETS = {

@@ -4,7 +4,7 @@ from browser import opened
 from helpers import QUICK, cli, make_project, patients, run_stages
 from rarefold import make_gamma_spectra
 from rarefold._core.files import read_json
-from rarefold.evaluation import evidence
+from rarefold.metrics import intervals
 from rarefold.report.model import conclusion
 
 HOSTILE = '<img src="/x" onerror="document.title=1"> $a^{ $'
@@ -57,7 +57,7 @@ def test_a_real_gain_is_called_better_and_luck_is_not():
     def against(strength):
         ours, theirs = (one * y + rng.normal(size=600) for one in (1.5, strength))
         return conclusion(
-            "smote", evidence.paired_differences(y, np.arange(600), ours, [theirs], 0)[1]
+            "smote", intervals.paired_differences(y, np.arange(600), ours, [theirs], 0)[1]
         )
 
     assert (against(0.3), against(4)) == ("It did better than SMOTE.", "It did worse than SMOTE.")

@@ -13,7 +13,7 @@ from rarefold._core.files import read_json
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.versions.publishing import History
 from rarefold.schema.cut import Cut
-from rarefold.schema.training_rows import VALUE
+from rarefold.schema.splits import VALUE
 from tables import losses
 
 

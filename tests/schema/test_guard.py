@@ -10,7 +10,7 @@ import pytest
 from helpers import LINEAR
 from rarefold import RareClassifier, load_model
 from rarefold.model.scorer import Scorer
-from rarefold.schema import batch_counts
+from rarefold.schema import batch_check
 from rarefold.serving.scoring.outbox import write_to_outbox
 from rarefold.serving.scoring.predict import Held, predictions
 
@@ -106,7 +106,7 @@ def test_a_model_without_norms_lets_its_alarms_through_too(model):
 
 
 def test_the_whole_file_is_sampled_whatever_its_chunks(model, monkeypatch):
-    monkeypatch.setattr(batch_counts, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(batch_check, "SAMPLE_ROWS", 50)
     table = FLEET.assign(load=FLEET["load"] / np.where(FLEET.index < 60, 1, 1_000))
     whole, in_chunks = checked(model, table), checked(model, table, chunk=7)
     np.testing.assert_array_equal(in_chunks.sample, whole.sample)

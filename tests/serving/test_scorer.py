@@ -26,8 +26,7 @@ from rarefold import BatchWarning, RareRegressor, load_model
 from rarefold.model.scorer import Scorer
 from rarefold.orchestration import inboxes, monitoring
 from rarefold.serving.opening import ModelSource
-from rarefold.serving.service.app import build_app
-from rarefold.serving.service.served import LiveModelWatcher
+from rarefold.serving.service.app import LiveModelWatcher, build_app
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_drawings")]
 SMALL = {"evaluate.baselines": False, "schedule.settle_seconds": 0}

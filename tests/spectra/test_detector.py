@@ -6,7 +6,7 @@ import pytest
 from rarefold import (
     BackgroundDetector,
 )
-from rarefold.evaluation.metrics import recall_at
+from rarefold.metrics.classification import recall_at
 from rarefold.spectra import background
 from rarefold.spectra.detector import threshold_for_every_period, upper_limit
 from tables import AXIS, gamma, infrared

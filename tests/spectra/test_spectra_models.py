@@ -27,7 +27,7 @@ from rarefold._core import environment
 from rarefold.reading import delimited
 from rarefold.schema.channels import are_counts
 from rarefold.spectra import ridge
-from rarefold.spectra.views import View
+from rarefold.spectra.ridge import View
 from tables import AXIS, gamma, infrared
 
 

@@ -1,8 +1,8 @@
 """Small numerical helpers for arrays, columns and random numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -207,3 +207,25 @@ def codes_in(column: pd.Series, categories: list[Any]) -> Array:
         return np.array([index_of.get(value, -1) for value in column.tolist()], np.intp)
     codes, distinct = pd.factorize(column)
     return np.array([index_of.get(value, -1) for value in distinct.tolist()] + [-1])[codes]
+
+
+# Out-of-fold scores within one estimator's fit.
+
+Fitted = TypeVar("Fitted")
+
+
+def out_of_fold(
+    fit: Callable[[Array], Fitted],
+    score: Callable[[Fitted, Array], Array],
+    folds: Sequence[tuple[Array, Array]],
+) -> Array:
+    """Return each row's held-out score, in row order. Each row must be in exactly one test fold.
+
+    >>> values = np.array([1.0, 2.0, 6.0])
+    >>> folds = [([0, 1], [2]), ([2], [0, 1])]
+    >>> out_of_fold(lambda rows: values[rows].mean(), lambda mean, rows: values[rows] - mean, folds)
+    array([-5. , -4. ,  4.5])
+    """
+    scores = np.concatenate([score(fit(train), test) for train, test in folds])
+    positions = np.concatenate([test for _, test in folds])
+    return scores[np.argsort(positions)]

@@ -9,7 +9,7 @@ a user's own estimator needs the real ones. skops still audits every type that i
 from typing import Any
 
 from rarefold._core.numerics import Array
-from rarefold.classify.forests import FOREST_CLASSIFIERS
+from rarefold.classify.tree_arrays import FOREST_CLASSIFIERS
 
 _FORESTS = {*FOREST_CLASSIFIERS, "ExtraTreeRegressor", "ExtraTreesRegressor", "Tree"}
 _BOOSTERS = {"HistGradientBoostingRegressor", "TreePredictor"}

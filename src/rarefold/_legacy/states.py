@@ -11,15 +11,13 @@ import numpy as np
 
 from rarefold._legacy.stand_ins import StoredObject
 from rarefold.classify.blend import BlendClassifier
-from rarefold.classify.boosted_trees import BoostedTrees
 from rarefold.classify.boosting import Boosting
 from rarefold.classify.extremes import ValueTrees, as_arrays
-from rarefold.classify.forests import Forest, NamedForest
 from rarefold.classify.members import KernelScorer
 from rarefold.classify.scores import WeightedScorer
+from rarefold.classify.tree_arrays import BoostedTrees, Forest, NamedForest
 from rarefold.classify.trees import BoostedScorer, ExtraTreesScorer, ForestScorer
-from rarefold.features.encode import Encoder
-from rarefold.features.scaling import Scaler
+from rarefold.features.encode import Encoder, Scaler
 from rarefold.impute.regression import LinearPredictor, RegressionImputer
 
 

@@ -1,4 +1,4 @@
-"""The paper's experimental protocol, as trials for `rarefold.evaluation.engine` to run."""
+"""The paper's experimental protocol, as trials for `rarefold.evaluation.trials` to run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,11 +19,11 @@ from rarefold._core.numerics import Array, at_most, generator
 from rarefold.benchmark import collection
 from rarefold.benchmark.collection import UCI, Dataset
 from rarefold.evaluation.trials import Candidate, Split, Trial
-from rarefold.model.building import classifier, oversampler
 from rarefold.parameters.methods import CLASSIFIERS, REBALANCING_NAMES
 from rarefold.parameters.params import Params, rebalancing
 from rarefold.schema.channels import are_counts, has_smooth_mean
-from rarefold.spectra.gamma import make_gamma_spectra
+from rarefold.spectra.simulated import make_gamma_spectra
+from rarefold.steps.building import classifier, oversampler
 
 # The paper trains on this many rare and majority rows.
 RARE_ROWS = 25

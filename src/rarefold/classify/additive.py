@@ -13,8 +13,7 @@ from rarefold._core.numerics import Array, generator, subsample_classes
 from rarefold._core.parallel import quietly
 from rarefold._core.solvers import logistic
 from rarefold.classify.members import scored_classes
-from rarefold.classify.scores import best_class_indices
-from rarefold.classify.weights import class_weights, weights_as_repeats
+from rarefold.classify.scores import best_class_indices, class_weights, weights_as_repeats
 
 # A curve may bend at these quantiles, and is flat beyond the outer two.
 KNOT_QUANTILES = np.array([0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995])

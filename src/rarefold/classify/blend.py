@@ -10,14 +10,41 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array, generator
-from rarefold.classify.member import threaded_scores
-from rarefold.classify.member_samples import TrainingSet
-from rarefold.classify.member_table import MEMBERS, fit_members
-from rarefold.classify.scores import best_class_indices
-from rarefold.classify.screening import SCREENED_FROM, screened_columns
-from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.member import SortedColumns, threaded_scores
+from rarefold.classify.member_table import MEMBERS, TrainingSet, fit_members
+from rarefold.classify.scores import best_class_indices, class_weights, weights_as_repeats
 from rarefold.classify.stacking import weighted_sum
-from rarefold.classify.weights import class_weights, weights_as_repeats
+
+# Univariate feature screening, which cuts a very wide table down before the blend is fitted.
+
+# A table is screened if it has more than this many columns, and also more than this many for each
+# row. Most columns of such a table add only noise and time.
+SCREENED_FROM = 2_000
+COLUMNS_FOR_EACH_ROW = 2
+# Screening misses a column that matters only together with another, so it keeps plenty.
+FEWEST_KEPT = 1_000
+
+
+def screened_columns(X: Array, codes: Array, always: list[int]) -> Array | None:
+    """Return the sorted positions of the columns to keep, or None if the table needs no screening.
+
+    Columns are ranked by the largest standardised difference between a class's mean and the
+    overall mean. `codes` holds each row's class index. The columns in `always` are kept in any
+    case. The number kept is `FEWEST_KEPT` or the number of rows, whichever is larger.
+    """
+    if X.shape[1] <= max(SCREENED_FROM, COLUMNS_FOR_EACH_ROW * len(X)):
+        return None
+    centred = X - X.mean(axis=0)
+    one_hot = np.eye(codes.max() + 1)[codes]
+    class_shifts = np.abs(one_hot.T @ centred) / np.sqrt(one_hot.sum(axis=0))[:, None]
+    column_norms = np.sqrt(np.einsum("ij,ij->j", centred, centred))
+    relevance = class_shifts.max(axis=0) / np.maximum(column_norms, 1e-12)
+    relevance[always] = np.inf
+    best_first = np.argsort(-relevance, kind="stable")
+    return np.sort(best_first[: max(FEWEST_KEPT, len(X))])
+
+
+# The default classifier, an ensemble whose members are chosen by the number of rare rows.
 
 
 class BlendClassifier(ClassifierMixin, BaseEstimator):

@@ -11,12 +11,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, evenly, thread_pools
-from rarefold.classify.boosted_trees import MISSING_CATEGORY, checked_copy
-from rarefold.classify.quick_trees import MOST_LEAVES, LeafMasks
-from rarefold.classify.scores import best_class_indices
-from rarefold.classify.sorted_columns import SortedColumns
-from rarefold.classify.tree_arrays import derived
-from rarefold.classify.weights import weights_as_repeats
+from rarefold.classify.member import SortedColumns
+from rarefold.classify.scores import best_class_indices, weights_as_repeats
+from rarefold.classify.tree_arrays import (
+    MISSING_CATEGORY,
+    MOST_LEAVES,
+    LeafMasks,
+    checked_copy,
+    derived,
+)
 
 # The edges of at most 255 bins hardly move with a larger subsample than this.
 BINNING_ROWS = 50_000

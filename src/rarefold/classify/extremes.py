@@ -6,13 +6,11 @@ import numpy as np
 from scipy.stats import rankdata
 
 from rarefold._core.numerics import Array
-from rarefold.classify.boosted_trees import BoostedTrees, checked_copy
 from rarefold.classify.boosting import threads_for
-from rarefold.classify.forests import Forest
 from rarefold.classify.kernel_ridge import Distances, LaplacianRidge, solve_ridge
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks
-from rarefold.classify.member import Member
-from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.member import Member, SortedColumns
+from rarefold.classify.tree_arrays import BoostedTrees, Forest, checked_copy
 
 # Near misses teach too, so this many of the highest rows for each rare one get a target above 0.
 ROWS_FOR_EACH_RARE = 6

@@ -3,8 +3,7 @@
 import numpy as np
 
 from rarefold._core.numerics import Array
-from rarefold.classify.member import Member, in_chunks, ones_if_none
-from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.member import Member, SortedColumns, in_chunks, ones_if_none
 
 
 def solve_ridge(kernel: Array, targets: Array, alpha: float, weights: Array | None) -> Array:

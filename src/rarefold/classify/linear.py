@@ -10,9 +10,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from rarefold._core.numerics import Array, evenly, spread
 from rarefold._core.parallel import quietly
 from rarefold._core.solvers import lasso_logistic, logistic
-from rarefold.classify.member import Member
+from rarefold.classify.member import Member, SortedColumns
 from rarefold.classify.members import scored_classes
-from rarefold.classify.sorted_columns import SortedColumns
 from rarefold.classify.tree_arrays import derived
 
 # Ranks are interpolated between the percentiles, which a subsample of this size estimates well.

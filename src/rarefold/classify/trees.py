@@ -7,11 +7,10 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from rarefold._core.numerics import Array
 from rarefold.classify.boosting import Boosting
-from rarefold.classify.forests import Forest
 from rarefold.classify.linear import Ranks
-from rarefold.classify.member import Member, none_if_equal
+from rarefold.classify.member import Member, SortedColumns, none_if_equal
 from rarefold.classify.scores import log_odds
-from rarefold.classify.sorted_columns import SortedColumns
+from rarefold.classify.tree_arrays import Forest
 from rarefold.mixture.subspace import principal_axes
 
 # A leaf needs one more row for each so many training rows, which bounds the size of a tree.

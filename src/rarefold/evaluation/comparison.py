@@ -1,8 +1,10 @@
 """Cross-validating candidate pipelines on a project's training rows, and ranking them."""
 
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import joblib
@@ -12,14 +14,21 @@ from scipy.stats import t as student
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, step_seed
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, generator
 from rarefold._core.parallel import fitting_on, quietly
-from rarefold.evaluation.trials import Cache, Candidate, Split, Trial, cached, chained_keys
+from rarefold.evaluation.trials import (
+    OUT_OF_TIME,
+    Cache,
+    Candidate,
+    Split,
+    Trial,
+    cached,
+    chained_keys,
+)
 from rarefold.parameters.params import Params, rebalancing
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
-from rarefold.schema.splits import Fold
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.tasks.base import Task
 
 # The columns of the results that together name a candidate.
@@ -225,3 +234,117 @@ def rank(
     winner = next(candidate for candidate in entrants if candidate.names == best_names)
     winning_changes = winner.changes if len(better) else {}
     return Standings(table, metric, best[NAME_COLUMNS[:3]].to_dict(), verdict, winning_changes)
+
+
+# Random search over the hyperparameters of a project's methods, within a time budget.
+
+# Sixty random draws include one of the best 5% of settings with a probability of 95%.
+MOST_CANDIDATES = 60
+# A small search space repeats itself, so up to this many draws are made for each candidate.
+DRAWS_PER_CANDIDATE = 20
+# Each round scores this many candidates on every fold, so that the last round wastes little.
+ROUND_SIZE = 2
+
+
+def tune(
+    params: Params, task: Task, score: Callable[[list[ModelCandidate]], pd.DataFrame]
+) -> tuple[list[ModelCandidate], pd.DataFrame]:
+    """Score random candidates until the time budget ends. Return those tried, and their results.
+
+    `score` cross-validates a list of candidates. One that ran out of time has no results. The
+    project's own settings are always scored. The others come in an order that the seed fixes, so a
+    second search reuses the stored results and goes further.
+    """
+    deadline = time.time() + params.compare.budget_seconds
+    waiting = islice(_random_candidates(params, task), MOST_CANDIDATES)
+    tried = list(islice(waiting, 1))
+    results = [score(tried)]
+    while time.time() < deadline and (next_round := list(islice(waiting, ROUND_SIZE))):
+        for candidate in next_round:
+            candidate.deadline = deadline
+        scored = score(next_round)
+        unfinished = scored["options"][scored["error"] == OUT_OF_TIME]
+        results.append(scored[~scored["options"].isin(unfinished)])
+        tried += next_round
+    return tried, pd.concat(results, ignore_index=True)
+
+
+def _random_candidates(params: Params, task: Task) -> Iterator[ModelCandidate]:
+    """Yield the project's own settings, and then distinct random draws from the search space."""
+    space = search_space(params)
+    if not space:
+        raise RarefoldError(
+            "None of the project's methods has options that --tune knows. For a class of your "
+            "own, use `dvc exp run` or scikit-learn's GridSearchCV."
+        )
+    names = baseline_names(params)
+    rng = generator(step_seed(params.seed, "tune"))
+    yield ModelCandidate(names, params, {}, task)
+    seen = set()
+    for _ in range(DRAWS_PER_CANDIDATE * MOST_CANDIDATES):
+        changes = {key: values[rng.integers(len(values))] for key, values in space.items()}
+        label = ", ".join(f"{key.rsplit('.', 1)[1]}={value}" for key, value in changes.items())
+        if label not in seen:
+            seen.add(label)
+            yield ModelCandidate(names | {"options": label}, params, changes, task)
+
+
+# The values that `compare --tune` tries for each method's options.
+
+Space = dict[str, list[Any]]
+# The grids are judgements: a few values around each default, mostly on a log scale. Finer grids
+# would cost search time for differences that a few rare rows cannot resolve.
+_C_VALUES = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0]
+_KERNEL: Space = {"C": _C_VALUES[2:], "gamma": ["scale", 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0]}
+_FOREST: Space = {
+    "min_samples_leaf": [1, 2, 4, 8, 16],
+    "max_features": ["sqrt", 0.2, 0.4, 0.7, 1.0],
+}
+_NEIGHBOURS = {"k_neighbors": [2, 3, 5, 8, 12]}
+_NOISE = {"beta": [0.02, 0.05, 0.1, 0.2, 0.5]}
+_EMBEDDING: Space = {**_NOISE, "n_components": [2, 4, 8]}
+
+SPACES: dict[str, Space] = {
+    "em": {"n_components": [None, 1, 3], "fill": ["mean", "draw"]},
+    "regression": {"n_predictors": [5, 10, 20, 40]},
+    **dict.fromkeys(("smote", "smote_tomek", "smote_enn", "smote_nc"), _NEIGHBOURS),
+    **dict.fromkeys(("borderline_smote", "adasyn"), _NEIGHBOURS),
+    **dict.fromkeys(("kernel_pca", "lle", "isomap"), _EMBEDDING),
+    "pca": {**_NOISE, "n_components": [0.8, 0.9, 0.95, 0.99]},
+    "autoencoder": {"sigma": [0.2, 0.4, 0.6, 0.9]},
+    "gmm": {"n_components": [None, 1, 2, 4], "fill_sparse": [False, True]},
+    "tangent": {"shrink": [0.3, 0.6, 0.9], "borrowed": [0.03, 0.1, 0.3], "doubt": [0.0, 2.0, 8.0]},
+    "blend": {"n_estimators": [100, 200, 400], "boosting_rounds": [40, 80, 150, 300, 600]},
+    **dict.fromkeys(("svm", "incremental_svc"), _KERNEL),
+    **dict.fromkeys(("random_forest", "extra_trees", "balanced_forest"), _FOREST),
+    "mlp": {"hidden_layer_sizes": [[20], [50], [100], [50, 50]], "alpha": [1e-4, 0.01, 0.1, 1.0]},
+    "knn": {"n_neighbors": [3, 5, 9, 15, 25, 45], "weights": ["uniform", "distance"]},
+    "naive_bayes": {"var_smoothing": [1e-9, 1e-4, 0.01, 0.1, 1.0]},
+    "decision_tree": {"max_depth": [2, 3, 5, 8, None], "min_samples_leaf": [1, 5, 10, 25, 50]},
+    "logistic_regression": {"C": [0.001, 0.003, *_C_VALUES]},
+    "additive": {"flexibility": [0.25, 0.5, 1.0, 2.0, 4.0]},
+    "gradient_boosting": {
+        "learning_rate": [0.02, 0.05, 0.1],
+        "max_iter": [50, 100, 300],
+        "max_leaf_nodes": [4, 8, 16, 31],
+        "l2_regularization": [0.0, 3.0, 10.0],
+    },
+    "incremental_gmm": {"n_components": [1, 2, 4], "shrinkage": [0.1, 1.0, 10.0]},
+}
+
+
+def search_space(params: Params) -> Space:
+    """Return the values to try for the options of the project's methods, by dotted key."""
+    method_by_section = {
+        "impute": params.impute.method,
+        "oversample": params.oversample.method,
+        "train": params.train.classifier,
+    }
+    space = {
+        f"{section}.options.{method}.{option}": values
+        for section, method in method_by_section.items()
+        for option, values in SPACES.get(method, {}).items()
+    }
+    if params.oversample.method != "none":
+        space["oversample.ratio"] = [0.1, 0.25, 0.5, 1.0]
+    return space

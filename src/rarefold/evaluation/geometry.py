@@ -8,7 +8,7 @@ import pandas as pd
 from rarefold._core.numerics import Array, at_most, evenly, generator
 from rarefold.mixture.subspace import principal_axes
 from rarefold.model.fitted import FittedModel
-from rarefold.sampling.neighbourhood import NEIGHBOURS, NOISE, difficulty, nearest
+from rarefold.sampling.base import NEIGHBOURS, NOISE, difficulty, nearest
 
 # To save time, neighbours are sought among this many real rows of each kind, for this many rows.
 REFERENCE_ROWS = 20_000

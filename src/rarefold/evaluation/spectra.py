@@ -8,15 +8,15 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from scipy.signal import find_peaks, peak_widths
 
 from rarefold._core.numerics import Array, as_floats, evenly
-from rarefold.evaluation.by_sample import figures_by_sample
-from rarefold.evaluation.evidence import proportion
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.evaluation.metrics import recall_at
-from rarefold.model.alarm_limit import AlarmLimit
+from rarefold.metrics.classification import recall_at
+from rarefold.metrics.intervals import proportion, ranking_intervals
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.model.answers import log_probabilities, pooled
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.channels import COUNTS, axis_value, gaps_interpolated
 from rarefold.schema.schema import Schema
 from rarefold.spectra.exposure import exposures_of, median_live_time
+from rarefold.steps.heads import AlarmLimit
 
 # The report gives the recall at each of these false-alarm rates.
 FALSE_ALARM_RATES = (0.001, 0.01)
@@ -184,3 +184,44 @@ def on_background(model: FittedModel, judged: HeldOutPredictions) -> dict[str, A
             ),
         },
     }
+
+
+# A model's figures when each group's rows are replicates of one sample, and get one answer.
+
+
+def figures_by_sample(model: FittedModel, judged: HeldOutPredictions) -> dict[str, Any] | None:
+    """Return the figures of the answers that `predict --by` gives, or None without replicates.
+
+    A group that holds several classes is no sample. "mixed" counts those, and if there are any the
+    result has no figures, since parting a group by its labels would use them.
+    """
+    group = model.schema.group
+    if not group or group not in judged.rows:
+        return None
+    # A row without a group is a sample of its own.
+    numbers = pd.factorize(judged.rows[group])[0]
+    numbers = np.where(numbers < 0, -1 - np.arange(len(numbers)), numbers)
+    distinct, sample_of_row = np.unique(numbers, return_inverse=True)
+    if len(distinct) == len(numbers):
+        return None
+    rounds = np.repeat(np.arange(judged.rounds), len(numbers))
+    keys = [rounds, np.tile(sample_of_row, judged.rounds)]
+    n_classes = pd.Series(judged.codes).groupby(keys).nunique()
+    result = {"group": group, "samples": len(distinct), "mixed": int((n_classes[0] > 1).sum())}
+    if result["mixed"]:
+        return result
+
+    codes, units = (
+        pd.Series(values).groupby(keys).first().to_numpy()
+        for values in (judged.codes, judged.units)
+    )
+    logs = pd.DataFrame(log_probabilities(judged.probabilities))
+    probabilities = pooled(logs.groupby(keys).mean().to_numpy())
+    is_rare = np.isin(codes, judged.rare)
+    alarms = np.isin(model.decide(probabilities), judged.rare)
+    caught = proportion(alarms[is_rare], units[is_rare])
+    false_alarms = proportion(alarms[~is_rare], units[~is_rare])
+    if caught is None or false_alarms is None:
+        return None
+    auc = ranking_intervals(codes, probabilities, units)["roc_auc"]
+    return result | {"roc_auc": auc, "caught": caught, "false_alarms": false_alarms}

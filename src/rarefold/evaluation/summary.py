@@ -8,18 +8,10 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.evaluation import (
-    budgets,
-    curves,
-    effects,
-    evidence,
-    importance,
-    sites,
-    spectra,
-    subgroups,
-)
-from rarefold.evaluation.intervals import calibration_line, flat, ranking_intervals
-from rarefold.evaluation.judged import HeldOutPredictions
+from rarefold.evaluation import importance, spectra
+from rarefold.metrics import curves, intervals, subgroups
+from rarefold.metrics.intervals import calibration_line, flat, ranking_intervals
+from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.fitted import FittedModel
 from rarefold.parameters.params import Evaluate
 
@@ -92,18 +84,18 @@ def summarise(
     if (published := judged.as_published()) is not None:
         others = ranking_intervals(codes, published.probabilities, units)
         estimates = {
-            name: evidence.widened(estimate, others[name], evidence.WIDER_RANKING)
+            name: intervals.widened(estimate, others[name], intervals.WIDER_RANKING)
             for name, estimate in estimates.items()
         }
     estimates |= calibration_line(judged.truth, judged.risk, units)
-    by_site = None if judged.sites is None else sites.by_site(judged)
+    by_site = None if judged.sites is None else subgroups.by_site(judged)
     if by_site and by_site["pooled"]:  # the sites may differ by more than their patients explain
         auc = estimates["roc_auc"]
-        low, high = sites.around_auc(auc["value"], by_site["pooled"]["roc_auc"]["margin"])
+        low, high = subgroups.around_auc(auc["value"], by_site["pooled"]["roc_auc"]["margin"])
         auc |= {"low": min(auc["low"], low), "high": max(auc["high"], high)}
     # `metrics` comes twice, to keep both its order of keys and its own values.
     metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}
-    verdicts = evidence.verdicts(judged, schema.classes)
+    verdicts = intervals.verdicts(judged, schema.classes)
     if len(schema.classes) == 2:
         for name, key in RATES.items():
             if rate := verdicts[0][key]:
@@ -119,10 +111,10 @@ def summarise(
         for name, column in by.items()
     }
     plots = curves.all_curves(codes, judged.probabilities, counts, schema.classes)
-    plots["budget"] = budgets.by_budget(
+    plots["budget"] = curves.by_budget(
         judged, schema.amounts(judged.rows) if schema.amount else None
     )
-    plots["decision_curve"] = budgets.decision_curve(judged.truth, judged.risk)
+    plots["decision_curve"] = curves.decision_curve(judged.truth, judged.risk)
     plots["smooth_calibration"] = curves.smooth_calibration(judged.truth, judged.risk, units)
     if by_column:
         plots["subgroups"] = subgroups.as_table(by_column)
@@ -139,7 +131,7 @@ def summarise(
         "alarm_share": float(judged.alarms.mean()),
         "subgroups": by_column,
         "sites": by_site,
-        "performance": evidence.performance(judged),
+        "performance": intervals.performance(judged),
         "gaps_between_subgroups": [
             (column, rate, *pair)
             for column, groups in by_column.items()
@@ -191,7 +183,7 @@ def reasons(
     For spectra, the key "spectra" also has the results along their axis.
     """
     leading = importance.top_importances(importances)
-    phrases = effects.directions(model, train, list(leading))
+    phrases = importance.directions(model, train, list(leading))
     summary: dict[str, Any] = {
         "importance": [
             (importance.band_name(names, model.schema), min(value, 1.0), phrases.get(names, ""))

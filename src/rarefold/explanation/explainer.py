@@ -2,19 +2,242 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
+from math import comb
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from rarefold._core.numerics import Array, as_floats
-from rarefold.explanation.screening import CHUNK_CELLS, SingleColumnEffects
-from rarefold.explanation.shapley import MAX_PLAYERS, design
-from rarefold.explanation.usual import Mixer, references
+from rarefold._core.numerics import (
+    Array,
+    as_floats,
+    codes_in,
+    generator,
+    is_number,
+    without_columns,
+)
 from rarefold.features.ratios import Comparison
 from rarefold.history.features import topics
+from rarefold.schema.channels import COUNTS
+from rarefold.schema.column import DATE, FREE_TEXT, Column
 from rarefold.schema.schema import Schema
+
+# Shapley values as a weighted sum of a model's outputs on a fixed set of coalitions.
+
+# About this many coalitions are scored for each row that is explained. More would be more exact,
+# and slower in proportion.
+BUDGET = 64
+# One permutation and its reverse cost two coalitions for each player.
+MAX_PLAYERS = BUDGET // 2
+
+
+@cache
+def design(players: int) -> tuple[Array, Array]:
+    """Return the coalitions to score, and the weights that turn their scores into Shapley values.
+
+    Both have the shape (n_coalitions, players). A coalition is true for the players that take their
+    value from the explained row, and false for those that keep the baseline's.
+
+    Up to six players the values are exact. More are averaged over a few permutations and their
+    reverses, which is exact if no three players interact. The values always sum to the difference
+    between the row's score and the baseline's.
+
+    >>> taken, weights = design(2)
+    >>> (taken.prod(axis=1) @ weights).tolist()
+    [0.5, 0.5]
+    """
+    if 2**players <= BUDGET:
+        subsets = list(product([False, True], repeat=players))
+        coalitions = np.array(subsets, bool).reshape(2**players, -1)
+        n_others = coalitions.sum(axis=1, keepdims=True) - coalitions
+        probability = 1 / (players * np.vectorize(comb, otypes=[float])(players - 1, n_others))
+        return coalitions, np.where(coalitions, probability, -probability)
+    rng = generator(players)
+    # The first permutation is the identity. Its coalitions are runs of adjacent bands, so a mixed
+    # spectrum has only one artificial jump.
+    permutations = [
+        np.arange(players),
+        *(rng.permutation(players) for _ in range(MAX_PLAYERS // players - 1)),
+    ]
+    ranks = np.array([*permutations, *(players - 1 - permutation for permutation in permutations)])
+    sizes = np.arange(players + 1)[None, :, None]
+    coalitions = (ranks[:, None, :] < sizes).reshape(-1, players)
+    signs = (ranks[:, None, :] == sizes - 1).astype(float) - (ranks[:, None, :] == sizes)
+    distinct, inverse = np.unique(coalitions, axis=0, return_inverse=True)
+    weights = np.zeros(distinct.shape)
+    np.add.at(weights, inverse, signs.reshape(-1, players) / len(ranks))
+    return distinct, weights
+
+
+# The typical row that explanations are relative to, and mixtures of it with real rows.
+
+
+def typical_value(column: Column) -> Any:
+    """Return a column's typical training value: its median, its most frequent category, or "".
+
+    The empty string is for free text. None means that the model does not record the value.
+    """
+    if column.kind == FREE_TEXT:
+        return ""
+    if column.levels:
+        category = next(iter(column.levels))
+        return float(category) if column.cells == "number" else category
+    median = column.usual[1] if column.median is None and column.usual else column.median
+    if median is not None and column.kind == DATE:
+        return pd.Timestamp(round(median), unit="D")
+    return median
+
+
+def references(schema: Schema, usual: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return a baseline for each row: a copy of the typical row, `usual`.
+
+    The typical spectrum is rescaled to the row's live time or, for continuous spectra, to its
+    offset and intensity. Otherwise a longer count or a brighter sample would look like a peak.
+    """
+    baselines = usual.iloc[np.zeros(len(rows), np.intp)].reset_index(drop=True)
+    if not schema.channels or (schema.spectrum == COUNTS and not schema.live_time):
+        return baselines
+    spectrum = as_floats(usual[schema.channels])[0]
+    others = without_columns(baselines, schema.channels)
+    if schema.live_time:
+        seconds = rows[schema.live_time].to_numpy()
+        others[schema.live_time] = seconds
+        scaled = np.outer(seconds / usual[schema.live_time].iloc[0], spectrum)
+    else:
+        # Fit an offset and a scale to each row by least squares.
+        basis = np.column_stack([np.ones(len(spectrum)), spectrum])
+        scaled = as_floats(rows[schema.channels]) @ np.linalg.pinv(basis).T @ basis.T
+    spectra = pd.DataFrame(scaled, columns=schema.channels)
+    return pd.concat([others, spectra], axis=1)[baselines.columns]
+
+
+class Mixer:
+    """Builds rows that take some cells from `rows`, and the rest from the same row of `others`."""
+
+    def __init__(self, rows: pd.DataFrame, others: pd.DataFrame) -> None:
+        self.names = rows.columns
+        self.size = len(rows)
+        self.is_number = np.array([is_number(dtype) for dtype in rows.dtypes])
+        self.real_numbers = as_floats(rows.loc[:, self.is_number])
+        self.baseline_numbers = as_floats(others.loc[:, self.is_number])
+        self.non_numeric = {
+            column: pd.concat([rows.iloc[:, column], others.iloc[:, column]]).array
+            for column in np.flatnonzero(~self.is_number)
+        }
+
+    def differs(self) -> Array:
+        """Return a boolean array that marks the cells in which `rows` and `others` differ."""
+        differs = np.empty((self.size, len(self.names)), bool)
+        differs[:, self.is_number] = self.real_numbers != self.baseline_numbers
+        for column, values in self.non_numeric.items():
+            differs[:, column] = values[: self.size] != values[self.size :]
+        return differs
+
+    def mixed(self, positions: Array, is_own: Array) -> pd.DataFrame:
+        """Return a row for each position, from `rows` where `is_own` and from `others` elsewhere.
+
+        `is_own` has the shape (len(positions), n_columns). Numeric columns come first.
+        """
+        numbers = np.where(
+            is_own[:, self.is_number],
+            self.real_numbers[positions],
+            self.baseline_numbers[positions],
+        )
+        non_numeric = {
+            self.names[column]: values.take(
+                np.where(is_own[:, column], positions, positions + self.size)
+            )
+            for column, values in self.non_numeric.items()
+        }
+        block = pd.DataFrame(numbers, columns=self.names[self.is_number], copy=False)
+        return pd.concat([block, pd.DataFrame(non_numeric)], axis=1) if non_numeric else block
+
+
+# Cheap estimates of each column's effect, to decide which columns of a wide row to pool.
+
+# Each category costs one more row to score, so only a column's most frequent ones are tried.
+MAX_CATEGORIES = 8
+# Rows are scored in chunks of about this many cells (16 MB of floats), to bound memory.
+CHUNK_CELLS = 2_000_000
+
+
+class SingleColumnEffects:
+    """The change in log-odds from changing one column of the typical row at a time.
+
+    A numeric column gets one slope below its typical value and one above. A categorical column gets
+    a step for each frequent category. Interactions are ignored.
+    """
+
+    def __init__(
+        self, schema: Schema, usual: pd.DataFrame, log_odds: Callable[[pd.DataFrame], Array]
+    ) -> None:
+        self.usual = usual
+        self.log_odds = log_odds
+        self.baseline = log_odds(usual)[0]
+        channels = set(schema.channels)
+        columns = schema.columns
+        self.numbers = [
+            name
+            for name, dtype in usual.dtypes.items()
+            if is_number(dtype) and name not in channels
+        ]
+        self.centre = as_floats(usual[self.numbers])[0]
+        # Slopes are measured out to a low and a high training quantile. Booleans and missing-value
+        # indicators have none, and run from 0 to 1.
+        quantiles = [columns[name].usual if name in columns else [] for name in self.numbers]
+        ends = np.array([values[::2] or [0, 1] for values in quantiles], float).reshape(-1, 2).T
+        ends = np.array([np.minimum(ends[0], self.centre), np.maximum(ends[1], self.centre)])
+        distances = np.where(ends == self.centre, np.inf, ends - self.centre)
+        self.slopes = (
+            np.array([self._effects_of_values(self.numbers, values) for values in ends]) / distances
+        )
+        self.levels = {
+            name: list(column.levels)[:MAX_CATEGORIES]
+            for name, column in columns.items()
+            if column.levels and name in usual and not is_number(usual[name].dtype)
+        }
+        self.steps = {
+            name: log_odds(usual.iloc[[0] * len(categories)].assign(**{name: categories}))
+            - self.baseline
+            for name, categories in self.levels.items()
+        }
+
+    def _effects_of_values(self, names: list[str], values: Array) -> Array:
+        """Return the change in log-odds from giving each named column its value, one at a time."""
+        changed = pd.DataFrame([values], columns=names)
+        changed = pd.concat([changed, self.usual.drop(columns=names)], axis=1)[self.usual.columns]
+        mixer = Mixer(changed, self.usual)
+        positions = self.usual.columns.get_indexer(names)
+        width = self.usual.shape[1]
+        chunks = [np.empty(0)]
+        chunk_rows = max(1, CHUNK_CELLS // width)
+        for start in range(0, len(positions), chunk_rows):
+            is_changed = positions[start : start + chunk_rows, None] == np.arange(width)
+            chunks.append(
+                self.log_odds(mixer.mixed(np.zeros(len(is_changed), np.intp), is_changed))
+            )
+        return np.concatenate(chunks) - self.baseline
+
+    def __call__(self, rows: pd.DataFrame) -> Array:
+        """Return each cell's estimated effect on the log-odds, in the shape of `rows`.
+
+        It is NaN where there is no estimate: for text, dates, channels and infrequent categories.
+        """
+        effects = np.full(rows.shape, np.nan)
+        deviations = as_floats(rows[self.numbers]) - self.centre
+        effects[:, rows.columns.get_indexer(self.numbers)] = deviations * np.where(
+            deviations < 0, *self.slopes
+        )
+        for name, categories in self.levels.items():
+            steps = np.append(self.steps[name], np.nan)
+            effects[:, rows.columns.get_loc(name)] = steps[codes_in(rows[name], categories)]
+        return effects
+
+
+# Shapley values: what each input column adds to a row's log-odds, relative to a typical row.
 
 # A spectrum's channels are explained in at most this many bands. More bands locate a peak better,
 # but each takes one of the `MAX_PLAYERS` players, and other columns need some too.

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, as_floats
-from rarefold.explanation.explainer import Explainer
-from rarefold.explanation.usual import references
-from rarefold.history.features import topic_of
-from rarefold.history.words import describe_history
+from rarefold.explanation.explainer import Explainer, references
+from rarefold.history.features import describe_history, topic_of
 from rarefold.schema.column import CHANNEL, DURATION, FREE_TEXT, HISTORY
 
 # The number of reasons given for a row.

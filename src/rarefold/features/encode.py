@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
 
 from rarefold._core.compact import CompactState
 from rarefold._core.errors import RarefoldError
@@ -21,14 +22,53 @@ from rarefold._core.numerics import (
     is_number,
 )
 from rarefold.features.dates import DateParts, follows_time
-from rarefold.features.folds import feature_folds
-from rarefold.features.grams import Grams, OneHot
-from rarefold.features.levels import LevelRates
+from rarefold.features.levels import LevelRates, feature_folds
 from rarefold.features.ratios import Comparison, Comparisons, find_comparisons
-from rarefold.features.scaling import SCALERS, Scaler
-from rarefold.features.sparse_score import SparseScore
+from rarefold.features.sparse import Grams, OneHot, SparseScore, Words
 from rarefold.schema.conform import TRUTH
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import TrainingRows
+
+# The scaling of numeric columns, kept as plain arrays.
+
+SCALERS = {
+    "standard": StandardScaler,
+    "minmax": MinMaxScaler,
+    "robust": RobustScaler,
+    "none": FunctionTransformer,
+}
+
+
+class Scaler:
+    """The offsets and scales of a fitted scikit-learn scaler, which `scaling` names in `SCALERS`.
+
+    It repeats that scaler's arithmetic, so it rounds in the same way.
+
+    Attributes
+    ----------
+    offset_, scale_ : ndarray or float
+        "minmax" multiplies by the scale and adds the offset. The others subtract the offset and
+        divide by the scale.
+    """
+
+    def __init__(self, scaling: str, fitted: Any) -> None:
+        self.scaling = scaling
+        self.scale_: Any
+        if scaling == "none":
+            self.offset_ = 0.0
+            self.scale_ = 1.0
+        else:
+            offset_name = {"standard": "mean_", "minmax": "min_", "robust": "center_"}[scaling]
+            self.offset_ = getattr(fitted, offset_name)
+            self.scale_ = fitted.scale_
+
+    def transform(self, X: Array) -> Array:
+        """Return the scaled columns."""
+        if self.scaling == "minmax":
+            return X * self.scale_ + self.offset_
+        return (X - self.offset_) / self.scale_
+
+
+# Encoding an imputed table of any kinds of column as one numeric matrix.
 
 # A column with more categories than this is target-encoded, so that the matrix stays narrow. Only
 # its categories that have at least `FREQUENT_FRACTION` of the rows are also one-hot encoded.
@@ -382,3 +422,36 @@ def _has_words(values: pd.Series) -> bool:
     """
     categories = pd.Series(values.dropna().unique()).astype("str")
     return bool(categories.str.fullmatch(r"\S*\d\S*").mean() < 0.5)
+
+
+# The additive model's encoder, in which no feature joins one column with another.
+
+# The C of the regression on words. Rows are not normalised, so it is far below that of n-grams.
+WORDS_C = 0.0006
+
+
+class AdditiveEncoder(Encoder):
+    """An `Encoder` whose learned scores are sums of one number for each category and each word.
+
+    It has no pairs of categories and no character n-grams. `given_scores_` marks those scores, so
+    that the classifier gives each a straight line and the sums stay sums.
+    """
+
+    def fit_rows(self, rows: TrainingRows) -> Array:
+        matrix = super().fit_rows(rows)
+        sources = [deriver for deriver in self.derivers_ for _ in deriver.owners()]
+        self.given_scores_ = {
+            len(self.numbers_) + offset: 1.0
+            for offset, position in enumerate(self.derived_)
+            if isinstance(sources[position], SparseScore)
+        }
+        return matrix
+
+    def _category_blocks(
+        self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
+    ) -> list[Any]:
+        return [OneHot(name) for name in high_cardinality + low_cardinality]
+
+    def _text_score(self) -> SparseScore:
+        blocks = [Words(name) for name in self.free_text]
+        return SparseScore(blocks, WORDS_C, balanced=True, seed=self.random_state)

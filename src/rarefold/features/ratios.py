@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, generator, subsample_classes
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import TrainingRows
 
 # The search is bounded by these numbers of columns and rows. Wider tables use their first columns.
 MOST_NUMBERS = 12

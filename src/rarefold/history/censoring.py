@@ -14,7 +14,7 @@ from rarefold._core.numerics import Array
 from rarefold.schema.column import CATEGORY, DURATION, FLAG, NUMBER
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.training_rows import FOLLOWED, UNKNOWN
+from rarefold.schema.splits import FOLLOWED, UNKNOWN
 
 # The column of a conformed table with these weights.
 WEIGHT = "rarefold:weight"

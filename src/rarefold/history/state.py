@@ -10,12 +10,11 @@ import pandas as pd
 from rarefold._core.errors import counted, warn
 from rarefold._core.numerics import Array
 from rarefold.history.features import RECENT_TIMES, activity_topic, history_columns
-from rarefold.history.series import NO_LEVEL, Series, timeline_of
-from rarefold.history.streams import Past, Stream, places_of
+from rarefold.history.streams import NO_LEVEL, Past, Series, Stream, places_of, timeline_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
+from rarefold.schema.splits import UNKNOWN, VALUE
 from rarefold.schema.timeline import duration_text, squashed, time_value
-from rarefold.schema.training_rows import UNKNOWN, VALUE
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2

@@ -12,8 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rarefold._core.errors import RarefoldError, require_choice, require_number
 from rarefold._core.numerics import Array, at_most, draw_seed, generator, row_noise
-from rarefold.impute.base import Imputer
-from rarefold.impute.standardised import StandardisedColumns
+from rarefold.impute.base import Imputer, StandardisedColumns
 from rarefold.mixture.incomplete import Gaussians, Incomplete, estimate
 
 # The constants are judgements. Most trade the accuracy of the imputed values against time.

@@ -9,8 +9,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, at_most, draw_seed, generator
-from rarefold.impute.base import Imputer
-from rarefold.impute.standardised import MAX_LEVELS, StandardisedColumns
+from rarefold.impute.base import MAX_LEVELS, Imputer, StandardisedColumns
 
 # A column with fewer known values than this gets no model, only its typical value.
 MIN_ROWS = 3

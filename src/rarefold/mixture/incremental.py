@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarefold._core.errors import require_choice, require_number
 from rarefold._core.numerics import Array
-from rarefold.classify.weights import checked_weights
+from rarefold.classify.scores import checked_weights
 
 # Rounds of EM on each later batch. It starts from the fitted mixture, so a few are enough.
 ROUNDS = 5

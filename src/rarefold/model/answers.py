@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from rarefold._core.errors import RarefoldError, require_number
 from rarefold._core.numerics import Array
@@ -187,3 +188,23 @@ def checked_numbers(name: str, given: Any) -> Array:
     if numbers.ndim != 1 or not len(numbers) or np.isnan(numbers).any():
         raise RarefoldError(f"{name} must be a number or a list of numbers, not {given!r:.80}.")
     return numbers
+
+
+# Combining the predictions for one sample's replicates.
+
+# A probability that has rounded to 0 must not outvote every other replicate.
+SMALLEST_PROBABILITY = 1e-15
+
+
+def log_probabilities(probabilities: Array) -> Array:
+    """Return the logs that `pooled` takes the means of."""
+    return np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+
+
+def pooled(mean_logs: Array) -> Array:
+    """Return each sample's probabilities, from the means of its replicates' `log_probabilities`.
+
+    This averages the log-odds. Adding them up would treat the replicates as independent, though
+    they share whatever is odd about their sample. So copies of a row change nothing.
+    """
+    return softmax(mean_logs, axis=1)

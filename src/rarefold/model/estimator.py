@@ -14,16 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 from rarefold._core.compact import packed, unpacked
 from rarefold._core.parallel import working_on
 from rarefold.explanation.explainer import Explainer
-from rarefold.model import building, settings
+from rarefold.model import settings
 from rarefold.model.fitted import FittedModel
 from rarefold.model.fitting import fit_model
 from rarefold.model.inputs import input_frame, rows_and_folds, warn_of_left_out
 from rarefold.model.model_file import write_model
 from rarefold.model.scorer import Scorer
-from rarefold.model.steps import Steps
 from rarefold.parameters.params import Params
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.steps import building
+from rarefold.steps.steps import Steps
 from rarefold.tasks.registry import infer_task
 
 _INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "input_names_")

@@ -3,6 +3,7 @@
 Conformed rows are the output of `Schema.conform`: they have the training columns and dtypes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,21 +14,56 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import working_on
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.explanation.explainer import Explainer
+from rarefold.explanation.explainer import Explainer, typical_value
 from rarefold.history.state import History
-from rarefold.model.equation import equation_table
-from rarefold.model.explaining import odds_explainer
-from rarefold.model.head import Head
-from rarefold.model.held_out import CrossFit
-from rarefold.model.incremental import FoldModels
-from rarefold.model.spectrum_checks import InstrumentWatch, SpectrumChecks
-from rarefold.model.steps import Steps, describe_imputer
-from rarefold.model.unusual import Unusual
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.model.held_out import CrossFit, FoldModels
+from rarefold.model.probe import probe_rows
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.schema import Schema
+from rarefold.steps.equation import equation_table
+from rarefold.steps.heads import Head
+from rarefold.steps.spectrum_checks import InstrumentWatch, SpectrumChecks, Unusual
+from rarefold.steps.steps import Steps, describe_imputer
 from rarefold.tasks.base import Task
 from rarefold.tasks.registry import task_of
+
+# Building the Shapley-value explainer of a fitted model.
+
+# Keeps the log-odds finite where a probability has rounded to 0 or 1.
+MIN_PROBABILITY = 1e-15
+
+
+def odds_explainer(
+    schema: Schema, steps: Steps, probabilities: Callable[[pd.DataFrame], Array], codes: list[int]
+) -> Explainer:
+    """Return the explainer of the log-odds that a row is in any of the classes `codes`.
+
+    `probabilities` gives those of prepared rows. The baseline is the `typical_row`.
+    """
+
+    def log_odds(prepared: pd.DataFrame) -> Array:
+        by_class = probabilities(prepared)
+        sides = by_class[:, codes].sum(axis=1), np.delete(by_class, codes, axis=1).sum(axis=1)
+        chosen, rest = np.log(np.maximum(sides, MIN_PROBABILITY))
+        return chosen - rest
+
+    explainer = Explainer(schema, typical_row(schema, steps), log_odds)
+    explainer.comparisons = steps.encoder.comparisons
+    return explainer
+
+
+def typical_row(schema: Schema, steps: Steps) -> pd.DataFrame:
+    """Return one prepared row with each column's typical training value."""
+    # A probe row supplies the dtypes. The imputer fills any typical value that is not recorded.
+    probe = schema.conform(pd.DataFrame(probe_rows(schema))).iloc[:1]
+    typical_values = {name: typical_value(column) for name, column in schema.columns.items()}
+    row = pd.DataFrame([{name: typical_values.get(name, probe[name].iloc[0]) for name in probe}])
+    dtypes = {name: dtype for name, dtype in probe.dtypes.items() if dtype != row[name].dtype}
+    return steps.prepare(row.astype(dtypes))
+
+
+# `FittedModel`: the parts of a trained model, and what it answers for conformed rows.
 
 
 @dataclass(eq=False, repr=False)

@@ -14,17 +14,14 @@ from rarefold._core.numerics import Array
 from rarefold._core.parallel import fitting_on, run_fits
 from rarefold.history.state import History
 from rarefold.model.fitted import FittedModel
-from rarefold.model.held_out import CrossFit, HeldOut, calibrate, fold_jobs
-from rarefold.model.incremental import FoldModels
-from rarefold.model.odds_intervals import record_intervals
+from rarefold.model.held_out import CrossFit, FoldModels, HeldOut, calibrate, fold_jobs
 from rarefold.model.settings import model_keys
-from rarefold.model.spectrum_checks import SpectrumChecks, with_chosen_kind
-from rarefold.model.steps import Steps
-from rarefold.model.unusual import Unusual
 from rarefold.parameters.params import Params
-from rarefold.schema.splits import Fold
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.spectra.detector import N_PERIODS
+from rarefold.steps.equation import record_intervals
+from rarefold.steps.spectrum_checks import SpectrumChecks, Unusual, with_chosen_kind
+from rarefold.steps.steps import Steps
 from rarefold.tasks.base import Estimators, Task
 
 # The sections of the parameters that a model records in `about`.

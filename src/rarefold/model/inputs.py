@@ -14,15 +14,13 @@ from sklearn.utils.validation import validate_data
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.frames import as_pandas, is_polars
 from rarefold._core.numerics import Array, unused_name, without_columns
-from rarefold.classify.weights import checked_weights
+from rarefold.classify.scores import checked_weights
 from rarefold.parameters.params import Params, changed_keys
-from rarefold.schema.identifiers import NUMBERED, REPEATED
-from rarefold.schema.infer import EMPTY
+from rarefold.schema.infer import EMPTY, NUMBERED, REPEATED
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source, frame_source, settings_of
-from rarefold.schema.splits import Fold
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.tasks.base import Task
 
 

@@ -20,14 +20,13 @@ from rarefold import __version__
 from rarefold._core.environment import library_versions
 from rarefold._core.errors import RarefoldError, listing, require_format, warn
 from rarefold._core.files import replacing
-from rarefold._legacy.background import upgraded_head
-from rarefold._legacy.format_1 import from_format_1
+from rarefold._legacy.models import from_format_1, upgraded_head
 from rarefold.classify.scores import WeightedScorer
 from rarefold.model.fitted import FittedModel
 from rarefold.model.live import ZIP_DAMAGE, live_file, stamped_number
 from rarefold.model.probe import probe_rows
-from rarefold.model.skops_archive import Untrusted
 from rarefold.model.storage import (
+    Untrusted,
     add_new_arguments,
     dump_object,
     library_estimators_in,

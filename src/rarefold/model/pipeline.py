@@ -19,13 +19,12 @@ from rarefold.features.encode import Encoder
 from rarefold.history.state import History
 from rarefold.model.held_out import HeldOut, fold_jobs
 from rarefold.model.inputs import as_level, known_labels, label_column, rows_and_folds
-from rarefold.model.steps import Steps
 from rarefold.parameters.params import Params
 from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.splits import Fold
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import Fold, TrainingRows
+from rarefold.steps.steps import Steps
 from rarefold.tasks.base import Task
 from rarefold.tasks.classes import ClassTask, find_classes
 from rarefold.tasks.registry import task_of

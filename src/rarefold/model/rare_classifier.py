@@ -18,9 +18,9 @@ from rarefold.model.estimator import RareEstimator
 from rarefold.model.fitted import FittedModel
 from rarefold.model.inputs import input_frame, known_labels, label_column, source_of
 from rarefold.model.pipeline import as_pipeline
-from rarefold.model.unusual import Unusual
 from rarefold.parameters.params import Data
-from rarefold.schema.training_rows import UNKNOWN
+from rarefold.schema.splits import UNKNOWN
+from rarefold.steps.spectrum_checks import Unusual
 from rarefold.tasks.classes import refuse_numeric_target
 from rarefold.tasks.registry import task_class
 

@@ -10,12 +10,12 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from rarefold._core.errors import RarefoldError
 from rarefold._core.frames import as_pandas, is_polars
 from rarefold._core.numerics import Array
-from rarefold.classify.weights import checked_weights
+from rarefold.classify.scores import checked_weights
 from rarefold.explanation.explainer import Explainer
 from rarefold.model import settings
 from rarefold.model.answers import checked_levels, checked_numbers
 from rarefold.model.estimator import RareEstimator
-from rarefold.model.explaining import typical_row
+from rarefold.model.fitted import typical_row
 from rarefold.model.inputs import input_frame, source_of
 from rarefold.tasks.value import checked_values
 

@@ -16,7 +16,7 @@ from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.batch_check import BatchCheck
-from rarefold.schema.training_rows import VALUE
+from rarefold.schema.splits import VALUE
 
 
 @dataclass

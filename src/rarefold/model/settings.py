@@ -9,10 +9,10 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.numerics import draw_seed, generator
-from rarefold.model.building import require_regressor_name
-from rarefold.model.stored_classes import class_path
+from rarefold._core.stored_classes import class_path
 from rarefold.parameters.params import Params, Threshold, changed_keys, flattened
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
+from rarefold.steps.building import require_regressor_name
 
 # The arguments that map directly to one key.
 KEY_OF_ARGUMENT = {

@@ -7,7 +7,7 @@ from prefect import flow
 
 from rarefold.benchmark import running
 from rarefold.benchmark.protocol import Protocol
-from rarefold.evaluation.engine import Workers
+from rarefold.evaluation.trials import Workers
 from rarefold.orchestration.tasks import show
 from rarefold.project.layout import Project
 from rarefold.project.run import experiments

@@ -7,11 +7,11 @@ from typing import Any
 from prefect import flow, get_run_logger
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed
-from rarefold.orchestration.overlap import one_run_at_a_time
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
     is_transient,
+    one_run_at_a_time,
     show,
     show_checks,
 )
@@ -94,8 +94,7 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
     def process(path: Path) -> None:
         from rarefold.serving.journal.access import JournalAccess
         from rarefold.serving.opening import ModelSource
-        from rarefold.serving.scoring.monitoring import note_scored
-        from rarefold.serving.scoring.outbox import write_to_outbox
+        from rarefold.serving.scoring.outbox import note_scored, write_to_outbox
         from rarefold.serving.scoring.predict import Scored, predictions
 
         source = ModelSource(home)

@@ -5,8 +5,7 @@ from typing import Any
 from prefect import flow
 
 from rarefold._core.errors import CheckFailed
-from rarefold.orchestration.overlap import one_run_at_a_time
-from rarefold.orchestration.tasks import as_task, show
+from rarefold.orchestration.tasks import as_task, one_run_at_a_time, show
 from rarefold.project.layout import Project
 from rarefold.project.versions.reading import read_record
 

@@ -11,13 +11,11 @@ from prefect import flow, get_run_logger
 from prefect.states import Completed, State
 
 from rarefold._core.files import read_json
-from rarefold.orchestration.overlap import one_run_at_a_time
-from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, show, show_checks
+from rarefold.orchestration.tasks import WAIT_SECONDS, as_task, one_run_at_a_time, show, show_checks
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
-from rarefold.project.run.overrides import run_folder
 from rarefold.project.run.processes import dvc, stage_worker
-from rarefold.project.run.running import prepare
+from rarefold.project.run.running import prepare, run_folder
 from rarefold.project.versions.folders import copy_file
 from rarefold.project.versions.publishing import publish_trained
 

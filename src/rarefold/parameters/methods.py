@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, suggestion
-from rarefold.model.stored_classes import present_path
+from rarefold._core.stored_classes import present_path
 
 # The pipeline sets these arguments from other keys, so they are not offered under `options`.
 _RESERVED = {
@@ -136,7 +136,7 @@ SAMPLERS = {
     "smote_nc": _imblearn_sampler("smote_nc"),
     "borderline_smote": _imblearn_sampler("borderline_smote"),
     "adasyn": _imblearn_sampler("adasyn"),
-    "pca": Method("rarefold.sampling.pca.PCAOverSampler"),
+    "pca": Method("rarefold.sampling.manifold.PCAOverSampler"),
     "autoencoder": Method("rarefold.sampling.autoencoder.AutoencoderOverSampler"),
     "kernel_pca": _manifold_sampler(
         "sklearn.decomposition.KernelPCA", n_components=8, kernel="rbf"
@@ -183,8 +183,8 @@ CLASSIFIERS = {
     "balanced_forest": Method(
         "imblearn.ensemble.BalancedRandomForestClassifier", {"n_estimators": 200}
     ),
-    "incremental_gmm": Method("rarefold.classify.incremental_gmm.IncrementalGMMClassifier"),
-    "incremental_svc": Method("rarefold.classify.incremental_svc.IncrementalSVC", max_rows=100_000),
+    "incremental_gmm": Method("rarefold.classify.incremental.IncrementalGMMClassifier"),
+    "incremental_svc": Method("rarefold.classify.incremental.IncrementalSVC", max_rows=100_000),
 }
 
 # A parameter that is set on the additive classifier in Python turns its name into its path.

@@ -19,10 +19,10 @@ from rarefold.project.layout import Project, edited_params
 from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
 from rarefold.project.upgrade import TEMPLATE
-from rarefold.reading.event_log import read_event_log
+from rarefold.reading.inputs import read_event_log
 from rarefold.reading.write import write_table
 from rarefold.schema.source import Source
-from rarefold.spectra.gamma import make_gamma_spectra
+from rarefold.spectra.simulated import make_gamma_spectra
 from rarefold.tasks.base import Task
 from rarefold.tasks.registry import infer_task
 

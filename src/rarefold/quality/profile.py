@@ -8,8 +8,8 @@ import pandas as pd
 from rarefold._core.errors import counted
 from rarefold._core.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.features.encode import FEW_LEVELS, Encoder
-from rarefold.quality import advice, entities
-from rarefold.sampling.neighbourhood import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
+from rarefold.quality import advice
+from rarefold.sampling.base import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
 from rarefold.schema.infer import infer_columns, storage_type_of_dtype
 from rarefold.schema.schema import Schema
@@ -57,13 +57,13 @@ def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) 
         ],
     }
     findings = [*advice.about_columns(rows, schema), *advice.about_copies(rows, schema)]
-    if proposal := list(entities.proposed_entity(table, schema)):
+    if proposal := list(advice.proposed_entity(table, schema)):
         # Keeping such an identifier's rows together would drop the returning ones from the test.
         findings = proposal + [found for found in findings if found[0] != "repeated_identifier"]
     if task:
         known = task.with_outcomes(rows, log)
         task.require_both_outcomes(known)
-        findings += entities.about_events(rows, known, schema, log)
+        findings += advice.about_events(rows, known, schema, log)
         description |= task.describe_outcomes(rows, known)
         rows = known
     if not schema.site:

@@ -15,8 +15,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
-from rarefold.reading.first_rows import is_number
-from rarefold.reading.header import HEAD_ROWS, find_layout
+from rarefold.reading.header import HEAD_ROWS, find_layout, is_number
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import MAX_COLUMNS, Reading, refuse_size
 from rarefold.schema.parsing.skipping import REMEDY

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rarefold.reading.sources import read_table_pieces
 from rarefold.schema.parsing.cells import Cells
-from rarefold.schema.parsing.limits import find_limit_flags, with_flags
+from rarefold.schema.parsing.numbers import find_limit_flags, with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
 from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
 

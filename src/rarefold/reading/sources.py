@@ -11,11 +11,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError
-from rarefold.reading.declared import read_arff, read_json_lines, read_libsvm
+from rarefold.reading.declared import (
+    STATISTICS,
+    read_arff,
+    read_json_lines,
+    read_libsvm,
+    read_statistics,
+)
 from rarefold.reading.delimited import read_delimited
 from rarefold.reading.instruments import reader_for, refuse_unread_format
 from rarefold.reading.parquet import dataset_files, is_parquet, read_parquet
-from rarefold.reading.statistics_files import STATISTICS, read_statistics
 from rarefold.reading.unpacking import open_text
 from rarefold.reading.workbooks import is_workbook, read_workbook
 from rarefold.schema.parsing.cells import Cells

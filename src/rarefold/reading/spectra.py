@@ -1,8 +1,13 @@
 """Reading a file or a folder of spectra into one table, with a row for each spectrum."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -10,7 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, is_number
+from rarefold.reading.delimited import Dialect, find_separator
 from rarefold.reading.instruments import (
     EXPORT_ADVICE,
     UNREAD_FORMATS,
@@ -20,16 +26,268 @@ from rarefold.reading.instruments import (
 )
 from rarefold.reading.parquet import dataset_files
 from rarefold.reading.read import typed_table
-from rarefold.reading.signal_units import common_unit
 from rarefold.reading.sources import PARQUET, read_table_pieces
-from rarefold.reading.spectra_axis import channel_names, on_one_axis
-from rarefold.reading.spectra_labels import LABEL, join_labels, read_labels
-from rarefold.reading.spectra_text import from_columns, read_columns_of_text
-from rarefold.reading.traces import INTERMEDIATE, Spectrum, named_traces, own_traces, role_named
+from rarefold.reading.traces import (
+    INTERMEDIATE,
+    Spectrum,
+    common_unit,
+    named_traces,
+    own_traces,
+    role_named,
+    unit_in_header,
+)
+from rarefold.reading.unpacking import open_text
 from rarefold.reading.workbooks import WORKBOOKS
 from rarefold.schema import channels
+from rarefold.schema.channels import MIN_CHANNELS
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import UNIT, Reading, refuse_size
+from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
+
+# Reading spectra from a table whose first column is the axis, and whose others are spectra.
+
+_STARTS_WITH_NUMBER = re.compile(r"\s*\"?[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\"?([\s;|,]|$)")
+_BAD_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)
+
+
+class NoSpectrum(RarefoldError):
+    """A file has no axis with columns of numbers beside it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} holds no spectrum. That takes at least {MIN_CHANNELS} rows of numbers, with "
+            "an axis that only rises or only falls in the first column."
+        )
+
+
+def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
+    """Return the spectra in a text file that has an axis in its first column.
+
+    The header is optional, and lines of notes above and below the numbers are ignored.
+    """
+    # A wrong guess at the encoding changes no number, and a folder would warn for every file.
+    with open_text(path, reading, warns=False) as text:
+        lines = [line.strip(" ") for line in text.read().splitlines()]
+    numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
+    if len(numeric) < MIN_CHANNELS:
+        raise NoSpectrum(path)
+    sample = "\n".join(lines[index].strip() for index in numeric)
+    separator = reading.separator or find_separator(sample, reading)
+    dialect = Dialect(path, reading, separator)
+    if separator == " ":
+        lines = [line.strip() for line in lines]
+    rows = {
+        index: next(dialect.rows(line.rstrip(f"{separator} ")))
+        for index, line in enumerate(lines)
+        if line.strip(f'{separator} "')
+    }
+    first, last, names, units = _table_among_notes(rows, numeric)
+
+    columns = [f"column {number}" for number in range(1, len(names) + 1)]
+    cells = dialect.cells("\n".join(lines[first : last + 1]), columns, first)
+    if cells.faults:
+        row_number = min(cells.faults)
+        raise RarefoldError(
+            f"Row {row_number} of {path} has {len(rows[row_number - 1])} cells and the others "
+            f"have {len(names)}. Repair or delete the row; perhaps the file was cut off."
+        )
+    table = Parser(reading).parse(cells, dict.fromkeys(columns, NUMBER))
+    return from_columns(table.set_axis(names if any(names) else columns, axis=1), path, units)
+
+
+def _table_among_notes(
+    rows: dict[int, list[str]], numeric: list[int]
+) -> tuple[int, int, list[str], list[str]]:
+    """Return the line indices of the first and last rows of values, the names and the units.
+
+    `rows` has the cells of each line that is not empty, and `numeric` the indices of the lines
+    that start with a number. The names are all "" if the file has no header. The units are the
+    cells just above the values, which are the names again if there is no row of units.
+    """
+    width = mode(len(rows[index]) for index in numeric)
+    first = next(index for index in numeric if len(rows[index]) == width)
+    last = numeric[-1]
+    above = [index for index in reversed(rows) if index < first]
+    headers = list(takewhile(lambda index: len(rows[index]) == width, above))
+    below = [index for index in rows if index > last]
+    # A mistake in the first or the last axis value must not pass for a line of notes.
+    if len(headers) > 1 and _has_bad_axis_value(rows[headers[0]]):
+        first = headers[0]
+    if below and len(rows[below[0]]) == width and _has_bad_axis_value(rows[below[0]]):
+        last = below[0]
+    # A row of units may follow the names. Units repeat, and names do not.
+    named = [rows[index] for index in headers[:2] if len(set(rows[index][1:])) == width - 1]
+    names = [name.strip() for name in named[-1]] if named else [""] * width
+    return first, last, names, rows[headers[0]] if headers else names
+
+
+def _has_bad_axis_value(cells: list[str]) -> bool:
+    """Return whether a row has numbers beside a mistyped or missing axis value."""
+    return bool(_BAD_NUMBER.search(cells[0].strip())) and all(
+        _STARTS_WITH_NUMBER.match(cell) for cell in cells[1:]
+    )
+
+
+def has_axis_first(table: pd.DataFrame) -> bool:
+    """Return whether a table is all numbers, with a first column that only rises or only falls."""
+    if len(table) < MIN_CHANNELS or table.shape[1] < 2 or not all(map(is_number, table.dtypes)):
+        return False
+    steps = np.diff(table.iloc[:, 0].to_numpy(np.float64))
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def from_columns(table: pd.DataFrame, path: Path, units: Sequence[str] = ()) -> list[Spectrum]:
+    """Return a trace for each column after the first, which is their axis.
+
+    `units` has a second header for each column, if the file has one.
+    """
+    if not has_axis_first(table):
+        raise NoSpectrum(path)
+    axis, *columns = table.to_numpy(np.float64).T
+    axis_name, *names = map(str, table.columns)
+    is_peak_table = "m/z" in axis_name.lower() and not (axis % 1).any()
+    is_lone = len(columns) == 1
+    return [
+        Spectrum(
+            axis,
+            values,
+            name=None if is_lone else name,
+            trace="" if is_lone and name == "column 2" else name,
+            role=role_named(name),
+            unit=unit_in_header(f"{name} {unit}", values),
+            is_peak_table=is_peak_table,
+        )
+        for name, unit, values in zip(names, list(units[1:]) or names, columns, strict=True)
+    ]
+
+
+# Putting spectra on one axis, as the columns of a table.
+
+# Whole numbers are taken for counts if some channel has fewer than this. A counting detector has
+# nearly empty channels, while intensities stay far above zero.
+LOW_COUNT = 10
+
+
+def on_one_axis(spectra: list[tuple[Path, Spectrum]], axis: Array | None) -> pd.DataFrame:
+    """Return a row for each spectrum, on `axis` or else on the one that suits most of them."""
+    axis = _common_axis(spectra) if axis is None else axis
+    rows = []
+    for file, spectrum in spectra:
+        if spectrum.is_peak_table:
+            rows.append(_peaks_on(axis, spectrum))
+            continue
+        steps = np.diff(spectrum.axis)
+        if not ((steps > 0).all() or (steps < 0).all()):
+            raise RarefoldError(
+                f"The axis of {file} turns back or repeats a value. Check the file."
+            )
+        values = spectrum.values
+        is_counts = spectrum.is_counts or _look_like_counts(values)
+        rows.append(channels.regridded(values[None], spectrum.axis, axis, is_counts, file)[0])
+    return pd.DataFrame(np.array(rows), columns=channel_names(axis))
+
+
+def _common_axis(spectra: list[tuple[Path, Spectrum]]) -> Array:
+    """Return the axis that most spectra have, or for peak tables one that has every peak."""
+    tables = [file for file, spectrum in spectra if spectrum.is_peak_table]
+    curves = [file for file, spectrum in spectra if not spectrum.is_peak_table]
+    if tables and curves:
+        raise RarefoldError(
+            f"{tables[0]} is a table of peaks, and {curves[0]} is a whole spectrum. "
+            "Keep them apart."
+        )
+    if curves:
+        axes = Counter(spectrum.axis.tobytes() for _, spectrum in spectra)
+        return np.frombuffer(axes.most_common(1)[0][0])
+    positions = np.unique(np.concatenate([spectrum.axis for _, spectrum in spectra]))
+    is_whole = not (positions % 1).any()
+    n_channels = int(positions[-1] - positions[0]) + 1 if is_whole else len(positions)
+    refuse_size(tables[0], columns=n_channels, size=8 * len(spectra) * n_channels)
+    return positions[0] + np.arange(n_channels) if is_whole else positions
+
+
+def _peaks_on(axis: Array, spectrum: Spectrum) -> Array:
+    """Return zeros, with each peak added to its nearest channel unless it is beyond the axis."""
+    order = np.argsort(axis)
+    centres = axis[order]
+    if len(axis) == 1:
+        return np.array([spectrum.values[spectrum.axis == axis[0]].sum()])
+    middles = (centres[1:] + centres[:-1]) / 2
+    edges = [2 * centres[0] - middles[0], *middles, 2 * centres[-1] - middles[-1]]
+    # A histogram with weights would subtract running sums, and so change the last digits.
+    bins = np.digitize(spectrum.axis, edges)
+    sums = np.bincount(bins, spectrum.values, minlength=len(axis) + 2)[1:-1]
+    return sums[np.argsort(order)]
+
+
+def _look_like_counts(values: Array) -> bool:
+    """Return whether the values are whole numbers, none negative and some near zero."""
+    present = values[~np.isnan(values)]
+    return bool(len(present) and not (present % 1).any() and 0 <= present.min() < LOW_COUNT)
+
+
+def channel_names(axis: Array) -> list[str]:
+    # Adding 0.0 turns -0.0 into 0.0.
+    return [f"{value + 0.0:.10g}" for value in axis]
+
+
+# Joining a table of labels to the spectra that its first column names.
+
+LABEL = "class"
+
+
+def read_labels(path: Path, reading: Reading) -> pd.DataFrame:
+    """Return a table of labels, indexed by the normal form of the names in its first column.
+
+    That column gives each spectrum's path, file name, file stem or own name.
+    """
+    reading = replace(reading, categorical=[], sentinels={}, header=None, skip=[], expected=[])
+    cells = Cells.join(list(read_table_pieces(path, reading)))
+    key_column = cells.names[0]
+    table = Parser(reading).parse(cells, dict.fromkeys(cells.names) | {key_column: TEXT})
+    keys = pd.Index([reading.fold(str(name).replace("\\", "/")) for name in table.pop(key_column)])
+    if keys.has_duplicates:
+        raise RarefoldError(f"{path} names {listing(keys[keys.duplicated()])} twice. Keep one row.")
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str")).set_axis(keys)
+
+
+def join_labels(
+    metadata: pd.DataFrame, table: pd.DataFrame, labels_path: Path, reading: Reading
+) -> pd.DataFrame:
+    """Add the columns of a table of labels to the spectra's metadata, replacing any namesakes."""
+    fold = reading.fold
+    keys = table.index
+    files = [Path(name) for name in metadata["file"]]
+    spellings = [
+        [file.as_posix() for file in files],
+        [file.name for file in files],
+        [file.stem for file in files],
+    ]
+    if "spectrum" in metadata:
+        spellings.append(metadata["spectrum"].tolist())
+    matches = np.array([keys.get_indexer([fold(name) for name in names]) for names in spellings])
+    # Each spectrum takes its first spelling that matches, or -1 if none does.
+    rows = matches[(matches >= 0).argmax(axis=0), np.arange(len(files))]
+    unused = sorted(set(keys) - set(keys[rows[rows >= 0]]))
+    if unused and len(unused) == len(keys):
+        raise RarefoldError(
+            f"The first column of {labels_path} names none of the spectra: it has "
+            f"{listing(unused, 3)}, and the files are "
+            f"{listing(dict.fromkeys(metadata['file']), 3)}."
+        )
+    if unused:
+        warn(
+            f"{labels_path} names {counted(len(unused), 'spectrum', 'spectra')} that could not be "
+            f"found: {listing(unused)}."
+        )
+    added = table.reset_index(drop=True).reindex(rows).reset_index(drop=True)
+    # The subfolders' names are not the labels here, and as a column they could leak the labels.
+    replaced = {*map(fold, added), LABEL}
+    kept = [name for name in metadata if fold(name) not in replaced]
+    return pd.concat([metadata[kept], added], axis=1)
+
+
+# Reading a file or a folder of spectra into one table, with a row for each spectrum.
 
 # The name, without its suffix, of the table of labels in a folder of spectra.
 SHEET_NAME = "labels"

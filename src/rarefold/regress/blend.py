@@ -3,20 +3,125 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from scipy.linalg import cho_factor
+from scipy.linalg.lapack import dpotri
+from scipy.optimize import minimize
+from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
+from sklearn.utils.validation import has_fit_parameter
 
-from rarefold._core.numerics import Array, at_most, draw_seed, generator, spread
-from rarefold.classify.boosted_trees import checked_copy
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array, at_most, draw_seed, evenly, generator, spread
 from rarefold.classify.boosting import threads_for
-from rarefold.classify.forests import Forest
+from rarefold.classify.kernel_ridge import Distances, LaplacianRidge, solve_ridge
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks, SplineScorer
-from rarefold.classify.member import Member, none_if_equal
-from rarefold.classify.sorted_columns import SortedColumns
-from rarefold.classify.tree_arrays import NO_CHILD
-from rarefold.regress.kernels import GaussianProcess, KernelRegressor
-from rarefold.regress.scale import Scale
+from rarefold.classify.member import Member, SortedColumns, none_if_equal, ones_if_none
+from rarefold.classify.scores import MOST_COPIES
+from rarefold.classify.tree_arrays import NO_CHILD, Forest, checked_copy
+from rarefold.regress.scale import Scale, Support
+
+# Kernel ridge regression on a Laplacian kernel, with fixed or learned length scales.
+
+
+class KernelRegressor(LaplacianRidge):
+    """Kernel ridge regression that nearly interpolates, for targets with little noise."""
+
+    # The kernel is exp(-RATE × distance), and distances between typical rows are about 1.
+    RATE = 0.3
+    RIDGE = 0.03
+
+    def fit(
+        self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
+    ) -> Self:
+        weights = ones_if_none(weights, len(X))
+        # The root keeps the columns that trees overlook, since those are what this member adds.
+        relevance = np.sqrt(ones_if_none(importance, X.shape[1]))
+        relevance, self.rate_, ridge = self._settings(X, y, weights, relevance)
+        self.distances_ = Distances(X, relevance)
+        self.dual_ = solve_ridge(self._kernel(X), y, ridge, weights)
+        return self
+
+    def _settings(
+        self, X: Array, y: Array, weights: Array, relevance: Array
+    ) -> tuple[Array, float, float]:
+        """Return the columns' weights in a distance, the kernel's rate and the ridge."""
+        return relevance, self.RATE, self.RIDGE
+
+
+class GaussianProcess(KernelRegressor):
+    """The same, with the noise and a length scale for each column learned from the rows.
+
+    They maximise the marginal likelihood, under a log-normal prior around their starting values.
+    """
+
+    # Each step inverts a matrix of this many rows. The first steps bring nearly all of the gain.
+    TUNING_ROWS = 400
+    STEPS = 12
+    START_RATE = 0.2
+    START_NOISE = 0.05
+    # The prior's precisions. Columns are many and may be overfitted; the variances are only two.
+    LENGTH_PRECISION = 1.0
+    VARIANCE_PRECISION = 0.2
+    # These keep the matrix well conditioned for a target with no noise.
+    MIN_NOISE = 1e-4
+    LOG_BOUNDS = (-12.0, 6.0)
+
+    def _settings(
+        self, X: Array, y: Array, weights: Array, relevance: Array
+    ) -> tuple[Array, float, float]:
+        sample = evenly(len(X), self.TUNING_ROWS)
+        rates = self.START_RATE * Distances(X, relevance).unit
+        start = np.log([*rates, 1, self.START_NOISE]).clip(*self.LOG_BOUNDS)
+        precisions = np.r_[[self.LENGTH_PRECISION] * len(rates), [self.VARIANCE_PRECISION] * 2]
+
+        def penalised(logs: Array) -> tuple[float, Array]:
+            loss, gradient = self.negative_log_likelihood(
+                logs, X[sample], y[sample], weights[sample]
+            )
+            pull = precisions * (logs - start)
+            return loss + pull @ (logs - start) / 2, gradient + pull
+
+        best = minimize(
+            penalised,
+            start,
+            jac=True,
+            bounds=[self.LOG_BOUNDS] * len(start),
+            options={"maxfun": self.STEPS, "maxiter": self.STEPS},
+        ).x
+        relevance = np.exp(2 * best[:-2])
+        signal, noise = np.exp(best[-2:]).tolist()
+        rate = float(np.sqrt(relevance @ X.var(axis=0)))
+        return relevance, rate, (noise + self.MIN_NOISE) / signal
+
+    @classmethod
+    def negative_log_likelihood(
+        cls, logs: Array, X: Array, y: Array, weights: Array
+    ) -> tuple[float, Array]:
+        """Return the negative log marginal likelihood, up to a constant, and its gradient.
+
+        `logs` has the logs of each column's inverse length scale, then of the signal's variance,
+        and last of the noise's.
+        """
+        signal, noise = np.exp(logs[-2:])
+        scaled = X * np.exp(logs[:-2])
+        squares = np.square(scaled).sum(axis=1)
+        distances = np.sqrt(np.maximum(squares + squares[:, None] - 2 * scaled @ scaled.T, 1e-8))
+        kernel = signal * np.exp(-distances)
+        factor, _ = cho_factor(kernel + 1 + np.diag((noise + cls.MIN_NOISE) / weights), lower=True)
+        inverse = np.tril(dpotri(factor, lower=True)[0])
+        inverse += np.tril(inverse, -1).T
+        dual = inverse @ y
+        # Twice the derivative of the loss by each entry of the covariance.
+        by_entry = inverse - np.outer(dual, dual)
+        by_kernel = by_entry * kernel
+        by_pair = by_kernel / distances
+        by_column = (scaled * (by_pair @ scaled)).sum(axis=0) - by_pair.sum(axis=1) @ scaled**2
+        by_variance = by_kernel.sum() / 2, noise * (by_entry.diagonal() / weights).sum() / 2
+        return y @ dual / 2 + np.log(factor.diagonal()).sum(), np.r_[by_column, by_variance]
+
+
+# The default regressor: six models of the value, and two measures of its spread.
 
 # The members' weights before stacking, in the order of `ValueBlend.scores`. The linear member
 # gets weight only where the held-out rows ask for it.
@@ -181,3 +286,80 @@ class ValueBlend(BaseEstimator):
         )
         with threads_for(X):
             return checked_copy(booster.fit(X, y, none_if_equal(weights)), X)
+
+
+# Turning the output of any regressor into the scores that a distribution is calibrated on.
+
+
+def as_row_counts(weights: Array | None, n_rows: int) -> Array:
+    """Return the number of rows that each row counts as.
+
+    Small whole weights are copies. Large ones, such as exposures, are scaled down, since the rows
+    would otherwise seem to be far more evidence than they are.
+    """
+    weights = ones_if_none(weights, n_rows)
+    return weights / weights.mean() if weights.mean() > MOST_COPIES else weights
+
+
+class ValueScorer(BaseEstimator):
+    """A wrapper that fits a regressor to the values, and another to any large point mass.
+
+    The first then leaves out the rows at that mass, and the second learns 1 for them and 0 for the
+    others. The blend learns the values on `scale`, and any other regressor in their own unit.
+    """
+
+    # The head weighs the members, so cross-validation does not.
+    has_members = False
+
+    def __init__(self, estimator: Any, scale: Scale, support: Support) -> None:
+        self.estimator = estimator
+        self.scale = scale
+        self.support = support
+
+    def fit(self, X: Array, values: Array, weights: Array | None = None) -> Self:
+        """Fit on a numeric matrix and the target's values."""
+        rows = self.support.regressed(values)
+        row_weights = None if weights is None else weights[rows]
+        self.estimator_ = self._fitted(X[rows], values[rows], row_weights, self.scale)
+        self.mass_estimator_ = None
+        if self.support.is_separate:
+            at_mass = self.support.at_mass(values).astype(np.float64)
+            self.mass_estimator_ = self._fitted(X, at_mass, weights, Scale())
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        """Return a record for each row, whose fields each have a column for each model.
+
+        `locations` are the predictions on the scale, `spreads` are measures of their uncertainty,
+        and `chances` are the predictions of the point mass. The last two may have no columns.
+        """
+        locations, spreads = self._scores(self.estimator_, X, self.scale)
+        fields = {"locations": locations, "spreads": spreads, "chances": np.empty((len(X), 0))}
+        if self.mass_estimator_ is not None:
+            fields["chances"] = self._scores(self.mass_estimator_, X, Scale())[0]
+        scores = np.empty(len(X), [(name, "f8", part.shape[1:]) for name, part in fields.items()])
+        for name, part in fields.items():
+            scores[name] = part
+        return scores
+
+    def _fitted(self, X: Array, values: Array, weights: Array | None, scale: Scale) -> Any:
+        estimator = clone(self.estimator)
+        if isinstance(estimator, ValueBlend):
+            return estimator.fit(X, values, as_row_counts(weights, len(X)), scale)
+        if weights is None:
+            return estimator.fit(X, values)
+        if not has_fit_parameter(estimator, "sample_weight"):
+            raise RarefoldError(
+                f"{type(estimator).__name__} takes no sample_weight. Leave the weights out, or "
+                "choose another regressor."
+            )
+        return estimator.fit(X, values, sample_weight=weights)
+
+    @staticmethod
+    def _scores(estimator: Any, X: Array, scale: Scale) -> tuple[Array, Array]:
+        if isinstance(estimator, ValueBlend):
+            return estimator.scores(X)
+        predictions = np.asarray(estimator.predict(X), np.float64).reshape(len(X), 1)
+        if not np.isfinite(predictions).all():
+            raise RarefoldError(f"{type(estimator).__name__} predicted NaN or infinity.")
+        return scale.of_predictions(predictions), np.empty((len(X), 0))

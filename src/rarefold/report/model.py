@@ -5,11 +5,199 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from rarefold._core.errors import RarefoldError, counted
 from rarefold.model.fitted import FittedModel
-from rarefold.report import plots, study_plots
-from rarefold.report.equation import equation_section
-from rarefold.report.findings import conclusion, data_warnings, findings
+from rarefold.parameters.methods import ADDITIVE
+from rarefold.reading.write import write_table
+from rarefold.report import plots
 from rarefold.report.page import write_page
+from rarefold.steps.equation import LEVEL, OTHER, PAIR, PER_UNIT, POINT, WORD, is_readable
+
+# The conclusions that open a report: whether the model works, and what could mislead.
+
+# A smaller difference would be printed as 0.000.
+NEGLIGIBLE = 0.0005
+# Below this ROC AUC, a model is of little use even if it is surely better than chance.
+NEAR_GUESSING = 0.6
+# Miscalibration is reported only if the whole interval is this far from the ideal slope of 1 or
+# intercept of 0. On many rows, even a harmless error would be significant.
+MIN_CALIBRATION_SLOPE = 0.9
+MAX_CALIBRATION_INTERCEPT = 0.1
+# A baseline that is ahead by less than this is not worth a warning, however sure its lead.
+WORTH_CHANGING = {"roc_auc": 0.01, "average_precision": 0.03}
+# The rank of each kind of finding in a table's profile. Any other is something to change.
+RANK_OF_KIND = {
+    **dict.fromkeys(
+        ("leak", "follow_up", "near_copies", "repeated_identifier", "stale_log"), "wrong"
+    ),
+    **dict.fromkeys(("identifier", "constant", "repeated_rows", "unlabelled", "no_entity"), "note"),
+}
+BASELINE_PHRASES = {
+    "none": "no rebalancing",
+    "class_weights": "class weights",
+    "smote": "SMOTE",
+    "logistic_regression": "a plain logistic regression",
+    "blend": "the blend",
+}
+
+
+def findings(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return what the report must warn of, from a classifier's summary.
+
+    That is whether the model is near guessing, whether its probabilities are too extreme, whether
+    they are too "low" or too "high" overall (the key "level"), and which baselines beat it.
+    """
+    estimates = summary["estimates"]
+    auc = estimates["roc_auc"]
+    slope = estimates.get("calibration_slope")
+    intercept = estimates["calibration_intercept"]
+    level = ""
+    if intercept["low"] > MAX_CALIBRATION_INTERCEPT:
+        level = "low"
+    elif intercept["high"] < -MAX_CALIBRATION_INTERCEPT:
+        level = "high"
+    baselines = summary["helped"]["others"] if summary["helped"] else {}
+    return {
+        "is_guessing": auc["low"] <= 0.5 or auc["value"] < NEAR_GUESSING,
+        "is_too_sure": bool(slope and slope["high"] < MIN_CALIBRATION_SLOPE),
+        "level": level,
+        "beaten_by": [
+            BASELINE_PHRASES[name]
+            for name, gains in baselines.items()
+            # Whoever chose a readable model expects the blend to do better.
+            if _outcome(gains) == "worse"
+            and name != "blend"
+            and any(gains[metric]["gain"] < -size for metric, size in WORTH_CHANGING.items())
+        ],
+    }
+
+
+def data_warnings(summary: dict[str, Any]) -> dict[str, list[str]]:
+    """Return the warnings from the data's profile, checks and split, by rank.
+
+    The ranks are "wrong" (the figures cannot be trusted), "change" and "note".
+    """
+    ranked: dict[str, list[str]] = {"wrong": [*summary.get("doubts", [])], "change": [], "note": []}
+    for warning in (summary["profile"] or {}).get("warnings", []):
+        ranked[RANK_OF_KIND.get(warning["kind"], "change")].append(warning["message"])
+    ranked["change"] += [
+        f"{check['check']}. Not met by: {check['detail']}."
+        for checks in summary["checks"].values()
+        for check in checks
+        if not check["passed"]
+    ]
+    ranked["note"] += summary.get("notes", [])
+    if count := summary["split"]["set_aside"]:
+        ranked["note"].append(
+            f"{counted(count, 'row was', 'rows were')} left out of the test, since the training "
+            "rows hold a copy or a row of the same group."
+        )
+    return ranked
+
+
+def _outcome(gains: dict[str, Any]) -> str:
+    """Return how the model did against a baseline, from the intervals of its gain in each metric.
+
+    It is "better" or "worse" if an interval excludes zero, "both" if two do so on opposite sides,
+    and "" otherwise.
+    """
+    is_better = any(gain["low"] > NEGLIGIBLE for gain in gains.values())
+    is_worse = any(gain["high"] < -NEGLIGIBLE for gain in gains.values())
+    if is_better:
+        return "both" if is_worse else "better"
+    return "worse" if is_worse else ""
+
+
+def conclusion(name: str, scores: dict[str, Any]) -> str:
+    """Return a sentence on how the model did against the named baseline."""
+    outcome = _outcome(scores)
+    if outcome in ("better", "worse"):
+        return f"It did {outcome} than {BASELINE_PHRASES[name]}."
+    finding = "the two measures disagree" if outcome else "there is no clear difference"
+    return f"Against {BASELINE_PHRASES[name]}, {finding}."
+
+
+# The report's section on a model that can be read, and `equation.csv`.
+
+# The page shows this much, and `equation.csv` has the rest.
+MOST_LINES = 60
+MOST_FIGURES = 24
+MOST_BARS = 10
+FIGURE_SIZE = (3.2, 2.3)
+
+
+def write_equation(folder: Path, model: FittedModel) -> None:
+    """Write `equation.csv` into the folder, if the model has an equation."""
+    try:
+        write_table([model.equation().reset_index()], folder / "equation.csv")
+    except RarefoldError:
+        (folder / "equation.csv").unlink(missing_ok=True)
+
+
+def equation_section(model: FittedModel) -> dict[str, Any] | None:
+    """Return the values of `equation.html`, or None for a classifier that is not meant to be read.
+
+    They are the `refusal`, or else the equation's `figures` and its other `lines`.
+    """
+    if not is_readable(model.steps):
+        return None
+    try:
+        table = model.equation()
+    except RarefoldError as error:
+        return {"refusal": str(error)}
+    section = {"refusal": "", "figures": {}, "has_intervals": table["low"].notna().any()}
+    if model.about["params"]["train"]["classifier"] in ADDITIVE:
+        section["figures"] = _figures(table)
+        lines = table[~table["kind"].isin([POINT, LEVEL, WORD])]
+    else:
+        lines = table[(table["kind"] != PAIR) & (table["value"] != OTHER)]
+    lines = lines[:MOST_LINES]
+    return section | {
+        "lines": lines.reset_index().to_dict("records"),
+        "n_terms": len(table),
+        "has_slopes": (lines["kind"] == PER_UNIT).any(),
+    }
+
+
+def _figures(table: pd.DataFrame) -> dict[str, str]:
+    """Return a figure for each of the variables with the widest effects, by its name."""
+    drawn = table[table["kind"].isin([POINT, LEVEL, WORD]) & (table["value"] != OTHER)]
+    by_variable = {}
+    for name, terms in drawn.groupby("variable", sort=False):
+        if terms["kind"].iloc[0] != POINT:
+            terms = terms[:MOST_BARS]
+        by_variable[str(name)] = terms
+    effects = [terms["coefficient"].to_numpy() for terms in by_variable.values()]
+    widest = np.argsort([-np.ptp(np.append(values, 0)) for values in effects])[:MOST_FIGURES]
+    every = np.concatenate([[0], *effects])
+    # One scale for all, so that a flat curve looks flat.
+    limits = np.array([every.min(), every.max()]) + 0.05 * max(np.ptp(every), 1) * np.array([-1, 1])
+    names = [list(by_variable)[position] for position in widest]
+    return {
+        name: plots.embedded(plots.svg(_effects, by_variable[name], limits, size=FIGURE_SIZE))
+        for name in names
+    }
+
+
+def _effects(axes: Any, terms: pd.DataFrame, limits: Any) -> None:
+    """Draw one variable's log-odds: as a curve for a number, and as bars for levels or words."""
+    if terms["kind"].iloc[0] == POINT:
+        axes.axhline(0, **plots.GUIDE)
+        axes.plot(terms["value"].astype(float), terms["coefficient"], marker="o", markersize=3)
+        axes.set(ylim=limits, ylabel="Log-odds")
+        axes.locator_params(axis="x", nbins=4)
+        return
+    labels = [value if len(value) <= 16 else f"{value[:15]}…" for value in terms["value"]]
+    axes.axvline(0, **plots.GUIDE)
+    axes.barh(range(len(terms)), terms["coefficient"], tick_label=labels, height=0.6)
+    axes.set(xlim=limits, xlabel="Log-odds", ylim=(max(len(terms), 4) - 0.5, -0.5))
+    axes.tick_params(axis="y", labelsize=8)
+
+
+# The report on one trained model.
 
 # More figures of the threshold's trade-off, one for each rare class, would crowd the page.
 MAX_TRADE_OFF_FIGURES = 6
@@ -162,13 +350,13 @@ def _classifier_figures(model: FittedModel, summary: dict[str, Any]) -> dict[str
         "decision_curve": _draw(plots.decision_curve, summary["plots"]["decision_curve"]),
     }
     figures["smooth_calibration"] = _draw(
-        study_plots.smooth_calibration, summary["plots"]["smooth_calibration"]
+        plots.smooth_calibration, summary["plots"]["smooth_calibration"]
     )
     if (sites := summary["sites"]) and len(sites["table"]) > 1:
-        size = (4.4, 1.6 + 0.22 * min(len(sites["table"]), study_plots.MAX_SITES_DRAWN))
+        size = (4.4, 1.6 + 0.22 * min(len(sites["table"]), plots.MAX_SITES_DRAWN))
         for name in ("roc_auc", "observed_over_expected"):
             figures[f"sites_{name}"] = _draw(
-                study_plots.forest, sites["table"], sites["pooled"], name, size=size
+                plots.forest, sites["table"], sites["pooled"], name, size=size
             )
     tested_labels = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     if model.task.weighs_amounts(model.rule):  # there is no one threshold to move

@@ -4,12 +4,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rarefold import __version__
 from rarefold._core.errors import counted
 from rarefold._core.files import write_text
+from rarefold.evaluation.comparison import NAME_COLUMNS, Standings
+from rarefold.report import plots
 
 
 def cell(value: Any) -> str:
@@ -73,3 +76,88 @@ def _environment() -> Environment:
         "signed": "{:+.3f}".format,
     }
     return environment
+
+
+# The reports of `compare` and `benchmark`.
+
+# A comparison's figure shows this many of the best candidates, to stay readable.
+MAX_CANDIDATES_DRAWN = 25
+# The heading of each of the benchmark's tables.
+TITLES = {
+    "overall": "Means over all sets, levels, trials and classifiers",
+    "table2_wins": "Sets won by mean AUC (the paper's Table 2)",
+    "table3_loss": "AUC lost between the least and the most noise (the paper's Table 3)",
+    "by_classifier": "Mean AUC by classifier",
+    "by_p": "Mean AUC by the percentage of noise columns",
+    "table1_spectra": "Mean AUC on spectra (the paper's Table 1)",
+    "training_rows": "Training rows",
+    "failures": "Failures, whose means are left blank",
+}
+
+
+def title(name: str) -> str:
+    """Return the heading for the benchmark's table of this name."""
+    return TITLES.get(name) or f"Mean AUC at p = {name.removeprefix('auc_at_p')}"
+
+
+def write_comparison_report(path: Path, standings: Standings, folds: int) -> None:
+    """Write the HTML report of `compare`, with each candidate's difference from the baseline."""
+    shown = standings.table.dropna(subset="difference").head(MAX_CANDIDATES_DRAWN)
+    varying = [name for name in NAME_COLUMNS if shown[name].nunique() > 1] or ["sampler"]
+    labels = [" + ".join(names) or "as in params.yaml" for names in shown[varying].to_numpy()]
+    image = plots.svg(
+        plots.differences, shown, labels, standings.metric, size=(6, 1 + 0.3 * len(shown))
+    )
+    write_page(
+        path, "comparison.html", standings=standings, folds=folds, figure=plots.embedded(image)
+    )
+
+
+def write_benchmark_report(folder: Path, tables: dict[str, pd.DataFrame], cells: int) -> None:
+    """Write the benchmark's HTML report and its figure. `cells` is the number of fits."""
+    figure = None
+    if "by_p" in tables:
+        image = plots.svg(plots.auc_against_p, tables["by_p"], size=(6.5, 3.8))
+        write_text(folder / "auc_against_p.svg", image)
+        figure = plots.embedded(image)
+    by_title = {title(name): table.reset_index() for name, table in tables.items()}
+    write_page(
+        folder / "report.html", "benchmark.html", tables=by_title, figure=figure, cells=cells
+    )
+
+
+# The page of `rarefold monitor`.
+
+# More labels would overlap along the axis.
+MAX_TICKS = 4
+
+
+def write_live_page(path: Path, target: str, periods: list[dict[str, Any]], **values: Any) -> None:
+    """Write the page for a model of `target`, from the fields of a `LiveReport`."""
+    figures = {}
+    for name in ("alarm_share", "false_alarm_rate", "recall", "rare_rate"):
+        seen = [
+            period["alarms"] / period["rows"] if name == "alarm_share" else period[name]
+            for period in periods
+        ]
+        expected = [
+            period["mean_probability"] if name == "rare_rate" else period["promised"].get(name)
+            for period in periods
+        ]
+        if any(value is not None for value in seen):
+            image = plots.svg(_against_promise, periods, seen, expected, size=(4.8, 2.6))
+            figures[name] = plots.embedded(image)
+    write_page(path, "live.html", target=target, periods=periods, figures=figures, **values)
+
+
+def _against_promise(axes: Any, periods: list[dict[str, Any]], seen: Any, expected: Any) -> None:
+    """Draw a rate in each period, and as a dashed line what was expected of it."""
+    positions = np.arange(len(periods))
+    seen, expected = 100 * np.array([seen, expected], float)
+    is_broken = np.array([bool(period["broken"]) for period in periods])
+    axes.plot(positions, expected, marker="_", **plots.GUIDE)
+    axes.plot(positions, seen, "o-", color=plots.COLOURS[0], markersize=4)
+    axes.plot(positions[is_broken], seen[is_broken], "s", color=plots.COLOURS[1])
+    ticks = positions[:: -(-len(periods) // MAX_TICKS)]
+    axes.set_xticks(ticks, [str(periods[position]["period"]) for position in ticks])
+    axes.set(ylabel="%", ylim=(0, max(1, 1.15 * np.nanmax([seen, expected]))))

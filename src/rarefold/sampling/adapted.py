@@ -10,9 +10,8 @@ from sklearn.base import clone
 
 from rarefold._core.errors import RarefoldError, require_choice, require_number, warn
 from rarefold._core.numerics import Array, draw_seed, generator
-from rarefold.sampling.base import Resampled, Resampling, require_rows, rows_without_noise
+from rarefold.sampling.base import Resampled, Resampling, nearest, require_rows, rows_without_noise
 from rarefold.sampling.inputs import Labelled
-from rarefold.sampling.neighbourhood import nearest
 from rarefold.schema.repeats import row_hashes
 
 # The under-sampler that each combined method runs after SMOTE.

@@ -8,8 +8,7 @@ from scipy.special import expit
 
 from rarefold._core.errors import require_number
 from rarefold._core.numerics import Array, at_most
-from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
-from rarefold.sampling.neighbourhood import nearest
+from rarefold.sampling.base import ClassManifold, SyntheticOverSampler, nearest
 
 # A seed is pulled towards the mean of this many rare rows. More would blur separate clusters.
 RARE_NEIGHBOURS = 10

@@ -26,8 +26,7 @@ from rarefold.schema.column import (
     Column,
 )
 from rarefold.schema.parsing import parse
-from rarefold.schema.parsing.dates import clock_times
-from rarefold.schema.parsing.doubtful_dates import without_missing
+from rarefold.schema.parsing.dates import clock_times, without_missing
 from rarefold.schema.parsing.options import NO, tidy
 from rarefold.schema.parsing.parse import Parser
 

@@ -11,7 +11,14 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold._core.numerics import as_floats, evenly, is_number, unused_name
+from rarefold._core.numerics import (
+    Array,
+    as_floats,
+    evenly,
+    is_number,
+    unused_name,
+    without_columns,
+)
 from rarefold.schema import channels
 from rarefold.schema.column import (
     CATEGORY,
@@ -25,14 +32,232 @@ from rarefold.schema.column import (
     distinct_texts,
 )
 from rarefold.schema.conform import TIME_OF_DAY, TRUTH
-from rarefold.schema.identifiers import REPEATED, UNIQUE, identifier_reason, is_named_as_id
+from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import are_clock_times
 from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.schema import Schema
-from rarefold.schema.source import Source
-from rarefold.schema.timeline import duration_in_ticks
-from rarefold.schema.timeline_plan import check_time_roles, with_timeline
+from rarefold.schema.source import Roles, Source
+from rarefold.schema.timeline import Timeline, duration_in_ticks, ticks
+
+# Recognising identifier columns, which name rows, people or things and do not describe them.
+
+# The reasons for leaving a column out. Stored schemas hold these texts, so they must not change.
+UNIQUE = "it looks like an identifier; list it under data.keep to use it"
+NUMBERED = "it seems to number the rows; list it under data.keep if it is a measurement"
+REPEATED = (
+    "it looks like an identifier that several rows share, by which a model would only recognise "
+    "them; name it as data.group, or list it under data.keep"
+)
+# A column with fewer distinct values is an ordinary category. Half as many are enough for a name
+# like `patient_id`.
+MIN_DISTINCT_VALUES = 20
+# With more distinct values per row than this, a column names single rows. It allows a few repeats.
+UNIQUE_FRACTION = 0.9
+# The variance of the rows per value, over their mean, is near 1 if rows fall on values by chance.
+# Categories such as products are far more uneven than that, and visits per patient are not.
+MAX_DISPERSION = 1.5
+_ID_WORDS = {"id", "uid", "uuid", "guid", "pid", "mrn", "key", "serial", "identifier"}
+_ROW_WORDS = {"index", "row", "unnamed"}
+_NUMBER_WORDS = {"number", "no", "nbr", "num", "nr", "ref", "reference", "code"}
+# What rows are usually observations of. A column with just one of `_PEOPLE` as its name is an
+# identifier, while the other words could also name a measurement.
+_PEOPLE = {
+    "animal", "applicant", "borrower", "client", "cust", "customer", "donor", "employee",
+    "individual", "mouse", "participant", "patient", "person", "player", "respondent", "specimen",
+    "student", "subj", "subject", "user",
+}  # fmt: skip
+_SUBJECTS = _PEOPLE | {
+    "account", "batch", "card", "case", "child", "claim", "device", "encounter", "engine", "family",
+    "household", "loan", "lot", "machine", "member", "policy", "sample", "sensor", "session",
+    "vehicle", "wafer",
+}  # fmt: skip
+
+
+def _words(name: object) -> list[str]:
+    """Split a column's name into lower-case words, so that "PatientID" gives "patient" and "id"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).replace("#", " no").lower()
+    words = re.findall(r"[^\W\d_]+|\d+", spaced)
+    if len(words) == 1 and words[0].removesuffix("id") in _SUBJECTS - {words[0]}:
+        return [words[0].removesuffix("id"), "id"]
+    return words or [""]
+
+
+def is_named_as_id(name: object) -> bool:
+    """Return whether a column's name alone says that it is an identifier.
+
+    >>> [is_named_as_id(name) for name in ("PatientID", "policy_number", "humid", "atomic_number")]
+    [True, True, False, False]
+    """
+    words = _words(name)
+    numbers_a_subject = words[-1] in _NUMBER_WORDS and bool(_SUBJECTS & set(words[-2:-1]))
+    return words[-1] in _ID_WORDS or words[0] == "id" or numbers_a_subject
+
+
+def names_a_subject(name: object) -> bool:
+    """Return whether a column's whole name is that of a thing which is observed many times."""
+    words = _words(name)
+    return is_named_as_id(name) or (len(words) == 1 and words[0] in _SUBJECTS)
+
+
+def identifier_reason(values: pd.Series) -> str | None:
+    """Return why a column of numbers or short text looks like an identifier, or None.
+
+    The reason is `UNIQUE`, `NUMBERED` or `REPEATED`. Both the column's name and its values count,
+    and a numeric column is suspected only if its name suggests it.
+    """
+    words = _words(values.name)
+    is_numeric = is_number(values.dtype)
+    has_id_name = is_named_as_id(values.name)
+    has_subject_word = bool(_SUBJECTS & set(words))
+    has_number_name = words[-1] in _NUMBER_WORDS | _ROW_WORDS or words[0] == "unnamed"
+    names_a_person = str(values.name).strip().lower() in _PEOPLE
+    if is_numeric and not (has_id_name or has_number_name or names_a_person):
+        return None
+    present = values.dropna()
+    counts = present.value_counts().loc[lambda counts: counts > 0]
+    if is_numeric and (present % 1 != 0).any():
+        return None
+    is_clearly_named = has_id_name and has_subject_word
+    if len(counts) < (MIN_DISTINCT_VALUES // 2 if is_clearly_named else MIN_DISTINCT_VALUES):
+        return None
+    if len(counts) > UNIQUE_FRACTION * len(present):
+        return UNIQUE if has_id_name or not is_numeric or words[0] == "unnamed" else NUMBERED
+    dispersion = counts.var() / counts.mean()
+    is_one_word = len(words) == 1
+    if names_a_person or is_clearly_named:
+        return REPEATED
+    if has_id_name and (dispersion < MAX_DISPERSION or is_one_word):
+        return REPEATED
+    # Under any other name, it takes many codes such as "A17", each with about the same few rows.
+    are_codes = not is_numeric and counts.index.astype("str").str.fullmatch(r"\S*\d\S*").all()
+    is_even = len(counts) >= 50 and counts.mean() <= 20 and 2 * counts.min() > counts.max()
+    return REPEATED if are_codes and (is_even or (has_subject_word and is_one_word)) else None
+
+
+# Working out a table's `Timeline` from its roles and its values, without its labels.
+
+# A number gets a history if it changes within this fraction of the entities that have several rows.
+MIN_VARYING_ENTITIES = 0.1
+# A z-score compares a row's own value with the past, so it says little where most rows have none.
+MIN_FILLED_FOR_Z_SCORE = 0.5
+# These bound the width of the table that is fitted. The first columns are taken.
+MAX_KEYS = 12
+MAX_NUMBERS = 60
+# A time within this fraction of the whole range from an end counts as being at that end.
+NEAR_END = 0.05
+
+
+def check_time_roles(roles: Roles) -> None:
+    """Raise if the keys about entities and events cannot work together."""
+    for key in ("site", "follow_up"):
+        others = ["entity", "events", "background", *(["cut"] if key == "follow_up" else [])]
+        if getattr(roles, key) and (used := [other for other in others if getattr(roles, other)]):
+            raise RarefoldError(f"data.{key} cannot go with data.{used[0]}. Keep one of them.")
+    if roles.follow_up:
+        return
+    given = [key for key in ("horizon", "events") if getattr(roles, key)]
+    if not roles.entity and given:
+        raise RarefoldError(
+            f"data.{given[0]} needs data.entity (--entity), the column that names each row's card, "
+            "machine or patient. With one row for each, data.horizon goes with data.follow_up."
+        )
+    if not roles.entity:
+        return
+    if not roles.time:
+        raise RarefoldError("data.entity needs data.time (--time), which puts its rows in order.")
+    if roles.events and not roles.horizon:
+        raise RarefoldError("data.events needs data.horizon (--horizon): how long before to warn.")
+    if roles.events and (roles.cut or roles.positive):
+        raise RarefoldError("data.events takes the place of data.cut and data.positive.")
+    if roles.background:
+        raise RarefoldError("data.entity needs labels, and data.background says there are none.")
+    if roles.cut and Cut.parse(roles.cut).share:
+        raise RarefoldError(
+            f"With data.entity, data.cut must be a bound such as '>100', and not {roles.cut!r}, "
+            "which would let later values decide the earlier labels."
+        )
+
+
+def with_timeline(schema: Schema, source: Source) -> Schema:
+    """Return the schema with the timeline of its training table."""
+    roles = source.roles
+    assert roles.entity is not None
+    of_dates = schema.time_kind == parse.DATE
+    timeline = Timeline(
+        roles.entity,
+        horizon=duration_in_ticks("data.horizon", roles.horizon, of_dates),
+        delay=duration_in_ticks("data.label_delay", roles.label_delay, of_dates),
+    )
+    if roles.horizon and not timeline.horizon:
+        raise RarefoldError("data.horizon must be above 0. Leave it out to predict a row's label.")
+    rows = replace(schema, timeline=timeline).conform(
+        without_columns(source.table, [schema.target])
+    )
+    rows = rows[rows[roles.entity].notna()]
+    entities = pd.factorize(rows[roles.entity])[0]
+    times = ticks(rows[schema.time])
+    if not len(_gaps(entities, times)):
+        raise RarefoldError(
+            f"No {roles.entity!r} has rows at two different times, so there is no history to learn "
+            "from. Name a column whose values recur as data.entity, or leave it out."
+        )
+    # The features are planned on the earlier half, so that the test rows have no part in it.
+    is_early = times <= np.median(times)
+    later_entities = np.unique(entities[~is_early])
+    timeline.returning = float(np.isin(later_entities, entities[is_early]).sum())
+    timeline.returning /= max(1, len(later_entities))
+    timeline.shared_calendar = of_dates or not _starts_anew(entities, times)
+    if len(_gaps(entities[is_early], times[is_early])):
+        rows = rows[is_early]
+        entities = entities[is_early]
+        times = times[is_early]
+    timeline.gap = float(np.median(_gaps(entities, times)))
+    if not roles.events:  # a log says whose event it was, and nothing of its other columns
+        keys = [name for name in schema.of_kind(CATEGORY) if rows[name].nunique() > 1]
+        timeline.keys = keys[:MAX_KEYS]
+    _plan_numbers(timeline, rows[_numeric_columns(schema)], entities)
+    return replace(schema, timeline=timeline)
+
+
+def _gaps(entities: Array, times: Array) -> Array:
+    """Return the times between each entity's consecutive rows, without ties."""
+    order = np.lexsort((times, entities))
+    gaps = np.diff(times[order])[np.diff(entities[order]) == 0]
+    return gaps[gaps > 0]
+
+
+def _starts_anew(entities: Array, times: Array) -> bool:
+    """Return whether each entity counts time from its own start, as with cycles or hours of stay.
+
+    Then most series begin near zero, and they end at different times.
+    """
+    margin = NEAR_END * np.ptp(times)
+    spans = pd.Series(times).groupby(entities).agg(["min", "max"])
+    start_at_zero = (spans["min"].abs() <= max(margin, 1)).mean() > 0.5
+    end_together = (spans["max"] >= times.max() - margin).mean() > 0.5
+    return bool(start_at_zero and not end_together)
+
+
+def _numeric_columns(schema: Schema) -> list[str]:
+    names = schema.of_kind(NUMBER, DURATION, FLAG)
+    return [name for name in names if schema.columns[name].cells == parse.NUMBER]
+
+
+def _plan_numbers(timeline: Timeline, numbers: pd.DataFrame, entities: Array) -> None:
+    """Set the timeline's `numbers` and `dense_numbers`, from these numeric columns."""
+    numbers = numbers.where(np.isfinite(numbers))
+    by_entity = numbers.groupby(entities)
+    n_varying = (by_entity.max() > by_entity.min()).sum()
+    n_recurring = (np.bincount(entities) > 1).sum()
+    for name in numbers.columns[n_varying >= MIN_VARYING_ENTITIES * n_recurring][:MAX_NUMBERS]:
+        values = numbers[name]
+        timeline.numbers[name] = [float(values.mean()), float(values.std()) or 1.0]
+        if values.notna().mean() >= MIN_FILLED_FOR_Z_SCORE and values.nunique() > 2:
+            timeline.dense_numbers.append(name)
+
+
+# Inferring a table's schema: the kind of each column.
 
 # The reasons for leaving a column out. Stored schemas hold these texts, so they must not change.
 EMPTY = "it has no values"

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing, require_format
+from rarefold._core.errors import RarefoldError, counted, listing, require_format
 from rarefold._core.numerics import Array, as_floats, columns_of, refuse_huge, side_by_side
 from rarefold._legacy.schemas import upgraded_schema
 from rarefold.schema.channels import (
@@ -30,15 +30,51 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.conform import RULES, as_categories, as_times, training_levels
 from rarefold.schema.cut import Cut
-from rarefold.schema.matching import column_positions
 from rarefold.schema.norms import Norms, training_norms
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.layout_keys import NONE, checked_skip
-from rarefold.schema.parsing.limits import frame_with_flags, limit_flag_sources, with_flags
+from rarefold.schema.parsing.numbers import frame_with_flags, limit_flag_sources, with_flags
 from rarefold.schema.parsing.options import UNIT, Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.timeline import Timeline
+
+# Finding the columns that a model needs among those of a later table.
+
+
+def column_positions(
+    wanted: list[str], present: list[Any], reading: Reading, source: str
+) -> list[int]:
+    """Return the position in `present` of each wanted column. See `Schema.find`."""
+    positions: dict[Any, list[int]] = {}
+    for position, name in enumerate(present):
+        positions.setdefault(str(name), []).append(position)
+    unmatched = [name for name in wanted if name not in positions]
+    if unmatched:
+        by_key: dict[Any, list[int]] = {}
+        for name in positions.keys() - set(wanted):
+            by_key.setdefault(_name_key(name, reading), []).extend(positions[name])
+        positions |= {name: by_key.get(_name_key(name, reading), []) for name in unmatched}
+    if absent := [name for name in wanted if not positions[name]]:
+        raise RarefoldError(
+            f"{source} is missing {counted(len(absent), 'column')} that the model needs: "
+            f"{listing(absent, 20)}. Add them; their cells may be empty. If the names are in "
+            "another row or in none, say so with --header."
+        )
+    if repeated := [name for name in wanted if len(positions[name]) > 1]:
+        raise RarefoldError(f"{source} has repeated names: {listing(repeated)}. Keep one each.")
+    return [positions[name][0] for name in wanted]
+
+
+def _name_key(name: str, reading: Reading) -> Any:
+    """Return a key for matching names loosely, under which 400.1 and 400.10 are equal too."""
+    try:
+        return repr(float(name))
+    except ValueError:
+        return reading.fold(name)
+
+
+# `Schema`: what a model records about its table, and how later rows are made to match it.
 
 FORMAT = 4
 _PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.int64))

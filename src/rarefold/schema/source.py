@@ -14,7 +14,7 @@ from rarefold.schema.conform import as_numbers
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
-from rarefold.schema.parsing.limits import find_limit_flags, frame_with_flags
+from rarefold.schema.parsing.numbers import find_limit_flags, frame_with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, UNIT, Reading
 from rarefold.schema.parsing.parse import Parser
 

@@ -8,10 +8,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold._core.cross_fit import out_of_fold
 from rarefold._core.errors import RarefoldError, listing, require_choice, require_number, warn
 from rarefold._core.frames import as_pandas
-from rarefold._core.numerics import Array, as_floats, evenly, is_number, refuse_infinity, spread
+from rarefold._core.numerics import (
+    Array,
+    as_floats,
+    evenly,
+    is_number,
+    out_of_fold,
+    refuse_infinity,
+    spread,
+)
 from rarefold.mixture.subspace import components_for, principal_axes
 from rarefold.schema import channels
 from rarefold.spectra.background import CountsBackground

@@ -10,8 +10,7 @@ from scipy.optimize import nnls
 from rarefold._core.numerics import Array, evenly
 from rarefold.schema.channels import gaps_interpolated
 from rarefold.spectra.background import CountsBackground
-from rarefold.spectra.sources import peak_shapes
-from rarefold.spectra.templates import CHANNEL_TOLERANCE, learn_templates
+from rarefold.spectra.sources import CHANNEL_TOLERANCE, learn_templates, peak_shapes
 
 # A class's templates are learned from a subsample, to bound the time.
 FIT_ROWS_PER_CLASS = 300

@@ -4,14 +4,13 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics.pairwise import euclidean_distances
 
-from rarefold._core.cross_fit import out_of_fold
-from rarefold._core.numerics import Array, generator, spread, subsample_classes
+from rarefold._core.numerics import Array, generator, out_of_fold, spread, subsample_classes
 from rarefold.schema.channels import binned
 from rarefold.schema.splits import Fold
 from rarefold.spectra.background import CountsBackground
 from rarefold.spectra.library import SourceLibrary
+from rarefold.spectra.ridge import View
 from rarefold.spectra.sources import peak_shapes
-from rarefold.spectra.views import View
 
 # Counts. A spectrum holds something if a peak stands above the background with this significance,
 # or with more if over `BACKGROUND_RATE` of the held-out background would be called unknown.

@@ -8,15 +8,13 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold.model.alarm_limit import AlarmLimit
-from rarefold.model.head import Head
-from rarefold.model.unusual import DetectorScorer, SpectraOnly, detector_for
 from rarefold.parameters.params import Params, Threshold, flattened
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
-from rarefold.schema.splits import Fold
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.spectra.detector import TAIL_ROWS
+from rarefold.steps.heads import AlarmLimit, Head
+from rarefold.steps.spectrum_checks import DetectorScorer, SpectraOnly, detector_for
 from rarefold.tasks.base import Task
 
 BESIDE_BACKGROUND = "with background alone, only the channels are used"

@@ -11,22 +11,20 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
-from rarefold.evaluation.evidence import gains_over
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.evaluation.metrics import all_metrics
 from rarefold.history.state import History
-from rarefold.model import building
-from rarefold.model.decision import Decision, worth_an_alarm
-from rarefold.model.head import Head
-from rarefold.model.steps import Steps
+from rarefold.metrics.classification import all_metrics
+from rarefold.metrics.intervals import gains_over
+from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import EVENT_RULES, Params, Threshold
 from rarefold.schema.column import DATE, FREE_TEXT
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
-from rarefold.schema.splits import Fold, split_methods
-from rarefold.schema.training_rows import UNKNOWN, TrainingRows
+from rarefold.schema.splits import UNKNOWN, Fold, TrainingRows, split_methods
+from rarefold.steps import building
+from rarefold.steps.heads import Decision, Head, worth_an_alarm
+from rarefold.steps.steps import Steps
 
 # With this many rows, and this many in every class, a fit on two thirds of them is nearly the final
 # one. So the default five folds become three.

@@ -9,25 +9,23 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold.evaluation.events import by_event
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.history.alarms import Tracks, period_in_ticks
 from rarefold.history.features import with_history_columns
-from rarefold.history.outcomes import EVENT_TIME, outcomes
-from rarefold.history.series import timeline_of
+from rarefold.history.outcomes import EVENT_TIME, Tracks, outcomes, period_in_ticks
 from rarefold.history.state import History
-from rarefold.model.head import Head
+from rarefold.history.streams import timeline_of
+from rarefold.metrics.over_time import by_event
+from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import EVENT_RULES, Params, Threshold
 from rarefold.schema.column import HISTORY
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import find_split_groups
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.schema.splits import UNKNOWN, VALUE, TrainingRows
 from rarefold.schema.timeline import Timeline, duration_text, ticks
-from rarefold.schema.training_rows import UNKNOWN, VALUE, TrainingRows
+from rarefold.steps.heads import Head
 from rarefold.tasks.base import Task
-from rarefold.tasks.classes import ClassTask
-from rarefold.tasks.extremes import CutTask
+from rarefold.tasks.classes import ClassTask, CutTask
 from rarefold.tasks.value import ValueTask
 
 

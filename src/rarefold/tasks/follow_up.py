@@ -15,8 +15,8 @@ from rarefold.schema.conform import TRUTH, as_durations, as_numbers
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
+from rarefold.schema.splits import FOLLOWED, UNKNOWN, TrainingRows
 from rarefold.schema.timeline import TICKS_PER_UNIT, duration_in_ticks
-from rarefold.schema.training_rows import FOLLOWED, UNKNOWN, TrainingRows
 from rarefold.tasks.classes import ClassTask, find_classes
 
 

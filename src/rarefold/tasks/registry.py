@@ -7,9 +7,8 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.tasks.background import BackgroundTask
 from rarefold.tasks.base import Task
-from rarefold.tasks.classes import ClassTask
+from rarefold.tasks.classes import ClassTask, CutTask
 from rarefold.tasks.entities import EntityClassTask, EntityCutTask, EntityValueTask, EventLogTask
-from rarefold.tasks.extremes import CutTask
 from rarefold.tasks.follow_up import FollowUpTask
 from rarefold.tasks.value import ValueTask
 

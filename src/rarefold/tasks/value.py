@@ -10,24 +10,21 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.numerics import LARGEST_NUMBER, Array
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.evaluation.values import loss_ratios, on_values, row_losses
-from rarefold.model import building
-from rarefold.model.head import Head
-from rarefold.model.steps import Steps
-from rarefold.model.value_head import LEVELS, ValueHead, forecast_names
-from rarefold.model.value_steps import ValueSteps
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.metrics.values import loss_ratios, on_values, row_losses
 from rarefold.parameters.params import Params, Threshold
+from rarefold.regress.blend import ValueScorer, as_row_counts
 from rarefold.regress.calibration import ValueCalibration
 from rarefold.regress.scale import MAX_REACH, Scale, Support
-from rarefold.regress.scorer import ValueScorer, as_row_counts
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
-from rarefold.schema.splits import Fold
-from rarefold.schema.training_rows import VALUE, TrainingRows
+from rarefold.schema.splits import VALUE, Fold, TrainingRows
+from rarefold.steps import building
+from rarefold.steps.heads import LEVELS, Head, ValueHead, forecast_names
+from rarefold.steps.steps import Steps, ValueSteps
 from rarefold.tasks.base import Estimators, Task
-from rarefold.tasks.extremes import CutTask, with_cut
+from rarefold.tasks.classes import CutTask, with_cut
 
 # Fewer rows than this cannot be split in two and still leave a regressor anything to learn.
 MIN_ROWS = 6

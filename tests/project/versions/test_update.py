@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from helpers import QUICK, cli, make_project, patients, run_stages, served, states, update
 from rarefold import load_model
 from rarefold._core.files import file_digest
-from rarefold.classify.incremental_gmm import IncrementalGMMClassifier
+from rarefold.classify.incremental import IncrementalGMMClassifier
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import TrainTestSplit

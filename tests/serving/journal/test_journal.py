@@ -37,13 +37,12 @@ from rarefold import RareClassifier, load_model
 from rarefold._core.errors import RarefoldError
 from rarefold.orchestration.server import free_port
 from rarefold.project.data.rows import read_batch
-from rarefold.serving.journal import following
+from rarefold.serving.journal import access
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import as_file_table, from_cells, stored_columns, to_cells
 from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
-from rarefold.serving.service.app import build_app
-from rarefold.serving.service.served import LiveModelWatcher
+from rarefold.serving.service.app import LiveModelWatcher, build_app
 from rarefold.tasks.registry import task_of
 
 pytestmark = [
@@ -65,7 +64,7 @@ def cards_once(tmp_path_factory):
 
 @pytest.fixture
 def cards(cards_once, tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "RECENT_ROWS", 10)  # so that these few rows are folded often
+    monkeypatch.setattr(access, "RECENT_ROWS", 10)  # so that these few rows are folded often
     return copy_of(cards_once, tmp_path)
 
 

@@ -16,9 +16,9 @@ from jsonschema import validate
 from helpers import eventually, killed_at, labelled
 from rarefold import RareClassifier, load_model
 from rarefold.serving.opening import ModelSource
-from rarefold.serving.service import app, bodies, listening
+from rarefold.serving.service import app, listening
+from rarefold.serving.service.app import LiveModelWatcher
 from rarefold.serving.service.export import export
-from rarefold.serving.service.served import LiveModelWatcher
 
 ROW = {"marker": 1, "echo": 90, "weight": 70, "visits": 2, "site": "North"}
 HALF_SENT = b"POST /predict HTTP/1.1\r\nHost: here\r\nContent-Length: 999\r\n\r\n{"
@@ -114,14 +114,14 @@ def half_sent_request(path, monkeypatch):
 
 
 def test_a_stalled_upload_times_out(path, monkeypatch, capsys):
-    monkeypatch.setattr(bodies, "PAUSE_SECONDS", 1)
+    monkeypatch.setattr(app, "PAUSE_SECONDS", 1)
     with half_sent_request(path, monkeypatch) as (_, client):
         assert client.makefile("rb").read().startswith(b"HTTP/1.1 408")
     assert capsys.readouterr().err == ""
 
 
 def test_a_stalled_upload_does_not_keep_the_service_from_stopping(path, monkeypatch, capsys):
-    monkeypatch.setattr(bodies, "PAUSE_SECONDS", 1_000)
+    monkeypatch.setattr(app, "PAUSE_SECONDS", 1_000)
     monkeypatch.setattr(listening, "SHUTDOWN_SECONDS", 0.2)
     with half_sent_request(path, monkeypatch) as (server, _):
         server.should_exit = True

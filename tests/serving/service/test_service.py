@@ -30,7 +30,7 @@ from helpers import (
 from rarefold import RareClassifier, load_model
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service import app
-from rarefold.serving.service.served import LiveModelWatcher
+from rarefold.serving.service.app import LiveModelWatcher
 
 
 def records(table):

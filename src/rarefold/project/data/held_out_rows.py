@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, evenly
-from rarefold.evaluation.drift import SAMPLE, columns_checked_for_drift
+from rarefold.metrics.live import SAMPLE, columns_checked_for_drift
 from rarefold.model.fitted import FittedModel
 from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.rows import BATCH, ROW

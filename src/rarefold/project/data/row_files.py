@@ -8,7 +8,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.rows import BATCH, ROW, SUPPLIED, batch_parser
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
-from rarefold.reading.any_file import read_cells
+from rarefold.reading.inputs import read_cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import TEXT, Parser
 from rarefold.schema.schema import Schema

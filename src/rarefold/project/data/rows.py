@@ -15,9 +15,7 @@ from rarefold.parameters.params import Data, Params
 from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import BATCH, new_rows_and_corrections
 from rarefold.project.layout import Project
-from rarefold.reading.any_file import read_cells
-from rarefold.reading.event_log import read_event_log
-from rarefold.reading.training_table import read_source
+from rarefold.reading.inputs import read_cells, read_event_log, read_source
 from rarefold.schema.infer import EMPTY
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.parse import Parser

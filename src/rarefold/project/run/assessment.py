@@ -17,11 +17,13 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import run_fits
-from rarefold.evaluation import periods, sites, validation
-from rarefold.evaluation.baselines import baselines_for, stratified_subsample
-from rarefold.evaluation.judged import HeldOutPredictions
-from rarefold.evaluation.promises import promise_of
+from rarefold.evaluation import validation
 from rarefold.evaluation.summary import evaluate, site_metrics, with_published_head
+from rarefold.evaluation.validation import baselines_for, stratified_subsample
+from rarefold.metrics import over_time, subgroups
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.metrics.promises import promise_of
+from rarefold.model.fitted import FittedModel
 from rarefold.model.held_out import OutOfFold
 from rarefold.model.live import STAMP
 from rarefold.parameters.params import Params
@@ -31,10 +33,10 @@ from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.recipe import recipe_of
-from rarefold.project.run.refits import Arrays, Refits
-from rarefold.project.run.results import write_results
-from rarefold.project.run.training import Trained
+from rarefold.project.run.training import Arrays, Refits, Trained
 from rarefold.reading.write import write_table
+from rarefold.report.model import write_equation, write_report
+from rarefold.report.paper import characteristics, write_paper
 from rarefold.schema.repeats import row_hashes
 
 # Among the baselines, the key of the model's own settings on a subsample.
@@ -86,7 +88,7 @@ class Assessment:
         metrics |= self.trained.metrics
         if model.schema.site and self.evaluation != "sites":
             left_out = self._by_other_sites().with_sites(model.schema)
-            summary["sites"] = sites.by_site(left_out.take(left_out.followed))
+            summary["sites"] = subgroups.by_site(left_out.take(left_out.followed))
             summary["plots"]["sites"] = summary["sites"]["table"]
             metrics["sites"] = site_metrics(summary["sites"])
         self._add_baselines(summary, judged)
@@ -252,8 +254,8 @@ class Assessment:
         if not schema.time:
             return
         summary["metrics"]["periods"] = {
-            "train": periods.first_and_last(split.train, schema),
-            "test": periods.first_and_last(judged.rows, schema),
+            "train": over_time.first_and_last(split.train, schema),
+            "test": over_time.first_and_last(judged.rows, schema),
         }
         if split.method != "time" or not self.task.has_rare_rows:
             return
@@ -266,11 +268,11 @@ class Assessment:
             self._in_own_folds.take(np.flatnonzero(folds == fold)) for fold in np.unique(folds)
         ]
         parts += [judged] if len(split.test) else []
-        backtest = [periods.ranking_in_period(part, schema) for part in parts]
+        backtest = [over_time.ranking_in_period(part, schema) for part in parts]
         summary["plots"]["backtest"] = pd.DataFrame(backtest)
-        summary["plots"]["alarms_by_period"] = periods.alarms_by_period(judged, schema)
+        summary["plots"]["alarms_by_period"] = over_time.alarms_by_period(judged, schema)
         rule = self.params.train.threshold
-        summary["over_limit"] = periods.alarms_over_limit(judged, schema, rule)
+        summary["over_limit"] = over_time.alarms_over_limit(judged, schema, rule)
 
     def _read_columns(self, rows: pd.DataFrame, names: list[str], key: str) -> pd.DataFrame:
         """Return the named columns for these rows, from the data files where necessary."""
@@ -303,3 +305,29 @@ def _on_the_same_rows(by_name: dict[str, HeldOutPredictions]) -> dict[str, HeldO
     for predictions in by_name.values():
         common = common[common.isin(predictions.rows.index)]
     return {name: each.take(each.rows.index.get_indexer(common)) for name, each in by_name.items()}
+
+
+# Writing an evaluation's files: the report, the metrics, the plots' tables and the paper's.
+
+METRICS_FORMAT = 1
+
+
+def write_results(
+    folder: Path,
+    model: FittedModel,
+    data: str,
+    summary: dict[str, Any],
+    cohorts: dict[str, pd.DataFrame] | None = None,
+) -> None:
+    """Write the files from a model's `summary`. `data` names the data file.
+
+    `cohorts` has the conformed rows that `paper/` describes, by name.
+    """
+    figures = write_report(folder / "report.html", model, data, summary)
+    write_equation(folder, summary.get("published", model))
+    if cohorts and "performance" in summary:
+        table = characteristics(cohorts, model.schema)
+        write_paper(folder / "paper", model, summary, figures, table)
+    for name, points in summary["plots"].items():
+        write_table([points], folder / f"plots/{name}.csv")
+    write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **summary["metrics"]})

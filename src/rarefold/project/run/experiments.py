@@ -7,9 +7,8 @@ from typing import Any
 import pandas as pd
 
 from rarefold._core.files import digest
-from rarefold.evaluation import comparison, tuning
-from rarefold.evaluation.engine import Workers, run_trials
-from rarefold.model.building import check_options
+from rarefold.evaluation import comparison
+from rarefold.evaluation.trials import Workers, run_trials
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import read_data, read_log, read_test_file, with_batches
@@ -17,7 +16,8 @@ from rarefold.project.data.split import split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import code_identity, methods_versions
 from rarefold.reading.write import write_table
-from rarefold.report.experiments import write_comparison_report
+from rarefold.report.page import write_comparison_report
+from rarefold.steps.building import check_options
 from rarefold.tasks.registry import infer_task
 
 
@@ -54,7 +54,7 @@ def compare(
         return run_trials(planned, folder, workers)
 
     if tune:
-        candidates, results = tuning.tune(params, split.task, score)
+        candidates, results = comparison.tune(params, split.task, score)
     else:
         results = score(candidates)
     write_table([results], folder / "results.csv")

@@ -22,7 +22,7 @@ from rarefold.project.data.rows import (
 from rarefold.project.data.split import TrainTestSplit, split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
-from rarefold.project.run.checked_steps import check_imputed, resample_and_check
+from rarefold.project.run.stages.handover import check_imputed, resample_and_check
 from rarefold.project.run.training import Trained, for_classifier, identities, train
 from rarefold.project.versions import gate
 from rarefold.project.versions.publishing import History

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, suggestion, warn
-from rarefold._core.files import read_json, write_text
+from rarefold._core.files import file_digest, free_path, read_json, write_text
 from rarefold.model.live import STAMP, version_folder
-from rarefold.project.data.ledger import Entry
+from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.layout import Project
 from rarefold.project.recipe import Recipe
 from rarefold.project.tracking import commit_reports, repair_after_kill
 from rarefold.project.versions import folders, migration
+from rarefold.project.versions.folders import copy_file
 from rarefold.project.versions.loading import require_loadable
 from rarefold.project.versions.reading import current_model, highest_published, read_record
-from rarefold.project.versions.rebuilding import adopt, rebuilt_record
 from rarefold.project.versions.record import (
     FORMAT,
     DamagedRecord,
@@ -29,6 +29,68 @@ from rarefold.project.versions.record import (
     stored_record,
     stored_versions,
 )
+
+# Rebuilding the history from the versions' folders, when it is lost or Git restored an old one.
+
+UNKNOWN = "The history was rebuilt, and does not say why. Give the file again to learn it."
+
+
+def adopt(project: Project, record: Record, number: int) -> Version | None:
+    """Add a version that is on disk but not in `record` to it, with its batches, and return it.
+
+    The result is None if there is no such version on disk.
+    """
+    path = version_folder(project.models, number) / STAMP
+    if not path.exists():
+        return None
+    version = read_json(path, FORMAT)
+    del version["format"]
+    record.versions = sorted([*record.versions, version], key=lambda listed: listed["version"])
+    logged_ids = {batch["id"] for entry in record.updates for batch in entry["batches"]}
+    record.updates += [
+        _log_entry(batch, "published", "") | {"version": number}
+        for batch in version["batches"]
+        if batch["id"] not in logged_ids
+    ]
+    return version
+
+
+def rebuilt_record(project: Project, current: int) -> Record:
+    """Return a history built from the versions' folders, in which version `current` is live.
+
+    Its ancestors become the earlier versions, and higher numbers count as withdrawn. The damaged
+    file is copied to `models/history.damaged`.
+    """
+    if project.history.exists():
+        copy_file(project.history, free_path(project.models / "history.damaged"))
+    record = Record(current)
+    for number in stored_versions(project):
+        adopt(project, record, number)
+    live = record.live
+    ancestor = record.version(live["parent"]) if live else None
+    while ancestor:
+        record.earlier.insert(0, ancestor["version"])
+        ancestor = record.version(ancestor["parent"])
+    newer = [version for version in record.versions if version["version"] > current]
+    record.withdrawn = [version["version"] for version in newer]
+    record.held_back = [
+        version["version"] for version in newer if live and version["recipe"] != live["recipe"]
+    ]
+    # A stored batch that no version learned may have been waiting or harmful, so it is declined.
+    logged_files = {batch["file"] for entry in record.updates for batch in entry["batches"]}
+    for path in sorted(project.batches.glob("[!.]*-*")):
+        if path.name not in logged_files and path.suffix != ".dvc":
+            batch = Batch(path.name.partition("-")[0], path.name, file_digest(path), {})
+            record.updates.append(_log_entry(asdict(batch), "declined", UNKNOWN))
+    return record
+
+
+def _log_entry(batch: dict[str, Any], status: str, reason: str) -> Entry:
+    file = f"data/batches/{batch['file']}"
+    return {"time": now(), "file": file, "status": status, "reason": reason, "batches": [batch]}
+
+
+# Changing which model is live: publishing, rolling back, and recovering after a kill.
 
 __all__ = ["History", "current_model", "now", "publish_trained", "recovered_history", "roll_back"]
 # While a version is going live, this file under .rarefold/ has its number and then "new" or

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold.model.building import check_options
 from rarefold.model.live import version_folder
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
@@ -19,20 +18,28 @@ from rarefold.project.data.rows import read_data
 from rarefold.project.layout import Project
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
 from rarefold.project.run.training import Trained
-from rarefold.project.versions.arrival import score_before_learning, unusual_rate
-from rarefold.project.versions.gate import LiveModel
-from rarefold.project.versions.intake import Rejected, checked_batch, keep, reject
-from rarefold.project.versions.late_labels import batch_table, joined_labels, why_not_learnable
+from rarefold.project.versions.gate import LiveModel, has_same_columns
+from rarefold.project.versions.intake import (
+    Outcome,
+    Rejected,
+    batch_table,
+    checked_batch,
+    joined_labels,
+    keep,
+    reject,
+    score_before_learning,
+    unusual_rate,
+    why_not_learnable,
+)
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.loading import load_version
-from rarefold.project.versions.old_columns import has_same_columns
-from rarefold.project.versions.outcome import Outcome
 from rarefold.project.versions.publishing import History, current_model, recovered_history
-from rarefold.quality.entities import about_log
-from rarefold.reading.any_file import read_cells
-from rarefold.schema.training_rows import UNKNOWN
+from rarefold.quality.advice import about_log
+from rarefold.reading.inputs import read_cells
+from rarefold.schema.splits import UNKNOWN
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.labels import Joined
+from rarefold.steps.building import check_options
 from rarefold.tasks.base import Task
 from rarefold.tasks.registry import infer_task
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold._core.numerics import Array
-from rarefold.schema.parsing import dates, doubtful_dates
+from rarefold.schema.parsing import dates
 from rarefold.schema.parsing.cells import WIDE, Cells
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.notation import SET_DECIMAL, Notation
@@ -191,15 +191,15 @@ class Parser:
                 "list it under data.missing if it means a missing value, check data.dayfirst "
                 f"(--dayfirst), or list the column under data.categorical or data.drop. {REMEDY}"
             )
-        self._warn_once(name, doubtful_dates.century_warning(name, distinct, parsed))
+        self._warn_once(name, dates.century_warning(name, distinct, parsed))
         return self.checked_dates(
             pd.Series(parsed.array.take(codes, allow_fill=True), name=name)
         ).array
 
     def checked_dates(self, values: pd.Series) -> pd.Series:
         """Return dates with NaT for those under `data.missing`, and warn of other placeholders."""
-        values = doubtful_dates.without_missing(values, self.reading.missing)
-        self._warn_once(values.name, doubtful_dates.placeholder_warning(values.name, values))
+        values = dates.without_missing(values, self.reading.missing)
+        self._warn_once(values.name, dates.placeholder_warning(values.name, values))
         return values
 
     def _warn_once(self, name: Any, message: str | None) -> None:

@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from rarefold.schema.column import CATEGORY, DURATION, FLAG
 from rarefold.schema.conform import as_categories
-from rarefold.schema.identifiers import NUMBERED, UNIQUE, is_named_as_id
+from rarefold.schema.infer import NUMBERED, UNIQUE, is_named_as_id
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.options import tidy
 from rarefold.schema.schema import Schema

@@ -5,8 +5,8 @@ import threading
 import numpy as np
 import pandas as pd
 
-from rarefold.history.series import Series, timeline_of
 from rarefold.history.state import History, Recalled
+from rarefold.history.streams import Series, timeline_of
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import ticks
 from rarefold.serving.journal.cells import from_cells

@@ -1,5 +1,6 @@
 """Joining a file of labels to the journal's rows, by id or by entity and time."""
 
+import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,21 @@ import pandas as pd
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, counted
-from rarefold.reading.any_file import read_cells
+from rarefold.history.outcomes import EVENT_TIME, outcomes
+from rarefold.metrics.promises import Rates, promised
+from rarefold.model.live import version_folder
+from rarefold.project.layout import Project
+from rarefold.reading.inputs import read_cells
 from rarefold.schema.channels import MIN_CHANNELS
-from rarefold.schema.identifiers import is_named_as_id
+from rarefold.schema.infer import is_named_as_id
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
+from rarefold.schema.splits import UNKNOWN
 from rarefold.schema.timeline import TICKS_PER_UNIT, duration_in_ticks, ticks
 from rarefold.serving.journal.cells import id_column, normal_ids
+from rarefold.tasks.base import Task
 from rarefold.tasks.registry import task_of
 
 # A few ids name two rows because a row was corrected and sent again. Past this fraction, the column
@@ -198,3 +205,37 @@ def _is_old_enough(scored: pd.DataFrame, schema: Schema, label_delay: str | None
         latest = now if (times <= now).mean() > 0.5 else latest
     answered_long_ago = scored["scored_at"] * TICKS_PER_UNIT["second"] + delay <= now
     return (times + delay <= latest).where(times.notna(), answered_long_ago & of_dates)
+
+
+# The known outcome of each row in the journal, and the promise of the version that scored it.
+
+
+def with_truth(scored: pd.DataFrame, task: Task, log: pd.DataFrame | None) -> pd.DataFrame:
+    """Return `Journal.table` with the columns "truth" and "unit" that `evaluation.live` reads."""
+    truth = scored["rare"].where(scored["settled"])
+    scored = scored.assign(truth=truth, unit=np.arange(len(scored)))
+    schema = task.schema
+    timeline = schema.timeline
+    dated = scored[scored["time"].notna()]
+    if not timeline or dated.empty:
+        return scored
+    rows = pd.DataFrame({schema.entity: dated["entity"], schema.time: dated["time"]})
+    labels = dated["truth"].fillna(UNKNOWN if log is None else 0).to_numpy(int)
+    codes, rows[EVENT_TIME] = outcomes(rows, schema, labels, log)
+    if log is not None and timeline.shared_calendar:
+        # The log may not have been kept up, and every later alarm would then look false.
+        is_past_log = dated["time"] + timeline.horizon > ticks(log[schema.time]).max()
+        codes = np.where(is_past_log, UNKNOWN, codes)
+    scored.loc[dated.index, "truth"] = np.where(codes == UNKNOWN, np.nan, codes)
+    cases = task.cases(rows, np.arange(len(rows)))
+    scored.loc[dated.index, "unit"] = len(scored) + cases
+    return scored
+
+
+def promise_of_version(project: Project, version: int) -> Rates:
+    """Return what a version's report promised, or nothing if this machine lacks its metrics."""
+    try:
+        path = version_folder(project.models, version) / "metrics.json"
+        return promised(json.loads(path.read_bytes()))
+    except (OSError, ValueError):
+        return {}

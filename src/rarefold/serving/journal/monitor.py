@@ -10,8 +10,8 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError, counted
 from rarefold._core.files import write_json
 from rarefold._core.numerics import evenly
-from rarefold.evaluation import live
-from rarefold.evaluation.drift import SAMPLE, columns_checked_for_drift, drift
+from rarefold.metrics import live
+from rarefold.metrics.live import SAMPLE, columns_checked_for_drift, drift
 from rarefold.model.live import version_folder
 from rarefold.parameters.params import Params
 from rarefold.project.data.held_out_rows import SPLIT
@@ -20,14 +20,14 @@ from rarefold.project.data.rows import read_log
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
-from rarefold.report.live import write_live_page
+from rarefold.report.page import write_live_page
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, time_value
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import from_cells, stored_columns
-from rarefold.serving.journal.outcomes import promise_of_version, with_truth
+from rarefold.serving.journal.labels import promise_of_version, with_truth
 from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
 

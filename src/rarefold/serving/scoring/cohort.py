@@ -9,8 +9,8 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold.evaluation.importance import permutation_importances
-from rarefold.evaluation.judged import HeldOutPredictions
 from rarefold.evaluation.summary import evaluate
+from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows
 from rarefold.parameters.params import Evaluate
@@ -18,10 +18,9 @@ from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
-from rarefold.project.run.results import write_results
+from rarefold.project.run.assessment import write_results
 from rarefold.project.versions.folders import read_stored_table
-from rarefold.reading.any_file import read_pieces
-from rarefold.reading.event_log import read_event_log
+from rarefold.reading.inputs import read_event_log, read_pieces
 from rarefold.serving.opening import StoredScorer
 
 

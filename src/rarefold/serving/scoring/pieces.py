@@ -12,13 +12,11 @@ import pyarrow as pa
 from rarefold._core.errors import RarefoldError, warn
 from rarefold.model.answers import naming_columns
 from rarefold.model.scorer import Rows, Scorer
-from rarefold.reading.any_file import read_cells, read_pieces
-from rarefold.reading.spectra import holds_spectra
-from rarefold.reading.spectra_text import NoSpectrum
+from rarefold.reading.inputs import read_cells, read_pieces
+from rarefold.reading.spectra import NoSpectrum, holds_spectra
 from rarefold.schema.channels import MIN_CHANNELS, bare_numbers
 from rarefold.schema.column import DATE
-from rarefold.schema.identifiers import is_named_as_id
-from rarefold.schema.infer import EMPTY
+from rarefold.schema.infer import EMPTY, is_named_as_id
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser

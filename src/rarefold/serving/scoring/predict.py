@@ -1,28 +1,146 @@
 """Scoring a raw file one chunk at a time, so that memory does not grow with its size."""
 
+import pickle
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
+from rarefold._core.cluster import cluster_at
 from rarefold._core.errors import BatchWarning, CheckFailed, RarefoldError, warn
 from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
-from rarefold.evaluation.drift import columns_checked_for_drift
-from rarefold.model.answers import Answers, Request, reason_columns
+from rarefold.metrics.live import columns_checked_for_drift
+from rarefold.model.answers import (
+    Answers,
+    Request,
+    class_columns,
+    log_probabilities,
+    pooled,
+    reason_columns,
+    spectrum_columns,
+)
 from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows, Scorer
 from rarefold.reading.write import stream_csv, write_table
 from rarefold.serving.opening import StoredScorer
-from rarefold.serving.scoring.by_sample import BySample
 from rarefold.serving.scoring.pieces import pieces_of
-from rarefold.serving.scoring.spreading import answered_in_order
+
+# One prediction for each sample, from the predictions for its replicates.
+
+
+class BySample:
+    """Sums up the answers for each value of the column `name`, over the chunks of a file.
+
+    A mark, such as "unusual", is true of a sample if it is of at least half of its replicates.
+    """
+
+    def __init__(self, scorer: Scorer, name: str) -> None:
+        self.scorer = scorer
+        self.name = name
+        self.sums: list[pd.DataFrame] = []
+        self.mark_shapes: dict[str, tuple[int, ...]] = {}
+
+    def add(self, identifiers: pd.DataFrame, answers: Answers) -> None:
+        """Add one chunk's answers. `identifiers` has each row's number and its sample's name."""
+        samples = identifiers[self.name].astype("str").str.strip()
+        is_blank = (samples.isna() | (samples == "")).to_numpy()
+        if is_blank.any():
+            raise RarefoldError(
+                f"Row {identifiers['row'].to_numpy()[is_blank][0]} has no {self.name!r}. "
+                "With --by, every row must name its sample."
+            )
+        self.mark_shapes = {name: marks.shape[1:] for name, marks in answers.marks.items()}
+        parts = {"count": np.ones(len(samples), int), **answers.marks}
+        parts["log"] = log_probabilities(answers.probabilities)
+        table = pd.concat({key: pd.DataFrame(part) for key, part in parts.items()}, axis=1)
+        self.sums.append(table.groupby(samples.to_numpy(), sort=False).sum())
+
+    def answers(self, threshold: float | None) -> tuple[pd.DataFrame, Answers]:
+        """Return the samples, in the order of their first rows, and the answer for each."""
+        sums = pd.concat(self.sums).groupby(level=0, sort=False).sum()
+        counts = sums["count", 0].to_numpy()
+        means = sums.div(counts, axis=0)
+        mean_logs = means["log"].to_numpy()
+        answers = self.scorer.decide(mean_logs, pooled(mean_logs), threshold)
+        for name, shape in self.mark_shapes.items():
+            answers.marks[name] = means[name].to_numpy().reshape(-1, *shape) >= 0.5
+        task = self.scorer.model.task
+        answers.columns = class_columns(task, answers) | spectrum_columns(task.schema, answers)
+        return pd.DataFrame({self.name: sums.index.astype("str"), "replicates": counts}), answers
+
+
+# Scoring a file's chunks in parallel, on threads or a Dask cluster, with few in memory at once.
+
+# A tag that stays in this process and is returned with the result, and the arguments of `answer`.
+Task = tuple[Any, tuple[Any, ...]]
+# A cluster is sent this many chunks for each of its threads, so that none waits for a transfer.
+CHUNKS_PER_THREAD = 2
+
+
+def answered_in_order(
+    scorer: Scorer, tasks: Iterable[Task], jobs: int | None = None, scheduler: str | None = None
+) -> Iterator[tuple[Any, Answers]]:
+    """Yield `(tag, scorer.answer(*arguments))` for each `(tag, arguments)` in `tasks`, in order.
+
+    The tasks run on `jobs` threads, by default one for each core, or on the Dask cluster at the
+    address `scheduler`. Only a few are taken from `tasks` ahead of the results.
+    """
+    tasks = iter(tasks)
+    first_two = list(islice(tasks, 2))
+    tasks = chain(first_two, tasks)
+    worker = scorer.worker(1)
+    if scheduler:
+        yield from _on_cluster(worker, tasks, scheduler)
+    elif len(first_two) < 2 or jobs == 1:
+        # A single chunk is left to the model's own threads.
+        if jobs is not None:
+            scorer = scorer.worker(jobs)
+        for tag, arguments in tasks:
+            yield tag, scorer.answer(*arguments)
+    else:
+        # The trees and NumPy release the GIL, so threads use every core and need only one model.
+        n_threads = jobs or cpu_count()
+        with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
+            futures = ((tag, pool.submit(worker.answer, *arguments)) for tag, arguments in tasks)
+            for tag, future in _with_read_ahead(futures, lambda: n_threads):
+                yield tag, future.result()
+
+
+def _on_cluster(worker: Scorer, tasks: Iterable[Task], address: str) -> Iterator[tuple[Any, Any]]:
+    """Yield each task's tag and result, in order, from the Dask cluster at this address."""
+    with cluster_at(address) as cluster:
+        # Send the model as a task, which the cluster can rerun if the worker that held it dies.
+        remote = cluster.submit(pickle.loads, pickle.dumps(worker))
+        futures = (
+            (tag, cluster.submit(Scorer.answer, remote, *arguments)) for tag, arguments in tasks
+        )
+        for tag, future in _with_read_ahead(futures, lambda: CHUNKS_PER_THREAD * cluster.threads()):
+            yield tag, cluster.first_finished([future]).result()
+
+
+def _with_read_ahead(items: Iterable[Any], n_ahead: Callable[[], int]) -> Iterator[Any]:
+    """Yield the items in order, each only once `n_ahead()` later ones have been taken."""
+    waiting: deque[Any] = deque()
+    for item in items:
+        waiting.append(item)
+        while len(waiting) > n_ahead():
+            yield waiting.popleft()
+    yield from waiting
+
+
+# Scoring a raw file one chunk at a time, so that memory does not grow with its size.
 
 # Drift is measured on this many of the file's rows, as many as a version keeps from training.
 SAMPLE_ROWS = 2_000

@@ -1,7 +1,13 @@
 """The FastAPI application behind `rarefold serve`."""
 
+import asyncio
 import hmac
 import logging
+import re
+import threading
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
@@ -11,14 +17,178 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
 
 from rarefold import __version__
 from rarefold._core.errors import RarefoldError, StageFailed
+from rarefold._core.files import file_digest
 from rarefold.explanation.reasons import Reason
 from rarefold.model import answers
-from rarefold.serving.service.bodies import Problem, briefly, parse_body, read_body
+from rarefold.model.live import HISTORY
+from rarefold.model.scorer import Scorer
+from rarefold.serving.journal.access import JournalAccess
+from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.rows import row_schema, rows_of
-from rarefold.serving.service.served import LiveModelWatcher, Served
+
+# The model that the service answers with, which is reloaded when its project or file changes.
+
+# After a failed load, wait this long before the next try, so that not every request pays for one.
+RETRY_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Served:
+    """A scorer, and how its model is identified.
+
+    `version` is its number in its project, or its file's checksum if no project published it.
+    `problem` says why a newer model could not be loaded, and is otherwise empty.
+    """
+
+    scorer: Scorer
+    version: int | str
+    checksum: str
+    problem: str = ""
+
+
+class LiveModelWatcher:
+    """A thread-safe holder of the live model, which reloads it after a publication or rollback.
+
+    The `source` is asked again whenever its `model.skops`, or the `history.json` beside that, has
+    changed. Every model gets the same `journal`.
+    """
+
+    def __init__(self, source: ModelSource, journal: JournalAccess | None = None) -> None:
+        path = source.place if isinstance(source.place, Path) else source.place.model
+        self._watched = (path, path.with_name(HISTORY))
+        self._source = source
+        self._journal = journal
+        self._lock = threading.Lock()
+        self._last_states = self._file_states()
+        self._last_attempt = 0.0
+        self._served = self._load(None)
+
+    def now(self) -> Served:
+        """Return the model for this request, after reloading it if the watched files changed.
+
+        If the new model cannot be loaded, the old one is returned with `problem` set.
+        """
+        with self._lock:
+            is_retry_due = (
+                self._served.problem and time.monotonic() - self._last_attempt > RETRY_SECONDS
+            )
+            states = self._file_states()
+            if states != self._last_states or is_retry_due:
+                self._last_states = states
+                self._last_attempt = time.monotonic()
+                try:
+                    self._served = self._load(self._served)
+                except Exception as error:  # whatever is wrong with it, the old one still works
+                    problem = f"Version {self._served.version} is still served, since: {error}"
+                    self._served = replace(self._served, problem=problem)
+            return self._served
+
+    def _file_states(self) -> list[Any]:
+        """Return the inode, modification time and size of each watched file that exists."""
+        states = []
+        for path in self._watched:
+            try:
+                status = path.stat()
+            except OSError:
+                continue
+            states.append((status.st_ino, status.st_mtime_ns, status.st_size))
+        return states
+
+    def _load(self, old: Served | None) -> Served:
+        """Load the live model, or keep `old` if the file's checksum is the same."""
+        path = self._source.file()
+        checksum = file_digest(path) if path.is_file() else ""
+        if old and old.checksum == checksum:
+            return replace(old, problem="")
+        scorer = self._source.open(self._journal)
+        if scorer.path != path:  # another version went live meanwhile
+            checksum = file_digest(scorer.path)
+        version = scorer.model.version
+        return Served(scorer, checksum if version is None else version, checksum)
+
+
+# Reading a request's body within limits of size and time, and refusing a bad one cheaply.
+
+# An upload may pause for this long, and take this long in all. The largest body then needs about
+# 1 Mbit/s.
+PAUSE_SECONDS = 10
+UPLOAD_SECONDS = 120
+# A parsed value takes about ten times the memory of its text. So before parsing, a body is limited
+# to this many objects and lists, and each object to this many fields that the model does not need.
+MAX_CONTAINERS = 200_000
+MAX_OTHER_FIELDS = 1_000
+# Free text has commas too. This many are allowed whatever the number of rows.
+SPARE_COMMAS = 100_000
+# A message is cut to about this length, since it may quote what the client sent.
+MAX_MESSAGE_LENGTH = 1_000
+# A sentence that advises a command-line flag, which a client of the service cannot pass.
+_FLAG_ADVICE = re.compile(r"(?<=\. )If the names are in .* --header\.$| \(--[a-z-]+\)")
+
+
+class Problem(BaseModel):
+    """The body of every response that refuses a request."""
+
+    detail: str
+
+
+def briefly(message: str) -> str:
+    """Return a message for a client, without advice on flags and with any long middle cut out.
+
+    >>> briefly("Set data.decimal (--decimal) to '.' or ','.")
+    "Set data.decimal to '.' or ','."
+    """
+    if len(message) > MAX_MESSAGE_LENGTH:
+        half = MAX_MESSAGE_LENGTH // 2
+        message = f"{message[:half]} … {message[-half:]}"
+    return _FLAG_ADVICE.sub("", message).strip()
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    """Return the request's body, or raise status 413 if it is too large and 408 if too slow."""
+    too_large = HTTPException(413, f"The body is past the limit of {max_bytes:,} bytes.")
+    if int(request.headers.get("content-length", "0")) > max_bytes:
+        raise too_large
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + UPLOAD_SECONDS
+    body = bytearray()
+    try:
+        async with asyncio.timeout(PAUSE_SECONDS) as timeout:
+            async for chunk in request.stream():
+                if len(body) + len(chunk) > max_bytes:
+                    raise too_large
+                body += chunk
+                timeout.reschedule(min(clock() + PAUSE_SECONDS, deadline))
+    # The server cancels the uploads that are still going when it must stop.
+    except (TimeoutError, asyncio.CancelledError):
+        detail = "The body did not arrive in time."
+        raise HTTPException(408, detail, {"Connection": "close"}) from None
+    except ClientDisconnect:
+        detail = f"A client hung up after sending {len(body):,} bytes of its request."
+        logging.getLogger("uvicorn.error").warning(detail)
+        raise HTTPException(400, detail) from None
+    return bytes(body)
+
+
+def parse_body(body: bytes, n_columns: int) -> Any:
+    """Return the JSON in a body of rows with `n_columns` needed fields, or raise 413 or 422."""
+    n_objects = body.count(b"{")
+    max_commas = n_objects * (n_columns + MAX_OTHER_FIELDS) + SPARE_COMMAS
+    if n_objects + body.count(b"[") > MAX_CONTAINERS or body.count(b",") > max_commas:
+        raise HTTPException(
+            413, "The body has far more values than its rows need. Send only the model's columns."
+        )
+    try:
+        return from_json(body)
+    except ValueError as error:
+        raise HTTPException(422, f"The body: Invalid JSON: {error}.") from None
+
+
+# The FastAPI application behind `rarefold serve`.
 
 # These limits keep one request from using up the memory, or from delaying the others for long.
 MAX_BODY_BYTES = 16 * 2**20

@@ -9,8 +9,7 @@ import uvicorn
 from rarefold._core.errors import RarefoldError, warn
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.opening import ModelSource
-from rarefold.serving.service.app import build_app
-from rarefold.serving.service.served import LiveModelWatcher
+from rarefold.serving.service.app import LiveModelWatcher, build_app
 
 # The token is an environment variable, since a flag would show in the list of processes.
 TOKEN = "RAREFOLD_TOKEN"

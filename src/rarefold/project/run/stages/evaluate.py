@@ -5,7 +5,7 @@ from typing import Any
 
 from rarefold._core.files import read_json
 from rarefold.evaluation import geometry
-from rarefold.evaluation.metrics import headline
+from rarefold.metrics.classification import headline
 from rarefold.model.fitted import FittedModel
 from rarefold.model.model_file import read_model
 from rarefold.parameters.params import Params

@@ -11,14 +11,21 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.files import write_text
-from rarefold.model.steps import Steps
 from rarefold.model.storage import dump_object, load_object
 from rarefold.parameters.params import Params
-from rarefold.project.data.split import TrainTestSplit
-from rarefold.project.data.stored_tables import load_table
+from rarefold.project.data.split import TrainTestSplit, load_table
 from rarefold.project.layout import Project
+from rarefold.quality.suites import (
+    Check,
+    changed_cells,
+    class_statistics,
+    column_statistics,
+    run_suite,
+)
 from rarefold.schema.repeats import row_hashes
-from rarefold.schema.training_rows import TrainingRows
+from rarefold.schema.splits import TrainingRows
+from rarefold.steps.steps import Steps
+from rarefold.tasks.base import Task
 
 # The columns that mark a synthetic row, and give the number of the real row that it was made from.
 SYNTHETIC = "rarefold:synthetic"
@@ -87,3 +94,40 @@ def resampled_rows(project: Project, real: TrainingRows, target: str) -> Trainin
     row_numbers, first_copies = np.unique(real.X.index, return_index=True)
     rows = real.take(first_copies[np.searchsorted(row_numbers, marks[SEED_ROW])], table)
     return replace(rows, synthetic=marks[SYNTHETIC], extremity=marks.get(EXTREMITY))
+
+
+# Running the suites that guard imputation and resampling, for the stages and for an update.
+
+
+def check_imputed(
+    project: Project,
+    params: Params,
+    steps: Steps,
+    before: list[pd.DataFrame],
+    after: list[pd.DataFrame],
+) -> list[Check]:
+    """Return the results of the `imputed` suite, for tables from before and after imputation."""
+    filled = pd.concat(after)
+    changed = sum(
+        changed_cells(old[steps.inputs], new) for old, new in zip(before, after, strict=True)
+    )
+    columns = column_statistics(filled).assign(changed=changed).drop(index=steps.unfilled)
+    tables = {"rows": filled, "columns": columns}
+    return run_suite(project.suite("imputed"), tables, params.checks.model_dump())
+
+
+def resample_and_check(
+    project: Project, params: Params, task: Task, steps: Steps, real: TrainingRows
+) -> tuple[TrainingRows, pd.DataFrame, list[Check]]:
+    """Return prepared rows resampled, also as a marked table, and the results of their suite."""
+    rows, seeds = steps.resample(real)
+    changed = changed_cells(real.X.iloc[seeds[rows.is_real]], rows.X[rows.is_real])
+    marked = as_marked_table(rows, real.X.index[seeds], task.schema.target)
+    n_mislabelled = (rows.codes != real.codes[seeds]).sum()
+    tables = {
+        "rows": marked,
+        "columns": column_statistics(rows.X).assign(changed=changed).drop(index=steps.unfilled),
+        "classes": class_statistics(rows.codes, task.training_classes),
+        "summary": pd.DataFrame({"mislabelled": [n_mislabelled]}, index=["the table"]),
+    }
+    return rows, marked, run_suite(project.suite("resampled"), tables, params.checks.model_dump())

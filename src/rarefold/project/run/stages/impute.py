@@ -3,13 +3,17 @@
 from rarefold._core.errors import counted
 from rarefold._core.files import write_json
 from rarefold._core.parallel import fitting_on
-from rarefold.model.steps import describe_imputer
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
-from rarefold.project.run.checked_steps import check_imputed
-from rarefold.project.run.stages.handover import fingerprint_of, hand_on, steps_so_far
+from rarefold.project.run.stages.handover import (
+    check_imputed,
+    fingerprint_of,
+    hand_on,
+    steps_so_far,
+)
 from rarefold.quality.suites import guard
+from rarefold.steps.steps import describe_imputer
 
 
 def run(project: Project, params: Params) -> None:

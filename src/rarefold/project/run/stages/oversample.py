@@ -5,16 +5,15 @@ from dataclasses import replace
 from rarefold._core.files import write_text
 from rarefold._core.parallel import fitting_on
 from rarefold.parameters.params import Params
-from rarefold.project.data.split import TrainTestSplit
-from rarefold.project.data.stored_tables import save_table
+from rarefold.project.data.split import TrainTestSplit, save_table
 from rarefold.project.layout import Project
-from rarefold.project.run.checked_steps import resample_and_check
 from rarefold.project.run.stages.handover import (
     DEVICE,
     FINGERPRINT,
     RESAMPLED,
     STEP_OF_STAGE,
     fingerprint_of,
+    resample_and_check,
     steps_so_far,
 )
 from rarefold.quality.suites import guard

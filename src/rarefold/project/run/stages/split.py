@@ -7,8 +7,7 @@ from rarefold._core.files import read_json
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import BATCH, SUPPLIED
-from rarefold.project.data.split import split_train_test
-from rarefold.project.data.stored_tables import load_table
+from rarefold.project.data.split import load_table, split_train_test
 from rarefold.project.layout import Project
 from rarefold.schema.schema import Schema
 from rarefold.tasks.registry import task_of

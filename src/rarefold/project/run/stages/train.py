@@ -6,7 +6,7 @@ from functools import partial
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.parallel import fitting_on
-from rarefold.evaluation.metrics import headline
+from rarefold.metrics.classification import headline
 from rarefold.model.fitting import Staged
 from rarefold.model.model_file import read_model
 from rarefold.parameters.params import Params

@@ -5,7 +5,6 @@ import pandas as pd
 
 from rarefold._core.files import write_json
 from rarefold._core.numerics import evenly
-from rarefold.model.building import check_options
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import (
@@ -15,11 +14,11 @@ from rarefold.project.data.rows import (
     read_test_file,
     with_batches,
 )
-from rarefold.project.data.stored_tables import save_table
+from rarefold.project.data.split import save_table
 from rarefold.project.layout import Project
 from rarefold.quality.profile import profile
-from rarefold.quality.statistics import raw_statistics
-from rarefold.quality.suites import guard, run_suite
+from rarefold.quality.suites import guard, raw_statistics, run_suite
+from rarefold.steps.building import check_options
 from rarefold.tasks.registry import infer_task
 
 

@@ -1,0 +1,1 @@
+"""Figures of predictions that were held out, with their intervals. No model is needed here."""

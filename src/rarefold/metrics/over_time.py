@@ -1,0 +1,166 @@
+"""Figures over time: by event, and by period."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import poisson
+
+from rarefold._core.numerics import Array
+from rarefold.history.outcomes import EVENT_TIME, Tracks, period_in_ticks
+from rarefold.history.streams import places_of
+from rarefold.metrics.classification import ranking
+from rarefold.metrics.intervals import proportion
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.parameters.params import Threshold
+from rarefold.schema.parsing import parse
+from rarefold.schema.schema import Schema
+from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text, ticks, time_value
+
+# A model of entities judged by its events: those caught, how early, and the false alarms.
+
+# The score is drawn for this many horizons before an event, or this many typical gaps if longer.
+HORIZONS_DRAWN = 3
+GAPS_DRAWN = 10
+LEAD_BINS = 30
+
+
+def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) -> dict[str, Any]:
+    """Return the "metrics" by event, the "lead_up" table, and the words that the report needs.
+
+    `period` is the threshold rule's. Of several rounds of cross-validation, the first is used.
+    """
+    rows = judged.rows
+    alarms = judged.alarms[: len(rows)]
+    tracks = Tracks.of(rows, schema, rows[EVENT_TIME].to_numpy())
+    of_dates = schema.time_kind == parse.DATE
+    if of_dates != isinstance(period, str):
+        period = "day" if of_dates else 10 ** np.ceil(np.log10(GAPS_DRAWN * tracks.gap))
+    is_caught = tracks.event_peaks(alarms).astype(bool)
+    caught = proportion(is_caught, np.arange(len(is_caught)))
+    assert caught is not None
+    n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
+    metrics = {
+        "count": len(is_caught),
+        "caught": caught["share"],
+        "caught_low": caught["low"],
+        "caught_high": caught["high"],
+        "false_alarm_runs": n_runs,
+        "false_alarms_per_entity": n_runs / tracks.exposure() * period_in_ticks(period, schema),
+        "period": period if isinstance(period, str) else float(period),
+    }
+    unit = _unit_for(tracks) if of_dates else None
+    leads = []
+    if tracks.horizon and is_caught.any():
+        quartiles = np.quantile(tracks.lead_times(alarms), [0.25, 0.5, 0.75])
+        leads = [duration_text(lead, of_dates) for lead in quartiles]
+        metrics["median_lead"] = quartiles[1] / (TICKS_PER_UNIT["day"] if of_dates else 1)
+    return {
+        "metrics": metrics,
+        "caught": caught,
+        "leads": leads,
+        "lead_up": _lead_up(tracks, judged.risk[: len(rows)], TICKS_PER_UNIT[unit] if unit else 1),
+        "unit": f"{unit}s" if unit else schema.time,
+        "ordinary_risk": float(np.median(judged.risk[~judged.truth])),
+        "horizon": duration_text(tracks.horizon, of_dates) if tracks.horizon else "",
+        "period": period if isinstance(period, str) else f"{period:g} of “{schema.time}”",
+    }
+
+
+def _window(tracks: Tracks) -> float:
+    return max(HORIZONS_DRAWN * tracks.horizon, GAPS_DRAWN * tracks.gap)
+
+
+def _unit_for(tracks: Tracks) -> str:
+    """Return the largest unit of time of which the drawn window has several."""
+    units = ("day", "hour", "minute")
+    return next((unit for unit in units if _window(tracks) >= 3 * TICKS_PER_UNIT[unit]), "second")
+
+
+def _lead_up(tracks: Tracks, risk: Array, unit: float) -> pd.DataFrame:
+    """Return the quartiles of the risk by the time that is left until an entity's next event."""
+    events = np.unique(places_of(tracks.places.real, tracks.event_times)[tracks.is_rare])
+    following = events[np.minimum(np.searchsorted(events, tracks.places), len(events) - 1)]
+    lead = following.imag - tracks.places.imag
+    is_drawn = (following.real == tracks.places.real) & (lead >= 0) & (lead <= _window(tracks))
+    width = max(tracks.gap, _window(tracks) / LEAD_BINS)
+    table = pd.DataFrame({"before": lead / unit, "risk": risk})[is_drawn]
+    by_bin = table.groupby(np.ceil(lead[is_drawn] / width - 1e-9))
+    quartiles = {"low": 0.25, "median": 0.5, "high": 0.75}
+    columns = {name: by_bin["risk"].quantile(level) for name, level in quartiles.items()}
+    return pd.DataFrame({"before": by_bin["before"].mean(), "rows": by_bin.size(), **columns})
+
+
+# How a model does from one period to the next, on rows that came after those that it learned.
+
+# Enough periods to show a trend, in a table that is still read at a glance.
+MAX_PERIODS = 12
+# A limit on alarms is called broken if it is passed by this factor, and chance does not explain it.
+OVER_LIMIT = 1.5
+SIGNIFICANCE = 0.01
+
+
+def first_and_last(rows: pd.DataFrame, schema: Schema) -> list[Any]:
+    """Return the rows' earliest and latest time, as JSON can hold them."""
+    times = ticks(rows[schema.time])
+    return [time_value(end, schema.time_kind == parse.DATE) for end in (times.min(), times.max())]
+
+
+def ranking_in_period(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
+    """Return the dates and counts of these rows, and how well their probabilities rank them."""
+    rows, codes, probabilities = judged.rows, judged.codes, judged.probabilities
+    first, last = first_and_last(rows, schema)
+    counts = {"rows": len(rows), "rare": int(np.isin(codes, schema.rare).sum())}
+    scores = {"roc_auc": np.nan, "average_precision": np.nan} | ranking(codes, probabilities)
+    return {"first": first, "last": last, **counts, **scores}
+
+
+def alarms_by_period(judged: HeldOutPredictions, schema: Schema) -> pd.DataFrame:
+    """Return the counts of rows, alarms and rare rows in periods of equal length."""
+    times = ticks(judged.rows[schema.time])
+    of_dates = schema.time_kind == parse.DATE
+    units = [unit for unit in TICKS_PER_UNIT.values() if unit <= np.ptp(times)] if of_dates else []
+    unit = next((unit for unit in units if unit <= TICKS_PER_UNIT["day"]), 1.0)
+    if not of_dates and (times % 1).any():
+        unit = 10 ** np.floor(np.log10(np.ptp(times) / MAX_PERIODS or 1))
+    start = times.min() // unit * unit
+    length = unit * ((times.max() - start) // unit // MAX_PERIODS + 1)
+    counts = {
+        "rows": 1,
+        "alarms": judged.alarms,
+        "rare": judged.truth,
+        "caught": judged.alarms & judged.truth,
+    }
+    table = pd.DataFrame(counts).groupby((times - start) // length).sum()
+    table.insert(0, "first", [time_value(start + n * length, of_dates) for n in table.index])
+    return table.reset_index(drop=True)
+
+
+def alarms_over_limit(
+    judged: HeldOutPredictions, schema: Schema, rule: Threshold
+) -> dict[str, Any] | None:
+    """Return how the rule's limit for each period was broken on these rows, or None if it was not.
+
+    The result has the "observed" number and the "limit" for each "period", and the "rule", "key"
+    and "value" that would keep the limit at these rows' volume.
+    """
+    if rule.rule == "alarms_per":
+        limit = rule.max_alarms
+        counted_rows = np.ones(len(judged.codes), bool)
+        remedy = {"what": "alarms", "rule": "share", "key": "max_share"}
+    elif rule.rule == "false_alarms_per":
+        limit = rule.max_false_alarms
+        counted_rows = ~judged.truth
+        remedy = {"what": "false alarms", "rule": "false_alarm_rate", "key": "max_false_alarm_rate"}
+    else:
+        return None
+    times = np.unique(ticks(judged.rows[schema.time]))
+    if len(times) < 2:
+        return None
+    n_periods = len(times) * np.diff(times).mean() / period_in_ticks(rule.period, schema)
+    n_alarms = int(judged.alarms[counted_rows].sum())
+    allowed = limit * n_periods
+    if n_alarms <= OVER_LIMIT * allowed or poisson.sf(n_alarms - 1, allowed) > SIGNIFICANCE:
+        return None
+    figures = {"observed": n_alarms / n_periods, "limit": limit, "period": rule.period}
+    return figures | remedy | {"value": allowed / counted_rows.sum()}

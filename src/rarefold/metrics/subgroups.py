@@ -1,0 +1,254 @@
+"""Figures for each subgroup and each site, since an average can hide who is served badly."""
+
+from itertools import pairwise, permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+from scipy.stats import t as student
+
+from rarefold._core.errors import RarefoldError
+from rarefold._core.numerics import Array, by_frequency, is_number
+from rarefold.metrics.intervals import (
+    Z_95,
+    Estimate,
+    calibration_line,
+    proportion,
+    ranking_intervals,
+)
+from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.metrics.promises import MISCALIBRATED, Rate
+
+# Metrics for each subgroup of a column, since an average can hide who is served badly.
+
+# The most frequent categories are shown, and the others are pooled, to keep the table readable.
+MAX_CATEGORIES = 12
+# A number or date with more distinct values than this is cut into quartiles.
+FEW_NUMBERS = 6
+N_QUANTILES = 4
+# A smaller difference between two subgroups' rates is not worth a warning.
+NOTABLE_DIFFERENCE = 0.1
+
+
+def by_subgroup(
+    judged: HeldOutPredictions, values: pd.Series, edges: list[float] | None = None
+) -> list[dict[str, Any]]:
+    """Return the recall, false-alarm rate, precision, ROC AUC and mean risk of each subgroup.
+
+    `values` is the column that defines the subgroups, with a value for each of `judged.rows`.
+    Numbers are cut at any `edges`.
+    """
+    results = []
+    for name, mask in _subgroups(values, edges).items():
+        subgroup = judged.where(mask)
+        truth = subgroup.truth
+        alarms = subgroup.alarms
+        units = subgroup.units
+        results.append(
+            {
+                "name": name,
+                "rows": int(mask.sum()),
+                "rare_rows": int(truth.sum()) // subgroup.rounds,
+                "caught": proportion(alarms[truth], units[truth]),
+                "false_alarms": proportion(alarms[~truth], units[~truth]),
+                "alarms_right": proportion(truth[alarms], units[alarms]),
+                "roc_auc": ranking_intervals(truth.astype(int), subgroup.risk, units).get(
+                    "roc_auc"
+                ),
+                "mean_probability": float(subgroup.risk.mean()),
+                "rare_rate": float(truth.mean()),
+                "is_miscalibrated": Rate.of(truth, units).differs(
+                    Rate(float(subgroup.risk.mean()), len(judged.rows)), MISCALIBRATED
+                ),
+            }
+        )
+    return results
+
+
+def _subgroups(values: pd.Series, edges: list[float] | None) -> dict[str, Array]:
+    """Return a mask for each named subgroup: the categories, the bands, or else quartiles."""
+    present = values.dropna()
+    is_ordered = is_number(values.dtype) or values.dtype.kind in "mM"
+    if edges:
+        if not is_number(values.dtype):
+            raise RarefoldError(f"evaluate.bands cuts numbers, and {values.name!r} holds none.")
+        edges = sorted(set(edges))
+        between = (f"{low:g} to under {high:g}" for low, high in pairwise(edges))
+        names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
+        band = np.where(values.isna(), -1, np.digitize(values, edges))
+        groups = {name: band == number for number, name in enumerate(names)}
+    elif is_ordered and present.nunique() > FEW_NUMBERS:
+        quartiles = pd.qcut(values.rank(method="min"), N_QUANTILES, labels=False, duplicates="drop")
+        masks = [(quartiles == quartile).to_numpy() for quartile in np.unique(quartiles.dropna())]
+        groups = {_range_label(values[mask]): mask for mask in masks}
+    else:
+        categories = (
+            sorted(present.unique()) if is_ordered else by_frequency(present)[:MAX_CATEGORIES]
+        )
+        masks = [values.isin([category]).to_numpy() for category in categories]
+        groups = {_label(category): mask for category, mask in zip(categories, masks, strict=True)}
+        groups["(all others)"] = (values.notna() & ~values.isin(categories)).to_numpy()
+    groups["(empty)"] = values.isna().to_numpy()
+    return {name: mask for name, mask in groups.items() if mask.any()}
+
+
+def _range_label(values: pd.Series) -> str:
+    return " to ".join(dict.fromkeys(map(_label, (values.min(), values.max()))))
+
+
+def _label(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+
+
+def largest_difference(subgroups: list[dict[str, Any]], rate: str) -> tuple[Any, Any] | None:
+    """Return the two subgroups (lower, higher) that differ most in the named rate, or None.
+
+    A pair counts only if its intervals do not overlap and the difference is at least
+    `NOTABLE_DIFFERENCE`.
+    """
+    measured = [group for group in subgroups if group[rate]]
+    differences = [
+        (high[rate]["share"] - low[rate]["share"], low, high)
+        for low, high in permutations(measured, 2)
+        if low[rate]["high"] < high[rate]["low"]
+    ]
+    difference, low, high = max(differences, key=lambda entry: entry[0], default=(0, None, None))
+    return (low, high) if difference >= NOTABLE_DIFFERENCE else None
+
+
+def as_table(by_column: dict[str, list[dict[str, Any]]]) -> pd.DataFrame:
+    """Return one flat table from the results of `by_subgroup` for each column."""
+    column_of_key = {
+        "caught": "recall",
+        "false_alarms": "false_alarm_rate",
+        "alarms_right": "precision",
+    }
+    rows = []
+    for column, subgroups in by_column.items():
+        for group in subgroups:
+            row = {"column": column, "subgroup": group["name"]}
+            for key, result in list(group.items())[1:]:
+                name = column_of_key.get(key, key)
+                if isinstance(result, dict):
+                    row[name] = result.get("share", result.get("value"))
+                    row |= {f"{name}_low": result["low"], f"{name}_high": result["high"]}
+                elif result is not None and key != "is_miscalibrated":
+                    row[name] = result
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+# Each site's figures, and pooling them by a random-effects meta-analysis.
+
+# With fewer cases of either outcome, a site's figures are too rough to be pooled.
+MIN_CASES = 3
+# The differences between sites cannot be estimated from fewer.
+MIN_SITES = 3
+
+
+def pooled(values: Array, variances: Array) -> dict[str, float]:
+    """Return the sites' mean "value", and the "margin" of it and of a "new_site" at 95%.
+
+    The variance between sites is Paule and Mandel's, the mean's interval is Hartung and Knapp's,
+    and a new site's is that of Higgins, Thompson and Spiegelhalter.
+    """
+    n_sites = len(values)
+
+    def scatter(between: float) -> float:
+        weights = 1 / (variances + between)
+        return float(weights @ (values - np.average(values, weights=weights)) ** 2 / (n_sites - 1))
+
+    between = 0.0
+    if scatter(0) > 1:
+        between = brentq(lambda between: scatter(between) - 1, 0, 2 * values.var(ddof=1))
+    weights = 1 / (variances + between)
+    variance = 1 / weights.sum()
+    margin = student.ppf(0.975, n_sites - 1) * np.sqrt(scatter(between) * variance)
+    # Sites that agree by luck must not give less doubt than their patients leave.
+    margin = max(margin, Z_95 * np.sqrt(variance))
+    # A few sites often show no differences by luck. In simulations the usual range then held 90%
+    # of new sites, so the mean's variance is counted twice.
+    new_site = student.ppf(0.975, max(n_sites - 2, 2)) * np.sqrt(between + 2 * variance)
+    mean = np.average(values, weights=weights)
+    return {"value": float(mean), "margin": float(margin), "new_site": float(max(new_site, margin))}
+
+
+def around_auc(value: float, margin: float) -> tuple[float, float]:
+    """Return an interval for an AUC with this margin, bent so that it stays between 0 and 1."""
+    value = float(np.clip(value, 1e-6, 1 - 1e-6))
+    low, high = expit(logit(value) + np.array([-1, 1]) * margin / (value * (1 - value)))
+    return max(float(low), value - 2 * margin), float(high)
+
+
+def by_site(judged: HeldOutPredictions) -> dict[str, Any]:
+    """Return the "table" of each site's figures, and for three or more the "pooled" ones.
+
+    The figures are the ROC AUC, the observed cases over the expected, and the calibration slope.
+    """
+    assert judged.sites is not None
+    sites = judged.sites[: len(judged.rows)]
+    table = pd.DataFrame(
+        [_site_row(name, judged.where(sites == name)) for name in sorted(set(sites))]
+    )
+    results: dict[str, Any] = {}
+    usable = table[table["roc_auc"].notna() & (table["cases"] >= MIN_CASES)]
+    if len(usable) >= MIN_SITES:
+        # A site's own variance is lower where its figure is luckily high, which would bias the
+        # mean. So the variances follow the sites' sizes, on their common scale.
+        sizes = (1 / usable["cases"] + 1 / (usable["rows"] - usable["rare"])).to_numpy()
+        auc = pooled(usable["roc_auc"].to_numpy(), sizes * (usable["variance"] / sizes).mean())
+        ratio = pooled(np.log(usable["observed_over_expected"].to_numpy()), _log_variance(usable))
+        results["roc_auc"] = _ends(auc, around_auc) | {"margin": auc["margin"]}
+        results["observed_over_expected"] = _ends(
+            ratio, lambda value, margin: np.exp([value - margin, value + margin])
+        ) | {"value": float(np.exp(ratio["value"]))}
+    return {"table": table.drop(columns=["variance", "cases"]), "pooled": results}
+
+
+def _ends(result: dict[str, float], interval: Any) -> dict[str, float]:
+    ends = [
+        *interval(result["value"], result["margin"]),
+        *interval(result["value"], result["new_site"]),
+    ]
+    names = ("low", "high", "new_site_low", "new_site_high")
+    return {"value": result["value"], **dict(zip(names, map(float, ends), strict=True))}
+
+
+def _log_variance(table: pd.DataFrame) -> Array:
+    """Return the variance of the log of each site's count of cases."""
+    return ((1 - table["rare"] / table["rows"]) / table["cases"]).to_numpy()
+
+
+def _site_row(name: str, judged: HeldOutPredictions) -> dict[str, Any]:
+    truth, risk, units = judged.truth, judged.risk, judged.units
+    n_cases = len(np.unique(units[truth]))
+    row = {"site": name, "rows": len(judged.rows), "rare": int(truth.sum()) // judged.rounds}
+    estimates: dict[str, Estimate] = {}
+    variance = np.nan
+    if 0 < truth.sum() < len(truth):
+        ratio = truth.sum() / risk.sum()
+        low, high = ratio * np.exp(np.array([-Z_95, Z_95]) * np.sqrt((1 - truth.mean()) / n_cases))
+        estimates = ranking_intervals(truth.astype(int), risk, units)
+        estimates |= calibration_line(truth, risk, units)
+        estimates["observed_over_expected"] = {"value": ratio, "low": low, "high": high}
+        variance = _auc_variance(truth, risk, units)
+    figures = {
+        figure + suffix: estimates.get(figure, {}).get(part, np.nan)
+        for figure in ("roc_auc", "observed_over_expected", "calibration_slope")
+        for part, suffix in (("value", ""), ("low", "_low"), ("high", "_high"))
+    }
+    return row | figures | {"cases": n_cases, "variance": variance}
+
+
+def _auc_variance(truth: Array, risk: Array, units: Array) -> float:
+    """Return DeLong's variance of the AUC, in which the rows of a unit count together."""
+    ranks = pd.Series(risk).rank()
+    others_below = (ranks - pd.Series(risk).groupby(truth).rank()).to_numpy()
+    n_others = np.where(truth, (~truth).sum(), truth.sum())
+    placement = np.where(truth, others_below / n_others, 1 - others_below / n_others)
+    influence = (placement - placement[truth].mean()) / (len(truth) - n_others)
+    n_cases = len(np.unique(units[truth]))
+    by_unit = np.bincount(pd.factorize(units)[0], influence)
+    return max(float(by_unit @ by_unit) * n_cases / max(n_cases - 1, 1), 1e-9)

@@ -1,0 +1,149 @@
+"""Reading a command's input: any file or folder, a training table, or a log of events."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from rarefold._core.errors import RarefoldError, listing, muted
+from rarefold._core.numerics import Array
+from rarefold.reading.read import with_kinds
+from rarefold.reading.sources import read_table_pieces
+from rarefold.reading.spectra import holds_spectra, read_columns_of_text, spectra_as_cells
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.options import Reading
+from rarefold.schema.parsing.parse import Parser
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import Roles, Source
+
+# Reading a command's input, which may be a table, or a file or folder of spectra.
+
+# A larger file is not read a second time just to improve an error message.
+MAX_PROBED_BYTES = 2**22
+
+
+def read_pieces(path: Path, reading: Reading, axis: Array | None = None) -> Iterator[Cells]:
+    """Yield the untyped rows of a table or of spectra, in chunks where the format allows.
+
+    `axis` has the channel positions of a model of spectra. Spectra are resampled onto it.
+    """
+    if holds_spectra(path, reading):
+        return iter([spectra_as_cells(path, reading, axis)])
+    return _table_pieces(path, reading)
+
+
+def _table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
+    """Yield a table's chunks. If it is refused and could be read as spectra, the error says so."""
+    try:
+        yield from read_table_pieces(path, reading)
+    except RarefoldError as error:
+        if not _has_spectra_in_columns(path, reading):
+            raise
+        raise RarefoldError(
+            f"{path} has an axis in its first column. If the others are spectra, set "
+            f"data.spectra_in_columns (--spectra-in-columns). As a table: {error}"
+        ) from None
+
+
+def _has_spectra_in_columns(path: Path, reading: Reading) -> bool:
+    """Return whether a small text file holds an axis and columns of numbers."""
+    if not path.is_file() or path.suffix.lower() not in (".txt", ".csv", ".tsv", ".dat"):
+        return False
+    with suppress(RarefoldError, csv.Error), muted():
+        return path.stat().st_size < MAX_PROBED_BYTES and bool(read_columns_of_text(path, reading))
+    return False
+
+
+def read_cells(path: Path, reading: Reading, axis: Array | None = None) -> Cells:
+    """Return all the untyped rows of a table or of spectra, as one chunk."""
+    return Cells.join(list(read_pieces(path, reading, axis)))
+
+
+# Reading a training table from a file, with the role of each column.
+
+
+def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
+    """Read a training table or a folder of spectra, and leave out the rows that have no label.
+
+    Such rows are kept if they are part of an entity's history. The target, group, entity and id
+    columns are read as text, unless `roles.cut` makes the target numeric.
+    """
+    cells = read_cells(path, reading)
+    has_labels = reading.find(roles.target, cells.names) and not reading.find(
+        roles.target, roles.drop
+    )
+    if roles.events and has_labels:
+        raise RarefoldError(
+            f"data.events takes the place of a label column, and the table has {roles.target!r}, "
+            "which data.target names. Keep one, or list that column under data.drop."
+        )
+    if roles.events:
+        roles = replace(roles, target=None)
+    if roles.background and reading.find(roles.target, cells.names) is None:
+        roles = replace(roles, target=None)
+    if (
+        roles.target
+        and path.is_dir()
+        and holds_spectra(path, reading)
+        and reading.find(roles.target, cells.names) is None
+    ):
+        raise RarefoldError(
+            f"The spectra in {path} have no {roles.target!r}. Put each class in a subfolder, add a "
+            "labels.csv and name its column with --target, or say that all are --background."
+        )
+    roles = roles.spelled_as(cells.names, reading)
+    text = [
+        *filter(None, (roles.target, roles.group, roles.entity, roles.site, roles.id)),
+        *roles.text,
+    ]
+    cells, kinds = with_kinds(cells, reading, text, roles.drop)
+    if roles.time and kinds[roles.time] is None:
+        kinds[roles.time] = parse.MEASURE
+    if (roles.cut or roles.value) and roles.target:
+        kinds[roles.target] = parse.NUMBER
+    parser = Parser(reading)
+    table = parser.parse(cells, kinds)
+    labelled = table[table[roles.target].notna()] if roles.target and not roles.entity else table
+    unlabelled = len(table) - len(labelled)
+    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts)
+
+
+# Reading a log of events, which has an entity and a time in each row.
+
+
+def read_event_log(path: Path, schema: Schema) -> pd.DataFrame:
+    """Return the log's entity and time columns, conformed as the training table's are.
+
+    They have the table's names. In a log of just two columns, the time may have any name.
+    """
+    assert schema.entity and schema.time
+    parser = schema.parser(expected=[schema.entity, schema.time])
+    cells = read_cells(path, parser.reading)
+    names = cells.names
+    spellings = {name: schema.reading.find(name, names) for name in (schema.entity, schema.time)}
+    if spellings[schema.entity] and len(names) == 2:
+        spellings[schema.time] = next(name for name in names if name != spellings[schema.entity])
+    if absent := [name for name, spelling in spellings.items() if not spelling]:
+        raise RarefoldError(
+            f"The log of events {path} has no column {listing(absent)}. It has {listing(names)}. "
+            "Name its entity and its time as in the table."
+        )
+    kinds = dict(zip(map(str, spellings.values()), (parse.TEXT, schema.time_kind), strict=True))
+    if schema.clock and (clock := schema.reading.find(schema.clock, names)) and len(names) > 2:
+        spellings[schema.clock] = clock
+        kinds[clock] = parse.TEXT
+    table = parser.parse(cells, kinds)[list(kinds)].set_axis(list(spellings), axis=1)
+    log = pd.DataFrame(
+        {name: values.array for name, values in schema.conform_context(table).items()}
+    )
+    if log.empty:
+        raise RarefoldError(f"The log of events {path} has no rows.")
+    for name, values in log.items():
+        if values.isna().any():
+            row = table.index[values.isna().to_numpy()][0]
+            raise RarefoldError(f"Row {row} of {path} has no {name!r}. Every event needs one.")
+    return log
