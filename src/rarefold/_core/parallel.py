@@ -26,7 +26,7 @@ THREADED_FROM_CELLS = 50_000
 THREADED_FROM_ROWS = 1_000
 # On a smaller table, a booster's OpenMP threads cost more than they save.
 OPENMP_FROM_CELLS = 2_000_000
-# What one fit needs at its peak, as measured on simulated tables of numbers.
+# A rough bound on what one fit needs at its peak: about six copies of the table.
 BYTES_PER_CELL = 50
 BYTES_PER_FIT = 100_000_000
 # A container's limit on memory, which the operating system's own figures leave out.
