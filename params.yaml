@@ -13,7 +13,7 @@ data:
   value: false  # true: predict the numeric target's value and its range; an alarm is a chance of passing cut
   id: null  # a column that identifies each row; it is copied into the predictions, and is no feature
   drop: []  # columns not to use
-  keep: []  # columns to use although they look like identifiers
+  keep: []  # columns to use although they look like identifiers or leaks
   group: null  # a column, such as a patient, whose rows stay on one side of every split
   site: null  # a column, such as the hospital, whose values are each left out in turn; it is no feature
   time: null  # a column of dates or numbers; the model then trains on earlier rows and is tested on later ones
@@ -21,7 +21,7 @@ data:
   follow_up: null  # with horizon: a column of the time to the event or to censoring
   horizon: null  # with entity: warn this long before an event; with follow_up: the risk by then. 7D, or a number in the column's unit
   events: null  # with horizon: a file of entity and time, in place of the target column
-  label_delay: null  # how long a label takes to be known, such as 30D; with entity, younger labels are not used
+  label_delay: null  # how long a label takes to be known, such as 30D; with time, younger rows wait
   amount: null  # a column of what each row is worth, for its expected loss and the cost rule
   spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to detect it
   live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
@@ -52,7 +52,7 @@ validate:  # thresholds of the suites under expectations/
 
 split:
   method: auto  # stratified, grouped, time, or auto: by data.time, else by data.group, else stratified
-  repeats: auto  # duplicate rows: together (on one side), independent, or auto: together unless due to chance
+  repeats: auto  # copies and near-copies of a row: together (on one side), independent, or auto: together unless due to chance
   evaluation: folds  # folds: the model's own judge every row; holdout; or cross_validation (nested)
   test_size: 0.25  # holdout: the fraction of rows that are tested on
   folds: 5  # cross_validation: the outer folds; the whole procedure is refitted for each
@@ -63,6 +63,7 @@ split:
 impute:
   method: median  # mean, median, most_frequent, regression, em, time_series, channels, or auto to try them
   indicators: false # add a missing indicator for each column with missing values
+  draws: 20  # logistic_regression: the imputations behind the odds ratios and their intervals; 0: no intervals
   options:  # the arguments of each method's class
     em:
       fill: mean  # mean (conditional), or draw: a random draw, which keeps the columns' variance

@@ -189,10 +189,13 @@ class Impute(Section):
 
     method: Imputer = "median"
     indicators: bool = True
+    draws: int = Field(default=20, ge=0, le=1_000)
     options: Options = {}
 
     @model_validator(mode="after")
     def _known_methods(self) -> Self:
+        if self.draws == 1:
+            raise ValueError("needs 2 or more draws to pool, or 0 for no intervals.")
         check_option_names(self.options, methods.IMPUTERS, self.method)
         return self
 
