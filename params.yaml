@@ -153,7 +153,7 @@ update:  # `rarefold update FILE`
   max_forgetting: 0.02  # the same limit for the earlier rows
 
 journal:  # the scored rows that have an id or an entity
-  url: null  # null: .rarefold/journal.db; or postgresql://USER@HOST/DATABASE, which several services can share
+  url: null  # null: SQLite in the project; or a PostgreSQL URL. One with a password goes in RAREFOLD_JOURNAL
   keep_days: 400  # how long after its scoring a row is deleted; null: never
 
 monitor:  # `rarefold monitor`

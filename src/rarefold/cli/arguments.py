@@ -148,7 +148,9 @@ def build_parser() -> ArgumentParser:
     _add_training_table_flags(command)
 
     command = add("run", "run the stages that are out of date; other arguments go to `dvc repro`")
-    command.add_argument("--verbose", action="store_true", help="show what DVC and each stage print")
+    command.add_argument(
+        "--verbose", action="store_true", help="show what DVC and each stage print"
+    )
 
     command = add("predict", "write a prediction and a probability for each row of a file")
     command.add_argument("file", type=Path, metavar="FILE")

@@ -1,10 +1,13 @@
 """The models that validate `params.yaml`. The file that `init` writes explains each key."""
 
+import re
 from collections.abc import Collection
 from datetime import date
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -305,10 +308,20 @@ class Update(Section):
     max_forgetting: Share = 0.02
 
 
+def _without_password(url: str | None) -> str | None:
+    """Return a journal's URL, or raise without quoting it if it has a password."""
+    if url and re.search(r"(?i)://[^/:]*:.+@|\b(ssl)?(password|passwd|pwd)\s*=", unquote(url)):
+        raise ValueError(
+            "has a password, which Git and every version would keep. Set it to null, and put the "
+            "whole URL in the variable RAREFOLD_JOURNAL."
+        )
+    return url
+
+
 class JournalKeys(Section):
     """The `journal` section: where scored rows are recorded, and for how long."""
 
-    url: str | None = None
+    url: Annotated[str | None, AfterValidator(_without_password)] = None
     keep_days: Positive | None = 400.0
 
 
