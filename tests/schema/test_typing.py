@@ -195,7 +195,8 @@ def test_codes_with_letters_are_a_category_and_a_frames_text_is_never_refused(tm
     X, y = labelled(240)
     codes = [f"V{at % 9}" if at % 40 == 0 else f"{400 + at % 23}.5" for at in range(240)]
     model = RareClassifier(**LINEAR).fit(X.assign(diagnosis=codes), y)
-    assert len(model.schema_.columns["diagnosis"].levels) == 29
+    diagnosis = model.schema_.columns["diagnosis"]
+    assert len(diagnosis.levels) + diagnosis.pooled_levels == 29
     X.assign(diagnosis=codes).to_csv(tmp_path / "a.csv", index=False)
     assert read_table(tmp_path / "a.csv")["diagnosis"].tolist() == codes
     with pytest.warns(RarefoldWarning, match="'dose' is taken as text.*'lots'"):

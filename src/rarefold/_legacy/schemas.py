@@ -23,4 +23,6 @@ def upgraded_schema(stored: dict[str, Any]) -> dict[str, Any]:
             fields["target_kind"] = "background"
         elif fields.get("cut"):
             fields["target_kind"] = "cut"
+    if version <= 4:
+        fields["reading"] = fields["reading"] | {"is_former": True}
     return fields

@@ -23,6 +23,13 @@ FAR_OUT_WIDTHS = 3
 SUBSAMPLE_ROWS = 20_000
 # Numeric columns are summarised together up to this many cells, which bounds the memory used.
 CELLS_AT_ONCE = 2_000_000
+# The lower-case spellings of a flag, and what each one means.
+TRUTH = {
+    **dict.fromkeys(("true", "yes", "t", "y", "1"), "true"),
+    **dict.fromkeys(("false", "no", "f", "n", "0"), "false"),
+}
+# Other ways to fill in a tick box.
+TICK_MARKS = ("x", "✓", "✔", "√", "checked", "on")
 
 
 @dataclass
@@ -41,9 +48,11 @@ class Column:
     gap_share : float
         The fraction of values that were missing.
     levels : dict
-        Each level of a category or flag, and its count.
+        Each level of a flag, or of a category if enough rows have it to be named, and its count.
+    pooled_levels, pooled_rows : int
+        The number of the other levels, and of their rows.
     low, high : float
-        The minimum and maximum. Dates count days from 1970, and durations are in days.
+        Round numbers that enclose the values. Dates count days from 1970, and durations are days.
     usual : list of float
         The 5th, 50th and 95th percentiles of the values other than zero.
     has_outlier : bool
@@ -64,11 +73,13 @@ class Column:
     has_outlier: bool = False
     median: float | None = None
     commonest: str = ""
+    pooled_levels: int = 0
+    pooled_rows: int = 0
 
     @property
     def varies(self) -> bool:
         """Whether the training rows differed in this column, so that the model may rely on it."""
-        has_several_values = len(self.levels) > 1 or self.low != self.high
+        has_several_values = len(self.levels) + self.pooled_levels > 1 or self.low != self.high
         is_tick_box = bool(self.levels) and self.tick is not None
         return has_several_values or is_tick_box or self.kind == FREE_TEXT
 
@@ -78,7 +89,7 @@ class Column:
 
         The model knows such a column only by whether its cell is filled. None for other columns.
         """
-        if not 0 < self.gap_share < 1:
+        if not 0 < self.gap_share < 1 or self.pooled_levels:
             return None
         if len(self.levels) == 1:
             return next(iter(self.levels))

@@ -23,6 +23,8 @@ from rarefold.schema.column import (
     FREE_TEXT,
     HISTORY,
     NUMBER,
+    TICK_MARKS,
+    TRUTH,
     Column,
 )
 from rarefold.schema.parsing import parse
@@ -30,13 +32,7 @@ from rarefold.schema.parsing.dates import clock_times, without_missing
 from rarefold.schema.parsing.options import NO, tidy
 from rarefold.schema.parsing.parse import Parser
 
-# The lower-case spellings of a flag, and what each one means.
-TRUTH = {
-    **dict.fromkeys(("true", "yes", "t", "y", "1"), "true"),
-    **dict.fromkeys(("false", "no", "f", "n", "0"), "false"),
-}
-# Other ways to fill in a tick box, and to leave it unticked.
-_TICK_MARKS = ("x", "✓", "✔", "√", "checked", "on")
+# Other ways to leave a tick box unticked.
 _UNTICKED_MARKS = ("-", "none", "unchecked", "off")
 _TEXT = pd.StringDtype(na_value=np.nan)
 TIME_OF_DAY = r"(?i)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
@@ -169,7 +165,7 @@ def training_levels(columns: dict[str, Column]) -> dict[str, list[str]]:
     for name, column in columns.items():
         if column.cells == parse.NUMBER:
             levels[name] = []
-        elif column.levels or column.commonest:
+        elif column.levels or column.commonest or column.pooled_levels:
             levels[name] = list(column.levels) or [column.commonest]
     return levels
 
@@ -180,13 +176,13 @@ def _is_ticked(text: str, tick: str) -> bool | None:
     `tick` is the only value that the column had in training, where its other cells were blank.
     """
     word = text.lower()
-    tick_meaning = "true" if tick.lower() in _TICK_MARKS else TRUTH.get(tick.lower())
+    tick_meaning = "true" if tick.lower() in TICK_MARKS else TRUTH.get(tick.lower())
     if tick_meaning is None:
         # Beside a value such as "M", a single letter is another category and does not mean "no".
         is_denial = word in _UNTICKED_MARKS or word in ("no", "false", "0")
         return False if is_denial and word != tick.lower() else None
-    if word in _TICK_MARKS or word in _UNTICKED_MARKS:
-        return (word in _TICK_MARKS) == (tick_meaning == "true")
+    if word in TICK_MARKS or word in _UNTICKED_MARKS:
+        return (word in TICK_MARKS) == (tick_meaning == "true")
     return TRUTH[word] == tick_meaning if word in TRUTH else None
 
 

@@ -54,7 +54,7 @@ class RoleKeys:
     target: str | None = _column(None, "the column that holds the label")
     positive: list[str] = _key(list, "a label of the rare class", "LABEL")
     drop: list[str] = _column(list, "a column not to use")
-    keep: list[str] = _column(list)
+    keep: list[str] = _column(list, "a column to use, although it was questioned")
     group: str | None = _column(None, "rows that share it are never split up")
     time: str | None = _column(None, "test on the latest rows")
     spectrum: bool | str | None = _key(None)
@@ -78,6 +78,9 @@ class RoleKeys:
     amount: str | None = _column(None, "what each row is worth, for its expected loss")
     site: str | None = _column(None, "the hospital or plant; each is left out in turn")
     follow_up: str | None = _column(None, "the time to the event or to censoring, with --horizon")
+    complete_log: bool = _key(
+        False, "the log of events misses none, although it was questioned", files_only=True
+    )
 
 
 @dataclass

@@ -28,10 +28,11 @@ from rarefold.schema.column import (
     FLAG,
     FREE_TEXT,
     NUMBER,
+    TRUTH,
     Column,
     distinct_texts,
 )
-from rarefold.schema.conform import TIME_OF_DAY, TRUTH
+from rarefold.schema.conform import TIME_OF_DAY
 from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import are_clock_times
@@ -100,6 +101,17 @@ def names_a_subject(name: object) -> bool:
     return is_named_as_id(name) or (len(words) == 1 and words[0] in _SUBJECTS)
 
 
+def _rows_per_serial_number(values: pd.Series) -> Array:
+    """Return the rows of each value, if they are whole numbers that count up and repeat."""
+    distinct, counts = np.unique(values.dropna().to_numpy(np.float64), return_counts=True)
+    is_serial = (
+        MIN_DISTINCT_VALUES <= len(distinct) <= UNIQUE_FRACTION * counts.sum()
+        and not (distinct % 1).any()
+        and np.ptp(distinct) < 3 * len(distinct)
+    )
+    return counts if is_serial else counts[:0]
+
+
 def identifier_reason(values: pd.Series) -> str | None:
     """Return why a column of numbers or short text looks like an identifier, or None.
 
@@ -113,7 +125,8 @@ def identifier_reason(values: pd.Series) -> str | None:
     has_number_name = words[-1] in _NUMBER_WORDS | _ROW_WORDS or words[0] == "unnamed"
     names_a_person = str(values.name).strip().lower() in _PEOPLE
     if is_numeric and not (has_id_name or has_number_name or names_a_person):
-        return None
+        is_subject = len(words) == 1 and has_subject_word
+        return REPEATED if is_subject and len(_rows_per_serial_number(values)) else None
     present = values.dropna()
     counts = present.value_counts().loc[lambda counts: counts > 0]
     if is_numeric and (present % 1 != 0).any():
@@ -464,6 +477,13 @@ def _infer_spectrum(
             del columns[name]
             if name != roles.time:
                 left_out[name] = RUN_METADATA
+    for name in [name for name in numeric if name in columns and columns[name].kind == NUMBER]:
+        # Replicate scans give each sample's number about the same few rows.
+        counts = _rows_per_serial_number(table[name])
+        is_even = len(counts) and 2 * counts.min() > max(counts.max(), 2)
+        if is_even and name not in (live_time, *roles.keep):
+            del columns[name]
+            left_out[name] = REPEATED
     # File names are expected in a folder of spectra, and need no advice about identifiers.
     left_out |= {
         name: RUN_METADATA

@@ -76,7 +76,7 @@ def _name_key(name: str, reading: Reading) -> Any:
 
 # `Schema`: what a model records about its table, and how later rows are made to match it.
 
-FORMAT = 4
+FORMAT = 5
 _PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.int64))
 
 
@@ -117,6 +117,8 @@ class Schema:
     follow_up : str, optional
         The column of time to an event or to censoring. It is a number or, by `follow_up_kind`, a
         duration in days. The model gives the risk by the `horizon`, in that unit.
+    label_delay : float
+        Without entities, how long a label takes to be known, in ticks.
     """
 
     columns: dict[str, Column]
@@ -145,6 +147,7 @@ class Schema:
     follow_up: str | None = None
     follow_up_kind: str | None = None
     horizon: float = 0.0
+    label_delay: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""
@@ -177,6 +180,11 @@ class Schema:
     def entity(self) -> str | None:
         """The column that names each row's card, machine or patient, if there is one."""
         return self.timeline.entity if self.timeline else None
+
+    @property
+    def has_found_group(self) -> bool:
+        """Whether the group is an identifier that was found to repeat. Later rows may lack it."""
+        return self.group is not None and (self.group in self.left_out or self.group == self.id)
 
     @property
     def context(self) -> list[str]:
@@ -312,6 +320,13 @@ class Schema:
         cells = with_flags(cells, self._limits_to_flag(cells.names))
         wanted = self.needed(context) | dict(labels or {})
         names = cells.names
+        if (
+            self.group in wanted
+            and self.has_found_group
+            and not self.reading.find(self.group, names)
+        ):
+            cells = cells.with_empty_column(str(self.group))
+            names = cells.names
         if other_channels := channels_to_resample(names, self.channels):
             wanted = {name: kind for name, kind in wanted.items() if self._kind(name) != CHANNEL}
             wanted |= dict.fromkeys(other_channels, parse.NUMBER)

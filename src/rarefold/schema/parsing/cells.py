@@ -123,6 +123,21 @@ class Cells:
     def names(self) -> list[str]:
         return self.table.column_names
 
+    def text(self, name: str) -> pa.ChunkedArray:
+        """Return a column as text. A whole number that is held as a float has all its digits."""
+        column = self.table[name]
+        text = column.cast(pa.string())
+        if not pa.types.is_floating(column.type):
+            return text
+        is_whole = pc.and_(pc.equal(pc.trunc(column), column), pc.less(pc.abs(column), 2.0**63))
+        digits = pc.if_else(is_whole, column, None).cast(pa.int64(), safe=False)
+        return pc.coalesce(digits.cast(pa.string()), text)
+
+    def with_empty_column(self, name: str) -> Self:
+        """Return a copy with one more column of text, in which every cell is empty."""
+        empty = pa.nulls(len(self.rows), pa.string())
+        return replace(self, table=self.table.append_column(name, empty))
+
     def place(self, name: str, position: int) -> str:
         """Return the start of an error message that gives a cell's column, value and row."""
         value = self.table[name][int(position)].as_py()

@@ -52,6 +52,8 @@ class Reading(ReadingKeys):
         The model's columns, which help to find the header of a later file.
     unit : str, optional
         The unit of the training spectra's signal, if their files declared one.
+    is_former : bool
+        Whether the model has a schema of format 4 or before, and so reads rows as it did then.
     """
 
     usual_decimal: str | None = None
@@ -61,6 +63,7 @@ class Reading(ReadingKeys):
     unusual_notation: dict[str, str | bool] = field(default_factory=dict)
     was_accepted: bool = False
     training_levels: dict[str, list[str]] = field(default_factory=dict)
+    is_former: bool = False
 
     def __post_init__(self) -> None:
         self.header = checked_header(self.header)
@@ -163,6 +166,19 @@ def tidy(text: Any) -> str:
     trimmed = " ".join(str(text).split())
     whole_number = _WHOLE.fullmatch(trimmed)
     return whole_number[1] if whole_number else trimmed
+
+
+def as_key(value: Any) -> str:
+    """Return an id or an entity in one spelling, from any source. Letter case counts.
+
+    >>> as_key("0094"), as_key(94.0), as_key(4e16), as_key(" aB3"), as_key("'-x1")
+    ('94', '94', '40000000000000000', 'aB3', '-x1')
+    """
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    # A CSV file of predictions has a quote before text that looks like a formula.
+    text = re.sub(r"^'(?=[-+=@])", "", tidy(normalize("NFKC", str(value))))
+    return (text.lstrip("0") or "0") if text.isdecimal() else text
 
 
 def refuse_size(path: Any, rows: int = 0, columns: int = 0, size: int = 0, packed: int = 0) -> None:

@@ -133,7 +133,7 @@ class Parser:
         if not pa.types.is_string(column.type):
             if kind in (NUMBER, MEASURE) or (kind is None and not _would_round(column)):
                 return column.to_numpy()
-            column = column.cast(pa.string())
+            column = cells.text(name)
         if kind == TEXT:
             return self._categories(without_gap_words(column, self._gaps))
         if kind is None:
