@@ -13,7 +13,7 @@ import numpy as np
 
 from rarefold._core.numerics import Array
 from rarefold.history.streams import Past, Series, timeline_of
-from rarefold.schema.column import HISTORY, Column
+from rarefold.schema.column import FAR_OUT_WIDTHS, HISTORY, Column
 from rarefold.schema.conform import TRUTH
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
@@ -52,7 +52,13 @@ Columns = Iterator[tuple[str, Array]]
 
 
 class Reader(Protocol):
-    """Sums values over earlier rows. Its arguments have an entry for each row of the series."""
+    """Sums values over earlier rows.
+
+    Its arguments have an entry for each of the series' entries, and its results one for each of
+    those that are `asked` about.
+    """
+
+    asked: Array
 
     def rows(self, name: str, levels: Array, values: list[Array], half_lives: list[float]) -> Past:
         """Return the past of these values, each with its half-life, under the stream's `name`."""
@@ -101,10 +107,10 @@ def with_history_columns(schema: Schema, names: list[str]) -> Schema:
 
 
 def history_columns(series: Series, schema: Schema, read: Reader) -> Columns:
-    """Yield each history column's name, and its values for the entries of the series."""
+    """Yield each history column's name, and its values for the entries that are asked about."""
     timeline = timeline_of(schema)
     prior_rate = PRIOR_FRACTION if timeline.value_scale else PRIOR_RATE
-    base_rate = np.full(len(series.places), prior_rate)
+    base_rate = np.full(len(read.asked), prior_rate)
     if timeline.shared_calendar:
         everyone = np.zeros(len(series.places))
         sums = read.labels(OVERALL, everyone, [1 / 8, 2.0, np.inf]).sums
@@ -116,7 +122,7 @@ def history_columns(series: Series, schema: Schema, read: Reader) -> Columns:
         yield from _key_columns(key, levels, read, base_rate)
     names = list(timeline.numbers)
     for start in range(0, len(names), NUMBERS_AT_ONCE):
-        yield from _number_columns(names[start : start + NUMBERS_AT_ONCE], series, timeline, read)
+        yield from _number_columns(names[start : start + NUMBERS_AT_ONCE], series, schema, read)
 
 
 def _log_lift(labels_and_events: Array, base_rate: Array) -> Array:
@@ -171,17 +177,30 @@ def _key_columns(key: str, levels: Array, read: Reader, base_rate: Array) -> Col
     yield from _facts(topic, past)
 
 
-def _number_columns(names: list[str], series: Series, timeline: Timeline, read: Reader) -> Columns:
+def _is_remembered(values: Array, name: str, schema: Schema) -> Array:
+    """Return which standardised values enter the sums. A wild one would rule them for ever."""
+    column = schema.columns.get(name)
+    if column is None or column.low is None or column.high is None:
+        return ~np.isnan(values)
+    centre, scale = timeline_of(schema).numbers[name]
+    reach = (FAR_OUT_WIDTHS + 0.5) * (column.high - column.low)
+    return np.abs(centre + scale * values - (column.low + column.high) / 2) <= reach
+
+
+def _number_columns(names: list[str], series: Series, schema: Schema, read: Reader) -> Columns:
     """Yield each number's recent mean, and the row's distance from the entity's earlier values."""
+    timeline = timeline_of(schema)
     summed = []
     for name in names:
-        is_filled = ~np.isnan(series.numbers[name])
+        is_filled = _is_remembered(series.numbers[name], name, schema)
         value = np.where(is_filled, series.numbers[name], 0)
         summed += [is_filled, value, is_filled, value, value**2]
     half_lives = ([ENTITY_HALF_LIFE] * 2 + [np.inf] * 3) * len(names)
     sums = read.rows(number_topic(names[0]), series.places.real, summed, half_lives).sums
     for position, name in enumerate(names):
-        is_filled, value = summed[5 * position :][:2]
+        own = series.numbers[name][read.asked]
+        is_filled = ~np.isnan(own)
+        value = np.where(is_filled, own, 0)
         recent_count, recent_total, count, total, squares = sums[5 * position :][:5]
         long_run_mean = total / np.maximum(count, 1)
         mean = (recent_total + value + LONG_RUN_WEIGHT * long_run_mean) / (

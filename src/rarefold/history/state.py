@@ -1,6 +1,6 @@
 """`History`: what a model remembers of its rows, and how later rows are added to that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,12 +9,26 @@ import pandas as pd
 
 from rarefold._core.errors import counted, warn
 from rarefold._core.numerics import Array
-from rarefold.history.features import RECENT_TIMES, activity_topic, history_columns
-from rarefold.history.streams import NO_LEVEL, Past, Series, Stream, places_of, timeline_of
+from rarefold.history.features import (
+    OVERALL,
+    RECENT_TIMES,
+    activity_topic,
+    events_topic,
+    history_columns,
+)
+from rarefold.history.streams import (
+    NO_LEVEL,
+    Past,
+    Series,
+    Stream,
+    entity_places,
+    places_of,
+    timeline_of,
+)
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN, VALUE
-from rarefold.schema.timeline import duration_text, squashed, time_value
+from rarefold.schema.timeline import duration_text, squashed, ticks, time_value
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2
@@ -32,13 +46,9 @@ def _no_ids() -> Array:
 
 @dataclass
 class Recalled:
-    """The history columns of some rows, with `warnings` where they got less than they should.
-
-    `n_early` counts the rows that come before the end of the history's sums.
-    """
+    """The history columns of some rows, with `warnings` where they got less than they should."""
 
     columns: pd.DataFrame
-    n_early: int
     warnings: list[str]
 
 
@@ -56,6 +66,12 @@ class History:
         The sorted ids of the rows and of the labels in the sums, so that none is counted again.
     end : float
         The time of the latest row, in ticks.
+    later_events : ndarray of complex, optional
+        The places of the logged events that were not yet known at `end`.
+    holds : bool
+        Whether the sums of labels stop decaying while no label comes.
+    assumes_quiet : bool
+        Whether a later row without a label counts as one with no event.
     """
 
     majority: int = 0
@@ -63,6 +79,9 @@ class History:
     row_ids: Array = field(default_factory=_no_ids)
     label_ids: Array = field(default_factory=_no_ids)
     end: float = 0.0
+    later_events: Array | None = None
+    holds: bool = False
+    assumes_quiet: bool = False
 
     @classmethod
     def of(
@@ -72,16 +91,27 @@ class History:
 
         `codes` are the rows' own labels as class indices, and `log` has any logged events.
         """
-        history = cls()
+        timeline = timeline_of(schema)
+        history = cls(holds=True)
         if len(schema.classes) > 2:
             history.majority = int(np.bincount(codes[codes != UNKNOWN], minlength=1).argmax())
-        reader = _Reader(cls(), history._series(rows, schema, codes, log), schema, keeps=True)
-        columns = reader.columns(rows.index)
-        series = reader.series
+        series = history.series(rows, schema, codes, history.logged(log, schema))
+        # Labels that are still too young at the rows' end may yet change, so none is kept.
+        times = series.places.imag
+        calendars = np.zeros(len(times)) if timeline.shared_calendar else series.places.real
+        ends = pd.Series(np.where(series.is_row, times, np.nan)).groupby(calendars).transform("max")
+        is_young = ~(times + timeline.delay <= ends.to_numpy())
+        series.events[is_young] = np.nan
+        reader = _Reader(history, series, schema, rows.index, keeps=True)
+        columns = reader.columns()
         history.streams = reader.tails
-        history.row_ids = np.sort(series.ids[reader.is_first])
+        history.row_ids = np.sort(series.ids[reader.is_row])
         history.label_ids = np.sort(series.ids[reader.is_label])
-        history.end = float(series.places.imag[series.is_row].max())
+        history.end = float(times[series.is_row].max())
+        history.later_events = series.places[is_young & ~series.is_row]
+        # An entity with its own calendar has no label until its event, or until it has left.
+        is_followed_alone = bool(timeline.horizon) and not timeline.shared_calendar
+        history.assumes_quiet = log is not None or is_followed_alone
         return history, columns
 
     def columns_for(
@@ -105,50 +135,66 @@ class History:
         self,
         rows: pd.DataFrame,
         schema: Schema,
-        others: Series | None = None,
+        others: Sequence[Series] = (),
         codes: Array | None = None,
         log: pd.DataFrame | None = None,
+        doubtful: Array | None = None,
+        fallback: "History | None" = None,
     ) -> Recalled:
-        """Return `columns_for` with its warnings. The rows also see those in `others`."""
-        codes = np.full(len(rows), UNKNOWN) if codes is None else codes
-        series = self._series(rows, schema, codes, log)
-        if others is not None:
-            series = Series.joined([series, others])
-        reader = _Reader(self, series, schema)
-        columns = reader.columns(rows.index)
-        is_asked = series.order < len(rows)
-        n_early = int(reader.lacks_past[is_asked].sum())
-        return Recalled(columns, n_early, list(self._warnings(series, is_asked, n_early, schema)))
+        """Return `columns_for` with its warnings.
+
+        The rows also see the entries of `others`. Those that are `doubtful` are seen by none, and
+        need no time. A row that is too early for the sums reads those of `fallback` instead.
+        """
+        if doubtful is not None:
+            times = ticks(rows[schema.time])
+            latest = times[np.isfinite(times)].max(initial=self.end)
+            is_undated = doubtful & ~np.isfinite(times)
+            rows = rows.assign(**{str(schema.time): np.where(is_undated, latest, times)})
+        series = self.series(rows, schema, codes, self.logged(log, schema))
+        if doubtful is not None:
+            is_unseen = np.isin(series.order, np.flatnonzero(doubtful))
+            series.is_row[is_unseen] = False
+            series.events[is_unseen] = np.nan
+        if others:
+            series = Series.joined([series, *others])
+        reader = _Reader(self, series, schema, rows.index, fallback=fallback)
+        columns = reader.columns()
+        n_early = int(reader.lacks_past.sum())
+        return Recalled(columns, list(self._warnings(series, reader.asked, n_early, schema)))
 
     def extended(self, series: Series, schema: Schema) -> Self:
-        """Return a history that also has these unlabelled rows, which may be in any order."""
-        reader = _Reader(self, series, schema, keeps=True)
-        reader.columns(pd.RangeIndex(0))
-        new_ids = np.sort(series.ids[reader.is_first & reader.is_new_row])
-        return replace(
-            self,
-            streams=self.streams | reader.tails,
-            row_ids=np.insert(self.row_ids, np.searchsorted(self.row_ids, new_ids), new_ids),
-            end=max(self.end, float(series.places.imag.max())),
-        )
+        """Return a history whose sums also have these entries, none of which may come again."""
+        reader = _Reader(self, series, schema, pd.RangeIndex(0), keeps=True)
+        reader.columns()
+        end = float(series.places.imag[series.is_row].max(initial=self.end))
+        return replace(self, streams=self.streams | reader.tails, end=end)
 
-    def _series(
-        self, rows: pd.DataFrame, schema: Schema, codes: Array, log: pd.DataFrame | None
+    def logged(self, log: pd.DataFrame | None, schema: Schema) -> Array:
+        """Return the places of the events in any `log`, and of the `later_events`."""
+        places = np.empty(0, complex) if self.later_events is None else self.later_events
+        return places if log is None else np.append(places, entity_places(log, schema))
+
+    def series(
+        self, rows: pd.DataFrame, schema: Schema, codes: Array | None, logged: Array
     ) -> Series:
-        events = np.where(codes == UNKNOWN, np.nan, codes != self.majority)
+        """Return the series of conformed rows with any class indices, and of `logged` places."""
+        codes = np.full(len(rows), UNKNOWN) if codes is None else codes
+        unknown = 0.0 if self.assumes_quiet else np.nan
+        events = np.where(codes == UNKNOWN, unknown, codes != self.majority)
         if scale := timeline_of(schema).value_scale:
             # A value counts as a fraction of an event, so that sums of events give its means.
             events = np.where(np.isnan(events), np.nan, squashed(rows.get(VALUE, events), *scale))
-        return Series.of(rows, schema, events, log)
+        return Series.of(rows, schema, events, logged)
 
     def _warnings(
-        self, series: Series, is_asked: Array, n_early: int, schema: Schema
+        self, series: Series, asked: Array, n_early: int, schema: Schema
     ) -> Iterator[str]:
         """Say where rows get less history than they should: too early, too late or unknown."""
         timeline = timeline_of(schema)
         of_dates = schema.time_kind == parse.DATE
-        places = series.places[is_asked]
-        others = series.places[series.is_row & ~is_asked]
+        places = series.places[asked]
+        others = series.places[series.is_row & (series.order < 0)]
         if n_early:
             yield (
                 f"{counted(n_early, 'row is', 'rows are')} earlier than the end of the model's "
@@ -177,59 +223,71 @@ class History:
 
 
 class _Reader:
-    """Reads the past of a series from its own entries and a stored history. See `Reader`.
+    """Reads the past of a series' rows from its own entries and a stored history. See `Reader`.
 
-    With `keeps`, the streams' `tails` are collected, and labels that are still too young at the
-    series' end are left out of them.
+    The rows that are asked about have this `index`. With `keeps`, the streams' `tails` are
+    collected.
     """
 
     def __init__(
-        self, stored: History, series: Series, schema: Schema, keeps: bool = False
+        self,
+        stored: History,
+        series: Series,
+        schema: Schema,
+        index: pd.Index,
+        keeps: bool = False,
+        fallback: History | None = None,
     ) -> None:
         self.stored = stored
         self.series = series
         self.schema = schema
         self.timeline = timeline_of(schema)
+        self.index = index
         self.keeps = keeps
+        self.fallback = fallback or History()
         self.tails: dict[str, Stream] = {}
-        self.lacks_past = np.zeros(len(series.ids), bool)
-        times = series.places.imag
-        self.known_at = times + self.timeline.delay
-        self.is_first = ~pd.Index(series.ids).duplicated()
-        self.events = series.events
-        if not self.is_first.all():  # an event is an event, whatever a copy of its row says
-            self.events = pd.Series(series.events).groupby(series.ids).transform("max").to_numpy()
-        self.is_label = self.is_first & ~np.isnan(self.events)
-        if keeps:
-            calendars = (
-                np.zeros(len(times)) if self.timeline.shared_calendar else series.places.real
-            )
-            row_times = pd.Series(np.where(series.is_row, times, np.nan))
-            self.is_label &= (
-                self.known_at <= row_times.groupby(calendars).transform("max").to_numpy()
-            )
+        self.asked = np.flatnonzero((series.order >= 0) & (series.order < len(index)))
+        self.lacks_past = np.zeros(len(index), bool)
+        # For how long no label at all has come, beyond the usual gap.
+        self.silence = np.zeros(len(index))
+        self.known_at = series.places.imag + self.timeline.delay
         if self.timeline.delay:  # a label is known at the very moment that its delay has passed
             self.known_at = np.nextafter(self.known_at, -np.inf)
+        self.events = series.events
+        has_label = ~np.isnan(self.events)
+        self.is_row = _first_copies(series.ids, series.is_row)
+        self.is_label = _first_copies(series.ids, has_label)
+        if (self.is_label != has_label).any():  # an event is one, whatever a copy of its row says
+            self.events = pd.Series(series.events).groupby(series.ids).transform("max").to_numpy()
         self.is_new_row = ~_is_among(series.ids, stored.row_ids)
         self.is_new_label = ~_is_among(series.ids, stored.label_ids)
 
-    def columns(self, index: pd.Index) -> pd.DataFrame:
-        """Return the history columns of the series' rows, in their original order."""
-        positions = np.argsort(self.series.order)[: len(index)]
+    def columns(self) -> pd.DataFrame:
+        """Return the history columns of the rows that are asked about, in their original order."""
+        positions = np.argsort(self.series.order[self.asked])
         computed = history_columns(self.series, self.schema, self)
         columns = {name: values[positions] for name, values in computed}
-        return pd.DataFrame(np.array(list(columns.values())).T, index, list(columns), copy=False)
+        values = np.array(list(columns.values())).T
+        return pd.DataFrame(values, self.index, list(columns), copy=False)
 
     def rows(self, name: str, levels: Array, values: list[Array], half_lives: list[float]) -> Past:
-        counts = self.is_first & self.series.is_row
         items = places_of(levels, self.series.places.imag), np.array(values, float)
-        return self._past(name, *items, half_lives, counts, self.is_new_row, ())
+        return self._past(name, *items, half_lives, self.is_row, self.is_new_row)
 
     def labels(self, name: str, levels: Array, half_lives: list[float]) -> Past:
+        """Hold the last known state while labels are late, since training saw no faded one."""
+        timeline = self.timeline
         values = np.array([np.ones(len(levels)), self.events] * len(half_lives))
-        items = places_of(levels, self.known_at), values
-        doubled = np.repeat(half_lives, 2).tolist()
-        return self._past(name, *items, doubled, self.is_label, self.is_new_label, RECENT_TIMES)
+        items = places_of(levels, self.known_at), values, np.repeat(half_lives, 2).tolist()
+        is_alone = timeline.value_scale or not timeline.shared_calendar
+        sets_own_clock = name == OVERALL or (is_alone and name == events_topic(timeline.entity))
+        longest = timeline.gap if self.stored.holds and sets_own_clock else np.inf
+        paused = None if sets_own_clock else self.silence
+        counted_once = self.is_label, self.is_new_label
+        past = self._past(name, *items, *counted_once, RECENT_TIMES, paused, longest)
+        if name == OVERALL:
+            self.silence = np.maximum(np.nan_to_num(past.since_last) - longest, 0)
+        return past
 
     def _past(
         self,
@@ -239,31 +297,45 @@ class _Reader:
         half_lives: list[float],
         counts: Array,
         is_new: Array,
-        n_recent: tuple[int, ...],
+        n_recent: tuple[int, ...] = (),
+        paused: Array | None = None,
+        longest: float = np.inf,
     ) -> Past:
-        """Return the past of each entry, from the stored stream and the entries that `counts`."""
+        """Return each asked row's past, from the stored stream and the entries that `counts`."""
         n_kept = KEPT_LABEL_TIMES if n_recent else KEPT_ROW_TIMES
+        asked = places_of(places.real[self.asked], self.series.places.imag[self.asked])
+        levels = np.unique(asked.real)
         counts = counts & (places.real != NO_LEVEL)
-        asked = places_of(places.real, self.series.places.imag)
+        if not self.keeps and len(asked) < len(places):
+            counts &= np.isin(places.real, levels)
 
         def own_stream(chosen: Array) -> Stream:
             items = (places, values) if chosen.all() else (places[chosen], values[:, chosen])
             return Stream.of(*items, np.array(half_lives) * self.timeline.gap)
 
+        def past_in(history: History, own: Stream, rows: Array | slice) -> Past:
+            stored = history.streams.get(name)
+            stream = own if stored is None else stored.of_levels(levels).joined(own)
+            return stream.before(
+                asked[rows], n_recent, 0.0 if paused is None else paused[rows], longest
+            )
+
         stream = own_stream(counts & is_new)
-        if name not in self.stored.streams:
-            if self.keeps:
-                self.tails[name] = stream.tail(n_kept)
-            return stream.before(asked, n_recent)
-        if self.keeps and len(stream.places):
-            self.tails[name] = self.stored.streams[name].joined(stream).tail(n_kept)
-        stored = self.stored.streams[name].of_levels(np.unique(places.real))
-        past = stored.joined(stream).before(asked, n_recent)
-        too_early = np.flatnonzero(stored.has_lost(asked, n_kept))
-        if len(too_early):
+        stored = self.stored.streams.get(name)
+        if self.keeps and (stored is None or len(stream.places)):
+            self.tails[name] = (stream if stored is None else stored.joined(stream)).tail(n_kept)
+        past = past_in(self.stored, stream, slice(None))
+        if stored is not None and len(too_early := np.flatnonzero(stored.has_lost(asked, n_kept))):
             self.lacks_past[too_early] = True
-            past.replace_rows(too_early, own_stream(counts).before(asked[too_early], n_recent))
+            past.replace_rows(too_early, past_in(self.fallback, own_stream(counts), too_early))
         return past
+
+
+def _first_copies(ids: Array, chosen: Array) -> Array:
+    """Return the mask `chosen` without the entries whose id an earlier chosen one has."""
+    is_first = chosen.copy()
+    is_first[chosen] = ~pd.Index(ids[chosen]).duplicated()
+    return is_first
 
 
 def _is_among(ids: Array, sorted_ids: Array) -> Array:

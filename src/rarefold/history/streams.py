@@ -61,7 +61,8 @@ class Series:
     Attributes
     ----------
     order : ndarray
-        The position of each entry among the rows, followed by the log's events.
+        The position of each entry among the rows, followed by the log's events. An entry that is
+        only there to be seen by others has a negative number.
     places : ndarray of complex
         Its entity and time.
     levels : dict
@@ -71,7 +72,7 @@ class Series:
     events : ndarray
         1 for an event, 0 for a row that is known to be none, and NaN if its label is not known.
     is_row : ndarray of bool
-        Whether it is a row of the table, and not an event of the log.
+        Whether it counts as a row. A logged event does not, nor does a label without its row.
     ids : ndarray
         A hash of all of the above but `events`. Entries with the same id count once.
     """
@@ -85,14 +86,10 @@ class Series:
     ids: Array
 
     @classmethod
-    def of(
-        cls, rows: pd.DataFrame, schema: Schema, events: Array, log: pd.DataFrame | None
-    ) -> Self:
-        """Return the series of conformed rows, with their `events` and those of any `log`."""
+    def of(cls, rows: pd.DataFrame, schema: Schema, events: Array, logged: Array) -> Self:
+        """Return the series of conformed rows with their `events`, and of `logged` places."""
         timeline = timeline_of(schema)
-        places = entity_places(rows, schema)
-        if log is not None:
-            places = np.append(places, entity_places(log, schema))
+        places = np.append(entity_places(rows, schema), logged)
         order = np.argsort(places, kind="stable")
 
         def arranged(values: Array, for_log: float) -> Array:
@@ -115,8 +112,7 @@ class Series:
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        """Return one series of them all, in which `order` counts the first part's entries first."""
-        starts = np.cumsum([0, *(len(part.ids) for part in parts)])
+        """Return one series of them all. Each entry keeps its `order`."""
         places = np.concatenate([part.places for part in parts])
         by_place = np.argsort(places, kind="stable")
 
@@ -124,7 +120,7 @@ class Series:
             return np.concatenate(list(arrays))[by_place]
 
         return cls(
-            merged(part.order + start for part, start in zip(parts, starts, strict=False)),
+            merged(part.order for part in parts),
             places[by_place],
             {key: merged(part.levels[key] for part in parts) for key in parts[0].levels},
             {name: merged(part.numbers[name] for part in parts) for name in parts[0].numbers},
@@ -134,9 +130,9 @@ class Series:
         )
 
     def where(self, chosen: Array) -> Self:
-        """Return the entries that a mask selects, with `order` counted anew."""
+        """Return the entries that a mask or sorted positions select."""
         return type(self)(
-            np.arange(chosen.sum()),
+            self.order[chosen],
             self.places[chosen],
             {key: values[chosen] for key, values in self.levels.items()},
             {name: values[chosen] for name, values in self.numbers.items()},
@@ -221,10 +217,17 @@ class Stream:
             sums[chosen] = dtbtrs(bands, right_sides, uplo="L", diag="U", overwrite_b=True)[0].T
         return sums
 
-    def before(self, places: Array, n_recent: tuple[int, ...] = ()) -> "Past":
+    def before(
+        self,
+        places: Array,
+        n_recent: tuple[int, ...] = (),
+        paused: Array | float = 0.0,
+        longest: float = np.inf,
+    ) -> "Past":
         """Return what each place's level held strictly before that place's time.
 
         For each n in `n_recent`, the result also has the plain sums of the level's last n items.
+        After a level's last item its sums decay for `paused` less, and for no more than `longest`.
         """
         # A last column of zeros stands for the past of a level that has none.
         sums = np.pad(self.running_sums(), ((0, 0), (0, 1)))
@@ -239,8 +242,9 @@ class Stream:
             n: decayed[is_plain] - sums[is_plain].take(np.where(last - n < first, -1, last - n), 1)
             for n in n_recent
         }
+        elapsed = np.clip(np.nan_to_num(since_last) - paused, 0, longest)
         for half_life in np.unique(self.half_lives[~is_plain]):
-            decayed[self.half_lives == half_life] *= np.exp2(-np.nan_to_num(since_last) / half_life)
+            decayed[self.half_lives == half_life] *= np.exp2(-elapsed / half_life)
         since_first = places.imag - times[np.where(last < 0, -1, first)]
         return Past(decayed, since_last, since_first, recent)
 

@@ -99,10 +99,12 @@ class JournalAccess:
                 self._followed = model, Follower(model.history, model.schema, self.journal)
             return self._followed[1]
 
-    def recall(self, model: FittedModel, rows: pd.DataFrame) -> Recalled | None:
+    def recall(
+        self, model: FittedModel, rows: pd.DataFrame, doubtful: Array | None = None, ids: Any = None
+    ) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
         follower = self.follower(model)
-        return follower.recall(rows) if follower else None
+        return follower.recall(rows, doubtful) if follower else None
 
     def record(self, entries: Entries) -> None:
         """Store the result of `entries_for`, unless this is a dry run."""
@@ -110,7 +112,9 @@ class JournalAccess:
             self.journal.record(entries)
 
     @contextmanager
-    def recording(self, model: FittedModel, at_end: bool) -> Iterator[Record]:
+    def recording(
+        self, model: FittedModel, at_end: bool, file: str | None = None
+    ) -> Iterator[Record]:
         """Yield a function that records rows: at once, or `at_end` if the block raises nothing."""
         if not at_end:
             yield lambda *answered: self.record(_entries(model, *answered))

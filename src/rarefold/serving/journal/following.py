@@ -33,15 +33,15 @@ class Follower:
         self._recent = self._series([])
         self._last_number = 0
 
-    def recall(self, rows: pd.DataFrame) -> Recalled:
+    def recall(self, rows: pd.DataFrame, doubtful: np.ndarray | None = None) -> Recalled:
         """Return the history columns of conformed rows, from all that is recorded before them."""
         folded, recent = self.catch_up()
-        recalled = folded.recall(rows, self._schema, recent)
-        if not recalled.n_early or folded is self._of_model:
+        recalled = folded.recall(rows, self._schema, [recent], doubtful=doubtful)
+        if not any("wound back" in text for text in recalled.warnings) or folded is self._of_model:
             return recalled
         chunks = self._journal.cells(until=float(ticks(rows[self._schema.time]).max()))
         earlier = [self._series([cells for _, cells in chunk]) for chunk in chunks]
-        return self._of_model.recall(rows, self._schema, Series.joined([recent, *earlier]))
+        return self._of_model.recall(rows, self._schema, [recent, *earlier], doubtful=doubtful)
 
     def catch_up(self) -> tuple[History, Series]:
         """Read the rows that any process has recorded since, and return the sums and the rest."""
@@ -66,4 +66,6 @@ class Follower:
         rows = from_cells(cells, schema, names)
         has_time = np.isfinite(ticks(rows[schema.time]))  # an earlier version may have had none
         rows = rows if has_time.all() else rows[has_time]
-        return Series.of(rows, schema, np.full(len(rows), np.nan), None)
+        series = self._of_model.series(rows, schema, None, np.empty(0, complex))
+        series.order[:] = -1
+        return series
