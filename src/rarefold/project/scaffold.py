@@ -248,14 +248,12 @@ def _start_git_and_dvc(project: Project, data_paths: list[str]) -> None:
         and (not git("rev-parse", "--git-dir") or git("check-ignore", "dvc.yaml"))
         and git("init")
     )
-    data_files = []
     for name in data_paths:
         track(project, project.root / name)
-        data_files += [f"{name}.dvc", str(Path(name).with_name(".gitignore"))]
     if not is_new_repository:
         return
     project_files = [str(name) for name in _template_files()] + [VERSIONS, METHODS]
-    git("add", "--", *project_files, *(data_files or [DEMO_FILE]))
+    git("add", "--", *project_files, "data")
     commit = ("commit", "-m", "Start a Rarefold project")
     if not git(*commit):  # Git may not know the user's name
         git("-c", "user.name=rarefold init", "-c", "user.email=", *commit)
