@@ -97,6 +97,29 @@ def _add_model_flags(command: ArgumentParser) -> None:
     )
 
 
+def _add_journal_actions(command: Any) -> None:
+    actions = command.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def add(name: str, summary: str) -> Any:
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.add_argument("--journal", metavar="PLACE", help="a file, or a PostgreSQL URL")
+        _add_model_flags(action)
+        return action
+
+    add("files", "list the files whose facts it holds")
+    add("backup", "write a whole copy, also while a service runs").add_argument(
+        "file", type=Path, metavar="FILE"
+    )
+    action = add("forget", "remove a row or an entity, and say what else still holds it")
+    action.add_argument("name", metavar="ID")
+    action.add_argument("--time", help="only the entity's rows at this time")
+    for name, summary in (
+        ("withdraw", "take back a file's facts"),
+        ("accept", "let a file's doubtful rows and suspect labels into the histories"),
+    ):
+        add(name, summary).add_argument("name", metavar="FILE", help="its name, or its number")
+
+
 def _add_journal_flags(command: ArgumentParser) -> None:
     """Add the flags of a command that records the rows which it scores."""
     command.add_argument(
@@ -190,6 +213,11 @@ def build_parser() -> ArgumentParser:
     command.add_argument("--explain", action="store_true", help="add each row's leading reasons")
     command.add_argument("--jobs", type=_positive_integer, metavar="N", help="cores (default: all)")
     command.add_argument("--scheduler", metavar="ADDRESS", help="score on this Dask cluster")
+    command.add_argument(
+        "--replace",
+        action="store_true",
+        help="each row replaces the recorded rows of its entity and time",
+    )
     _add_journal_flags(command)
     _add_reading_flags(command)
 
@@ -292,7 +320,7 @@ def build_parser() -> ArgumentParser:
         "file",
         type=Path,
         metavar="FILE",
-        help="labelled rows, or the ids and labels of scored rows",
+        help="labelled rows, ids with labels, a list of confirmed cases, or new events",
     )
     command.add_argument(
         "--force",
@@ -303,6 +331,8 @@ def build_parser() -> ArgumentParser:
 
     command = add("monitor", "write a page on how the scored rows compare with the report")
     command.add_argument("--strict", action="store_true", help="fail if a promise is broken")
+
+    _add_journal_actions(add("journal", "list, copy or correct what the journal holds"))
 
     add("history", "list the versions, the labelled batches and the scored files")
     command = add("rollback", "return to an earlier model")
