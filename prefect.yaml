@@ -21,6 +21,9 @@ definitions:
       collision_strategy: CANCEL_NEW
     work_pool:
       name: rarefold
+      job_variables:
+        env:
+          DO_NOT_TRACK: "1"
 
 deployments:
   - <<: *shared

@@ -17,7 +17,9 @@ import httpx
 import pandas as pd
 import psutil
 import pytest
-from prefect.settings import PREFECT_API_SSL_CERT_FILE, temporary_settings
+from prefect.settings import PREFECT_API_SSL_CERT_FILE, Settings, temporary_settings
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from helpers import descendant, eventually, is_gone, patients, predict, shell, start
 from rarefold._core.errors import Busy, CheckFailed, RarefoldError, StageFailed
@@ -303,6 +305,34 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         params,
         model,
     )
+
+
+def test_the_server_answers_its_own_pages_and_no_other_sites(tmp_path):
+    with local_server(tmp_path, port := free_port()) as api:
+
+        def status(**headers):
+            return httpx.post(f"{api}/variables/count", headers=headers, timeout=60).status_code
+
+        assert status() == status(origin=f"http://localhost:{port}") == 200
+        for origin in ("https://example.invalid", "null", f"http://127.0.0.1:{port + 1}"):
+            assert status(origin=origin) == 403
+        assert status(host=f"example.invalid:{port}") == 403
+        events = f"{api.replace('http', 'ws')}/events/out"
+        with connect(events, proxy=None):
+            pass
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(events, origin="https://example.invalid", proxy=None).close()
+        assert not asked("GET", f"{api}/admin/settings")["server"]["analytics_enabled"]
+
+
+def test_prefects_own_commands_have_no_telemetry_in_a_project(trained, tmp_path, monkeypatch):
+    monkeypatch.delenv("PREFECT_SERVER_ANALYTICS_ENABLED")
+    monkeypatch.delenv("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY")
+    for folder, is_on in ((tmp_path, True), (trained.root, False)):
+        monkeypatch.chdir(folder)
+        settings = Settings()
+        assert settings.server.analytics_enabled == is_on
+        assert settings.cloud.enable_orchestration_telemetry == is_on
 
 
 def test_a_run_with_overrides_finds_every_data_file(trained, tmp_path):

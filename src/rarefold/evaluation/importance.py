@@ -11,7 +11,6 @@ import pandas as pd
 from rarefold._core.numerics import (
     Array,
     at_most,
-    by_frequency,
     evenly,
     generator,
     side_by_side,
@@ -20,6 +19,7 @@ from rarefold._core.numerics import (
 from rarefold._core.parallel import run_fits
 from rarefold.history.features import topic_of, topics
 from rarefold.metrics.classification import one_against_rest
+from rarefold.metrics.subgroups import nameable, people_of
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT, HISTORY
 from rarefold.schema.schema import Schema
@@ -203,7 +203,8 @@ def _grid(model: FittedModel, rows: pd.DataFrame, names: tuple[str, ...]) -> pd.
     if kind in (FREE_TEXT, HISTORY):
         return pd.DataFrame()
     if kind in (CATEGORY, FLAG):
-        return pd.DataFrame({names[0]: by_frequency(rows[names[0]])[:MAX_CATEGORIES]})
+        levels = nameable(rows[names[0]], people_of(rows, model.schema))
+        return pd.DataFrame({names[0]: levels[:MAX_CATEGORIES]})
     values = (
         rows[list(names)].quantile(QUANTILES, interpolation="nearest").dropna().drop_duplicates()
     )

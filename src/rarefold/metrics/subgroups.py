@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 from scipy.stats import t as student
 
+from rarefold._core.disclosure import named_levels
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, by_frequency, is_number
 from rarefold.metrics.intervals import (
@@ -20,6 +21,8 @@ from rarefold.metrics.intervals import (
 )
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.metrics.promises import MISCALIBRATED, Rate
+from rarefold.schema.repeats import are_sites
+from rarefold.schema.schema import Schema
 
 # Metrics for each subgroup of a column, since an average can hide who is served badly.
 
@@ -30,6 +33,27 @@ FEW_NUMBERS = 6
 N_QUANTILES = 4
 # A smaller difference between two subgroups' rates is not worth a warning.
 NOTABLE_DIFFERENCE = 0.1
+
+
+def nameable(values: pd.Series, people: pd.Series | None = None) -> list[Any]:
+    """Return the levels that enough people have for a report to name them, most frequent first.
+
+    Without `people`, each row is one. A row that is repeated for its weight counts once.
+    """
+    pairs = pd.DataFrame(
+        {"level": values.array, "who": values.index if people is None else people.array}
+    )
+    counts = pairs.drop_duplicates()["level"].value_counts()
+    named = set(named_levels(counts[counts > 0].to_dict()))
+    return [level for level in by_frequency(values) if level in named]
+
+
+def people_of(rows: pd.DataFrame, schema: Schema) -> pd.Series | None:
+    """Return whose each row is, if one person or thing may have several."""
+    if schema.entity in rows:
+        return rows[schema.entity]
+    is_grouped = schema.group in rows and not are_sites(rows[schema.group], rows[schema.target])
+    return rows[schema.group] if is_grouped else None
 
 
 def by_subgroup(
@@ -84,9 +108,7 @@ def _subgroups(values: pd.Series, edges: list[float] | None) -> dict[str, Array]
         masks = [(quartiles == quartile).to_numpy() for quartile in np.unique(quartiles.dropna())]
         groups = {_range_label(values[mask]): mask for mask in masks}
     else:
-        categories = (
-            sorted(present.unique()) if is_ordered else by_frequency(present)[:MAX_CATEGORIES]
-        )
+        categories = sorted(nameable(present)) if is_ordered else nameable(present)[:MAX_CATEGORIES]
         masks = [values.isin([category]).to_numpy() for category in categories]
         groups = {_label(category): mask for category, mask in zip(categories, masks, strict=True)}
         groups["(all others)"] = (values.notna() & ~values.isin(categories)).to_numpy()
@@ -188,7 +210,8 @@ def by_site(judged: HeldOutPredictions) -> dict[str, Any]:
     The figures are the ROC AUC, the observed cases over the expected, and the calibration slope.
     """
     assert judged.sites is not None
-    sites = judged.sites[: len(judged.rows)]
+    given = pd.Series(judged.sites[: len(judged.rows)], judged.rows.index)
+    sites = np.where(given.isin(nameable(given)), given.astype(str), "(small sites)")
     table = pd.DataFrame(
         [_site_row(name, judged.where(sites == name)) for name in sorted(set(sites))]
     )

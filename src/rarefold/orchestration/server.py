@@ -21,9 +21,13 @@ from prefect.settings import (
     get_current_settings,
     temporary_settings,
 )
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from rarefold._core.errors import Busy, RarefoldError, StageFailed
-from rarefold._core.lifetime import stop_on_sigterm
+from rarefold._core.lifetime import exit_with, stop_on_sigterm
 from rarefold.project.layout import Project
 from rarefold.project.run.processes import environment, process_group
 
@@ -37,11 +41,7 @@ PRUNING = {
     "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "true",
     "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(30 * 24 * 3_600),
 }
-# Prefect's command line, made to exit when the process with the given id does.
-_SERVE = (
-    "from rarefold._core.lifetime import exit_with; exit_with([{}]); "
-    "from prefect.cli import app; app()"
-)
+LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 
 
 def failure_at(api: str) -> Exception | None:
@@ -99,17 +99,7 @@ def local_server(home: Path, port: int) -> Iterator[str]:
     home.mkdir(parents=True, exist_ok=True)
     api = f"http://127.0.0.1:{port}/api"
     log = home / "server.log"
-    command = [
-        sys.executable,
-        "-c",
-        _SERVE.format(os.getpid()),
-        "server",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
+    command = [sys.executable, "-m", __name__, str(port), str(os.getpid())]
     _exempt_from_proxies(api)
     variables = {**PRUNING, **environment(), "PREFECT_HOME": str(home), "PREFECT_API_URL": api}
     with (
@@ -130,6 +120,40 @@ def local_server(home: Path, port: int) -> Iterator[str]:
             yield api
         finally:
             is_needed.clear()
+
+
+def _serve(port: int, owner: int) -> None:
+    """Run Prefect's server on the loopback address, until the process `owner` ends."""
+    exit_with([owner])
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    app = _for_own_pages(create_app(final=True), port)
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")
+
+
+def _for_own_pages(app: ASGIApp, port: int) -> ASGIApp:
+    """Return an application that refuses what a browser asks for another site's page.
+
+    Prefect's server answers any, and whoever can make a deployment there can run a program.
+    """
+    own_origins = {f"http://{name}:{port}" for name in LOOPBACK_NAMES}
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] != "lifespan":
+            headers = Headers(scope=scope)
+            host = headers.get("host", "")
+            # A site can point its own name at this address, and is then its own origin.
+            is_own_host = host.partition(":")[0] in LOOPBACK_NAMES
+            if not (
+                is_own_host and headers.get("origin") in {None, f"http://{host}", *own_origins}
+            ):
+                refusal = PlainTextResponse("This server answers only its own pages.", 403)
+                answer = refusal if scope["type"] == "http" else WebSocketClose()
+        await answer(scope, receive, send)
+
+    return guarded
 
 
 def _exit_if_server_dies(server: Any, is_needed: threading.Event, log: Path) -> None:
@@ -196,3 +220,7 @@ def run_once(*flows: Any) -> int:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_code
     return 0
+
+
+if __name__ == "__main__":
+    _serve(*map(int, sys.argv[1:]))

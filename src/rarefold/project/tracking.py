@@ -6,15 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from rarefold._core.errors import RarefoldError
-from rarefold._core.files import write_text
+from rarefold._core.files import narrow, no_wider_than, with_contents, write_text
 from rarefold.project.layout import Project
 
 NO_GIT = "[core]\n    no_scm = true\n"
+# The folders that hold rows, or what is made of them.
+FOLDERS_OF_ROWS = ("data", "models", "reports", ".rarefold", ".dvc/cache")
 
 
 def pointer(path: Path) -> Path:
     """Return the path of the small `.dvc` file that Git keeps in place of `path`."""
     return path.with_name(f"{path.name}.dvc")
+
+
+def close_like(project: Project, sources: list[Path]) -> None:
+    """Close the project's folders of rows to all who may not read one of the sources.
+
+    The files' own modes would not do: DVC makes all that it caches readable to everyone.
+    """
+    with no_wider_than(with_contents(sources)):
+        narrow(project.root / name for name in FOLDERS_OF_ROWS)
 
 
 def track(project: Project, path: Path) -> None:
@@ -23,6 +34,8 @@ def track(project: Project, path: Path) -> None:
     from dvc.repo import Repo, lock_repo
 
     configure_dvc_for_git(project)
+    if not path.is_relative_to(project.models):
+        close_like(project, [path])
     logger = logging.getLogger("dvc")
     original_level = logger.level
     logger.setLevel(logging.ERROR)

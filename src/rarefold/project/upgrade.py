@@ -1,4 +1,4 @@
-"""Bringing an older project's `dvc.yaml` and `.gitignore` up to date. Each step is idempotent."""
+"""Bringing an older project's own files up to date. Each step is idempotent."""
 
 import io
 import re
@@ -33,8 +33,24 @@ MODEL_RULES = """\
 """
 
 
+def upgrade_privacy(project: Project) -> None:
+    """Keep all but the project's own files out of Git, and Prefect's telemetry off.
+
+    The rules go first in `.gitignore`, so that any of the user's overrule them.
+    """
+    own_files = (TEMPLATE / "dot-gitignore").read_text(encoding="utf-8").partition("\n\n")[
+        0
+    ] + "\n\n"
+    rules = _read_ignore_rules(project)
+    if not rules.startswith(own_files.partition("\n")[0]):
+        write_text(project.root / ".gitignore", own_files + rules.replace(own_files, ""))
+    if not (settings := project.root / "prefect.toml").exists():
+        write_text(settings, (TEMPLATE / "prefect.toml").read_text(encoding="utf-8"))
+
+
 def upgrade_stages(project: Project) -> None:
     """Add what today's stages read and write to an older `dvc.yaml`, keeping the user's edits."""
+    upgrade_privacy(project)
     path = project.root / "dvc.yaml"
     original = path.read_text(encoding="utf-8")
     if FORMAT_1_CODE in original:

@@ -15,7 +15,7 @@ import pandas as pd
 from rarefold import __version__
 from rarefold._core.errors import counted
 from rarefold._core.files import write_text
-from rarefold._core.numerics import by_frequency
+from rarefold.metrics.subgroups import nameable, people_of
 from rarefold.model.fitted import FittedModel
 from rarefold.reading.write import write_table
 from rarefold.report.model import describe_rule, rebalancing
@@ -171,7 +171,8 @@ MAX_LEVELS = 20
 def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.DataFrame:
     """Return a line for each number, level and count of gaps, with a column for each set of rows.
 
-    The values are those observed, before any imputation or weighting.
+    The values are those observed, before any imputation or weighting. Levels that few people have
+    are pooled.
     """
     groups = {}
     for cohort, rows in cohorts.items():
@@ -179,6 +180,8 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
             groups[f"{cohort}: all"] = rows
             for code, label in enumerate(schema.classes):
                 groups[f"{cohort}: {schema.target} {label}"] = rows[rows[schema.target] == code]
+    everyone = pd.concat(cohorts.values(), ignore_index=True)
+    people = people_of(everyone, schema)
     lines = {("rows", "n"): [f"{len(rows):,}" for rows in groups.values()]}
     names = [*schema.of_kind(NUMBER, DURATION, FLAG, CATEGORY)[:MAX_COLUMNS], schema.site]
     for name in (name for name in names if name and name in next(iter(groups.values()))):
@@ -187,9 +190,13 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
         if name in schema.of_kind(NUMBER, DURATION):
             lines[name, "median (quartiles)"] = list(map(_quartiles, observed))
         else:
-            for level in by_frequency(pd.concat(observed))[:MAX_LEVELS]:
+            levels = nameable(everyone[name], people)[:MAX_LEVELS]
+            for level in levels:
                 text = f"{level:g}" if isinstance(level, float) else level
                 lines[name, f"{text}, n (%)"] = [_count(values == level) for values in observed]
+            if not everyone[name].dropna().isin(levels).all():
+                pooled = [_count(~values.isin(levels)) for values in observed]
+                lines[name, "(all others), n (%)"] = pooled
         lines[name, "missing, n (%)"] = [_count(values.isna()) for values in columns]
     index = pd.MultiIndex.from_tuples(lines, names=["variable", "statistic"])
     return pd.DataFrame(list(lines.values()), index, list(groups)).reset_index()

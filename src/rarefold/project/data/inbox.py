@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 
 from rarefold._core.errors import RarefoldError
-from rarefold._core.files import digest, free_path, write_text
+from rarefold._core.files import digest, free_path, no_wider_than, write_text
 
 # Suffixes that browsers and transfer programs give to a file until it is complete.
 UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
@@ -86,7 +86,8 @@ def attempt(path: Path) -> Iterator[None]:
     """Run a block that processes a file, or raise `MemoryError` if it has killed too many runs.
 
     A marker file grows by a byte on entry and is deleted on exit, so only a kill leaves it behind.
-    This keeps a file that is too large for memory from blocking the inbox for ever.
+    This keeps a file that is too large for memory from blocking the inbox for ever. What the
+    block writes is closed to all who may not read the file.
     """
     marker = path.with_name(f".tried-{digest(path.name)}")
     n_killed = marker.stat().st_size if marker.exists() else 0
@@ -94,7 +95,8 @@ def attempt(path: Path) -> Iterator[None]:
         if n_killed >= MAX_KILLED_RUNS:
             raise MemoryError(f"{n_killed} runs were killed while they read it.")
         marker.write_bytes(b"x" * (n_killed + 1))
-        yield
+        with no_wider_than([path]):
+            yield
     finally:
         marker.unlink(missing_ok=True)
 
@@ -107,5 +109,6 @@ def file_away(path: Path, folder: str, reason: str = "") -> None:
     (path.parent / folder).mkdir(exist_ok=True)
     target = free_path(path.parent / folder / path.name)
     if reason:
-        write_text(target.with_name(f"{target.name}.reason.txt"), reason + "\n")
+        with no_wider_than([path]):
+            write_text(target.with_name(f"{target.name}.reason.txt"), reason + "\n")
     path.rename(target)

@@ -9,7 +9,6 @@ since `dvc.yaml` cannot depend on a key that may be null.
 
 import json
 import os
-import shutil
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.metadata import packages_distributions
@@ -20,6 +19,7 @@ from rarefold._core.environment import all_versions, code_versions, installed_ve
 from rarefold._core.files import digest, file_digest, write_text
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
+from rarefold.project.tracking import close_like
 from rarefold.project.upgrade import METHODS, SECTIONS, TEST_FILE, VERSIONS, upgrade_stages
 
 # Written even if empty: Git keeps no empty folder, and DVC stops at a missing dependency.
@@ -32,6 +32,8 @@ def refresh(project: Project, params: Params) -> bool:
     The versions are those of Rarefold and its libraries.
     """
     upgrade_stages(project)
+    names = filter(None, (params.data.path, params.data.test, params.data.events))
+    close_like(project, [project.root / name for name in names])
     for section in SECTIONS:
         class_path = params.class_paths().get(section)
         packages, sources = code_of(class_path) if class_path else ("", [])
@@ -112,8 +114,8 @@ def _link(source: Path, link: Path) -> None:
     """Make a relative symbolic link, so that a bare `dvc repro` sees an edit, in a clone too."""
     try:
         link.symlink_to(os.path.relpath(source, link.parent.resolve()))
-    except OSError:  # not every file system has links
-        shutil.copyfile(source, link)
+    except OSError:  # not every file system has links, and a copy would put rows into Git
+        write_text(link, file_digest(source))
 
 
 def _write_if_changed(path: Path, text: str) -> bool:

@@ -1,5 +1,6 @@
 """`models/history.json`: the one record of which model is live and what became of each batch."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from rarefold._core.errors import RarefoldError, listing, require_format
-from rarefold._core.files import read_json, write_json
+from rarefold._core.files import narrow, read_json, write_json
 from rarefold.model.live import MODEL, version_folder
 from rarefold.project.data import ledger
 from rarefold.project.data.ledger import Batch, Entry
@@ -17,6 +18,11 @@ from rarefold.project.layout import Project
 from rarefold.project.recipe import Recipe
 
 FORMAT = 2
+# Git keeps the history. Words that may quote a batch's cells go into this file under .rarefold/.
+REMARKS = "remarks.json"
+# The reasons for these decisions are about models, and not about rows.
+DECIDED_BY_MODELS = ("published", "declined")
+WITHHELD = "The reason is only in the copy of the project that was given the file."
 
 
 class Version(TypedDict):
@@ -89,7 +95,24 @@ class Record:
 
     def commit(self, project: Project) -> None:
         """Write `history.json` atomically. This is the only step that changes the live model."""
-        write_json(project.history, {"format": FORMAT, **asdict(self)})
+        content = {"format": FORMAT, **asdict(self)}
+        remarks = {}
+        for position, entry in enumerate(content["updates"]):
+            blanks: Entry = {"notes": []} if entry.get("notes") else {}
+            if entry["status"] not in DECIDED_BY_MODELS:
+                blanks["reason"] = WITHHELD
+            if blanks:
+                remarks[_key(position, entry)] = {name: entry.get(name) for name in blanks}
+                entry |= blanks
+        if remarks:
+            narrow([project.state / REMARKS])
+            write_json(project.state / REMARKS, remarks)
+        write_json(project.history, content)
+
+
+def _key(position: int, entry: Entry) -> str:
+    """Return what tells a decision from any other, also in another branch's history."""
+    return f"{position} {entry.get('time')} {entry.get('file')}"
 
 
 class DamagedRecord(RarefoldError):
@@ -130,6 +153,10 @@ def parsed_record(project: Project, stored: dict[str, Any]) -> Record:
     named = [*record.earlier, *record.held_back, *([record.current] if record.versions else [])]
     if not all(map(record.version, named)) or (record.current and not record.versions):
         raise damaged(project, "names a version that it does not list")
+    with suppress(OSError, RarefoldError):  # a clone has none, and nothing is decided by them
+        remarks = read_json(project.state / REMARKS)
+        for position, entry in enumerate(record.updates):
+            entry |= remarks.get(_key(position, entry), {})
     return record
 
 
