@@ -87,10 +87,11 @@ def run_command(arguments: Sequence[str]) -> int:
     try:
         from rarefold._core.lifetime import stop_on_sigterm
         from rarefold.cli import commands
+        from rarefold.cli.privacy import keeping_private
 
         stop_on_sigterm()
         os.environ.setdefault("RAREFOLD_PROGRESS", "1")
-        with _plain_warnings():
+        with _plain_warnings(), keeping_private(flags):
             getattr(commands, flags.command)(flags)
         sys.stdout.flush()
     except RarefoldError as error:

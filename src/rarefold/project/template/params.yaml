@@ -20,6 +20,7 @@ data:
   follow_up: null  # with horizon: a column of the time to the event or to censoring
   horizon: null  # with entity: warn this long before an event; with follow_up: the risk by then. 7D, or a number in the column's unit
   events: null  # with horizon: a file of entity and time, in place of the target column
+  complete_log: false  # true: the log misses no event, although it has a long silence or unknown entities
   label_delay: null  # how long a label takes to be known, such as 30D; with time, younger rows wait
   amount: null  # a column of what each row is worth, for its expected loss and the cost rule
   spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to detect it
