@@ -1,4 +1,4 @@
-"""The update gate, which checks on held-out rows that a new model is no worse than the live one."""
+"""The gate, which checks on held-out rows that a new model is no worse than the live one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,11 @@ FAULTS = {
     "calibration": "mean probability misses the real rate",
     "promise": "errors pass the limit of train.threshold",
 }
+TOO_FEW = (
+    "Too few rare rows are held out from both models to compare them, so the batch waits for "
+    "more. To publish without that check, use `rarefold update --force`."
+)
+FORCE = "If the batch's labels are complete and right, use `rarefold update --force`."
 Comparison = dict[str, dict[str, float]]
 
 
@@ -56,12 +61,15 @@ class LiveModel:
         The number of batches that it has learned.
     same_split : bool
         Whether the present parameters give the train/test split that it was trained with.
+    has_grown : bool
+        Whether the project's own table has new rows, which are then recent as a batch's are.
     """
 
     trained: Trained
     rows: pd.DataFrame | None
     batches: int
     same_split: bool
+    has_grown: bool = False
 
     @classmethod
     def of(cls, trained: Trained, folder: Path, batches: int, same_split: bool) -> "LiveModel":
@@ -135,7 +143,7 @@ def _held_out_scores(
     names = held_out_rows.probability_names(new)
     new_record = held_out_rows.answers(split, new)
     is_recent = (rows[BATCH] > live.batches).to_numpy()
-    if split.history and live.rows is not None:
+    if (split.history or live.has_grown) and live.rows is not None:
         is_recent = is_recent | _has_new_outcome(new_record["key"], rows, live.rows, split)
     is_test = (new_record["side"] == "test").to_numpy()
     if live.rows is None:
@@ -259,13 +267,20 @@ def _split_groups(rows: pd.DataFrame, is_test: Array) -> Array:
     return 2 * rows[UNIT].to_numpy() + is_test
 
 
-def objection(comparison: Comparison, rule: Update, force: bool = False) -> str:
+def can_judge(comparison: Comparison) -> bool:
+    """Return whether any set of rows had enough rare ones to show that a batch does harm."""
+    return any("only_shown" not in result for result in comparison.values())
+
+
+def objection(
+    comparison: Comparison, rule: Update, force: bool = False, remedy: str = FORCE
+) -> str:
     """Return the reason to decline the new model, or "" if there is none.
 
     It is declined if it is worse by more than `rule` allows, and chance does not explain that.
     It is also declined if it misses its calibration or its threshold's promise by more than the old
     one, unless it does better there on the recent rows. With `force`, by which the user
-    insists, only the ranking is judged.
+    insists, only the ranking is judged. `remedy` says how to insist.
     """
     comparison = {name: result for name, result in comparison.items() if "only_shown" not in result}
     for name, result in comparison.items():
@@ -287,9 +302,8 @@ def objection(comparison: Comparison, rule: Update, force: bool = False) -> str:
         if rise > MORE_PINBALL and is_significant:
             return (
                 f"On {name} rows the new model's quantiles have {rise:.0%} more pinball loss, and "
-                "chance does not explain it, so the old one stays. If the batch's values are right "
-                "and in the usual unit, use `rarefold update --force`."
-            )
+                f"chance does not explain it, so the old one stays. {remedy}"
+            ).strip()
     for fault, wording in FAULTS.items():
         growth = {
             name: result.get(f"new_{fault}", 1) / result.get(f"old_{fault}", 1)
@@ -300,9 +314,8 @@ def objection(comparison: Comparison, rule: Update, force: bool = False) -> str:
             factor = comparison[worse_on[0]][f"new_{fault}"]
             return (
                 f"On {worse_on[0]} rows the new model's {wording} by a factor of {factor:.1f}, and "
-                "chance does not explain it, so the old one stays. If the batch's labels are "
-                "complete and right, use `rarefold update --force`."
-            )
+                f"chance does not explain it, so the old one stays. {remedy}"
+            ).strip()
     return ""
 
 

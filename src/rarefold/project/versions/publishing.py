@@ -1,18 +1,19 @@
 """Changing which model is live: publishing, rolling back, and recovering after a kill."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rarefold._core.errors import RarefoldError, suggestion, warn
+from rarefold._core.errors import CheckFailed, RarefoldError, suggestion, warn
 from rarefold._core.files import file_digest, free_path, read_json, write_text
 from rarefold.model.live import STAMP, version_folder
+from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.layout import Project
-from rarefold.project.recipe import Recipe
+from rarefold.project.recipe import Recipe, recipe_of
 from rarefold.project.tracking import commit_reports, repair_after_kill
 from rarefold.project.versions import folders, migration
 from rarefold.project.versions.folders import copy_file
@@ -96,6 +97,13 @@ __all__ = ["History", "current_model", "now", "publish_trained", "recovered_hist
 # While a version is going live, this file under .rarefold/ has its number and then "new" or
 # "stored". After a kill it tells `History.finish` what to complete or undo.
 UNFINISHED = "publishing"
+# These files under .rarefold/ have the hash of the table that a run last declined, and of the one
+# that the user last accepted.
+DECLINED, ACCEPTED = "declined_table", "accepted_table"
+REMEDY = (
+    "Restore or correct the table and run again. If it is right as it is, publish its model with "
+    "`rarefold run --accept`."
+)
 
 
 class History:
@@ -342,11 +350,49 @@ def roll_back(project: Project, number: int | None) -> int:
     return number
 
 
-def publish_trained(project: Project) -> int | None:
+def accept_table(project: Project) -> None:
+    """Note that the user vouches for the present table, so that the gate lets its model pass."""
+    write_text(project.state / ACCEPTED, recipe_of(project, project.params())["table"])
+    (project.state / DECLINED).unlink(missing_ok=True)
+
+
+def require_table_not_declined(project: Project, params: Params) -> None:
+    """Raise if the table is the one that a run has declined, which an update would train on too."""
+    path = project.state / DECLINED
+    if path.exists() and path.read_text() == recipe_of(project, params)["table"]:
+        raise RarefoldError(
+            f"`rarefold run` has declined the model of {params.data.path}. {REMEDY}"
+        )
+
+
+def _require_no_harm(
+    project: Project, live: Version, recipe: Recipe, objection: Callable[[Version], str]
+) -> None:
+    """Raise if only the table has changed since the live version, and the gate objects to that."""
+    table, accepted = recipe["table"], project.state / ACCEPTED
+    # Format 1 recorded no table.
+    is_new_table = live["recipe"]["table"] not in ("", table)
+    if not is_new_table or recipe | {"table": live["recipe"]["table"]} != live["recipe"]:
+        return
+    if not (accepted.exists() and accepted.read_text() == table) and (reason := objection(live)):
+        write_text(project.state / DECLINED, table)
+        folders.copy_report(project, version_folder(project.models, live["version"]))
+        report = project.interim("evaluate") / folders.REPORT
+        raise CheckFailed(
+            f"The table has changed, and its model is declined. {reason}\n"
+            f"Version {live['version']} stays live. The declined model's report is {report}.\n"
+            f"{REMEDY}"
+        )
+
+
+def publish_trained(
+    project: Project, objection: Callable[[Version], str] | None = None
+) -> int | None:
     """Publish the model that the pipeline has evaluated, and return the live version's number.
 
     It is not published if its batches differ from the live model's, if it has columns of noise, or
-    if it would bring back a version that was rolled back.
+    if it would bring back a version that was rolled back. `objection` gives the gate's reason to
+    prefer the live version, for which `CheckFailed` is raised if the settings are unchanged.
     """
     history = recovered_history(project)
     draft = project.interim("evaluate")
@@ -360,6 +406,9 @@ def publish_trained(project: Project) -> int | None:
         return history.current
     withdrawn = history.holding_back(description["recipe"])
     if live is None or withdrawn is None:
+        if live and objection:
+            _require_no_harm(project, live, description["recipe"], objection)
+        (project.state / DECLINED).unlink(missing_ok=True)
         return history.publish(project.trained, draft, "run")
     if live["identity"] != description["identity"]:
         print(
