@@ -1,5 +1,6 @@
 """External validation: a report on a labelled file that the model was not trained on."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, counted, warn
+from rarefold._core.errors import CheckFailed, RarefoldError, counted, listing, warn
+from rarefold._core.numerics import Array
 from rarefold.evaluation.importance import permutation_importances
 from rarefold.evaluation.summary import evaluate
 from rarefold.metrics.predictions import HeldOutPredictions
-from rarefold.model.fitted import FittedModel
+from rarefold.model.live import version_folder
 from rarefold.model.scorer import Rows
+from rarefold.model.sketch import rows_in_common
 from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
+from rarefold.project.layout import Project
 from rarefold.project.run.assessment import write_results
 from rarefold.project.versions.folders import read_stored_table
+from rarefold.project.versions.reading import read_record
 from rarefold.reading.inputs import read_event_log, read_pieces
 from rarefold.serving.opening import StoredScorer
 
@@ -34,7 +39,8 @@ def evaluate_file(
 ) -> dict[str, Any]:
     """Evaluate the model on a labelled file, write a report into `out`, and return the metrics.
 
-    Nothing is fitted. `wanted` has the `evaluate` parameters, and `reading` has options for
+    Nothing is fitted, and rows that the model has learned are left out.
+    `wanted` has the `evaluate` parameters, and `reading` has options for
     reading the file. `events` is the log of the file's events, for a model that was trained on one.
     """
     model = scorer.model
@@ -55,23 +61,30 @@ def evaluate_file(
         )
     log = read_event_log(events, schema) if events else None
     rows = task.later_examples(numbered(task.conform(typed), schema, 0), model.history, log)
+    n_without_outcome = len(typed) - len(rows)
+    is_learned = _learned_rows(scorer, rows, path)
+    rows = rows[~is_learned]
+    n_learned = int(is_learned.sum())
     class_indices = rows[schema.target].to_numpy()
+    if not len(rows) and n_learned:
+        raise RarefoldError(
+            f"The model has learned all {n_learned:,} rows of {path}, so they cannot test it. Its "
+            "own report has its figures on rows that were held out."
+        )
     if task.has_rare_rows and len(np.unique(np.isin(class_indices, schema.rare))) < 2:
-        raise RarefoldError(f"{path} must have both rare and common rows to evaluate a model on.")
+        besides = f", besides the {n_learned:,} that it has learned" if n_learned else ""
+        raise RarefoldError(
+            f"{path} must have both rare and common rows to evaluate a model on{besides}."
+        )
     cases = task.cases(rows, task.split_groups(rows, class_indices, "", "auto"))
 
     notes = [f"Left out {counted(n_unlabelled, 'row')} with no label."] if n_unlabelled else []
+    if n_learned:
+        notes.append(f"Left out {counted(n_learned, 'row')} that the model has learned.")
     caveats = []
     if schema.group and schema.group not in rows:
         caveats.append(
             f"The file has no {schema.group!r}, so the intervals treat the rows as independent."
-        )
-    has_all_context = has_context and schema.site == model.schema.site
-    n_trained_on = _count_training_rows(rows, model, scorer.path.parent) if has_all_context else 0
-    if n_trained_on:
-        caveats.append(
-            f"{n_trained_on:,} of these rows are among the training rows, which inflates the "
-            "scores."
         )
     answers, findings = scorer.score(Rows(rows, rows))
     predicted = answers.probabilities, answers.predicted, schema.rare
@@ -91,29 +104,57 @@ def evaluate_file(
         "model": model_name,
     }
     summary: dict[str, Any] = dict.fromkeys(("profile", "synthetic", "helped"))
-    split |= {"unlabelled": n_unlabelled, "without_outcome": len(typed) - len(rows)}
+    split |= {"unlabelled": n_unlabelled, "without_outcome": n_without_outcome}
     summary |= {"split": split, "checks": {}, "doubts": caveats, "notes": notes}
     files = {0: (path, parser.reading)}
     read_columns = partial(columns_for, rows, schema=schema, files=files, key="evaluate.by")
     importances = permutation_importances([(model, rows)], rows)
     summary |= evaluate(model, predictions, rows, importances, wanted, read_columns)
+    summary["metrics"]["learned_rows_left_out"] = n_learned
     if model.version is not None:
         summary["metrics"]["version"] = model.version
     write_results(out, model, str(path), summary, {"external": rows})
     return summary["metrics"]
 
 
-def _count_training_rows(rows: pd.DataFrame, model: FittedModel, version_folder: Path) -> int:
-    """Return how many of these rows the model was trained on.
+def _learned_rows(scorer: StoredScorer, rows: pd.DataFrame, path: Path) -> Array:
+    """Return a mask of the rows that the model has learned, from its version's record of them.
 
-    The result is 0 if the version has no record of its rows, or if duplicates are so common that
-    rows would match by chance.
+    A model's file tells only about how many there are, so this raises if it has others.
     """
-    if not (version_folder / SPLIT).exists():
-        return 0
-    recorded = read_stored_table(version_folder / SPLIT, columns=["key", "side"])
-    if not model.about.get("refitted"):
-        recorded = recorded[recorded["side"] == "train"]
-    is_known = np.isin(row_keys(rows, model.schema), recorded["key"])
-    duplicate_rate = rows[model.schema.compared()].duplicated().mean()
-    return int(is_known.sum()) if duplicate_rate < MAX_DUPLICATE_RATE else 0
+    model, schema = scorer.model, scorer.schema
+    is_learned = np.zeros(len(rows), bool)
+    record = _record_of_rows(scorer)
+    if record and all(name in rows for name in schema.context):
+        recorded = read_stored_table(record, columns=["key", "side"])
+        if not model.about.get("refitted"):
+            recorded = recorded[recorded["side"] == "train"]
+        is_known = np.isin(row_keys(rows, schema), recorded["key"])
+        # Where rows often repeat, fresh ones match by chance, though hardly all that are known.
+        twins = rows[schema.compared()].duplicated(keep=False).mean()
+        is_evident = is_known.mean() > 2 * twins or is_known.sum() == len(recorded)
+        if twins < 2 * MAX_DUPLICATE_RATE or is_evident:
+            is_learned = is_known
+    sketch = model.about.get("sketch")
+    if sketch and not is_learned.all() and (n := rows_in_common(sketch, rows[~is_learned], schema)):
+        needed = f", with the columns {listing(schema.context)}" if schema.context else ""
+        raise CheckFailed(
+            f"The model has learned about {n:,} of the {len(rows):,} rows of {path}, which would "
+            "inflate every figure, and its file cannot tell which. Remove them, or evaluate the "
+            f"file in the project that trained the model{needed}."
+        )
+    return is_learned
+
+
+def _record_of_rows(scorer: StoredScorer) -> Path | None:
+    """Return the model's `split.parquet`: beside it, or in its own project or the current one."""
+    folders = [scorer.path.parent]
+    for place in (scorer.path.parent, Path.cwd()):
+        with suppress(RarefoldError):
+            project = Project.find(place)
+            folders += [
+                version_folder(project.models, version["version"])
+                for version in read_record(project).versions
+                if version["identity"] == scorer.model.about.get("identity")
+            ]
+    return next((folder / SPLIT for folder in folders if (folder / SPLIT).exists()), None)
