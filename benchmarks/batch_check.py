@@ -1,4 +1,4 @@
-"""Measure both sides of the batch check: good files that it holds, and changes of unit it finds."""
+"""Measure both sides of the batch check: sound files that it marks, and broken ones."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,30 +8,69 @@ import numpy as np
 import pandas as pd
 from common import arguments, labelled, report
 from mixed_protocol import TEST_ROWS, TRAIN_ROWS, at_most, catalogue, halves, splits
+from sklearn.dummy import DummyClassifier
 
 from rarefold import RareClassifier
-from rarefold.schema.batch_check import BatchCheck
+from rarefold._core.errors import muted
 from rarefold.schema.column import NUMBER
 
 LARGEST_BATCH = 1_000
 # A failing entity's file has its rows up to an event: a day of hourly readings.
 FILE_ROWS = 24
-FACTORS = (1_000, 0.001, 100, 0.01, 10, 0.1, 2.2, 1 / 2.2)
-# Each factor is tried on this many columns of a table, and this many failing entities' files.
-TRIALS = 40
+BREAKS = {
+    **{
+        f"× {factor:.3g}": lambda values, factor=factor: values * factor
+        for factor in (1_000, 0.001, 100, 0.01, 10, 0.1, 2.2, 1 / 2.2)
+    },
+    **{
+        f"{code} in a tenth": lambda values, code=code: values.mask(
+            np.arange(len(values)) % 10 == 0, code
+        )
+        for code in (-999, 9999)
+    },
+}
+# Each break is tried on this many columns of a table, and this many failing entities' files.
+TRIALS = 20
+# These are in order of time, as are the tables with a `time` in their list.
+IN_TIME = ("secom", "ozone1hr", "seismic_bumps", "elec2", "noaa_weather")
+Table = tuple[str, pd.DataFrame, Any, pd.DataFrame, Any]
 
 
-def tables(args: Any) -> Iterator[tuple[str, pd.DataFrame, Any, pd.DataFrame, Any]]:
+def fitted(X: pd.DataFrame, y: Any, **settings: Any) -> RareClassifier:
+    """Return a model that is quick to fit. The marks do not depend on its classifier."""
+    with muted():
+        model = RareClassifier(classifier=DummyClassifier(), imputer="median", folds=2, **settings)
+        return model.fit(X, y)
+
+
+def tables(args: Any) -> Iterator[Table]:
     """Yield each table's name, training rows and labels, and test rows and labels."""
     mixed: Path = args.data_dir / "business"
     for name in catalogue(mixed).index:
         yield name, *next(splits(mixed, name, args.seed))
-    for name in args.others.split(","):
+    for name in catalogue(args.data_dir).dropna(subset="minority").index:
         X, y = labelled(args.data_dir, name)
         train, test = halves(y, None, args.seed)
         train = at_most(train, TRAIN_ROWS, args.seed)
         test = at_most(test, TEST_ROWS, args.seed)
         yield name, X.iloc[train], y[train], X.iloc[test], y[test]
+
+
+def later_periods(args: Any) -> Iterator[Table]:
+    """Yield `tables` for those with an order in time, whose last quarter is the test."""
+    for folder in (args.data_dir, args.data_dir / "business", args.data_dir / "events"):
+        for name, entry in catalogue(folder).iterrows():
+            time = entry.get("time") if entry.get("split") != "entity" else None
+            if name not in IN_TIME and pd.isna(time):
+                continue
+            X = pd.read_csv(folder / entry["path"], low_memory=False)
+            if pd.notna(time):
+                is_text = X[time].dtype.kind not in "if"
+                X = X.sort_values(time, key=pd.to_datetime if is_text else None, kind="stable")
+            y = (X.pop("class").astype(str) == str(entry.get("minority", 1))).to_numpy(int)
+            X = X.drop(columns=[time, entry.get("entity")], errors="ignore")
+            end = len(y) * 3 // 4
+            yield name, X[:end], y[:end], X[end:], y[end:]
 
 
 def simulated_fleet(seed: int, machines: int = 200, hours: int = 120) -> pd.DataFrame:
@@ -66,55 +105,65 @@ def series(args: Any) -> Iterator[tuple[str, pd.DataFrame, str, str, float]]:
         yield name, table, entry["entity"], entry["time"], np.nan_to_num(entry["horizon"])
 
 
-def checked(model: RareClassifier, rows: pd.DataFrame) -> BatchCheck:
-    """Return the check of a file of conformed rows, which are scored as `predict` would."""
+def is_marked(model: RareClassifier, rows: pd.DataFrame) -> Any:
+    """Return whether each of a file's conformed rows is marked as doubtful."""
     check = model.model_.batch_check()
-    check.add(rows, model.model_.decide(model.model_.probabilities(rows)) == 1)
-    return check
+    check.add(rows, np.zeros(len(rows), bool))
+    return check.marks(rows) != ""
 
 
-def units_held(model: RareClassifier, files: list[pd.DataFrame]) -> dict[str, float]:
-    """Return, for each factor, the fraction of files that are held once a column is rescaled.
+def files_marked(model: RareClassifier, files: list[pd.DataFrame]) -> float:
+    """Return the fraction of the files that have any mark."""
+    return np.mean([is_marked(model, file).any() for file in files]) if files else np.nan
+
+
+def broken_marked(model: RareClassifier, files: list[pd.DataFrame]) -> dict[str, float]:
+    """Return, for each way to break a column, the fraction of the changed rows that are marked.
 
     Columns that are mostly zero or empty in a file are not tried, since they hardly change.
     """
     rng = np.random.default_rng(0)
     schema = model.schema_
     names = [name for name in schema.of_kind(NUMBER) if schema.columns[name].varies]
-    trials = []
+    fractions: dict[str, list[float]] = {}
     for file in files[:TRIALS]:
-        if filled := [name for name in names if (file[name].abs() > 0).mean() > 0.5]:
-            trials.append((file, rng.choice(filled)))
-    return {
-        f"× {factor:.3g}": np.mean(
-            [
-                bool(checked(model, file.assign(**{name: file[name] * factor})).faults())
-                for file, name in trials
-            ]
-        )
-        for factor in (FACTORS if trials else ())
-    }
+        if len(filled := np.array(names)[(file[names].abs() > 0).mean() > 0.5]):
+            name = str(rng.choice(filled))
+            for kind, broken in BREAKS.items():
+                values = broken(file[name])
+                is_changed = (values != file[name]) & values.notna()
+                marks = is_marked(model, file.assign(**{name: values}))[is_changed]
+                fractions.setdefault(kind, []).append(marks.mean())
+    return {kind: np.mean(found) for kind, found in fractions.items()}
 
 
-def table_rates(model: RareClassifier, test: pd.DataFrame, y: Any, batches: int) -> dict[str, Any]:
-    """Return how often random batches, batches of rare rows and rescaled batches are found out."""
+def table_rates(table: Table, batches: int, in_order: bool = False) -> dict[str, dict[str, Any]]:
+    """Return the rates of marks in sound batches of any size, and in broken ones of 100 and 1."""
+    _, X, y, test, test_y = table
+    model = fitted(X, y)
     rng = np.random.default_rng(0)
     rows = model.schema_.conform(model.schema_.select(test))
-    alarms = model.model_.decide(model.model_.probabilities(rows)) == 1
 
-    def drawn(positions: Any, size: int) -> BatchCheck:
-        chosen = rng.permutation(positions)[:size]
-        check = model.model_.batch_check()
-        check.add(rows.iloc[chosen], alarms[chosen])
-        return check
+    def drawn(rows: pd.DataFrame, size: int) -> pd.DataFrame:
+        if not in_order:
+            return rows.iloc[rng.permutation(len(rows))[:size]]
+        start = rng.integers(max(len(rows) - size, 0) + 1)
+        return rows.iloc[start : start + size]
 
     sizes = np.geomspace(1, LARGEST_BATCH, batches).astype(int)
-    rates = {
-        "warned, any rows": np.mean([bool(drawn(len(rows), size).findings()) for size in sizes]),
-        "held, rare rows": np.mean([bool(drawn(np.flatnonzero(y), n).faults()) for n in sizes]),
+    marks = [is_marked(model, drawn(rows, size)) for size in sizes]
+    sound = {
+        "batches": np.mean([marked.any() for marked in marks]),
+        "rows": np.mean([marked.mean() for marked in marks]),
+        "rare batches": files_marked(model, [drawn(rows[test_y == 1], n) for n in sizes[::2]]),
+        "whole": files_marked(model, [rows]),
     }
-    files = [rows.iloc[rng.permutation(len(rows))[:100]] for _ in range(TRIALS)]
-    return rates | units_held(model, files)
+    if in_order:
+        return {"later": sound}
+    return {"sound": sound} | {
+        f"broken_{size}": broken_marked(model, [drawn(rows, size) for _ in range(TRIALS)])
+        for size in (100, 1)
+    }
 
 
 def fitted_on_half(
@@ -126,24 +175,23 @@ def fitted_on_half(
         next_event = table[time].where(y == 1).groupby(table[entity]).bfill()
         y = (next_event - table[time] < horizon).astype(int)
     train, test = halves(y.to_numpy(), table[entity], seed)
-    model = RareClassifier(settings={"data.group": entity})
-    return model.fit(table.drop(columns=["class", time]).iloc[train], y[train]), table.iloc[test]
+    X = table.drop(columns=["class", time]).iloc[train]
+    return fitted(X, y[train], settings={"data.group": entity}), table.iloc[test]
 
 
 def entity_rates(model: RareClassifier, test: pd.DataFrame, entity: str) -> dict[str, Any]:
-    """Return how often one entity's file is held: before its last event, and with no event."""
+    """Return how often one entity's file is marked: before its last event, and with no event."""
     rows = model.schema_.conform(model.schema_.select(test))
     failing, healthy = [], []
     for _, events in test["class"].groupby(test[entity]):
         end = events[::-1].idxmax()  # the last event, or the last row if there is none
         (failing if events.any() else healthy).append(events.loc[:end].index[-FILE_ROWS:])
     files = [rows.loc[index] for index in failing]
-    held_healthy = [bool(checked(model, rows.loc[index]).faults()) for index in healthy[:200]]
     return {
         "failing files": len(files),
-        "held, failing": np.mean([bool(checked(model, file).faults()) for file in files]),
-        "held, healthy": np.mean(held_healthy) if healthy else np.nan,
-    } | units_held(model, [file for file in files if len(file) >= FILE_ROWS // 2])
+        "failing": files_marked(model, files),
+        "healthy": files_marked(model, [rows.loc[index] for index in healthy[:200]]),
+    } | broken_marked(model, [file for file in files if len(file) >= FILE_ROWS // 2])
 
 
 def with_mean(rates: dict[str, dict[str, Any]]) -> pd.DataFrame:
@@ -153,12 +201,14 @@ def with_mean(rates: dict[str, dict[str, Any]]) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, batches=200, seed=0, others="secom,sick,adult,ozone1hr,pima")
-    by_table = {
-        name: table_rates(RareClassifier().fit(X, y), test, test_y, args.batches)
-        for name, X, y, test, test_y in tables(args)
-    }
-    report(with_mean(by_table), args.out, "batch_check")
+    args = arguments(__doc__, batches=100, seed=0)
+    results: dict[str, dict[str, Any]] = {}
+    for source, in_order in ((tables, False), (later_periods, True)):
+        for table in source(args):
+            for kind, rates in table_rates(table, args.batches, in_order).items():
+                results.setdefault(kind, {})[table[0]] = rates
+    for kind, by_table in results.items():
+        report(with_mean(by_table), args.out, f"batch_check_{kind}")
     by_series = {
         name: entity_rates(*fitted_on_half(table, entity, time, horizon, args.seed), entity)
         for name, table, entity, time, horizon in series(args)

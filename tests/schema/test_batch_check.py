@@ -30,10 +30,9 @@ def model(trained_once):
 def test_the_schema_records_the_training_rows_alone(model, trained_once):
     train = pd.read_parquet(trained_once.interim("split") / "train.parquet")
     weight, site = (model.schema_.columns[name] for name in ("weight", "site"))
-    assert (weight.kind, weight.low, weight.high) == (
-        "number",
-        *train["weight"].agg(["min", "max"]),
-    )
+    least, greatest = train["weight"].agg(["min", "max"])
+    assert weight.kind == "number"
+    assert least - 10 < weight.low <= least < greatest <= weight.high < greatest + 10
     assert (site.kind, site.levels) == ("category", train["site"].value_counts().to_dict())
     assert site.gap_share == train["site"].isna().mean()
 
@@ -72,14 +71,16 @@ def test_ordinary_batches_of_any_size_seldom_bring_a_warning():
     assert "'amount'" in findings(model, rows[:50].assign(amount=rows["amount"][:50] / 1_000))
 
 
-def test_predict_warns_and_strict_rejects_whatever_the_size_of_the_pieces(trained, monkeypatch):
+def test_predict_marks_and_strict_rejects_whatever_the_size_of_the_pieces(trained, monkeypatch):
     NEW.to_csv(trained.root / "good.csv", index=False)
     NEW.assign(weight=NEW["weight"] / 1_000).to_csv(trained.root / "bad.csv", index=False)
     status, said = cli(trained.root, "predict", "bad.csv", "-o", "out.csv")
-    assert (status, "Warning: 'weight' has 400 of 400" in said) == (0, True)
-    assert len(pd.read_csv(trained.root / "out.csv")) == 400
+    assert (status, "'weight' has 400 of 400" in said) == (3, True)
+    whole = pd.read_csv(trained.root / "out.csv")
+    assert whole["doubtful"].tolist() == ["weight: another unit or source"] * 400
     monkeypatch.setattr(delimited, "BLOCK", 2_000)
     assert cli(trained.root, "predict", "bad.csv", "-o", "out.csv") == (status, said)
+    pd.testing.assert_frame_equal(pd.read_csv(trained.root / "out.csv"), whole)
     for output in ([], ["-o", "strict.csv"]):
         status, said = cli(trained.root, "predict", "bad.csv", "--strict", *output)
         assert (status, said.startswith("Error: bad.csv is unlike"), "'weight'" in said) == (

@@ -9,10 +9,7 @@ import pytest
 
 from helpers import LINEAR
 from rarefold import RareClassifier, load_model
-from rarefold.model.scorer import Scorer
 from rarefold.schema import batch_check
-from rarefold.serving.scoring.outbox import write_to_outbox
-from rarefold.serving.scoring.predict import Held, predictions
 
 
 def pumps(n_pumps, failing, seed, hours=24):
@@ -138,23 +135,3 @@ def test_a_table_that_is_sorted_by_a_category_has_no_turnover():
     table = stalls(800).drop(columns="sold").sort_values("seller")
     model = RareClassifier(**LINEAR).fit(table, table["x"] > 1)
     assert model.schema_.norms["seller"]["turnover"] == 0
-
-
-def test_a_held_file_is_still_answered_and_marked(model, tmp_path):
-    def answered(name, table):
-        table.assign(ticket_id=["007", "NA", "=1"] * 8).to_csv(tmp_path / name, index=False)
-        return write_to_outbox(
-            predictions(Scorer(model.model_), tmp_path / name, True), tmp_path / "out", name
-        )
-
-    good = pd.read_csv(answered("good.csv", FAILING), dtype=str, na_filter=False)
-    with pytest.raises(Held, match=r"(?s)'heat'.*bad\.csv\.doubtful\.csv"):
-        answered("bad.csv", FAILING.eval("heat = heat * 1.8 + 32"))
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {
-        "good.csv.predictions.csv",
-        "bad.csv.doubtful.csv",
-    }
-    bad = pd.read_csv(tmp_path / "out/bad.csv.doubtful.csv", dtype=str, na_filter=False)
-    assert (list(bad), set(bad["doubtful"])) == ([*good, "doubtful"], {"True"})
-    assert bad["ticket_id"].tolist() == good["ticket_id"].tolist()
-    assert set(good["prediction"]) == {"True"}

@@ -83,6 +83,7 @@ def test_a_file_a_request_the_inbox_an_export_and_python_agree(tmp_path, task):
     reply = by_request(ModelSource(project), rows)
     reply.columns = reply.columns.str.replace("quantiles.", "quantile_")
     assert reply.pop("prediction").tolist() == from_file["prediction"].astype(str).tolist()
+    assert reply.pop("doubtful").isna().all() and from_file.pop("doubtful").isna().all()
     pd.testing.assert_frame_equal(reply, from_file.loc[:, "probability":].drop(columns="version"))
     model = load_model(project.model)
     np.testing.assert_allclose(Scorer(model.model_).predict(rows).risk, from_file["probability"])

@@ -65,7 +65,7 @@ def serve(given: Namespace) -> None:
     require_number("--port", given.port, 0, 65_535)
     source = _source(given)
     with source.journal(given.journal, given.dry_run) or nullcontext() as journal:
-        listening.serve(source, given.host, given.port, given.no_token, journal)
+        listening.serve(source, given.host, given.port, given.no_token, journal, given.dry_run)
 
 
 def export(given: Namespace) -> None:

@@ -67,6 +67,8 @@ class Answers:
         The output columns by name, if there was a `Request`.
     reasons : list of lists of Reason, optional
         Each row's leading reasons, if they were asked for.
+    doubtful : ndarray of str
+        Why each row's answer is not to be trusted, or "". Such a row feeds no history.
     """
 
     scores: Array
@@ -75,6 +77,7 @@ class Answers:
     risk: Array
     alarms: Array
     usual_alarms: Array
+    doubtful: Array
     marks: dict[str, Array] = field(default_factory=dict)
     columns: Columns = field(default_factory=dict)
     reasons: list[list[Reason]] | None = None
@@ -160,6 +163,7 @@ def as_records(schema: Schema, answers: Answers) -> list[dict[str, Any]]:
         names = [name for name in columns if name.startswith(prefix)]
         if names:
             columns[group] = _by_row({name[len(prefix) :]: columns.pop(name) for name in names})
+    columns["doubtful"] = [cause or None for cause in answers.doubtful]
     if answers.reasons is not None:
         columns["reasons"] = [[asdict(reason) for reason in row] for row in answers.reasons]
     return _by_row(columns)

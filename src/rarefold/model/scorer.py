@@ -1,9 +1,9 @@
 """`Scorer`, the one path from rows to answers for files, requests, the inbox and Python."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +15,8 @@ from rarefold.explanation.reasons import Reason, leading_reasons
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
 from rarefold.model.fitted import FittedModel
-from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.splits import VALUE
+from rarefold.schema.timeline import ticks
 
 
 @dataclass
@@ -33,6 +33,10 @@ class Rows:
         Each row's id as it was written, or None. Without `ids` the rows are not recorded.
     context : dict of columns
         The time and group that learning from the rows will need, and scoring does not.
+    codes, values : ndarray, optional
+        The rows' own labels, if they are replayed.
+    unread : ndarray of str, optional
+        Why each row could not be read in full, or "".
     """
 
     given: pd.DataFrame
@@ -40,6 +44,15 @@ class Rows:
     warnings: list[str] = field(default_factory=list)
     ids: Sequence[Any] | None = None
     context: Mapping[str, Any] = field(default_factory=dict)
+    codes: Array | None = None
+    values: Array | None = None
+    unread: Array | None = None
+
+    def doubt(self, is_doubtful: Array, cause: str) -> None:
+        """Note why the rows in this mask could not be read in full, unless one is known."""
+        if is_doubtful.any():
+            causes = np.full(len(is_doubtful), "", object) if self.unread is None else self.unread
+            self.unread = np.where(is_doubtful & (causes == ""), cause, causes)
 
 
 Record = Callable[[Rows, Answers], None]
@@ -50,33 +63,27 @@ class Memory(Protocol):
 
     dry_run: bool
 
-    def recall(self, model: FittedModel, rows: pd.DataFrame) -> Recalled | None:
+    def recall(
+        self,
+        model: FittedModel,
+        rows: pd.DataFrame,
+        doubtful: Array | None = None,
+        ids: Sequence[Any] | None = None,
+    ) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
 
-    def recording(self, model: FittedModel, at_end: bool) -> AbstractContextManager[Record]:
+    def recording(
+        self, model: FittedModel, at_end: bool, file: str | None = None
+    ) -> AbstractContextManager[Record]:
         """Give a function that records rows: at once, or `at_end` if the block raises nothing."""
-
-
-@dataclass
-class Batch:
-    """The rows of one file, request or call, which are checked together."""
-
-    check: BatchCheck
-    record: Record | None
-
-    def add(self, rows: Rows, answers: Answers) -> None:
-        """Count some answered rows in the check, and record them in any journal."""
-        self.check.add(rows.conformed, answers.usual_alarms)
-        if self.record:
-            self.record(rows, answers)
 
 
 class Scorer:
     """Conforms rows, gives them their history, answers them, checks them and records them.
 
     `predict` does it all for a raw frame, and `score` for the result of `conform`. A large file
-    takes the same steps in chunks: `conform`, `answer` on any thread or machine, and one `batch`.
-    Threads may share a scorer.
+    takes the same steps in chunks: `conform`, `answer` on any thread or machine, one batch check
+    and one `recording`. Threads may share a scorer.
 
     Parameters
     ----------
@@ -140,7 +147,11 @@ class Scorer:
         return rows
 
     def conform(
-        self, table: pd.DataFrame, codes: Array | None = None, values: Array | None = None
+        self,
+        table: pd.DataFrame,
+        codes: Array | None = None,
+        values: Array | None = None,
+        ids: Sequence[Any] | None = None,
     ) -> Rows:
         """Convert rows to the model's types, and add their history.
 
@@ -155,27 +166,42 @@ class Scorer:
             journal, each sees those of the labels that were known by its time.
         values : ndarray of float, optional
             The numbers behind `codes`, for a model of values.
+        ids : sequence, optional
+            Each row's id as it was written, by which it replaces an earlier row in the journal.
 
         Returns
         -------
         Rows
-            With no ids.
         """
-        rows = self.schema.conform(table)
-        history = self.model.history
+        conformed = self.schema.conform(table)
+        return self.with_history(Rows(table, conformed, ids=ids, codes=codes, values=values))
+
+    def with_history(self, rows: Rows, marks: Array | None = None) -> Rows:
+        """Return the rows with their history, to which any with `marks`, or unread, add nothing."""
+        history, time = self.model.history, self.schema.time
         if history is None:
-            return Rows(table, rows)
-        past = self.journal.recall(self.model, rows) if self.journal and codes is None else None
+            return rows
+        rows.doubt(~np.isfinite(ticks(rows.conformed[time])), f"{time!r} is empty")
+        marks = rows.unread if marks is None else marks
+        doubtful = None if marks is None else marks != ""
+        table, past = rows.conformed, None
+        if self.journal and rows.codes is None:
+            past = self.journal.recall(self.model, table, doubtful=doubtful, ids=rows.ids)
         if past is None:
-            labelled = rows if values is None else rows.assign(**{VALUE: values})
-            past = history.recall(labelled, self.schema, codes=codes)
-        given, rows = (pd.concat([part, past.columns], axis=1) for part in (table, rows))
-        return Rows(given, rows, past.warnings)
+            labelled = table if rows.values is None else table.assign(**{VALUE: rows.values})
+            past = history.recall(labelled, self.schema, codes=rows.codes, doubtful=doubtful)
+        given, conformed = (
+            pd.concat(
+                [part.drop(columns=past.columns.columns, errors="ignore"), past.columns], axis=1
+            )
+            for part in (rows.given, table)
+        )
+        return replace(rows, given=given, conformed=conformed, warnings=past.warnings)
 
     def score(
         self, rows: Rows, request: Request | None = None, explain: bool = False
     ) -> tuple[Answers, list[str]]:
-        """Answer, check and record rows that are a whole batch.
+        """Answer, check, mark and record rows that are a whole batch.
 
         Parameters
         ----------
@@ -193,9 +219,16 @@ class Scorer:
             The ways in which the rows are unlike the training rows.
         """
         answers = self.answer(rows.conformed, request, rows.given if explain else None)
-        with self.batch() as batch:
-            batch.add(rows, answers)
-        return answers, batch.check.findings()
+        check = self.model.batch_check()
+        check.add(rows.conformed, answers.usual_alarms, rows.unread)
+        marks = check.marks(rows.conformed, rows.unread)
+        if self.has_history and marks.any():
+            rows = self.with_history(rows, marks)
+            answers = self.answer(rows.conformed, request, rows.given if explain else None)
+        answers.doubtful = marks
+        with self.recording() as record:
+            record(rows, answers)
+        return answers, check.findings()
 
     def answer(
         self, rows: pd.DataFrame, request: Request | None = None, given: pd.DataFrame | None = None
@@ -250,7 +283,8 @@ class Scorer:
             likeliest_rare = np.array(rare)[probabilities[:, rare].argmax(axis=1)]
             alarms = risk >= threshold
             predicted = np.where(alarms, likeliest_rare, majority)
-        return Answers(scores, probabilities, predicted, risk, alarms, usual_alarms)
+        unmarked = np.full(len(risk), "", object)
+        return Answers(scores, probabilities, predicted, risk, alarms, usual_alarms, unmarked)
 
     def reasons(
         self, given: pd.DataFrame, prepared: pd.DataFrame, alarms: Array
@@ -258,9 +292,10 @@ class Scorer:
         """Return `leading_reasons` for rows as they were `given`, and after `prepare`."""
         return leading_reasons(self.model.explainer(), given, prepared, alarms)
 
-    @contextmanager
-    def batch(self, record_at_end: bool = False) -> Iterator[Batch]:
-        """Yield a new batch, which records rows at once, or at the end if nothing is raised."""
-        journal = self.journal if self.records else None
-        with journal.recording(self.model, record_at_end) if journal else nullcontext() as record:
-            yield Batch(self.model.batch_check(), record)
+    def recording(
+        self, at_end: bool = False, file: str | None = None
+    ) -> AbstractContextManager[Record]:
+        """Give the journal's `recording` of a file or a request, or one that does nothing."""
+        if self.journal and self.records:
+            return self.journal.recording(self.model, at_end, file)
+        return nullcontext(lambda rows, answers: None)

@@ -7,6 +7,7 @@ from typing import Any
 from prefect import flow, get_run_logger
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed
+from rarefold._core.findings import OpenQuestions
 from rarefold.orchestration.tasks import (
     WAIT_SECONDS,
     as_task,
@@ -16,7 +17,7 @@ from rarefold.orchestration.tasks import (
     show_checks,
 )
 from rarefold.parameters.params import Params
-from rarefold.project.data.inbox import StillChanging, attempt, file_away, settled_files, unchanged
+from rarefold.project.data.inbox import StillChanging, attempt, file_away, settled_files
 from rarefold.project.layout import Project
 from rarefold.project.run.running import catch_up
 from rarefold.project.versions.publishing import recovered_history
@@ -60,7 +61,8 @@ def update(project: str = ".", overrides: dict[str, Any] | None = None) -> list[
         from rarefold.project.versions.update import record_rejection
 
         if isinstance(error, RarefoldError):
-            return isinstance(error, CheckFailed)  # any other means that the project is at fault
+            # An open question, like any other error, is about the project.
+            return isinstance(error, CheckFailed) and not isinstance(error, OpenQuestions)
         record_rejection(recovered_history(home), path, reason)
         return True
 
@@ -85,7 +87,7 @@ def _show_decision(checks: list[Any], sentences: list[str]) -> None:
 def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[str]:
     """Write predictions for each file in the inbox to the outbox, and return their paths.
 
-    A file that is held back fails the run. Its predictions are still written, marked as doubtful.
+    A file with doubtful rows is answered and marked too. With `schedule.strict` it fails the run.
     """
     home = Project.find(project)
     params = home.params(overrides)
@@ -94,33 +96,28 @@ def score(project: str = ".", overrides: dict[str, Any] | None = None) -> list[s
     def process(path: Path) -> None:
         from rarefold.serving.journal.access import JournalAccess
         from rarefold.serving.opening import ModelSource
-        from rarefold.serving.scoring.outbox import note_scored, write_to_outbox
-        from rarefold.serving.scoring.predict import Scored, predictions
+        from rarefold.serving.scoring.outbox import score_to_outbox
+        from rarefold.serving.scoring.predict import REMEDY, marked_in
 
         source = ModelSource(home)
-        journal = JournalAccess.of(home, params.journal)
         try:
+            journal = JournalAccess.of(home, params.journal)
             scorer = source.open(journal)
         except RarefoldError as error:
             raise StageFailed(str(error)) from None  # not the file's fault, so it must stay
-        summaries = []
+        outbox, strict = home.root / params.schedule.outbox, params.schedule.strict
 
-        def log_file(scored: Scored) -> None:
-            note_scored(home, scorer, path, scored)
-            summaries.append(scored)
-
-        def predict(file: Path) -> Path:
-            chunks = predictions(scorer, file, params.schedule.strict, afterwards=log_file)
-            outbox = home.root / params.schedule.outbox
-            return write_to_outbox(unchanged(file, chunks), outbox, file.name)
+        def predict(file: Path) -> Any:
+            return score_to_outbox(home, scorer, file, outbox, strict)
 
         with journal:
-            output = as_task(predict, f"score {path.name}", params)(path)
+            scored, output = as_task(predict, f"score {path.name}", params)(path)
         written.append(str(output))
-        scored = summaries[-1]
         row = {"file": path.name, "rows": scored.rows, "alarms": scored.alarms}
-        row |= {"version": scorer.model.version, "output": output}
+        row |= {"doubtful": scored.doubtful, "version": scorer.model.version, "output": output}
         show("predictions", [row], [*scored.findings, *source.notices()])
+        if strict:
+            scored.require_sound(f"{marked_in(path, scored, output)} {REMEDY}")
 
     with home.lock(WAIT_SECONDS, "score"):
         _process_inbox(home.root / params.schedule.score_inbox, params, process, lambda *_: True)

@@ -1,13 +1,14 @@
 """Comparing rows that are about to be scored with the training rows, without needing labels.
 
-A finding must be both large and statistically significant for the batch's size, since a warning
-that comes on ordinary days is soon ignored. Rows like the rare class are no finding, however many
-there are: they are what the model is for.
+A finding must be both large and statistically significant for the batch's size, since a mark that
+comes on ordinary days is soon ignored. Rows like the rare class are no finding, however many there
+are: they are what the model is for.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,14 +27,28 @@ from rarefold.schema.column import (
     Column,
     count_levels,
 )
-from rarefold.schema.norms import MIN_UNIT_FACTOR, is_like_rare_class, is_other_unit, is_tiny
+from rarefold.schema.norms import (
+    MIN_UNIT_FACTOR,
+    Norms,
+    is_like_rare_class,
+    is_other_unit,
+    is_tiny,
+    rare_class_lies,
+)
 from rarefold.schema.schema import Schema
 
-# The counts that the batch check keeps of a file, so that the file need not fit in memory.
-
 # One value this many range widths outside the training range is a finding by itself, unless
-# training had outliers too.
+# training had outliers too. `FAR_OUT_WIDTHS` are enough for a column with short tails, whose range
+# is at most `SHORT_TAILS` times its typical range. A normal sample's is about twice.
 EXTREME_WIDTHS = 100
+SHORT_TAILS = 3
+# In a positive column whose typical values are within this factor of each other, a value is
+# extreme if it is that many times smaller than the least in training.
+NARROW_FACTOR = 3
+# Numbers that stand for "not measured", where they lie this many range widths outside the range.
+NINES = [99, 999, 9_999, 99_999, 999_999, 9_999_999, 99.9, 999.9, 9_999.9, 99.99, 999.99, 9_999.99]
+CODES = [0, -1, -9, *NINES, *(-nines for nines in NINES)]
+CODE_WIDTHS = 0.5
 # How many rows and example values are kept, which bounds the memory.
 SAMPLE_ROWS = 1_000
 
@@ -47,7 +62,8 @@ class BatchCounts:
         The number of missing values in each of `columns`.
     counts : dict of ndarray
         For each of the `measured` columns, how many values are "not zero", are "below" or "above"
-        its typical range, and are "far" from or "extreme" for its whole range.
+        its typical range, are "far" from or "extreme" for its whole range, and are a "code"
+        for a missing value, or one of "nines".
     sample : ndarray
         Evenly spaced rows of the `measured` columns.
     far_values : dict
@@ -56,8 +72,9 @@ class BatchCounts:
         For each categorical column, the categories that training never had, and their total count.
     """
 
-    def __init__(self, columns: dict[str, Column]) -> None:
+    def __init__(self, columns: dict[str, Column], norms: Norms) -> None:
         self.columns = columns
+        self.norms = norms
         self.measured = [name for name, column in columns.items() if column.kind in MEASURED]
         self.rows = self.alarms = 0
         self.gaps = np.zeros(len(columns), np.int64)
@@ -95,25 +112,63 @@ class BatchCounts:
 
     def _add_numbers(self, numbers: Array) -> None:
         """Count each numeric column's values outside its training range and its typical range."""
-        columns = [self.columns[name] for name in self.measured]
+        masks = self._unusual(numbers, self.measured)
+        for condition, mask in masks.items():
+            self.counts[condition] += mask.sum(axis=0)
+        is_far = masks["far"]
+        for position in np.flatnonzero(is_far.any(axis=0)).tolist():
+            room = SAMPLE_ROWS - len(self.far_values[position])
+            self.far_values[position] += numbers[is_far[:, position], position][:room].tolist()
+
+    def _unusual(self, numbers: Array, names: list[str]) -> dict[str, Array]:
+        """Return a mask of the named columns' values for each condition of `counts`."""
+        columns = [self.columns[name] for name in names]
         low, high = np.array([[column.low, column.high] for column in columns]).T
         typical_low, _, typical_high = np.array(
             [column.usual or [np.nan] * 3 for column in columns]
         ).T
-        widths_out = np.maximum(numbers - high, low - numbers) / (high - low)
         not_zero = (numbers != 0) & ~np.isnan(numbers)
+        masks = {
+            "not zero": not_zero,
+            "below": not_zero & (numbers < typical_low),
+            "above": not_zero & (numbers > typical_high),
+        } | {
+            condition: np.zeros(numbers.shape, bool)
+            for condition in ("far", "extreme", "code", "nines")
+        }
+        # The rest concerns only the few cells that have left the range.
+        cells = np.nonzero((numbers < low) | (numbers > high))
+        if not len(at := cells[1]):
+            return masks
+        values, low, high = numbers[cells], low[at], high[at]
+        widths_out = np.maximum(values - high, low - values) / (high - low)
+        # A failure or a source may take a value anywhere on its own side.
+        free_below, free_above = np.array(
+            [
+                (True, True)
+                if column.kind == CHANNEL
+                else rare_class_lies(column, self.norms.get(name, {}))
+                for name, column in zip(names, columns, strict=True)
+            ]
+        )[at].T
+        is_free = np.where(values < low, free_below, free_above)
         is_far = widths_out > FAR_OUT_WIDTHS
-        for condition, mask in (
-            ("far", is_far),
-            ("extreme", widths_out > EXTREME_WIDTHS),
-            ("not zero", not_zero),
-            ("below", not_zero & (numbers < typical_low)),
-            ("above", not_zero & (numbers > typical_high)),
-        ):
-            self.counts[condition] += mask.sum(axis=0)
-        for position in np.flatnonzero(is_far.any(axis=0)).tolist():
-            room = SAMPLE_ROWS - len(self.far_values[position])
-            self.far_values[position] += numbers[is_far[:, position], position][:room].tolist()
+        is_out = (widths_out > CODE_WIDTHS) & ~is_free
+        is_out |= (values <= -NINES[0]) & (low >= 0)
+        is_code = is_out & np.isin(values, CODES)
+        typical_low, typical_high = typical_low[at], typical_high[at]
+        # The rare class may have a long tail, which a few training rows do not show the end of.
+        is_far &= ~(free_above & (values > high) & (values * typical_high < high**2) & (high > 0))
+        is_filled = np.array([column.median != 0 for column in columns])[at]
+        has_short_tails = is_filled & (high - low <= SHORT_TAILS * (typical_high - typical_low))
+        is_narrow = (typical_high < NARROW_FACTOR * np.minimum(typical_low, 2 * low)) & ~is_free
+        has_shrunk = is_narrow & (values > 0) & (NARROW_FACTOR * values < low)
+        is_extreme = (widths_out > EXTREME_WIDTHS) | (has_short_tails & is_far & ~is_free)
+        is_extreme |= has_shrunk | is_code
+        masks["code"][cells], masks["extreme"][cells] = is_code, is_extreme
+        masks["nines"][cells] = is_code & (np.abs(values) >= NINES[0])
+        masks["far"][cells] = is_far | is_extreme
+        return masks
 
     def _add_to_sample(self, numbers: Array) -> None:
         """Keep every so many rows of the batch, and halve those kept whenever they are too many."""
@@ -129,8 +184,6 @@ class BatchCounts:
         return values[np.nan_to_num(values) != 0]
 
 
-# Comparing rows that are about to be scored with the training rows, without needing labels.
-
 # The significance level for each kind of finding, divided among the columns (Bonferroni). It is
 # low so that ordinary batches seldom give any warning.
 SIGNIFICANCE = 0.002
@@ -138,6 +191,10 @@ SIGNIFICANCE = 0.002
 TRAINING_TAIL = 0.05
 # A column has shifted if more than this fraction of a batch lies on one side of that range.
 SHIFTED_TAIL = 0.5
+# Beside far values, this fraction of the others on one side shows that all were rescaled.
+LIFTED_TAIL = 0.25
+# A model has learned to do without a column that was this often empty, short of its dying.
+OFTEN_EMPTY = 0.25
 # The odds of an alarm must fall by this factor. They differ a little anyway between the folds'
 # models, which gave the expected rate, and the final one.
 ALARM_ODDS_RATIO = 5
@@ -156,23 +213,30 @@ MIN_ALARM_ROWS = 5
 MIN_SHRUNK_VALUES = 8
 # Each kind of finding describes this many columns in full, and only lists the rest.
 MAX_DESCRIBED = 5
+OTHER_UNIT = "another unit or source"
 
 
 class Finding(NamedTuple):
     """One way in which a column differs from training.
 
     A fault is a difference that no part of the training rows explains, such as a change of unit.
+    It has a `cause`, which marks the rows that `concerns` selects by their values, or else all.
     """
 
     column: str
     message: str
-    is_fault: bool = True
+    cause: str = ""
+    concerns: Callable[[pd.Series], Array] | None = None
+
+    @property
+    def is_fault(self) -> bool:
+        return bool(self.cause)
 
 
 class BatchCheck(BatchCounts):
     """Finds the ways in which a batch of rows is unlike the training rows.
 
-    Call `add` for each chunk of the batch, and then `findings` or `faults`.
+    Call `add` for each chunk of the batch, and then `findings`, `faults` or `marks`.
 
     Parameters
     ----------
@@ -191,40 +255,80 @@ class BatchCheck(BatchCounts):
                 name: column
                 for name, column in schema.given.items()
                 if column.varies and schema.training_rows and name != schema.live_time
-            }
+            },
+            schema.norms,
         )
         self.schema = schema
         self.alarm_share = alarm_share
+        self._unread: Counter[str] = Counter()
+        self._first_unread: dict[str, Any] = {}
 
-    def add(self, rows: pd.DataFrame, alarms: Array) -> None:
-        """Count a chunk of conformed rows. `alarms` says whether each raised an alarm."""
+    def add(self, rows: pd.DataFrame, alarms: Array, causes: Array | None = None) -> None:
+        """Count a chunk of conformed rows. `alarms` says whether each raised an alarm.
+
+        `causes` says why each could not be read in full, or has "".
+        """
+        if causes is not None:
+            for label, cause in zip(rows.index[causes != ""], causes[causes != ""], strict=True):
+                self._unread[cause] += 1
+                self._first_unread.setdefault(cause, label)
         super().add(rows, alarms)
+        vars(self).pop("_findings_by_kind", None)
         if self.instrument:
             self.instrument.add(rows)
 
     def findings(self) -> list[str]:
         """Return a message for each finding, with the column, the count and the likely cause."""
-        messages = [message for kind in self._findings_by_kind() for message in _messages(kind)]
+        messages = [message for kind in self._findings_by_kind for message in _messages(kind)]
         return [*messages, *self._too_few_alarms()]
 
     def faults(self) -> list[str]:
-        """Return the messages of only those findings for which a file should be held back."""
+        """Return the messages of only those findings that make some answers doubtful."""
         return [
             message
-            for kind in self._findings_by_kind()
+            for kind in self._findings_by_kind
             for message in _messages(finding for finding in kind if finding.is_fault)
         ]
 
-    def _findings_by_kind(self) -> list[Iterable[Finding]]:
+    def marks(self, rows: pd.DataFrame, causes: Array | None = None) -> Array:
+        """Return why each of some rows of the batch is doubtful, or "". `causes` are kept."""
+        causes = np.full(len(rows), "", object) if causes is None else causes.copy()
+        _, *of_values = self._findings_by_kind
+        for kind in of_values:
+            for column, _, cause, concerns in filter(lambda finding: finding.is_fault, kind):
+                is_marked = concerns(rows[column]) if concerns else np.ones(len(rows), bool)
+                causes[is_marked & (causes == "")] = f"{column}: {cause}"
+        return causes
+
+    @cached_property
+    def _findings_by_kind(self) -> list[list[Finding]]:
         out_of_range = self._without_spectral_peaks(list(self._out_of_range()))
         moved = [
-            Finding("", message, is_fault=True)
+            Finding("spectrum", message, "another instrument or calibration")
             for message in (self.instrument.findings() if self.instrument else ())
         ]
-        return [self._missing_values(), out_of_range, self._unseen_categories(), moved]
+        unread = [
+            Finding(
+                cause,
+                f"{cause} in {counted(n, 'row')}, first in row {self._first_unread[cause]}.",
+                cause,
+            )
+            for cause, n in self._unread.items()
+        ]
+        return [
+            unread,
+            [*self._missing_values()],
+            out_of_range,
+            [*self._unseen_categories()],
+            moved,
+        ]
 
     def _norms(self, name: str) -> dict[str, Any]:
-        return self.schema.norms.get(name, {})
+        return self.norms.get(name, {})
+
+    def _cells(self, name: str, condition: str) -> Callable[[pd.Series], Array]:
+        """Return a function that selects a column's values that meet a condition of `counts`."""
+        return lambda values: self._unusual(as_floats(values.to_frame()), [name])[condition][:, 0]
 
     def _is_significant(
         self, count: int, n_rows: int, training_count: float, training_rows: float, n_tests: int
@@ -257,7 +361,9 @@ class BatchCheck(BatchCounts):
                     "fills it."
                 )
                 # Some patients never have a certain test, so gaps can come in long stretches.
-                yield Finding(name, message, n_missing > norms.get("longest_gap", 0))
+                is_fault = n_missing > norms.get("longest_gap", 0)
+                is_fault &= column.gap_share < OFTEN_EMPTY or n_missing == self.rows
+                yield Finding(name, message, "empty" if is_fault else "", column.gaps)
 
     def _out_of_range(self) -> Iterator[Finding]:
         """Yield a finding for each numeric column that has far outliers, has shifted or shrunk."""
@@ -267,14 +373,14 @@ class BatchCheck(BatchCounts):
         n_with_outliers = sum(self.columns[name].has_outlier for name in self.measured)
         may_have_shrunk = counts["not zero"] >= MIN_SHRUNK_VALUES
         for position in np.flatnonzero(is_shifted | may_have_shrunk | (counts["far"] > 0)).tolist():
-            finding = None
+            far = whole = None
             if counts["far"][position]:
-                finding = self._far_values(position, n_with_outliers, is_shifted[position])
-            if not finding and is_shifted[position]:
-                finding = self._shift(position, n_shifted[position])
-            if not finding and may_have_shrunk[position]:
-                finding = self._shrunk_towards_zero(position)
-            if finding:
+                far = self._far_values(position, n_with_outliers, is_shifted[position])
+            if not far and is_shifted[position]:
+                whole = self._shift(position, n_shifted[position])
+            if not (far or whole) and may_have_shrunk[position]:
+                whole = self._shrunk_towards_zero(position)
+            if finding := far or whole:
                 yield finding
 
     def _far_values(self, position: int, n_with_outliers: int, is_shifted: bool) -> Finding | None:
@@ -288,15 +394,44 @@ class BatchCheck(BatchCounts):
         training_outliers = column.has_outlier + (n_with_outliers + 0.25) / n_tests
         outliers_are_rare = training_outliers < 0.5 and n_with_outliers <= 2
         is_extreme = self.counts["extreme"][position] and outliers_are_rare
-        if not is_extreme and not self._is_significant(
+        if not (is_extreme or self.counts["nines"][position]) and not self._is_significant(
             n_far, self.rows, training_outliers, n_train, n_tests
         ):
             return None
+        mark, condition = "far outside its range in training", "far"
+        if self.counts["code"][position] == n_far:
+            mark = "a code for a missing value"
+        elif self._has_moved_as_a_whole(position):
+            mark, condition = OTHER_UNIT, "not zero"
         cause = _likely_cause(np.array(self.far_values[position]), column.usual, not is_shifted)
         return Finding(
             name,
             f"{name!r} has {n_far:,} of {self.rows:,} values far outside its range in training "
             f"({column.low:.4g} to {column.high:.4g}). {cause}",
+            mark,
+            self._cells(name, condition),
+        )
+
+    def _has_moved_as_a_whole(self, position: int) -> bool:
+        """Return whether a column's far values are only the furthest of a change to all of it."""
+        name = self.measured[position]
+        column = self.columns[name]
+        values = self.non_zero_sample(position)
+        masks = self._unusual(values[:, None], [name])
+        is_near = ~masks["far"][:, 0]
+        if is_near.sum() <= LIFTED_TAIL * len(values):
+            is_left_behind = is_near & ~(masks["below"] | masks["above"])[:, 0]
+            if not is_left_behind.any():
+                return len(values) > 1
+        side = int(np.median(self.far_values[position]) > column.usual[1]) if column.usual else 0
+        n_lifted = masks[("below", "above")[side]][is_near].sum()
+        if rare_class_lies(column, self._norms(name))[side] and is_like_rare_class(
+            float(np.median(values)), column, self._norms(name)
+        ):
+            return False
+        n_train = self.schema.training_rows
+        return n_lifted > LIFTED_TAIL * is_near.sum() and self._is_significant(
+            n_lifted, is_near.sum(), TRAINING_TAIL * n_train + 1, n_train, 1
         )
 
     def _shift(self, position: int, n_shifted: int) -> Finding | None:
@@ -328,7 +463,8 @@ class BatchCheck(BatchCounts):
             f"{name!r} has {n_shifted:,} of {self.rows:,} values {side} its usual range "
             f"({column.usual[0]:.4g} to {column.usual[2]:.4g}). "
             + (cause if is_fault else f"A typical one is {typical:.4g}."),
-            is_fault,
+            OTHER_UNIT if is_fault else "",
+            self._cells(name, "not zero"),
         )
 
     def _shrunk_towards_zero(self, position: int) -> Finding | None:
@@ -345,6 +481,8 @@ class BatchCheck(BatchCounts):
         return Finding(
             name,
             f"{name!r} has values about {factor:g} times smaller than in training: check the unit.",
+            OTHER_UNIT,
+            self._cells(name, "not zero"),
         )
 
     def _without_spectral_peaks(self, findings: list[Finding]) -> list[Finding]:
@@ -370,24 +508,30 @@ class BatchCheck(BatchCounts):
     def _unseen_categories(self) -> Iterator[Finding]:
         """Yield a finding for each column with more new categories than its usual turnover."""
         for name, count in sorted((+self.unseen_rows).items()):
-            levels = self.columns[name].levels
+            column = self.columns[name]
+            levels = column.levels
             counts = np.array(list(levels.values()), dtype=float)
-            turnover = self._norms(name).get("turnover", 0.0)
+            n_train = counts.sum() + column.pooled_rows
+            # A level of few rows is not stored, so it looks as new as one that training lacked.
+            named = 1 - column.pooled_rows / n_train
+            rate = 1 - named * (1 - self._norms(name).get("turnover", 0.0))
             # Categories seen once or twice show how often a new one comes (as in Good-Turing).
-            expected_new = max(float((1 / counts**2).sum()), turnover * counts.sum())
+            expected_new = max(float((1 / counts**2).sum()), rate * n_train)
             # The turnover grows with the time since training, so it is given a wide margin.
-            allowed_rows = min(TURNOVER_MARGIN * turnover, (1 + turnover) / 2) * self.rows
+            allowed_rows = min(TURNOVER_MARGIN * rate, (1 + rate) / 2) * self.rows
             is_large = count >= max(min(UNSEEN_FRACTION * self.rows, UNSEEN_ROWS), allowed_rows)
             if is_large and self._is_significant(
-                count, self.rows, expected_new, counts.sum(), len(self.unseen_rows)
+                count, self.rows, expected_new, n_train, len(self.unseen_rows)
             ):
                 examples = [level for level, _ in self.unseen[name].most_common()]
+                never = "seldom or never" if column.pooled_rows else "never"
                 message = (
-                    f"{name!r} has {count:,} of {self.rows:,} values that training never had: "
+                    f"{name!r} has {count:,} of {self.rows:,} values that training {never} had: "
                     f"{listing(examples, 3)}. Its coding may have changed; training had "
                     f"{listing(levels, 3)}."
                 )
-                yield Finding(name, message, not _is_one_new_member(examples, levels))
+                cause = "" if _is_one_new_member(examples, levels) else "a new category"
+                yield Finding(name, message, cause, partial(_is_unseen, column))
 
     def _too_few_alarms(self) -> Iterator[str]:
         """Yield a message if the batch has far fewer alarms than training had.
@@ -423,6 +567,12 @@ def _messages(findings: Iterable[Finding]) -> list[str]:
     return messages
 
 
+def _is_unseen(column: Column, values: pd.Series) -> Array:
+    """Return a mask of the values that training never had."""
+    unseen = [level for level in count_levels(values) if level not in column.levels]
+    return values.isin(list(map(float, unseen)) if values.dtype.kind == "f" else unseen).to_numpy()
+
+
 def _is_one_new_member(unseen: list[str], levels: Iterable[str]) -> bool:
     """Return whether the only new category is numbered like many known ones, as "M51" like "M7"."""
     if len(unseen) > 1:
@@ -438,7 +588,7 @@ def _likely_cause(values: Array, percentiles: list[float], is_few: bool) -> str:
     isolated outliers, and that the column as a whole has not shifted.
     """
     typical = float(np.median(values))
-    if len(values) > 1 and (values == typical).mean() > 0.8:
+    if (len(values) > 1 or typical in CODES) and (values == typical).mean() > 0.8:
         return (
             f"Most are {typical:g}, which may stand for a missing value: list it under "
             "data.sentinels."

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.numerics import Array, as_floats, column_quantiles, columns_of, evenly
+from rarefold._core.disclosure import pooled_quantiles
+from rarefold._core.numerics import Array, as_floats, columns_of, evenly
 from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, MEASURED, Column
 
 # Each column's norms by name. One that does not apply to a column is left out.
@@ -44,10 +45,10 @@ def training_norms(
     measured = [name for name, column in columns.items() if column.kind in MEASURED]
     if measured:
         numbers = columns_of(rows, measured)
-        sizes = column_quantiles(np.abs(_non_zero_subsample(numbers)), SIZE_QUANTILES)
+        sizes = pooled_quantiles(np.abs(_non_zero_subsample(numbers)), SIZE_QUANTILES)
         _record(norms, "sizes", measured, sizes)
         if is_rare.any():
-            rare_usual = column_quantiles(_non_zero_subsample(numbers[is_rare]), [0.05, 0.5, 0.95])
+            rare_usual = pooled_quantiles(_non_zero_subsample(numbers[is_rare]), [0.05, 0.5, 0.95])
             _record(norms, "rare_usual", measured, rare_usual)
     dates = [name for name, column in columns.items() if column.kind == DATE]
     times = [name for name in (time, *dates[:1]) if name in rows]
@@ -58,10 +59,11 @@ def training_norms(
             gaps = column.gaps(rows[name])
             norms[name]["longest_gap"] = _longest_run(gaps[in_series])
             norms[name]["rare_gaps"] = float(gaps[is_rare].mean()) if is_rare.any() else 0.0
-        if column.kind == CATEGORY and len(column.levels) > MIN_NEWCOMERS:
+        n_levels = len(column.levels) + column.pooled_levels
+        if column.kind == CATEGORY and n_levels > MIN_NEWCOMERS:
             levels = pd.factorize(rows[name])[0]
             # In a table that is sorted by this column, the last rows only seem to be new.
-            is_sorted = np.count_nonzero(np.diff(levels[levels >= 0])) < len(column.levels)
+            is_sorted = np.count_nonzero(np.diff(levels[levels >= 0])) < n_levels
             norms[name]["turnover"] = max(
                 _turnover(levels[in_time]) if times else 0.0,
                 0.0 if is_sorted else _turnover(levels),
@@ -135,12 +137,18 @@ def is_like_rare_class(typical: float, column: Column, norms: dict[str, Any]) ->
     """
     if "rare_usual" not in norms:
         return False
-    low, median, high = norms["rare_usual"]
-    if median < column.usual[0]:
-        low = column.low
-    if median > column.usual[2]:
-        high = column.high
+    lies_below, lies_above = rare_class_lies(column, norms)
+    low = column.low if lies_below else norms["rare_usual"][0]
+    high = column.high if lies_above else norms["rare_usual"][2]
     return bool(low <= typical <= high)
+
+
+def rare_class_lies(column: Column, norms: dict[str, Any]) -> tuple[bool, bool]:
+    """Return whether the median rare row lies below the typical range, and whether above it."""
+    if "rare_usual" not in norms or not column.usual:
+        return False, False
+    median = norms["rare_usual"][1]
+    return median < column.usual[0], median > column.usual[2]
 
 
 def is_other_unit(values: Array, column: Column, norms: dict[str, Any]) -> bool:

@@ -1,56 +1,43 @@
 """What a scored file leaves behind: its predictions in the outbox, and a line in the log."""
 
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, warn
-from rarefold._core.files import free_path, replacing
+from rarefold._core.files import free_path
 from rarefold.metrics.live import SAMPLE, drift
+from rarefold.project.data.inbox import unchanged
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.scored import log_scored
-from rarefold.reading.write import stream_csv, write_table
+from rarefold.reading.write import write_table
 from rarefold.serving.opening import StoredScorer
-from rarefold.serving.scoring.predict import Held, Scored
-
-# Writing a file's predictions to the outbox, even if the batch check holds the file back.
-
-# A held file's predictions are marked this many rows at a time, which bounds the memory.
-ROWS_AT_ONCE = 100_000
-
-
-def write_to_outbox(chunks: Iterable[pd.DataFrame], outbox: Path, name: str) -> Path:
-    """Write the chunks from `predictions` for the file `name`, and return their path.
-
-    If the file is held back they get a column `doubtful` and another suffix, so that a program that
-    collects `*.predictions.csv` does not act on them. `Held` is then raised with their path.
-    """
-    outbox.mkdir(parents=True, exist_ok=True)
-    # Whether the file is held is known only after its last row.
-    with TemporaryFile("w+", encoding="utf-8", newline="", dir=outbox) as buffer:
-        try:
-            stream_csv(chunks, buffer)
-        except Held as held:
-            buffer.seek(0)
-            output = free_path(outbox / f"{name}.doubtful.csv")
-            with pd.read_csv(buffer, dtype=str, na_filter=False, chunksize=ROWS_AT_ONCE) as tables:
-                write_table((table.assign(doubtful=True) for table in tables), output)
-            raise Held(f"{held}\nIts predictions are in {output}, marked as doubtful.") from None
-        buffer.seek(0)
-        output = free_path(outbox / f"{name}.predictions.csv")
-        with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            shutil.copyfileobj(buffer, file)
-    return output
-
-
-# Recording each scored file in its project's log, with its alarm count and its drift.
+from rarefold.serving.scoring.predict import Scored, score_file
 
 # Only the most drifted columns are logged, so that the log stays small for wide tables.
 MAX_DRIFTED_COLUMNS = 5
+
+
+def score_to_outbox(
+    project: Project, scorer: StoredScorer, path: Path, outbox: Path, apart: bool
+) -> tuple[Scored, Path]:
+    """Score and log a file of the inbox, and return its summary and the path of its predictions.
+
+    With `apart`, a file with doubtful rows gets another suffix, so that a program that collects
+    `*.predictions.csv` and does not read their marks does not act on them.
+    """
+    outputs = []
+
+    def write(tables: Iterator[pd.DataFrame], is_doubtful: bool) -> int:
+        kind = "doubtful" if is_doubtful and apart else "predictions"
+        outputs.append(free_path(outbox / f"{path.name}.{kind}.csv"))
+        return write_table(unchanged(path, tables), outputs[-1])
+
+    log = partial(note_scored, project, scorer, path)
+    return score_file(scorer, path, write, afterwards=log), outputs[-1]
 
 
 def note_scored(project: Project, scorer: StoredScorer, path: Path, scored: Scored) -> None:
@@ -76,6 +63,7 @@ def note_scored(project: Project, scorer: StoredScorer, path: Path, scored: Scor
         "alarms": scored.alarms,
         "drift": most_drifted.to_dict() if len(column_drift) else None,
         "findings": len(scored.findings),
-        "held": bool(scored.faults),
+        "doubtful": scored.doubtful,
+        "held": scored.held,
     }
     log_scored(project, entry)

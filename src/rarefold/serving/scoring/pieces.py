@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, warn
 from rarefold.model.answers import naming_columns
@@ -48,17 +47,16 @@ def pieces_of(
             copied = {by: schema.reading.require("--by", by, cells.names)}
         elif copied is None:
             copied = _copied_columns(schema, cells, id)
-        texts = {
-            name: cells.table[spelling].cast(pa.string()).to_pandas()
-            for name, spelling in copied.items()
-        }
-        rows = scorer.conform(as_written)
+        texts = {name: cells.text(spelling).to_pandas() for name, spelling in copied.items()}
+        spelling = id_name and schema.reading.find(id_name, cells.names)
+        ids = None
+        if scorer.journal and (spelling or scorer.has_history):
+            texts_of_ids = cells.text(spelling).to_pylist() if spelling else None
+            ids = texts_of_ids or [None] * len(as_written)
+        rows = scorer.conform(as_written, ids=ids)
         for warning in rows.warnings:
             warn(warning)
-        spelling = id_name and schema.reading.find(id_name, cells.names)
-        if scorer.records and (spelling or scorer.has_history):
-            ids = cells.table[spelling].cast(pa.string()).to_pylist() if spelling else None
-            rows.ids = ids or [None] * len(as_written)
+        if scorer.records and ids:
             rows.context = _context(schema, cells, context_parser)
         yield pd.DataFrame({"row": cells.rows, **texts}), rows
 

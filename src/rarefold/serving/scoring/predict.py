@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -18,7 +19,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from rarefold._core.cluster import cluster_at
-from rarefold._core.errors import BatchWarning, CheckFailed, RarefoldError, warn
+from rarefold._core.errors import BatchWarning, CheckFailed, RarefoldError, counted, muted, warn
 from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
 from rarefold.metrics.live import columns_checked_for_drift
@@ -34,6 +35,7 @@ from rarefold.model.answers import (
 from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows, Scorer
 from rarefold.reading.write import stream_csv, write_table
+from rarefold.schema.batch_check import BatchCheck
 from rarefold.serving.opening import StoredScorer
 from rarefold.serving.scoring.pieces import pieces_of
 
@@ -44,6 +46,7 @@ class BySample:
     """Sums up the answers for each value of the column `name`, over the chunks of a file.
 
     A mark, such as "unusual", is true of a sample if it is of at least half of its replicates.
+    One doubtful replicate makes its sample doubtful.
     """
 
     def __init__(self, scorer: Scorer, name: str) -> None:
@@ -51,6 +54,7 @@ class BySample:
         self.name = name
         self.sums: list[pd.DataFrame] = []
         self.mark_shapes: dict[str, tuple[int, ...]] = {}
+        self.causes: dict[str, str] = {}
 
     def add(self, identifiers: pd.DataFrame, answers: Answers) -> None:
         """Add one chunk's answers. `identifiers` has each row's number and its sample's name."""
@@ -62,6 +66,8 @@ class BySample:
                 "With --by, every row must name its sample."
             )
         self.mark_shapes = {name: marks.shape[1:] for name, marks in answers.marks.items()}
+        is_doubtful = answers.doubtful != ""
+        self.causes.update(zip(samples[is_doubtful], answers.doubtful[is_doubtful], strict=True))
         parts = {"count": np.ones(len(samples), int), **answers.marks}
         parts["log"] = log_probabilities(answers.probabilities)
         table = pd.concat({key: pd.DataFrame(part) for key, part in parts.items()}, axis=1)
@@ -76,6 +82,7 @@ class BySample:
         answers = self.scorer.decide(mean_logs, pooled(mean_logs), threshold)
         for name, shape in self.mark_shapes.items():
             answers.marks[name] = means[name].to_numpy().reshape(-1, *shape) >= 0.5
+        answers.doubtful = np.array([self.causes.get(name, "") for name in sums.index], object)
         task = self.scorer.model.task
         answers.columns = class_columns(task, answers) | spectrum_columns(task.schema, answers)
         return pd.DataFrame({self.name: sums.index.astype("str"), "replicates": counts}), answers
@@ -144,23 +151,30 @@ def _with_read_ahead(items: Iterable[Any], n_ahead: Callable[[], int]) -> Iterat
 
 # Drift is measured on this many of the file's rows, as many as a version keeps from training.
 SAMPLE_ROWS = 2_000
+REMEDY = (
+    "Correct the file and score it again. If it is right, the model must learn such rows: give "
+    "them to `rarefold update --force` once they have labels."
+)
 
 
-class Held(CheckFailed):
-    """A file has faults, such as a change of unit, so its predictions cannot be trusted."""
+class Doubtful(CheckFailed):
+    """A file has faults, such as a change of unit, so some of its answers cannot be trusted."""
 
 
 @dataclass
 class Scored:
-    """A summary of a scored file, for the project's log.
+    """A summary of a scored file.
 
-    `rows` and `alarms` are counts, and `findings` has the batch check's warnings. `sample` is a
-    uniform random subsample of the conformed rows, for measuring drift. `faults` has the findings
-    for which the file was held back, and is empty if it was not.
+    `rows`, `alarms`, `doubtful` and `written` are counts. `findings` has the batch check's
+    messages, and `faults` those of them that make rows doubtful. `sample` is a uniform random
+    subsample of the conformed rows, for measuring drift. A file that is `held` has no predictions.
     """
 
     rows: int = 0
     alarms: int = 0
+    doubtful: int = 0
+    written: int = 0
+    held: bool = False
     findings: list[str] = field(default_factory=list)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
     faults: list[str] = field(default_factory=list)
@@ -175,13 +189,58 @@ class Scored:
         self.rows += len(rows)
         self.alarms += int(alarms.sum())
 
+    def require_sound(self, outcome: str) -> None:
+        """Raise if the file has faults. `outcome` says what became of it."""
+        if self.faults:
+            raise Doubtful(outcome + "".join(f"\n- {fault}" for fault in self.faults))
 
-def predictions(
+
+def score_file(
     scorer: Scorer,
     path: Path,
+    write: Callable[[Iterator[pd.DataFrame], bool], int],
     strict: bool = False,
-    id: str | None = None,
+    afterwards: Callable[[Scored], None] | None = None,
+    **options: Any,
+) -> Scored:
+    """Answer, check and record a file, and return its summary, which `afterwards` also gets.
+
+    `write` takes the tables of predictions and whether any row is doubtful, and returns its count
+    of rows. It must leave nothing behind if the tables raise: only its last row shows that a file
+    has faults, and it is then scored again with marks. With `strict` it is held back instead.
+    `options` are those of `rarefold predict`.
+    """
+    check = scorer.model.batch_check()
+    tables = partial(_predictions, scorer, path, check, samples_rows=bool(afterwards), **options)
+    scored = Scored()
+    try:
+        scored.written = write(tables(scored, False), False)
+    except Doubtful:
+        scored.held = strict
+        if not strict:
+            scored = Scored()
+            with muted():  # the first pass has given the file's warnings
+                scored.written = write(tables(scored, True), True)
+    scored.rows, scored.findings, scored.faults = check.rows, check.findings(), check.faults()
+    if afterwards:
+        afterwards(scored)
+    for finding in scored.findings:
+        if not (scored.held or finding in scored.faults):
+            warn(finding, BatchWarning)
+    if strict and not scorer.schema.training_rows:
+        warn("This model has no record of its training columns. Train it again for checks.")
+    return scored
+
+
+def _predictions(
+    scorer: Scorer,
+    path: Path,
+    check: BatchCheck,
+    summary: Scored,
+    is_checked: bool,
     *,
+    samples_rows: bool,
+    id: str | None = None,
     threshold: float | None = None,
     top: int | None = None,
     explain: bool = False,
@@ -190,17 +249,12 @@ def predictions(
     above: Sequence[float] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
-    afterwards: Callable[[Scored], None] | None = None,
     **reading: Any,
 ) -> Iterator[pd.DataFrame]:
     """Yield tables of predictions for a file: for every row, or for the `top` likeliest to be rare.
 
-    The options are those of `rarefold predict`. After the last chunk, `afterwards` is called with
-    a summary. Rows that are unlike the training rows then give a `BatchWarning`. With `strict`,
-    a fault such as a change of unit raises `Held` instead.
-
-    Rows are recorded in any journal before they are yielded. With `strict` they are recorded at
-    the end, and only if the file is not held back, so that faulty rows enter no history.
+    If the file `is_checked`, the rows get the marks of `check`. Otherwise they are added to it, and
+    a fault raises `Doubtful` after the last table, before any row is recorded.
     """
     model = scorer.model
     if by and (explain or id):
@@ -209,19 +263,29 @@ def predictions(
     samples = BySample(scorer, by) if by else None
     if explain:
         model.explainer()  # build it once, before any thread needs it
-    summary = Scored()
     top_rows = _TopRows(scorer, top or 0, explain)
     # With `top`, only the rows that are kept in the end are explained.
     explain_chunks = explain and not top
-    tasks = (
-        ((identifiers, rows), (rows.conformed, request, rows.given if explain_chunks else None))
-        for identifiers, rows in pieces_of(scorer, path, id, by, **reading)
-    )
-    with scorer.batch(record_at_end=strict) as batch:
+
+    def tasks() -> Iterator[Task]:
+        for identifiers, rows in pieces_of(scorer, path, id, by, **reading):
+            marks = check.marks(rows.conformed, rows.unread) if is_checked else None
+            if marks is not None:
+                rows = scorer.with_history(rows, marks)
+            given = rows.given if explain_chunks else None
+            yield (identifiers, rows, marks), (rows.conformed, request, given)
+
+    with scorer.recording(not is_checked, path.resolve().name) as record:
         with progress(None, "Predicting", " rows") as bar:
-            for (identifiers, rows), answers in answered_in_order(scorer, tasks, jobs, scheduler):
-                batch.add(rows, answers)
-                if afterwards:
+            for tag, answers in answered_in_order(scorer, tasks(), jobs, scheduler):
+                identifiers, rows, marks = tag
+                if is_checked:
+                    answers.doubtful = marks
+                    summary.doubtful += int(np.count_nonzero(marks))
+                else:
+                    check.add(rows.conformed, answers.usual_alarms, rows.unread)
+                record(rows, answers)
+                if samples_rows:
                     drifting = rows.conformed[columns_checked_for_drift(scorer.schema)]
                     summary.add(drifting, answers.usual_alarms)
                 if samples:
@@ -237,27 +301,18 @@ def predictions(
             yield table.iloc[np.argsort(-answers.priority, kind="stable")[:top]] if top else table
         elif top:
             yield top_rows.table()
-        findings = batch.check.findings()
-        summary.findings = findings
-        summary.faults = batch.check.faults() if strict else []
-        if afterwards:
-            afterwards(summary)
-        if summary.faults:
-            lines = "".join(f"\n- {fault}" for fault in summary.faults)
-            raise Held(f"{path} is unlike the training rows, so it is held back:{lines}")
-    if strict and not scorer.schema.training_rows:
-        findings = ["This model has no record of its training columns. Train it again for checks."]
-    for finding in findings:
-        warn(finding, BatchWarning)
+        if not is_checked and check.faults():
+            raise Doubtful
 
 
 def _output_table(model: FittedModel, identifiers: pd.DataFrame, answers: Answers) -> pd.DataFrame:
-    """Return the identifying columns, followed by the predictions and the model's version."""
+    """Return the identifying columns, the predictions, the model's version and the marks."""
     columns = answers.columns | reason_columns(answers.reasons)
     if model.version is not None:
         # A user's own column called "version" keeps its name.
         name = "model_version" if "version" in identifiers else "version"
         columns[name] = model.version
+    columns["doubtful"] = pd.array(np.where(answers.doubtful == "", None, answers.doubtful), "str")
     return identifiers.drop(columns=list(columns), errors="ignore").assign(**columns)
 
 
@@ -297,7 +352,8 @@ def predict_file(
 ) -> int:
     """Write the predictions for a file, and return the number of rows written.
 
-    They go to `output`, or else to standard output as CSV. `options` go to `predictions`.
+    They go to `output`, or else to standard output as CSV. `options` go to `score_file`. If
+    the file has faults this then raises `Doubtful`, and with `strict` nothing is written.
     """
     inputs = [file for file in (path, scorer.path) if file.exists()]
     if output and output.exists() and any(output.samefile(file) for file in inputs):
@@ -306,14 +362,30 @@ def predict_file(
         )
     if output and path.is_dir() and output.resolve().is_relative_to(path.resolve()):
         raise RarefoldError(f"{output} would become part of {path}. Name an output outside it.")
-    chunks = predictions(scorer, path, strict, **options)
-    if output:
-        return write_table(chunks, output)
-    if not strict:
-        return stream_csv(chunks, sys.stdout)
-    # Buffer the output, so that a program that reads it never sees a rejected file's predictions.
-    with TemporaryFile("w+", encoding="utf-8", newline="") as buffer:
-        n_rows = stream_csv(chunks, buffer)
-        buffer.seek(0)
-        shutil.copyfileobj(buffer, sys.stdout)
-    return n_rows
+
+    def write(tables: Iterator[pd.DataFrame], is_doubtful: bool) -> int:
+        if output:
+            return write_table(tables, output)
+        # A program that reads the output must never see a doubtful row without its mark.
+        with TemporaryFile("w+", encoding="utf-8", newline="") as buffer:
+            n_rows = stream_csv(tables, buffer)
+            buffer.seek(0)
+            shutil.copyfileobj(buffer, sys.stdout)
+        sys.stdout.flush()
+        return n_rows
+
+    scored = score_file(scorer, path, write, strict, **options)
+    scored.require_sound(
+        f"{path} is unlike the training rows, so it is held back:"
+        if strict
+        else f"{marked_in(path, scored, output or 'the output')} {REMEDY}"
+    )
+    return scored.written
+
+
+def marked_in(path: Path, scored: Scored, output: Path | str) -> str:
+    """Return the sentence that says how many of a file's rows are marked, and where."""
+    return (
+        f"{path} is answered in {output}, but {counted(scored.doubtful, 'row')} of "
+        f"{scored.rows:,} cannot be trusted, as its column 'doubtful' shows."
+    )

@@ -6,6 +6,7 @@ import logging
 import re
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -198,11 +199,15 @@ MAX_EXPLAINED_ROWS = 1_000
 MAX_ASKED = 100
 REFUSALS = {
     401: "The service has a token, and the request did not send it.",
+    403: "The service has no token, and the request came from another site's page.",
     408: "The body did not arrive in time.",
     413: "The body has too many bytes, rows or fields.",
     422: "The body or a row is not valid. The detail names the field.",
     503: "The journal cannot be used, so nothing was answered. Send the rows again later.",
 }
+
+# No other site can have an address, or a name that is not in the public DNS, as its own.
+_LOCAL_HOST = re.compile(r"[\d.]+|\[[\da-f:.]+\]|[\w-]+|.+\.localhost")
 
 # It means the same as the body's field, which is the documented way to ask for reasons.
 ExplainInQuery = Annotated[bool, Query(include_in_schema=False)]
@@ -262,6 +267,7 @@ class Prediction(BaseModel):
     sources: str | None = Field(
         default=None, description='What a spectrum of counts holds, as "Co-60 + Cs-137".'
     )
+    doubtful: str | None = Field(description="Why the answer is not to be trusted, or null.")
     reasons: list[Reason] | None = None
 
 
@@ -280,11 +286,15 @@ class Health(BaseModel):
     version: int | str
 
 
-def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
+def build_app(
+    following: LiveModelWatcher, token: str | None = None, hosts: Collection[str] | None = ()
+) -> FastAPI:
     """Return the application with the routes /predict, /health and /openapi.json.
 
     `following` supplies the scorer for each request. If `token` is given, every route except
-    /health needs it as a bearer token. Rows are recorded in any journal before they are answered.
+    /health needs it as a bearer token. Otherwise they refuse other sites' pages, and any public
+    host name that is not among `hosts`, unless that is None. Rows are recorded in any journal
+    before they are answered.
     """
     bearer = Depends(HTTPBearer(auto_error=False))
 
@@ -293,24 +303,50 @@ def build_app(following: LiveModelWatcher, token: str | None = None) -> FastAPI:
             hint = "Send the service's token as `Authorization: Bearer TOKEN`."
             raise HTTPException(401, hint, {"WWW-Authenticate": "Bearer"})
 
+    async def check_site(request: Request) -> None:
+        host = request.headers.get("host", "localhost").lower()
+        origin = request.headers.get("origin")
+        if origin is not None and origin.lower().partition("://")[2] != host:
+            raise HTTPException(403, REFUSALS[403])
+        # A site can point its own name at this machine, and its pages then have the same origin.
+        name = re.sub(r":\d*$", "", host)
+        if hosts is not None and name not in hosts and not _LOCAL_HOST.fullmatch(name):
+            detail = f"{name!r} is not this machine's name. Behind a proxy, set RAREFOLD_TOKEN."
+            raise HTTPException(403, detail)
+
+    journal_failed_at = 0.0
+
+    def answer(body: bytes, explain: bool, arrived_at: float) -> JSONResponse:
+        nonlocal journal_failed_at
+        # Those who queued behind a locked journal would each wait as long again.
+        if journal_failed_at > arrived_at:
+            raise HTTPException(503, REFUSALS[503])
+        try:
+            return JSONResponse(_reply(following.now(), body, explain))
+        except StageFailed as error:
+            journal_failed_at = time.monotonic()
+            logging.getLogger("uvicorn.error").error("%s", error)  # it names the database
+            raise HTTPException(503, REFUSALS[503]) from None
+
     # FastAPI's documentation pages are off, since they would load scripts from another site.
     app = FastAPI(openapi_url=None)
     app.add_exception_handler(HTTPException, _refusal)
     app.add_exception_handler(RequestValidationError, _refusal)
-    guards = [Depends(check_token)] if token else []
+    guards = [Depends(check_token if token else check_site)]
     refusals: Any = {
         status: {"model": Problem, "description": text} for status, text in REFUSALS.items()
     }
 
     @app.post("/predict", response_model=Reply, responses=refusals, dependencies=guards)
     async def predict(request: Request, explain: ExplainInQuery = False) -> JSONResponse:
-        """Return a prediction for each row, and warnings if they are unlike the training rows."""
+        """Return a prediction for each row, which is marked `doubtful` if the row looks broken."""
         body = await read_body(request, MAX_BODY_BYTES)
-        return await run_in_threadpool(lambda: JSONResponse(_reply(following.now(), body, explain)))
+        return await run_in_threadpool(answer, body, explain, time.monotonic())
 
     @app.get("/health")
-    def health() -> Health:
-        served = following.now()
+    async def health() -> Health:
+        # Not on the requests' threads, which may all be waiting for the journal.
+        served = await asyncio.to_thread(following.now)
         return Health(status="stale" if served.problem else "ok", version=served.version)
 
     @app.get("/openapi.json", include_in_schema=False, dependencies=guards)
@@ -369,9 +405,8 @@ def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
         answered, findings = scorer.score(
             rows, answers.Request.of(scorer.model.task, *asked), explain
         )
-    except StageFailed as error:
-        logging.getLogger("uvicorn.error").error("%s", error)  # it names the database
-        raise HTTPException(503, REFUSALS[503]) from None
+    except StageFailed:
+        raise
     except RarefoldError as error:
         raise HTTPException(422, str(error)) from None
     warnings = [briefly(text) for text in (*findings, *rows.warnings, served.problem) if text]

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 import uvicorn
 
-from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import LiveModelWatcher, build_app
@@ -25,11 +25,13 @@ def serve(
     port: int,
     without_token: bool,
     journal: JournalAccess | None = None,
+    dry_run: bool = False,
 ) -> None:
     """Serve predictions over HTTP until the process is stopped.
 
     The model is loaded only once the address has been accepted. An address that other machines can
-    reach needs a token in the environment, or `without_token`.
+    reach needs a token in the environment, or `without_token`. A model of entities needs a
+    `journal`, except in a `dry_run`.
     """
     token = os.environ.get(TOKEN, "").strip() or None
     try:
@@ -44,8 +46,11 @@ def serve(
         )
     following = LiveModelWatcher(source, journal)
     scorer = following.now().scorer
-    if journal is None and scorer.has_history:
-        warn("With no --journal, a row's history is only the model's and its own request's.")
+    if journal is None and scorer.has_history and not dry_run:
+        raise RarefoldError(
+            "This model reads each entity's earlier rows, and without a journal the service would "
+            "forget them between requests. Name one with --journal, such as --journal journal.db."
+        )
     if journal and (follower := journal.follower(scorer.model)):
         follower.catch_up()  # so that the first request does not wait for it
     try:
@@ -64,7 +69,7 @@ def serve(
             flush=True,
         )
         config = uvicorn.Config(
-            build_app(following, token),
+            build_app(following, token, None if without_token else [host.lower()]),
             log_level="warning",
             ws="none",
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,

@@ -85,9 +85,10 @@ def row_schema(model: FittedModel) -> dict[str, Any]:
 def rows_of(scorer: Scorer, sent: list[dict[str, Any]]) -> Rows:
     """Return a request's rows, ready to score and to record."""
     schema = scorer.schema
-    rows = scorer.conform(_as_table(scorer.model, sent))
+    table = _as_table(scorer.model, sent)
+    ids = _optional_field(schema, sent, id_column(schema)) if scorer.journal else None
+    rows = scorer.conform(table, ids=ids)
     if scorer.records:
-        rows.ids = _optional_field(schema, sent, id_column(schema))
         rows.context = {
             name: pd.Series(_optional_field(schema, sent, name), dtype=object)
             for name in context_columns(schema)
