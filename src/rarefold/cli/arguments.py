@@ -174,6 +174,11 @@ def build_parser() -> ArgumentParser:
     command.add_argument(
         "--verbose", action="store_true", help="show what DVC and each stage print"
     )
+    command.add_argument(
+        "--accept",
+        action="store_true",
+        help="publish a new table's model although the gate declines it",
+    )
 
     command = add("predict", "write a prediction and a probability for each row of a file")
     command.add_argument("file", type=Path, metavar="FILE")
@@ -192,7 +197,7 @@ def build_parser() -> ArgumentParser:
         help="one prediction for the rows with each value, such as replicates",
     )
     command.add_argument(
-        "--strict", action="store_true", help="fail on a changed unit or a broken column"
+        "--strict", action="store_true", help="write and record nothing if any row is doubtful"
     )
     command.add_argument(
         "--top",

@@ -169,6 +169,6 @@ schedule:  # `rarefold schedule`; each of the four takes a cron line, seconds, o
   score_inbox: inbox/score  # the folder of files to score
   outbox: outbox  # where predictions go
   settle_seconds: 5  # a file that changes within this time is left for the next run
-  strict: true  # hold back a file with a changed unit or a broken column, and mark its answers
+  strict: true  # a file with doubtful rows goes to NAME.doubtful.csv, and fails the run
   retries: 2  # how often a transient fault is retried; a failed data check is never retried
   retry_seconds: 30  # the wait between tries
