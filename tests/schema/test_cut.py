@@ -103,6 +103,7 @@ def test_init_proposes_a_cut_that_works(tmp_path):
     X.assign(loss=values).to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",")
     start = ("init", "project", "--data", "a.csv", "--target", "loss")
     status, said = cli(tmp_path, *start)
-    assert (status, f"'>={values.nlargest(20).min()}'" in said) == (2, True)
+    bound = float(said.split("'>=")[1].split("'")[0])
+    assert (status, (values >= bound).sum()) == (2, 20)
     assert cli(tmp_path, *start, "--cut", ">5")[0] == 0
     assert 'cut: ">5"' in (tmp_path / "project/params.yaml").read_text().replace("'", '"')

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from helpers import ROOT, claims, labelled, make_project, patients, run_stages
 from rarefold import RareClassifier, RarefoldError, load_model
 from rarefold.classify.additive import AdditiveClassifier
-from rarefold.steps.equation import confidence_limits
+from rarefold.steps.odds import confidence_limits
 from tables import gamma
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarefold.BatchWarning")
@@ -160,7 +160,7 @@ def test_the_limits_are_walds_on_many_rows_and_finite_for_a_level_without_events
     design = np.column_stack([np.ones(len(X)), X])
     variances = fit.predict_proba(X).prod(axis=1)
     errors = np.sqrt(np.diag(np.linalg.inv(design.T * variances @ design)))
-    limits = confidence_limits(X, y, np.ones(len(X)), np.arange(len(X)))
+    limits, _ = confidence_limits([X], y, np.ones(len(X)), np.arange(len(X)))
     np.testing.assert_allclose(
         limits.mean(axis=1), np.append(fit.intercept_, fit.coef_), rtol=0.002
     )
@@ -168,7 +168,7 @@ def test_the_limits_are_walds_on_many_rows_and_finite_for_a_level_without_events
     # For one 0/1 column, Firth's estimate adds a half to each cell of the 2 by 2 table.
     exposed = (np.arange(220) < 20).astype(float)[:, None]
     events = (np.arange(220) >= 190).astype(int)
-    limits = confidence_limits(exposed, events, np.ones(220), np.arange(220))
+    limits, _ = confidence_limits([exposed], events, np.ones(220), np.arange(220))
     assert limits[1].mean() == pytest.approx(np.log(0.5 / 20.5 / (30.5 / 170.5)), abs=1e-3)
     assert limits[1, 0] < 0 < limits[1, 1] < 3
 
@@ -181,7 +181,7 @@ def test_intervals_cover_a_sites_own_column_only_if_the_sites_count_as_cases():
         X = rng.normal(size=(10, 1))[site]
         y = (rng.random(800) < expit(rng.normal(-1.5, 0.8, 10)[site])).astype(int)
         limits = [
-            confidence_limits(X, y, np.ones(800), units)[1] for units in (site, np.arange(800))
+            confidence_limits([X], y, np.ones(800), units)[0][1] for units in (site, np.arange(800))
         ]
         covered.append([low < 0 < high for low, high in limits])
     by_site, by_row = np.mean(covered, axis=0)

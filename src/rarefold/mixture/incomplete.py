@@ -58,7 +58,10 @@ class Conditional:
 
 @dataclass
 class Gaussians:
-    """The parameters of a Gaussian mixture. `ridge` is added to a covariance's diagonal on use."""
+    """The parameters of a Gaussian mixture. `ridge` is added to a covariance's diagonal on use.
+
+    For conditioning and drawing, a component's mean may be one for each row.
+    """
 
     weights: Array
     means: Array
@@ -72,7 +75,7 @@ class Gaussians:
         μₒ), Pₘₘ⁻¹). The covariances are complete only if `full` is true.
         """
         mean = self.means[component]
-        identity = np.eye(self.means.shape[1])
+        identity = np.eye(mean.shape[-1])
         covariance = self.covariances[component] + self.ridge * identity
         # Only NumPy's routines are used: SciPy's have a second thread pool, which competes
         # with it.
@@ -83,7 +86,7 @@ class Gaussians:
         log_det = np.full(len(centred), np.linalg.slogdet(covariance)[1])
         covariances = []
         for batch in data.batches:
-            block = precision.take(_flat_block_indices(batch.patterns, len(mean)))
+            block = precision.take(_flat_block_indices(batch.patterns, len(identity)))
             missing_cells = batch.rows[:, None], batch.patterns[batch.pattern_index]
             if full or 2 * len(batch.patterns) < len(batch.rows):
                 covariances.append(np.linalg.inv(block))
@@ -118,13 +121,14 @@ class Gaussians:
         """
         conditionals, responsibilities = self.expect(data, full=True)
         chosen = (responsibilities.cumsum(axis=1)[:, :-1] < uniform[:, -1:]).sum(axis=1)
-        for conditional in conditionals:
-            for batch, covariance in zip(data.batches, conditional.covariances, strict=True):
-                missing = batch.patterns[batch.pattern_index]
-                noise = ndtri(np.maximum(uniform[batch.rows[:, None], missing, None], 1e-16))
-                cholesky = np.linalg.cholesky(covariance)[batch.pattern_index]
-                conditional.filled[batch.rows[:, None], missing] += (cholesky @ noise)[..., 0]
-        return _weighted_imputation(conditionals, np.eye(len(conditionals))[chosen])
+        drawn = np.array([each.filled for each in conditionals])[chosen, np.arange(len(chosen))]
+        for number, batch in enumerate(data.batches):
+            cells = batch.rows[:, None], batch.patterns[batch.pattern_index]
+            noise = ndtri(np.maximum(uniform[cells], 1e-16))
+            roots = np.linalg.cholesky([each.covariances[number] for each in conditionals])
+            own = roots[chosen[batch.rows], batch.pattern_index]
+            drawn[cells] += np.einsum("ijk,ik->ij", own, noise)
+        return drawn
 
     def step(self, data: Incomplete) -> tuple["Gaussians", Array]:
         """Run one round of EM. Return the next mixture, and the rows as this one imputes them."""

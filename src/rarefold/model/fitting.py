@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from rarefold._core.environment import library_versions
 from rarefold._core.errors import warn
+from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import fitting_on, run_fits
 from rarefold.history.state import History
@@ -19,7 +20,7 @@ from rarefold.model.settings import model_keys
 from rarefold.parameters.params import Params
 from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.spectra.detector import N_PERIODS
-from rarefold.steps.equation import record_intervals
+from rarefold.steps.odds import record_odds
 from rarefold.steps.spectrum_checks import SpectrumChecks, Unusual, with_chosen_kind
 from rarefold.steps.steps import Steps
 from rarefold.tasks.base import Estimators, Task
@@ -42,6 +43,7 @@ def fit_model(
     folds: list[Fold] | None = None,
     staged: Staged | None = None,
     estimators: Estimators | None = None,
+    with_odds: bool = True,
 ) -> FittedModel:
     """Fit the steps on all the rows and on each fold's, side by side, and then the head.
 
@@ -59,6 +61,8 @@ def fit_model(
         What the stages have already done with these rows, which is not done again.
     estimators : mapping, optional
         Those that the user gave in place of named methods.
+    with_odds : bool, default=True
+        Whether to fit an equation's odds ratios too, which a model that is only tested can spare.
 
     Returns
     -------
@@ -87,6 +91,10 @@ def fit_model(
         scores = model.steps.classifier.held_out_scores
         held_out = HeldOut.of(np.array_split(rows.time_order(), N_PERIODS), [scores])
     model.history = history
+    if with_odds:
+        with fitting_on(rows.X):
+            seed = step_seed(params.seed, "odds")
+            record_odds(model.schema, model.steps, weighted, params.impute.draws, seed)
     return with_head(model, params, rows, held_out)
 
 
@@ -100,7 +108,6 @@ def _fit_whole(
     else:
         steps = unfitted.fit(rows)
     schema = with_chosen_kind(task.schema.described(rows.X, rows.codes), steps.encoder)
-    record_intervals(schema, steps, rows)
     model = FittedModel(schema, steps, head=None)  # type: ignore[arg-type]
     resolution = params.train.spectra.resolution
     model.spectrum_checks = SpectrumChecks.fit(schema, rows, resolution)

@@ -101,9 +101,10 @@ def _as_check(result: Any, table: str) -> Check:
         for label in observed.get("partial_unexpected_index_list") or []
     ]
     digits = 10 if table == "rows" else 3
-    values = [
-        _format_value(value, digits) for value in observed.get("partial_unexpected_list") or []
-    ]
+    values, absent = (
+        [_format_value(value, digits) for value in observed.get(key) or []]
+        for key in ("partial_unexpected_list", "partial_missing_list")
+    )
     errors = [entry for entry in (result.exception_info or {}).values() if hasattr(entry, "keys")]
     if result.success:
         detail = ""
@@ -113,11 +114,15 @@ def _as_check(result: Any, table: str) -> Check:
         failed_rows = counted(observed["unexpected_count"], "row")
         detail = f"{failed_rows}, such as row {labels[0]} with {values[0]}"
     elif labels:
-        pairs = [f"{label!r} ({value})" for label, value in zip(labels[:10], values, strict=False)]
-        n_more = observed["unexpected_count"] - len(pairs)
-        detail = ", ".join(pairs) + (f" and {n_more} more" if n_more else "")
+        pairs = [f"{label!r} ({value})" for label, value in zip(labels, values, strict=False)]
+        detail = _first_few(pairs, observed["unexpected_count"])
+    elif values or absent:
+        parts = {"found": values, "did not find": absent}
+        detail = "; ".join(f"{verb} {_first_few(some)}" for verb, some in parts.items() if some)
+    elif (found := observed.get("observed_value")) is not None:
+        detail = f"found {_format_value(found, 6)}"
     else:
-        detail = f"found {observed.get('observed_value')}"
+        detail = "the table"
     default_name = f"{config.type} on {listing([column])}" if column else config.type
     return {
         "check": config.description or default_name,
@@ -127,6 +132,12 @@ def _as_check(result: Any, table: str) -> Check:
         "detail": detail,
         "remedy": (config.meta or {}).get("remedy", ""),
     }
+
+
+def _first_few(phrases: list[str], total: int = 0) -> str:
+    """Return the first ten phrases, and how many more there are of them or of a `total`."""
+    n_more = max(total, len(phrases)) - len(phrases[:10])
+    return ", ".join(phrases[:10]) + (f" and {n_more} more" if n_more else "")
 
 
 def _format_value(value: Any, digits: int) -> str:

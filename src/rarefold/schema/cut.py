@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context
 from typing import Any, Self
 
 import numpy as np
@@ -56,17 +57,30 @@ class Cut:
     def fixed_on(self, values: Array) -> Self:
         """Return the cut with the bound that puts nearest to `share` of these values beyond it.
 
-        A cut that was given as a bound is returned as it is.
+        The bound is rounded as far as that leaves the same values beyond it. A cut that was given
+        as a bound is returned as it is.
         """
         if self.share is None:
             return self
         distinct, counts = np.unique(-self.direction * values, return_counts=True)
         # The least extreme value is left out, so that equal values cannot make every row rare.
         fraction_beyond = counts.cumsum()[: max(1, len(distinct) - 1)] / len(values)
-        bound = -self.direction * distinct[np.abs(fraction_beyond - self.share).argmin()]
-        return replace(self, bound=float(bound) + 0.0)
+        last = np.abs(fraction_beyond - self.share).argmin()
+        bound = _rounded_up(distinct[last], distinct[min(last + 1, len(distinct) - 1)])
+        return replace(self, bound=-self.direction * bound + 0.0)
 
     def codes(self, values: Array) -> Array:
         """Return 1 for each value in the rare class, and 0 for the others."""
         beyond = self.direction * (values - self.bound)
         return (beyond >= 0 if self.operator.endswith("=") else beyond > 0).astype(np.int64)
+
+
+def _rounded_up(value: float, limit: float) -> float:
+    """Return the number of fewest digits, but at least six, from `value` to just below `limit`.
+
+    >>> _rounded_up(642.589594917, 642.71)
+    642.59
+    """
+    roundings = (Context(digits, ROUND_CEILING) for digits in range(6, 13))
+    rounded = (float(rounding.create_decimal(repr(float(value)))) for rounding in roundings)
+    return next((number for number in rounded if number < limit), float(value))

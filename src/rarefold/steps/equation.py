@@ -1,4 +1,4 @@
-"""A linear or additive model as an equation in the table's own units, with its intervals."""
+"""A linear or additive model as an equation in the table's own units."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
-from scipy.stats import t as student
 from sklearn.linear_model import LogisticRegression
 
 from rarefold._core.errors import RarefoldError
-from rarefold._core.numerics import Array, codes_in, generator, spread, subsample_classes
+from rarefold._core.numerics import Array, codes_in
 from rarefold.classify.additive import AdditiveClassifier
 from rarefold.features.dates import DateParts
-from rarefold.features.encode import FEW_LEVELS, TextLengths
+from rarefold.features.encode import TextLengths
 from rarefold.features.levels import LevelRates
 from rarefold.features.sparse import INTERCEPT_COLUMN, Grams, OneHot, SparseScore, Words
 from rarefold.impute.simple import TypicalImputer
 from rarefold.schema.column import DURATION, FREE_TEXT
 from rarefold.schema.schema import Schema
-from rarefold.schema.splits import TrainingRows
 from rarefold.steps.steps import Steps
 
 # Rewriting a linear or additive model's fitted steps as terms in the table's own columns.
@@ -63,6 +60,9 @@ class Term:
         The level, word or knot that the line is for, if it is for one.
     position : int, optional
         For a slope, its column in the classifier's matrix.
+    sources : tuple of str
+        The columns in which a gap makes the term's value unknown. A missing text is an empty one,
+        and a history has gaps where there is no past, so those have none.
     """
 
     name: str
@@ -73,6 +73,7 @@ class Term:
     note: str = ""
     if_missing: Any = None
     position: int | None = None
+    sources: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -153,6 +154,9 @@ class Terms:
             self._by_level[name] += slopes[codes_in(self._probe(name)[name], categories)]
             position += len(categories)
             self._add_levels(name)
+        imputed = set(schema.given) - set(schema.of_kind(FREE_TEXT))
+        for term in self.terms:
+            term.sources = tuple(name for name in (term.column, *term.sources) if name in imputed)
 
     def pairs(self) -> Iterator[Term]:
         """Yield a term for each pair of levels to which a logistic regression gives its own."""
@@ -231,6 +235,7 @@ class Terms:
             first, second = deriver.pairs[index - len(deriver.parts)]
             fill = float(deriver.usual[index])
             self._add_number(position, f"{second} - {first}", column, "in days", fill)
+            self.terms[-1].sources = first, second
         else:
             raise RarefoldError(f"The features of {column!r} cannot be written as an equation.")
 
@@ -273,7 +278,7 @@ class Terms:
     def _levels(self, name: str) -> list[str]:
         """Return a category's training levels, most frequent first."""
         levels = self.schema.columns[name].levels
-        if not levels:
+        if not (levels or getattr(self.schema.columns[name], "pooled_levels", 0)):
             raise RarefoldError("This model has no record of its levels. Train it again.")
         return list(dict.fromkeys([*levels, *self._known[name]]))
 
@@ -286,6 +291,10 @@ class Terms:
 
 # What `if_missing` says where the imputer's value depends on the row.
 IMPUTED = "(Imputed)"
+# What `odds_from` says, unless it counts imputations.
+SCORING_FIT, SECOND_FIT = "the coefficient", "an unpenalised fit"
+# Beyond this, an odds ratio reads as 0 or infinity.
+LARGEST_LOG_ODDS = 30
 
 
 def equation_table(schema: Schema, steps: Steps, head: Any) -> pd.DataFrame:
@@ -303,32 +312,51 @@ def equation_table(schema: Schema, steps: Steps, head: Any) -> pd.DataFrame:
     coefficients = calibration.slope * np.array([term.coefficient for term in terms])
     coefficients[0] += calibration.intercept
     terms[0].note = f"the terms add up to the log-odds of {schema.classes[1]}"
-    limits = _limits(terms, getattr(steps.classifier, "odds_intervals_", {}))
+    odds = pd.DataFrame(
+        [_odds(*pair, steps.classifier) for pair in zip(terms, coefficients, strict=True)]
+    )
     fills = _fills(schema, steps)
-    with np.errstate(over="ignore"):
-        table = {
-            "coefficient": coefficients,
-            "odds_ratio": np.exp(coefficients),
-            # The model's own estimate is shrunk, and may lie outside an interval for the truth.
-            "low": np.exp(np.minimum(limits[:, 0], coefficients)),
-            "high": np.exp(np.maximum(limits[:, 1], coefficients)),
-        }
-    table |= {
+    information = getattr(steps.classifier, "missing_information_", {})
+    table = {
+        "coefficient": coefficients,
+        **{name: odds[name].to_numpy() for name in ("odds_ratio", "low", "high")},
         "kind": [term.kind for term in terms],
         "variable": [term.name for term in terms],
         "value": [term.value for term in terms],
         "if_missing": [None, *(fills.get(term.name, term.if_missing) for term in terms[1:])],
-        "note": [term.note for term in terms],
+        "note": odds["note"].tolist(),
+        "odds_from": odds["odds_from"].tolist(),
+        "missing_information": [information.get(term.label, np.nan) for term in terms],
     }
     return pd.DataFrame(table, pd.Index([term.label for term in terms], name="term"))
 
 
-def _limits(terms: list[Term], by_label: dict[str, list[float]]) -> np.ndarray:
-    """Return each term's limits in log-odds. They are 0 for a reference, and NaN if unknown."""
-    limits = np.array([by_label.get(term.label, [np.nan, np.nan]) for term in terms])
-    if by_label:
-        limits[[term.note == REFERENCE for term in terms]] = 0
-    return limits
+def _odds(term: Term, coefficient: float, classifier: Any) -> dict[str, Any]:
+    """Return a term's odds ratio and interval, the fit that they are from, and its note.
+
+    They are from the second regression that `steps.odds` recorded, if that has the term.
+    """
+    intervals = getattr(classifier, "odds_intervals_", {})
+    limits = [0, 0] if intervals and term.note == REFERENCE else intervals.get(term.label)
+    log_odds = np.array([coefficient, np.nan, np.nan])
+    source = SCORING_FIT
+    remark = ""
+    if limits:
+        log_odds = np.array([np.mean(limits), *limits])
+        draws = getattr(classifier, "draws_", 0)
+        source = f"{draws} imputations" if draws else SECOND_FIT
+    elif limits is not None:
+        remark = "other terms repeat it, so it has no interval"
+    if (largest := np.abs(np.nan_to_num(log_odds)).max()) > LARGEST_LOG_ODDS:
+        remark = "its odds are too extreme to give"
+        if term.kind == PER_UNIT:
+            step = 10 ** -np.ceil(np.log10(largest))
+            ratio, low, high = np.exp(step * log_odds)
+            remark = f"one unit is too large a step, and for {step:g} the odds ratio is {ratio:.3g}"
+            remark += f" ({low:.3g} to {high:.3g})" if limits else ""
+        log_odds[:] = np.nan
+    ratios = dict(zip(("odds_ratio", "low", "high"), np.exp(log_odds), strict=True))
+    return ratios | {"odds_from": source, "note": "; ".join(filter(None, [term.note, remark]))}
 
 
 def _fills(schema: Schema, steps: Steps) -> dict[str, Any]:
@@ -342,129 +370,3 @@ def _fills(schema: Schema, steps: Steps) -> dict[str, Any]:
         imputer.feature_names_in_[position]: categories[0] if categories else typical
         for position, categories, typical in fitted
     }
-
-
-# Confidence intervals for a logistic regression's odds ratios.
-# The model's own fit cannot give them: it is penalised, its classes are weighted, and some rows may
-# be synthetic. They come from a second regression with the same terms, on the real rows alone.
-
-# These bound the time. The majority class loses rows first, which widens an interval very little.
-MOST_TERMS = 200
-FIT_CELLS = 4_000_000
-# With fewer rows than this for each term, the normal approximation says nothing.
-MIN_ROWS_PER_TERM = 5
-# Terms that repeat each other get a very wide interval from this, and no singular matrix.
-RIDGE = 1e-6
-# A Newton step is limited to this many log-odds per standard deviation, against overshooting.
-LONGEST_STEP = 1.0
-MAX_STEPS = 100
-TOLERANCE = 1e-5
-# The sandwich variance is too small with few groups, so up to this many are each left out in turn.
-FEW_GROUPS = 100
-
-
-def record_intervals(schema: Schema, steps: Steps, rows: TrainingRows) -> None:
-    """Give a logistic regression's steps `odds_intervals_`: 95% limits of log-odds by term's label.
-
-    Other steps, and those with too many terms for these real `rows`, get none.
-    """
-    estimator = getattr(steps.classifier, "estimator_", None)
-    if not isinstance(estimator, LogisticRegression) or estimator.n_features_in_ > MOST_TERMS:
-        return
-    try:
-        require_equation(schema, steps)
-        terms = Terms(schema, steps).terms
-    except RarefoldError:
-        return
-    kept = subsample_classes(rows.codes, FIT_CELLS // estimator.n_features_in_, generator(0))
-    labels, design = _design(terms, steps, rows, kept)
-    if design.shape[1] > min(MOST_TERMS, len(kept) / MIN_ROWS_PER_TERM):
-        return
-    rows_kept = rows.take(kept)
-    weights = np.ones(len(kept)) if rows_kept.weights is None else rows_kept.weights
-    limits = confidence_limits(design, rows_kept.codes, weights, rows_kept.units)
-    fractions_kept = np.bincount(rows_kept.codes) / np.bincount(rows.codes)
-    limits[0] -= np.log(fractions_kept[1] / fractions_kept[0])
-    by_label = zip([terms[0].label, *labels], limits.tolist(), strict=True)
-    steps.classifier.odds_intervals_ = {label: pair for label, pair in by_label if label}
-
-
-def _design(
-    terms: list[Term], steps: Steps, rows: TrainingRows, kept: Array
-) -> tuple[list[str], Array]:
-    """Return the terms' labels and their values in the rows at `kept`, in the table's own units.
-
-    The infrequent levels of a category with many share one column, whose label is "".
-    """
-    prepared = steps.prepare(rows.X).iloc[kept]
-    matrix = steps.encoder.transform(prepared)
-    factor, shift = steps.encoder.scaling_line(matrix.shape[1])
-    matrix = (matrix - shift) / factor
-    columns = [(term.label, matrix[:, term.position]) for term in terms if term.kind == PER_UNIT]
-    for name, _ in steps.encoder.levels_:
-        levels = [term for term in terms if term.kind == LEVEL and term.name == name]
-        levels = [term for term in levels if term.value != OTHER][:FEW_LEVELS]
-        index = codes_in(prepared[name], [term.value for term in levels])
-        columns += [(levels[level].label, index == level) for level in range(1, len(levels))]
-        columns.append(("", index < 0))
-    columns = [(label, values) for label, values in columns if values.min() < values.max()]
-    design = np.column_stack([matrix[:, :0], *(values for _, values in columns)])
-    return [label for label, _ in columns], design
-
-
-def confidence_limits(X: Array, y: Array, weights: Array, units: Array) -> Array:
-    """Return 95% limits for a logistic regression's intercept and slopes, with a row for each.
-
-    The estimates are Firth's, which stay finite for a level with no rare row. Each variance is the
-    larger of the model's and the cluster-robust one, in which the rows of one of `units` count as
-    one case.
-    """
-    centre = X.mean(axis=0)
-    scale = spread(X)
-    design = np.column_stack([np.ones(len(X)), (X - centre) / scale])
-    weights = weights / weights.mean()
-    coefficients = _firth(design, y, weights)
-    probabilities = expit(design @ coefficients)
-    weighted = design * np.sqrt(weights * probabilities * (1 - probabilities))[:, None]
-    information = _information(weighted)
-    group = np.unique(units, return_inverse=True)[1]
-    n_groups = group.max() + 1
-    scores = np.zeros((n_groups, design.shape[1]))
-    np.add.at(scores, group, design * (weights * (y - probabilities))[:, None])
-    covariance = np.linalg.inv(information)
-    if n_groups > FEW_GROUPS:
-        influence = scores @ covariance
-    else:
-        without = (_information(weighted[group != left_out]) for left_out in range(n_groups))
-        influence = np.array([*map(np.linalg.solve, without, scores)])
-    to_own_units = np.diag(np.append(1, 1 / scale))
-    to_own_units[0, 1:] = -centre / scale
-    variances = np.maximum(
-        ((to_own_units @ covariance) * to_own_units).sum(axis=1),
-        ((influence @ to_own_units.T) ** 2).sum(axis=0),
-    )
-    margins = student.ppf(0.975, max(1, n_groups - 1)) * np.sqrt(variances)
-    return (to_own_units @ coefficients)[:, None] + np.outer(margins, [-1, 1])
-
-
-def _information(weighted: Array) -> Array:
-    return weighted.T @ weighted + RIDGE * np.eye(weighted.shape[1])
-
-
-def _firth(design: Array, y: Array, weights: Array) -> Array:
-    """Return the coefficients that maximise the likelihood under Jeffreys' prior."""
-    coefficients = np.zeros(design.shape[1])
-    for _ in range(MAX_STEPS):
-        probabilities = expit(design @ coefficients)
-        variances = probabilities * (1 - probabilities)
-        weighted = design * np.sqrt(weights * variances)[:, None]
-        leverage = ((weighted @ np.linalg.inv(_information(weighted))) * weighted).sum(axis=1)
-        residuals = weights * (y - probabilities) + leverage * (0.5 - probabilities)
-        # The prior acts as extra rows. Without their curvature, a level of one row would oscillate.
-        curvature = _information(design * np.sqrt((weights + leverage) * variances)[:, None])
-        step = np.linalg.solve(curvature, design.T @ residuals - RIDGE * coefficients)
-        longest = np.abs(step).max()
-        coefficients += step / max(1, longest / LONGEST_STEP)
-        if longest < TOLERANCE:
-            break
-    return coefficients

@@ -228,7 +228,10 @@ def _fit(
     """Return the model of a split's training rows, with the batches that it learns later."""
     if start is None:
         rows = split.training_rows(split.first)
-        start = fit_model(split.task, params, rows, split.history, staged=staged)
+        is_published = split.whole is None
+        start = fit_model(
+            split.task, params, rows, split.history, staged=staged, with_odds=is_published
+        )
         if not split.later:
             return start
     numbers = split.later[start.about.get("learned_later", 0) :]
