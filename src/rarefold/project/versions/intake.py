@@ -210,7 +210,7 @@ def keep(project: Project, path: Path, batch: Batch) -> None:
                 f"{path} changed while it was being read. Try again when it is complete."
             )
     track(project, stored)
-    stored.chmod(0o444)
+    stored.chmod(stored.stat().st_mode & 0o444)
 
 
 # Turning a file of late labels into an ordinary batch, with the rows from the journal.
@@ -249,7 +249,7 @@ def batch_table(learner: Learner, access: JournalAccess, joined: Joined) -> pd.D
         span = after.loc[joined.named.min() : joined.named.max()].index
         chosen = span if joined.only_confirmed else joined.named
     is_settled = after.index.isin(chosen) & after["settled"]
-    is_waiting = ~after["settled"] & (learner.live.model.history is not None)
+    is_waiting = ~after["settled"] & bool(schema.entity or schema.label_delay)
     cells = access.journal.cells_of(after.index[is_settled | is_waiting].tolist())
     rows = from_cells(cells, schema, stored_columns(schema)).set_axis(cells.index)
     labels = after["label"].where(after["settled"])[rows.index]

@@ -294,6 +294,8 @@ def _reason_to_update(outcome: Outcome, learner: Learner, rows: pd.DataFrame) ->
     """
     if learner.task.reason_to_learn:
         return learner.task.reason_to_learn
+    if learner.schema.label_delay:
+        return "Earlier labels have come of age."
     rule = learner.params.update
     expected = learner.live.model.about["cross_validation"].get(rule.metric, np.nan)
     observed = outcome.before.get(rule.metric, np.nan)
