@@ -9,12 +9,9 @@ import pandas as pd
 from common import arguments, report
 
 from rarefold.parameters.params import Params
-from rarefold.project.data.rows import read_data
-from rarefold.quality.advice import about_classes
+from rarefold.project.data.examined import examine
 from rarefold.schema.column import CHANNEL
 from rarefold.schema.schema import Schema
-from rarefold.tasks.base import Task
-from rarefold.tasks.registry import infer_task
 
 KINDS = ("leak", "follow_up")
 # Leaks are planted in this many rows of each business table.
@@ -41,18 +38,14 @@ def tasks(data_dir: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
                     yield entry["name"], path, keys
 
 
-def conformed(path: Path, keys: dict[str, Any]) -> tuple[pd.DataFrame, Task]:
-    """Return a table's rows and task, as `rarefold inspect` reads them."""
-    params = Params().changed({f"data.{key}": value for key, value in keys.items()})
-    source = read_data(path, params.data)
-    task = infer_task(source)
-    return task.conform(source.table), task
-
-
 def named(path: Path, keys: dict[str, Any]) -> tuple[dict[str, list[str]], Schema]:
-    """Return the columns that each kind of warning names in a table, and the table's schema."""
-    rows, task = conformed(path, keys)
-    return {kind: names for kind, names, _ in about_classes(rows, task)}, task.schema
+    """Return the columns that each kind of finding names in a table, and the table's schema."""
+    params = Params().changed({f"data.{key}": value for key, value in keys.items()})
+    table = examine(path, params, stop=False)
+    columns: dict[str, list[str]] = {}
+    for finding in table.findings:
+        columns.setdefault(finding.kind, []).extend(finding.columns)
+    return columns, table.task.schema
 
 
 def planted_columns(rare: Any, rng: np.random.Generator) -> dict[str, Any]:

@@ -34,23 +34,20 @@ def test_each_thing_that_spoils_a_result_is_named(tmp_path):
         same=7,
         nothing=np.nan,
         scan=np.where(rng.random(600) < 0.1 + 0.5 * ill, np.nan, rng.random(600)),
-        sensor=np.where(rng.random(600) < 0.1, -999, rng.random(600)),
     )
     table = pd.concat([table, table[:3], table[3:5].assign(label=None)])
     found = inspected(tmp_path, table, "--target", "label")
-    assert {one["kind"]: one["columns"] for one in found["warnings"]} == {
+    stops = [one["columns"] for one in found["warnings"] if one["action"] == "stop"]
+    assert stops == [["treated"], ["bill"]]
+    assert {one["kind"]: one["columns"] for one in found["warnings"] if not one["answers"]} == {
         "empty": ["nothing"],
         "constant": ["same"],
         "identifier": ["code", "patient_id"],
-        "sentinel": ["sensor"],
         "unlabelled": [],
         "repeated_rows": [],
-        "leak": ["treated", "bill"],
         "class_dependent_gaps": ["scan"],
     }
     assert (found["unlabelled_rows"], sum(found["classes"].values())) == (2, 603)
-    declared = inspected(tmp_path, table, "--sentinel", "sensor=-999")
-    assert "sentinel" not in [one["kind"] for one in declared["warnings"]]
 
 
 def test_rare_rows_are_judged_by_their_neighbours_and_their_dimension_is_found(tmp_path):

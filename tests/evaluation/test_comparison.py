@@ -21,7 +21,7 @@ def test_the_corrected_interval_is_students_widened_for_overlap():
 def test_compare_finds_a_real_gain_and_applies_it(tmp_path):
     table = patients().assign(marker=lambda rows: np.random.default_rng(1).normal(size=600))
     table["label"] = np.where(table["marker"].abs() < 0.2, "ill", "well")
-    project = make_project(tmp_path, table, QUICK)
+    project = make_project(tmp_path, table, QUICK | {"data.keep": ["marker"]})
     status, said = cli(
         project.root,
         "compare",

@@ -82,7 +82,7 @@ def test_cv_takes_a_count_a_splitter_or_folds(monkeypatch):
     groups = np.arange(600) % 3
     RareClassifier(cv=GroupKFold(3), **LINEAR).fit(X, Y, groups)
     assert [len(set(groups[rows.index])) for rows in scored] == [1, 1, 1]
-    with pytest.warns(RarefoldWarning, match="one group in both training and test folds"):
+    with pytest.raises(RarefoldError, match="StratifiedGroupKFold"):
         answers(cv=KFold(3), fit={"groups": groups})
     with pytest.raises(RarefoldError, match="also fits on"):
         answers(cv=[(np.arange(600), np.arange(100))])

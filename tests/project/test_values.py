@@ -106,7 +106,7 @@ def test_entities_values_are_their_history_through_an_update(tmp_path):
     day = pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(2400) // 20, "D")
     table = pd.DataFrame({"day": day, "meter": [f"M{n % 20}" for n in range(2400)], "load": load})
     table["heat"] = rng.normal(size=2400)
-    roles = {"data.entity": "meter", "data.time": "day", "data.cut": ">2"}
+    roles = {"data.entity": "meter", "data.time": "day", "data.cut": ">2", "data.label_delay": "0"}
     changes = RIDGE | roles | {"update.when": "always"}
     run_stages(project := make_project(tmp_path, table[:2000], changes, target="load"))
     assert read_json(project.reports / "metrics.json")["value"]["relative_pinball"] < 0.4

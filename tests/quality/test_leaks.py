@@ -4,24 +4,24 @@ import pytest
 
 from helpers import patients
 from rarefold.parameters.params import Params
-from rarefold.project.data.rows import read_data
-from rarefold.quality.advice import about_classes
+from rarefold.project.data.examined import examine
 from rarefold.quality.leaks import ClassJudge
-from rarefold.tasks.registry import infer_task
 
 WORDS = ["seen", "by", "the", "team", "today", "after", "a", "call", "file", "was", "read"]
 
 
 @pytest.fixture
 def named(tmp_path):
-    """Return a function from a table and its `data` keys to the columns of each kind of warning."""
+    """Return a function from a table and its `data` keys to the columns of each kind of finding."""
 
     def find(table, target="label", **keys):
         table.to_csv(tmp_path / "a.csv", index=False)
         changes = {f"data.{key}": value for key, value in (keys | {"target": target}).items()}
-        source = read_data(tmp_path / "a.csv", Params().changed(changes).data)
-        task = infer_task(source)
-        return {kind: names for kind, names, _ in about_classes(task.conform(source.table), task)}
+        columns = {}
+        for finding in examine(tmp_path / "a.csv", Params().changed(changes), stop=False).findings:
+            if finding.action == "stop" or finding.kind == "near_copies":
+                columns.setdefault(finding.kind, []).extend(finding.columns)
+        return columns
 
     return find
 

@@ -64,7 +64,7 @@ def test_an_identifier_is_no_feature_unless_it_is_kept(name, values, is_used):
 
 
 @pytest.mark.slow
-def test_a_repeated_identifier_is_proposed_as_the_group(tmp_path):
+def test_a_repeated_identifier_becomes_the_group(tmp_path):
     ill = np.isin(SIX_EACH, RNG.choice(100, 15, replace=False))
     table = patients().assign(patient_id=SIX_EACH, label=np.where(ill, "ill", "well"))
     with pytest.warns(RarefoldWarning, match="'patient_id'.*data.group"):
@@ -72,9 +72,9 @@ def test_a_repeated_identifier_is_proposed_as_the_group(tmp_path):
     assert model.about_["cross_validation"]["average_precision"] < 0.3
     table.to_csv(tmp_path / "a.csv", index=False)
     start = ("--data", "a.csv", "--target", "label")
-    assert "Add --group 'patient_id'" in cli(tmp_path, "init", "first", *start)[1]
+    assert "Mended: Rows that share a 'patient_id'" in cli(tmp_path, "init", "first", *start)[1]
     status, said = cli(tmp_path, "inspect", *start[1:], "--group", "patient_id")
-    assert (status, "Warning" in said) == (0, False)
+    assert (status, "Mended" in said) == (0, False)
 
 
 @pytest.mark.parametrize("rare_among_frequent", [0, 20])

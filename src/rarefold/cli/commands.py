@@ -5,8 +5,6 @@ Each imports what it needs when it runs, so that the other subcommands start qui
 
 import json
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
 
 from rarefold._core.errors import CheckFailed, RarefoldError, require_choice, require_number, warn
 from rarefold.cli import display
@@ -28,19 +26,10 @@ def init(given: Namespace) -> None:
     elif given.target is None and not (given.background or given.events or given.data.is_dir()):
         raise RarefoldError("Name the column that holds the label with --target.")
     else:
-        from rarefold.quality.profile import profile
-
-        keys = data_keys(given)
-        _, source, task = scaffold.init_table(given.folder, given.data, keys, given.test)
-        display.print_profile(profile(source, task, _log_of(given, task)))
+        with display.answered_by_flags():
+            _, table = scaffold.init_table(given.folder, given.data, data_keys(given), given.test)
+        display.print_profile(table.profile())
     print(f"Made a project in {given.folder}. Change to that folder and run `rarefold run`.")
-
-
-def _log_of(given: Namespace, task: Any) -> Any:
-    """Return the events of the log that --events names, or None without that flag."""
-    from rarefold.reading.inputs import read_event_log
-
-    return read_event_log(Path(given.events), task.schema) if given.events else None
 
 
 def run(given: Namespace) -> None:
@@ -48,14 +37,14 @@ def run(given: Namespace) -> None:
     from rarefold.project.run.processes import is_quiet, stage_worker
 
     project = Project.find()
-    with project.lock(), stage_worker(project, quiet=is_quiet(given.rest)) as variables:
+    quiet = is_quiet(given.rest) and not given.verbose
+    with project.lock(), stage_worker(project, quiet=quiet) as variables:
         # Imported after the worker has started, so that the two processes load side by side.
         from rarefold.project.run.running import reproduce_with
+        from rarefold.project.run.verdict import closing_lines
 
-        version = reproduce_with(variables, project, *given.rest)
-    if version:
-        print(f"The model is {project.model} (version {version}).")
-        print(f"The report is {project.reports / 'report.html'}.")
+        if version := reproduce_with(variables, project, *given.rest, quiet=quiet):
+            print(*closing_lines(project, version), sep="\n")
 
 
 def stage(given: Namespace) -> None:
@@ -67,16 +56,16 @@ def stage(given: Namespace) -> None:
 
 
 def inspect(given: Namespace) -> None:
-    """Run `rarefold inspect`: show how a file is read, and warn of problems in it."""
+    """Run `rarefold inspect`: show how a file is read, and all that is found in it."""
     from rarefold.parameters.params import Params
-    from rarefold.project.data.rows import read_data
-    from rarefold.quality.profile import profile
-    from rarefold.tasks.registry import infer_task
+    from rarefold.project.data.examined import examine, profile_unlabelled
 
-    labelled = given.target is not None or given.background or given.events
-    source = read_data(given.file, Params().changed(data_keys(given)).data, labelled)
-    task = infer_task(source) if labelled else None
-    table_profile = profile(source, task, _log_of(given, task))
+    params = Params().changed(data_keys(given))
+    with display.answered_by_flags():
+        if given.target is not None or given.background or given.events:
+            table_profile = examine(given.file, params, stop=False).profile()
+        else:
+            table_profile = profile_unlabelled(given.file, params)
     if given.json:
         print(json.dumps(table_profile, indent=2, ensure_ascii=False))
     else:
@@ -204,5 +193,3 @@ def simulate(given: Namespace) -> None:
         random_state=given.seed,
     )
     print(f"Wrote {n_rows:,} simulated spectra to {given.output}.")
-
-

@@ -1,9 +1,14 @@
 """Printing results as plain text tables for a terminal."""
 
+import shlex
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rarefold._core.errors import counted
+from rarefold._core.findings import MEND, STOP, Keys, OpenQuestions, Question
+from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 
 # A wider table is summarised, so that its profile fits on about one screen. The columns that are
 # not ordinary numbers are listed, and then the few ordinary ones with the most missing values.
@@ -31,7 +36,7 @@ def _printable(value: Any) -> str:
 
 
 def print_profile(profile: dict[str, Any]) -> None:
-    """Print a table's profile, as `inspect` shows it: its columns, its classes and any warnings."""
+    """Print a table's profile, as `inspect` shows it: its columns, its classes and its findings."""
     _print_columns(profile["columns"], profile["rows"])
     if "classes" in profile:
         print(f"Classes of {profile['target']!r}:")
@@ -46,8 +51,40 @@ def print_profile(profile: dict[str, Any]) -> None:
         if rare["intrinsic_dimension"]:
             line += f" Its intrinsic dimension is about {rare['intrinsic_dimension']:.1f}."
         print(line)
-    for warning in profile["warnings"]:
-        print("Warning:", warning["message"])
+    for found in profile["warnings"]:
+        if found["action"] == STOP:
+            print("Question:", Question(found["message"], found["answers"]).with_answers(as_flags))
+        else:
+            print("Mended:" if found["action"] == MEND else "Note:", found["message"])
+
+
+def as_flags(keys: Keys) -> list[str]:
+    """Return an answer's `data` keys as one line of flags, quoted for a shell."""
+    defaults = {f"data.{name}": default for name, _, default in keys_of(RoleKeys, ReadingKeys)}
+    words = []
+    for key, value in keys.items():
+        flag = "--" + key.partition(".")[2].replace("_", "-")
+        if key == "data.sentinels":
+            flag = "--sentinel"
+            value = [f"{name}={number}" for name, numbers in value.items() for number in numbers]
+        if defaults.get(key) is False:
+            words.append(flag)
+            continue
+        for one in value if isinstance(value, list) else [value]:
+            text = str(one).lower() if isinstance(one, bool) else str(one)
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return [shlex.join(words)] if words else []
+
+
+@contextmanager
+def answered_by_flags() -> Iterator[None]:
+    """Give the answers to any questions that stop the block as flags of the same command."""
+    try:
+        yield
+    except OpenQuestions as error:
+        error.as_lines = as_flags
+        error.advice = "Nothing was written. Give the command again, with each answer's flags."
+        raise
 
 
 def _print_columns(columns: list[dict[str, Any]], n_rows: int) -> None:

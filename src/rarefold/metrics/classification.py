@@ -83,6 +83,11 @@ def recall_at(false_alarm_rate: float, truth: Array, scores: Array) -> float:
     )
 
 
+def is_near_guessing(auc: float, low: float) -> bool:
+    """Return whether a ROC AUC, with this lower end of its interval, is of little or no use."""
+    return low <= 0.5 or auc < 0.6
+
+
 def headline(scores: dict[str, Any]) -> str:
     """Return a phrase with the main metrics: those of the ranking, or the false-alarm rate."""
     if "roc_auc" not in scores:

@@ -17,7 +17,7 @@ from rarefold.explanation.explainer import Explainer
 from rarefold.model import settings
 from rarefold.model.fitted import FittedModel
 from rarefold.model.fitting import fit_model
-from rarefold.model.inputs import input_frame, rows_and_folds, warn_of_left_out
+from rarefold.model.inputs import input_frame, rows_and_folds, say_findings, warn_of_left_out
 from rarefold.model.model_file import write_model
 from rarefold.model.scorer import Scorer
 from rarefold.parameters.params import Params
@@ -84,11 +84,12 @@ class RareEstimator(BaseEstimator):
     def _fit(self, source: Source, params: Params, groups: Any, sample_weight: Any) -> None:
         """Fit `model_` on a labelled table, as a project's stages would."""
         check_consistent_length(source.table, groups, sample_weight)
-        task = infer_task(source, settings.merges_case(self.settings))
-        warn_of_left_out(task.schema, groups)
+        task = infer_task(source, settings.merges_case(self.settings), groups is None)
+        warn_of_left_out(task.schema)
         settings.warn_of_unused_keys(params)
         task = task.for_split(params.split.method)
         rows = task.conform(source.table).reset_index(drop=True)
+        say_findings(source, task, rows)
         examples, task, history = task.examples(rows)
         training, folds = rows_and_folds(task, params, examples, groups, sample_weight, self.cv)
         given = settings.given_estimators(self.get_params(deep=False))

@@ -11,12 +11,15 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from rarefold._core.errors import RarefoldError, counted, listing, warn
+from rarefold._core.errors import RarefoldError, counted, is_muted, listing, warn
+from rarefold._core.findings import Keys, mended, questions_among
 from rarefold._core.frames import as_pandas, is_polars
 from rarefold._core.numerics import Array, unused_name, without_columns
 from rarefold.classify.scores import checked_weights
 from rarefold.parameters.params import Params, changed_keys
-from rarefold.schema.infer import EMPTY, NUMBERED, REPEATED
+from rarefold.quality.advice import about_labels, about_mends
+from rarefold.quality.leaks import MIN_ROWS
+from rarefold.schema.infer import EMPTY, NUMBERED
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source, frame_source, settings_of
@@ -124,14 +127,32 @@ def source_of(frame: pd.DataFrame, labels: Any, params: Params) -> Source:
     return replace(source, table=table, roles=replace(source.roles, target=target))
 
 
-def warn_of_left_out(schema: Schema, groups: Any) -> None:
-    """Warn about the columns that were left out as empty, or as possible identifiers."""
-    reasons = [EMPTY, NUMBERED] if groups is not None else [EMPTY, NUMBERED, REPEATED]
-    for reason in reasons:
+def warn_of_left_out(schema: Schema) -> None:
+    """Warn about the columns that were left out as empty, or as numbering the rows."""
+    for reason in (EMPTY, NUMBERED):
         names = [name for name, why in schema.left_out.items() if why == reason]
         if names:
             subject = counted(len(names), "column is", "columns are")
             warn(f"{subject} left out. For {listing(names)}, {reason}.")
+
+
+def say_findings(source: Source, task: Task, rows: pd.DataFrame) -> None:
+    """Say what is mended in these conformed rows, and warn of what would stop a project.
+
+    A fit publishes nothing, and separable data are legitimate in Python.
+    """
+    known = task.with_outcomes(rows)
+    task.require_both_outcomes(known)
+    for finding in about_mends(source.roles, rows, known, task.schema):
+        mended(finding.message)
+    # Neither one class nor a handful of rows can show a leak.
+    if not is_muted() and np.bincount(task.codes(known), minlength=2).min() >= MIN_ROWS // 2:
+        for question in questions_among(about_labels(rows, task, source.roles)):
+            warn(f"Possible leak. {question.with_answers(_as_settings)}")
+
+
+def _as_settings(keys: Keys) -> list[str]:
+    return [f"settings={keys!r}"]
 
 
 def read_weights(sample_weight: Any, codes: Array, classes: list[str]) -> Array | None:
@@ -180,7 +201,7 @@ def rows_and_folds(
     if (own_weights := task.row_weights(examples)) is not None:
         weights = own_weights * (1 if weights is None else weights)
     weights = read_weights(weights, codes, schema.classes)
-    methods = task.split_methods(params.split.method, groups is not None)
+    methods = task.split_methods_for(examples, params.split.method, groups is not None)
     for method in methods:
         units = task.split_groups(examples, codes, method, params.split.repeats, groups)
         rows = replace(task.training_rows(examples, units, method), weights=weights)
@@ -198,7 +219,7 @@ def _user_folds(cv: Any, rows: TrainingRows, groups: Any, task: Task) -> list[Fo
     """Return the folds of the user's scikit-learn splitter or list, as (train, test) positions.
 
     Raise if a fold tests on rows that it trains on, or if a class is absent from a fold's training
-    rows or from all the test rows. Warn if a group is split.
+    rows or from all the test rows. A group that a fold tests on leaves its training rows.
     """
     splitter = check_cv(cv, rows.codes, classifier=True)
     with warnings.catch_warnings():
@@ -208,6 +229,16 @@ def _user_folds(cv: Any, rows: TrainingRows, groups: Any, task: Task) -> list[Fo
     folds = [(positions[train], positions[test]) for train, test in pairs]
     if any(np.intersect1d(train, test).size for train, test in folds):
         raise RarefoldError("A fold of cv scores rows that it also fits on. Keep them apart.")
+    if groups is not None:
+        whole = [
+            (train[~np.isin(rows.units[train], rows.units[test])], test) for train, test in folds
+        ]
+        if sum(len(train) for train, _ in whole) < sum(len(train) for train, _ in folds):
+            mended(
+                "cv puts one group on both sides, so each fold is fitted without the groups that "
+                "it tests on. StratifiedGroupKFold would lose no rows."
+            )
+        folds = whole
     tested = np.concatenate([positions[:0], *(test for _, test in folds)])
     classes = task.schema.classes
     for side in (*(train for train, _ in folds), tested):
@@ -215,13 +246,6 @@ def _user_folds(cv: Any, rows: TrainingRows, groups: Any, task: Task) -> list[Fo
             counts = np.bincount(rows.codes[side], minlength=len(classes))
             raise RarefoldError(
                 f"The folds of cv leave no row of {classes[counts.argmin()]!r} to fit on or to "
-                "score. Use a stratified splitter, or fewer folds."
-            )
-    if groups is not None:
-        split_groups = rows.units
-        if any(np.isin(split_groups[test], split_groups[train]).any() for train, test in folds):
-            warn(
-                "cv puts one group in both training and test folds, so scores will be too high. "
-                "Use StratifiedGroupKFold."
+                "score. Use fewer folds, or a stratified splitter such as StratifiedGroupKFold."
             )
     return folds

@@ -22,7 +22,7 @@ from rarefold.parameters.params import Data
 from rarefold.schema.splits import UNKNOWN
 from rarefold.steps.spectrum_checks import Unusual
 from rarefold.tasks.classes import refuse_numeric_target
-from rarefold.tasks.registry import task_class
+from rarefold.tasks.registry import ask_for_event, task_class
 
 
 class RareClassifier(ClassifierMixin, RareEstimator):
@@ -191,6 +191,8 @@ class RareClassifier(ClassifierMixin, RareEstimator):
             classes, positive = np.arange(2), data.positive
         else:
             classes, positive = self._classes_among(labels, data)
+        if data.follow_up and not positive:
+            ask_for_event(getattr(y, "name", ""), labels)
         column = label_column(labels, is_known, task_class(data).label_type)
         source = source_of(frame, column, params)
         source.roles.positive = positive

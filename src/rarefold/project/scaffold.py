@@ -10,21 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.files import replacing, write_text
 from rarefold.parameters.params import Params
-from rarefold.project.data.rows import checked_columns, read_batch, read_data
+from rarefold.project.data.examined import Examined, examine
+from rarefold.project.data.rows import read_batch
 from rarefold.project.layout import Project, edited_params
 from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
 from rarefold.project.upgrade import TEMPLATE
-from rarefold.reading.inputs import read_event_log
 from rarefold.reading.write import write_table
-from rarefold.schema.source import Source
+from rarefold.schema.infer import EMPTY
 from rarefold.spectra.simulated import make_gamma_spectra
-from rarefold.tasks.base import Task
-from rarefold.tasks.registry import infer_task
 
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
 # The sources are weak enough that the methods differ.
@@ -65,22 +64,20 @@ def init_demo(folder: Path) -> Project:
 
 def init_table(
     folder: Path, data: Path, changes: dict[str, Any], test: Path | None = None
-) -> tuple[Project, Source, Task]:
-    """Create a project for the file `data`, and return it with the table and its task.
+) -> tuple[Project, Examined]:
+    """Create a project for the file `data`, and return it with the table as examined.
 
     `changes` sets parameters by dotted key, and `test` is an optional file of test rows. Nothing
-    is written until the files have been read and the label column has been found.
+    is written until the files have been read and no question about them is open.
     """
     _require_free_folder(folder)
     if changes.get("data.background"):
         changes = BACKGROUND | changes
     params = Params().changed(changes)
-    source = read_data(data, params.data)
-    task = infer_task(source)
+    table = examine(data, params)
+    task = table.task
     schema = task.schema
-    log = read_event_log(Path(params.data.events), schema) if params.data.events else None
-    rows = task.for_split(params.split.method).with_outcomes(task.conform(source.table), log)
-    task.require_both_outcomes(rows)
+    rows = task.for_split(params.split.method).with_outcomes(table.rows, table.log)
     counts = np.bincount(rows[schema.target])
     rarest = schema.classes[counts.argmin()]
     if counts.min() < params.checks.min_rare_rows:
@@ -89,13 +86,8 @@ def init_table(
             f"{params.checks.min_rare_rows} are needed. Add rows, or name the labels that make the "
             "rare class with --positive."
         )
-    missing_rate = source.table[checked_columns(schema)].isna().mean()
-    mostly_missing = list(missing_rate.index[missing_rate > params.checks.max_missing_per_column])
-    if mostly_missing:
-        print(
-            "Listed under data.drop, because all or nearly all of their values are missing: "
-            f"{listing(mostly_missing)}."
-        )
+    if empty := [name for name, reason in schema.left_out.items() if reason == EMPTY]:
+        print(f"Listed under data.drop, because they have no values: {listing(empty)}.")
     originals = {"data.path": data}
     destinations = {"data.path": _destination(folder, data, "raw")}
     if params.data.events:
@@ -108,14 +100,31 @@ def init_table(
     elif "split.evaluation" not in changes and schema.site and not schema.time:
         changes = changes | {"split.evaluation": "cross_validation"}
         print(f"Each {schema.site!r} will be left out in turn, and tested on.")
-    inferred = {"data.target": schema.target, "data.drop": source.roles.drop + mostly_missing}
+    inferred = {"data.target": schema.target, "data.drop": table.source.roles.drop + empty}
+    limits = _limits_for(rows.reindex(columns=list(schema.columns)), params)
     with _undone_on_failure(folder):
-        project = _write_template(folder, changes | inferred | destinations)
+        project = _write_template(folder, limits | changes | inferred | destinations)
         for key, original in originals.items():
             _copy_data(original, project.root / destinations[key])
         refresh(project, Params().changed(destinations))
         _start_git_and_dvc(project, list(destinations.values()))
-    return project, source, task
+    return project, table
+
+
+def _limits_for(rows: pd.DataFrame, params: Params) -> dict[str, float]:
+    """Return the limits of the data checks that these rows' sparsest columns need, if any.
+
+    A column that is seldom filled in may be the best sign of a rare class, so it is kept.
+    """
+    checks = params.checks
+    is_missing = rows.isna()
+    sparsest = float(np.max(is_missing.mean().to_numpy(), initial=0))
+    if sparsest <= checks.max_missing_per_column:
+        return {}
+    limits = {"validate.max_missing_per_column": round((1 + sparsest) / 2, 7)}
+    if (is_missing.mean(axis=1) > checks.max_missing_per_row).mean() > checks.max_sparse_rows:
+        limits["validate.max_missing_per_row"] = 1.0
+    return limits
 
 
 def _destination(folder: Path, data: Path, subfolder: str) -> str:

@@ -1,27 +1,34 @@
-"""Warnings about problems in a table that would spoil a result, each with what to do about it.
+"""The one list of what can be found in a training table, each with its action.
 
-The limits are strict on purpose, so that a sound table gets no warning.
+A mend is made elsewhere, and only said here. The limits of a stop are strict on purpose, so that a
+sound table passes.
 """
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil
 
 import numpy as np
 import pandas as pd
 from scipy.stats import hypergeom
 
 from rarefold._core.errors import counted, listing
+from rarefold._core.findings import MEND, NOTE, STOP, Finding, Keys
 from rarefold._core.numerics import Array, evenly, float_columns
 from rarefold.history.outcomes import EVENT_TIME
 from rarefold.history.streams import timeline_of
 from rarefold.quality.leaks import ClassJudge, copies_of_number, follow_up_columns, leaking_columns
-from rarefold.quality.near_copies import find_near_copies
-from rarefold.schema.column import CATEGORY, CHANNEL, DATE, FREE_TEXT, NUMBER
-from rarefold.schema.infer import EMPTY, NUMBERED, REPEATED, UNIQUE, names_a_subject
+from rarefold.quality.order import bursting_times, come_in_runs, find_panel
+from rarefold.schema.column import CHANNEL, DATE, FREE_TEXT, NUMBER
+from rarefold.schema.infer import EMPTY, NUMBERED, REPEATED, UNIQUE
+from rarefold.schema.near_copies import find_near_copies
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import ticks, time_value
+from rarefold.schema.source import Roles, Source
+from rarefold.schema.splits import VALUE
+from rarefold.schema.timeline import TICKS_PER_UNIT, ticks, time_value
 from rarefold.tasks.base import Task
 
 # The checks read at most this many evenly spaced rows, to save time.
@@ -30,24 +37,36 @@ SUBSAMPLE_ROWS = 20_000
 FEW_RARE_ROWS = 20
 # Fewer copies than this fraction of the rows change no metric.
 COPIES_WORTH_NAMING = 0.004
-# Near-copies that differ in no more columns than this differ by a stamp, such as an export's date.
-MOST_STAMPS = 3
+# Up to this many columns of one kind each get a question, and more share one.
+MOST_QUESTIONS = 3
 # A column's rate of missing values must differ this much between classes to be reported,
 MISSING_RATE_DIFFERENCE = 0.3
 # and be significant at this level, which is divided among the tests.
 SIGNIFICANCE = 0.01
-# A finding's kind, its columns and its message.
-Finding = tuple[str, list[str], str]
 
 
-def _finding_if_any(kind: str, names: list[str], problem: str, remedy: str) -> Iterator[Finding]:
-    """Yield one finding about these columns, or none if there are no names."""
+def findings_of(
+    source: Source, task: Task, rows: pd.DataFrame, log: pd.DataFrame | None
+) -> list[Finding]:
+    """Return all the findings on a labelled table, of which `rows` are the conformed rows."""
+    schema = task.schema
+    findings = [*about_columns(rows, schema), *about_rows(source, rows, schema)]
+    known = task.with_outcomes(rows, log)
+    task.require_both_outcomes(known)
+    if task.has_rare_rows:
+        findings += about_splits(source, rows, known, task)
+        findings += about_labels(rows, task, source.roles, log)
+    return findings
+
+
+def _note(kind: str, names: list[str], problem: str, remedy: str) -> Iterator[Finding]:
+    """Yield one note about these columns, or none if there are no names."""
     if names:
-        yield kind, names, f"{problem}: {listing(names)}. {remedy}"
+        yield Finding(NOTE, kind, names, f"{problem}: {listing(names)}. {remedy}")
 
 
 def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
-    """Yield findings on empty, constant and identifier columns, and on undeclared sentinels.
+    """Yield findings on empty, constant and identifier columns.
 
     `rows` must be conformed to the schema. The label is not read.
     """
@@ -55,23 +74,21 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
     def left_out(*reasons: str) -> list[str]:
         return [name for name, reason in schema.left_out.items() if reason in reasons]
 
-    yield from _finding_if_any(
+    yield from _note(
         "empty", left_out(EMPTY), "Empty columns", "Check the export, or list them under data.drop."
     )
-    yield from _finding_if_any(
+    yield from _note(
         "identifier",
-        left_out(UNIQUE, NUMBERED),
+        [name for name in left_out(UNIQUE, NUMBERED) if name != schema.group],
         "Identifiers are left out, and copied into the predictions",
         "If one is a measurement, list it under data.keep.",
     )
-    repeated = left_out(REPEATED)
-    if repeated and not schema.group:
-        yield from _finding_if_any(
-            "repeated_identifier",
-            repeated,
-            "Several rows share each value of an identifier, which is left out",
-            f"Add --group {repeated[0]!r} (data.group), or the test scores will be too high.",
-        )
+    yield from _note(
+        "repeated_identifier",
+        [name for name in left_out(REPEATED) if name != schema.group],
+        "Identifiers that several rows share are left out",
+        "To use one, list it under data.keep.",
+    )
     subsample = rows.iloc[evenly(len(rows), SUBSAMPLE_ROWS)]
     numeric = schema.of_kind(NUMBER)
     outside_spectrum = [
@@ -88,115 +105,123 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         if len(pd.unique(sampled_floats[name] if name in floats else subsample[name])) == 1
         and rows[name].nunique(dropna=False) == 1
     ]
-    yield from _finding_if_any(
+    yield from _note(
         "constant",
         constant,
         "Constant columns are ignored",
         "If one should vary, check the export.",
     )
     counters = [name for name in numeric if len(rows) >= 20 and (np.diff(floats[name]) == 1).all()]
-    yield from _finding_if_any(
+    yield from _note(
         "identifier", counters, "Columns that count the rows", "List them under data.drop."
     )
-    yield from _about_sentinels({name: sampled_floats[name] for name in numeric})
 
 
-def _about_sentinels(columns: dict[str, Array]) -> Iterator[Finding]:
-    """Yield a finding for each of the three likely sentinels that the most columns have."""
-    columns_by_sentinel: dict[float, list[str]] = {}
-    for name, values in columns.items():
-        sentinel = _likely_sentinel(values[~np.isnan(values)])
-        if sentinel is not None:
-            columns_by_sentinel.setdefault(sentinel, []).append(name)
-    for sentinel, names in sorted(columns_by_sentinel.items(), key=lambda item: -len(item[1]))[:3]:
-        flag = f"{names[0]}={sentinel:g}"
-        yield from _finding_if_any(
-            "sentinel",
-            names,
-            f"{sentinel:g} is common but far from every other value, so it may mean 'no signal'",
-            f"If so, list it under data.sentinels (--sentinel {flag!r}).",
-        )
-
-
-def _likely_sentinel(values: Array) -> float | None:
-    """Return a value such as 0 or -999 that seems to stand for a missing value, or None.
-
-    It must be the column's minimum or maximum, be frequent, and lie apart from the other values.
-    The more it looks like a conventional code, the less distance it needs.
-    """
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) <= 10:  # the values of such a column are grades or categories
-        return None
-    for end in (0, -1):
-        if counts[end] < max(5, 0.005 * len(values)):
-            continue
-        extreme = float(distinct[end])
-        rest = values[values != distinct[end]]
-        low, first_quartile, third_quartile, high = np.quantile(rest, [0.002, 0.25, 0.75, 0.998])
-        # The distance from the other values, in interquartile ranges.
-        distance = low - extreme if end == 0 else extreme - high
-        distance /= (third_quartile - first_quartile) or np.inf
-        if extreme == 0:
-            # Real amounts are often 0 too, but then most are, or small ones lie beside them.
-            if distance > 1 and counts[end] < 0.5 * len(values):
-                return extreme
-            continue
-        is_nines = bool(re.fullmatch(r"-9+(\.9+)?|9{3,}(\.9+)?", f"{extreme:.10g}"))
-        is_whole = extreme % 1 == 0
-        is_only_negative = extreme < 0 <= rest.min()
-        if (is_nines and distance > 0.5) or (is_whole and (is_only_negative or distance > 5)):
-            return extreme
-    return None
-
-
-def about_copies(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
-    """Yield a finding if enough rows are copies of other rows to affect the metrics."""
+def about_rows(source: Source, rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
+    """Yield findings on copies of rows, rows without a label or an entity, and a likely entity."""
     codes = rows[schema.target].to_numpy() if schema.classes else None
-    n_copies = len(rows) - 1 - number_copies(rows[schema.compared(by_time=True)], codes).max()
+    compared = [*schema.compared(by_time=True), *[VALUE] * (VALUE in rows)]
+    n_copies = len(rows) - 1 - number_copies(rows[compared], codes).max()
     if n_copies > COPIES_WORTH_NAMING * len(rows):
-        yield "repeated_rows", [], (
-            f"{counted(n_copies, 'row is a copy', 'rows are copies')} of another. By default, "
-            "copies stay on one side of every split. If they are separate cases, set "
-            "split.repeats to independent."
-        )  # fmt: skip
+        yield Finding(MEND, "repeated_rows", [], (
+            f"{counted(n_copies, 'row is a copy', 'rows are copies')} of another. Copies stay on "
+            "one side of every split. If they are separate cases, set split.repeats: independent."
+        ))  # fmt: skip
+    if source.unlabelled:
+        subject = counted(source.unlabelled, "row has", "rows have")
+        message = f"{subject} no label. Rows without one are set aside, so label them to use them."
+        yield Finding(NOTE, "unlabelled", [], message)
+    if schema.entity and (n_orphans := int(rows[schema.entity].isna().sum())):
+        fate = "cannot be learned from" if timeline_of(schema).horizon else "have no history"
+        subject = counted(n_orphans, "row has", "rows have")
+        message = f"{subject} no {schema.entity!r}. Such rows {fate}."
+        yield Finding(NOTE, "no_entity", [schema.entity], message)
+    if panel := find_panel(source.table, schema):
+        name, time = panel
+        flags = f"--entity {name!r}" + ("" if schema.time else f" --time {time!r}")
+        change = "In place of --group, use" if name == source.roles.group else "Add"
+        yield Finding(NOTE, "entity", [name], (
+            f"Each {name!r} seems to recur over {time!r}. {change} {flags} (data.entity), so that "
+            "each row learns from its own past and the test is on later rows."
+        ))  # fmt: skip
 
 
-def about_groups(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
-    """Yield a finding if the groups are a few large ones, as hospitals are."""
-    if schema.group and schema.classes and are_sites(rows[schema.group], rows[schema.target]):
-        yield "sites", [schema.group], (
+def about_splits(
+    source: Source, rows: pd.DataFrame, known: pd.DataFrame, task: Task
+) -> Iterator[Finding]:
+    """Yield findings on the rows that stay together or wait. Those in `known` have an outcome."""
+    schema = task.schema
+    codes = task.codes(known)
+    yield from about_mends(source.roles, rows, known, schema)
+    if twins := find_near_copies(known, codes, _units(known, schema), schema):
+        stamps = twins.differing if len(twins.differing) <= len(schema.columns) / 2 else []
+        yield Finding(MEND, "near_copies", stamps, (
+            f"About {twins.fraction:.0%} of the rare rows have a near-copy. Such rows stay on one "
+            "side of every split. If they are separate cases, set split.repeats: independent."
+        ))  # fmt: skip
+    if schema.group and not schema.site and are_sites(known[schema.group], codes):
+        yield Finding(NOTE, "sites", [schema.group], (
             f"{schema.group!r} has a few large groups. If they are hospitals or plants, name it as "
             "data.site (--site) and not data.group: each is then left out in turn, and the report "
             "gives the range to expect at a new one."
-        )  # fmt: skip
+        ))  # fmt: skip
+    counts = zip(schema.classes, np.bincount(codes), strict=False)
+    if too_small := [f"{label} ({count})" for label, count in counts if count < FEW_RARE_ROWS]:
+        yield Finding(NOTE, "few_rare_rows", [], (
+            f"With so few rows, the intervals are wide: {listing(too_small)}. Add rows, or join "
+            "labels into one rare class with data.positive."
+        ))  # fmt: skip
 
 
-def about_classes(rows: pd.DataFrame, task: Task) -> Iterator[Finding]:
-    """Yield findings on classes with too few rows, and on columns that may leak the label."""
-    schema = task.schema
-    codes = rows[schema.target].to_numpy()
-    counts = np.bincount(codes)
-    too_small = [
-        f"{schema.classes[code]} ({count})"
-        for code, count in enumerate(counts)
-        if count < FEW_RARE_ROWS
-    ]
-    if too_small:
-        yield "few_rare_rows", [], (
-            f"Too few rows for a result that can be trusted: {listing(too_small)}. Add rows, or "
-            "join labels into one rare class with data.positive."
-        )  # fmt: skip
-    yield from about_leaks(rows, schema.with_rare_classes(counts), task.extremity(rows))
-
-
-def about_leaks(
-    rows: pd.DataFrame, schema: Schema, target: Array | None = None
+def about_mends(
+    roles: Roles, rows: pd.DataFrame, known: pd.DataFrame, schema: Schema
 ) -> Iterator[Finding]:
-    """Yield findings on whatever would let a model know the label or its numeric `target`."""
+    """Yield the mends that the schema records: a group that was found, and labels that wait."""
+    if schema.group and not roles.group:
+        yield Finding(MEND, "repeated_identifier", [schema.group], (
+            f"Rows that share a {schema.group!r} stay on one side of every split, as with "
+            "data.group. If they are separate cases, list it under data.drop."
+        ))  # fmt: skip
+    if schema.label_delay and (n_young := len(rows) - len(known)):
+        yield Finding(MEND, "young_labels", [], (
+            f"Left out {counted(n_young, 'row')} that data.label_delay has not passed for. They "
+            "are learned once later rows have come."
+        ))  # fmt: skip
+
+
+def _units(rows: pd.DataFrame, schema: Schema) -> Array:
+    """Return the split groups that the rows' exact copies and their group make."""
+    copies = number_copies(rows[schema.compared(by_time=True)], rows[schema.target].to_numpy())
+    return find_split_groups(copies, rows.get(schema.group))
+
+
+def about_labels(
+    rows: pd.DataFrame, task: Task, roles: Roles, log: pd.DataFrame | None = None
+) -> Iterator[Finding]:
+    """Yield findings on whatever would let a model know a label too early, or learn a wrong one.
+
+    `rows` are conformed. A question that `roles` answers is not asked.
+    """
+    known = task.with_outcomes(rows, log)
+    schema = task.schema.with_rare_classes(np.bincount(task.codes(known)))
+    units = _units(known, schema)
+    leaks = list(_about_leaks(known, units, schema, task.extremity(known), roles.keep))
+    yield from leaks
+    if not schema.time:
+        asked = [name for found in leaks if found.action == STOP for name in found.columns]
+        yield from _about_order(known, units, schema, roles, [*roles.keep, *asked])
+    if schema.timeline and roles.label_delay is None:
+        yield from _about_runs(known, schema)
+    if log is not None:
+        for finding in about_log(rows, schema, log):
+            yield finding._replace(action=NOTE, answers=None) if roles.complete_log else finding
+
+
+def _about_leaks(
+    rows: pd.DataFrame, units: Array, schema: Schema, target: Array | None, kept: list[str]
+) -> Iterator[Finding]:
+    """Yield findings on the columns that give away the label, or its numeric `target`."""
     codes = rows[schema.target].to_numpy()
-    copies = number_copies(rows[schema.compared(by_time=True)], codes)
-    units = find_split_groups(copies, rows[schema.group] if schema.group else None)
-    yield from _about_near_copies(rows, codes, units, schema)
     leaks = []
     if target is not None:
         spaced = evenly(len(rows), SUBSAMPLE_ROWS)
@@ -211,18 +236,22 @@ def about_leaks(
     leaks += leaking_columns(rows, ClassJudge.of(codes, units[chosen], counts), schema)
     # A cut makes a class of a number, which no one is followed up for.
     follow_up = follow_up_columns(rows, codes, schema) if target is None else []
-    yield from _finding_if_any(
-        "leak",
-        [name for name in dict.fromkeys(leaks) if name not in follow_up],
-        "Columns that alone give the label away",
-        "List under data.drop any that is known only afterwards.",
-    )
-    yield from _finding_if_any(
-        "follow_up",
-        follow_up,
-        "Columns that look like follow-up time, which ends when the outcome happens",
-        "It is not known beforehand, so the scores will be too high. Name it as data.follow_up, "
-        "with data.horizon, or list it under data.drop.",
+    # A flag of values such as "<0.5" goes by the name of the column that it comes from.
+    leaks = [schema.limit_flags.get(name, [name])[0] for name in leaks]
+    # The column that orders the rows cannot be dropped, and is known for each.
+    settled = [*kept, schema.time]
+    names = [name for name in dict.fromkeys(leaks) if name not in (*follow_up, *settled)]
+    for asked in [[name] for name in names] if len(names) <= MOST_QUESTIONS else [names]:
+        text = f"The label is given away by {listing(asked, 20)} alone. When is that filled in?"
+        yield Finding(STOP, "leak", asked, text, _drop_or_keep(asked))
+    for name in follow_up:
+        if name not in settled:
+            yield _about_follow_up(rows[name], schema)
+    yield from _note(
+        "kept",
+        [name for name in dict.fromkeys([*leaks, *follow_up]) if name in kept],
+        "These look like leaks, and data.keep says that they are known beforehand",
+        "The figures hold only if that is so.",
     )
     checked = [
         name
@@ -231,7 +260,7 @@ def about_leaks(
     ]
     texts = [name for name in schema.of_kind(FREE_TEXT) if name in checked]
     cells = rows[checked].replace({name: {"": np.nan} for name in texts})
-    yield from _finding_if_any(
+    yield from _note(
         "class_dependent_gaps",
         _missing_by_class(cells, codes, schema.rare),
         "Whether a cell is empty tells much about the class",
@@ -239,25 +268,60 @@ def about_leaks(
     )
 
 
-def _about_near_copies(
-    rows: pd.DataFrame, codes: Array, units: Array, schema: Schema
+def _drop_or_keep(names: list[str]) -> dict[str, Keys]:
+    return {
+        "If it is known only after the outcome": {"data.drop": names},
+        "If it is known when a row is scored": {"data.keep": names},
+    }
+
+
+def _about_follow_up(times: pd.Series, schema: Schema) -> Finding:
+    """Return the question on a column that seems to say how long each row was followed."""
+    name = str(times.name)
+    answers = _drop_or_keep([name])
+    if schema.columns[name].kind == NUMBER and not schema.follow_up and len(schema.classes) == 2:
+        horizon = float(f"{times.median():.2g}")
+        keys = {"data.follow_up": name, "data.horizon": f"{horizon:g}"}
+        answers = {"If it is, for the risk by a time of your choice": keys} | answers
+    text = f"{name!r} looks like follow-up time, which ends when the outcome happens. Is it?"
+    return Finding(STOP, "follow_up", [name], text, answers)
+
+
+def _about_order(
+    rows: pd.DataFrame, units: Array, schema: Schema, roles: Roles, settled: list[str]
 ) -> Iterator[Finding]:
-    """Yield a finding if near-copies would be split, with the columns in which they differ."""
-    twins = find_near_copies(rows, codes, units, schema)
-    if twins is None:
-        return
-    remedy = "Name the column that says which rows are one case as data.group, or keep one of each."
-    is_few = len(twins.differing) <= min(MOST_STAMPS, len(schema.columns) / 2)
-    differing = twins.differing if is_few else []
-    if differing:
-        remedy = (
-            f"They differ in {listing(differing)}. Without that (data.drop) they are copies, "
-            "which stay on one side. Or name the column that they share as data.group."
+    """Yield a question if rows that are split at random have an order in time that matters."""
+    is_rare = np.isin(rows[schema.target], schema.rare)
+    unsettled = {name: column for name, column in schema.columns.items() if name not in settled}
+    # An identifier that is left out is no column of these rows, and is their group already.
+    schema = replace(schema, columns=unsettled, left_out={}, group=None)
+    panel = None if schema.site or roles.group else find_panel(rows, schema)
+    if panel and come_in_runs(rows[panel[0]], rows[panel[1]], is_rare):
+        name, time = panel
+        text = (
+            f"The rare rows of each {name!r} come in runs over {time!r}, so a random split would "
+            "test on the neighbours of training rows. Which rows will be scored?"
         )
-    yield "near_copies", differing, (
-        f"About {twins.fraction:.0%} of the rare rows have a near-copy with the same label, so the "
-        f"test will hold rows that were trained on, and its scores will be too high. {remedy}"
-    )  # fmt: skip
+        yield Finding(STOP, "entity", [name], text, {
+            f"If later rows of the same {name!r}": {"data.entity": name, "data.time": time},
+            f"If those of a new {name!r}": {"data.group": name},
+            "If rows from among these": {"data.keep": [name, time]},
+        })  # fmt: skip
+    elif names := bursting_times(rows, is_rare, units, schema):
+        text = (
+            f"Rare rows come in bursts of {listing(names)}, which later rows will not be in, and "
+            "the split is random. Is that when each row was made?"
+        )
+        yield Finding(STOP, "time_order", names, text, {
+            "If so, to test on later rows": {"data.time": names[0]},
+            "If it is not to be used": {"data.drop": names},
+            "If the rows to score will be from the same times": {"data.keep": names},
+        })  # fmt: skip
+    elif roles.label_delay and not schema.follow_up and (dates := schema.of_kind(DATE)):
+        text = "data.label_delay is set, and no column says how old each row is. Does one?"
+        answers: dict[str, Keys] = {f"If {name!r} does": {"data.time": name} for name in dates}
+        answers["If every label here is final"] = {"data.keep": dates}
+        yield Finding(STOP, "young_labels", dates, text, answers)
 
 
 def _missing_by_class(rows: pd.DataFrame, codes: Array, rare: list[int]) -> list[str]:
@@ -278,97 +342,86 @@ def _missing_by_class(rows: pd.DataFrame, codes: Array, rare: list[int]) -> list
     return list(rows.columns[differs])
 
 
-# Warnings about entities over time: a column that should be one, and labels that may mislead.
+# Findings on entities over time, whose labels may mislead.
 
-_TIME_NAME = re.compile(r"(?i)(time[\W_]*)?(stamp|step|cycle|hour|day|week|month|year|period)|time")
-# A column is a panel's entity if, with the time, it tells nearly all rows apart, where the time
-# alone does not. A category can do that by chance only if it has few rows for each level.
-PANEL_UNIQUE = 0.99
-PANEL_MIN_FILLED = 0.2
-MIN_ROWS_PER_ENTITY = 3
 # If this fraction of the rare rows follow another, the last label alone predicts the next.
 MAX_CONTINUING = 0.5
 # Events at a steady rate leave a silence of this many mean intervals once in a thousand times.
 STALE_INTERVALS = 7
+# Some of a log's entities may be gone from the table. This many events of such are a mismatch.
+MAX_STRANGE_EVENTS = 0.25
 
 
-def proposed_entity(table: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
-    """Yield a finding if a column seems to name things that recur over time, and none is set."""
-    if schema.timeline or schema.is_spectrum:
+def _about_runs(known: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
+    """Yield a question if an entity's previous label predicts its next."""
+    timeline = timeline_of(schema)
+    rare = known.dropna(subset=[timeline.entity, EVENT_TIME])
+    if (
+        timeline.horizon
+        or not rare.duplicated([timeline.entity, EVENT_TIME]).mean() > MAX_CONTINUING
+    ):
         return
-    named_as_time = [name for name in schema.of_kind(NUMBER) if _TIME_NAME.fullmatch(name)]
-    times = [schema.time] if schema.time else [*schema.of_kind(DATE), *named_as_time]
-    identifiers = [name for name, reason in schema.left_out.items() if reason == REPEATED]
-    others = [*schema.of_kind(CATEGORY), *filter(names_a_subject, schema.of_kind(NUMBER))]
-    for name in [*filter(None, [schema.group]), *identifiers, *others]:
-        for time in times:
-            pairs = table[[name, time]].dropna().drop_duplicates()
-            is_named = name not in others or names_a_subject(name)
-            is_dated = time not in named_as_time
-            recurs = pairs[name].duplicated().mean() > 1 - PANEL_UNIQUE
-            if recurs and ((is_named and is_dated) or _is_panel(table, pairs, is_named)):
-                flags = f"--entity {name!r}" + ("" if schema.time else f" --time {time!r}")
-                change = (
-                    f"In place of --group, use {flags}" if name == schema.group else f"Add {flags}"
-                )
-                yield "entity", [name], (
-                    f"Each {name!r} seems to recur over {time!r}. {change} (data.entity), so that "
-                    "each row learns from its own past and the test is on later rows."
-                )  # fmt: skip
-                return
+    run = np.quantile(ticks(rare[schema.time]) - rare[EVENT_TIME], 0.95) + timeline.gap
+    text = (
+        f"Most rare rows follow another of the same {timeline.entity!r}, so the previous label "
+        "predicts the next. Is each label known before the next row is scored?"
+    )
+    yield Finding(STOP, "label_runs", [], text, {
+        "If it is": {"data.label_delay": "0"},
+        "If it comes later, or means that an event is near, say how long it takes": {
+            "data.label_delay": _as_delay(run, schema)
+        },
+    })  # fmt: skip
 
 
-def _is_panel(table: pd.DataFrame, pairs: pd.DataFrame, is_named: bool) -> bool:
-    """Return whether the distinct `pairs` of a column and a time are a panel's rows."""
-    n_entities, n_times = pairs.nunique()
-    is_key = len(pairs) >= PANEL_UNIQUE * len(table) and n_times <= len(pairs) / 2
-    is_filled = is_named or len(pairs) >= PANEL_MIN_FILLED * n_entities * n_times
-    return is_key and is_filled and len(pairs) >= MIN_ROWS_PER_ENTITY * n_entities
-
-
-def about_events(
-    rows: pd.DataFrame, known: pd.DataFrame, schema: Schema, log: pd.DataFrame | None
-) -> Iterator[Finding]:
-    """Yield findings on entities' conformed `rows`, of which those in `known` have an outcome."""
-    if not (timeline := schema.timeline):
-        return
-    entity = timeline.entity
-    if n_orphans := int(rows[entity].isna().sum()):
-        fate = "cannot be learned from" if timeline.horizon else "have no history"
-        subject = counted(n_orphans, "row has", "rows have")
-        yield "no_entity", [entity], f"{subject} no {entity!r}. Such rows {fate}."
-    rare = known[[entity, EVENT_TIME]].dropna()
-    if not (timeline.horizon or timeline.delay) and rare.duplicated().mean() > MAX_CONTINUING:
-        yield "label_runs", [], (
-            f"Most rare rows follow another of the same {entity!r}, so the previous label predicts "
-            "the next. That holds in use only if each label is known at once. If it is not, or if "
-            "the label means 'an event is coming', set data.label_delay (--label-delay)."
-        )  # fmt: skip
-    if log is not None:
-        yield from about_log(rows, schema, log)
+def _as_delay(length: float, schema: Schema) -> str:
+    """Return a length in ticks as `data.label_delay` takes it, rounded up."""
+    if schema.time_kind != parse.DATE:
+        return f"{length:g}"
+    unit, letter = ("day", "D") if length >= TICKS_PER_UNIT["day"] else ("hour", "h")
+    return f"{ceil(length / TICKS_PER_UNIT[unit])}{letter}"
 
 
 def about_log(rows: pd.DataFrame, schema: Schema, log: pd.DataFrame) -> Iterator[Finding]:
     """Yield findings on a log whose entities or whose period do not match those of the rows."""
     timeline = timeline_of(schema)
+    complete: dict[str, Keys] = {"If the log misses no event": {"data.complete_log": True}}
     entities = log[timeline.entity]
-    if strangers := entities[~entities.isin(rows[timeline.entity])].unique().tolist():
-        yield "unknown_entities", [], (
+    is_strange = ~entities.isin(rows[timeline.entity])
+    if is_strange.any():
+        strangers = entities[is_strange].drop_duplicates()
+        text = (
             f"The log has events of {listing(strangers)}, which the table has no row of, so they "
-            "are not learned. Check that both files spell them alike."
-        )  # fmt: skip
+            "are not learned."
+        )
+        is_misspelt = _loosely(strangers).isin(_loosely(rows[timeline.entity].drop_duplicates()))
+        if is_misspelt.any() or is_strange.mean() > MAX_STRANGE_EVENTS:
+            answers = {"If the table spells them otherwise, correct one file": {}} | complete
+            yield Finding(STOP, "unknown_entities", [], text, answers)
+        else:
+            yield Finding(NOTE, "unknown_entities", [], text)
     times = ticks(rows[schema.time])
     events = np.unique(ticks(log[schema.time]))
     if not timeline.shared_calendar or len(events) < 3:
         return
-    silence = max(times.max() - timeline.delay - events[-1], events[0] - times.min())
-    if silence > STALE_INTERVALS * np.diff(events).mean():
+    longest = STALE_INTERVALS * np.diff(events).mean()
+    is_late = events[0] - times.min() > longest + timeline.horizon
+    if is_late or times.max() - timeline.delay - events[-1] > longest:
         first, last, start, end = (
             time_value(time, schema.time_kind == parse.DATE)
             for time in (events[0], events[-1], times.min(), times.max())
         )
-        yield "stale_log", [], (
+        text = (
             f"The log's events run from {first} to {last}, and the rows from {start} to {end}. "
-            "Rows with no event after them are learned as healthy, so check that the log "
-            "(data.events) covers the whole period."
-        )  # fmt: skip
+            "Rows with no event after them are learned as healthy."
+        )
+        answers = {"If events are missing, add them to the log, or remove those rows": {}}
+        if not is_late:
+            delay = _as_delay(times.max() - events[-1], schema)
+            answers["If events are logged this late"] = {"data.label_delay": delay}
+        yield Finding(STOP, "stale_log", [], text, answers | complete)
+
+
+def _loosely(names: pd.Series) -> pd.Series:
+    """Return names without their letter case, punctuation and leading zeros."""
+    return names.dropna().map(lambda name: re.sub(r"(?<!\d)0+|[\W_]", "", str(name).lower()))

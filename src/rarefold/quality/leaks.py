@@ -182,6 +182,7 @@ LEAK_BALANCED_ACCURACY = 0.95
 # implies a rare class for this fraction of that class's rows, and is nearly never wrong.
 MIN_IMPLIED = 1 / 3
 MIN_PRECISION = 0.99
+MAJORITY_OVER_SECOND = 1.2
 # Fewer rows than this can be told apart by chance. Half as many will do if all are implied.
 MIN_ROWS = 10
 # A copy of a numeric target with up to half of its cells wrong reaches this. Of the public tables'
@@ -251,9 +252,11 @@ def _number_leaks(values: Array, judge: ClassJudge, rare: list[int]) -> bool:
     """Return whether a number gives a class away: by its size, as a code, or by being filled in."""
     # A sound measurement may well single out one of several classes, or have an end where all rows
     # are rare. So its size counts only if it tells the majority class from all the others.
-    is_majority = np.ones(len(judge.counts), bool)
-    is_majority[rare] = False
-    accuracy = judge.of_numbers(values).balanced_accuracy[is_majority].max()
+    # Among classes of about one size there is no majority, and it must tell them all.
+    accuracies = judge.of_numbers(values).balanced_accuracy
+    second, largest = np.sort(judge.table_counts)[-2:]
+    has_majority = largest >= MAJORITY_OVER_SECOND * second
+    accuracy = np.delete(accuracies, rare).max() if has_majority else accuracies.min()
     if accuracy >= LEAK_BALANCED_ACCURACY and judge.counts[rare].sum() >= MIN_ROWS:
         return True
     n_distinct = len(pd.unique(values))
@@ -317,6 +320,8 @@ def follow_up_columns(rows: pd.DataFrame, codes: Array, schema: Schema) -> list[
 
     Such a column is a number, a duration, or the later of two dates. `codes` are the rows' classes.
     """
+    if schema.timeline:  # a time that grows with an entity's rows is known at each of them
+        return []
     is_rare = np.isin(codes, schema.rare)
     floats = float_columns(rows)
     names = [

@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import counted
 from rarefold._core.numerics import Array, column_quantiles, evenly, float_columns, side_by_side
 from rarefold.features.encode import FEW_LEVELS, Encoder
-from rarefold.quality import advice
 from rarefold.sampling.base import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
 from rarefold.schema.infer import infer_columns, storage_type_of_dtype
@@ -16,7 +14,7 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.tasks.base import Task
 
-FORMAT = 1
+FORMAT = 2
 # To save time, neighbours are sought among this many rows, or as many as fit in so many cells.
 SUBSAMPLE_ROWS = 20_000
 SUBSAMPLE_CELLS = 5_000_000
@@ -30,7 +28,7 @@ _USES = {
 
 
 def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) -> dict[str, Any]:
-    """Return a description of a table for JSON: its columns, its classes and any warnings.
+    """Return a description of a table for JSON: its columns and its classes.
 
     If `task` is None, the columns' kinds are inferred and nothing is said about classes. `log`
     has the events of `data.events`.
@@ -56,22 +54,10 @@ def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) 
             )
         ],
     }
-    findings = [*advice.about_columns(rows, schema), *advice.about_copies(rows, schema)]
-    if proposal := list(advice.proposed_entity(table, schema)):
-        # Keeping such an identifier's rows together would drop the returning ones from the test.
-        findings = proposal + [found for found in findings if found[0] != "repeated_identifier"]
     if task:
         known = task.with_outcomes(rows, log)
-        task.require_both_outcomes(known)
-        findings += advice.about_events(rows, known, schema, log)
         description |= task.describe_outcomes(rows, known)
         rows = known
-    if not schema.site:
-        findings += advice.about_groups(rows, schema)
-    if source.unlabelled:
-        subject = counted(source.unlabelled, "row has", "rows have")
-        message = f"{subject} no label. Rows without one are set aside, so label them to use them."
-        findings.append(("unlabelled", [], message))
     if task and task.has_rare_rows:
         codes = rows[schema.target].to_numpy()
         counts = np.bincount(codes, minlength=len(schema.classes))
@@ -80,10 +66,6 @@ def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) 
         description["rare_classes"] = _describe_rare_classes(
             rows, codes, schema.with_rare_classes(counts)
         )
-        findings += advice.about_classes(rows, task)
-    description["warnings"] = [
-        {"kind": kind, "columns": names, "message": message} for kind, names, message in findings
-    ]
     return description
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted
+from rarefold.metrics.classification import is_near_guessing
 from rarefold.model.fitted import FittedModel
 from rarefold.parameters.methods import ADDITIVE
 from rarefold.reading.write import write_table
@@ -20,21 +21,12 @@ from rarefold.steps.equation import LEVEL, OTHER, PAIR, PER_UNIT, POINT, WORD, i
 
 # A smaller difference would be printed as 0.000.
 NEGLIGIBLE = 0.0005
-# Below this ROC AUC, a model is of little use even if it is surely better than chance.
-NEAR_GUESSING = 0.6
 # Miscalibration is reported only if the whole interval is this far from the ideal slope of 1 or
 # intercept of 0. On many rows, even a harmless error would be significant.
 MIN_CALIBRATION_SLOPE = 0.9
 MAX_CALIBRATION_INTERCEPT = 0.1
 # A baseline that is ahead by less than this is not worth a warning, however sure its lead.
 WORTH_CHANGING = {"roc_auc": 0.01, "average_precision": 0.03}
-# The rank of each kind of finding in a table's profile. Any other is something to change.
-RANK_OF_KIND = {
-    **dict.fromkeys(
-        ("leak", "follow_up", "near_copies", "repeated_identifier", "stale_log"), "wrong"
-    ),
-    **dict.fromkeys(("identifier", "constant", "repeated_rows", "unlabelled", "no_entity"), "note"),
-}
 BASELINE_PHRASES = {
     "none": "no rebalancing",
     "class_weights": "class weights",
@@ -61,7 +53,7 @@ def findings(summary: dict[str, Any]) -> dict[str, Any]:
         level = "high"
     baselines = summary["helped"]["others"] if summary["helped"] else {}
     return {
-        "is_guessing": auc["low"] <= 0.5 or auc["value"] < NEAR_GUESSING,
+        "is_guessing": is_near_guessing(auc["value"], auc["low"]),
         "is_too_sure": bool(slope and slope["high"] < MIN_CALIBRATION_SLOPE),
         "level": level,
         "beaten_by": [
@@ -81,8 +73,7 @@ def data_warnings(summary: dict[str, Any]) -> dict[str, list[str]]:
     The ranks are "wrong" (the figures cannot be trusted), "change" and "note".
     """
     ranked: dict[str, list[str]] = {"wrong": [*summary.get("doubts", [])], "change": [], "note": []}
-    for warning in (summary["profile"] or {}).get("warnings", []):
-        ranked[RANK_OF_KIND.get(warning["kind"], "change")].append(warning["message"])
+    ranked["note"] += [found["message"] for found in (summary["profile"] or {}).get("warnings", [])]
     ranked["change"] += [
         f"{check['check']}. Not met by: {check['detail']}."
         for checks in summary["checks"].values()

@@ -129,6 +129,22 @@ def find_split_groups(copies: Array, groups: pd.Series | None = None) -> Array:
     return pd.factorize(component[copy_set])[0]
 
 
+def label_tie(groups: pd.Series, is_rare: Array) -> float:
+    """Return how far a rare row makes the others of its group rare, from 0 for chance to 1."""
+    counts = pd.Series(is_rare).groupby(pd.factorize(groups)[0]).agg(["sum", "size"])
+    n_rare, sizes = counts.drop(index=-1, errors="ignore").to_numpy().T
+    n_pairs = (n_rare * (sizes - 1)).sum()
+    if not n_pairs or is_rare.all():
+        return 0.0
+    return float(((n_rare * (n_rare - 1)).sum() / n_pairs - is_rare.mean()) / (1 - is_rare.mean()))
+
+
+def mostly_return(groups: pd.Series, times: pd.Series) -> bool:
+    """Return whether most rows of the later half are of groups that the earlier half has."""
+    is_later = (times.rank(pct=True) > 0.5).to_numpy()
+    return bool(groups[is_later].isin(groups[~is_later].dropna()).mean() > 0.5)
+
+
 def are_sites(groups: Any, codes: Any) -> bool:
     """Return whether the groups are like hospitals: few, large, and most with several classes.
 

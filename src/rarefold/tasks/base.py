@@ -17,11 +17,13 @@ from rarefold.metrics.intervals import gains_over
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import EVENT_RULES, Params, Threshold
 from rarefold.schema.column import DATE, FREE_TEXT
+from rarefold.schema.near_copies import join_near_copies
 from rarefold.schema.parsing.parse import Parser
-from rarefold.schema.repeats import find_split_groups, number_copies
+from rarefold.schema.repeats import find_split_groups, mostly_return, number_copies
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.splits import UNKNOWN, Fold, TrainingRows, split_methods
+from rarefold.schema.timeline import ticks
 from rarefold.steps import building
 from rarefold.steps.heads import Decision, Head, worth_an_alarm
 from rarefold.steps.steps import Steps
@@ -113,8 +115,13 @@ class Task(ABC):
         return codes
 
     def labelled_rows(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows of a parsed table that a model can be trained or tested on."""
-        return table[table[self.schema.target].notna()] if self.label_type else table
+        """Return the rows of a parsed table that a model can be trained or tested on.
+
+        Where labels are late, a row without one stays, since it shows how old the others are.
+        """
+        if not self.label_type or self.schema.label_delay:
+            return table
+        return table[table[self.schema.target].notna()]
 
     def is_labelled(self, rows: pd.DataFrame) -> Array:
         """Return whether each conformed row came with its label."""
@@ -134,7 +141,13 @@ class Task(ABC):
 
     def definition(self) -> Any:
         """Return a value that is equal for two tasks whose labels and roles mean the same."""
-        return self.kind, self.schema.labels, self.schema.context
+        return self.kind, self.schema.labels, self.roles
+
+    @property
+    def roles(self) -> list[str]:
+        """The schema's `context`, without a group that the user did not name."""
+        found = self.schema.group if self.schema.has_found_group else None
+        return [name for name in self.schema.context if name != found]
 
     def changed(self, **fields: Any) -> Self:
         """Return the same task with these fields of its schema changed."""
@@ -144,10 +157,15 @@ class Task(ABC):
 
     def with_outcomes(self, rows: pd.DataFrame, log: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the conformed rows whose outcome is known, with that outcome as their label."""
-        return rows
+        return self.settled(rows, rows) if self.schema.label_delay else rows
 
-    def require_both_outcomes(self, known: pd.DataFrame) -> None:  # noqa: B027
+    def require_both_outcomes(self, known: pd.DataFrame) -> None:
         """Raise if a class is missing from the result of `with_outcomes`, though it has labels."""
+        if self.schema.label_delay and len(np.unique(self.codes(known))) < len(self.schema.classes):
+            raise RarefoldError(
+                "A class has no row that is data.label_delay older than the latest row, so its "
+                "labels cannot be trusted yet. Check that key, or add rows."
+            )
 
     def describe_outcomes(self, rows: pd.DataFrame, known: pd.DataFrame) -> dict[str, Any]:
         """Return what a table's profile says of the rows that are not among the `known`."""
@@ -164,8 +182,13 @@ class Task(ABC):
     def later_examples(
         self, rows: pd.DataFrame, history: History | None, log: pd.DataFrame | None = None
     ) -> pd.DataFrame:
-        """Return `examples` for labelled rows that follow training, as they would be scored."""
-        return self.with_outcomes(rows, log)
+        """Return `examples` for labelled rows that follow training, as they would be scored.
+
+        Rows that span less than the labels' delay cannot show how old their labels are. Those
+        labels are taken as given.
+        """
+        known = self.with_outcomes(rows, log)
+        return rows[self.is_labelled(rows)] if self.schema.label_delay and known.empty else known
 
     def without_new_labels(
         self, rows: pd.DataFrame, log: pd.DataFrame | None, tests: list[pd.DataFrame]
@@ -200,12 +223,23 @@ class Task(ABC):
         """Return the ways of splitting that `split.method` allows, in the order to try them."""
         return split_methods(method, bool(self.schema.time), has_group)
 
+    def split_methods_for(self, rows: pd.DataFrame, method: str, has_group: bool) -> list[str]:
+        """Return `split_methods`, but not time if a found group would leave few rows to test."""
+        schema = self.schema
+        methods = self.split_methods(method, has_group)
+        is_open = len(methods) > 1 and schema.has_found_group
+        is_lasting = is_open and mostly_return(rows[schema.group], rows[schema.time])
+        return methods[1:] if is_lasting else methods
+
     def split_groups(
         self, rows: pd.DataFrame, codes: Array, method: str, repeats: str, groups: Any = None
     ) -> Array:
-        """Return a number for each row, equal for the copies of a row and the rows of a group."""
+        """Return a number for each row, equal for its copies, near-copies and group."""
         copies = number_copies(rows[self.schema.compared(by_time=method == "time")], codes, repeats)
-        return find_split_groups(copies, rows.get(self.schema.group) if groups is None else groups)
+        units = find_split_groups(copies, rows.get(self.schema.group) if groups is None else groups)
+        if repeats == "independent":
+            return units
+        return join_near_copies(rows, codes, units, self.schema)
 
     def cases(self, rows: pd.DataFrame, units: Array) -> Array:
         """Return the examples' split groups, joined so that each is one case of evidence."""
@@ -421,8 +455,15 @@ class Task(ABC):
         """Raise if `rarefold compare` cannot rank methods for this task."""
 
     def settled(self, rows: pd.DataFrame, every_row: pd.DataFrame) -> pd.DataFrame:
-        """Return those of the conformed rows whose labels show the rate of rare rows."""
-        return rows[self.is_labelled(rows)]
+        """Return those of the conformed rows whose labels show the rate of rare rows.
+
+        A label does so once its delay has passed by the latest of `every_row`.
+        """
+        rows = rows[self.is_labelled(rows)]
+        time, delay = self.schema.time, self.schema.label_delay
+        if not delay or rows.empty or time not in rows:
+            return rows
+        return rows[ticks(rows[time]) + delay <= ticks(every_row[time]).max()]
 
     def can_judge(self, rows: pd.DataFrame) -> bool:
         """Return whether a model's answers can be judged on these conformed rows alone."""

@@ -156,7 +156,7 @@ class CutTask(Task):
 
     def definition(self) -> Any:
         # The bound of a percentage depends on the split, so only the percentage is compared.
-        return self.kind, self.cut.share or self.cut, self.schema.context
+        return self.kind, self.cut.share or self.cut, self.roles
 
 
 def with_cut(schema: Schema, roles: Roles, values: Array) -> Schema:

@@ -1,10 +1,20 @@
 """The table of tasks, and the one place that chooses among them."""
 
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
 from rarefold._core.errors import RarefoldError
+from rarefold._core.findings import Question, ask
 from rarefold.schema.data_keys import RoleKeys
-from rarefold.schema.infer import infer_columns
+from rarefold.schema.infer import REPEATED, UNIQUE, infer_columns
+from rarefold.schema.parsing import parse
+from rarefold.schema.repeats import label_tie, mostly_return
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.schema.timeline import duration_in_ticks
 from rarefold.tasks.background import BackgroundTask
 from rarefold.tasks.base import Task
 from rarefold.tasks.classes import ClassTask, CutTask
@@ -29,6 +39,14 @@ WITH_ENTITIES: dict[type[Task], type[Task]] = {
     ClassTask: EntityClassTask,
 }
 _BY_KIND = {task.kind: task for task in TASKS.values()}
+# An identifier of single rows is a group all the same if this fraction of the rare rows share it.
+MIN_SHARED = 0.1
+# From this `label_tie`, a label belongs to the patient or the customer more than to the row.
+FIXED_LABEL = 0.5
+MOST_ANSWERS = 5
+_NO_EVENT_NAME = re.compile(
+    r"\b((right|un)?cens\w*|cnsr|alive|living|surviv(ed|or|es|al)|free|active|retained|no|not)\b"
+)
 
 
 def task_class(roles: RoleKeys) -> type[Task]:
@@ -36,12 +54,64 @@ def task_class(roles: RoleKeys) -> type[Task]:
     return next((task for key, task in TASKS.items() if getattr(roles, key)), ClassTask)
 
 
-def infer_task(source: Source, merge_case: bool = False) -> Task:
-    """Return the task of a training table, whose schema has its columns and its classes."""
-    kind = task_class(source.roles)
-    if kind.label_type and source.roles.target is None:
+def infer_task(source: Source, merge_case: bool = False, find_group: bool = True) -> Task:
+    """Return the task of a training table, whose schema has its columns and its classes.
+
+    With `find_group`, an identifier that repeats becomes the group, unless the user named one.
+    """
+    roles = source.roles
+    kind = task_class(roles)
+    if kind.label_type and roles.target is None:
         raise RarefoldError("Set data.target to the column that holds the label.")
-    return task_of(kind.define(infer_columns(source, merge_case), source))
+    if roles.follow_up and not roles.positive:
+        ask_for_event(roles.target, source.table[roles.target])
+    task = task_of(kind.define(infer_columns(source, merge_case), source))
+    if roles.entity or not task.has_rare_rows:
+        return task
+    if roles.time and not roles.follow_up:
+        of_dates = task.schema.time_kind == parse.DATE
+        delay = duration_in_ticks("data.label_delay", roles.label_delay, of_dates)
+        task = task.changed(label_delay=delay)
+    if find_group and not roles.group:
+        task = task.changed(group=_found_group(task, source.table))
+    return task
+
+
+def ask_for_event(name: Any, labels: Any) -> None:
+    """Ask which label is the event, if the name of a follow-up's label says that 1 may be none."""
+    if _NO_EVENT_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", str(name)).lower()):
+        distinct = sorted(pd.Series(labels).dropna().astype("str").unique())[:MOST_ANSWERS]
+        text = (
+            f"By its name, {name!r} may mark the rows without the event. Which label is the event?"
+        )
+        ask(Question(text, {f"If it is {one!r}": {"data.positive": [one]} for one in distinct}))
+
+
+def _found_group(task: Task, table: pd.DataFrame) -> str | None:
+    """Return the identifier whose rows must stay on one side of every split, if one repeats.
+
+    Of several, it is the one with the fewest values among those that the labels follow.
+    """
+    schema = task.schema
+    names = [name for name, why in schema.left_out.items() if why in (REPEATED, UNIQUE)]
+    names += [schema.id] if schema.id in table else []
+    names = [name for name in names if table[name].dropna().duplicated().any()]
+    if not names:
+        return None
+    codes = task.label_codes(table[schema.target])
+    is_rare = np.isin(codes, schema.with_rare_classes(np.bincount(codes[codes >= 0])).rare)
+    ties = {}
+    for name in names:
+        values = table[name]
+        is_shared = (values.duplicated(keep=False) & values.notna()).to_numpy()
+        if schema.left_out.get(name) != REPEATED and is_shared[is_rare].mean() < MIN_SHARED:
+            continue
+        tie = max(0.0, label_tie(values, is_rare))
+        # In time, those who return in the test will return in use too, and their labels change.
+        if not schema.time or tie >= FIXED_LABEL or not mostly_return(values, table[schema.time]):
+            ties[name] = tie
+    followed = [name for name, tie in ties.items() if tie >= max(ties.values()) / 2]
+    return min(followed, key=lambda name: table[name].nunique(), default=None)
 
 
 def task_of(schema: Schema) -> Task:

@@ -38,7 +38,7 @@ def project(tmp_path_factory):
 
 def test_a_second_run_runs_no_stage_and_the_lock_holds_no_machine_path(project):
     assert ran(shell(project.root, "dvc", "repro")) == []
-    assert ran(shell(project.root / "data", "rarefold", "run")) == []
+    assert ran(shell(project.root / "data", "rarefold", "run", "--verbose")) == []
     assert not re.search(r"path: /", (project.root / "dvc.lock").read_text())
     assert shell(project.root, "git", "status", "--porcelain") == ""
 
@@ -47,7 +47,7 @@ def test_rarefold_run_gives_what_plain_dvc_repro_gave(project, tmp_path):
     table = patients().rename(columns=NAMES)
     changes = {**QUICK, "evaluate.baselines": False}
     again = make_project(tmp_path, table, changes, FILE, NAMES["label"])
-    assert ran(shell(again.root, "rarefold", "run")) == list(STAGES)
+    assert ran(shell(again.root, "rarefold", "run", "--verbose")) == list(STAGES)
     for name in ("metrics.json", "out_of_fold.csv", "report.html"):
         assert (again.reports / name).read_text() == (project.reports / name).read_text()
 
@@ -173,6 +173,6 @@ def test_an_edit_to_the_users_own_module_reruns_its_stages(project, tmp_path):
     (copy / "own_helper.py").write_text("EDITED = True")
     assert list(dvc_status(copy)) == ["train", "evaluate"]
     (copy / "own_methods.py").write_text(OWN_MODULE.replace("[1, -1]", "[-1, 1]"))
-    said = shell(copy, "rarefold", "run")
+    said = shell(copy, "rarefold", "run", "--verbose")
     assert (ran(said), "version 3" in said) == (["train", "evaluate"], True)
     assert json.loads((copy / "reports/metrics.json").read_text())["roc_auc"] < 0.3

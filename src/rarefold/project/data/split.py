@@ -39,7 +39,7 @@ def choose_method(rows: pd.DataFrame, task: Task, params: Params) -> str:
     Only the project's own table is looked at, so that no batch changes the method.
     """
     table = rows[rows[BATCH] == 0]
-    methods = task.split_methods(params.split.method, bool(task.schema.group))
+    methods = task.split_methods_for(table, params.split.method, bool(task.schema.group))
     if params.split.evaluation == "cross_validation":
         methods = [method for method in methods if method != "time"]
         if not methods or params.data.test:
@@ -51,7 +51,7 @@ def choose_method(rows: pd.DataFrame, task: Task, params: Params) -> str:
         side, _, _ = assign_sides(table, task, params, method)
         labelled, fixed = with_target_fixed(table, task, side)
         codes = labelled[FIRST_LABEL].to_numpy() if fixed is task else fixed.codes(labelled)
-        if not class_shortage(codes, side, fixed, params, method):
+        if (side == TEST).any() and not class_shortage(codes, side, fixed, params, method):
             return method
     return methods[-1]
 

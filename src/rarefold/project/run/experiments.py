@@ -11,14 +11,14 @@ from rarefold.evaluation import comparison
 from rarefold.evaluation.trials import Workers, run_trials
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.rows import read_data, read_log, read_test_file, with_batches
+from rarefold.project.data.examined import examine
+from rarefold.project.data.rows import read_test_file, with_batches
 from rarefold.project.data.split import split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import code_identity, methods_versions
 from rarefold.reading.write import write_table
 from rarefold.report.page import write_comparison_report
 from rarefold.steps.building import check_options
-from rarefold.tasks.registry import infer_task
 
 
 def compare(
@@ -30,14 +30,13 @@ def compare(
     the options of the project's own methods, and not from the lists under `compare`.
     """
     check_options(params)
-    source = read_data(project.root / params.data.path, params.data)
-    task = infer_task(source)
+    table = examine(project.root / params.data.path, params, project.root)
+    task = table.task
     task.check_compare()
     batches = ledger.learned(project)
-    rows = with_batches(task.conform(source.table), project, task, batches)
+    rows = with_batches(table.rows, project, task, batches)
     supplied = read_test_file(project, params, task)
-    log = read_log(project, params, task.schema)
-    split = split_train_test(rows, task, params, batches, supplied, log)
+    split = split_train_test(rows, task, params, batches, supplied, table.log)
     schema = split.schema
     folder = project.reports / "compare"
     candidates = comparison.candidates(params, split.task)

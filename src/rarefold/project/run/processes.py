@@ -35,8 +35,12 @@ def is_experiment() -> bool:
 
 
 def is_quiet(arguments: Iterable[str]) -> bool:
-    """Return whether these arguments for DVC ask for no output."""
-    return bool({"-q", "--quiet"} & set(arguments))
+    """Return whether a run with these arguments for DVC hides what DVC and the stages print.
+
+    It shows that if they leave stages out, since it then has no verdict to end with.
+    """
+    given = set(arguments)
+    return bool({"-q", "--quiet"} & given) or given <= {"-f", "--force", "--pull"}
 
 
 def environment() -> dict[str, str]:
@@ -132,10 +136,12 @@ def dvc(
     variables: dict[str, str],
     log: Path | None = None,
     on_line: Callable[[str], None] = print,
+    quiet: bool = False,
 ) -> None:
     """Run a DVC command in the project, with the `variables` of a running `stage_worker`.
 
-    With the worker's `log`, `on_line` gets each line that DVC or a stage prints meanwhile.
+    With the worker's `log`, `on_line` gets each line that DVC or a stage prints meanwhile. With
+    `quiet`, only its warnings and errors show.
 
     If a stage reports a failed data check or a user's mistake, that error is raised here with its
     message. Any other failure raises `StageFailed`.
@@ -147,7 +153,8 @@ def dvc(
     if log:
         status = _run_logged(command, project.root, variables, log, on_line)
     else:
-        with process_group(command, project.root, env=variables) as process:
+        stdout = subprocess.DEVNULL if quiet else None
+        with process_group(command, project.root, env=variables, stdout=stdout) as process:
             status = process.wait()
     if status and failure_file.exists():
         failure = read_json(failure_file)

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from rarefold._core.errors import RarefoldError, StageFailed, warn
+from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, warn
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.lifetime import exit_with, quick_imports
 from rarefold.project.layout import Project, edited_params, stage_module
@@ -60,16 +60,23 @@ def run(project: Project, *arguments: str) -> int | None:
 
 def reproduce(project: Project, *arguments: str) -> int | None:
     """Run `dvc repro` as `run` does, for a caller that already holds the project's lock."""
-    with stage_worker(project, quiet=is_quiet(arguments)) as variables:
-        return reproduce_with(variables, project, *arguments)
+    quiet = is_quiet(arguments)
+    with stage_worker(project, quiet=quiet) as variables:
+        return reproduce_with(variables, project, *arguments, quiet=quiet)
 
 
-def reproduce_with(variables: dict[str, str], project: Project, *arguments: str) -> int | None:
+def reproduce_with(
+    variables: dict[str, str], project: Project, *arguments: str, quiet: bool = False
+) -> int | None:
     """Run `dvc repro` as `reproduce` does, with the variables of a running `stage_worker`."""
     prepare(project)
     live_before = read_record(project).current
     try:
-        dvc(project, "repro", *arguments, variables=variables)
+        dvc(project, "repro", *arguments, variables=variables, quiet=quiet)
+    except CheckFailed as error:
+        raise CheckFailed(
+            f"{error}\n\n{describe_live_version(project, live_before)}".strip()
+        ) from None
     except StageFailed as error:
         raise StageFailed(
             f"{error} {describe_live_version(project, live_before)}".strip()

@@ -7,31 +7,22 @@ from rarefold._core.files import write_json
 from rarefold._core.numerics import evenly
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.rows import (
-    checked_columns,
-    read_data,
-    read_log,
-    read_test_file,
-    with_batches,
-)
+from rarefold.project.data.examined import examine
+from rarefold.project.data.rows import checked_columns, read_test_file, with_batches
 from rarefold.project.data.split import save_table
 from rarefold.project.layout import Project
-from rarefold.quality.profile import profile
+from rarefold.project.run.verdict import mends
 from rarefold.quality.suites import guard, raw_statistics, run_suite
 from rarefold.steps.building import check_options
-from rarefold.tasks.registry import infer_task
 
 
 def run(project: Project, params: Params) -> None:
     """Read and check the data, and store its schema and its typed rows, with those of any batch."""
     check_options(params)
-    source = read_data(project.root / params.data.path, params.data)
-    task = infer_task(source)
+    examined = examine(project.root / params.data.path, params, project.root)
+    source, task, rows, log = examined.source, examined.task, examined.rows, examined.log
     schema = task.schema
-    rows = task.conform(source.table)
-    log = read_log(project, params, schema)
     known = task.with_outcomes(rows, log)
-    task.require_both_outcomes(known)
     class_indices = task.codes(known)
     # Build the steps for as many rows as will train, so that a mistake in a later stage's
     # parameters stops the run at once.
@@ -45,10 +36,10 @@ def run(project: Project, params: Params) -> None:
         checked, class_indices, task.training_classes, limits.max_missing_per_row
     )
     checks = run_suite(project.suite("raw"), {"rows": source.table, **tables}, limits.model_dump())
-    data_profile = profile(source, task, log)
+    data_profile = examined.profile()
     write_json(project.reports / "profile.json", data_profile)
-    for warning in data_profile["warnings"]:
-        print("Warning:", warning["message"])
+    for line in mends(data_profile, params):
+        print(line)
     guard(checks, project.check_report("raw"))
 
     folder = project.interim("validate")

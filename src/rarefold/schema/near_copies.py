@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 from scipy.stats import binom
 
 from rarefold._core.numerics import Array, evenly, float_columns
 from rarefold.schema.column import DATE, days_since_1970
+from rarefold.schema.repeats import find_split_groups, number_copies
 from rarefold.schema.schema import Schema
 
 # These bound the time. Rare rows are subsampled last, since a twin that is left out is not found.
@@ -33,13 +37,23 @@ MIN_SAME_CLASS = 0.8
 SIGNIFICANCE = 0.001
 # A column is what tells twins apart if it differs in more pairs than may be chance matches.
 DIFFERING_FRACTION = 0.25
+# A column is a stamp, such as an export's date, if twins are half as far apart in it as any rows,
+STAMP_DISTANCE = 0.5
+# and at most this fraction of the columns are.
+MOST_STAMPS = 0.5
+# A row is joined to this many nearest rows, within this many times the twins' usual distance.
+MOST_TWINS = 6
+REACH = 2.5
+# The reach is shortened until no chain of twins holds more than this fraction of the rows.
+LARGEST_CHAIN = 0.04
 
 
 class NearCopies(NamedTuple):
-    """The fraction of rare rows that have a twin, and the columns in which twins differ."""
+    """The fraction of rare rows with a twin, the columns in which twins differ, and some pairs."""
 
     fraction: float
     differing: list[str]
+    pairs: tuple[Array, Array]
 
 
 def find_near_copies(
@@ -49,7 +63,9 @@ def find_near_copies(
 
     `units` are the rows' split groups. Rows of one group are not twins, as no split parts them.
     """
-    is_rare = np.isin(codes, schema.rare)
+    if schema.timeline or not codes.any():  # an entity's rows are alike, and split in time or whole
+        return None
+    is_rare = np.isin(codes, schema.with_rare_classes(np.bincount(codes)).rare)
     rare = np.flatnonzero(is_rare)[evenly(is_rare.sum(), MOST_RARE_ROWS)]
     majority = np.flatnonzero(~is_rare)[evenly((~is_rare).sum(), MOST_MAJORITY_ROWS)]
     chosen = np.concatenate([rare, majority])
@@ -70,8 +86,62 @@ def find_near_copies(
         twin = likeness.argmax(axis=1)[has_twin]
         neighbour = np.where(is_twin, np.inf, distance).argmin(axis=1)[has_twin]
         if has_twin.mean() >= MIN_FRACTION and _share_labels(codes, row, twin, neighbour):
-            return NearCopies(float(has_twin.mean()), _differing_columns(table, row, twin))
+            differing = _differing_columns(table, row, twin)
+            return NearCopies(float(has_twin.mean()), differing, (chosen[row], chosen[twin]))
     return None
+
+
+def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Array:
+    """Return the split groups `units`, with those joined that hold near-copies of each other.
+
+    The labels only say whether there are twins. Every row is then joined by its columns alone.
+    """
+    twins = find_near_copies(rows, codes, units, schema)
+    if twins is None:
+        return units
+    names = [name for name in _compared_columns(schema) if rows[name].nunique(dropna=False) > 1]
+    ranks = np.column_stack([_ranks(rows[name], schema) for name in names])
+    gaps = np.abs(ranks[twins.pairs[0]] - ranks[twins.pairs[1]])
+    apart = gaps.mean(axis=0) / ranks.std(axis=0).clip(1e-9)
+    is_shared = apart <= max(STAMP_DISTANCE, np.quantile(apart, 1 - MOST_STAMPS))
+    stamps = {name for name, is_kept in zip(names, is_shared, strict=True) if not is_kept}
+    copies = number_copies(rows[[name for name in schema.columns if name not in stamps]], codes)
+    reach = REACH * np.median(np.linalg.norm(gaps[:, is_shared], axis=1))
+    chains = _chains(ranks[:, is_shared], reach)
+    return find_split_groups(find_split_groups(units, pd.Series(copies)), pd.Series(chains))
+
+
+def _compared_columns(schema: Schema) -> list[str]:
+    names = list(schema.columns)
+    return [names[position] for position in evenly(len(names), MOST_COLUMNS)]
+
+
+def _ranks(values: pd.Series, schema: Schema) -> Array:
+    """Return each value's place in its column, from 0 to 1. A gap comes first."""
+    if schema.columns[str(values.name)].kind != DATE and values.dtype != np.float64:
+        values = pd.Series(pd.util.hash_array(pd.factorize(values)[0]))
+    return values.rank(pct=True, na_option="top").to_numpy()
+
+
+def _chains(points: Array, reach: float) -> Array:
+    """Return a number for each point, shared by those that steps within `reach` lead between.
+
+    Equal points may be so by chance, which is for `number_copies` to say. Only the first is joined.
+    """
+    chains = -1 - np.arange(len(points))
+    if not reach:
+        return chains
+    distinct, first = np.unique(points, axis=0, return_index=True)
+    distance, nearest = KDTree(distinct).query(
+        distinct, MOST_TWINS + 1, eps=1, distance_upper_bound=reach
+    )
+    while True:
+        row, rank = np.nonzero(distance < reach)
+        graph = coo_array((np.ones(len(row)), (row, nearest[row, rank])), shape=(len(first),) * 2)
+        chains[first] = connected_components(graph, directed=False)[1]
+        if np.bincount(chains[first]).max() <= max(LARGEST_CHAIN * len(points), MOST_TWINS):
+            return chains
+        reach *= 0.9
 
 
 def _share_labels(codes: Array, row: Array, twin: Array, neighbour: Array) -> bool:
@@ -101,7 +171,7 @@ def _compare(table: pd.DataFrame, checked: Array, schema: Schema) -> tuple[Array
     distance sums that fraction. The likeness sums minus its log, so that a few columns which differ
     wholly do not hide the others' agreement.
     """
-    names = [table.columns[position] for position in evenly(table.shape[1], MOST_COLUMNS)]
+    names = _compared_columns(schema)
     numbers = float_columns(table[names])
     dates = [name for name in names if schema.columns[name].kind == DATE]
     numbers |= {name: days_since_1970(table[name]) for name in dates}

@@ -1,0 +1,119 @@
+"""Reading a training table with all its findings, in the same way for every command."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rarefold._core.findings import (
+    MEND,
+    STOP,
+    Finding,
+    Findings,
+    Keys,
+    OpenQuestions,
+    as_yaml,
+    gathering,
+    questions_among,
+)
+from rarefold.parameters.params import Params
+from rarefold.project.data.rows import read_data
+from rarefold.quality.advice import about_columns, about_rows, findings_of
+from rarefold.quality.profile import profile
+from rarefold.reading.inputs import read_event_log
+from rarefold.schema.infer import infer_columns
+from rarefold.schema.source import Source
+from rarefold.tasks.base import Task
+from rarefold.tasks.registry import infer_task
+
+
+@dataclass
+class Examined:
+    """A training table as it was read, its task, its conformed rows, any log, and its findings."""
+
+    source: Source
+    task: Task
+    rows: pd.DataFrame
+    log: pd.DataFrame | None
+    findings: list[Finding]
+
+    def profile(self) -> dict[str, Any]:
+        """Return the description that `reports/profile.json` holds."""
+        with gathering(stop=False):  # what conforming the rows finds is already listed
+            return profile(self.source, self.task, self.log) | _listed(self.findings)
+
+
+def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) -> Examined:
+    """Read a labelled table and make its mends. With `stop`, raise all its open questions at once.
+
+    The path of `data.events` starts at `root`.
+    """
+    try:
+        with gathering(stop=False) as gathered:
+            source = read_data(path, params.data)
+            task = infer_task(source)
+            rows = task.conform(source.table)
+            events = params.data.events
+            log = read_event_log(root / events, task.schema) if events else None
+            findings = findings_of(source, task.for_split(params.split.method), rows, log)
+    except OpenQuestions as error:
+        raise _for_params(error, params) from error.__cause__
+    findings = [*_of_reading(gathered), *findings]
+    if stop:
+        stop_for(findings, params)
+    return Examined(source, task, rows, log, findings)
+
+
+def profile_unlabelled(path: Path, params: Params) -> dict[str, Any]:
+    """Return the profile of a table whose label is not named."""
+    with gathering(stop=False) as gathered:
+        source = read_data(path, params.data, labelled=False)
+        schema = infer_columns(source)
+        rows = schema.conform(source.table)
+        described = profile(source, None)
+    findings = [*about_columns(rows, schema), *about_rows(source, rows, schema)]
+    return described | _listed([*_of_reading(gathered), *findings])
+
+
+def _listed(findings: list[Finding]) -> dict[str, Any]:
+    return {"warnings": [finding._asdict() for finding in findings]}
+
+
+def _of_reading(gathered: Findings) -> list[Finding]:
+    stops = [Finding(STOP, "reading", [], one.text, one.answers) for one in gathered.questions]
+    return stops + [Finding(MEND, "reading", [], text) for text in gathered.mends]
+
+
+def stop_for(findings: Iterable[Finding], params: Params) -> None:
+    """Raise the questions among these findings, if there are any, with lines for `params.yaml`."""
+    if questions := questions_among(findings):
+        raise _for_params(OpenQuestions(questions), params)
+
+
+def _for_params(error: OpenQuestions, params: Params) -> OpenQuestions:
+    error.as_lines = partial(_lines_to_paste, params.to_dict())
+    error.advice = (
+        "Under `data:` in params.yaml, put each answer's lines in place of those keys' own. Join "
+        "the lists of answers that share a key."
+    )
+    return error
+
+
+def _lines_to_paste(sections: dict[str, Any], keys: Keys) -> list[str]:
+    """Return an answer as lines of `params.yaml`, which keep what its lists already hold."""
+    merged = {}
+    for key, value in keys.items():
+        section, _, name = key.partition(".")
+        merged[key] = _merged(sections[section].get(name), value)
+    return as_yaml(merged)
+
+
+def _merged(present: Any, added: Any) -> Any:
+    if isinstance(present, list) and isinstance(added, list):
+        return list(dict.fromkeys([*present, *added]))
+    if isinstance(present, dict) and isinstance(added, dict):
+        return present | {name: _merged(present.get(name), value) for name, value in added.items()}
+    return added
