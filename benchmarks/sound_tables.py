@@ -15,7 +15,12 @@ from rarefold.project.data.examined import examine
 # The lists say these in words.
 KEYS_BY_NAME: dict[str, dict[str, Any]] = {
     "secom": {"time": "timestamp"},
-    "air_quality_raw": {"target": "CO(GT)", "cut": "top 5%", "sentinels": {"*": [-200]}},
+    "air_quality_raw": {
+        "target": "CO(GT)",
+        "cut": "top 5%",
+        "time": "Date",
+        "sentinels": {"*": [-200]},
+    },
     "support": {"target": "hospdead"},
     "flchain": {"target": "death", "follow_up": "futime", "horizon": "1826"},
     "motor_claims": {"target": "amount", "value": True},

@@ -42,7 +42,10 @@ def run(given: Namespace) -> None:
         # Imported after the worker has started, so that the two processes load side by side.
         from rarefold.project.run.running import reproduce_with
         from rarefold.project.run.verdict import closing_lines
+        from rarefold.project.versions.publishing import accept_table
 
+        if given.accept:
+            accept_table(project)
         if version := reproduce_with(variables, project, *given.rest, quiet=quiet):
             print(*closing_lines(project, version), sep="\n")
 

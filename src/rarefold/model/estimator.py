@@ -12,6 +12,7 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from rarefold._core.compact import packed, unpacked
+from rarefold._core.numerics import Array
 from rarefold._core.parallel import working_on
 from rarefold.explanation.explainer import Explainer
 from rarefold.model import settings
@@ -116,6 +117,22 @@ class RareEstimator(BaseEstimator):
         contributions = explainer.by_column(prepared).set_axis(rows.index)
         contributions.attrs["baseline"] = explainer.baseline
         return contributions
+
+    def doubtful(self, X: Any) -> Array:
+        """Return why each row's answer is not to be trusted, as `rarefold predict` marks it.
+
+        Parameters
+        ----------
+        X : DataFrame, dict, list or array-like of shape (n_samples, n_features)
+            A raw table with the training columns. Its rows are checked together.
+
+        Returns
+        -------
+        ndarray of str, of shape (n_samples,)
+            A cause such as "glucose: another unit or source", or "" for a sound row.
+        """
+        scorer = self._scorer()
+        return scorer.score(scorer.read(self._frame(X)))[0].doubtful
 
     def equation(self) -> pd.DataFrame:
         """Return a `logistic_regression` or `additive` model as terms in the table's own units.

@@ -16,6 +16,7 @@ from rarefold.project.run.processes import is_experiment
 from rarefold.project.run.stages.handover import DEVICE, resampled_rows
 from rarefold.project.run.training import Trained
 from rarefold.project.versions.folders import copy_report
+from rarefold.project.versions.new_table import objection_to_table
 from rarefold.project.versions.publishing import publish_trained
 from rarefold.project.versions.reading import folder_with_fit
 
@@ -44,7 +45,7 @@ def run(project: Project, params: Params) -> None:
     if is_experiment():
         print("An experiment publishes nothing. To keep it, apply it and run `rarefold run`.")
     else:
-        publish_trained(project)
+        publish_trained(project, partial(objection_to_table, project, params, split, trained))
 
 
 def _describe_synthetic_rows(
