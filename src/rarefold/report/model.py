@@ -16,6 +16,7 @@ from rarefold.reading.write import write_table
 from rarefold.report import plots
 from rarefold.report.page import write_page
 from rarefold.steps.equation import LEVEL, OTHER, PAIR, PER_UNIT, POINT, WORD, is_readable
+from rarefold.steps.odds import account_of_fits
 
 # The conclusions that open a report: whether the model works, and what could mislead.
 
@@ -146,11 +147,15 @@ def equation_section(model: FittedModel) -> dict[str, Any] | None:
     else:
         lines = table[(table["kind"] != PAIR) & (table["value"] != OTHER)]
     lines = lines[:MOST_LINES]
-    return section | {
-        "lines": lines.reset_index().to_dict("records"),
-        "n_terms": len(table),
-        "has_slopes": (lines["kind"] == PER_UNIT).any(),
-    }
+    return (
+        section
+        | account_of_fits(model.steps)
+        | {
+            "lines": lines.reset_index().to_dict("records"),
+            "n_terms": len(table),
+            "has_slopes": (lines["kind"] == PER_UNIT).any(),
+        }
+    )
 
 
 def _figures(table: pd.DataFrame) -> dict[str, str]:
