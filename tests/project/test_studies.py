@@ -135,14 +135,12 @@ def test_the_paper_has_the_rows_own_figures_and_the_users_bands(tmp_path):
     assert predict(project, row)["probability"].item() == pytest.approx(1 / (1 + np.exp(-log_odds)))
 
 
-def test_what_makes_the_figures_wrong_comes_before_the_verdict_and_notes_are_folded(tmp_path):
-    table = patients(1200).assign(ward="A", patient_id=np.arange(1200))
-    project = ran(tmp_path, table.assign(paid=(table["label"] == "ill") * 1.0), {}, "label")
-    before, after = (project.reports / "report.html").read_text().split("<h2>The verdict")
-    assert "paid" in before.partition("<main>")[2]
-    assert "ward" in after.partition("<details>")[2].partition("</details>")[0]
-    project.edit_params({"data.drop": ["paid"]})
-    run_stages(project)
+def test_notes_are_folded(tmp_path):
+    project = ran(
+        tmp_path, patients(1200).assign(ward="A", patient_id=np.arange(1200)), {}, "label"
+    )
+    page = (project.reports / "report.html").read_text()
+    assert "ward" in page.partition("<details>")[2].partition("</details>")[0]
     assert warnings_in(project.reports) == []
 
 

@@ -40,7 +40,7 @@ def in_outer_folds(task: Task, params: Params, rows: TrainingRows, folds: list[F
 
     def predict(train: Array, test: Array) -> OutOfFold:
         with quietly():
-            model = fit_model(task, params, rows.take(train))
+            model = fit_model(task, params, rows.take(train), with_odds=False)
             scores = model.scores(rows.X.iloc[test])
         return OutOfFold.by(task, params, model.head, scores, rows.X, test)
 
