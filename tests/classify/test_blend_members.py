@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
@@ -7,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 
+from rarefold._core.disclosure import Pools
 from rarefold.classify.members import (
     PLANE_RIDGE,
     AdditiveScorer,
@@ -33,6 +35,7 @@ def thinly_parted(seed):
 
 def test_the_ellipsoids_equal_scipys_mahalanobis_distances():
     (X, codes), (new, _) = thinly_parted(0), thinly_parted(1)
+    codes[:30] = 1  # three rows for each column, so that the whole covariance may be kept
     own, rest = X[codes == 1], X[codes == 0]
 
     def log_distance(rows, covariance):
@@ -97,14 +100,18 @@ def test_the_additive_scorer_equals_scikit_learns_kernel_ridge_at_its_knots():
     )
 
 
-def test_the_kernel_scorer_equals_scikit_learns_kernel_ridge():
+def test_the_kernel_scorer_equals_a_ridge_on_nystroems_features():
     (X, codes), (new, _) = thinly_parted(0), thinly_parted(1)
-    gamma, weights = 0.5 / X.var(axis=0).sum(), np.where(codes, 5.5, 0.55)
+    gamma, weights = KernelScorer.RATE / X.var(axis=0).sum(), np.where(codes, 5.5, 0.55)
+    centres = Pools(X, codes).centres(X)
+    root = np.linalg.inv(sqrtm(rbf_kernel(centres, gamma=gamma) + 1))
+
+    def features(rows):
+        return (rbf_kernel(rows, centres, gamma=gamma) + 1) @ root
 
     def peer(weights):
-        ridge = KernelRidge(0.05, kernel="precomputed")
-        ridge.fit(rbf_kernel(X, gamma=gamma) + 1, 2 * codes - 1, weights)
-        return ridge.predict(rbf_kernel(new, X, gamma=gamma) + 1)
+        ridge = Ridge(KernelScorer.RIDGE, fit_intercept=False)
+        return ridge.fit(features(X), 2 * codes - 1, weights).predict(features(new))
 
     found = fitted(KernelScorer, X, codes).decision_function(new)
     assert found == pytest.approx(peer(weights), abs=1e-4)

@@ -93,7 +93,7 @@ def test_shuffled_labels_score_as_chance_with_text_and_many_levels(sampler):
         return max(roc_auc_score(y, column[:1_600]) for column in matrix.T)
 
     assert best_column(steps.encoder.fit_rows(rows)) < 0.58
-    assert best_column(steps.encoder.transform(rows.X)) > 0.75
+    assert best_column(steps.encoder.transform(rows.X)) > 0.7
 
 
 def test_a_rows_features_ignore_its_own_label_and_every_synthetic_row():

@@ -108,7 +108,7 @@ def test_scores_with_a_group_left_out_equal_refitting_without_it():
     rng, units = np.random.default_rng(0), np.r_[np.arange(30) // 3, 10:20]
     rows, is_rare = rng.normal(size=(20, 8))[units] + rng.normal(0, 0.1, (40, 8)), units % 4 == 0
     kernel, weights = (
-        ridge.kernel_of("gaussian", rows, rows),
+        ridge.basis_of("gaussian", rows, rows),
         np.where(is_rare, 0.5 / is_rare.mean(), 0.5 / (~is_rare).mean()) ** 0.5,
     )
     refitted = np.empty(40)
@@ -250,11 +250,11 @@ def test_shifted_spectra_bring_the_same_warnings_with_two_jobs(on_infrared, tmp_
     def warnings_with(jobs):
         command = ["predict", "rows.csv", "--model", "model.skops", "-o", f"{jobs}.csv"]
         status, said = cli(tmp_path, *command, "--jobs", jobs)
-        assert status == 0
-        return [line for line in said.splitlines() if line.startswith("Warning")]
+        assert status == 3
+        return said.replace(f"{jobs}.csv", "")
 
     expected = warnings_with(1)
-    assert len(expected) >= 6
+    assert "another instrument" in expected
     assert warnings_with(2) == expected
 
 

@@ -13,12 +13,15 @@ from rarefold._legacy.stand_ins import StoredObject
 from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.boosting import Boosting
 from rarefold.classify.extremes import ValueTrees, as_arrays
-from rarefold.classify.members import KernelScorer
+from rarefold.classify.members import KernelScorer, NeighbourScorer
 from rarefold.classify.scores import WeightedScorer
 from rarefold.classify.tree_arrays import BoostedTrees, Forest, NamedForest
 from rarefold.classify.trees import BoostedScorer, ExtraTreesScorer, ForestScorer
 from rarefold.features.encode import Encoder, Scaler
+from rarefold.features.spectrum import RidgeScores
 from rarefold.impute.regression import LinearPredictor, RegressionImputer
+from rarefold.spectra.ridge import linear_lift
+from rarefold.spectra.unknown import ClassDistances
 
 
 def upgrade(loaded: Any) -> None:
@@ -89,6 +92,30 @@ def _kernel_scorer(member: Any) -> None:
         _set_defaults(member, rate_=2.1, power_=1)
 
 
+def _neighbour_scorer(member: Any) -> None:
+    """Set the numbers of neighbours that were used while those were training rows."""
+    if hasattr(member, "codes_"):
+        _set_defaults(member, counts_=(2, 5, 10, 20))
+
+
+def _ridge_scores(scores: Any) -> None:
+    """Turn dual coefficients, one for each training row, into those of `ridge.basis_of`."""
+    if "duals" not in vars(scores):
+        return
+    scores.coefficients = [
+        [
+            linear_lift(scores.rows[member.view]) @ dual if member.kernel == "linear" else dual
+            for member, dual in zip(members, duals, strict=True)
+        ]
+        for members, duals in zip(scores.members, vars(scores).pop("duals"), strict=True)
+    ]
+
+
+def _class_distances(distances: Any) -> None:
+    """Set the number of neighbours that was used while those were training rows."""
+    _set_defaults(distances, n_nearest=3)
+
+
 def _weighted_scorer(scorer: Any) -> None:
     """Copy a stored forest or tree into arrays, and keep the scores that were calibrated."""
     if not hasattr(scorer, "estimator_"):
@@ -117,10 +144,13 @@ def _regression_imputer(imputer: Any) -> None:
 _UPGRADES: dict[type, Callable[[Any], None]] = {
     BlendClassifier: _blend,
     Boosting: _boosting,
+    ClassDistances: _class_distances,
     Encoder: _encoder,
     ForestScorer: _forest_scorer,
     KernelScorer: _kernel_scorer,
+    NeighbourScorer: _neighbour_scorer,
     RegressionImputer: _regression_imputer,
+    RidgeScores: _ridge_scores,
     ValueTrees: _value_trees,
     WeightedScorer: _weighted_scorer,
 }

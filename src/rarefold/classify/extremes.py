@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from rarefold._core.numerics import Array
 from rarefold.classify.boosting import threads_for
-from rarefold.classify.kernel_ridge import Distances, LaplacianRidge, solve_ridge
+from rarefold.classify.kernel_ridge import LaplacianRidge
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks
 from rarefold.classify.member import Member, SortedColumns
 from rarefold.classify.tree_arrays import BoostedTrees, Forest, checked_copy
@@ -75,9 +75,11 @@ class ValueKernel(LaplacianRidge):
     ) -> Self:
         # The forest that learned the values knows their columns better than the extra trees do.
         relevance = self.forest.regressor.feature_importances_ + 1e-9
-        self.distances_ = Distances(self._less_skewed(X), relevance)
-        self.dual_ = solve_ridge(self._kernel(X), y, self.RIDGE, weights)
+        self._solve(self._less_skewed(X), y, weights, relevance, self.RIDGE)
         return self
+
+    def score(self, columns: SortedColumns) -> Array:
+        return super().score(SortedColumns(self._less_skewed(columns.X)))
 
     def _less_skewed(self, X: Array) -> Array:
         """Return the mean of each clipped value and its standardised rank, which reduces skew."""
@@ -86,6 +88,3 @@ class ValueKernel(LaplacianRidge):
         # A uniform rank has the variance 1/12.
         ranks[:, curved] = (ranks[:, curved] - 0.5) * np.sqrt(12)
         return (ranks + np.clip(X, -LINEAR_LIMIT, LINEAR_LIMIT)) / 2
-
-    def _kernel(self, X: Array) -> Array:
-        return super()._kernel(self._less_skewed(X))

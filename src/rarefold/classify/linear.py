@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from rarefold._core.disclosure import pooled_knots
 from rarefold._core.numerics import Array, evenly, spread
 from rarefold._core.parallel import quietly
 from rarefold._core.solvers import lasso_logistic, logistic
@@ -49,7 +50,7 @@ class Ranks:
         subsample = np.sort(X[evenly(len(X), SUBSAMPLE_ROWS)], axis=0)
         n_distinct = 1 + (np.diff(subsample, axis=0) > 0).sum(axis=0)
         self.curved = np.flatnonzero(n_distinct > 2)
-        self.knots = subsample[evenly(len(subsample), KNOTS)][:, self.curved].T.copy()
+        self.knots = pooled_knots(subsample, KNOTS)[:, self.curved].T.copy()
         # Tied knots all get the mean of the first and the last rank of their run.
         count = self.knots.shape[1]
         is_first = np.diff(self.knots, axis=1, prepend=-np.inf) > 0
@@ -100,6 +101,8 @@ class SplineScorer(Member):
         self.unit_ = spread(ranked_columns)
         self.low_ = X.min(axis=0)
         self.high_ = X.max(axis=0)
+        # One extreme row may be the end of every column's range.
+        self.low_[self.ranks_.curved], self.high_[self.ranks_.curved] = self.ranks_.knots.T[[0, -1]]
         is_numeric = y.dtype.kind == "f"
         regression = Ridge(self.REGRESSION_ALPHA) if is_numeric else self._logistic()
         targets = [y] if is_numeric else [y == index for index in scored_classes(y)]

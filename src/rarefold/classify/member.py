@@ -90,7 +90,7 @@ class SortedColumns:
 
 # The base class of the blend's members.
 
-# Rows are scored in chunks, so that their distances to the training rows stay in the cache.
+# Rows are scored in chunks, so that their distances to the centres stay in the cache.
 CHUNK_ROWS = 200
 # Threads share a large batch in chunks of this many rows. The size does not follow the number of
 # cores, so neither does the rounding of the scores.

@@ -197,8 +197,8 @@ POOL_PER_HARD_ROW = 6
 # these, so that it keeps one scale whichever members join.
 EXTRA_TREES_SPREAD = 0.85
 LOG_ODDS_SPREAD = 1.1
-# The four members for few rare rows have a spread of 1.5 together, and weights that add up to 5.4.
-FEW_SPREAD = 1.5 / 5.4
+# The four members for few rare rows have a spread of 1.5 together, and weights that add up to 5.7.
+FEW_SPREAD = 1.5 / 5.7
 
 
 # When a member joins. Each function returns a factor for its weight, and 0 leaves it out.
@@ -410,7 +410,7 @@ MEMBERS = [
     MemberSpec(KernelScorer, few_rare, 0.8, FEW_SPREAD, kernel_rows),
     MemberSpec(AdditiveScorer, few_rare, 1.6, FEW_SPREAD, kernel_rows),
     MemberSpec(EllipsoidScorer, few_rare, 2.0, FEW_SPREAD, kernel_rows),
-    MemberSpec(NeighbourScorer, few_rare, 1.0, FEW_SPREAD, kernel_rows),
+    MemberSpec(NeighbourScorer, few_rare, 1.3, FEW_SPREAD, kernel_rows),
     MemberSpec(SplineScorer, very_few_rare, 0.35, 0.0, kernel_rows),
     MemberSpec(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
     MemberSpec(BoostedScorer, plenty_rare, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from rarefold._core.numerics import Array, evenly, spread
-from rarefold.classify.kernel_ridge import Distances, solve_ridge
+from rarefold._core.disclosure import POOLED_ROWS, Pools, distinct_rows, pooled_knots, pooled_mean
+from rarefold._core.numerics import Array, spread
+from rarefold.classify.kernel_ridge import Distances, solve_on_centres, solve_ridge
 from rarefold.classify.member import Member, SortedColumns, in_chunks, ones_if_none
 from rarefold.classify.tree_arrays import derived
 from rarefold.mixture.subspace import principal_axes
@@ -169,15 +170,14 @@ class GivenScorer(Member):
 
 
 class KernelScorer(Member):
-    """Kernel ridge regression on a wide Gaussian kernel. Fine detail is left to the neighbours."""
+    """Kernel ridge regression on Gaussian kernels round the centres of each class's `Pools`."""
 
-    # The kernel is exp(-RATE × squared distance). Distances between typical rows are about 1, so
-    # it is wide and needs little ridge.
-    RATE = 0.5
-    RIDGE = 0.05
+    # The kernel is exp(-RATE × squared distance). Distances between typical rows are about 1.
+    RATE = 1.5
+    RIDGE = 0.2
 
-    def _kernel(self, X: Array) -> Array:
-        """Return the kernel matrix between `X` and the training rows."""
+    def _kernel(self, X: Array | None) -> Array:
+        """Return the kernel between `X`, or else the centres, and the centres."""
         squared = self.distances_.squared(X)
         kernel = squared if self.power_ == 2 else squared ** (self.power_ / 2)
         kernel *= -self.rate_
@@ -186,10 +186,11 @@ class KernelScorer(Member):
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        self.distances_ = Distances(X, np.ones(X.shape[1]))
+        self.distances_ = Distances(X, np.ones(X.shape[1]), Pools(X, y).centres(X))
         self.rate_ = self.RATE
         self.power_ = 2
-        self.dual_ = solve_ridge(self._kernel(X) + 1, _signs(y), self.RIDGE, weights)
+        kernels = self._kernel(X) + 1, self._kernel(None) + 1
+        self.dual_ = solve_on_centres(*kernels, _signs(y), self.RIDGE, weights)
         self.dual_ = self.dual_[:, 0] if y.max() == 1 else self.dual_
         return self
 
@@ -220,7 +221,7 @@ class AdditiveScorer(Member):
         column_weights = importance[self.columns_] / importance[self.columns_].sum()
         self.unit_ = 2 * spread(X)[self.columns_]
         scaled = (X[:, self.columns_] / self.unit_).T
-        self.knots_ = np.sort(scaled, axis=1)[:, evenly(len(X), self.KNOTS)]
+        self.knots_ = pooled_knots(np.sort(scaled.T, axis=0), self.KNOTS).T.copy()
         dual = solve_ridge(
             _additive_kernel(scaled, column_weights) + 1, _signs(y), self.RIDGE, weights
         )
@@ -282,11 +283,11 @@ class EllipsoidScorer(Member):
         means = []
         covariances = []
         for index in scored_classes(y):
-            class_rows = rows[y == index]
-            other_rows = rows[y != index]
-            other_covariance = _covariance(other_rows)
-            means.append([other_rows.mean(axis=0), class_rows.mean(axis=0)])
-            covariances.append([other_covariance, (other_covariance + _covariance(class_rows)) / 2])
+            other_covariance, own_covariance = map(
+                _covariance, (rows[y != index], rows[y == index])
+            )
+            means.append([pooled_mean(rows, y != index), pooled_mean(rows, y == index)])
+            covariances.append([other_covariance, (other_covariance + own_covariance) / 2])
         self.means_ = np.array(means)
         self.precisions_ = np.linalg.inv(np.array(covariances) + self.RIDGE * np.eye(rows.shape[1]))
         return self
@@ -304,8 +305,16 @@ class EllipsoidScorer(Member):
 
 
 def _covariance(rows: Array) -> Array:
+    """Return the covariance, which is even off one principal axis for each `POOLED_ROWS` rows.
+
+    All the axes of a few rows would span just those rows, and two rows would follow from theirs.
+    """
     centred = rows - rows.mean(axis=0)
-    return centred.T @ centred / max(1, len(rows) - 1)
+    variances, axes = np.linalg.eigh(centred.T @ centred / max(1, len(rows) - 1))
+    n_even = len(variances) - len(distinct_rows(rows, np.arange(len(rows)))) // POOLED_ROWS
+    if n_even > 0:
+        variances[:n_even] = variances[:n_even].mean()
+    return axes * variances @ axes.T
 
 
 class NeighbourScorer(Member):
@@ -314,23 +323,24 @@ class NeighbourScorer(Member):
     The score adds up three terms: the log-ratio of the distances, with columns weighted by
     importance; the log-ratio of the errors when the row is reconstructed from each side's
     neighbours (its distance from their local plane); and the log of the distance from the rest,
-    since an outlying row is more often a rare one.
+    since an outlying row is more often a rare one. The neighbours are the centres of `Pools`.
     """
 
-    # How many neighbours give a distance, and a plane. A rare class has fewer rows to spare.
-    CLASS_NEIGHBOURS = 2
-    REST_NEIGHBOURS = 5
-    CLASS_PLANE_ROWS = 10
-    REST_PLANE_ROWS = 20
+    # How many neighbours give a distance, and a plane: in a class, and in the rest, which has more.
+    NEIGHBOURS = (1, 2)
+    ON_PLANE = (5, 10)
     # A plane's error is squared, so its log varies more than the log of a distance does.
     PLANE_WEIGHT = 0.4
 
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        self.codes_ = y
-        self.plain_ = Distances(X, np.ones(X.shape[1]))
-        self.weighted_ = Distances(X, ones_if_none(importance, X.shape[1]))
+        pools = Pools(X, y)
+        centres = pools.centres(X)
+        self.codes_ = pools.codes
+        self.counts_ = (*self.NEIGHBOURS, *self.ON_PLANE)
+        self.plain_ = Distances(X, np.ones(X.shape[1]), centres)
+        self.weighted_ = Distances(X, ones_if_none(importance, X.shape[1]), centres)
         return self
 
     def score(self, columns: SortedColumns) -> Array:
@@ -340,20 +350,19 @@ class NeighbourScorer(Member):
         plain, weighted, blocks = derived(self, self.plain_, self._sorted_by_class)
         plain_distances = plain.measure(X * self.plain_.unit)
         weighted_distances = weighted.measure(X * self.weighted_.unit)
+        n_class, n_rest, class_plane, rest_plane = self.counts_
         scores = []
         for in_class, in_rest in blocks:
-            distance_ratio = weighted_distances.log_distance(self.REST_NEIGHBOURS, in_rest)
-            distance_ratio -= weighted_distances.log_distance(self.CLASS_NEIGHBOURS, in_class)
-            rest_distance, rest_error = plain_distances.log_distances(
-                self.REST_NEIGHBOURS, self.REST_PLANE_ROWS, in_rest
-            )
-            _, class_error = plain_distances.log_distances(1, self.CLASS_PLANE_ROWS, in_class)
+            distance_ratio = weighted_distances.log_distance(n_rest, in_rest)
+            distance_ratio -= weighted_distances.log_distance(n_class, in_class)
+            rest_distance, rest_error = plain_distances.log_distances(n_rest, rest_plane, in_rest)
+            _, class_error = plain_distances.log_distances(1, class_plane, in_class)
             error_ratio = rest_error - class_error
             scores.append(distance_ratio + self.PLANE_WEIGHT * error_ratio + rest_distance)
         return scores[0] if len(scores) == 1 else np.column_stack(scores)
 
     def _sorted_by_class(self) -> tuple[Side, Side, list[tuple[Blocks, Blocks]]]:
-        """Return the training rows sorted by class, first unweighted and then weighted.
+        """Return the centres sorted by class, first unweighted and then weighted.
 
         The third item has, for each scored class, the slices of its rows and of all the others.
         The classes share the rows and their Gram matrix, so memory does not grow with their number.

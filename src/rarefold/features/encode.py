@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from itertools import combinations, compress
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from rarefold._core.numerics import (
     is_number,
 )
 from rarefold.features.dates import DateParts, follows_time
-from rarefold.features.levels import LevelRates, feature_folds
+from rarefold.features.levels import LevelRates, feature_folds, named_in
 from rarefold.features.ratios import Comparison, Comparisons, find_comparisons
 from rarefold.features.sparse import Grams, OneHot, SparseScore, Words
 from rarefold.schema.conform import TRUTH
@@ -117,6 +118,8 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         The numbers among which ratios and differences are looked for.
     log_rates : sequence, optional
         The history's columns about earlier events, which are never scaled up by much.
+    pools_rare_levels : bool, default=False
+        Whether the categories that a model may not store all score alike, as an equation needs.
 
     Attributes
     ----------
@@ -125,7 +128,8 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
     truths_ : dict
         For each true/false column that is not numeric, the value that means true.
     levels_ : list of (name, list)
-        Each categorical column, with its categories that are one-hot encoded.
+        Each categorical column, with its categories that are one-hot encoded. One that too few
+        rows have to be stored is 0 in all those columns.
     derivers_ : list
         The encoders that derive features. Each has `fit_transform`, `transform` and `owners`.
     derived_ : list of int
@@ -142,6 +146,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
     with_history: Sequence[Any] = ()
     compared: Sequence[Any] = ()
     log_rates: Sequence[Any] = ()
+    pools_rare_levels = False
     given_scores_: dict[Any, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
@@ -157,6 +162,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         with_history: Sequence[Any] = (),
         compared: Sequence[Any] = (),
         log_rates: Sequence[Any] = (),
+        pools_rare_levels: bool = False,
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
@@ -165,6 +171,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         self.with_history = with_history
         self.compared = compared
         self.log_rates = log_rates
+        self.pools_rare_levels = pools_rare_levels
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit as `fit_transform` does."""
@@ -268,10 +275,11 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
     ) -> list[Any]:
         """Return the sparse encoders from which all the categories get one score."""
-        blocks: list[Any] = [OneHot(name) for name in high_cardinality + low_cardinality]
-        blocks += [OneHot(*pair) for pair in combinations(high_cardinality[:MOST_CROSSED], 2)]
-        blocks += [Grams(name, CATEGORY_GRAMS) for name in high_cardinality if _has_words(X[name])]
-        return blocks
+        one_hot = partial(OneHot, only_named=self.pools_rare_levels)
+        blocks: list[Any] = [one_hot(name) for name in high_cardinality + low_cardinality]
+        blocks += [one_hot(*pair) for pair in combinations(high_cardinality[:MOST_CROSSED], 2)]
+        spelled = [] if self.pools_rare_levels else high_cardinality
+        return blocks + [Grams(name, CATEGORY_GRAMS) for name in spelled if _has_words(X[name])]
 
     def _text_score(self) -> SparseScore:
         """Return the encoder that gives all the columns of free text one score."""
@@ -324,11 +332,14 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
                 self.truths_[name] = categories[meanings.index("true")]
             elif len(categories) > FEW_LEVELS:
                 n_frequent = int((column.value_counts() >= FREQUENT_FRACTION * len(column)).sum())
-                self.levels_.append((name, categories[: min(n_frequent, FEW_LEVELS)]))
+                self.levels_.append((name, named_in(column)[: min(n_frequent, FEW_LEVELS)]))
                 if name not in self.with_history:
                     high_cardinality.append(name)
             elif len(categories) > 1:
-                self.levels_.append((name, categories[1:] if len(categories) == 2 else categories))
+                named = named_in(column)
+                self.levels_.append(
+                    (name, named[1:] if len(named) == len(categories) == 2 else named)
+                )
                 low_cardinality.append(name)
         self.flags_: list[Any] = [name for name in names if name in flags]
         return high_cardinality, low_cardinality
@@ -450,7 +461,7 @@ class AdditiveEncoder(Encoder):
     def _category_blocks(
         self, X: pd.DataFrame, high_cardinality: list[Any], low_cardinality: list[Any]
     ) -> list[Any]:
-        return [OneHot(name) for name in high_cardinality + low_cardinality]
+        return [OneHot(name, only_named=True) for name in high_cardinality + low_cardinality]
 
     def _text_score(self) -> SparseScore:
         blocks = [Words(name) for name in self.free_text]

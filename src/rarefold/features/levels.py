@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.disclosure import named_levels
 from rarefold._core.numerics import (
     Array,
     by_frequency,
@@ -80,6 +81,12 @@ def feature_folds(rows: TrainingRows, seed: int) -> FeatureFolds:
 PRIOR_ROWS = 10
 
 
+def named_in(column: pd.Series) -> list[Any]:
+    """Return the categories that a model may store, most frequent first."""
+    counts = column.value_counts().to_dict()
+    return named_levels({category: counts[category] for category in by_frequency(column)})
+
+
 class LevelRates:
     """Frequency and target encoding of the categorical column `name`.
 
@@ -89,9 +96,9 @@ class LevelRates:
     Attributes
     ----------
     levels : list
-        The training categories, most frequent first.
+        The `named_levels` of the training rows, most frequent first.
     table : ndarray
-        The features of each of `levels`, and a last row for any other category.
+        The features of each of `levels`, and a last row for all the others together.
     """
 
     def __init__(self, name: Any) -> None:
@@ -99,8 +106,7 @@ class LevelRates:
 
     def fit_transform(self, X: pd.DataFrame, folds: FeatureFolds) -> Array:
         """Learn the encoding, and return the training rows' features, with out-of-fold rates."""
-        categories = by_frequency(X[self.name].iloc[folds.real])
-        self.levels = np.array(categories, dtype=object).tolist()
+        self.levels = np.array(named_in(X[self.name].iloc[folds.real]), dtype=object).tolist()
         indices = self._category_indices(X)
         self.table = self._encoding_table(indices, folds.targets, folds.real)
         features = out_of_fold(
@@ -110,8 +116,8 @@ class LevelRates:
         )
         # A later row is not among those counted, so a training row does not count itself.
         features[:, 0] = np.log(np.maximum(np.exp(self.table[indices, 0]) - 1, 1))
-        # An unseen category gets the lowest count that the classifier was trained on.
-        self.table[-1, 0] = features[:, 0].min()
+        # The others, and any that training never had, count as one row each.
+        features[indices == len(self.levels), 0] = self.table[-1, 0] = 0
         return features
 
     def transform(self, X: pd.DataFrame) -> Array:
@@ -123,7 +129,7 @@ class LevelRates:
         return [self.name] * self.table.shape[1]
 
     def _category_indices(self, X: pd.DataFrame) -> Array:
-        """Return each row's position in `levels`, or `len(levels)` for an unseen category."""
+        """Return each row's position in `levels`, or `len(levels)` for any other category."""
         indices = codes_in(X[self.name], self.levels)
         return np.where(indices < 0, len(self.levels), indices)
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefold._core.disclosure import named_levels
 from rarefold._core.numerics import Array, generator, subsample_classes
 from rarefold.schema.splits import TrainingRows
 
@@ -24,7 +25,7 @@ MOST_KEPT = 3
 MIN_RARE_ROWS = 30
 # A column with fewer values than this is a code or a small count, and not an amount.
 MIN_VALUES = 15
-# A level needs this many rows to have a median of its own.
+# In the search's sample, a level needs this many rows to have a median of its own.
 MIN_LEVEL_ROWS = 3
 # A comparison is tried only where it removes a third of the spread, as like from like does.
 MOST_SPREAD_LEFT = 0.67
@@ -188,7 +189,7 @@ def _with_medians(comparison: Comparison, X: pd.DataFrame) -> Comparison:
     if comparison.category is None:
         return comparison
     by_level = pd.Series(comparison.plain(X)).groupby(X[comparison.category].to_numpy())
-    medians = by_level.median()[by_level.size() >= MIN_LEVEL_ROWS]
+    medians = by_level.median().loc[named_levels(by_level.size().to_dict())]
     return replace(comparison, levels=medians.index.tolist(), medians=medians.to_numpy())
 
 

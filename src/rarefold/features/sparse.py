@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from rarefold._core.disclosure import NAMED_ROWS, named_levels
 from rarefold._core.numerics import Array, columns_of, out_of_fold
 from rarefold._core.solvers import sparse_logistic
 from rarefold.features.levels import FeatureFolds
@@ -29,6 +30,11 @@ MOST_CHARACTERS = 5_000
 CHUNK_CHARACTERS = 100_000
 # Pairs of categories far outnumber single ones, so each counts for less.
 PAIR_WEIGHT = 0.5
+# A hash can be tried with a list of names, so an n-gram's is kept only if this many rows have it.
+GRAM_ROWS = NAMED_ROWS // 2
+# Categories that may not be stored share this many slots for each of them. With more, fewer of them
+# collide, and a taken slot says more about who was in the training rows.
+SLOTS_PER_CATEGORY = 8
 _SPACE = ord(" ")
 
 
@@ -77,7 +83,7 @@ class Grams:
     Attributes
     ----------
     kept : ndarray
-        The hashes of the n-grams that are in at least two training rows. Each gets a column.
+        The hashes of the n-grams that at least `GRAM_ROWS` training rows have, one to a column.
     rarity : ndarray
         Their smoothed inverse document frequencies.
     """
@@ -91,7 +97,7 @@ class Grams:
         text_of_row, counts = self._count_distinct(X)
         rows_by_text = np.bincount(text_of_row)
         frequencies = np.bincount(counts.indices, np.repeat(rows_by_text, np.diff(counts.indptr)))
-        self.kept = np.flatnonzero(frequencies >= 2).astype(np.int32)
+        self.kept = np.flatnonzero(frequencies >= GRAM_ROWS).astype(np.int32)
         self.rarity = 1 + np.log((1 + len(X)) / (1 + frequencies[self.kept]))
         return self._tf_idf(counts)[text_of_row]
 
@@ -128,18 +134,37 @@ class Grams:
 
 
 class OneHot:
-    """Sparse one-hot encoding of the column `name`, or of its combinations with `other`."""
+    """Sparse one-hot encoding of the column `name`, or of its combinations with `other`.
 
-    def __init__(self, name: object, other: object = None) -> None:
+    Only `named_levels` are known by their whole hash. Any other category is known by the slot that
+    its hash falls in, as countless others do, so no list of names can tell which were there. With
+    `only_named`, the others are not encoded at all.
+
+    Attributes
+    ----------
+    keys : ndarray
+        The sorted hash or slot of each column.
+    slots : int
+        The number of slots. It is 0 if there are none, as before format 5.
+    """
+
+    slots = 0
+
+    def __init__(self, name: object, other: object = None, only_named: bool = False) -> None:
         self.name = name
         self.other = other
+        self.only_named = only_named
 
     def fit_transform(self, X: pd.DataFrame) -> sparse.csr_array:
         """Learn the categories, or the pairs that occur more than once, and return the encoding."""
         hashes = self._hashes(X)
         keys, counts = np.unique(hashes, return_counts=True)
+        is_named = np.zeros(len(keys), bool)
+        is_named[named_levels(dict(enumerate(counts.tolist())))] = True
         # A pair that only one row has says nothing that its two categories do not.
-        self.keys = keys if self.other is None else keys[counts > 1]
+        others = keys[~is_named & (counts > (self.other is not None)) & (not self.only_named)]
+        self.slots = SLOTS_PER_CATEGORY * len(others)
+        self.keys = np.union1d(keys[is_named], others % np.uint64(self.slots or 1))
         return self._matrix(hashes)
 
     def transform(self, X: pd.DataFrame) -> sparse.csr_array:
@@ -147,13 +172,20 @@ class OneHot:
         return self._matrix(self._hashes(X))
 
     def _matrix(self, hashes: Array) -> sparse.csr_array:
-        columns = np.searchsorted(self.keys, hashes).astype(np.int32)
-        is_known = columns < len(self.keys)
-        is_known &= np.append(self.keys, np.uint64(0))[columns] == hashes
+        columns, is_known = self._found(hashes)
+        if self.slots:
+            slots = hashes[~is_known] % np.uint64(self.slots)
+            columns[~is_known], is_known[~is_known] = self._found(slots)
         row_starts = np.append(0, np.cumsum(is_known)).astype(np.int32)
         values = np.full(is_known.sum(), 1.0 if self.other is None else PAIR_WEIGHT)
         shape = (len(hashes), len(self.keys))
         return sparse.csr_array((values, columns[is_known], row_starts), shape)
+
+    def _found(self, keys: Array) -> tuple[Array, Array]:
+        """Return where each of these keys belongs among `self.keys`, and whether it is there."""
+        columns = np.searchsorted(self.keys, keys).astype(np.int32)
+        is_there = np.append(self.keys, np.uint64(0))[columns] == keys
+        return columns, is_there & (columns < len(self.keys))
 
     def _hashes(self, X: pd.DataFrame) -> Array:
         """Return a 64-bit hash of each row's category, or pair of categories."""
@@ -189,7 +221,7 @@ class Words:
     Attributes
     ----------
     words : list of str
-        The words that are in at least two training rows, most frequent first.
+        The words that are in at least `NAMED_ROWS` training rows, most frequent first.
     rarity : ndarray
         Their inverse document frequencies.
     """
@@ -201,7 +233,7 @@ class Words:
         """Learn the words, and return which of them each row has."""
         by_row = self._words_by_row(X)
         counts = Counter(word for words in by_row for word in words)
-        repeated = [word for word, count in counts.items() if count > 1]
+        repeated = [word for word, count in counts.items() if count >= NAMED_ROWS]
         self.words = sorted(repeated, key=lambda word: (-counts[word], word))[:MOST_WORDS]
         self.rarity = 1 + np.log(len(X) / np.array([counts[word] for word in self.words], float))
         return self._matrix(by_row)

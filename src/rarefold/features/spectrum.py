@@ -4,13 +4,16 @@ A view is one way to preprocess a continuous spectrum, such as a baseline correc
 derivative.
 """
 
+from collections.abc import Iterable
 from copy import copy
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from rarefold._core.disclosure import Pools
 from rarefold._core.numerics import Array, as_floats, evenly, out_of_fold, spread
 from rarefold.features.levels import FeatureFolds
 from rarefold.schema.channels import CONTINUOUS, COUNTS, binned
@@ -57,6 +60,8 @@ SHARE_POWER = 4
 # classifier has seen nothing stronger.
 STRONGEST_SHOWN = 1.25
 
+Coefficients = list[list[Array]]
+
 
 def _targets(folds: FeatureFolds) -> Array:
     """Return a boolean column for each rare class, or one for all of them if there are many."""
@@ -79,11 +84,12 @@ class RidgeScores:
     centres, units : list of ndarray
         The mean and standard deviation of each channel of each view.
     rows : list of ndarray
-        The standardised training rows in each view. A view that no regression uses is empty.
+        The `Pools.landmarks` of the standardised training rows, in each view that a kernel reads.
+        Before format 5 they were the rows themselves.
     members : list of list
         For each rare class, the view, kernel, penalty and weight of each regression, best first.
-    duals : list of ndarray
-        For each rare class, a row of dual coefficients for each regression.
+    coefficients : list of list
+        For each rare class, each regression's coefficients of its `ridge.basis_of`.
     """
 
     def fit_transform(
@@ -94,36 +100,50 @@ class RidgeScores:
         subsample = folds.thinned(targets, most_rows, seed)
         self.centres = [view[subsample].mean(axis=0) for view in views]
         self.units = [spread(view[subsample]) for view in views]
-        self.rows = self._standardised([view[subsample] for view in views])
-        kernels = {
-            (view, name): ridge.kernel_of(name, rows, rows)
-            for view, rows in enumerate(self.rows)
-            for name in ridge.PENALTIES
-        }
+        training = self._standardised([view[subsample] for view in views])
+        # The views share their groups, since the centres of several groupings could be solved.
+        pools = Pools(training[0], targets[subsample] @ np.arange(1, targets.shape[1] + 1))
+        self.rows = [pools.landmarks(rows) for rows in training]
+        bases = self._bases(training, product(range(len(views)), ridge.PENALTIES))
+        lifts = {key: ridge.lift_of(key[1], bases[key], self.rows[key[0]]) for key in bases}
+        kernels = {key: bases[key] @ lifts[key] for key in bases}
         self.members = [
             ridge.choose_members(kernels, is_rare, folds.units[subsample])
             for is_rare in targets[subsample].T
         ]
-        used_views = {member.view for members in self.members for member in members}
-        self.rows = [
-            rows if view in used_views else rows[:0] for view, rows in enumerate(self.rows)
-        ]
-        self.duals = self._duals(kernels, targets[subsample], np.ones(len(subsample), bool))
+        read = {view for view, kernel in self._in_use if kernel != "linear"}
+        self.rows = [rows if view in read else rows[:0] for view, rows in enumerate(self.rows)]
 
-        def score(duals: list[Array], test: Array) -> Array:
+        def fit(train: Array) -> Coefficients:
+            is_train = np.isin(subsample, train)
+
+            def solved(member: ridge.RidgeModel, is_rare: Array) -> Array:
+                key = member.view, member.kernel
+                if not is_train.any():
+                    return np.zeros(len(lifts[key]))
+                kernel = kernels[key][np.ix_(is_train, is_train)]
+                dual = ridge.dual_coefficients(kernel, is_rare[is_train], member.penalty)
+                return lifts[key][:, is_train] @ dual
+
+            by_class = zip(self.members, targets[subsample].T, strict=True)
+            return [[solved(each, is_rare) for each in members] for members, is_rare in by_class]
+
+        def score(coefficients: Coefficients, test: Array) -> Array:
             if np.array_equal(subsample, np.arange(len(targets))):
-                return self._weighted_sums({key: kernels[key][test] for key in kernels}, duals)
-            return self._scores([view[test] for view in views], duals)
+                return self._sums({key: bases[key][test] for key in self._in_use}, coefficients)
+            return self._scores([view[test] for view in views], coefficients)
 
-        return out_of_fold(
-            lambda train: self._duals(kernels, targets[subsample], np.isin(subsample, train)),
-            score,
-            folds.splits,
-        )
+        self.coefficients = fit(subsample)
+        return out_of_fold(fit, score, folds.splits)
 
     def transform(self, views: list[Array]) -> Array:
         """Return the scores of new rows, given in every view, with a column for each rare class."""
-        return self._scores(views, self.duals)
+        return self._scores(views, self.coefficients)
+
+    @property
+    def _in_use(self) -> set[tuple[int, str]]:
+        """The view and the kernel of each regression."""
+        return {(member.view, member.kernel) for members in self.members for member in members}
 
     def _standardised(self, views: list[Array]) -> list[Array]:
         return [
@@ -131,46 +151,31 @@ class RidgeScores:
             for view, centre, unit in zip(views, self.centres, self.units, strict=True)
         ]
 
-    def _kernels(self, views: list[Array]) -> dict[tuple[int, str], Array]:
-        """Return the kernel matrix with the training rows, for each view and kernel in use."""
-        in_use = {(member.view, member.kernel) for members in self.members for member in members}
+    def _bases(self, views: list[Array], keys: Iterable[tuple[int, str]]) -> dict[Any, Array]:
+        """Return the standardised rows' basis, for each of these views and kernels."""
         return {
-            (view, kernel): ridge.kernel_of(kernel, views[view], self.rows[view])
-            for view, kernel in in_use
+            (view, kernel): ridge.basis_of(kernel, views[view], self.rows[view])
+            for view, kernel in keys
         }
 
-    def _duals(self, kernels: dict[Any, Array], targets: Array, is_train: Array) -> list[Array]:
-        """Fit the regressions on the rows where `is_train`, and return their dual coefficients.
-
-        The result is shaped like `duals`, with 0 for every other row.
-        """
-        duals = [np.zeros((len(members), len(is_train))) for members in self.members]
-        if not is_train.any():
-            return duals
-        for members, is_rare, class_duals in zip(self.members, targets.T, duals, strict=True):
-            for member, dual in zip(members, class_duals, strict=True):
-                kernel = kernels[member.view, member.kernel][np.ix_(is_train, is_train)]
-                dual[is_train] = ridge.dual_coefficients(kernel, is_rare[is_train], member.penalty)
-        return duals
-
-    def _scores(self, views: list[Array], duals: list[Array]) -> Array:
-        """Return each rare class's weighted sum of regressions, with these dual coefficients."""
-        scores = np.zeros((len(views[0]), len(duals)))
+    def _scores(self, views: list[Array], coefficients: Coefficients) -> Array:
+        """Return each rare class's weighted sum of regressions, with these coefficients."""
+        scores = np.zeros((len(views[0]), len(coefficients)))
         for start in range(0, len(scores), CHUNK_ROWS):
             chunk = slice(start, start + CHUNK_ROWS)
-            kernels = self._kernels(self._standardised([view[chunk] for view in views]))
-            scores[chunk] = self._weighted_sums(kernels, duals)
+            bases = self._bases(self._standardised([view[chunk] for view in views]), self._in_use)
+            scores[chunk] = self._sums(bases, coefficients)
         return scores
 
-    def _weighted_sums(self, kernels: dict[Any, Array], duals: list[Array]) -> Array:
-        """Return the same as `_scores`, from the rows' kernel matrices."""
+    def _sums(self, bases: dict[Any, Array], coefficients: Coefficients) -> Array:
+        """Return the same as `_scores`, from the rows' bases."""
         return np.column_stack(
             [
                 sum(
-                    member.weight * (kernels[member.view, member.kernel] @ dual)
-                    for member, dual in zip(members, class_duals, strict=True)
+                    member.weight * (bases[member.view, member.kernel] @ own)
+                    for member, own in zip(members, of_class, strict=True)
                 )
-                for members, class_duals in zip(self.members, duals, strict=True)
+                for members, of_class in zip(self.members, coefficients, strict=True)
             ]
         )
 

@@ -20,6 +20,7 @@ from rarefold import __version__
 from rarefold._core.environment import library_versions
 from rarefold._core.errors import RarefoldError, listing, require_format, warn
 from rarefold._core.files import replacing
+from rarefold._core.stored_classes import class_path, stable_name
 from rarefold._legacy.models import from_format_1, upgraded_head
 from rarefold.classify.scores import WeightedScorer
 from rarefold.model.fitted import FittedModel
@@ -31,7 +32,9 @@ from rarefold.model.storage import (
     dump_object,
     library_estimators_in,
     load_object,
+    parts_of,
 )
+from rarefold.parameters.methods import CLASSIFIERS
 from rarefold.schema.schema import Schema
 
 FORMAT = 5
@@ -48,6 +51,8 @@ _ESTIMATOR_PARTS = ("settings", "arguments", "input", "classes", "order")
 _LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
 # What reading a damaged file, or one from other versions of the libraries, can raise.
 _DAMAGE = (*ZIP_DAMAGE, AttributeError, ImportError)
+# Where neighbours, support vector machines, kernel models and incremental learners keep their rows.
+_ROW_ATTRIBUTES = {"_fit_X", "support_vectors_", "X_fit_", "X_train_", "rows_", "scatters_"}
 
 
 def write_model(model: FittedModel, path: Path) -> None:
@@ -123,6 +128,36 @@ def read_model(path: Path, trusted: Iterable[Any] = ()) -> FittedModel:
     if differences and not probe:
         warn(f"{path} has no probe rows by which to check its predictions. {differences}")
     return model
+
+
+def stored_rows_notice(model: FittedModel) -> str:
+    """Return what the model's file tells of single training rows, or "" if it keeps none."""
+    if not model.steps.pools_rows:
+        return (
+            "This model was trained by an earlier release, so its file holds training rows and "
+            "every category's name. Train it again before you hand it on."
+        )
+    parts = [part for part, _ in parts_of(model.steps) if hasattr(part, "fit")]
+    keeping = {type(part).__name__ for part in parts if _ROW_ATTRIBUTES & set(vars(part))}
+    built_in = {method.path.rpartition(".")[2] for method in CLASSIFIERS.values()}
+    others = {type(part).__name__ for part in parts if not stable_name(class_path(part))}
+    sentences = []
+    if keeping:
+        sentences.append(
+            f"The model's file holds training rows, since {listing(sorted(keeping))} needs them. "
+            "The default methods keep none."
+        )
+    if unknown := others - built_in - keeping:
+        sentences.append(
+            f"Rarefold cannot tell whether {listing(sorted(unknown))} keeps training "
+            "rows in the model's file."
+        )
+    if model.history and model.history.streams:
+        sentences.append(
+            "The model's file holds each entity's latest times, values and labels, under a hash of "
+            "its id. Guard it as you do the table."
+        )
+    return " ".join(sentences)
 
 
 def _read_description(content: bytes, path: Path) -> dict[str, Any]:

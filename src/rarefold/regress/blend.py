@@ -11,21 +11,22 @@ from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.utils.validation import has_fit_parameter
 
+from rarefold._core.disclosure import pooled_knots
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, at_most, draw_seed, evenly, generator, spread
 from rarefold.classify.boosting import threads_for
-from rarefold.classify.kernel_ridge import Distances, LaplacianRidge, solve_ridge
+from rarefold.classify.kernel_ridge import LaplacianRidge, distance_unit
 from rarefold.classify.linear import LINEAR_LIMIT, Ranks, SplineScorer
 from rarefold.classify.member import Member, SortedColumns, none_if_equal, ones_if_none
 from rarefold.classify.scores import MOST_COPIES
-from rarefold.classify.tree_arrays import NO_CHILD, Forest, checked_copy
+from rarefold.classify.tree_arrays import Forest, checked_copy
 from rarefold.regress.scale import Scale, Support
 
 # Kernel ridge regression on a Laplacian kernel, with fixed or learned length scales.
 
 
 class KernelRegressor(LaplacianRidge):
-    """Kernel ridge regression that nearly interpolates, for targets with little noise."""
+    """Kernel ridge regression with a slight penalty, for targets with little noise."""
 
     # The kernel is exp(-RATE × distance), and distances between typical rows are about 1.
     RATE = 0.3
@@ -38,8 +39,7 @@ class KernelRegressor(LaplacianRidge):
         # The root keeps the columns that trees overlook, since those are what this member adds.
         relevance = np.sqrt(ones_if_none(importance, X.shape[1]))
         relevance, self.rate_, ridge = self._settings(X, y, weights, relevance)
-        self.distances_ = Distances(X, relevance)
-        self.dual_ = solve_ridge(self._kernel(X), y, ridge, weights)
+        self._solve(X, y, weights, relevance, ridge)
         return self
 
     def _settings(
@@ -71,7 +71,7 @@ class GaussianProcess(KernelRegressor):
         self, X: Array, y: Array, weights: Array, relevance: Array
     ) -> tuple[Array, float, float]:
         sample = evenly(len(X), self.TUNING_ROWS)
-        rates = self.START_RATE * Distances(X, relevance).unit
+        rates = self.START_RATE * distance_unit(X, relevance)
         start = np.log([*rates, 1, self.START_NOISE]).clip(*self.LOG_BOUNDS)
         precisions = np.r_[[self.LENGTH_PRECISION] * len(rates), [self.VARIANCE_PRECISION] * 2]
 
@@ -154,8 +154,9 @@ class LinearRegressor(Member):
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        self.low_ = X.min(axis=0) - np.ptp(X, axis=0)
-        self.high_ = X.max(axis=0) + np.ptp(X, axis=0)
+        low, high = pooled_knots(np.sort(X, axis=0), 2)
+        self.low_ = 2 * low - high
+        self.high_ = 2 * high - low
         unit = spread(X)
         ridge = RidgeCV(RIDGES).fit(X / unit, y, weights)
         self.slopes_ = ridge.coef_ / unit
@@ -217,7 +218,7 @@ class ValueBlend(BaseEstimator):
     def scores(self, X: Array) -> tuple[Array, Array]:
         """Return each member's prediction on the scale, and two measures of each row's spread.
 
-        Those are the standard deviation within the forest's leaves, and the size of its errors.
+        Those are the standard deviation among the forest's trees, and the size of its errors.
         """
         evened = self._less_skewed(X)
         mean, mean_square = self.forest_.mean(evened).T
@@ -259,11 +260,9 @@ class ValueBlend(BaseEstimator):
         forest = fitted(y, self.n_estimators, VALUE_LEAF_ROWS)
         self.forest_ = Forest(forest)
         trees = [estimator.tree_ for estimator in forest.estimators_]
-        variances = np.concatenate(
-            [tree.impurity[tree.children_left == NO_CHILD] for tree in trees]
-        )
-        means = self.forest_.trees.leaf_values[:, 0]
-        self.forest_.trees.leaf_values = np.column_stack([means, variances + means**2])
+        # A leaf's own variance is left out, since with its mean it would give its two rows' values.
+        means = self.forest_.trees.leaf_values
+        self.forest_.trees.leaf_values = np.hstack([means, means**2])
         errors = np.zeros(len(y))
         for tree, leaves in zip(trees, forest.apply(X).T, strict=True):
             total = tree.weighted_n_node_samples[leaves]

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 from scipy.stats import poisson
 from sklearn.mixture import GaussianMixture
 
+from rarefold._core.disclosure import POOLED_ROWS
 from rarefold._core.numerics import Array, evenly
 from rarefold._core.parallel import quietly
 from rarefold.mixture.subspace import principal_axes
@@ -136,9 +137,11 @@ class CountsBackground:
             coordinates.T @ coordinates / len(coordinates) + np.eye(coordinates.shape[1])
         )
         unseen_covariance += DRIFT_VARIANCE * drifts.T @ drifts
-        covariances = np.concatenate([states.covariances_, [unseen_covariance]])
-        weights = np.append(states.weights_ * (1 - UNSEEN_STATE_WEIGHT), UNSEEN_STATE_WEIGHT)
-        self.means = np.vstack([states.means_, np.zeros(coordinates.shape[1])])
+        # The state of a stray row would be that row, so it is left to the unseen state.
+        kept = np.rint(states.weights_ * len(coordinates)) >= POOLED_ROWS
+        covariances = np.concatenate([states.covariances_[kept], [unseen_covariance]])
+        weights = np.append(states.weights_[kept] * (1 - UNSEEN_STATE_WEIGHT), UNSEEN_STATE_WEIGHT)
+        self.means = np.vstack([states.means_[kept], np.zeros(coordinates.shape[1])])
         self.precisions = np.linalg.inv(covariances)
         self.log_shares = np.log(weights) - np.linalg.slogdet(covariances)[1] / 2
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from rarefold._core.disclosure import pooled_mean
 from rarefold._core.numerics import Array, evenly, spread
 from rarefold.schema.channels import binned
 
@@ -78,7 +79,7 @@ class SpectrumModel:
     def __init__(self, spectra: Array, codes: Array, is_counts: bool) -> None:
         self.is_counts = is_counts
         classes, indices, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-        means = np.array([spectra[codes == code].mean(axis=0) for code in classes])
+        means = np.array([pooled_mean(spectra, codes == code) for code in classes])
         majority = sizes.argmax()
         self.mean = means[majority]
         residuals = spectra - means[indices]

@@ -7,6 +7,7 @@ from scipy.linalg import solve_triangular
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 
+from rarefold._core.disclosure import POOLED_ROWS, distinct_rows
 from rarefold._core.numerics import Array, evenly
 from rarefold.schema.channels import gaps_interpolated
 from rarefold.spectra.background import CountsBackground
@@ -78,9 +79,9 @@ class SourceLibrary:
         templates = []
         owners = []
         for index, is_member in enumerate(targets.T):
-            rows = np.flatnonzero(is_member)
+            rows = distinct_rows(counts, np.flatnonzero(is_member))
             rows = rows[evenly(len(rows), FIT_ROWS_PER_CLASS)]
-            if len(rows):
+            if len(rows) >= POOLED_ROWS:
                 learned = learn_templates(background, _filled(counts[rows]), exposures[rows], peaks)
                 templates += learned
                 owners += [index] * len(learned)

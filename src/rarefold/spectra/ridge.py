@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 from sklearn.metrics.pairwise import euclidean_distances
 
 from rarefold._core.numerics import Array
-from rarefold.classify.kernel_ridge import solve_ridge
+from rarefold.classify.kernel_ridge import solve_ridge, whitening
 from rarefold.schema.channels import binned
 
 # Preprocessing of continuous spectra with chemotools. No row's result depends on another row.
@@ -145,13 +145,14 @@ class RidgeModel:
     weight: float
 
 
-def kernel_of(name: str, rows: Array, reference: Array) -> Array:
-    """Return one of the `PENALTIES` kernels between standardised rows and `reference`.
+def basis_of(name: str, rows: Array, reference: Array) -> Array:
+    """Return the features of standardised rows in which one of the `PENALTIES` kernels is linear.
 
-    A constant is added, which gives the regression an intercept.
+    They are the channels for the linear one, and otherwise the kernels with the `reference` rows.
+    A constant gives the regression an intercept.
     """
     if name == "linear":
-        return rows @ reference.T / rows.shape[1] + INTERCEPT
+        return np.column_stack([rows, np.ones(len(rows))])
     if name == "laplacian":
         rows = binned(rows, LAPLACIAN_CHANNELS)
         reference = binned(reference, LAPLACIAN_CHANNELS)
@@ -160,6 +161,23 @@ def kernel_of(name: str, rows: Array, reference: Array) -> Array:
         return np.exp(-cdist(rows, reference, "cityblock") / bandwidth) + INTERCEPT
     squared_distances = euclidean_distances(rows, reference, squared=True)
     return np.exp(-0.5 * squared_distances / rows.shape[1]) + INTERCEPT
+
+
+def lift_of(name: str, basis: Array, centres: Array) -> Array:
+    """Return the matrix that turns dual coefficients into those of the training rows' `basis`.
+
+    `basis` times this is their kernel matrix: exactly if that is linear, and else by Nyström's
+    approximation on the `centres`. So a regression needs no training row to score.
+    """
+    if name == "linear":
+        return linear_lift(basis[:, :-1])
+    to_features = whitening(basis_of(name, centres, centres))
+    return to_features @ (basis @ to_features).T
+
+
+def linear_lift(rows: Array) -> Array:
+    """Return `lift_of` for the linear kernel of these rows."""
+    return np.vstack([rows.T / rows.shape[1], np.full(len(rows), INTERCEPT)])
 
 
 def _sqrt_row_weights(is_rare: Array) -> Array:

@@ -8,6 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr, softmax
 from scipy.stats import chi2, norm
 
+from rarefold._core.disclosure import POOLED_ROWS, Pools, distinct_rows
 from rarefold._core.numerics import Array, evenly
 from rarefold.spectra.background import CountsBackground
 
@@ -28,7 +29,7 @@ CONTINUA = (0, 1, 3)
 UNSEEN_SOURCE_PRIOR = 0.2
 # The squared signal-to-noise ratio that a weak source is expected to have.
 WEAK_SOURCE = 30.0
-# At most this many rare rows become templates, since each is one more filter to run.
+# At most this many rare rows make the templates, since each of those is one more filter to run.
 MAX_TEMPLATES = 200
 # The templates' total prior weight, against 1 for the generic peaks: a source seen is the likelier.
 TEMPLATE_PRIOR = 2
@@ -83,7 +84,8 @@ class SourceFilter:
     """Matched filters for the sources in the rare rows, against a model of the background.
 
     The rare rows give a prior over the positions and widths of peaks. With that prior, each rare
-    row's excess over the background is denoised, and becomes a template for one more filter.
+    row's excess over the background is denoised. The mean of a few like ones is a template for one
+    more filter.
     """
 
     def __init__(
@@ -102,7 +104,10 @@ class SourceFilter:
         posteriors = softmax(background.evidence(white, exposures[subsample], peaks) / 2, axis=1)
         learned = posteriors.sum(axis=0) / max(1, len(white))
         self.priors = (1 - UNSEEN_SOURCE_PRIOR) * learned + UNSEEN_SOURCE_PRIOR / len(peaks)
-        self.templates = white @ self._wiener_filter(peaks)
+        sources = white @ self._wiener_filter(peaks)
+        shapes = sources / (np.linalg.norm(sources, axis=1, keepdims=True) + 1e-12)
+        has_enough = len(distinct_rows(shapes, np.arange(len(shapes)))) >= POOLED_ROWS
+        self.templates = Pools(shapes).centres(shapes) if has_enough else shapes[:0]
 
     def _wiener_filter(self, peaks: Array) -> Array:
         """Return the Wiener filter: the matrix that maps whitened rows to the sources in them."""
@@ -159,6 +164,7 @@ def learn_templates(
 
     The rows are clustered by shape, whatever their strength. The row that fits its cluster worst
     starts a new one, until all fit. `peaks` are the whitened shapes by which a row may differ.
+    No template is of fewer than `POOLED_ROWS` rows, and there must be that many.
     """
     expected = exposures[:, None] * background.rates
     unit = background.counts_per_unit
@@ -179,6 +185,7 @@ def learn_templates(
         clusters[outlier] = clusters.max() + 1
         for _ in range(2):
             clusters = _nearest_clusters(excess, noise, clusters)
+    clusters = _without_small_clusters(excess, clusters)
     return [
         _template(counts[clusters == cluster], expected[clusters == cluster])
         for cluster in range(clusters.max() + 1)
@@ -198,6 +205,17 @@ def _worst_row(misfits: Array, clusters: Array) -> int | None:
     ratios = membership @ misfits / limits[:, None]
     cluster, peak = np.unravel_index(ratios.argmax(), ratios.shape)
     return int((misfits[:, peak] * membership[cluster]).argmax()) if ratios.max() > 1 else None
+
+
+def _without_small_clusters(excess: Array, clusters: Array) -> Array:
+    """Join each cluster of under `POOLED_ROWS` rows to the one most like it, smallest first."""
+    while (sizes := np.bincount(clusters)).min() < POOLED_ROWS:
+        shapes = _cluster_shapes(excess, clusters)
+        likeness = shapes @ shapes[sizes.argmin()]
+        likeness[sizes.argmin()] = -np.inf
+        joined = np.where(clusters == sizes.argmin(), likeness.argmax(), clusters)
+        clusters = np.unique(joined, return_inverse=True)[1]
+    return clusters
 
 
 def _cluster_shapes(excess: Array, clusters: Array) -> Array:

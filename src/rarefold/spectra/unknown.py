@@ -4,6 +4,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics.pairwise import euclidean_distances
 
+from rarefold._core.disclosure import Pools, pooled_mean
 from rarefold._core.numerics import Array, generator, out_of_fold, spread, subsample_classes
 from rarefold.schema.channels import binned
 from rarefold.schema.splits import Fold
@@ -37,7 +38,7 @@ MEDIUM_RIDGE = 0.1
 COARSE_RIDGE = 10.0
 # This one sees a band on a baseline that varies a hundred times as much, as fluorescence does.
 FINEST_RIDGE = 1e-4
-NEIGHBOURS = 3
+NEIGHBOURS = 1
 # Rows are scored in chunks, which bounds the size of their distance matrices.
 CHUNK_ROWS = 2_000
 
@@ -122,7 +123,9 @@ class UnknownContinuous:
 
         def fit(rows: Array) -> list[ClassDistances]:
             rows = rows[subsample_classes(codes[rows], MOST_ROWS, generator(0))]
-            return [ClassDistances(view[rows], codes[rows]) for view in views]
+            # The views share their groups, since the centres of several groupings could be solved.
+            pools = Pools(views[1][rows] / spread(views[1][rows]), codes[rows])
+            return [ClassDistances(view[rows], codes[rows], pools) for view in views]
 
         held_out = out_of_fold(
             fit, lambda models, test: _log_distances(models, [view[test] for view in views]), folds
@@ -157,12 +160,13 @@ class UnknownContinuous:
 class ClassDistances:
     """Mahalanobis distances from some classes, under their pooled covariance with several ridges.
 
-    The covariance is pooled because a rare class has too few rows for one of its own.
+    The covariance is pooled because a rare class has too few rows for one of its own. The
+    centres of `pools` stand in for the training rows.
     """
 
-    def __init__(self, rows: Array, codes: Array) -> None:
+    def __init__(self, rows: Array, codes: Array, pools: Pools) -> None:
         classes, indices = np.unique(codes, return_inverse=True)
-        means = np.array([rows[codes == code].mean(axis=0) for code in classes])
+        means = np.array([pooled_mean(rows, codes == code) for code in classes])
         residuals = rows - means[indices]
         # A channel that hardly varies must not turn rounding error into a distance.
         self.unit = np.maximum(spread(residuals), 0.1 * np.median(spread(residuals)))
@@ -171,7 +175,8 @@ class ClassDistances:
         self.variances = np.maximum(variances, 0)
         self.centre = rows.mean(axis=0)
         self.means = self._rotated(means)
-        self.rows = self._rotated(rows)
+        self.rows = self._rotated(pools.centres(rows))
+        self.n_nearest = NEIGHBOURS
 
     def _rotated(self, rows: Array) -> Array:
         return (rows - self.centre) / self.unit @ self.axes
@@ -179,7 +184,7 @@ class ClassDistances:
     def __call__(self, rows: Array) -> Array:
         """Return a column for each of six distances.
 
-        Two are to the nearest training rows, and three are the largest single band in the
+        Two are to the nearest centre, and three are the largest single band in the
         difference from the nearest class. The last is along the directions that separate the
         classes, and sees a spectrum that lies between them.
         """
@@ -198,7 +203,7 @@ class ClassDistances:
     def _to_neighbours(self, rotated: Array, ridge: float) -> Array:
         scale = (self.variances + ridge) ** -0.5
         distances = euclidean_distances(rotated * scale, self.rows * scale)
-        n_nearest = min(NEIGHBOURS, len(self.rows))
+        n_nearest = min(self.n_nearest, len(self.rows))
         return np.partition(distances, n_nearest - 1, axis=1)[:, :n_nearest].mean(axis=1)
 
     def _largest_band(self, rotated: Array, ridge: float) -> Array:

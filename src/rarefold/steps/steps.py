@@ -1,7 +1,7 @@
 """The steps from conformed rows to an uncalibrated score."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +34,8 @@ class Steps(CompactState):
         The text and date columns. They are not imputed, since the encoder uses their missingness.
     context : list of str
         The time and group columns, if the imputer reads them.
+    pools_rows : bool
+        Whether they were fitted by a release whose own methods store no row and no rare level.
     """
 
     classes: list[str]
@@ -46,6 +48,7 @@ class Steps(CompactState):
     oversampler: Any
     encoder: Any
     classifier: Any
+    pools_rows: bool = field(default=False, kw_only=True)
 
     # The device on which `resample` trained a network, if it trained one.
     device_ = ""
@@ -131,6 +134,7 @@ class Steps(CompactState):
             self.classifier.strong_sources_ = StrongSources.fit(*real, columns)
         # Samplers play no part in prediction, and are not stored.
         self.downsampler = self.oversampler = None
+        self.pools_rows = True
 
     def learn_more(self, rows: TrainingRows) -> None:
         """Update an incremental classifier with these rows. The other steps are not refitted."""
@@ -233,6 +237,7 @@ class ValueSteps(Steps):
         matrix = self.encoder.fit_rows(replace(rows, codes=_strata(rows)))
         self.classifier = clone(self.classifier).fit(matrix, self._values(rows), rows.weights)
         self.downsampler = self.oversampler = None
+        self.pools_rows = True
 
     def _values(self, rows: TrainingRows) -> Array:
         assert rows.extremity is not None
