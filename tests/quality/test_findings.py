@@ -106,6 +106,20 @@ def test_a_second_export_with_another_stamp_does_not_flatter():
     assert model.about_["cross_validation"]["roc_auc"] < auc_on(model, cases(1, 2_000)) + 0.08
 
 
+def test_a_tight_rare_class_is_not_taken_for_one_case_and_loose_replicates_are(tmp_path):
+    def mends(table):
+        table.to_csv(tmp_path / "a.csv", index=False)
+        found = examine(tmp_path / "a.csv", Params().changed({"data.target": "label"})).findings
+        return [one.kind for one in found if one.action == "mend"]
+
+    assert mends(visits(0, 250).drop(columns=["patient_id", "seen"])) == ["near_copies"]
+    tight = visits(0, 400)[::5].drop(columns=["patient_id", "seen"]).assign(label=False)
+    rare = visits(1, 1, noise=0.1).drop(columns=["patient_id", "seen"]).assign(label=True)
+    rare = pd.concat([rare] * 4, ignore_index=True)
+    rare[list("abcdef")] += np.random.default_rng(0).normal(0, 0.2, (20, 6))
+    assert mends(pd.concat([tight, rare])) == []
+
+
 def with_leaks(table):
     is_ill = table["label"] == "ill"
     return table.assign(**{"paid out": is_ill * table["weight"], "closed": is_ill})

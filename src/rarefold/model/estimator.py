@@ -90,7 +90,7 @@ class RareEstimator(BaseEstimator):
         settings.warn_of_unused_keys(params)
         task = task.for_split(params.split.method)
         rows = task.conform(source.table).reset_index(drop=True)
-        say_findings(source, task, rows)
+        say_findings(source, task, rows, params.split.repeats)
         examples, task, history = task.examples(rows)
         training, folds = rows_and_folds(task, params, examples, groups, sample_weight, self.cv)
         given = settings.given_estimators(self.get_params(deep=False))

@@ -136,7 +136,7 @@ def warn_of_left_out(schema: Schema) -> None:
             warn(f"{subject} left out. For {listing(names)}, {reason}.")
 
 
-def say_findings(source: Source, task: Task, rows: pd.DataFrame) -> None:
+def say_findings(source: Source, task: Task, rows: pd.DataFrame, repeats: str) -> None:
     """Say what is mended in these conformed rows, and warn of what would stop a project.
 
     A fit publishes nothing, and separable data are legitimate in Python.
@@ -144,7 +144,8 @@ def say_findings(source: Source, task: Task, rows: pd.DataFrame) -> None:
     known = task.with_outcomes(rows)
     task.require_both_outcomes(known)
     for finding in about_mends(source.roles, rows, known, task.schema):
-        mended(finding.message)
+        if finding.kind != "near_copies" or repeats != "independent":
+            mended(finding.message)
     # Neither one class nor a handful of rows can show a leak.
     if not is_muted() and np.bincount(task.codes(known), minlength=2).min() >= MIN_ROWS // 2:
         for question in questions_among(about_labels(rows, task, source.roles)):

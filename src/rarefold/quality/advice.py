@@ -21,7 +21,7 @@ from rarefold.history.streams import timeline_of
 from rarefold.quality.leaks import ClassJudge, copies_of_number, follow_up_columns, leaking_columns
 from rarefold.quality.order import bursting_times, come_in_runs, find_panel
 from rarefold.schema.column import CHANNEL, DATE, FREE_TEXT, NUMBER
-from rarefold.schema.infer import EMPTY, NUMBERED, REPEATED, UNIQUE
+from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.near_copies import find_near_copies
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
@@ -153,12 +153,6 @@ def about_splits(
     schema = task.schema
     codes = task.codes(known)
     yield from about_mends(source.roles, rows, known, schema)
-    if twins := find_near_copies(known, codes, _units(known, schema), schema):
-        stamps = twins.differing if len(twins.differing) <= len(schema.columns) / 2 else []
-        yield Finding(MEND, "near_copies", stamps, (
-            f"About {twins.fraction:.0%} of the rare rows have a near-copy. Such rows stay on one "
-            "side of every split. If they are separate cases, set split.repeats: independent."
-        ))  # fmt: skip
     if schema.group and not schema.site and are_sites(known[schema.group], codes):
         yield Finding(NOTE, "sites", [schema.group], (
             f"{schema.group!r} has a few large groups. If they are hospitals or plants, name it as "
@@ -176,11 +170,19 @@ def about_splits(
 def about_mends(
     roles: Roles, rows: pd.DataFrame, known: pd.DataFrame, schema: Schema
 ) -> Iterator[Finding]:
-    """Yield the mends that the schema records: a group that was found, and labels that wait."""
+    """Yield what is mended: a group that was found, near-copies, and labels that wait."""
     if schema.group and not roles.group:
         yield Finding(MEND, "repeated_identifier", [schema.group], (
             f"Rows that share a {schema.group!r} stay on one side of every split, as with "
             "data.group. If they are separate cases, list it under data.drop."
+        ))  # fmt: skip
+    if twins := find_near_copies(
+        known, known[schema.target].to_numpy(), _units(known, schema), schema
+    ):
+        stamps = twins.differing if len(twins.differing) <= len(schema.columns) / 2 else []
+        yield Finding(MEND, "near_copies", stamps, (
+            f"About {twins.fraction:.0%} of the rare rows have a near-copy. Such rows stay on one "
+            "side of every split. If they are separate cases, set split.repeats: independent."
         ))  # fmt: skip
     if schema.label_delay and (n_young := len(rows) - len(known)):
         yield Finding(MEND, "young_labels", [], (
@@ -243,7 +245,12 @@ def _about_leaks(
     names = [name for name in dict.fromkeys(leaks) if name not in (*follow_up, *settled)]
     for asked in [[name] for name in names] if len(names) <= MOST_QUESTIONS else [names]:
         text = f"The label is given away by {listing(asked, 20)} alone. When is that filled in?"
-        yield Finding(STOP, "leak", asked, text, _drop_or_keep(asked))
+        answers = _drop_or_keep(asked)
+        if len(asked) == 1 and not schema.group and _could_name_cases(rows[asked[0]]):
+            answers["If it names a patient or a sample that has several rows"] = {
+                "data.group": asked[0]
+            }
+        yield Finding(STOP, "leak", asked, text, answers)
     for name in follow_up:
         if name not in settled:
             yield _about_follow_up(rows[name], schema)
@@ -266,6 +273,12 @@ def _about_leaks(
         "Whether a cell is empty tells much about the class",
         "If such cells are filled in only afterwards, list the columns under data.drop.",
     )
+
+
+def _could_name_cases(values: pd.Series) -> bool:
+    """Return whether a column has many values, which each fill a few rows."""
+    counts = values.value_counts(dropna=False)
+    return bool(counts.max() <= len(values) / MIN_DISTINCT_VALUES and counts.median() > 1)
 
 
 def _drop_or_keep(names: list[str]) -> dict[str, Keys]:

@@ -28,7 +28,9 @@ MOST_MAJORITY_ROWS = 5_000
 CLOSEST = 0.005
 # A twin's likeness is this many times that of the row's 30th best match. The strict limit is tried
 # first, since in a table of few columns the best match often reaches the loose one by chance.
-CONTRASTS = (1.8, 1.4)
+# Each limit comes with the most that other neighbours may share the row's label. Where twins hardly
+# stand out, only a label that ends abruptly beyond them shows that they are one case.
+CONTRASTS = {1.8: 1.0, 1.4: 1.0, 1.15: 0.35}
 ORDINARY_MATCH = 30
 # Twins are reported if this fraction of the rare rows have one, of their own class in nearly every
 # case, and if the sign test against their other neighbours is significant at this level.
@@ -46,6 +48,8 @@ MOST_TWINS = 6
 REACH = 2.5
 # The reach is shortened until no chain of twins holds more than this fraction of the rows.
 LARGEST_CHAIN = 0.04
+# Twins that make up more than this fraction of the rare rows are the class itself, or a kind of it.
+LARGEST_KIND = 0.1
 
 
 class NearCopies(NamedTuple):
@@ -79,13 +83,21 @@ def find_near_copies(
     likeness[is_together] = 0
     ordinary = np.partition(likeness, -ORDINARY_MATCH, axis=1)[:, -ORDINARY_MATCH]
     distance[is_together] = np.inf
-    for contrast in CONTRASTS:
+    for contrast, most_agreeing in CONTRASTS.items():
         is_twin = likeness > contrast * ordinary[:, None]
         has_twin = is_twin.any(axis=1)
         row = checked[has_twin]
         twin = likeness.argmax(axis=1)[has_twin]
         neighbour = np.where(is_twin, np.inf, distance).argmin(axis=1)[has_twin]
-        if has_twin.mean() >= MIN_FRACTION and _share_labels(codes, row, twin, neighbour):
+        if (
+            has_twin.mean() < MIN_FRACTION
+            or (codes[neighbour] == codes[row]).mean() > most_agreeing
+        ):
+            continue
+        n_twins = np.median(is_twin[has_twin, : len(rare)].sum(axis=1))
+        if n_twins <= max(2, LARGEST_KIND * len(rare)) and _share_labels(
+            codes, row, twin, neighbour
+        ):
             differing = _differing_columns(table, row, twin)
             return NearCopies(float(has_twin.mean()), differing, (chosen[row], chosen[twin]))
     return None
@@ -94,7 +106,7 @@ def find_near_copies(
 def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Array:
     """Return the split groups `units`, with those joined that hold near-copies of each other.
 
-    The labels only say whether there are twins. Every row is then joined by its columns alone.
+    The labels only say whether there are twins, and how far to reach. Rows join by their columns.
     """
     twins = find_near_copies(rows, codes, units, schema)
     if twins is None:
@@ -105,9 +117,11 @@ def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Sch
     apart = gaps.mean(axis=0) / ranks.std(axis=0).clip(1e-9)
     is_shared = apart <= max(STAMP_DISTANCE, np.quantile(apart, 1 - MOST_STAMPS))
     stamps = {name for name, is_kept in zip(names, is_shared, strict=True) if not is_kept}
+    if len(twins.differing) <= MOST_STAMPS * len(schema.columns):
+        stamps.update(set(twins.differing) - set(names))  # a wide table is compared only in part
     copies = number_copies(rows[[name for name in schema.columns if name not in stamps]], codes)
     reach = REACH * np.median(np.linalg.norm(gaps[:, is_shared], axis=1))
-    chains = _chains(ranks[:, is_shared], reach)
+    chains = _chains(ranks[:, is_shared], reach, codes)
     return find_split_groups(find_split_groups(units, pd.Series(copies)), pd.Series(chains))
 
 
@@ -123,7 +137,7 @@ def _ranks(values: pd.Series, schema: Schema) -> Array:
     return values.rank(pct=True, na_option="top").to_numpy()
 
 
-def _chains(points: Array, reach: float) -> Array:
+def _chains(points: Array, reach: float, codes: Array) -> Array:
     """Return a number for each point, shared by those that steps within `reach` lead between.
 
     Equal points may be so by chance, which is for `number_copies` to say. Only the first is joined.
@@ -139,7 +153,9 @@ def _chains(points: Array, reach: float) -> Array:
         row, rank = np.nonzero(distance < reach)
         graph = coo_array((np.ones(len(row)), (row, nearest[row, rank])), shape=(len(first),) * 2)
         chains[first] = connected_components(graph, directed=False)[1]
-        if np.bincount(chains[first]).max() <= max(LARGEST_CHAIN * len(points), MOST_TWINS):
+        sizes = pd.get_dummies(codes[first]).groupby(chains[first]).sum()
+        is_short = sizes.sum(axis=1).max() <= max(LARGEST_CHAIN * len(points), MOST_TWINS)
+        if is_short and (sizes.max() <= (2 * LARGEST_KIND * sizes.sum()).clip(lower=3)).all():
             return chains
         reach *= 0.9
 
