@@ -399,6 +399,7 @@ def about_log(rows: pd.DataFrame, schema: Schema, log: pd.DataFrame) -> Iterator
     """Yield findings on a log whose entities or whose period do not match those of the rows."""
     timeline = timeline_of(schema)
     complete: dict[str, Keys] = {"If the log misses no event": {"data.complete_log": True}}
+    answers: dict[str, Keys]
     entities = log[timeline.entity]
     is_strange = ~entities.isin(rows[timeline.entity])
     if is_strange.any():

@@ -94,7 +94,7 @@ def _found_group(task: Task, table: pd.DataFrame) -> str | None:
     """
     schema = task.schema
     names = [name for name, why in schema.left_out.items() if why in (REPEATED, UNIQUE)]
-    names += [schema.id] if schema.id in table else []
+    names += [schema.id] if schema.id and schema.id in table else []
     names = [name for name in names if table[name].dropna().duplicated().any()]
     if not names:
         return None

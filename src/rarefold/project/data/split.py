@@ -231,6 +231,8 @@ class TrainTestSplit:
         For entities, the history of all the rows.
     series, log : DataFrame, optional
         For entities, the conformed rows and any events, from which that history was made.
+    cohort : DataFrame, optional
+        With `data.follow_up`, all the conformed rows, the censored ones too.
     """
 
     task: Task
@@ -244,6 +246,7 @@ class TrainTestSplit:
     history: History | None = None
     series: pd.DataFrame | None = None
     log: pd.DataFrame | None = None
+    cohort: pd.DataFrame | None = None
 
     @property
     def schema(self) -> Schema:
@@ -275,7 +278,7 @@ class TrainTestSplit:
         """Write the tables and a description of the split into `folder`."""
         about = {name: getattr(self, name) for name in ("method", "later", "set_aside", "batches")}
         write_json(folder / "split.json", {"schema": self.schema.to_dict(), **about})
-        for name in ("train", "test", "whole", *SERIES):
+        for name in ("train", "test", "whole", "cohort", *SERIES):
             if (table := getattr(self, name)) is not None:
                 save_table(table, folder / f"{name}.parquet")
         if self.history:
@@ -285,7 +288,7 @@ class TrainTestSplit:
     def load(cls, folder: Path, history: bool = False) -> Self:
         """Read a saved split, and if it is wanted any `history`, with the tables behind it."""
         parts = read_json(folder / "split.json")
-        for name in ("train", "test", "whole", *SERIES * history):
+        for name in ("train", "test", "whole", "cohort", *SERIES * history):
             if (path := folder / f"{name}.parquet").exists():
                 parts[name] = load_table(path)
         if history and (path := folder / HISTORY).exists():
@@ -307,6 +310,7 @@ def split_train_test(
     of `data.events`. Entities' histories are computed first, over all of the rows.
     """
     series = rows
+    cohort = pd.concat([rows, supplied]) if task.schema.follow_up else None
     rows, task, history = task.for_split(params.split.method).examples(rows, log)
     if supplied is not None:
         supplied = task.later_examples(supplied, history, log)
@@ -342,6 +346,7 @@ def split_train_test(
         later=list(range(last_retrained + 1, len(batches) + 1)),
         set_aside=int(is_set_aside.sum()),
         batches=[asdict(batch) for batch in batches],
+        cohort=cohort,
     )
     # After an update, a test of the latest rows would otherwise keep the new batch from the model.
     needs_refit = method == "time" and bool(batches)
