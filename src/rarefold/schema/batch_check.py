@@ -155,7 +155,8 @@ class BatchCounts:
         is_far = widths_out > FAR_OUT_WIDTHS
         is_out = (widths_out > CODE_WIDTHS) & ~is_free
         is_out |= (values <= -NINES[0]) & (low >= 0)
-        is_code = is_out & np.isin(values, CODES)
+        # Just below a range of positive values, only a pile of them shows a code.
+        is_code = np.isin(values, CODES) & (is_out | ((values <= 0) & (low >= 0) & ~is_free))
         typical_low, typical_high = typical_low[at], typical_high[at]
         # The rare class may have a long tail, which a few training rows do not show the end of.
         is_far &= ~(free_above & (values > high) & (values * typical_high < high**2) & (high > 0))
@@ -164,10 +165,10 @@ class BatchCounts:
         is_narrow = (typical_high < NARROW_FACTOR * np.minimum(typical_low, 2 * low)) & ~is_free
         has_shrunk = is_narrow & (values > 0) & (NARROW_FACTOR * values < low)
         is_extreme = (widths_out > EXTREME_WIDTHS) | (has_short_tails & is_far & ~is_free)
-        is_extreme |= has_shrunk | is_code
+        is_extreme |= has_shrunk | (is_code & is_out)
         masks["code"][cells], masks["extreme"][cells] = is_code, is_extreme
         masks["nines"][cells] = is_code & (np.abs(values) >= NINES[0])
-        masks["far"][cells] = is_far | is_extreme
+        masks["far"][cells] = is_far | is_extreme | is_code
         return masks
 
     def _add_to_sample(self, numbers: Array) -> None:
@@ -213,7 +214,12 @@ MIN_ALARM_ROWS = 5
 MIN_SHRUNK_VALUES = 8
 # Each kind of finding describes this many columns in full, and only lists the rest.
 MAX_DESCRIBED = 5
-OTHER_UNIT = "another unit or source"
+# The causes with which a number is marked.
+OTHER_UNIT, FAR_OUT, CODE = WRONG_NUMBERS = (
+    "another unit or source",
+    "far outside its range in training",
+    "a code for a missing value",
+)
 
 
 class Finding(NamedTuple):
@@ -398,9 +404,9 @@ class BatchCheck(BatchCounts):
             n_far, self.rows, training_outliers, n_train, n_tests
         ):
             return None
-        mark, condition = "far outside its range in training", "far"
+        mark, condition = FAR_OUT, "far"
         if self.counts["code"][position] == n_far:
-            mark = "a code for a missing value"
+            mark = CODE
         elif self._has_moved_as_a_whole(position):
             mark, condition = OTHER_UNIT, "not zero"
         cause = _likely_cause(np.array(self.far_values[position]), column.usual, not is_shifted)

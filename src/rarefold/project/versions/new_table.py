@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.files import read_json
 from rarefold.metrics.promises import promised
 from rarefold.model.fitted import FittedModel
@@ -45,6 +45,9 @@ def objection_to_table(
         live = gate.LiveModel.of(old, folder, len(version["batches"]), same_split=False)
     except (RarefoldError, OSError):
         return ""  # a run is how a damaged or missing version is replaced
+    # The names of a cut's classes hold its number, which moves with the table.
+    if not new.model.schema.cut and (was := old.model.schema.classes) != split.schema.classes:
+        return f"Its classes are {listing(split.schema.classes)}, and were {listing(was)}."
     rows = distinct_rows(split)
     comparison: gate.Comparison = {}
     if live.rows is not None and _can_score(old.model, new.model, rows):
@@ -69,8 +72,7 @@ def objection_to_table(
 def _can_score(old: FittedModel, new: FittedModel, rows: pd.DataFrame) -> bool:
     """Return whether the new table's conformed rows mean the same to the old model."""
     has_same_columns = old.schema.features == new.schema.features
-    has_inputs = set(old.steps.inputs) <= set(rows.columns)
-    return has_same_columns and has_inputs and old.schema.classes == new.schema.classes
+    return has_same_columns and set(old.steps.inputs) <= set(rows.columns)
 
 
 def _broken_rows(model: FittedModel, rows: pd.DataFrame) -> str:

@@ -26,7 +26,11 @@ from rarefold.project.run.assessment import write_results
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
 from rarefold.reading.inputs import read_event_log, read_pieces
+from rarefold.schema.batch_check import WRONG_NUMBERS
 from rarefold.serving.opening import StoredScorer
+
+# A few stray cells hardly move a figure.
+MAX_MISREAD_FRACTION = 0.02
 
 
 def evaluate_file(
@@ -114,6 +118,13 @@ def evaluate_file(
     if model.version is not None:
         summary["metrics"]["version"] = model.version
     write_results(out, model, str(path), summary, {"external": rows})
+    # Another site's categories and gaps are what such a file is there to test.
+    n_misread = sum(cause.endswith(WRONG_NUMBERS) for cause in answers.doubtful)
+    if n_misread > MAX_MISREAD_FRACTION * len(rows):
+        raise CheckFailed(
+            f"{n_misread:,} of the {len(rows):,} rows of {path} have numbers that look broken, so "
+            f"the figures in {out} may not be the model's. Correct the columns named above."
+        )
     return summary["metrics"]
 
 

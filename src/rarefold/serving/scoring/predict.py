@@ -224,9 +224,8 @@ def score_file(
     scored.rows, scored.findings, scored.faults = check.rows, check.findings(), check.faults()
     if afterwards:
         afterwards(scored)
-    for finding in scored.findings:
-        if not (scored.held or finding in scored.faults):
-            warn(finding, BatchWarning)
+    for note in () if scored.faults else scored.findings:
+        warn(note, BatchWarning)
     if strict and not scorer.schema.training_rows:
         warn("This model has no record of its training columns. Train it again for checks.")
     return scored
