@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError
 from rarefold.reading.header import column_names
 from rarefold.reading.parquet import CHUNK_CELLS
 from rarefold.reading.workbooks import as_text
+from rarefold.schema.parsing.calendar import Calendar
 from rarefold.schema.parsing.cells import Cells, name_blanks
-from rarefold.schema.parsing.dates import two_digit_years
 from rarefold.schema.parsing.options import Reading, refuse_size, tidy
 
 # Reading text formats that declare their columns' types: ARFF, KEEL, LIBSVM and JSON Lines.
@@ -50,7 +50,9 @@ def read_arff(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
     for position, (_, kind) in enumerate(content["attributes"]):
         values = [row[position] for row in content["data"]]
         if position in date_formats:
-            columns.append(_parse_dates(path, names[position], values, date_formats[position]))
+            columns.append(
+                _parse_dates(path, names[position], values, date_formats[position], reading)
+            )
         elif kind == "NUMERIC":
             columns.append(pa.array(values, pa.float64()))
         else:
@@ -82,7 +84,9 @@ def _simplified_arff(text: IO[str], date_formats: dict[int, str]) -> Iterator[st
             yield line.replace("<null>", "?")
 
 
-def _parse_dates(path: Path, name: str, values: list[Any], java_format: str) -> Any:
+def _parse_dates(
+    path: Path, name: str, values: list[Any], java_format: str, reading: Reading
+) -> Any:
     """Convert an ARFF column to an Arrow array of dates. An empty format means ISO 8601."""
     if java_format[:1] in "\"'":
         java_format = java_format[1:-1]
@@ -99,9 +103,14 @@ def _parse_dates(path: Path, name: str, values: list[Any], java_format: str) -> 
         raise RarefoldError(
             f"Column {name!r} of {path} is not in its declared format: {cause}."
         ) from None
-    if "%y" in python_format and dates.notna().any():
-        warn(two_digit_years(name, dates.min().year, dates.max().year))
-    return pa.array(dates.tz_localize(None))
+    if "%y" in python_format and (declared := reading.entries_for("latest_year", name)):
+        latest = int(declared[-1])
+        dates = dates.map(
+            lambda date: date.replace(year=latest - (latest - date.year) % 100), "ignore"
+        )
+    elif "%y" in python_format and not reading.expected:
+        Calendar.ask_of_century(name, pd.Series(dates))
+    return pa.array(dates if "%z" in python_format else dates.tz_localize(None))
 
 
 def read_libsvm(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:

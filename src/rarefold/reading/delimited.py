@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from rarefold._core.errors import RarefoldError, counted, listing, warn
+from rarefold._core.errors import RarefoldError, counted, listing
+from rarefold._core.findings import mended
 from rarefold.reading.header import HEAD_ROWS, find_layout, is_number
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.options import MAX_COLUMNS, Reading, refuse_size
@@ -221,7 +222,7 @@ class Dialect:
             if len(row) < min_width or "".join(row[width:]).strip():
                 faults[row_number] = self._wrong_width_message(row_number, len(row), min_width)
         if comments:
-            warn(
+            mended(
                 f"{self.path} has {counted(len(comments), 'row')} starting with #, taken as "
                 f"comments and left out: {listing(comments)}."
             )

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing, muted
+from rarefold._core.errors import RarefoldError, counted, listing, muted
+from rarefold._core.findings import mended
 from rarefold._core.numerics import Array
 from rarefold.reading.read import with_kinds
 from rarefold.reading.sources import read_table_pieces
@@ -105,11 +106,28 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
         kinds[roles.time] = parse.MEASURE
     if (roles.cut or roles.value) and roles.target:
         kinds[roles.target] = parse.NUMBER
-    parser = Parser(reading)
+    parser = Parser(reading, roles)
     table = parser.parse(cells, kinds)
+    if roles.time:
+        table[roles.time] = parser.as_dates_if_compact(table[roles.time]).array
+        table = _without_undated(table, roles.time, cells, reading)
     labelled = table[table[roles.target].notna()] if roles.target and not roles.entity else table
     unlabelled = len(table) - len(labelled)
-    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts)
+    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts, is_file=True)
+
+
+def _without_undated(
+    table: pd.DataFrame, time: str, cells: Cells, reading: Reading
+) -> pd.DataFrame:
+    """Leave out the rows whose time the user has declared to be a placeholder, and say so."""
+    is_undated = table[time].isna().to_numpy() & cells.table[time].is_valid().to_numpy()
+    if not is_undated.any() or not (reading.missing or reading.sentinels):
+        return table
+    mended(
+        f"Left out {counted(is_undated.sum(), 'row')} of {cells.source} whose {time!r} is declared "
+        f"missing: {listing(table.index[is_undated])}."
+    )
+    return table[~is_undated]
 
 
 # Reading a log of events, which has an entity and a time in each row.
@@ -136,7 +154,13 @@ def read_event_log(path: Path, schema: Schema) -> pd.DataFrame:
     if schema.clock and (clock := schema.reading.find(schema.clock, names)) and len(names) > 2:
         spellings[schema.clock] = clock
         kinds[clock] = parse.TEXT
-    table = parser.parse(cells, kinds)[list(kinds)].set_axis(list(spellings), axis=1)
+    # The log is learned from, so a doubtful cell is a question. Its times join the table's clock.
+    time = str(spellings[schema.time])
+    zones = {time: schema.reading.zones[schema.time]} if schema.time in schema.reading.zones else {}
+    roles = Roles(entity=spellings[schema.entity], time=time)
+    table = Parser(replace(parser.reading, zones=zones), roles).parse(cells, kinds)
+    table = _without_undated(table, time, cells, parser.reading)
+    table = table[list(kinds)].set_axis(list(spellings), axis=1)
     log = pd.DataFrame(
         {name: values.array for name, values in schema.conform_context(table).items()}
     )

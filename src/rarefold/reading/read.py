@@ -1,6 +1,7 @@
 """Reading a table from a file into a DataFrame."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from rarefold.reading.sources import read_table_pieces
+from rarefold.schema.data_keys import RoleKeys
+from rarefold.schema.parsing.calendar import UTC, UTC_COLUMNS
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.numbers import find_limit_flags, with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, Reading
@@ -24,13 +27,14 @@ def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
         JSON Lines, SPSS, Stata or SAS. Text may be compressed (.gz, .bz2, .xz, .zip).
     **settings
         `header`, `skip`, `sheet`, `encoding`, `separator`, `quotes`, `decimal`, `dayfirst`,
-        `missing`, `not_missing`, `blank_means_no`, `categorical`, `sentinels` and `keep_case`, as
-        under `data` in `params.yaml`.
+        `missing`, `not_missing`, `blank_means_no`, `categorical`, `sentinels`, `keep_case`,
+        `merge_case`, `timezone` and `latest_year`, as under `data` in `params.yaml`.
 
     Returns
     -------
     DataFrame
         Numbers as int64 or floats, dates as datetime64 and the rest as str. Missing values are NaN.
+        Times with a zone become UTC, and `attrs["utc_columns"]` names their columns.
 
     Raises
     ------
@@ -44,8 +48,13 @@ def read_table(path: str | PathLike[str], **settings: Any) -> pd.DataFrame:
 def typed_table(cells: Cells, reading: Reading) -> pd.DataFrame:
     """Convert a file's cells to a DataFrame of numbers, dates and text."""
     cells, kinds = with_kinds(cells, reading)
-    table = Parser(reading).parse(cells, kinds).reset_index(drop=True)
-    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
+    zones = dict.fromkeys(kinds, UTC) if reading.timezone else {}
+    parser = Parser(replace(reading, zones=zones), RoleKeys())
+    table = parser.parse(cells, kinds).reset_index(drop=True)
+    table = table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
+    if in_utc := [name for name in table.select_dtypes("datetime") if parser.reading.zones[name]]:
+        table.attrs[UTC_COLUMNS] = in_utc
+    return table
 
 
 def with_kinds(

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
+from rarefold._core.findings import mended
 from rarefold._core.numerics import Array, is_number
 from rarefold.reading.delimited import Dialect, find_separator
 from rarefold.reading.instruments import (
@@ -65,8 +66,8 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
 
     The header is optional, and lines of notes above and below the numbers are ignored.
     """
-    # A wrong guess at the encoding changes no number, and a folder would warn for every file.
-    with open_text(path, reading, warns=False) as text:
+    # A wrong guess at the encoding changes no number.
+    with open_text(path, reading, for_numbers=True) as text:
         lines = [line.strip(" ") for line in text.read().splitlines()]
     numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
     if len(numeric) < MIN_CHANNELS:
@@ -524,11 +525,11 @@ def _without_strays(
 
 
 def _name_left_out(root: Path, left_out: list[tuple[Path, Spectrum]]) -> None:
-    """Warn once about all the traces that were left out, but for a format's intermediate ones."""
+    """Name all the traces that were left out, but for a format's intermediate ones."""
     named = [(file, spectrum.trace) for file, spectrum in left_out if spectrum.role != INTERMEDIATE]
     if named:
         files, traces = (dict.fromkeys(column) for column in zip(*named, strict=True))
-        warn(
+        mended(
             f"Left out {counted(len(named), 'trace')} declared not to be the sample's own: "
             f"{listing(traces)}, in {listing(files, 3)} of {root}. To choose the traces yourself, "
             "set data.trace (--trace, or trace= in Python)."

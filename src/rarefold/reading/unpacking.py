@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 from charset_normalizer import from_bytes
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from rarefold._core.errors import RarefoldError, listing, warn
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.findings import Question, ask, mended
 from rarefold.schema.parsing import options
 from rarefold.schema.parsing.options import Reading, refuse_size
 
@@ -21,7 +23,15 @@ from rarefold.schema.parsing.options import Reading, refuse_size
 CHUNK_BYTES = 2**23
 # The first accented letter may be far down, so the sample is as large as is quick to decode.
 ENCODING_SAMPLE_BYTES = 2**25
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+UNICODE = ["utf_8", "utf_16"]
+WESTERN = "cp1252"
+CODE_PAGES = [WESTERN, "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949"]
+# charset-normalizer's measure of garbled text. Western words scored up to 0.8 as Windows-1252, and
+# words in other scripts from 1.
+MAX_WESTERN_MESS = 0.9
+# The script shows in this many distinct words, from this many bytes.
+SAMPLE_WORDS = 200
+SAMPLE_WORD_BYTES = 2**20
 
 
 @contextmanager
@@ -64,54 +74,66 @@ def _decompressed(path: Path, stored: IO[bytes], compression: str | None) -> IO[
     return archive.open(names[0])
 
 
-def _encoding_of(stream: IO[bytes]) -> str:
-    """Return the name of the encoding in which the start of the stream is valid text."""
+def _encoding_of(path: Path, stream: IO[bytes], reading: Reading, for_numbers: bool) -> str:
+    """Return the encoding of a stream's text: Unicode if it is valid, else declared or Western."""
+    declared = reading.encoding
+    if declared and (reading.is_former or codecs.lookup(declared).name.startswith("utf")):
+        return declared
     sample = stream.read(ENCODING_SAMPLE_BYTES)
     stream.seek(0)
     if len(sample) == ENCODING_SAMPLE_BYTES:
         # Cutting at a line's end, after an even number of bytes, splits no character.
         length = max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1
         sample = sample[: length - length % 2]
-    # With no chunks to score for language, validity alone decides. The scores can prefer
-    # Windows-1252 for valid UTF-8 that has a little Chinese in it.
-    match = from_bytes(
-        sample, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    return match.encoding if match else "utf_8"
-
-
-def _warn_of_encoding(path: Path, stream: IO[bytes], encoding: str, is_declared: bool) -> None:
-    """Warn if the encoding is a guess, or if the key contradicts text that is valid UTF-8."""
-    if not is_declared and encoding.startswith("utf"):
-        return
-    sample = stream.read(ENCODING_SAMPLE_BYTES)
-    stream.seek(0)
     if sample.isascii():
-        return
-    position = next(re.finditer(rb"[\x80-\xff]", sample)).start()
-    nearby = sample[max(0, position - 20) : position + 20].decode(encoding, "replace")
-    word = max(re.split(r"[\s,;|]", nearby), key=lambda word: not word.isascii())
-    if not is_declared:
-        warn(
-            f"{path} is not Unicode, and is read as Windows-1252, which gives {word!r}. Set "
-            "data.encoding (--encoding) to cp1252 if that is right, or else to its encoding, such "
-            "as cp1250 for Central European or cp1251 for Cyrillic text."
+        return declared or "utf_8"
+    # With no chunks to score for language, validity alone decides.
+    valid = from_bytes(
+        sample, steps=1, chunk_size=0, cp_isolation=UNICODE, preemptive_behaviour=False
+    ).best()
+    if valid and declared:
+        mended(f"{path} is Unicode, and is read as such although data.encoding is {declared}.")
+    if valid or declared:
+        return valid.encoding if valid else str(declared)
+    is_settled = for_numbers or reading.is_former or reading.was_accepted or b"\0" in sample
+    return WESTERN if is_settled else _code_page(path, sample)
+
+
+def _code_page(path: Path, sample: bytes) -> str:
+    """Return Windows-1252 if the words beyond ASCII are sound in it, and otherwise ask."""
+    start = max(0, next(re.finditer(rb"[\x80-\xff]", sample)).start() - 20)
+    tokens = dict.fromkeys(re.split(rb'[\s,;|"]+', sample[start : start + SAMPLE_WORD_BYTES])[:-1])
+    words = [token for token in tokens if not token.isascii()][:SAMPLE_WORDS] or [sample[start:]]
+    matches = from_bytes(
+        b" ".join(words * 3), cp_isolation=CODE_PAGES, threshold=np.inf, preemptive_behaviour=False
+    )
+    western = [match for match in matches if WESTERN in match.could_be_from_charset]
+    # A lone sign such as € counts as mess, while other scripts have several letters in a row.
+    has_runs = any(re.search(rb"[\x80-\xff]{2}", word) for word in words)
+    if western and (western[0].chaos < MAX_WESTERN_MESS or not has_runs):
+        mended(
+            f"{path} is not Unicode, and is read as Windows-1252, which gives "
+            f"{words[0].decode(WESTERN)!r:.40}. If that is wrong, set data.encoding (--encoding)."
         )
-    elif not codecs.lookup(encoding).name.startswith("utf") and _encoding_of(stream) == "utf_8":
-        warn(
-            f"{path} looks like UTF-8, and data.encoding (--encoding) is {encoding}, which gives "
-            f"{word!r}. If that is wrong, set it to utf-8 for this file."
-        )
+        return WESTERN
+    answers = {
+        f"If it has the word {words[0].decode(match.encoding, 'replace')!r:.40}": {
+            "data.encoding": match.encoding
+        }
+        for match in [*list(matches)[:3], *western]
+    }
+    text = f"{path} is neither Unicode nor Western text. Set data.encoding (--encoding)."
+    ask(Question(text, answers))
+    return "latin-1"  # which decodes any byte, so that the file's other questions can be asked
 
 
 @contextmanager
-def open_text(path: Path, reading: Reading, warns: bool = True) -> Iterator[IO[str]]:
-    """Open a file as text, after any byte-order mark. With `warns`, name a doubtful encoding."""
+def open_text(path: Path, reading: Reading, for_numbers: bool = False) -> Iterator[IO[str]]:
+    """Open a file as text, after any byte-order mark. `for_numbers` says that no word is needed."""
     with unpacked(path) as stream:
-        encoding = reading.encoding or _encoding_of(stream)
+        encoding = reading.encoding
         try:
-            if warns:
-                _warn_of_encoding(path, stream, encoding, is_declared=bool(reading.encoding))
+            encoding = _encoding_of(path, stream, reading, for_numbers)
             text = io.TextIOWrapper(stream, encoding=encoding)
             if text.read(1) != "\ufeff":
                 text.seek(0)

@@ -29,7 +29,8 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import clock_times, without_missing
-from rarefold.schema.parsing.options import NO, tidy
+from rarefold.schema.parsing.doubts import Doubt, doubt
+from rarefold.schema.parsing.options import NO, as_key, tidy
 from rarefold.schema.parsing.parse import Parser
 
 # Other ways to leave a tick box unticked.
@@ -88,7 +89,9 @@ def as_durations(values: pd.Series, column: Column, parser: Parser) -> pd.Series
             spans = spans.dt.as_unit("us").mask(is_clock, clock_times(text.where(is_clock)))
         is_unreadable = spans.isna() & text.notna()
         if is_unreadable.any():
-            raise _wrong_type(values[is_unreadable], "durations, such as '2 days 04:30:00'")
+            bad = values[is_unreadable]
+            found = Doubt(bad.index.to_numpy(), str(bad.name), f"{bad.name!r} is not a duration")
+            doubt(found, _wrong_type(bad, "durations, such as '2 days 04:30:00'"))
         values = spans
     microseconds = values.to_numpy("timedelta64[us]")
     return pd.Series(microseconds / np.timedelta64(1, "D"), values.index)
@@ -154,6 +157,13 @@ def as_categories(values: pd.Series, column: Column, parser: Parser) -> pd.Serie
     return _map_distinct_texts(values, parser, level_of)
 
 
+def as_keys(values: pd.Series, parser: Parser) -> pd.Series:
+    """Convert ids or entities to the one spelling that `as_key` gives them."""
+    if values.dtype.kind == "f":  # as text, a long number would have an exponent
+        values = values.map(as_key, na_action="ignore")
+    return _map_distinct_texts(values, parser, as_key)
+
+
 def as_free_text(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """Convert text to lower case. A missing value becomes "", so that no imputer fills it."""
     return _map_distinct_texts(values, parser, str.casefold).fillna("")
@@ -217,7 +227,7 @@ def _map_distinct_texts(
     """
     if getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32:
         values = pd.Series(_as_float64(values), values.index, name=values.name)
-    missing = parser.reading.gap_words(["", *parse.GAPS])
+    missing = parser.reading.gap_words(["", *parse.GAPS], values.name)
     missing |= {tidy(value).lower() for value in parser.reading.sentinels_of(str(values.name))}
 
     def converted(cells: list[Any]) -> Any:

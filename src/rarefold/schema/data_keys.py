@@ -81,6 +81,7 @@ class RoleKeys:
     complete_log: bool = _key(
         False, "the log of events misses none, although it was questioned", files_only=True
     )
+    exact_entities: bool = _key(True)
 
 
 @dataclass
@@ -114,13 +115,16 @@ class ReadingKeys:
     quotes: bool | None = _key(
         None, 'false: a " is plain text', "true|false", per_file=True, files_only=True
     )
-    not_missing: list[str] = _key(list, "a word, such as NA, that is a value", "WORD")
+    not_missing: list[str] = _key(list, "a real value, such as NA or -999", "[COL=]WORD")
     trace: list[str] = _key(
         list, "which of a file's spectra to read, or *", "NAME", per_file=True, files_only=True
     )
     blank_means_no: list[str] = _key(
         list, "a column, such as the label, in which a blank is 'no'", "COL", files_only=True
     )
+    timezone: str | None = _key(None, "the zone of times that have none", "ZONE", per_file=True)
+    latest_year: list[str] = _key(list, "the last that two digits can mean", "[COL=]YEAR")
+    merge_case: list[str] = _key(list, "a column in which letter case means nothing", "COL")
 
 
 def keys_of(*classes: type) -> Iterator[tuple[str, KeyInfo, Any]]:

@@ -20,6 +20,7 @@ from rarefold._core.numerics import (
     without_columns,
 )
 from rarefold.schema import channels
+from rarefold.schema.codes import with_codes_declared
 from rarefold.schema.column import (
     CATEGORY,
     CHANNEL,
@@ -36,6 +37,7 @@ from rarefold.schema.conform import TIME_OF_DAY
 from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import are_clock_times
+from rarefold.schema.parsing.doubts import ask_of_na
 from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
@@ -201,6 +203,7 @@ def with_timeline(schema: Schema, source: Source) -> Schema:
         roles.entity,
         horizon=duration_in_ticks("data.horizon", roles.horizon, of_dates),
         delay=duration_in_ticks("data.label_delay", roles.label_delay, of_dates),
+        exact_entities=roles.exact_entities,
     )
     if roles.horizon and not timeline.horizon:
         raise RarefoldError("data.horizon must be above 0. Leave it out to predict a row's label.")
@@ -328,7 +331,9 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         if name in not_features:
             continue
         column = _infer_column(values, source, is_category=name in declared_categorical)
-        if merge_case and column.kind == CATEGORY:
+        if column.kind == CATEGORY and (
+            merge_case or source.reading.find(name, source.reading.merge_case)
+        ):
             column.spellings = {}
         if pd.isna(values.array).all():
             left_out[name] = EMPTY
@@ -361,7 +366,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         spectrum=spectrum,
         live_time=live_time,
         left_out=left_out,
-        reading=source.reading,
+        reading=with_codes_declared(source, columns),
         id=roles.id,
         amount=roles.amount,
         site=roles.site,
@@ -388,7 +393,8 @@ def _infer_column(values: pd.Series, source: Source, is_category: bool) -> Colum
         return Column(FLAG if is_flag else NUMBER, parse.NUMBER)
     counts = values.value_counts().loc[lambda counts: counts > 0]
     by_frequency = sorted(zip(-counts.to_numpy(), map(tidy, counts.index), strict=True))
-    missing_words = source.reading.gap_words(["", *parse.GAPS])
+    ask_of_na(str(values.name), [spelling for _, spelling in by_frequency], source.reading)
+    missing_words = source.reading.gap_words(["", *parse.GAPS], values.name)
     spellings = [spelling for _, spelling in by_frequency if spelling.lower() not in missing_words]
     if flag := _flag_column(spellings, source.reading):
         return replace(flag, commonest=spellings[0])
@@ -424,7 +430,7 @@ def _is_free_text(subsample: pd.Series, n_distinct: int, n_rows: int) -> bool:
 def _case_variants(spellings: list[str], reading: Reading) -> dict[str, str]:
     """Return a category name for each spelling that matches a more frequent one but for its case.
 
-    A frame that has both `Aa` and `aa` means two categories. A file's were merged on reading.
+    A frame that has both `Aa` and `aa` means two categories. A file's slips were merged already.
     """
     commonest: dict[str, str] = {}
     return {
@@ -444,7 +450,10 @@ def _infer_time(table: pd.DataFrame, name: str) -> tuple[str, str | None]:
         )
     if times.isna().any():
         row = times.index[times.isna()][0]
-        raise RarefoldError(f"Row {row} has no {name!r}. With data.time, every row needs a time.")
+        raise RarefoldError(
+            f"Row {row} has no {name!r}. With data.time, every row needs a time, so correct such "
+            "rows or leave them out."
+        )
     if kind == parse.NUMBER or (times != times.dt.normalize()).any():
         return kind, None
     text_columns = [other for other in table if storage_type(table[other]) == parse.TEXT]

@@ -28,10 +28,11 @@ from rarefold.schema.column import (
     Column,
     described_columns,
 )
-from rarefold.schema.conform import RULES, as_categories, as_times, training_levels
+from rarefold.schema.conform import RULES, as_categories, as_keys, as_times, training_levels
 from rarefold.schema.cut import Cut
 from rarefold.schema.norms import Norms, training_norms
 from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.calendar import UTC_COLUMNS, in_utc
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.layout_keys import NONE, checked_skip
 from rarefold.schema.parsing.numbers import frame_with_flags, limit_flag_sources, with_flags
@@ -346,14 +347,27 @@ class Schema:
         Spectra on another axis are resampled. `context` adds the time and group columns.
         """
         self.reading.require_unit(frame.attrs.get(UNIT), "The table")
+        frame = in_utc(frame, frame.attrs.get(UTC_COLUMNS, ()))
         wanted = list(self.needed(context=context))
         frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
         frame = resampled_onto(frame, self.channels, self.spectrum == COUNTS)
         present = frame.columns.tolist()
-        if present == wanted:
+        if present != wanted:
+            frame = frame.take(self.find(wanted, present, "The table"), axis=1)
+            frame = frame if frame.columns.tolist() == wanted else frame.set_axis(wanted, axis=1)
+        if not (dated := [name for name in self.reading.zones if name in wanted]):
             return frame
-        chosen = frame.take(self.find(wanted, present, "The table"), axis=1)
-        return chosen if chosen.columns.tolist() == wanted else chosen.set_axis(wanted, axis=1)
+        # Only here is it still known which of the times were given with a zone.
+        parser = Parser(self.reading)
+        return frame.assign(**{name: parser.dates_of(frame[name]).array for name in dated})
+
+    def with_zones(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return conformed rows with a zone on their times in UTC, as training had them."""
+        return in_utc(rows, [name for name, zone in self.reading.zones.items() if zone == "UTC"])
+
+    def _conforming_parser(self) -> Parser:
+        """Return a parser that leaves times as they are, since they are on the model's clock."""
+        return Parser(replace(self.reading, zones={}, timezone=None))
 
     def conform(
         self, table: pd.DataFrame, labels: Mapping[str, pd.Series] | None = None
@@ -364,7 +378,8 @@ class Schema:
         missing, and categories have their training spellings. A task's `labels` become the last
         columns.
         """
-        parser = Parser(self.reading)
+        parser = self._conforming_parser()
+        with_sentinels = {self.reading.fold(name) for name in self.reading.sentinels}
         dtypes = dict(zip(table.columns.tolist(), table.dtypes, strict=True))
         # Only made-up rows, such as the probe's, come with their history.
         columns = self.columns if dtypes.keys() >= self.columns.keys() else self.given
@@ -376,7 +391,7 @@ class Schema:
             and column.kind != DURATION
             and dtypes[name] in _PLAIN_TYPES
             and column.tick is None
-            and not self.reading.sentinels_of(name)
+            and not (with_sentinels and self.reading.fold(name) in with_sentinels)
         ]
         converted = {
             name: RULES[columns[name].kind](table[name], columns[name], parser)
@@ -400,13 +415,17 @@ class Schema:
 
     def conform_context(self, table: pd.DataFrame) -> dict[str, pd.Series]:
         """Return the conformed time, group and entity columns, of those that the table has."""
-        parser = Parser(self.reading)
+        parser = self._conforming_parser()
         columns = {}
         if self.time and self.time in table:
             clock = table.get(self.clock)
             columns[self.time] = as_times(table[self.time], self.time_kind, clock, parser)
         for name in (self.group, self.entity, self.site):
-            if name and name in table:
+            if not name or name not in table:
+                continue
+            if self.timeline and self.timeline.exact_entities and name == self.entity:
+                columns[name] = as_keys(table[name], parser)
+            else:
                 columns[name] = as_categories(table[name], Column(CATEGORY, parse.TEXT), parser)
         return columns
 

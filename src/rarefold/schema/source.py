@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing, warn
+from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import evenly, is_number, without_columns
 from rarefold.schema.channels import MIN_CHANNELS, named_alike
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
 from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.calendar import UTC_COLUMNS, in_utc
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.numbers import find_limit_flags, frame_with_flags
 from rarefold.schema.parsing.options import GAPS, NUMBER_GAPS, UNIT, Reading
@@ -81,6 +82,8 @@ class Source:
         How many rows were left out of `table` because they have no label.
     sentinel_counts : dict
         For each column, how many cells held a sentinel value.
+    is_file : bool
+        Whether it was read from a file, and is not the user's own DataFrame.
     """
 
     table: pd.DataFrame
@@ -88,6 +91,7 @@ class Source:
     reading: Reading
     unlabelled: int = 0
     sentinel_counts: dict[str, int] = field(default_factory=dict)
+    is_file: bool = False
 
 
 def settings_of(data: Any) -> tuple[Reading, Roles]:
@@ -112,7 +116,8 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
         reading.require("data.sentinels", name, names)
     declared_text = {roles.group, roles.entity, roles.site, roles.id, *roles.text}
     declared_text.update(reading.categorical_columns(names))
-    parser = Parser(replace(reading, unit=frame.attrs.get(UNIT)))
+    parser = Parser(replace(reading, unit=frame.attrs.get(UNIT)), roles)
+    frame = in_utc(frame, frame.attrs.get(UTC_COLUMNS, ()))
     table = without_columns(frame.set_axis(names, axis=1), roles.drop)
     table = frame_with_flags(table, _limits_in(table, declared_text, reading))
     codes = _columns_of_codes(table, roles, reading)
@@ -124,9 +129,11 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
         elif is_number(dtype) and reading.sentinels:
             table[name] = as_numbers(table[name], Column(NUMBER, parse.NUMBER), parser).array
         elif dtype.kind == "M":
-            table[name] = parser.checked_dates(table[name]).array
+            table[name] = parser.dates_of(table[name]).array
         elif dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype):
             table[name] = _infer_type(table[name], parser).array
+    if roles.time:
+        table[roles.time] = parser.as_dates_if_compact(table[roles.time]).array
     return Source(table, roles, parser.reading)
 
 
@@ -185,9 +192,5 @@ def _infer_type(values: pd.Series, parser: Parser) -> pd.Series:
     # A leading zero shows a code, such as a postcode.
     if not could_convert.any() or present.str.fullmatch(r"0\d+").any():
         return text
-    try:
-        parsed = parser.parse_text(text, None)
-    except RarefoldError as error:
-        warn(f"{values.name!r} is taken as text. To use it as numbers or dates: {error}")
-        return text
+    parsed = parser.parse_text(text, None)
     return text if isinstance(parsed.dtype, pd.CategoricalDtype) else parsed

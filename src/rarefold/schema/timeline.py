@@ -56,6 +56,8 @@ class Timeline:
         The fraction of a later period's entities that an earlier period has too.
     value_scale : list of float
         For a model of values, the [centre, unit] with which its past values are `squashed`.
+    exact_entities : bool
+        Whether entities are told apart as `as_key` does. Otherwise letter case is ignored.
     """
 
     entity: str
@@ -68,6 +70,7 @@ class Timeline:
     dense_numbers: list[str] = field(default_factory=list)
     returning: float = 0.0
     value_scale: list[float] = field(default_factory=list, compare=False)
+    exact_entities: bool = False
 
     @property
     def shared_keys(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Recognising and converting dates and times of day that are written as text."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,10 @@ from rarefold._core.numerics import Array
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
-_TIME_AND_ZONE = rf"(?:(?:,? +|t){_CLOCK}\s*(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?)?"
+# A zone's abbreviation, such as EST or CEST. It means different offsets in different countries.
+ABBREVIATION = r" ([A-FH-Z][A-Z]{1,3}T|GST|MSK)\b"
+_ZONE = r"(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?|[a-z]{2,4}t|msk)"
+_TIME_AND_ZONE = rf"(?:(?:,? +|t){_CLOCK}\s*{_ZONE}?)?"
 # Day and month in either order, and then the year.
 _NUMERIC_DATE = r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
@@ -20,11 +22,55 @@ _DATE = (
     rf"|\d{{1,2}}[./-] ?\d{{1,2}}[./-] ?(?:\d{{4}}|\d\d)"
     rf"|{_DAY}[ /-]?{_MONTH},?[ /-]?(?:\d{{4}}|\d\d)|{_MONTH} {_DAY},? \d{{4}}){_TIME_AND_ZONE}"
 )
+# Other ways to write a time, and how each becomes one of those: Unix's `date`; a web server's log;
+# Python's logging; ISO 8601 without separators; Java's and JavaScript's names after an offset.
+_OTHER_SPELLINGS = (
+    (rf"(?i)^(?:{_WEEKDAY})?({_MONTH}) +(\d\d?) ({_CLOCK}.*) (\d{{4}})$", r"\2 \1 \4 \3"),
+    (r"^\[?(\d\d/[A-Za-z]{3}/\d{4}):([^\]]*)\]?$", r"\1 \2"),
+    (r"(:\d\d),(\d+)", r"\1.\2"),
+    (r"^(\d{4})(\d\d)(\d\d)T(\d\d):?(\d\d):?(\d\d)", r"\1-\2-\3T\4:\5:\6"),
+    (r"(?:UTC|GMT)?([-+]\d\d:?\d\d) ?(?:\[.*\]|\(.*\)|[A-Z]{3,5})?$", r"\1"),
+)
+# A date as a number, such as 20250131, which may go on with the hour, the minute and the second.
+COMPACT = r"((?:19|20)\d\d|9999)(0[1-9]|1[0-2])([0-3]\d)((?:\d\d){0,3})(?:\.0)?"
+# What precedes a year of two digits, and the year.
+_SHORT_YEAR = rf"(?i)(\d\d?[./-] ?\d\d?[./-] ?|{_DAY}[ /-]?{_MONTH},?[ /-]?)(\d\d)\b"
+# As in POSIX, a two-digit year from 69 is in the 1900s, and a lower one is in the 2000s.
+POSIX_LATEST_YEAR = 2068
 
 
 def look_like_dates(values: pd.Series) -> pd.Series:
     """Return, for each text, whether it has the form of a date, with or without a time."""
-    return values.str.fullmatch(_DATE)
+    return _as_dates_are_written(values).notna()
+
+
+def _as_dates_are_written(values: pd.Series) -> pd.Series:
+    """Return the texts in a usual form of a date, without a weekday, and NaN for any others."""
+    is_usual = values.str.fullmatch(_DATE)
+    others = values[~is_usual]
+    if len(others := others[others.str.contains(r"\d[:T]\d")]):
+        for pattern, replacement in _OTHER_SPELLINGS:
+            others = others.str.replace(pattern, replacement, regex=True)
+        values = values.where(is_usual, others)
+        is_usual = values.str.fullmatch(_DATE)
+    return _without_weekday(values.where(is_usual))
+
+
+def have_zones(values: pd.Series) -> Array:
+    """Return, for each text of a date, whether it gives a zone."""
+    return (
+        _as_dates_are_written(values).str.contains(rf"(?i)[ t]{_CLOCK}\s*{_ZONE}$").to_numpy(bool)
+    )
+
+
+def have_short_years(values: pd.Series) -> pd.Series:
+    """Return, for each text of a date, whether its year has two digits."""
+    return _without_weekday(values).str.match(_SHORT_YEAR)
+
+
+def abbreviations(values: pd.Series) -> pd.Series:
+    """Return the abbreviation of each text's zone, or NaN if it has none."""
+    return _as_dates_are_written(values).str.extract(ABBREVIATION + "$")[0]
 
 
 def are_clock_times(values: pd.Series) -> bool:
@@ -62,15 +108,31 @@ def by_order(values: pd.Series) -> dict[bool | None, Array]:
     return {order: parts.index[mask].to_numpy() for order, mask in masks.items()}
 
 
-def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
-    """Convert texts to timestamps in UTC without a zone, with NaT where a text is not a date."""
-    text = _without_weekday(values.where(look_like_dates(values)))
-    # As in POSIX, a two-digit year from 69 is in the 1900s, and a lower one is in the 2000s.
-    text = text.str.replace(r"^(\d\d?[./-] ?\d\d?[./-] ?)(69|[7-9]\d)\b", r"\g<1>19\2", regex=True)
-    text = text.str.replace(r"^(\d\d?[./-] ?\d\d?[./-] ?)(\d\d)\b", r"\g<1>20\2", regex=True)
+def to_dates(
+    values: pd.Series, dayfirst: bool, latest_year: int = POSIX_LATEST_YEAR, zone: str | None = None
+) -> pd.Series:
+    """Convert texts to timestamps without a zone, with NaT where a text is not a date.
+
+    A time that gives its zone becomes UTC, and an abbreviation must be one that `zone` uses. Two
+    digits mean a year up to `latest_year`.
+    """
+    text = _as_dates_are_written(values)
+    if text.isna().any() and (is_compact := values.str.fullmatch(COMPACT)).any():
+        digits = values[is_compact].str.removesuffix(".0").str.ljust(14, "0")
+        text[is_compact] = digits.str.replace(
+            r"(\d{4})(..)(..)(..)(..)", r"\1-\2-\3 \4:\5:", regex=True
+        )
+    if (is_short := text.str.match(_SHORT_YEAR)).any():
+        parts = text[is_short].str.extract(_SHORT_YEAR + "(.*)")
+        years = latest_year - (latest_year - parts[1].astype(int)) % 100
+        text[is_short] = parts[0] + years.astype("str") + parts[2]
+    names = text[text.str.contains(r"[A-Z]$")].str.extract(ABBREVIATION + "$")[0].dropna()
+    text[names.index] = text[names.index].str.replace(ABBREVIATION + "$", "", regex=True)
     iso_order = r"\3-\2-\1" if dayfirst else r"\3-\1-\2"
     text = text.str.replace("^" + _NUMERIC_DATE, iso_order, regex=True)
-    text = text.str.replace(r" (\d\d?)\.(\d\d)\.(\d\d)$", r" \1:\2:\3", regex=True)
+    if text.str.contains(r"\d,?[ T]+\d\d?\.\d\d").any():
+        text = text.str.replace(r"(\d,?[ T]+\d\d?)\.(\d\d)\.(\d\d)", r"\1:\2:\3", regex=True)
+        text = text.str.replace(r"(\d,?[ T]+\d\d?)\.(\d\d)", r"\1:\2", regex=True)
     # With finer fractions pandas would count nanoseconds, which reach only from 1677 to 2262.
     text = text.str.replace(r"(:\d\d\.\d{6})\d+", r"\1", regex=True)
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
@@ -79,24 +141,24 @@ def to_dates(values: pd.Series, dayfirst: bool) -> pd.Series:
     if is_unparsed.any():
         others = pd.to_datetime(text[is_unparsed], format="mixed", errors="coerce", utc=True)
         dates[is_unparsed] = others.dt.as_unit("us")
-    return dates.dt.tz_localize(None)
+    dates = dates.dt.tz_localize(None)
+    if len(names):
+        dates[names.index] = _by_abbreviation(dates[names.index], names, zone) if zone else pd.NaT
+    return dates
+
+
+def _by_abbreviation(local: pd.Series, names: pd.Series, zone: str) -> pd.Series:
+    """Return a zone's times in UTC. `names` tell its summer from its winter, or else give NaT."""
+    found = local.mask(local.notna())
+    for is_summer in (True, False):
+        times = local.dt.tz_localize(zone, np.full(len(local), is_summer), nonexistent="NaT")
+        found = found.mask(times.dt.strftime("%Z") == names, times.dt.tz_convert(None))
+    return found
 
 
 def _without_weekday(values: pd.Series) -> pd.Series:
     """Remove a leading weekday, after which pandas would guess the order of day and month."""
     return values.str.replace(f"(?i)^{_WEEKDAY}", "", regex=True)
-
-
-# Dates that may not be what they say: placeholders such as 9999-12-31, and two-digit years.
-
-# Databases fill an empty date with their first or last one, such as 0001-01-01 or 9999-12-31.
-REAL_YEARS = (1000, 2200)
-# Others, such as 1900-01-01 and 2099-12-31, are a turn of the year this far from the real dates,
-# or four times as far if only a row or two have them.
-MIN_YEARS_APART = 10
-# Two-digit years that spread over more than this may well have wrapped around the century.
-MAX_SPAN_YEARS = 50
-_TWO_DIGIT_YEAR = r"(?i)(?:[a-z]+,? )?\d\d?(?:[./-] ?\d\d?[./-] ?|[./ -]*[a-z]{3,}[.,/ -]*)\d\d\b"
 
 
 def without_missing(values: pd.Series, missing: Sequence[str]) -> pd.Series:
@@ -112,45 +174,3 @@ def without_missing(values: pd.Series, missing: Sequence[str]) -> pd.Series:
     listed = day_first.fillna(month_first)[is_clear].dropna()
     local = values.dt.tz_localize(None).dt.as_unit("us")
     return values.mask(local.isin(listed) | local.dt.normalize().isin(listed))
-
-
-def placeholder_warning(name: Any, values: pd.Series) -> str | None:
-    """Return a warning that names a column's placeholder dates, or None if it has none."""
-    days = values.dt.tz_localize(None).to_numpy("datetime64[D]")
-    unique_days, counts = np.unique(days[~np.isnat(days)], return_counts=True)
-    distinct = pd.DatetimeIndex(unique_days)
-    years = distinct.year.to_numpy()
-    is_placeholder = (years < REAL_YEARS[0]) | (years > REAL_YEARS[1])
-    # Spreadsheets count their days from 30 December 1899.
-    is_turn = (distinct.day_of_year == 1) | ((distinct.month == 12) & (distinct.day >= 30))
-    real_years = years[~is_turn & ~is_placeholder]
-    if len(real_years):
-        years_apart = np.maximum(real_years.min() - years, years - real_years.max())
-        is_placeholder |= is_turn & (years_apart > MIN_YEARS_APART * np.where(counts > 2, 1, 4))
-    if not is_placeholder.any():
-        return None
-    found = distinct[is_placeholder].to_numpy("datetime64[D]")
-    quoted = ", ".join(f'"{day}"' for day in found[:4])
-    return (
-        f"Column {name!r} has {quoted} in {np.isin(days, found).sum():,} of its rows, which looks "
-        "like a placeholder and is read as a real date. If it means that there is no date, set "
-        f"data.missing (--missing) to [{quoted}]."
-    )
-
-
-def century_warning(name: Any, texts: pd.Series, values: pd.Series) -> str | None:
-    """Return a warning if `texts` have two-digit years whose `values` suggest a wrong century."""
-    short = values[texts.str.match(_TWO_DIGIT_YEAR)].dropna()
-    if short.empty:
-        return None
-    first, last = short.min().year, short.max().year
-    is_doubtful = last > pd.Timestamp.now().year or last - first > MAX_SPAN_YEARS
-    return two_digit_years(name, first, last) if is_doubtful else None
-
-
-def two_digit_years(name: Any, first: int, last: int) -> str:
-    """Return the warning that a column's years have two digits, and were read as this range."""
-    return (
-        f"Column {name!r} has years of two digits, which are read as {first} to {last}. If the "
-        "century is wrong, write them with four digits."
-    )

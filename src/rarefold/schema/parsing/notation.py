@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
+from rarefold._core.findings import Question, ask
 from rarefold._core.numerics import Array
 from rarefold.schema.parsing import dates
 from rarefold.schema.parsing.cells import Cells
@@ -15,6 +16,11 @@ from rarefold.schema.parsing.options import Reading
 
 SET_DECIMAL = "Set data.decimal (--decimal) to '.' or ','."
 SET_DAYFIRST = "Set data.dayfirst (--dayfirst) to true or false."
+_DECIMAL_ANSWERS = {"For a point": {"data.decimal": "."}, "For a comma": {"data.decimal": ","}}
+_DAYFIRST_ANSWERS = {
+    "If the day is first": {"data.dayfirst": True},
+    "If the month is first": {"data.dayfirst": False},
+}
 _UNLIKE_TRAINING = " Other cells have another notation than the training data had."
 
 
@@ -128,11 +134,15 @@ class Notation:
         if mark is None or is_stray or is_risky:
             position = (multiplied if len(multiplied) else ambiguous)[0]
             evidence = self._evidence_for(mark, name) + (_UNLIKE_TRAINING if is_stray else "")
-            raise RarefoldError(
+            text = (
                 f"{cells.place(name, position)}, which is ambiguous: {found['.'][position]:g} with "
                 f"a decimal point or {found[','][position]:g} with a decimal comma.{evidence} "
                 f"{SET_DECIMAL}"
             )
+            if training_mark or self.reading.expected:
+                raise RarefoldError(text)
+            ask(Question(text, _DECIMAL_ANSWERS))
+            return found[mark or "."]
         self._marks[name] = mark
         return found[mark]
 
@@ -161,10 +171,9 @@ class Notation:
         if rows_of[None].any():
             ambiguous = cells.place(name, int(rows_of[None].argmax()))
             if dayfirst is None:
-                raise RarefoldError(
-                    f"{ambiguous}, which is ambiguous: the day or the month may come first. "
-                    f"{SET_DAYFIRST}"
-                )
+                text = f"{ambiguous}, which is ambiguous: the day or the month may come first."
+                ask(Question(f"{text} {SET_DAYFIRST}", _DAYFIRST_ANSWERS))
+                return False
             if training_order not in (None, dayfirst) and not self._outweighs_training(
                 cells, name, dayfirst
             ):

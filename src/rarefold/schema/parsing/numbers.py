@@ -31,11 +31,12 @@ _GROUPED = {
     ".": r"^[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?$",
     ",": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
 }
+CURRENCY = "[$€£¥₹₩₽₺₪]"
 # Patterns and their replacements, in order: Unicode minus signs; currency and percent signs;
 # brackets or a trailing minus for a negative number; spaces or apostrophes between thousands.
 _TIDYING = (
     (r"[−–]", "-"),
-    (r"^([-+(]?)\s*[$€£¥]\s*|[\s\x{a0}\x{202f}]*[$€£¥%]$", r"\1"),
+    (rf"^([-+(]?)\s*{CURRENCY}\s*|[\s\x{{a0}}\x{{202f}}]*(?:{CURRENCY}|%)$", r"\1"),
     (r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2"),
     (r"(\d)[ \x{a0}\x{202f}'’](\d{3})", r"\1\2"),
     (r"(\d{4})[ \x{a0}\x{202f}'’](\d{3})", r"\1\2"),
@@ -97,6 +98,12 @@ def count_decimal_marks(found: dict[str, Array]) -> dict[str, int]:
     with_point = ~np.isnan(found["."])
     with_comma = ~np.isnan(found[","])
     return {".": int((with_point & ~with_comma).sum()), ",": int((with_comma & ~with_point).sum())}
+
+
+def currencies(text: Any) -> pd.Series:
+    """Return each cell's currency sign, or NaN if it has none."""
+    found = pc.extract_regex(text, f"(?P<sign>{CURRENCY})")
+    return pd.Series(pc.struct_field(found, "sign"), dtype="str")
 
 
 def without_gap_words(text: Any, gap_words: Collection[str]) -> Any:

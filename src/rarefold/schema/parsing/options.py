@@ -1,11 +1,12 @@
 """The settings that say how a file is read, and the limits on its size."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 from unicodedata import normalize
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -30,6 +31,9 @@ NUMBER_GAPS = ("none", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num
 UNIT = "signal_unit"
 # What a blank cell becomes in a column under `data.blank_means_no`.
 NO = "no"
+_LISTS = (
+    "missing", "categorical", "not_missing", "trace", "blank_means_no", "latest_year", "merge_case",
+)  # fmt: skip
 _WHOLE = re.compile(r"[+]?(-?\d+)[.,]0{1,2}")
 
 
@@ -54,6 +58,10 @@ class Reading(ReadingKeys):
         The unit of the training spectra's signal, if their files declared one.
     is_former : bool
         Whether the model has a schema of format 4 or before, and so reads rows as it did then.
+    zones : dict
+        The zone in which each column of dates is held, or "" for local time of an unknown zone.
+    currencies : dict
+        The currency sign of each training column that had one.
     """
 
     usual_decimal: str | None = None
@@ -64,11 +72,13 @@ class Reading(ReadingKeys):
     was_accepted: bool = False
     training_levels: dict[str, list[str]] = field(default_factory=dict)
     is_former: bool = False
+    zones: dict[str, str] = field(default_factory=dict)
+    currencies: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.header = checked_header(self.header)
         self.skip = checked_skip(self.skip)
-        for key in ("missing", "categorical", "not_missing", "trace", "blank_means_no"):
+        for key in _LISTS:
             setattr(self, key, _as_names(key, getattr(self, key)))
         if not isinstance(self.sentinels, dict):
             self.sentinels = {"*": self.sentinels}
@@ -76,6 +86,15 @@ class Reading(ReadingKeys):
             require_choice("data.decimal", self.decimal, ".,")
         if self.separator is not None and len(self.separator) != 1:
             raise RarefoldError(f"data.separator must be one character, not {self.separator!r}.")
+        for entry in self.latest_year:
+            if not re.fullmatch(r"(.*=)? *\d{4}", entry):
+                raise RarefoldError(f"data.latest_year takes a YEAR or COL=YEAR, not {entry!r}.")
+        try:
+            ZoneInfo(self.timezone or "UTC")
+        except (KeyError, ValueError, OSError):
+            raise RarefoldError(
+                f"data.timezone must be a name such as Europe/Berlin or UTC, not {self.timezone!r}."
+            ) from None
 
     @property
     def skipped(self) -> list[int | str]:
@@ -88,14 +107,27 @@ class Reading(ReadingKeys):
         text = tidy(first_cell).casefold()
         return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns)
 
-    def gap_words(self, usual: Iterable[str]) -> set[str]:
-        """Return the lower-case words that mean a missing value.
+    def entries_for(self, key: str, name: Any) -> list[str]:
+        """Return the values that the list `key` has for a column, as `VALUE` or `COLUMN=VALUE`.
+
+        >>> Reading(not_missing=["NA", "Age=99", "dose=0"]).entries_for("not_missing", "age")
+        ['NA', '99']
+        """
+        entries = (entry.rpartition("=") for entry in getattr(self, key))
+        return [
+            tidy(value)
+            for column, _, value in entries
+            if not column or tidy(column).casefold() == tidy(name).casefold()
+        ]
+
+    def gap_words(self, usual: Iterable[str], name: Any = "") -> set[str]:
+        """Return the lower-case words that mean a missing value in the column `name`, or in any.
 
         They are the default words in `usual`, less those under `not_missing`, plus `missing`.
         """
-        removed = {tidy(word).lower() for word in self.not_missing}
+        removed = {word.lower() for word in self.entries_for("not_missing", name)}
         added = {tidy(word).lower() for word in self.missing}
-        return set(usual) - removed | added
+        return (set(usual) | added) - removed if name else set(usual) - removed | added
 
     def fold(self, text: Any) -> str:
         """Return a name or label in a normal form, so that its different spellings are equal.
@@ -166,6 +198,13 @@ def tidy(text: Any) -> str:
     trimmed = " ".join(str(text).split())
     whole_number = _WHOLE.fullmatch(trimmed)
     return whole_number[1] if whole_number else trimmed
+
+
+def of_column(by_name: Mapping[str, Any], name: str) -> Any:
+    """Return what a mapping has for a column, whose name a later file may spell otherwise."""
+    if name in by_name or not by_name:
+        return by_name.get(name)
+    return by_name.get(Reading().find(name, by_name) or name)
 
 
 def as_key(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Converting each column of a file's cells to numbers, dates or categories."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,14 +10,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefold._core.errors import RarefoldError, counted, warn
+from rarefold._core.errors import RarefoldError, counted, listing
+from rarefold._core.findings import Question, ask, mended
 from rarefold._core.numerics import Array
+from rarefold.schema.data_keys import RoleKeys
 from rarefold.schema.parsing import dates
+from rarefold.schema.parsing.calendar import Calendar
 from rarefold.schema.parsing.cells import WIDE, Cells
+from rarefold.schema.parsing.doubts import Doubt, ask_of_na, common_spellings, doubt, is_plain_word
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.notation import SET_DECIMAL, Notation
-from rarefold.schema.parsing.numbers import Numbers, convert_columns, without_gap_words
-from rarefold.schema.parsing.options import GAPS, NO, NUMBER_GAPS, Reading, tidy
+from rarefold.schema.parsing.numbers import Numbers, convert_columns, currencies, without_gap_words
+from rarefold.schema.parsing.options import GAPS, NO, NUMBER_GAPS, Reading, of_column, tidy
 from rarefold.schema.parsing.skipping import REMEDY, Totals, refuse_note
 
 # The kinds that a column can be read as.
@@ -30,6 +35,10 @@ MIN_WORD_FRACTION = 0.05
 MIN_WORDS = 3
 # The pattern for dates is slow, and this many distinct values show whether a column has them.
 DATE_SAMPLE_SIZE = 2_000
+# If more of a column's cells than this need the other notation, it is the file's and no slip.
+MAX_STRAY_FRACTION = 0.05
+# Fractions that a file stores as text are a list of options, such as doses, up to this many.
+MAX_OPTIONS = 20
 
 
 class Parser:
@@ -38,17 +47,20 @@ class Parser:
     Attributes
     ----------
     reading : Reading
-        The settings given, plus the decimal mark, date order and unit that the file has shown.
+        The settings given, plus the notation, zones and unit that the file has shown.
+    roles : RoleKeys, optional
+        Given for a training table, in which a doubtful cell is a question. See `doubts`.
     sentinel_counts : dict
         For each column, how many cells held a sentinel value and were made missing.
     """
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, roles: RoleKeys | None = None) -> None:
         self.reading = replace(reading)
+        self.roles = roles
+        self.calendar = Calendar(self.reading, roles)
         self.sentinel_counts: dict[str, int] = {}
         self._notation = Notation(self.reading)
         self._totals = Totals()
-        self._warned: set[Any] = set()
         self._gaps = reading.gap_words(GAPS)
         self._number_gaps = reading.gap_words(GAPS + NUMBER_GAPS)
 
@@ -102,7 +114,7 @@ class Parser:
             if name in ticked:
                 text = without_gap_words(stored[name].cast(pa.string()), self._gaps)
                 columns[name] = self._categories(
-                    pc.if_else(pc.is_null(stored[name], nan_is_null=True), NO, text)
+                    name, pc.if_else(pc.is_null(stored[name], nan_is_null=True), NO, text)
                 )
             elif name in may_be_numbers:
                 columns[name] = self._undeclared_column(cells, name, kind, next(converted))
@@ -114,6 +126,20 @@ class Parser:
         """Convert a DataFrame's column of text by the same rules as a column in a file."""
         parsed = self.parse(Cells.from_text(text), {str(text.name): kind})
         return parsed.iloc[:, 0].set_axis(text.index)
+
+    def dates_of(self, values: pd.Series) -> pd.Series:
+        """Convert a DataFrame's column of dates or text as a file's column of dates would be."""
+        is_plain = isinstance(values.dtype, np.dtype | pd.DatetimeTZDtype)
+        if is_plain and values.dtype.kind == "M":
+            return self.calendar.settled(values)
+        return self.parse_text(values, DATE)
+
+    def as_dates_if_compact(self, times: pd.Series) -> pd.Series:
+        """Return a training table's time column as dates if it has numbers such as 20250131."""
+        texts = pd.Series(times.dropna().unique()[:DATE_SAMPLE_SIZE]).astype("str")
+        if times.dtype.kind not in "fiu" or not texts.str.fullmatch(dates.COMPACT).all():
+            return times
+        return self.parse_text(times, DATE) if len(texts) else times
 
     def _without_sentinels(self, name: str, values: Array, sentinels: list[Any]) -> Array:
         """Return the values with NaN in place of the sentinels, and count those."""
@@ -135,14 +161,16 @@ class Parser:
                 return column.to_numpy()
             column = cells.text(name)
         if kind == TEXT:
-            return self._categories(without_gap_words(column, self._gaps))
+            return self._categories(name, column)
         if kind is None:
-            distinct = next(convert_columns([pc.unique(column)], self._number_gaps))
-            if distinct.is_plain and distinct.mark_counts["."]:
-                warn(
-                    f"{cells.source} stores {name!r} as text, so its numbers are taken as "
-                    "categories."
+            options = pc.unique(column)
+            distinct = next(convert_columns([options], self._number_gaps))
+            if distinct.is_plain and distinct.mark_counts["."] and len(options) > MAX_OPTIONS:
+                mended(
+                    f"{name!r} is stored as text, and read as the numbers that it holds. If they "
+                    "are codes, list it under data.categorical."
                 )
+                return next(convert_columns([column], self._number_gaps)).by_mark["."]
         return self._dates_or_text(cells, name, kind, column)
 
     def _undeclared_column(
@@ -150,12 +178,12 @@ class Parser:
     ) -> Any:
         """Return a column of text as numbers if it holds numbers, and else as dates or text."""
         if kind is None and numbers.has_codes:
-            return self._categories(without_gap_words(cells.table[name], self._number_gaps))
+            return self._categories(name, without_gap_words(cells.table[name], self._number_gaps))
         if kind is None and not numbers.is_filled.any():
             # Words such as "none" are missing values only among numbers.
-            text = without_gap_words(cells.table[name], self._gaps)
+            text = without_gap_words(cells.table[name], self.reading.gap_words(GAPS, name))
             if text.null_count < len(text):
-                return self._categories(text)
+                return self._categories(name, text)
         if kind != NUMBER and not numbers.is_plain and _is_text(cells.table[name], numbers):
             return self._dates_or_text(cells, name, kind, cells.table[name])
 
@@ -163,14 +191,67 @@ class Parser:
         unreadable = np.isnan(numbers.by_mark[mark]) & numbers.is_filled
         if unreadable.any():
             positions = np.flatnonzero(unreadable)
-            raise RarefoldError(
-                _not_a_number_message(cells, name, positions, mark, numbers.by_mark)
-            )
+            is_otherwise = ~np.isnan(numbers.by_mark["," if mark == "." else "."][positions])
+            message = _not_a_number_message(cells, name, positions, mark, is_otherwise[0])
+            self._unreadable(cells, name, positions, is_otherwise, "a number", message)
+            for values in numbers.by_mark.values():
+                values[positions] = np.nan
+        if not numbers.is_plain:
+            self._check_currency(cells, name)
         if numbers.mark_counts[mark]:
             self._notation.show(name, mark, numbers.mark_counts[mark])
             if numbers.is_plain and self._notation.training_mark(name) in (None, mark):
                 return numbers.by_mark[mark]
         return numbers.by_mark
+
+    def _unreadable(
+        self, cells: Cells, name: str, positions: Array, is_otherwise: Array, what: str, text: str
+    ) -> None:
+        """Ask about the cells at `positions`, or doubt their rows. `text` describes the first.
+
+        `is_otherwise` says which of them the other decimal mark or order of dates would read.
+        """
+        if is_otherwise.sum() > max(1, MAX_STRAY_FRACTION * len(cells.rows)):
+            raise RarefoldError(text)
+        if not self.roles:
+            doubt(
+                Doubt(cells.rows[positions], name, f"{name!r} is not {what}"), RarefoldError(text)
+            )
+            return
+        words = pc.unique(cells.text(name).take(positions)).to_pylist()
+        answers: dict[str, Any] = {}
+        if len(words) <= MAX_OPTIONS:
+            answers["If such cells are missing values"] = {"data.missing": words}
+        ask(Question(text, answers | self._other_uses(name)))
+
+    def _other_uses(self, name: str) -> dict[str, Any]:
+        """Return the answers that spare a feature from being read as numbers or dates."""
+        assert self.roles is not None
+        if name in (self.roles.target, self.roles.time, self.roles.amount, self.roles.follow_up):
+            return {"Otherwise correct the cells": {}}
+        return {
+            "If the column holds categories": {"data.categorical": [name]},
+            "To do without it": {"data.drop": [name]},
+        }
+
+    def _check_currency(self, cells: Cells, name: str) -> None:
+        """Ask if a training column mixes currencies, and doubt later amounts in another one."""
+        known = of_column(self.reading.currencies, name)
+        if not self.roles and (not known or self.reading.was_accepted):
+            return
+        signs = currencies(cells.table[name])
+        found = signs.dropna().unique().tolist()
+        if not self.roles:
+            positions = np.flatnonzero(signs.notna() & (signs != known))
+            if len(positions):
+                place = cells.place(name, positions[0])
+                error = RarefoldError(f"{place}, and was in {known} in training. Convert it.")
+                doubt(Doubt(cells.rows[positions], name, f"{name!r} is not in {known}"), error)
+        elif len(found) > 1:
+            text = f"Column {name!r} mixes the currencies {listing(found)}. Convert them to one."
+            ask(Question(text, self._other_uses(name)))
+        elif found:
+            self.reading.currencies = {**self.reading.currencies, name: found[0]}
 
     def _dates_or_text(self, cells: Cells, name: str, kind: str | None, text: Any) -> Any:
         """Return a column as dates if `kind` or most of its values say so, and else as text."""
@@ -178,43 +259,67 @@ class Parser:
         distinct = pd.Series(encoded.dictionary, dtype="str")
         if kind == DATE or _mostly_dates(distinct):
             return self._dates(cells, name, distinct, pc.fill_null(encoded.indices, -1).to_numpy())
-        return self._categories(without_gap_words(text, self._gaps))
+        return self._categories(name, text)
 
     def _dates(self, cells: Cells, name: str, distinct: pd.Series, codes: Array) -> Any:
         """Return each row's date. `codes` gives its position among the `distinct` texts."""
         dayfirst = self._notation.day_comes_first(cells, name, distinct, codes)
-        parsed = dates.to_dates(distinct, dayfirst)
+        parsed = self.calendar.read(name, distinct, dayfirst)
         if parsed.isna().any():
-            position = int(np.argmax(np.isin(codes, np.flatnonzero(parsed.isna()))))
-            raise RarefoldError(
-                f"{cells.place(name, position)}, which is not a date like the others. Correct it, "
-                "list it under data.missing if it means a missing value, check data.dayfirst "
+            positions = np.flatnonzero(np.isin(codes, np.flatnonzero(parsed.isna())))
+            message = (
+                f"{cells.place(name, positions[0])}, which is not a date like the others. Correct "
+                "it, list it under data.missing if it means a missing value, check data.dayfirst "
                 f"(--dayfirst), or list the column under data.categorical or data.drop. {REMEDY}"
             )
-        self._warn_once(name, dates.century_warning(name, distinct, parsed))
-        return self.checked_dates(
-            pd.Series(parsed.array.take(codes, allow_fill=True), name=name)
+            other_order = dates.to_dates(distinct[parsed.isna()], not dayfirst).dropna()
+            is_otherwise = np.isin(codes[positions], other_order.index)
+            self._unreadable(cells, name, positions, is_otherwise, "a date", message)
+        values = pd.Series(parsed.array.take(codes, allow_fill=True), cells.rows, name=name)
+        return self.calendar.settled(
+            values, np.append(dates.have_zones(distinct), False)[codes]
         ).array
 
-    def checked_dates(self, values: pd.Series) -> pd.Series:
-        """Return dates with NaT for those under `data.missing`, and warn of other placeholders."""
-        values = dates.without_missing(values, self.reading.missing)
-        self._warn_once(values.name, dates.placeholder_warning(values.name, values))
-        return values
+    def _keeps_case(self, name: str, counts: Mapping[str, int]) -> bool:
+        """Return whether letter case tells a training column's values apart, as in AA and Aa."""
+        roles = self.roles
+        if not roles or self.reading.keep_case or self.reading.find(name, self.reading.merge_case):
+            return False
+        if name == roles.id or name == roles.entity:
+            return name == roles.id or roles.exact_entities
+        if not (spellings := common_spellings(counts)):
+            return False
+        has_role = name in (roles.target, roles.group, roles.site)
+        # Two words are an answer or a label, even where no role says so.
+        is_answer = has_role or len({text.casefold() for text in counts}) == 2
+        if is_answer and all(is_plain_word(text) for twins in spellings for text in twins):
+            return False
+        text = f"Column {name!r} has many rows of each of {listing(spellings[0])}"
+        if has_role:
+            answers: dict[str, Any] = {
+                "If they differ": {"data.keep_case": True},
+                "If they are the same": {"data.merge_case": [name]},
+            }
+            ask(Question(f"{text}.", answers))
+        else:
+            mended(f"{text}, which are kept apart. To join them, list it under data.merge_case.")
+        return not has_role
 
-    def _warn_once(self, name: Any, message: str | None) -> None:
-        """Issue a warning about a column, unless an earlier chunk of the file already had one."""
-        if message and name not in self._warned:
-            self._warned.add(name)
-            warn(message)
-
-    def _categories(self, text: Any) -> pd.Categorical:
+    def _categories(self, name: str, text: Any) -> pd.Categorical:
         """Return text as categories, with each value in its most frequent spelling."""
+        if self.roles and pc.any(pc.is_in(text, pa.array(["NA", "Na"]))).as_py():
+            ask_of_na(name, pc.unique(text).drop_null().to_pylist(), self.reading)
+        text = without_gap_words(text, self.reading.gap_words(GAPS, name))
         encoded = text.combine_chunks().dictionary_encode()
         codes = pc.fill_null(encoded.indices, -1).to_numpy()
         spellings = [tidy(value) for value in encoded.dictionary.to_pylist()]
-        normal_forms = [self.reading.fold(spelling) for spelling in spellings]
         counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
+        normal_forms = [self.reading.fold(spelling) for spelling in spellings]
+        if len(set(normal_forms)) < len(spellings):
+            totals: Counter[str] = Counter()
+            for spelling, count in zip(spellings, counts.tolist(), strict=True):
+                totals[spelling] += count
+            normal_forms = spellings if self._keeps_case(name, totals) else normal_forms
         most_frequent: dict[str, str] = {}
         for position in np.argsort(-counts, kind="stable"):
             most_frequent.setdefault(normal_forms[position], spellings[position])
@@ -223,12 +328,11 @@ class Parser:
 
 
 def _not_a_number_message(
-    cells: Cells, name: str, positions: Array, mark: str, by_mark: dict[str, Array]
+    cells: Cells, name: str, positions: Array, mark: str, has_other_mark: bool
 ) -> str:
     """Return the error message for the cells at `positions`, which `mark` cannot read."""
     place = cells.place(name, positions[0])
-    other_mark = "," if mark == "." else "."
-    if not np.isnan(by_mark[other_mark][positions[0]]):
+    if has_other_mark:
         return (
             f"{place}, and the decimal mark there is {mark!r}. If the cell is right: {SET_DECIMAL}"
         )
