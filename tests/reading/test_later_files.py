@@ -109,6 +109,8 @@ def test_value_labels_are_applied_as_in_training(tmp_path, suffix):
 
     def written(name, **columns):
         table = pd.DataFrame(columns, dtype=float).assign(y=["a", "a", "b"])
+        # A model names only the levels that several rows have.
+        table = pd.concat([table] * 5) if name == "train" else table
         write = getattr(pyreadstat, f"write_{suffix}")
         write(table, path := tmp_path / f"{name}.{suffix}", variable_value_labels=labels)
         return path

@@ -143,8 +143,10 @@ def test_codes_and_declared_types_are_kept(read, tmp_path):
 def test_arff_keel_and_libsvm_are_read_as_declared(read):
     arff = "@relation r\n@attribute 'made on' date \"dd.MM.yy'T'HH\"\n"
     arff += "@attribute n integer\n@attribute m {3,17}\n@data\n"
-    with pytest.warns(RarefoldWarning, match="'made on' has years of two digits.*2024"):
-        table = read(arff + "03.04.24T10,17.3,3\n", "a.arff")
+    with pytest.raises(RarefoldError, match="'made on' has years of two digits"):
+        read(arff + "03.04.60T10,17.3,3\n", "a.arff")
+    assert read(arff + "03.04.60T10,1,3\n", "a.arff", latest_year=2000)["made on"][0].year == 1960
+    table = read(arff + "03.04.24T10,17.3,3\n", "a.arff")
     assert table.iloc[0].tolist() == [
         pd.Timestamp("2024-04-03 10:00"),
         17.3,

@@ -255,16 +255,16 @@ def test_the_sample_for_the_encoding_may_end_anywhere(read, monkeypatch, encodin
         assert read(content.encode(encoding))["drink"].tolist() == ["café", "thé"] * 9
 
 
-def test_text_that_is_not_unicode_is_read_with_a_warning_until_its_encoding_is_set(read):
+def test_text_that_is_not_unicode_is_read_as_western_or_asked_about(read):
     with pytest.warns(RarefoldWarning, match=r"'Zürich'.*data\.encoding"):
         assert_frame_equal(read(CLEAN.encode("cp1252")), EXPECTED)
     for town, encoding in (("Łódź", "cp1250"), ("Москва", "cp1251")):
         content = f"town,n\n{town},1\n"
-        with pytest.warns(RarefoldWarning, match=r"not Unicode.*data\.encoding"):
+        with pytest.raises(RarefoldError, match=r"neither Unicode.*data\.encoding"):
             read(content.encode(encoding))
         assert read(content.encode(encoding), encoding=encoding)["town"][0] == town
-    with pytest.warns(RarefoldWarning, match="looks like UTF-8"):
-        read("town,n\nZürich,1\n", encoding="cp1250")
+    with pytest.warns(RarefoldWarning, match="is Unicode"):
+        assert read("town,n\nZürich,1\n", encoding="cp1250")["town"][0] == "Zürich"
 
 
 @pytest.mark.filterwarnings("error")

@@ -65,13 +65,13 @@ def test_parquet_keeps_far_dates_long_identifiers_and_uuids(tmp_path):
     parquet.write_table(pa.table(columns), path, use_deprecated_int96_timestamps=True)
     with pytest.warns(RarefoldWarning, match="placeholder"):
         assert read_table(path).to_dict("list") == {
-            "end": [datetime(9999, 12, 31), datetime(2024, 3, 5)],
+            "end": [pd.NaT, datetime(2024, 3, 5)],
             "id": list(map(str, ids)),
             "wide_id": list(map(str, ids)),
             "count": [3, 4],
             "key": list(map(str, keys)),
         }
-    assert read_table(path, missing="9999-12-31")["end"].isna().tolist() == [True, False]
+    assert read_table(path, not_missing="9999-12-31")["end"][0] == datetime(9999, 12, 31)
 
 
 def test_a_column_of_lists_is_refused_unless_it_is_dropped(tmp_path):
@@ -102,14 +102,18 @@ def test_a_delta_table_is_refused(tmp_path):
         ("2099-12-31", "2099-12-31"),
     ],
 )
-def test_a_placeholder_date_is_named_until_it_is_declared_missing(read, cell, day):
+def test_a_placeholder_date_is_missing_or_asked_about(read, cell, day):
     content = f"closed,n\n2021-01-01,1\n{cell},2\n2022-03-04,3\n"
-    with pytest.warns(RarefoldWarning, match=f"'closed' has \"{day}\" in 1 .*data.missing"):
-        frame = read(content)
     expected = [False, True, False]
+    if day[:4] in ("9999", "0001"):
+        with pytest.warns(RarefoldWarning, match=f"{day} is read as missing"):
+            assert read(content)["closed"].isna().tolist() == expected
+    else:
+        with pytest.raises(RarefoldError, match=f"'closed' has '{day}'"):
+            read(content)
     assert read(content, missing=day)["closed"].isna().tolist() == expected
-    with pytest.warns(RarefoldWarning, match="placeholder"):
-        frame_source(frame, Reading(), Roles())
+    frame = read(content, not_missing=f"closed={day}")
+    assert frame["closed"].notna().all()
     schema = infer_columns(frame_source(frame, Reading(missing=day), Roles()))
     assert schema.conform(frame)["closed"].isna().tolist() == expected
 
@@ -121,9 +125,12 @@ def test_a_date_that_cannot_be_read_offers_the_key_which_takes_a_yaml_date(read)
 
 
 @pytest.mark.parametrize("cells", [["13.01.68", "14.01.69"], ["13-Jan-60", "14-Jan-99"]])
-def test_two_digit_years_that_wrap_around_are_named(read, cells):
-    with pytest.warns(RarefoldWarning, match="'born' has years of two digits"):
-        read("born,n\n" + "".join(f"{cell},1\n" for cell in cells))
+def test_two_digit_years_that_wrap_around_are_asked_about(read, cells):
+    content = "born,n\n" + "".join(f"{cell},1\n" for cell in cells)
+    with pytest.raises(RarefoldError, match="'born' has years of two digits"):
+        read(content)
+    years = read(content, latest_year="born=2025")["born"].dt.year
+    assert years.tolist() == [1900 + int(cell[-2:]) for cell in cells]
 
 
 @pytest.mark.parametrize("row", [",-,-", "----,----,---", "[-],,[-]"])

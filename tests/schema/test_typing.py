@@ -191,7 +191,7 @@ def test_columns_named_by_numbers_match_by_name():
     )
 
 
-def test_codes_with_letters_are_a_category_and_a_frames_text_is_never_refused(tmp_path):
+def test_codes_with_letters_are_a_category_and_a_word_among_numbers_is_asked_about(tmp_path):
     X, y = labelled(240)
     codes = [f"V{at % 9}" if at % 40 == 0 else f"{400 + at % 23}.5" for at in range(240)]
     model = RareClassifier(**LINEAR).fit(X.assign(diagnosis=codes), y)
@@ -199,8 +199,11 @@ def test_codes_with_letters_are_a_category_and_a_frames_text_is_never_refused(tm
     assert len(diagnosis.levels) + diagnosis.pooled_levels == 29
     X.assign(diagnosis=codes).to_csv(tmp_path / "a.csv", index=False)
     assert read_table(tmp_path / "a.csv")["diagnosis"].tolist() == codes
-    with pytest.warns(RarefoldWarning, match="'dose' is taken as text.*'lots'"):
-        RareClassifier(**LINEAR).fit(X.assign(dose=["lots"] + ["1.5", "2.5"] * 119 + ["3"]), y)
+    X = X.assign(dose=["lots"] + ["1.5", "2.5"] * 119 + ["3"])
+    with pytest.raises(RarefoldError, match="'dose'.*'lots' in row 0"):
+        RareClassifier(**LINEAR).fit(X, y)
+    model = RareClassifier(**LINEAR, settings={"data.missing": ["lots"]}).fit(X, y)
+    assert model.schema_.columns["dose"].kind == "number"
 
 
 def test_global_pandas_output_and_binned_columns_change_nothing():

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from itertools import pairwise
+from statistics import median
 from typing import Any
 
 from rarefold._core.errors import RarefoldError, listing
@@ -252,7 +253,7 @@ class FirstRows:
         # Channels and years are numeric names too, and they rise or fall steadily. A last column
         # of labels or totals may break the run.
         is_axis = _is_monotonic(names) or (
-            len(names) > MIN_AXIS_LENGTH and _is_monotonic(names[:-1])
+            len(names) > MIN_AXIS_LENGTH and (_is_monotonic(names[:-1]) or _has_even_steps(names))
         )
         is_like_values = all(
             self._distance_from_range(column, header[column]) <= NEAR_WIDTHS for column in numeric
@@ -292,6 +293,13 @@ class FirstRows:
 
 def _as_float(cell: str) -> float:
     return float(cell.replace(",", "."))
+
+
+def _has_even_steps(cells: list[str]) -> bool:
+    """Return whether nine steps in ten are alike, as on an axis that two detectors overlap on."""
+    steps = [right - left for left, right in pairwise(map(_as_float, cells))]
+    usual = median(steps)
+    return sum(abs(step - usual) < abs(usual) / 10 for step in steps) >= 0.9 * len(steps)
 
 
 def _is_monotonic(cells: list[str]) -> bool:

@@ -25,7 +25,7 @@ CHUNK_BYTES = 2**23
 ENCODING_SAMPLE_BYTES = 2**25
 UNICODE = ["utf_8", "utf_16"]
 WESTERN = "cp1252"
-CODE_PAGES = [WESTERN, "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949"]
+CODE_PAGES = [*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030"]
 # charset-normalizer's measure of garbled text. Western words scored up to 0.8 as Windows-1252, and
 # words in other scripts from 1.
 MAX_WESTERN_MESS = 0.9
@@ -120,7 +120,7 @@ def _code_page(path: Path, sample: bytes) -> str:
         f"If it has the word {words[0].decode(match.encoding, 'replace')!r:.40}": {
             "data.encoding": match.encoding
         }
-        for match in [*list(matches)[:3], *western]
+        for match in [*list(matches)[:4], *western]
     }
     text = f"{path} is neither Unicode nor Western text. Set data.encoding (--encoding)."
     ask(Question(text, answers))

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.numerics import FEW_ROWS, Array, as_floats, column_quantiles, columns_of, evenly
+from rarefold._core.disclosure import named_levels, pooled_quantiles, rounded_range
+from rarefold._core.numerics import FEW_ROWS, Array, as_floats, columns_of, evenly
 
 NUMBER, FLAG, CATEGORY, DATE, DURATION = "number", "flag", "category", "date", "duration"
 FREE_TEXT, CHANNEL = "free text", "channel"
@@ -114,9 +115,24 @@ class Column:
         if is_missing.all() or self.kind == FREE_TEXT:
             return column
         if self.kind in (FLAG, CATEGORY):
-            return replace(column, levels=count_levels(values))
+            return column._with_levels(count_levels(values))
         numbers = days_since_1970(values) if self.kind == DATE else values.to_numpy()
         return replace(column, **_numeric_statistics(numbers[:, None])[0])
+
+    def _with_levels(self, counts: dict[str, int]) -> Self:
+        """Return a copy with these levels, but for those that could name a person or a few."""
+        if self.kind == FLAG or (len(counts) == 1 and counts.keys() <= {*TRUTH, *TICK_MARKS}):
+            return replace(self, levels=counts)
+        named = {level: counts[level] for level in named_levels(counts)}
+        is_commonest_named = self.commonest.casefold() in map(str.casefold, named)
+        return replace(
+            self,
+            levels=named,
+            spellings={text: level for text, level in self.spellings.items() if level in named},
+            commonest=self.commonest if is_commonest_named else "",
+            pooled_levels=len(counts) - len(named),
+            pooled_rows=sum(counts.values()) - sum(named.values()),
+        )
 
 
 def described_columns(columns: dict[str, Column], rows: pd.DataFrame) -> dict[str, Column]:
@@ -143,13 +159,14 @@ def _numeric_statistics(matrix: Array) -> list[dict[str, Any]]:
     subsample = matrix[evenly(len(matrix), SUBSAMPLE_ROWS)]
     # Zero is the same in any unit, and can be most of a column of amounts.
     non_zero = np.where((subsample != 0) & np.isfinite(subsample), subsample, np.nan)
+    low, high = rounded_range(np.fmin.reduce(matrix), np.fmax.reduce(matrix))
     statistics = {
         "gap_share": np.isnan(matrix).mean(axis=0),
-        "low": np.fmin.reduce(matrix),
-        "high": np.fmax.reduce(matrix),
-        "median": column_quantiles(subsample, [0.5])[0],
+        "low": low,
+        "high": high,
+        "median": pooled_quantiles(subsample, [0.5])[0],
         "has_outlier": _has_high_outlier(matrix) | _has_high_outlier(-matrix),
-        "usual": column_quantiles(non_zero, [0.05, 0.5, 0.95]).T,
+        "usual": pooled_quantiles(non_zero, [0.05, 0.5, 0.95]).T,
     }
     by_column: list[dict[str, Any]] = [{} for _ in range(matrix.shape[1])]
     for name, values in statistics.items():

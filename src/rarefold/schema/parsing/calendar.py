@@ -18,9 +18,10 @@ UTC = "UTC"
 UTC_COLUMNS = "utc_columns"
 # Databases fill an empty date with their first or last one, such as 0001-01-01 or 9999-12-31.
 REAL_YEARS = (1000, 2200)
-# Others, such as 1900-01-01 and 2099-12-31, are a turn of the year this far from the real dates,
-# or four times as far if only a row or two have them.
+# Others, such as 1900-01-01 and 2099-12-31, are a turn of the year this far from the real dates. It
+# takes four times as far for a row or two, or for a year that is neither round nor an epoch.
 MIN_YEARS_APART = 10
+EPOCHS = (1904, 1960, 1969, 1970, 1980)
 # Dates of expiry lie a few years ahead. Two-digit years further ahead are more likely births.
 MAX_YEARS_AHEAD = 10
 NAME_THE_ZONE = {"Name the zone, such as": {"data.timezone": "America/New_York"}}
@@ -189,5 +190,6 @@ def _placeholders(days: Array) -> dict[str, bool]:
     is_found = is_impossible.copy()
     if len(real_years):
         years_apart = np.maximum(real_years.min() - years, years - real_years.max())
-        is_found |= is_turn & (years_apart > MIN_YEARS_APART * np.where(counts > 2, 1, 4))
+        is_usual = (counts > 2) & (np.isin(years, EPOCHS) | ((years + 1) % 50 <= 2))
+        is_found |= is_turn & (years_apart > MIN_YEARS_APART * np.where(is_usual, 1, 4))
     return dict(zip(map(str, distinct[is_found]), is_impossible[is_found].tolist(), strict=True))
