@@ -262,7 +262,9 @@ def test_a_value_below_the_limit_is_a_number_and_a_flag_in_files_and_frames(read
     }
     assert read("age,b\n<30,1\n>30,2\n")["age"].tolist() == ["<30", ">30"]
     table = patients().assign(lead=lambda rows: np.where(rows["label"] == "well", "<0.5", "0.5"))
-    run_stages(project := make_project(tmp_path, table, QUICK | {"data.keep": ["lead"]}), last="train")
+    run_stages(
+        project := make_project(tmp_path, table, QUICK | {"data.keep": ["lead"]}), last="train"
+    )
     cli(project.root, "predict", "data/raw/table.csv", "--model", project.trained, "-o", "out.csv")
     found, model = pd.read_csv(project.root / "out.csv"), load_model(project.trained)
     assert (found["prediction"] == table["label"]).all()

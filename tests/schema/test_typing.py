@@ -23,7 +23,6 @@ from rarefold import (
     GMMUnderSampler,
     RareClassifier,
     RarefoldError,
-    RarefoldWarning,
     TangentOverSampler,
     load_model,
     read_table,
@@ -200,7 +199,7 @@ def test_codes_with_letters_are_a_category_and_a_word_among_numbers_is_asked_abo
     X.assign(diagnosis=codes).to_csv(tmp_path / "a.csv", index=False)
     assert read_table(tmp_path / "a.csv")["diagnosis"].tolist() == codes
     X = X.assign(dose=["lots"] + ["1.5", "2.5"] * 119 + ["3"])
-    with pytest.raises(RarefoldError, match="'dose'.*'lots' in row 0"):
+    with pytest.raises(RarefoldError, match=r"'dose'.*'lots' in row 0"):
         RareClassifier(**LINEAR).fit(X, y)
     model = RareClassifier(**LINEAR, settings={"data.missing": ["lots"]}).fit(X, y)
     assert model.schema_.columns["dose"].kind == "number"

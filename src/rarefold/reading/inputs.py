@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ from rarefold.reading.sources import read_table_pieces
 from rarefold.reading.spectra import holds_spectra, read_columns_of_text, spectra_as_cells
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.doubts import Doubt, doubt, doubting, is_doubting
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
@@ -133,13 +135,14 @@ def _without_undated(
 # Reading a log of events, which has an entity and a time in each row.
 
 
-def read_event_log(path: Path, schema: Schema) -> pd.DataFrame:
+def read_event_log(path: Path, schema: Schema, **reading: Any) -> pd.DataFrame:
     """Return the log's entity and time columns, conformed as the training table's are.
 
     They have the table's names. In a log of just two columns, the time may have any name.
+    `reading` has the user's settings for this file. Inside `doubting`, a bad row is left out.
     """
     assert schema.entity and schema.time
-    parser = schema.parser(expected=[schema.entity, schema.time])
+    parser = schema.parser(**reading, expected=[schema.entity, schema.time])
     cells = read_cells(path, parser.reading)
     names = cells.names
     spellings = {name: schema.reading.find(name, names) for name in (schema.entity, schema.time)}
@@ -154,20 +157,25 @@ def read_event_log(path: Path, schema: Schema) -> pd.DataFrame:
     if schema.clock and (clock := schema.reading.find(schema.clock, names)) and len(names) > 2:
         spellings[schema.clock] = clock
         kinds[clock] = parse.TEXT
-    # The log is learned from, so a doubtful cell is a question. Its times join the table's clock.
+    # The log's times join the table's clock, whatever their column is called.
     time = str(spellings[schema.time])
     zones = {time: schema.reading.zones[schema.time]} if schema.time in schema.reading.zones else {}
-    roles = Roles(entity=spellings[schema.entity], time=time)
-    table = Parser(replace(parser.reading, zones=zones), roles).parse(cells, kinds)
+    roles = None if is_doubting() else Roles(entity=spellings[schema.entity], time=time)
+    with doubting() as doubts:
+        table = Parser(replace(parser.reading, zones=zones), roles).parse(cells, kinds)
     table = _without_undated(table, time, cells, parser.reading)
+    for found in doubts:
+        doubt(found)
+        table = table.drop(found.rows, errors="ignore")
     table = table[list(kinds)].set_axis(list(spellings), axis=1)
-    log = pd.DataFrame(
-        {name: values.array for name, values in schema.conform_context(table).items()}
-    )
-    if log.empty:
-        raise RarefoldError(f"The log of events {path} has no rows.")
+    context = {name: values.array for name, values in schema.conform_context(table).items()}
+    log = pd.DataFrame(context, table.index)
     for name, values in log.items():
-        if values.isna().any():
-            row = table.index[values.isna().to_numpy()][0]
-            raise RarefoldError(f"Row {row} of {path} has no {name!r}. Every event needs one.")
-    return log
+        if len(rows := log.index[values.isna()].to_numpy()):
+            error = RarefoldError(
+                f"Row {rows[0]} of {path} has no {name!r}. Every event needs one."
+            )
+            doubt(Doubt(rows, str(name), f"{name!r} is empty"), error)
+    if log.dropna().empty and not is_doubting():
+        raise RarefoldError(f"The log of events {path} has no rows.")
+    return log.dropna().reset_index(drop=True)

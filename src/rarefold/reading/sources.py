@@ -4,7 +4,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +46,12 @@ _NO_TABLES = {
 }
 
 
+class NoRows(RarefoldError):
+    """A table has a header and nothing below it. `names` is empty if the header is not known."""
+
+    names: Sequence[str] = ()
+
+
 def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield the untyped rows of a table in any supported format, in chunks where it allows."""
     if not (dataset_files(path) if path.is_dir() else path.is_file()):
@@ -58,8 +64,10 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
     if path.is_file():
         refuse_unread_format(path)
     has_rows = False
+    names: list[str] = []
     try:
         for chunk in _chunks(path, reading):
+            names = chunk.names
             if len(chunk.rows):
                 has_rows = True
                 yield chunk
@@ -71,7 +79,9 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
             "it again."
         ) from None
     if not has_rows:
-        raise RarefoldError(f"{path} has a header and no rows: the table is empty.")
+        empty = NoRows(f"{path} has a header and no rows: the table is empty.")
+        empty.names = names
+        raise empty
 
 
 def _chunks(path: Path, reading: Reading) -> Iterator[Cells]:

@@ -25,7 +25,13 @@ CHUNK_BYTES = 2**23
 ENCODING_SAMPLE_BYTES = 2**25
 UNICODE = ["utf_8", "utf_16"]
 WESTERN = "cp1252"
-CODE_PAGES = [*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030"]
+CODE_PAGES = [
+    *(f"cp{number}" for number in range(1250, 1258)),
+    "cp874",
+    "cp932",
+    "cp949",
+    "gb18030",
+]
 # charset-normalizer's measure of garbled text. Western words scored up to 0.8 as Windows-1252, and
 # words in other scripts from 1.
 MAX_WESTERN_MESS = 0.9

@@ -139,7 +139,7 @@ def _lies_apart(code: float, is_common: bool, rest: Array, counts: Array) -> boo
     if is_nines:
         return bool(gap > width * (NINES_WIDTHS if is_common else LONE_NINES_WIDTHS))
     if is_graded:
-        return bool(gap > GRADE_WIDTHS * width)
+        return bool(gap > GRADE_WIDTHS * width and rest.max() <= MAX_GRADES)
     spread = abs(third_quartile - first_quartile) or np.inf
     return bool(gap > max(NINES_WIDTHS * width, CODE_QUARTILE_RANGES * spread))
 

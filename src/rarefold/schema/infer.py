@@ -144,10 +144,12 @@ def identifier_reason(values: pd.Series) -> str | None:
         return REPEATED
     if has_id_name and (dispersion < MAX_DISPERSION or is_one_word):
         return REPEATED
-    # Under any other name, it takes many codes such as "A17", each with about the same few rows.
+    # Under any other name, it takes many texts, each with about the same few rows.
     are_codes = not is_numeric and counts.index.astype("str").str.fullmatch(r"\S*\d\S*").all()
     is_even = len(counts) >= 50 and counts.mean() <= 20 and 2 * counts.min() > counts.max()
-    return REPEATED if are_codes and (is_even or (has_subject_word and is_one_word)) else None
+    is_personal = words[-1] in ("name", "email") and (is_one_word or has_subject_word)
+    is_named = is_personal or (are_codes and has_subject_word and is_one_word)
+    return REPEATED if not is_numeric and (is_even or is_named) else None
 
 
 # Working out a table's `Timeline` from its roles and its values, without its labels.

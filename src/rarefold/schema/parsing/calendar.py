@@ -158,7 +158,7 @@ def placeholder_question(name: str, days: list[str]) -> Question:
 
 
 def in_utc(frame: pd.DataFrame, names: Any) -> pd.DataFrame:
-    """Return the frame with the zone UTC on each of the named columns that has dates and no zone."""
+    """Return the frame with the zone UTC on each named column that has dates and no zone."""
     types = {name: frame[name].dtype for name in names if name in frame}
     plain = [name for name, dtype in types.items() if pd.api.types.is_datetime64_dtype(dtype)]
     return (

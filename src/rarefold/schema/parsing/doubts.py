@@ -46,6 +46,11 @@ def doubting() -> Iterator[list[Doubt]]:
         _DOUBTS.reset(token)
 
 
+def is_doubting() -> bool:
+    """Return whether this thread is inside `doubting`."""
+    return _DOUBTS.get() is not None
+
+
 def doubt(found: Doubt, error: RarefoldError | None = None) -> None:
     """List a doubt. Outside `doubting`, raise its `error`, or say its cause if it has none."""
     if (doubts := _DOUBTS.get()) is not None:
