@@ -15,7 +15,10 @@ def given_values(given: Namespace, *names: str) -> dict[str, Any]:
 
 def reading_flags(given: Namespace) -> dict[str, Any]:
     """Return the flags that say how this one file is read, as arguments of `Reading`."""
-    flags = given_values(given, *(name for name, info, _ in keys_of(ReadingKeys) if info.per_file))
+    names = [name for name, info, _ in keys_of(ReadingKeys) if info.per_file]
+    flags = given_values(given, *(name for name in names if name != "sentinels"))
+    for column, value in getattr(given, "sentinel", []):
+        flags.setdefault("sentinels", {}).setdefault(column, []).append(value)
     for name, check in (("header", checked_header), ("skip", checked_skip)):
         if name in flags:
             flags[name] = check(flags[name])
@@ -28,6 +31,4 @@ def data_keys(given: Namespace) -> dict[str, Any]:
     for name, info, default in keys_of(RoleKeys, ReadingKeys):
         if not info.per_file and getattr(given, name, default) != default:
             keys[name] = getattr(given, name)
-    for column, value in given.sentinel:
-        keys.setdefault("sentinels", {}).setdefault(column, []).append(value)
     return {f"data.{name}": value for name, value in keys.items()}

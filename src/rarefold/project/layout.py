@@ -111,6 +111,9 @@ class Project:
         content = _parse_yaml(YAML(typ="safe", pure=True), path)
         if isinstance(content, dict):
             require_format(path, content.get("format", FORMAT), FORMAT)
+            if isinstance(content.get("data"), dict):
+                # An older project's batches and journal have its entities in lower case.
+                content["data"].setdefault("exact_entities", False)
         _require_sortable_keys(content)
         params = parse_params(content)
         if overrides:

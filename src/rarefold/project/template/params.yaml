@@ -30,7 +30,7 @@ data:
   trace: []  # which of each file's spectra to read, such as Absorbance, or "*" for all; empty: the sample's own
   sentinels: {}  # values that mean "no signal", by column: {CO: [-200], "*": [-999]}
   missing: []  # more words that mean a missing value, besides ?, NaN, NA, N/A, #N/A and null
-  not_missing: []  # any of those words that are real values, such as NA for North America
+  not_missing: []  # real values that look like missing ones: [NA], or by column: [country=NA, dose=999]
   blank_means_no: []  # columns, such as a label of Y or nothing, in which a blank cell is the value "no"
   categorical: []  # categorical columns whose codes look like numbers
   text: []  # columns to read as free text, although their values are short or repeat
@@ -43,6 +43,10 @@ data:
   quotes: null  # false: a " is plain text; true: it may join lines into one cell
   encoding: null  # null: UTF-8, UTF-16 or Windows-1252, as the file shows
   keep_case: false  # true: names and labels that differ only in letter case are different
+  merge_case: []  # columns in which letter case means nothing, although two spellings are common
+  timezone: null  # the zone of times that have none, such as Europe/Berlin
+  latest_year: []  # the last year that two digits can mean: [2030], or by column: [born=2026]
+  exact_entities: true  # entities are told apart by letter case, and 007 is 7
 
 validate:  # thresholds of the suites under expectations/
   max_missing_per_column: 0.95  # the greatest fraction of missing values in a column
