@@ -32,7 +32,8 @@ stages:
       - expectations/imputed.json
       - .rarefold/versions.json
       - .rarefold/methods/impute
-    params: [seed, data, validate, impute]
+    # The default imputer suits the classifier.
+    params: [seed, data, validate, impute, train.classifier]
     outs:
       - data/interim/impute
       - reports/imputation.json

@@ -66,7 +66,8 @@ split:
 
 # A method or classifier is a name listed here, or a class: sklearn.impute.KNNImputer, my_module.MyClass
 impute:
-  method: median  # mean, median, most_frequent, regression, em, time_series, channels, or auto to try them
+  # mean, median, most_frequent, linear, regression, em, time_series, channels, or auto to try them
+  method: default  # linear for logistic_regression and additive, and otherwise median
   indicators: false # add a missing indicator for each column with missing values
   draws: 20  # logistic_regression: the imputations behind the odds ratios and their intervals; 0: no intervals
   options:  # the arguments of each method's class

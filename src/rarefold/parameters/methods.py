@@ -124,6 +124,7 @@ IMPUTERS = {
     "most_frequent": _simple_imputer("most_frequent"),
     "channels": Method("rarefold.impute.timeseries.TimeSeriesImputer", {"along": "channels"}),
     "time_series": Method("rarefold.impute.timeseries.TimeSeriesImputer"),
+    "linear": Method("rarefold.impute.linear.LinearImputer"),
     "regression": Method("rarefold.impute.regression.RegressionImputer"),
     "em": Method("rarefold.impute.em.EMImputer"),
 }
@@ -191,7 +192,7 @@ CLASSIFIERS = {
 ADDITIVE = ("additive", CLASSIFIERS["additive"].path)
 # The classifiers that can learn a new batch without refitting on the old rows.
 INCREMENTAL = ("incremental_gmm", "incremental_svc")
-IMPUTER_NAMES = (*IMPUTERS, "auto")
+IMPUTER_NAMES = (*IMPUTERS, "auto", "default")
 SAMPLER_NAMES = ("none", *SAMPLERS)
 DOWNSAMPLER_NAMES = ("none", *DOWNSAMPLERS)
 # In a comparison, class weights stand in the place of a sampler.

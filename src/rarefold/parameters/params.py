@@ -190,6 +190,7 @@ class Split(Section):
 class Impute(Section):
     """The `impute` section: how missing values are filled in."""
 
+    # `init` writes "default". A project that leaves the key out is older, and keeps its median.
     method: Imputer = "median"
     indicators: bool = True
     draws: int = Field(default=20, ge=0, le=1_000)
@@ -382,6 +383,13 @@ class Params(Section):
         return {
             section: name for section, name in by_section.items() if methods.is_class_path(name)
         }
+
+    @property
+    def has_equation(self) -> bool:
+        """Whether the classifier is a sum of terms. An estimator is named by its class's path."""
+        name = self.train.classifier
+        is_regression = name == "logistic_regression" or name.endswith(".LogisticRegression")
+        return is_regression or name in methods.ADDITIVE
 
     @property
     def side_by_side(self) -> bool:
