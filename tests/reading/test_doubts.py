@@ -240,7 +240,12 @@ def test_mixed_currencies_are_asked_about(saved):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Москва Тверь", "cp1251"), ("Αθήνα Πάτρα", "cp1253"), ("東京 名古屋", "cp932")],
+    [
+        ("Москва Тверь", "cp1251"),
+        ("Αθήνα Πάτρα", "cp1253"),
+        ("東京 名古屋", "cp932"),
+        ("Wrocław Białystok", "cp1250"),
+    ],
 )
 def test_another_script_is_asked_about(saved, text, encoding):
     path = saved({"town": text.split(), "n": [1, 2]}, encoding=encoding)

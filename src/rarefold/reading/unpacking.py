@@ -32,9 +32,13 @@ CODE_PAGES = [
     "cp949",
     "gb18030",
 ]
-# charset-normalizer's measure of garbled text. Western words scored up to 0.8 as Windows-1252, and
-# words in other scripts from 1.
-MAX_WESTERN_MESS = 0.9
+# By charset-normalizer's measure of garbled text, Western words were at most 0.13 worse as
+# Windows-1252 than in their best code page, and words of other scripts at least 0.67.
+MAX_EXTRA_MESS = 0.4
+# A sign, or the accents of "créée", count as mess too. Another script has runs without ASCII.
+_RUN = re.compile(rb"(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
+# The library cannot tell Latin code pages apart. Central European letters become signs in a word.
+_SIGN_IN_WORD = re.compile("[A-Za-z][£¥¯³¹¿¾¼ªºì][a-z]".encode(WESTERN))
 # The script shows in this many distinct words, from this many bytes.
 SAMPLE_WORDS = 200
 SAMPLE_WORD_BYTES = 2**20
@@ -110,20 +114,23 @@ def _code_page(path: Path, sample: bytes) -> str:
     start = max(0, next(re.finditer(rb"[\x80-\xff]", sample)).start() - 20)
     tokens = dict.fromkeys(re.split(rb'[\s,;|"]+', sample[start : start + SAMPLE_WORD_BYTES])[:-1])
     words = [token for token in tokens if not token.isascii()][:SAMPLE_WORDS] or [sample[start:]]
+    joined = b" ".join(words * 3)
     matches = from_bytes(
-        b" ".join(words * 3), cp_isolation=CODE_PAGES, threshold=np.inf, preemptive_behaviour=False
+        joined, cp_isolation=CODE_PAGES, threshold=np.inf, preemptive_behaviour=False
     )
     western = [match for match in matches if WESTERN in match.could_be_from_charset]
-    # A lone sign such as € counts as mess, while other scripts have several letters in a row.
-    has_runs = any(re.search(rb"[\x80-\xff]{2}", word) for word in words)
-    if western and (western[0].chaos < MAX_WESTERN_MESS or not has_runs):
+    is_garbled = not western or (
+        _RUN.search(joined) and western[0].chaos > matches[0].chaos + MAX_EXTRA_MESS
+    )
+    if not is_garbled and not _SIGN_IN_WORD.search(joined):
         mended(
             f"{path} is not Unicode, and is read as Windows-1252, which gives "
             f"{words[0].decode(WESTERN)!r:.40}. If that is wrong, set data.encoding (--encoding)."
         )
         return WESTERN
+    word = max(words, key=lambda word: bool(_RUN.search(word) or _SIGN_IN_WORD.search(word)))
     answers = {
-        f"If it has the word {words[0].decode(match.encoding, 'replace')!r:.40}": {
+        f"If it has the word {word.decode(match.encoding, 'replace')!r:.40}": {
             "data.encoding": match.encoding
         }
         for match in [*list(matches)[:4], *western]
