@@ -9,12 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import BatchWarning, warn
+from rarefold._core.errors import BatchWarning, muted, warn
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import Reason, leading_reasons
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
 from rarefold.model.fitted import FittedModel
+from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.splits import VALUE
 from rarefold.schema.timeline import ticks
 
@@ -141,17 +142,20 @@ class Scorer:
         self, frame: pd.DataFrame, codes: Array | None = None, values: Array | None = None
     ) -> Rows:
         """Return `conform` for the arguments of `predict`, and issue the rows' warnings."""
-        rows = self.conform(self.schema.select(frame, self.model.reads_neighbours), codes, values)
+        rows = self.conform(
+            lambda: self.schema.select(frame, self.model.reads_neighbours), codes, values
+        )
         for message in rows.warnings:
             warn(message)
         return rows
 
     def conform(
         self,
-        table: pd.DataFrame,
+        select: Callable[[], pd.DataFrame],
         codes: Array | None = None,
         values: Array | None = None,
         ids: Sequence[Any] | None = None,
+        is_file: bool = False,
     ) -> Rows:
         """Convert rows to the model's types, and add their history.
 
@@ -159,8 +163,8 @@ class Scorer:
 
         Parameters
         ----------
-        table : DataFrame
-            The result of the schema's `select` or `typed`.
+        select : callable
+            It returns the result of the schema's `select` or `typed`.
         codes : ndarray of int, optional
             The rows' own class indices, or `UNKNOWN`. The rows are then replayed: in place of the
             journal, each sees those of the labels that were known by its time.
@@ -168,20 +172,32 @@ class Scorer:
             The numbers behind `codes`, for a model of values.
         ids : sequence, optional
             Each row's id as it was written, by which it replaces an earlier row in the journal.
+        is_file : bool, default=False
+            In a file an unreadable cell makes its row doubtful, unless its whole column is so.
+            Otherwise it raises, since the caller can put it right at once.
 
         Returns
         -------
         Rows
         """
-        conformed = self.schema.conform(table)
-        return self.with_history(Rows(table, conformed, ids=ids, codes=codes, values=values))
+        with doubting() as doubts:
+            table = select()
+            rows = Rows(table, self.schema.conform(table), ids=ids, codes=codes, values=values)
+        if any(not is_file or len(doubt.rows) == len(table) for doubt in doubts):
+            with muted():
+                self.schema.conform(select())  # this raises the error of an unreadable cell
+        for doubt in doubts:
+            rows.doubt(table.index.isin(doubt.rows), doubt.cause)
+        if is_file and self.has_history:
+            time = self.schema.time
+            rows.doubt(~np.isfinite(ticks(rows.conformed[time])), f"{time!r} is empty")
+        return self.with_history(rows)
 
     def with_history(self, rows: Rows, marks: Array | None = None) -> Rows:
         """Return the rows with their history, to which any with `marks`, or unread, add nothing."""
-        history, time = self.model.history, self.schema.time
+        history = self.model.history
         if history is None:
             return rows
-        rows.doubt(~np.isfinite(ticks(rows.conformed[time])), f"{time!r} is empty")
         marks = rows.unread if marks is None else marks
         doubtful = None if marks is None else marks != ""
         table, past = rows.conformed, None

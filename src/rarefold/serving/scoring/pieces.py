@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from rarefold.schema.channels import MIN_CHANNELS, bare_numbers
 from rarefold.schema.column import DATE
 from rarefold.schema.infer import EMPTY, is_named_as_id
 from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
@@ -42,7 +44,6 @@ def pieces_of(
     id_name = id or id_column(schema)
     copied = None
     for cells in _read_for_model(path, parser.reading, schema, needs_whole_file):
-        as_written = schema.typed(cells, parser, context=model.reads_neighbours)
         if by:
             copied = {by: schema.reading.require("--by", by, cells.names)}
         elif copied is None:
@@ -51,13 +52,16 @@ def pieces_of(
         spelling = id_name and schema.reading.find(id_name, cells.names)
         ids = None
         if scorer.journal and (spelling or scorer.has_history):
-            texts_of_ids = cells.text(spelling).to_pylist() if spelling else None
-            ids = texts_of_ids or [None] * len(as_written)
-        rows = scorer.conform(as_written, ids=ids)
+            ids = cells.text(spelling).to_pylist() if spelling else [None] * len(cells.rows)
+        typed = partial(schema.typed, cells, parser, context=model.reads_neighbours)
+        rows = scorer.conform(typed, ids=ids, is_file=True)
         for warning in rows.warnings:
             warn(warning)
         if scorer.records and ids:
-            rows.context = _context(schema, cells, context_parser)
+            with doubting() as doubts:
+                rows.context = _context(schema, cells, context_parser)
+            for doubt in doubts:
+                rows.doubt(rows.given.index.isin(doubt.rows), doubt.cause)
         yield pd.DataFrame({"row": cells.rows, **texts}), rows
 
 

@@ -85,9 +85,8 @@ def row_schema(model: FittedModel) -> dict[str, Any]:
 def rows_of(scorer: Scorer, sent: list[dict[str, Any]]) -> Rows:
     """Return a request's rows, ready to score and to record."""
     schema = scorer.schema
-    table = _as_table(scorer.model, sent)
     ids = _optional_field(schema, sent, id_column(schema)) if scorer.journal else None
-    rows = scorer.conform(table, ids=ids)
+    rows = scorer.conform(lambda: _as_table(scorer.model, sent), ids=ids)
     if scorer.records:
         rows.context = {
             name: pd.Series(_optional_field(schema, sent, name), dtype=object)
