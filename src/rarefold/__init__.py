@@ -18,6 +18,7 @@ _MODULES = {
     "IncrementalGMMClassifier": "classify.incremental",
     "IncrementalGaussianMixture": "mixture.incremental",
     "IncrementalSVC": "classify.incremental",
+    "LinearImputer": "impute.linear",
     "ManifoldAugmenter": "sampling.augment",
     "ManifoldOverSampler": "sampling.manifold",
     "PCAOverSampler": "sampling.manifold",

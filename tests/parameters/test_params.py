@@ -62,6 +62,10 @@ def test_the_template_has_every_key_with_its_default_and_a_comment():
         "folds",
         "holdout",
     )
+    assert (written["impute"].pop("method"), defaults["impute"].pop("method")) == (
+        "default",
+        "median",
+    )
     assert {**written, "data": {**written["data"], "path": ""}} == defaults
     assert not [
         line

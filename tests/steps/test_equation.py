@@ -37,6 +37,17 @@ def variables_of(row):
     return values
 
 
+def filled_by_hand(fill, row):
+    """Return what `if_missing` gives for a raw row's variables: a value, or a formula's result."""
+    if not (formula := re.fullmatch(r"\((\S+)(.*)\), kept from (\S+) to (\S+)", str(fill))):
+        return fill
+    terms = re.findall(r" ([-+]) (\S+) × \[(.*?), or (\S+)\]", formula[2])
+    total = sum(
+        float(sign + slope) * row.get(name, float(usual)) for sign, slope, name, usual in terms
+    )
+    return np.clip(float(formula[1]) + total, float(formula[3]), float(formula[4]))
+
+
 def by_hand(equation, table):
     """Return each row's log-odds, worked out from the equation as the manual says."""
     groups = [
@@ -45,10 +56,11 @@ def by_hand(equation, table):
     ]
     totals = []
     for row in table.to_dict("records"):
-        known = variables_of(row)
+        given = variables_of(row)
+        known = dict(given)
         total = 0
         for name, kind, values, coefficients, fills in groups:
-            value = known.setdefault(name, fills.iloc[0])
+            value = known.setdefault(name, filled_by_hand(fills.iloc[0], given))
             by_value = dict(zip(values, coefficients, strict=True))
             if kind == "intercept":
                 total += coefficients[0]
@@ -71,6 +83,7 @@ def of_every_kind(seed):
     table, fraud = claims(500, seed)
     rng = np.random.default_rng(seed)
     table["garage"] = [f"g{number}" for number in rng.geometric(0.08, 500) + 2 * fraud]
+    table.loc[::12, ["job", "garage"]] = table["job"].mode()[0], "g1"  # a frequent pair
     table["closed"] = table["opened"] + pd.to_timedelta(rng.poisson(9 + 3 * fraud), "D")
     return table, fraud
 
@@ -103,6 +116,25 @@ def test_the_equation_worked_by_hand_is_the_models_probability(classifier, setti
     assert not np.allclose(expit(uncalibrated), expected, atol=0.01)
     model.save(tmp_path / "model.skops")
     pd.testing.assert_frame_equal(load_model(tmp_path / "model.skops").equation(), equation)
+
+
+@pytest.mark.parametrize("classifier", [REGRESSION, "additive"])
+def test_the_default_imputer_beats_a_median_and_is_still_exact_by_hand(classifier):
+    rng = np.random.default_rng(0)
+    size, risk = rng.normal(size=(2, 4_000))
+    X = pd.DataFrame(size[:, None] + rng.normal(0, 0.1, (4_000, 4))).add_prefix("gauge ")
+    X["gauge 0"] += 0.3 * risk
+    X = (1_000 - 20 * X).mask(rng.random(X.shape) < [0.05, 0.3, 0.3, 0.3])
+    y = rng.random(4_000) < expit(2 * risk - 3)
+    default, median = (
+        RareClassifier(classifier=classifier, folds=2, settings={"impute.draws": 0}, **imputer).fit(
+            X[:2_000], y[:2_000]
+        )
+        for imputer in ({"imputer": "default"}, {"imputer": "median"})
+    )
+    found, plain = (model.predict_proba(X[2_000:])[:, 1] for model in (default, median))
+    assert roc_auc_score(y[2_000:], found) > roc_auc_score(y[2_000:], plain) + 0.02
+    np.testing.assert_allclose(expit(by_hand(default.equation(), X[-300:])), found[-300:], 1e-7)
 
 
 def test_an_option_set_in_python_leaves_the_additive_model_readable():

@@ -96,11 +96,11 @@ class AutoImputer(TransformerMixin, BaseEstimator):
                     filled = clone(candidate).fit_transform(self._input_for(candidate, masked))
             except RarefoldError:
                 continue  # it does not scale to this table
-            cell_errors = [
-                _cell_errors(truth[column], filled[column])[is_hidden[column].to_numpy()]
+            by_column = [
+                cell_errors(truth[column], filled[column])[is_hidden[column].to_numpy()]
                 for column in columns
             ]
-            errors[name] = float(np.sqrt(np.mean(np.concatenate(cell_errors) ** 2)))
+            errors[name] = float(np.sqrt(np.mean(np.concatenate(by_column) ** 2)))
         return errors
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
@@ -108,7 +108,7 @@ class AutoImputer(TransformerMixin, BaseEstimator):
         return self.imputer_.transform(self._input_for(self.imputer_, X))
 
 
-def _cell_errors(truth: pd.Series, filled: pd.Series) -> Array:
+def cell_errors(truth: pd.Series, filled: pd.Series) -> Array:
     """Return each cell's error: in standard deviations for numbers, and 0 or 1 for categories."""
     if not is_number(truth.dtype):
         return (truth.astype("str") != filled.astype("str")).to_numpy(float)

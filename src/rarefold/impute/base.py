@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from rarefold._core.compact import CompactState
+from rarefold._core.disclosure import NAMED_ROWS, named_levels, pooled_quantiles
 from rarefold._core.errors import RarefoldError, counted, listing, warn
 from rarefold._core.frames import as_pandas, checked_frame, feature_names, like_input
 from rarefold._core.numerics import (
@@ -30,7 +31,7 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
 
     A subclass implements `_learn` and `_fill`. Both see a float matrix of the columns that had a
     value in training, with each category as its index (0 is the most frequent). A category that
-    training never had is NaN in that matrix, and is returned unchanged.
+    training never had, or had in too few rows to store, is NaN there, and is returned unchanged.
 
     A column with no value in training gives a warning, and is filled with 0 or "missing". Dates
     pass through. The output is a DataFrame if the input is one.
@@ -96,7 +97,7 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
                 self.with_gaps_.append(position)
             self.columns_.append(position)
             self.categories_.append(
-                None if is_number(dtype) else by_frequency(frame.iloc[:, position])
+                None if is_number(dtype) else _categories(frame.iloc[:, position])
             )
         if self.empty_:
             warn(
@@ -209,6 +210,24 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
         return tags
 
 
+def _categories(column: pd.Series) -> list[Any]:
+    """Return the levels that a model may store, most frequent first."""
+    levels = by_frequency(column)
+    if len(column) < 2 * NAMED_ROWS:  # too few rows for a model, and for any level to be common
+        return levels
+    counts = column.value_counts().to_dict()
+    return named_levels({level: counts[level] for level in levels}) or [EMPTY_CATEGORY]
+
+
+def pooled_range(values: Array) -> tuple[Array, Array]:
+    """Return the means of each column's few lowest and highest values, which are no one row's.
+
+    A column with fewer values than that gives NaN.
+    """
+    low, high = pooled_quantiles(values, [0, 1])
+    return low, high
+
+
 def _as_numbers(column: pd.Series) -> Array:
     try:
         return column.to_numpy(np.float64, na_value=np.nan)
@@ -277,7 +296,7 @@ class StandardisedColumns:
     Attributes
     ----------
     low, high, is_text : ndarray
-        For each input column, its range and whether it is categorical.
+        For each input column, its `pooled_range` and whether it is categorical.
     owner, level : ndarray
         For each design column, the input column that it comes from and the category it encodes.
     centre, scale : ndarray
@@ -285,9 +304,9 @@ class StandardisedColumns:
     """
 
     def __init__(self, values: Array, categories: list[list[Any] | None]) -> None:
-        self.low = np.nanmin(values, axis=0)
-        self.high = np.nanmax(values, axis=0)
         self.is_text = np.array([bool(levels) for levels in categories])
+        extremes = np.fmin.reduce(values), np.fmax.reduce(values)
+        self.low, self.high = np.where(self.is_text, extremes, pooled_range(values))
         widths = [min(len(levels), MAX_LEVELS) if levels else 1 for levels in categories]
         widths = np.where(self.high > self.low, widths, 0).tolist()
         self.owner = np.repeat(np.arange(len(widths)), widths)

@@ -17,6 +17,7 @@ from rarefold.history.state import History
 from rarefold.model.fitted import FittedModel
 from rarefold.model.held_out import CrossFit, FoldModels, HeldOut, calibrate, fold_jobs
 from rarefold.model.settings import model_keys
+from rarefold.model.sketch import sketch_of
 from rarefold.parameters.params import Params
 from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.spectra.detector import N_PERIODS
@@ -102,7 +103,8 @@ def _fit_whole(
     task: Task, params: Params, rows: TrainingRows, staged: Staged | None, unfitted: Steps
 ) -> FittedModel:
     """Return the model as far as it is fitted on all the rows: without its head."""
-    if staged:
+    # DVC alone does not rerun the impute stage for a classifier whose default imputer is another.
+    if staged and type(staged[0].imputer) is type(unfitted.imputer):
         steps = replace(unfitted, imputer=staged[0].imputer, augmenter=staged[0].augmenter)
         steps.fit_classifier(staged[1])
     else:
@@ -146,6 +148,7 @@ def with_head(
         "inputs": model.steps.inputs,
         "params": {name: sections[name] for name in RECORDED_SECTIONS},
         "versions": library_versions(),
+        "sketch": sketch_of(rows.X, model.schema),
         **task.about(rows),
     }
     model = replace(

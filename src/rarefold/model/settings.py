@@ -125,6 +125,8 @@ def model_keys(params: Params) -> dict[str, Any]:
 def to_arguments(keys: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     """Return the arguments, of those with these names, that stand for a project's `model_keys`."""
     settings = {key: value for key, value in keys.items() if key != "data.value"}
+    # The estimators' default is that of a new project, and not that of a key that is left out.
+    settings.setdefault("impute.method", Params().impute.method)
     arguments = {
         name: settings.pop(KEY_OF_ARGUMENT[name])
         for name in names

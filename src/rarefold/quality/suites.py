@@ -19,6 +19,7 @@ from rarefold._core.errors import (
 )
 from rarefold._core.files import read_json, write_json
 from rarefold._core.numerics import as_floats, float_columns
+from rarefold.quality.gaps import applies, chance_rise
 
 FORMAT = 1
 # The outcome of one expectation, as `_as_check` returns it.
@@ -38,7 +39,9 @@ def run_suite(
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     source = context.data_sources.add_pandas("rarefold")
     checks = []
-    for table, expectations in _load_expectations(path, is_batch).items():
+    in_use = tables["columns"].index if "columns" in tables else tables["rows"].columns
+    by_table = _load_expectations(path, is_batch, len(tables["rows"]), in_use)
+    for table, expectations in by_table.items():
         if table not in tables:
             raise RarefoldError(f"{path} has no table {table!r}. {suggestion(table, tables)}")
         try:
@@ -75,15 +78,19 @@ def _with_dates(expectation: dict[str, Any], table: pd.DataFrame) -> dict[str, A
     return expectation | {"kwargs": arguments}
 
 
-def _load_expectations(path: Path, is_batch: bool) -> dict[str, list[Any]]:
-    """Return the expectations in a suite's file, grouped by the table that they read."""
+def _load_expectations(
+    path: Path, is_batch: bool, n_rows: int, columns: Any
+) -> dict[str, list[Any]]:
+    """Return the expectations in a suite's file that apply, by the table that they read."""
     stored = read_json(path)
     by_table: dict[str, list[Any]] = {}
     try:
         require_format(path, stored.get("meta", {}).get("format", FORMAT), FORMAT)
         for expectation in stored["expectations"]:
             meta = expectation.get("meta") or {}
-            if meta.get("batches", True) or not is_batch:
+            if (meta.get("batches", True) or not is_batch) and applies(
+                expectation, n_rows, columns
+            ):
                 by_table.setdefault(meta.get("table", "rows"), []).append(expectation)
     except (AttributeError, KeyError, TypeError):
         raise RarefoldError(f'{path} must hold a list of objects under "expectations".') from None
@@ -119,7 +126,9 @@ def _as_check(result: Any, table: str) -> Check:
     elif values or absent:
         parts = {"found": values, "did not find": absent}
         detail = "; ".join(f"{verb} {_first_few(some)}" for verb, some in parts.items() if some)
-    elif (found := observed.get("observed_value")) is not None:
+    elif (found := observed.get("observed_value")) is not None and "non_null" in config.type:
+        detail = f"{1 - found:.1%} missing"
+    elif found is not None:
         detail = f"found {_format_value(found, 6)}"
     else:
         detail = "the table"
@@ -174,10 +183,6 @@ Tables = dict[str, pd.DataFrame]
 MANY_VALUES = 10
 # and only if it fills at least this many rows of a batch.
 MIN_REPEATS = 5
-# A rise in a rate counts if it is this many standard errors, so that many columns can be checked.
-MIN_STANDARD_ERRORS = 4
-# A floor for the variance, since a rate of 0 in training would make any rise significant.
-MIN_VARIANCE = 0.05
 
 
 def column_statistics(rows: pd.DataFrame) -> pd.DataFrame:
@@ -229,17 +234,23 @@ def changed_cells(before: pd.DataFrame, after: pd.DataFrame) -> pd.Series:
     return pd.Series(changed).reindex(after.columns, fill_value=0)
 
 
-def jumps(batch: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+def jumps(batch: pd.DataFrame, known: pd.DataFrame, suite: Path | None = None) -> pd.DataFrame:
     """Return how much two rates have risen in each column, from the `known` rows to `batch`.
 
     "gap_jump" is for missing values. "value_jump" is for the batch's most frequent number, which
-    may be a new sentinel such as -999. A rise that chance could explain is given as 0.
+    may be a new sentinel such as -999. A rise that chance could explain is given as 0. So is
+    the "gap_jump" of a column whose own expectation in the `suite` takes its place.
     """
+    by_table = _load_expectations(suite, True, len(batch), batch.columns) if suite else {}
+    guarded = {
+        expectation["kwargs"]["column"]
+        for expectation in by_table.get("rows", [])
+        if "gaps" in (expectation.get("meta") or {})
+    }
 
     def significant_rise(rate: float, known_rate: float) -> float:
-        standard_error = np.sqrt(max(known_rate * (1 - known_rate), MIN_VARIANCE) / len(batch))
         rise = rate - known_rate
-        return rise if rise > MIN_STANDARD_ERRORS * standard_error else 0.0
+        return rise if rise > chance_rise(known_rate, len(batch)) else 0.0
 
     new = float_columns(batch)
     old = float_columns(known)
@@ -253,5 +264,6 @@ def jumps(batch: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
             if counts.max() >= MIN_REPEATS and len(pd.unique(known_values)) > MANY_VALUES:
                 known_rate = (old[name] == values[counts.argmax()]).mean()
                 value_jump = significant_rise(counts.max() / len(batch), known_rate)
-        rises[name] = significant_rise(missing, known_missing), value_jump
+        gap_jump = 0.0 if name in guarded else significant_rise(missing, known_missing)
+        rises[name] = gap_jump, value_jump
     return pd.DataFrame.from_dict(rises, orient="index", columns=["gap_jump", "value_jump"])

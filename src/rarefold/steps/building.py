@@ -48,6 +48,8 @@ METHOD_SECTIONS = {
     "train": (CLASSIFIERS, "classifier", ("decision_function", "predict_proba")),
 }
 REGRESSION = "logistic_regression"
+# The time to choose the formulas of the linear imputer grows with the square of the columns.
+MOST_COLUMNS_FOR_FORMULAS = 1_000
 
 
 def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Threshold:
@@ -105,7 +107,8 @@ def encoder(params: Params, schema: Schema, compares: bool) -> Encoder:
     compared = schema.of_kind(NUMBER) if compares else []
     text = schema.of_kind(FREE_TEXT)
     rates = event_columns(schema)
-    return kind(params.train.scaling, text, seed, spectrum_features, keys, compared, rates)
+    unfitted = kind(params.train.scaling, text, seed, spectrum_features, keys, compared, rates)
+    return unfitted.set_params(pools_rare_levels=params.has_equation)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:
@@ -148,6 +151,8 @@ def named_estimator(params: Params, section: str) -> Any:
     table, key, _ = METHOD_SECTIONS[section]
     name = getattr(getattr(params, section), key)
     options = getattr(params, section).options
+    if name == "default":  # no table is known, and only this imputer has parameters to set
+        name = "median"
     if name in ("none", "auto"):
         raise RarefoldError(f"{section}.{key} is {name}, which has no parameters to set.")
     defaults: dict[str, Any] = (
@@ -159,11 +164,24 @@ def named_estimator(params: Params, section: str) -> Any:
     return method.build(f"{section}.options.{name}", options_for(options, name), **defaults)
 
 
+def default_imputer(params: Params, schema: Schema) -> str:
+    """Return the name of the imputer that suits the classifier.
+
+    A sum of terms cannot lean on other columns in only those rows where one is missing, as trees
+    can. So its imputer must do that for it.
+    """
+    is_narrow = not schema.spectrum and len(schema.columns) <= MOST_COLUMNS_FOR_FORMULAS
+    return "linear" if params.has_equation and is_narrow else "median"
+
+
 def imputer(params: Params, schema: Schema, given: Any) -> Any:
     """Return the unfitted imputer: `given` if it is not None, or else `impute.method`.
 
     An imputer from another library is wrapped, so that it can take tables with categories.
     """
+    if params.impute.method == "default":
+        section = params.impute.model_copy(update={"method": default_imputer(params, schema)})
+        params = params.model_copy(update={"impute": section})
     name = params.impute.method
     indicators = params.impute.indicators
     if name == "auto":
@@ -171,6 +189,7 @@ def imputer(params: Params, schema: Schema, given: Any) -> Any:
             "channels": schema.is_spectrum,
             "time_series": schema.time,
             "most_frequent": False,
+            "linear": False,
         }
         candidates = {
             method: imputer(params.changed({"impute.method": method}), schema, None)
@@ -331,6 +350,8 @@ def classifier_baselines(params: Params, every: bool) -> dict[str, dict[str, str
     baselines = {name: rebalancing(name) for name, wanted in is_wanted.items() if wanted}
     if every or params.train.classifier != REGRESSION:
         baselines[REGRESSION] = rebalancing("none") | {"train.classifier": REGRESSION}
+        if params.impute.method == "default" and not params.has_equation:
+            baselines[REGRESSION]["impute.method"] = "median"  # the same rows as the model has
     baselines = {name: keys | {"oversample.downsample": "none"} for name, keys in baselines.items()}
     if params.train.classifier in ADDITIVE:  # to show what being readable costs
         baselines["blend"] = {"train.classifier": "blend"}

@@ -16,6 +16,7 @@ from rarefold.features.dates import DateParts
 from rarefold.features.encode import TextLengths
 from rarefold.features.levels import LevelRates
 from rarefold.features.sparse import INTERCEPT_COLUMN, Grams, OneHot, SparseScore, Words
+from rarefold.impute.linear import LinearImputer
 from rarefold.impute.simple import TypicalImputer
 from rarefold.schema.column import DURATION, FREE_TEXT
 from rarefold.schema.schema import Schema
@@ -360,13 +361,16 @@ def _odds(term: Term, coefficient: float, classifier: Any) -> dict[str, Any]:
 
 
 def _fills(schema: Schema, steps: Steps) -> dict[str, Any]:
-    """Return the value that takes the place of a missing one, for each column that is imputed."""
+    """Return the value or the formula that fills a gap, for each column that is imputed."""
     names = [name for name in schema.columns if name not in steps.unfilled]
     imputer = getattr(steps.imputer, "imputer_", steps.imputer)
     if not isinstance(imputer, TypicalImputer):
         return dict.fromkeys(names, IMPUTED)
     fitted = zip(imputer.columns_, imputer.categories_, imputer.statistics_.tolist(), strict=True)
-    return {
+    fills = {
         imputer.feature_names_in_[position]: categories[0] if categories else typical
         for position, categories, typical in fitted
     }
+    if isinstance(imputer, LinearImputer):
+        fills |= imputer.written(list(imputer.feature_names_in_))
+    return fills
