@@ -103,8 +103,7 @@ def _fit_whole(
     task: Task, params: Params, rows: TrainingRows, staged: Staged | None, unfitted: Steps
 ) -> FittedModel:
     """Return the model as far as it is fitted on all the rows: without its head."""
-    # DVC alone does not rerun the impute stage for a classifier whose default imputer is another.
-    if staged and type(staged[0].imputer) is type(unfitted.imputer):
+    if staged:
         steps = replace(unfitted, imputer=staged[0].imputer, augmenter=staged[0].augmenter)
         steps.fit_classifier(staged[1])
     else:
