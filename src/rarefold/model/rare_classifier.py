@@ -34,8 +34,9 @@ class RareClassifier(ClassifierMixin, RareEstimator):
 
     Parameters
     ----------
-    imputer : str or estimator, default="median"
-        A method's name, the path of a class, or any scikit-learn imputer.
+    imputer : str or estimator, default="default"
+        A method's name, the path of a class, or any scikit-learn imputer. The default is "linear"
+        for a classifier with an equation, and "median" for the others.
     sampler : str or estimator, default="none"
         The same, for any imbalanced-learn sampler.
     classifier : str or estimator, default="blend"
@@ -115,7 +116,7 @@ class RareClassifier(ClassifierMixin, RareEstimator):
     def __init__(
         self,
         *,
-        imputer: Any = "median",
+        imputer: Any = "default",
         sampler: Any = "none",
         classifier: Any = "blend",
         class_weight: Any = "balanced",

@@ -21,6 +21,7 @@ from rarefold.project.layout import Project, edited_params
 from rarefold.project.run.code_versions import METHODS, VERSIONS, refresh
 from rarefold.project.tracking import track
 from rarefold.project.upgrade import TEMPLATE
+from rarefold.quality.gaps import expect_gaps
 from rarefold.reading.write import write_table
 from rarefold.schema.infer import EMPTY
 from rarefold.spectra.simulated import make_gamma_spectra
@@ -104,6 +105,7 @@ def init_table(
     limits = _limits_for(rows.reindex(columns=list(schema.columns)), params)
     with _undone_on_failure(folder):
         project = _write_template(folder, limits | changes | inferred | destinations)
+        expect_gaps(project.suite("raw"), table.source.table, schema, params.update.max_jump)
         for key, original in originals.items():
             _copy_data(original, project.root / destinations[key])
         refresh(project, Params().changed(destinations))
