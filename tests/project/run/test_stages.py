@@ -112,6 +112,7 @@ def test_several_labels_make_one_rare_class_or_several_classes(tmp_path):
         "probability_ill",
         "probability_well",
         "version",
+        "doubtful",
     ]
     assert set(found["prediction"]) == {"'=worse", "ill", "well"}
     project.edit_params({"data.positive": ["ILL", "=worse"]})
