@@ -7,7 +7,14 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rarefold import RareClassifier, RarefoldError, RarefoldWarning, load_model, read_table
+from rarefold import (
+    RareClassifier,
+    RarefoldError,
+    RarefoldWarning,
+    load_model,
+    read_spectra,
+    read_table,
+)
 from rarefold._core.findings import OpenQuestions, gathering
 from rarefold.reading.inputs import read_cells, read_event_log, read_source
 from rarefold.schema.codes import likely_codes
@@ -95,6 +102,29 @@ def test_another_code_is_asked_about(saved):
     missing, real = answers(lambda: schema_of(path))
     assert later_rows(schema_of(path, **missing), path)["co"].isna().sum() == 10
     assert later_rows(schema_of(path, **real), path)["co"].min() == -200
+
+
+def test_a_dead_sensors_zero_is_missing_and_an_amounts_is_not(saved):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"pressure": rng.normal(70, 8, 200), "cost": rng.lognormal(3, 1, 200)})
+    table[:20] = 0
+    with pytest.warns(RarefoldWarning, match="0 is read as missing in 'pressure',"):
+        schema = schema_of(path := saved(table))
+    assert later_rows(schema, path).isna().sum().tolist() == [20, 0]
+    assert later_rows(schema_of(path, not_missing="0"), path).notna().all(axis=None)
+
+
+def test_a_later_files_codes_are_added_to_the_models(saved):
+    schema = schema_of(saved({"dose": [1, 2, -1, "gone"]}), sentinels={"dose": -1}, missing="gone")
+    later = saved({"dose": [1, -1, -2, "gone", "lost"]})
+    rows = later_rows(schema, later, sentinels={"Dose": [-2]}, missing=["lost"])
+    assert rows["dose"].isna().tolist() == [False, True, True, True, True]
+
+
+def test_a_measurement_that_is_mostly_one_word_is_asked_about(saved):
+    path = saved({"lactate": [*(np.arange(30) + 0.5), *["not done"] * 70], "n": range(100)})
+    missing, *_ = answers(lambda: read_table(path))
+    assert read_table(path, **missing)["lactate"].sum() == 450
 
 
 def test_a_strong_source_is_no_code(saved):
@@ -293,6 +323,43 @@ def test_bad_cells_in_later_rows_are_doubts_of_those_rows_alone(saved):
         found = sorted((row - first_row, doubt.column) for doubt in doubts for row in doubt.rows)
         assert found == [(0, "price"), (1, "dose"), (2, "day"), (3, "day"), (4, "day")]
         assert rows.isna().sum().tolist() == [0, 1, 2]
+
+
+def test_a_nested_records_fields_are_columns_unless_it_is_dropped(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text('{"n": 1, "at": {"town": "Ys", "gps": {"x": 1.5}}}\n{"n": 2, "at": null}\n')
+    table = read_table(path)
+    assert table.iloc[0].to_dict() == {"n": 1, "at.town": "Ys", "at.gps.x": 1.5}
+    assert table.iloc[1].isna().tolist() == [False, True, True]
+    assert list(read_source(path, Reading(), Roles(drop=["at"])).table) == ["n"]
+
+
+def test_rows_above_spectra_are_columns_and_infinity_is_a_gap(saved):
+    values = np.column_stack([np.arange(800, 900, 2), np.random.default_rng(0).random((50, 4))])
+    values[-1, 2] = np.inf
+    head = [["Sample:", "1", "1", "2", "2"], ["Wavenumber", "north", "north", "south", "south"]]
+    with pytest.warns(RarefoldWarning, match=r"oils\.csv has 1 infinite value"):
+        table = read_spectra(saved([*head, *values], "oils.csv", header=False))
+    assert table["Sample"].tolist() == [1, 1, 2, 2]
+    assert table["class"].tolist() == head[1][1:]
+    assert table["898"].isna().tolist() == [False, True, False, False]
+
+
+def test_an_n42_files_time_becomes_utc(tmp_path):
+    pytest.importorskip("SpecUtils")
+    (tmp_path / "a.n42").write_text(
+        '<RadInstrumentData xmlns="http://physics.nist.gov/N42/2011/N42"><RadMeasurement id="m">'
+        "<StartDateTime>2024-03-01T10:00:00+02:00</StartDateTime>"
+        f'<Spectrum id="s"><ChannelData>{"4 " * 128}</ChannelData></Spectrum>'
+        "</RadMeasurement></RadInstrumentData>"
+    )
+    assert read_spectra(tmp_path / "a.n42")["time"][0] == pd.Timestamp("2024-03-01 08:00")
+
+
+def test_names_on_an_axis_that_steps_back_once_are_a_header(saved):
+    axis = [*np.arange(400, 700, 10.0), *np.arange(685, 1000, 10.0)]
+    table = pd.DataFrame(np.random.default_rng(0).integers(900, 5000, (9, len(axis))), columns=axis)
+    assert read_table(saved(table)).shape == table.shape
 
 
 def test_fractions_stored_as_text_are_numbers_unless_they_are_few(tmp_path):

@@ -146,8 +146,21 @@ def read_libsvm(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
 def read_json_lines(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cells]:
     """Yield a file with a JSON object on each line as one chunk. An absent key is a missing value.
 
-    Arrow's reader would round long identifiers, and refuse a column of mixed types.
+    A nested record's fields are named like `address.town`. Arrow's reader would round long
+    identifiers, and refuse a column of mixed types.
     """
+    # A column that is declared to be text, or that a model has, stays whole.
+    whole = {reading.fold(name) for name in (*reading.categorical, *reading.expected)}
+    parents: set[str] = set()
+
+    def flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for key, value in record.items():
+            if isinstance(value, dict) and reading.fold(prefix + key) not in whole:
+                parents.add(prefix + key)
+                yield from flattened(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
     records = {}
     for line_number, line in enumerate(text, start=1):
         try:
@@ -160,8 +173,14 @@ def read_json_lines(path: Path, reading: Reading, text: IO[str]) -> Iterator[Cel
                 "the file was cut off."
             )
         if line.strip():
-            records[line_number] = record
+            records[line_number] = dict(flattened(record))
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    # A record that is null leaves its fields missing, and is no column itself.
+    keys = [
+        key
+        for key in keys
+        if key not in parents or any(record.get(key) is not None for record in records.values())
+    ]
     names = column_names(path, keys, reading)
     if not names:
         raise RarefoldError(f"{path} has no fields: the table is empty.")

@@ -75,7 +75,8 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
     Such rows are kept if they are part of an entity's history. The target, group, entity and id
     columns are read as text, unless `roles.cut` makes the target numeric.
     """
-    cells = read_cells(path, reading)
+    # A nested record that is dropped must not become a column for each of its fields.
+    cells = read_cells(path, replace(reading, categorical=[*reading.categorical, *roles.drop]))
     has_labels = reading.find(roles.target, cells.names) and not reading.find(
         roles.target, roles.drop
     )

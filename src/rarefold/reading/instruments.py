@@ -32,6 +32,7 @@ PARSERS = {".spe": "SpeIaea", ".chn": "Chn", ".cnf": "Cnf", ".spc": "Spc"}
 # The root elements of N42 (2012, 2006 and its wrapper) and of RadiaCode's XML.
 _XML_ROOT = re.compile(r"<(?:\w+:)?(RadInstrumentData|N42InstrumentData|Event|ResultDataFile)\b")
 _DURATION_WITH_DAYS = re.compile(r">\s*(P(?:0Y)?(?:0M)?\d+D(?:T[\d.HMS]+)?)\s*<")
+_TIME_WITH_OFFSET = re.compile(r">\s*(\d{4}-\d\d-\d\dT[\d:.]+[-+]\d\d:?\d\d)\s*<")
 # The role of each of SpecUtils's source types that is not the sample.
 _ROLES = {
     "Background": "background",
@@ -63,6 +64,10 @@ def read_gamma_xml(path: Path) -> list[Spectrum]:
         raise ValueError("its last element is not closed")
     # It also takes the days of a duration for seconds.
     text = _DURATION_WITH_DAYS.sub(lambda match: f">PT{_seconds(match[1]):.3f}S<", text)
+    # And it drops a time's offset from UTC.
+    text = _TIME_WITH_OFFSET.sub(
+        lambda match: f">{pd.Timestamp(match[1]).tz_convert(None).isoformat()}Z<", text
+    )
     file = SpecUtils.SpecFile()
     if root[1] == "ResultDataFile":
         file.loadFile(str(path), SpecUtils.ParserType.RadiaCode)
@@ -311,6 +316,7 @@ UNREAD_FORMATS = {
     ".wdf": "Renishaw WiRE WDF", ".sp": "PerkinElmer SP", ".fsm": "PerkinElmer FSM",
     ".jws": "JASCO JWS", ".l6s": "HORIBA LabSpec L6S", ".ngs": "HORIBA LabSpec NGS",
     ".wip": "WITec WIP", ".asd": "ASD FieldSpec", ".sif": "Andor SIF", ".mzml": "mzML",
+    ".asp": "Agilent ASP",
 }  # fmt: skip
 EXPORT_ADVICE = "Export the spectra from their software as JCAMP-DX, SPC or two columns of text."
 

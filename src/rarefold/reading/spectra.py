@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError, counted, listing, warn
+from rarefold._core.errors import RarefoldError, counted, listing
 from rarefold._core.findings import mended
-from rarefold._core.numerics import Array, is_number
+from rarefold._core.numerics import Array, is_number, unused_name
 from rarefold.reading.delimited import Dialect, find_separator
 from rarefold.reading.instruments import (
     EXPORT_ADVICE,
@@ -82,7 +82,7 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
         for index, line in enumerate(lines)
         if line.strip(f'{separator} "')
     }
-    first, last, names, units = _table_among_notes(rows, numeric)
+    first, last, names, headers = _table_among_notes(rows, numeric)
 
     columns = [f"column {number}" for number in range(1, len(names) + 1)]
     cells = dialect.cells("\n".join(lines[first : last + 1]), columns, first)
@@ -93,17 +93,41 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
             f"have {len(names)}. Repair or delete the row; perhaps the file was cut off."
         )
     table = Parser(reading).parse(cells, dict.fromkeys(columns, NUMBER))
-    return from_columns(table.set_axis(names if any(names) else columns, axis=1), path, units)
+    table = table.set_axis(names if any(names) else columns, axis=1)
+    spectra = from_columns(table, path, headers[0] if headers else names)
+    notes = _notes_above(headers, names)
+    return [
+        replace(spectrum, notes={title: cells[position] for title, cells in notes.items()})
+        for position, spectrum in enumerate(spectra)
+    ]
+
+
+def _notes_above(headers: list[list[str]], names: list[str]) -> dict[str, list[Any]]:
+    """Return the header rows that tell spectra apart, but for names and units, by their titles.
+
+    A row's title is its first cell. In the lowest row that names the axis, so there it is "class".
+    """
+    notes: dict[str, list[Any]] = {}
+    for height, row in reversed(list(enumerate(headers))):
+        title, *cells = (cell.strip() for cell in row)
+        are_units = all(unit_in_header(cell, np.zeros(1)) for cell in cells)
+        if len(set(cells)) < 2 or cells == names[1:] or are_units:
+            continue
+        is_titled = title.endswith(":") or (height and title)
+        title = unused_name(title.rstrip(": ") if is_titled else LABEL, notes)
+        are_whole = all(re.fullmatch(r"0|[1-9]\d{0,14}", cell) for cell in cells)
+        notes[title] = [int(cell) if are_whole else cell or None for cell in cells]
+    return notes
 
 
 def _table_among_notes(
     rows: dict[int, list[str]], numeric: list[int]
-) -> tuple[int, int, list[str], list[str]]:
-    """Return the line indices of the first and last rows of values, the names and the units.
+) -> tuple[int, int, list[str], list[list[str]]]:
+    """Return the line indices of the first and last rows of values, the names and the headers.
 
     `rows` has the cells of each line that is not empty, and `numeric` the indices of the lines
-    that start with a number. The names are all "" if the file has no header. The units are the
-    cells just above the values, which are the names again if there is no row of units.
+    that start with a number. The names are all "" if the file has no header. The headers are the
+    full rows above the values, from the lowest up.
     """
     width = mode(len(rows[index]) for index in numeric)
     first = next(index for index in numeric if len(rows[index]) == width)
@@ -119,7 +143,7 @@ def _table_among_notes(
     # A row of units may follow the names. Units repeat, and names do not.
     named = [rows[index] for index in headers[:2] if len(set(rows[index][1:])) == width - 1]
     names = [name.strip() for name in named[-1]] if named else [""] * width
-    return first, last, names, rows[headers[0]] if headers else names
+    return first, last, names, [rows[index] for index in headers]
 
 
 def _has_bad_axis_value(cells: list[str]) -> bool:
@@ -134,7 +158,7 @@ def has_axis_first(table: pd.DataFrame) -> bool:
     if len(table) < MIN_CHANNELS or table.shape[1] < 2 or not all(map(is_number, table.dtypes)):
         return False
     steps = np.diff(table.iloc[:, 0].to_numpy(np.float64))
-    return bool((steps > 0).all() or (steps < 0).all())
+    return bool(np.isfinite(steps).all() and ((steps > 0).all() or (steps < 0).all()))
 
 
 def from_columns(table: pd.DataFrame, path: Path, units: Sequence[str] = ()) -> list[Spectrum]:
@@ -144,7 +168,11 @@ def from_columns(table: pd.DataFrame, path: Path, units: Sequence[str] = ()) -> 
     """
     if not has_axis_first(table):
         raise NoSpectrum(path)
-    axis, *columns = table.to_numpy(np.float64).T
+    numbers = table.to_numpy(np.float64)
+    # An absorbance is infinite where no light came through.
+    if (is_infinite := np.isinf(numbers)).any():
+        mended(f"{path} has {counted(is_infinite.sum(), 'infinite value')}, read as missing.")
+    axis, *columns = np.where(is_infinite, np.nan, numbers).T
     axis_name, *names = map(str, table.columns)
     is_peak_table = "m/z" in axis_name.lower() and not (axis % 1).any()
     is_lone = len(columns) == 1
@@ -277,7 +305,7 @@ def join_labels(
             f"{listing(dict.fromkeys(metadata['file']), 3)}."
         )
     if unused:
-        warn(
+        mended(
             f"{labels_path} names {counted(len(unused), 'spectrum', 'spectra')} that could not be "
             f"found: {listing(unused)}."
         )
@@ -431,7 +459,7 @@ def _files_in(folder: Path) -> tuple[list[Path], Path | None]:
         names = listing(path.relative_to(folder) for path in others)
         formats = {UNREAD_FORMATS.get(path.suffix.lower()) for path in others} - {None}
         advice = f" {listing(sorted(map(str, formats)))} is unsupported. {EXPORT_ADVICE}"
-        warn(
+        mended(
             f"{folder} has {counted(len(others), 'file')} in no format of spectra that is read, "
             f"left out: {names}.{advice if formats else ''}"
         )
@@ -457,7 +485,8 @@ def _spectra_table(
             "detector": spectrum.detector,
             "time": spectrum.time,
             "live_time": spectrum.live_time,
-            LABEL: _subfolder(relative),
+            **spectrum.notes,
+            LABEL: _subfolder(relative) or spectrum.notes.get(LABEL),
         }
         for relative, spectrum in found
     ]

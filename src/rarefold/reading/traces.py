@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -47,9 +47,9 @@ def unit_in_header(header: str, values: Array) -> str | None:
     return unit
 
 
-def declared_unit(field: str, values: Array) -> str | None:
+def declared_unit(spelling: str, values: Array) -> str | None:
     """Return the unit in a format's own field for it, or None if that is empty or arbitrary."""
-    text = " ".join(field.lower().split())
+    text = " ".join(spelling.lower().split())
     if unit := unit_in_header(text, values):
         return unit
     if not text or re.search(r"arb|unknown|none|^a\.? ?u\.?$", text):
@@ -110,6 +110,8 @@ class Spectrum:
         The unit of its values, as `signal_units` names it.
     is_peak_table : bool
         Whether it lists only peaks, so that the signal between them is zero.
+    notes : dict
+        What the rows above its column say of it, such as its sample and its class.
     """
 
     axis: Array
@@ -123,6 +125,7 @@ class Spectrum:
     role: str | None = None
     unit: str | None = None
     is_peak_table: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)
 
 
 class UnsupportedVariant(Exception):

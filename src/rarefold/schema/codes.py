@@ -35,7 +35,7 @@ _NINES = re.compile(r"(-9|99)9*(\.9+)?")
 
 
 def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
-    """Return the source's settings with far-out nines as sentinels, and ask about other codes.
+    """Return the source's settings with far nines and zeros as sentinels, and ask about others.
 
     Nines in the target, the time or the follow-up are asked about too, since no row can lack those.
     """
@@ -46,7 +46,7 @@ def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
         zip(measured, np.fmin.reduce(as_floats(columns_of(table, measured))), strict=True)
     )
     sentinels = dict(reading.sentinels)
-    nines: dict[float, list[str]] = {}
+    found: dict[float, list[str]] = {}
     others: dict[float, list[str]] = {}
     for name in [*measured, *(name for name in needed if is_number(table[name].dtype))]:
         # A strong source lifts a channel to any count, and a channel may saturate.
@@ -54,17 +54,20 @@ def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
         if is_channel and not _NINES.fullmatch(f"{min(lowest[name], 0):.7g}"):
             continue
         real = reading.entries_for("not_missing", name)
-        for code in likely_codes(table[name]):
-            is_nines = bool(_NINES.fullmatch(tidy(code)))
-            if tidy(code) in real or (not is_nines and (is_channel or name == roles.time)):
+        codes = likely_codes(table[name])
+        # A real zero that is taken for missing still tells the model as much, by its indicator.
+        may_mend_zero = not (is_channel or name in (*needed, roles.amount))
+        for code in [0.0] if may_mend_zero and not codes and _has_far_zero(table[name]) else codes:
+            is_mended = code == 0 or bool(_NINES.fullmatch(tidy(code)))
+            if tidy(code) in real or (not is_mended and (is_channel or name == roles.time)):
                 continue
-            if is_nines and name not in needed:
+            if is_mended and name not in needed:
                 key = reading.find(name, reading.sentinels) or name
                 sentinels[key] = [*np.ravel(sentinels.get(key) or []).tolist(), code]
-                nines.setdefault(code, []).append(name)
+                found.setdefault(code, []).append(name)
             else:
                 others.setdefault(code, []).append(name)
-    for code, names in nines.items():
+    for code, names in found.items():
         mended(
             f"{tidy(code)} is read as missing in {listing(names)}, far from the other values. To "
             f"keep it: data.not_missing: ['{tidy(code)}']."
@@ -123,6 +126,17 @@ def likely_codes(column: pd.Series) -> list[float]:
                 codes += [float(str(code)) for code in ordered[:n_codes]]
                 break
     return codes
+
+
+def _has_far_zero(column: pd.Series) -> bool:
+    """Return whether a column without gaps has zeros far below all else, as a dead sensor gives."""
+    values = column.to_numpy(np.float64, na_value=np.nan)
+    n_zeros = np.count_nonzero(values == 0)
+    is_common = max(COMMON_ROWS, COMMON_FRACTION * len(values)) <= n_zeros < len(values) / 2
+    if not is_common or not (values >= 0).all() or len(pd.unique(values)) <= MAX_GRADES:
+        return False
+    low, first_quartile, third_quartile = np.quantile(values[values > 0], [TAIL, 0.25, 0.75])
+    return bool(0 < third_quartile - first_quartile < low)
 
 
 def _lies_apart(code: float, is_common: bool, rest: Array, counts: Array) -> bool:

@@ -97,9 +97,9 @@ class ReadingKeys:
     )
     decimal: str | None = _key(None, "the decimal mark: . or ,", "MARK", per_file=True)
     dayfirst: bool | None = _key(None, "whether 03/04 is 3 April", "true|false", per_file=True)
-    missing: list[str] = _key(list, "a word that means a missing value", "WORD")
+    missing: list[str] = _key(list, "a word that means a missing value", "WORD", per_file=True)
     categorical: list[str] = _key(list, "a column of codes", "COL")
-    sentinels: Any = _key(dict, "a value that means no signal", "COL=NUMBER")
+    sentinels: Any = _key(dict, "a value that means no signal", "COL=NUMBER", per_file=True)
     keep_case: bool = _key(False, "tell names and labels apart by letter case")
     spectra_in_columns: bool = _key(False, "the first column is an axis", files_only=True)
     header: int | str | None = _key(

@@ -242,6 +242,7 @@ class Schema:
         """Return a parser for a later file, whose layout may differ from the training file's.
 
         `settings` are fields of `Reading` that the user gave for that file. None means not given.
+        Its missing words and sentinels are added to the model's.
         """
         overrides = {key: value for key, value in settings.items() if value is not None}
         training = self.reading
@@ -258,6 +259,12 @@ class Schema:
         }
         if overrides.get("skip", NONE) != NONE:
             overrides["skip"] = [*skipped, *checked_skip(overrides["skip"])]
+        overrides["missing"] = [*training.missing, *overrides.get("missing", [])]
+        sentinels = dict(training.sentinels)
+        for name, values in overrides.get("sentinels", {}).items():
+            name = training.find(name, [*sentinels, *self.given]) or name
+            sentinels[name] = [*training.sentinels_of(name), *values]
+        overrides["sentinels"] = sentinels
         return Parser(replace(training, **(layout | overrides)))
 
     @cached_property

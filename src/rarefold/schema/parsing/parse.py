@@ -362,7 +362,9 @@ def _is_text(text: Any, numbers: Numbers) -> bool:
         return False
     present = values[~np.isnan(values)]
     if n_words > len(present):
-        return True
+        # A test that most patients never had is "not done", and still a measurement.
+        has_few_words = len(pc.unique(text.filter(is_word))) <= MIN_WORDS
+        return not (has_few_words and len(np.unique(present[present % 1 != 0])) > MAX_OPTIONS)
     if n_words >= max(MIN_WORDS, MIN_WORD_FRACTION * len(present)):
         is_whole = (present == np.rint(present)).all()
         if is_whole and len(np.unique(present)) <= MAX_CODES_AMONG_WORDS:
