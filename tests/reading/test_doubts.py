@@ -348,9 +348,12 @@ def test_rows_above_spectra_are_columns_and_infinity_is_a_gap(saved):
 def test_an_n42_files_time_becomes_utc(tmp_path):
     pytest.importorskip("SpecUtils")
     (tmp_path / "a.n42").write_text(
-        '<RadInstrumentData xmlns="http://physics.nist.gov/N42/2011/N42"><RadMeasurement id="m">'
+        '<RadInstrumentData xmlns="http://physics.nist.gov/N42/2011/N42">'
+        '<RadDetectorInformation id="g"><RadDetectorCategoryCode>Gamma</RadDetectorCategoryCode>'
+        '</RadDetectorInformation><RadMeasurement id="m">'
         "<StartDateTime>2024-03-01T10:00:00+02:00</StartDateTime>"
-        f'<Spectrum id="s"><ChannelData>{"4 " * 128}</ChannelData></Spectrum>'
+        '<Spectrum id="s" radDetectorInformationReference="g">'
+        f"<ChannelData>{'4 ' * 128}</ChannelData></Spectrum>"
         "</RadMeasurement></RadInstrumentData>"
     )
     assert read_spectra(tmp_path / "a.n42")["time"][0] == pd.Timestamp("2024-03-01 08:00")

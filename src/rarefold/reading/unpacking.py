@@ -38,7 +38,7 @@ MAX_EXTRA_MESS = 0.4
 # A sign, or the accents of "créée", count as mess too. Another script has runs without ASCII.
 _RUN = re.compile(rb"(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
 # The library cannot tell Latin code pages apart. Central European letters become signs in a word.
-_SIGN_IN_WORD = re.compile("[A-Za-z][£¥¯³¹¿¾¼ªºì][a-z]".encode(WESTERN))
+_SIGN_IN_WORD = re.compile("[A-Za-z][£¥¯³¹¿¾¼ªºì][a-z]|[a-z]Ÿ".encode(WESTERN))
 # The script shows in this many distinct words, from this many bytes.
 SAMPLE_WORDS = 200
 SAMPLE_WORD_BYTES = 2**20
