@@ -23,15 +23,17 @@ MAX_CODES = 3
 MAX_GRADES = 10
 # The most extreme values are left out of a column's range, so that a long tail hides no code.
 TAIL = 0.002
-# How far a code lies beyond the other values, in widths of their range: nines that are common,
-# nines that are not, and another number among grades. These are judgements.
-NINES_WIDTHS, LONE_NINES_WIDTHS, GRADE_WIDTHS = 0.5, 3, 15
+# How far a code lies beyond the other values, in widths of their range: common nines and their
+# like, nines that are not common, and any other number. These are judgements.
+NINES_WIDTHS, LONE_NINES_WIDTHS, OTHER_WIDTHS = 0.5, 3, 15
 # Another common number must also lie this many interquartile ranges out.
 CODE_QUARTILE_RANGES = 5
 # A few times this many spans of the others away, and at least a year, are likely typing mistakes.
 STRAY_SPANS = 3
 STRAY_FRACTION = 0.01
 _NINES = re.compile(r"(-9|99)9*(\.9+)?")
+# Surveys' codes, such as 888 and 998, and the largest values of 8, 16 and 32 bits.
+_CODE_LIKE = re.compile(r"(\d)\1+\d?|127|255|32767|65535|2147483647|4294967295")
 
 
 def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
@@ -153,9 +155,11 @@ def _lies_apart(code: float, is_common: bool, rest: Array, counts: Array) -> boo
     if is_nines:
         return bool(gap > width * (NINES_WIDTHS if is_common else LONE_NINES_WIDTHS))
     if is_graded:
-        return bool(gap > GRADE_WIDTHS * width and rest.max() <= MAX_GRADES)
+        return bool(gap > OTHER_WIDTHS * width and rest.max() <= MAX_GRADES)
     spread = abs(third_quartile - first_quartile) or np.inf
-    return bool(gap > max(NINES_WIDTHS * width, CODE_QUARTILE_RANGES * spread))
+    # A long tail may end at a sensor's limit, so a number that looks like no code must lie further.
+    widths = NINES_WIDTHS if code < 0 or _CODE_LIKE.fullmatch(tidy(code)) else OTHER_WIDTHS
+    return bool(gap > max(widths * width, CODE_QUARTILE_RANGES * spread))
 
 
 def _ask_of_stray_times(times: pd.Series, reading: Reading) -> None:
