@@ -67,6 +67,7 @@ STORED_CLASSES = {
     "AdaptedImputer": "rarefold.impute.simple.AdaptedImputer",
     "AutoImputer": "rarefold.impute.auto.AutoImputer",
     "EMImputer": "rarefold.impute.em.EMImputer",
+    "LinearImputer": "rarefold.impute.linear.LinearImputer",
     "LinearPredictor": "rarefold.impute.regression.LinearPredictor",
     "RegressionImputer": "rarefold.impute.regression.RegressionImputer",
     "TypicalImputer": "rarefold.impute.simple.TypicalImputer",

@@ -188,6 +188,8 @@ def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
         for name in ("n_components", "ridge", "n_iter", "converged")
         if hasattr(chosen, f"{name}_")
     }
+    if method == "default":
+        method = "linear" if hasattr(imputer, "formulas_") else "median"
     return {
         "method": getattr(imputer, "chosen_", method),
         "reason": getattr(imputer, "reason_", ""),
