@@ -32,7 +32,7 @@ def tasks(data_dir: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
                 yield entry["name"], path, {"target": "target", "cut": cut}
             elif "entity" in entry:
                 yield entry["name"], path, keys | {"group": entry["entity"], "time": entry["time"]}
-            elif entry["minority"]:
+            elif entry.get("minority"):
                 yield entry["name"], path, keys | {"positive": [entry["minority"]]}
                 if entry["class_counts"].count(";") > 1:
                     yield entry["name"], path, keys
