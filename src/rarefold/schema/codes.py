@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,9 @@ def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
     Nines in the target, the time or the follow-up are asked about too, since no row can lack those.
     """
     table, roles, reading = source.table, source.roles, source.reading
-    needed = [name for name in (roles.target, roles.time, roles.follow_up) if name in table]
+    needed = [
+        name for name in (roles.target, roles.time, roles.follow_up) if name and name in table
+    ]
     measured = [name for name, column in columns.items() if column.kind in (NUMBER, CHANNEL)]
     lowest = dict(
         zip(measured, np.fmin.reduce(as_floats(columns_of(table, measured))), strict=True)
@@ -85,14 +88,15 @@ def _code_question(code: float, names: list[str], source: Source) -> Question:
     roles = source.roles
     # A file's rows without a target or a time are left out as it is read.
     fixed = {roles.follow_up} if source.is_file else {roles.follow_up, roles.target, roles.time}
-    missing = {"data.sentinels": {name: [code] for name in names}}
-    answers = {
-        **(
-            {"If it means a missing value": missing}
-            if fixed.isdisjoint(names)
-            else {"If it means a missing value, leave those rows out": {}}
-        ),
-        "If it is a real value": {"data.not_missing": [f"{name}={tidy(code)}" for name in names]},
+    answers: dict[str, dict[str, Any]] = {}
+    if fixed.isdisjoint(names):
+        answers["If it means a missing value"] = {
+            "data.sentinels": {name: [code] for name in names}
+        }
+    else:
+        answers["If it means a missing value, leave those rows out"] = {}
+    answers["If it is a real value"] = {
+        "data.not_missing": [f"{name}={tidy(code)}" for name in names]
     }
     return Question(f"{tidy(code)} lies far from the other values of {listing(names)}.", answers)
 

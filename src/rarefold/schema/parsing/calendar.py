@@ -130,16 +130,18 @@ class Calendar:
             held = held or reading.timezone
             values = values.mask(has_zone, _moved(values.where(has_zone), UTC, held))
             return values.mask(is_local, _moved(values.where(is_local), reading.timezone, held))
-        if held is None or reading.was_accepted:
+        is_odd = is_local if held else has_zone
+        if held is None or reading.was_accepted or not is_odd.any():
             return values
         # A day without a time is the same day on any clock.
-        is_odd = (is_local if held else has_zone) & (values != values.dt.normalize()).to_numpy()
+        is_odd = is_odd & (values != values.dt.normalize()).to_numpy()
         if is_odd.any():
             rows = values.index[is_odd].to_numpy()
             has, had = ("no", "one") if held else ("a", "none")
             text = (
                 f"Column {name!r} has {has} time zone in row {rows[0]}, and the times that are "
-                f"learned have {had}. Give both a zone, or set data.timezone (--timezone)."
+                f"learned have {had}. Name the zone of those without one: with --timezone for one "
+                "file, or as data.timezone before training."
             )
             if self.roles or 2 * len(rows) >= values.count():
                 ask(Question(text, ZONE_ANSWERS))

@@ -39,7 +39,8 @@ _DOUBTS: ContextVar[list[Doubt] | None] = ContextVar("doubts", default=None)
 @contextmanager
 def doubting() -> Iterator[list[Doubt]]:
     """Let the block read on past bad cells, and list them. An unreadable cell becomes missing."""
-    token = _DOUBTS.set(doubts := [])
+    doubts: list[Doubt] = []
+    token = _DOUBTS.set(doubts)
     try:
         yield doubts
     finally:
