@@ -1,4 +1,4 @@
-"""How often `monitor` warns on simulated streams, and what the journal costs the service."""
+"""What the journal costs the service."""
 
 import json
 import time
@@ -12,58 +12,13 @@ import httpx
 import numpy as np
 import pandas as pd
 from common import arguments, report
-from scipy.stats import norm
 from service import running, wait_for
 
 from rarefold import RareClassifier
-from rarefold.metrics import live
-from rarefold.metrics.promises import rates
 from rarefold.orchestration.server import free_port
 from rarefold.serving.journal.access import JournalAccess, entries_for
 
-PERIOD_ROWS = 2_000
-PERIODS = 10
-RARE_RATE = 0.05
-# The rare rows' score is this many standard deviations above the others'.
-SEPARATION = 2.0
 REQUESTS = 1_000
-
-
-def answers(rng: Any, n_rows: int, promised: float, false_alarms: float) -> pd.DataFrame:
-    """Return a calibrated model's answers, whose ordinary rows have drifted to `false_alarms`."""
-    threshold = norm.isf(promised)
-    truth = rng.random(n_rows) < RARE_RATE
-    score = rng.normal(np.where(truth, SEPARATION, threshold - norm.isf(false_alarms)))
-    odds = RARE_RATE / (1 - RARE_RATE) * np.exp(SEPARATION * (score - SEPARATION / 2))
-    columns = {"truth": truth * 1.0, "alarm": score > threshold, "probability": odds / (1 + odds)}
-    return pd.DataFrame(columns).assign(version=1, unit=rng.integers(2**60, size=n_rows))
-
-
-def monitor_rates(n_streams: int) -> Iterator[dict[str, Any]]:
-    """Yield the rates of false warnings and of detection, by promise and size of the test set."""
-    rng = np.random.default_rng(0)
-    for promised, test_rows in ((0.05, 500), (0.05, 2_000), (0.01, 2_000), (0.2, 500)):
-        false_warnings, seen = [], []
-        for _ in range(n_streams):
-            test = answers(rng, test_rows, promised, promised)
-            promise = rates(
-                test["truth"].to_numpy() == 1, test["alarm"].to_numpy(), test["unit"].to_numpy()
-            )
-            stream = [
-                answers(rng, PERIOD_ROWS, promised, promised * (1 + (period >= PERIODS))).assign(
-                    period=period
-                )
-                for period in range(PERIODS + 2)
-            ]
-            periods = live.by_period(pd.concat(stream), {1: promise})
-            false_warnings += [bool(one["broken"] or one["watch"]) for one in periods[:PERIODS]]
-            seen.append(any(one["broken"] for one in periods[PERIODS:]))
-        yield {
-            "promised false alarms": promised,
-            "test rows": test_rows,
-            "periods warned, no decay": np.mean(false_warnings),
-            "doubling seen in two periods": np.mean(seen),
-        }
 
 
 def card_payments(n_rows: int) -> pd.DataFrame:
@@ -133,9 +88,6 @@ def service_times(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, data=False, streams=200, parts="monitor,service")
-    if "monitor" in options.parts:
-        report(pd.DataFrame(monitor_rates(options.streams)), options.out, "monitor")
-    if "service" in options.parts:
-        with TemporaryDirectory() as scratch:
-            report(pd.DataFrame(service_times(Path(scratch))), options.out, "journal")
+    options = arguments(__doc__, data=False)
+    with TemporaryDirectory() as scratch:
+        report(pd.DataFrame(service_times(Path(scratch))), options.out, "journal")

@@ -1,106 +1,224 @@
-"""Replay two tables in time order, scoring each batch before it is learned."""
+"""How often `monitor` warns of fitted projects' simulated streams, with and without a fault.
 
-import time
+Each project is trained by its stages. Its published model answers fresh rows, from which many
+streams are drawn. A fault begins after `CALM` periods, or at once, and gives some rows the answers
+of others: a rare row that now looks ordinary, or the reverse.
+"""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import arguments, labelled, report
-from river import forest, naive_bayes
-from sklearn.base import clone
-from sklearn.metrics import roc_auc_score
-from sklearn.preprocessing import StandardScaler
+from common import arguments, report
 
-from rarefold import IncrementalGMMClassifier, IncrementalSVC
-from rarefold.classify.blend import BlendClassifier
+from rarefold._core.files import read_json
+from rarefold.metrics import live
+from rarefold.metrics.promises import Promises, promised
+from rarefold.model.fitted import FittedModel
+from rarefold.model.model_file import read_model
+from rarefold.model.scorer import Scorer
+from rarefold.project.layout import STAGES, Project, stage_module
+from rarefold.project.scaffold import init_table
+from rarefold.spectra.simulated import make_gamma_spectra
 
-FIRST_ROWS = 3_000
-BATCH_ROWS = 3_000
-
-
-class Frozen:
-    """A learner that is fitted on the first batch and never updated."""
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.started = False
-
-    def learn(self, X: Any, y: Any) -> None:
-        if not self.started:
-            self.model = self.model.fit(X, y)
-            self.started = True
-
-    def score(self, X: Any) -> Any:
-        return self.model.decision_function(X)
+# A period has this many rows, of which 50 are rare.
+PERIOD_ROWS = 1_000
+TRAINING_ROWS = 3_000
+PERIODS = 12
+CALM = 4
+# Streams of independent rows are drawn from this many answers.
+POOL_ROWS = 30_000
+Rows = Callable[[np.random.Generator, int], pd.DataFrame]
 
 
-class Incremental(Frozen):
-    """A learner that is updated on each batch with `partial_fit`."""
-
-    def learn(self, X: Any, y: Any) -> None:
-        self.model.partial_fit(X, y)
-
-
-class Retrained(Frozen):
-    """A learner refitted on all rows, as by `rarefold update`, with the newest ones repeated."""
-
-    def __init__(self, model: Any, new_weight: int) -> None:
-        self.model = model
-        self.new_weight = new_weight
-        self.batches = []
-
-    def learn(self, X: Any, y: Any) -> None:
-        rows = self.batches + [(X, y)] * (self.new_weight if self.batches else 1)
-        self.model = clone(self.model).fit(*map(np.concatenate, zip(*rows, strict=True)))
-        self.batches.append((X, y))
+def patients(rng: np.random.Generator, n_rows: int) -> pd.DataFrame:
+    """Return rows of which 5% are ill, with three columns that say so and two that do not."""
+    is_ill = rng.random(n_rows) < 0.05
+    numbers = rng.normal(size=(n_rows, 5)) + np.outer(is_ill, [1.2, 0.8, 0.5, 0, 0])
+    return pd.DataFrame(numbers.round(3)).add_prefix("x").assign(y=np.where(is_ill, "ill", "well"))
 
 
-class River(Frozen):
-    """One of river's models, which learns and scores a row at a time."""
-
-    def learn(self, X: Any, y: Any) -> None:
-        for row, label in zip(X.tolist(), y.tolist(), strict=True):
-            self.model.learn_one(dict(enumerate(row)), label)
-
-    def score(self, X: Any) -> Any:
-        return [self.model.predict_proba_one(dict(enumerate(row))).get(1, 0) for row in X.tolist()]
+def claims(rng: np.random.Generator, n_rows: int) -> pd.DataFrame:
+    """Return policies, of which 30% have a gamma-distributed loss."""
+    x = rng.normal(size=(n_rows, 2)).round(3)
+    loss = (rng.random(n_rows) < 0.3) * rng.gamma(2, 500 * np.exp(0.7 * x[:, 0]))
+    return pd.DataFrame(x).add_prefix("x").assign(line=rng.choice(["a", "b"], n_rows), y=loss)
 
 
-def learners() -> dict[str, Frozen]:
-    blend = BlendClassifier(class_weight="balanced", random_state=0)
+def payments(rng: np.random.Generator, n_rows: int) -> pd.DataFrame:
+    """Return 1,000 payments a week by 200 cards, each with its own usual amount."""
+    card, is_fraud = rng.integers(200, size=n_rows), rng.random(n_rows) < 0.05
+    weeks = (np.arange(n_rows) + rng.random(n_rows)) / PERIOD_ROWS
+    columns = {
+        "card": np.char.add("c", card.astype(str)),
+        "paid": pd.Timestamp("2024-01-01") + pd.to_timedelta((604_800 * weeks).round(), "s"),
+        "amount": rng.normal(50 + card % 30 + 18 * is_fraud, 10).round(2),
+        "shop": rng.choice(["food", "fuel", "web"], n_rows),
+    }
+    return pd.DataFrame(columns).assign(y=is_fraud.astype(int))
+
+
+def spectra(rng: np.random.Generator, n_rows: int, rare: float = 0.05) -> pd.DataFrame:
+    """Return gamma spectra, of which a fraction hold a weak isotope."""
+    table = make_gamma_spectra(
+        n_rows, n_channels=48, rare_fraction=rare, snr=(3, 6), dropout_fraction=0, random_state=rng
+    )
+    return table.rename(columns={"class": "y"}).sample(frac=1, random_state=rng, ignore_index=True)
+
+
+@dataclass
+class Kind:
+    """A kind of task: its rows, and the parameters that differ from those of a new project."""
+
+    rows: Rows
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+def at_most(rate: float) -> dict[str, Any]:
+    """Return the parameters that limit the false alarms to this rate."""
     return {
-        "frozen blend": Frozen(clone(blend)),
-        "retrained blend": Retrained(blend, 1),
-        "retrained blend, new rows × 3": Retrained(blend, 3),
-        "IncrementalGMMClassifier": Incremental(IncrementalGMMClassifier(random_state=0)),
-        "the same, forgetting 0.5": Incremental(
-            IncrementalGMMClassifier(forgetting_factor=0.5, random_state=0)
-        ),
-        "IncrementalSVC, keep_margin 0.5": Incremental(
-            IncrementalSVC(gamma="auto", keep_margin=0.5)
-        ),
-        "river GaussianNB": River(naive_bayes.GaussianNB()),
-        "river adaptive forest": River(forest.ARFClassifier(seed=0)),
+        "train.threshold.rule": "false_alarm_rate",
+        "train.threshold.max_false_alarm_rate": rate,
     }
 
 
+KINDS = {
+    "classes": Kind(patients),
+    "classes, few alarms": Kind(
+        patients, {"train.threshold.rule": "share", "train.threshold.max_share": 0.03}
+    ),
+    "cut": Kind(claims, {"data.cut": "top 5%"}),
+    "values": Kind(claims, {"data.value": True}),
+    "entities": Kind(payments, {"data.entity": "card", "data.time": "paid"}),
+    "spectra": Kind(spectra),
+    "background": Kind(
+        lambda rng, n_rows: spectra(rng, n_rows, 0), {"data.background": True} | at_most(0.05)
+    ),
+}
+
+
+def trained(folder: Path, table: pd.DataFrame, changes: dict[str, Any]) -> Project:
+    """Return a new project of this table, after its stages have run."""
+    table.to_csv(folder / "table.csv", index=False)
+    changes = {
+        "data.target": "y",
+        "evaluate.baselines": False,
+        "split.evaluation": "folds",
+    } | changes
+    project = init_table(folder / "project", folder / "table.csv", changes)[0]
+    with contextlib.redirect_stdout(io.StringIO()):
+        for stage in STAGES:
+            import_module(stage_module(stage)).run(project, project.params())
+    return project
+
+
+def answered(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
+    """Return the model's answers and the truth, as the journal would hold them."""
+    scorer, task = Scorer(model), model.task
+    codes = (
+        task.label_codes(table["y"].astype(float if task.schema.cut else "str"))
+        if task.label_type
+        else None
+    )
+    rows = scorer.read(table.drop(columns="y"), codes if model.history else None)
+    answers = scorer.answer(rows.conformed)
+    truth = model.is_rare(codes).astype(float) if task.has_rare_rows else np.nan
+    scored = pd.DataFrame({"probability": answers.risk, "alarm": answers.alarms, "truth": truth})
+    if task.forecast_names:
+        expected = model.head.forecasts(answers.scores, [])[:, 0]
+        scored = scored.assign(expected=expected, value=table["y"].to_numpy())
+    return scored
+
+
+def swapped(rows: pd.DataFrame, givers: Any, takers: Any, share: float, rng: Any) -> pd.DataFrame:
+    """Return the rows, in which this share of the `takers` have the answers of some `givers`."""
+    chosen = np.flatnonzero(takers & (rng.random(len(rows)) < share))
+    order = np.arange(len(rows))
+    order[chosen] = rng.choice(np.flatnonzero(givers), len(chosen))
+    return rows.assign(**{name: rows[name].to_numpy()[order] for name in ("alarm", "probability")})
+
+
+def half_recall(rows: pd.DataFrame, rng: Any) -> pd.DataFrame:
+    is_rare = rows["truth"] == 1
+    return swapped(rows, ~is_rare & ~rows["alarm"], is_rare & rows["alarm"], 0.5, rng)
+
+
+def twice_false_alarms(rows: pd.DataFrame, rng: Any) -> pd.DataFrame:
+    is_ordinary = rows["truth"] != 1
+    rate = rows["alarm"][is_ordinary].mean()
+    givers, takers = is_ordinary & rows["alarm"], is_ordinary & ~rows["alarm"]
+    return swapped(rows, givers, takers, rate / (1 - rate), rng)
+
+
+def twice_the_limit(rows: pd.DataFrame, rng: Any) -> pd.DataFrame:
+    return rows.assign(alarm_limit=rows["alarm"].mean() / 2)
+
+
+def dearer(rows: pd.DataFrame, rng: Any) -> pd.DataFrame:
+    """Return the rows with 40% higher values. Their classes stay, so only the total can tell."""
+    return rows.assign(value=1.4 * rows["value"])
+
+
+def warned(rows: pd.DataFrame, promise: Promises) -> np.ndarray:
+    """Return for each period whether a fault stands after it."""
+    positions = np.arange(len(rows))
+    rows = rows.reset_index(drop=True).assign(period=positions // PERIOD_ROWS, unit=positions)
+    periods = live.by_period(rows.assign(version=1), {1: promise}, [1])
+    return np.array([bool(period["faults"]) for period in periods])
+
+
+def outcomes(stream: pd.DataFrame, promise: Promises, rng: Any) -> dict[str, float]:
+    """Return the share of a stream's periods with a warning, and whether each fault is seen."""
+    found = {"periods warned, no fault": warned(stream, promise).mean()}
+    faults = {"false alarms ×2": twice_false_alarms, "limit ×2": twice_the_limit}
+    faults |= {"recall ÷2": half_recall} if "recall" in promise else {}
+    faults |= {"total +40%": dearer} if "value" in stream else {}
+    for name, fault in faults.items():
+        n_periods = 6 if fault is half_recall and promise["recall"].share < 0.5 else 2
+        faulty = fault(stream, rng)
+        for n_calm, when in ((CALM, ""), (0, ", at once")):
+            start, end = n_calm * PERIOD_ROWS, (n_calm + n_periods) * PERIOD_ROWS
+            found[name + when] = warned(pd.concat([stream[:start], faulty[start:end]]), promise)[-1]
+    return found
+
+
+def streams_of(kind: Kind, model: FittedModel, n_streams: int, rng: Any) -> Iterator[pd.DataFrame]:
+    """Yield streams of the model's answers to fresh rows."""
+    n_rows = PERIODS * PERIOD_ROWS
+    pool = None if model.history else answered(model, kind.rows(rng, POOL_ROWS))
+    for _ in range(n_streams):
+        if pool is None:
+            later = kind.rows(rng, TRAINING_ROWS + n_rows)[TRAINING_ROWS:]
+            yield answered(model, later.reset_index(drop=True))
+        else:
+            yield pool.sample(n_rows, random_state=rng, ignore_index=True)
+
+
+def measured(name: str, seed: int, n_streams: int) -> Iterator[dict[str, Any]]:
+    """Train one project of a kind, and yield the `outcomes` of its streams."""
+    kind, rng = KINDS[name], np.random.default_rng(seed)
+    with TemporaryDirectory() as folder:
+        project = trained(Path(folder), kind.rows(rng, TRAINING_ROWS), kind.changes)
+        model = read_model(project.model)
+        promise = promised(read_json(project.reports / "metrics.json"))
+    for stream in streams_of(kind, model, n_streams, rng):
+        yield {"kind": name, **outcomes(stream, promise, rng)}
+
+
 if __name__ == "__main__":
-    args = arguments(__doc__)
-    results = {}
-    for name in ("noaa_weather", "elec2"):
-        table, y = labelled(args.data_dir, name)
-        X = StandardScaler().fit(table[:FIRST_ROWS]).transform(table)
-        first, *batches = np.split(np.arange(len(y)), range(FIRST_ROWS, len(y), BATCH_ROWS))
-        for label, learner in learners().items():
-            start = time.process_time()
-            aucs = []
-            for previous, batch in zip([first, *batches], batches, strict=False):
-                learner.learn(X[previous], y[previous])
-                aucs.append(roc_auc_score(y[batch], learner.score(X[batch])))
-            mean = np.average(aucs, weights=[len(batch) for batch in batches])
-            results[name, label] = {
-                "mean batch AUC": mean,
-                "CPU seconds": time.process_time() - start,
-            }
-            print(name, label, results[name, label], flush=True)
-    report(pd.DataFrame(results).T, args.out, "streams")
+    options = arguments(__doc__, data=False, seed=100, projects=5, streams=6)
+    seeds = range(options.seed, options.seed + options.projects)
+    results = [
+        result
+        for name in KINDS
+        for seed in seeds
+        for result in measured(name, seed, options.streams)
+    ]
+    report(pd.DataFrame(results).groupby("kind", sort=False).mean(), options.out, "streams")

@@ -57,7 +57,9 @@ def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
             reason = f"Version {entry['version']} was rolled back. Give the file again to learn it."
         elif state == "waiting":
             reason = "The next update takes it too."
-        n_rows = f"{entry['rows']:,}" if entry.get("rows") else "-"
+        # An entity's batch also has rows that still wait for their labels.
+        n_labelled = entry.get("judged") or entry.get("rows")
+        n_rows = f"{n_labelled:,}" if n_labelled else "-"
         shares = map(entry.get("live", {}).get, ("recall", "false_alarm_rate"))
         live = ["-" if share is None else f"{share:.1%}" for share in shares]
         rows.append([entry["time"], entry["file"], n_rows, state, *live, reason])

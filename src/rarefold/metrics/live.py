@@ -1,29 +1,63 @@
 """How scored rows have fared, period by period, and how far they have drifted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ks_2samp
 
-from rarefold._core.numerics import evenly, is_number
+from rarefold._core.numerics import Array, evenly, generator, is_number
 from rarefold.metrics.classification import ranking
-from rarefold.metrics.promises import Rate, Rates, broken_promises, percent, rates
+from rarefold.metrics.over_time import OVER_LIMIT
+from rarefold.metrics.promises import (
+    MISCALIBRATED,
+    MORE_ERRORS,
+    Promise,
+    Promises,
+    Rate,
+    Rates,
+    Tally,
+    percent,
+    rates,
+    tallies,
+)
+from rarefold.metrics.sequential import Check, Fault, SequentialTest
 from rarefold.schema.column import CATEGORY, FLAG, MEASURED
 from rarefold.schema.schema import Schema
 
-# The figures of scored rows by period and version, and whether they call for action.
-# `scored` has a row for each answer, in order, with the columns "period", "version", "probability",
-# "alarm", "unit" (rows that are one case) and "truth" (1, 0, or NaN if that is not known yet).
+# The figures of scored rows by period and version, and the faults that stand after each.
+# `scored` has a row for each answer, in order, with "period", "version" and what `tallies` reads.
 
 # With fewer of a stretch of rows labelled than this, the labels must be shown to be a fair sample.
 NEARLY_ALL = 0.95
 # They are not if alarms are this many times more, or less, frequent among them than in the rest.
 UNFAIR_SAMPLE = 1.25
-# Without labels, a change in the number of alarms is worth a look from this factor on.
-ALARM_SURGE = 2.0
 LABELLED_FIGURES = ("recall", "precision", "false_alarm_rate", "rare_rate", "roc_auc")
+# The factors say what matters. The z-scores were chosen on simulations (`benchmarks/streams.py`,
+# seeds under 100), and are lowest where evidence is scarce.
+CHECKS = (
+    Check("recall", -1, MORE_ERRORS, 2.8),
+    Check("false_alarm_rate", 1, MORE_ERRORS, 3.0),
+    Check("calibration", 1, MISCALIBRATED, 3.3, is_ratio=True),
+    Check("calibration", -1, MISCALIBRATED, 3.3, is_ratio=True),
+    Check("total", 1, 1.15, 2.8, is_ratio=True),
+    Check("total", -1, 1.15, 3.3, is_ratio=True),
+    Check("alarm_limit", 1, OVER_LIMIT, 3.0, is_ratio=True),
+    Check("false_alarm_limit", 1, OVER_LIMIT, 3.0, is_ratio=True),
+    Check("alarm_share", 1, 1.5, 3.3),
+    Check("alarm_share", -1, 2.0, 3.3),
+)
+SENTENCES = {
+    "recall": "Recall was {seen}",
+    "false_alarm_rate": "False alarms were {seen} of the ordinary rows",
+    "alarm_share": "Alarms were {seen} of the rows",
+    "calibration": "Rare rows were {seen} what the probabilities expected",
+    "total": "The values came to {seen} their expected total",
+    "alarm_limit": "Alarms were {seen} the limit",
+    "false_alarm_limit": "False alarms were {seen} the limit",
+}
+# A limit is the user's own number, so it is known exactly.
+LIMITS = dict.fromkeys(("alarm_limit", "false_alarm_limit"), Promise(1.0, 1e12))
 
 
 def _rates(labelled: pd.DataFrame) -> Rates:
@@ -62,88 +96,122 @@ def labelled_figures(labelled: pd.DataFrame) -> dict[str, float | None]:
     return {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
 
 
-def broken_by(labelled: pd.DataFrame, promise: Rates) -> list[str]:
-    """Return a sentence for each promise that these labelled rows break."""
+def broken_by(labelled: pd.DataFrame, promise: Promises) -> list[str]:
+    """Return a sentence for each promise that these labelled rows break by themselves."""
     if labelled.empty:
         return []
-    return broken_promises(_rates(labelled), labelled["probability"].mean(), promise)
+    [faults] = _faults(labelled.assign(version=0), np.zeros(len(labelled), int), {0: promise}, [0])
+    return [fault["sentence"] for fault in faults if fault["status"] == "act"]
 
 
-def by_period(scored: pd.DataFrame, promises: Mapping[int, Rates]) -> list[dict[str, Any]]:
-    """Return the figures of each period and version, in order.
+def by_period(
+    scored: pd.DataFrame, promises: Mapping[int, Promises], lineage: Sequence[int]
+) -> list[dict[str, Any]]:
+    """Return the figures of each version's periods, with the "faults" that stand after each.
 
-    "broken" lists the promises that its labels break, alone or with those of the version's period
-    before. "watch" lists what has changed in the rows themselves.
+    Evidence passes along the `lineage`, the versions that led to the live one, which come last.
+    A version that was rolled back is judged alone.
     """
+    versions = scored["version"].unique().tolist()
+    lines = [[version] for version in sorted(versions) if version not in lineage]
     periods = []
-    previous: dict[int, tuple[pd.DataFrame, list[str]]] = {}
-    key: Any
-    for key, rows in scored.groupby(["period", "version"]):
-        period, version = key[0], int(key[1])
-        promise = promises.get(version, {})
-        labelled = fairly_labelled(rows)
-        broken = broken_alone = broken_by(labelled, promise)
-        earlier, broken_earlier = previous.get(version, (labelled.iloc[:0], []))
-        # A period that failed alone has been reported, and must not hide a recovery.
-        if len(labelled) and len(earlier) and not broken and not broken_earlier:
-            together = broken_by(pd.concat([earlier, labelled]), promise)
-            broken = [f"Over two periods: {sentence}" for sentence in together]
-        if len(labelled):
-            previous[version] = labelled, broken_alone
-        alarms = _alarm_rate(rows)
-        watch = []
-        if "alarm_share" in promise and alarms.differs(promise["alarm_share"], ALARM_SURGE):
-            watch.append(
-                f"Alarms were {percent(alarms.share)} of the rows, and "
-                f"{percent(promise['alarm_share'].share)} in the report."
-            )
-        periods.append(
-            {
-                "period": period,
-                "version": version,
-                "rows": len(rows),
-                "alarms": int(rows["alarm"].sum()),
-                "labelled": int(rows["truth"].notna().sum()),
-                "judged": len(labelled),
-                **labelled_figures(labelled),
-                "promised": {name: rate.share for name, rate in promise.items()},
-                "broken": broken,
-                "watch": watch,
-            }
-        )
+    for line in [*lines, [version for version in lineage if version in versions]]:
+        groups = [
+            rows
+            for version in line
+            for _, rows in scored[scored["version"] == version].groupby("period")
+        ]
+        if not groups:
+            continue
+        fair = [fairly_labelled(rows) for rows in groups]
+        rows = pd.concat(groups)
+        rows["truth"] = pd.concat(fair)["truth"]
+        numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        figures = [_figures(*pair, promises) for pair in zip(groups, fair, strict=True)]
+        for period, faults in zip(figures, _faults(rows, numbers, promises, line), strict=True):
+            for fault in faults:
+                fault["since"] = figures[fault["since"]]["period"]
+            periods.append(period | {"faults": faults})
     return periods
 
 
-def verdict(periods: list[dict[str, Any]], live_version: int | None) -> tuple[str, list[str]]:
-    """Return the status ("act", "watch", "ok" or "waiting"), and the sentences that explain it."""
-    if not periods:
-        return "waiting", ["No row with an id or an entity has been scored yet."]
-    judged = [period for period in periods if period["judged"]]
-    latest_judged = [period for period in judged if period["period"] == judged[-1]["period"]]
-    # Within one period, the live version's own labels say more than those of one that it replaced.
-    of_live = [period for period in latest_judged if period["version"] == live_version]
-    for period in of_live or latest_judged:
-        if period["broken"]:
-            version = period["version"]
-            advice = (
-                "Learn from the latest labels with `rarefold update`, and check what has changed."
-                if version == live_version
-                else f"Version {live_version} is live now, and no later labels show how it does."
-            )
-            opening = (
-                f"Act: version {version} broke its promise in the period from {period['period']}."
-            )
-            return "act", [opening, *period["broken"], advice]
-    kept = (
-        f"The promises held in the period from {judged[-1]['period']}, the latest with labels."
-        if judged
-        else "Too few labels have come to judge the model. Give them to `rarefold update`."
+def overall(scored: pd.DataFrame) -> dict[str, Any]:
+    """Return the counts and the figures of all the rows together."""
+    fair = [fairly_labelled(rows) for _, rows in scored.groupby(["period", "version"])]
+    return _counts(scored, pd.concat([scored.iloc[:0], *fair]))
+
+
+def _counts(rows: pd.DataFrame, labelled: pd.DataFrame) -> dict[str, Any]:
+    """Return the counts of some rows, and the figures of those that are fairly `labelled`."""
+    amounts = labelled.reindex(columns=["value", "expected"]).dropna()
+    return {
+        "rows": len(rows),
+        "alarms": int(rows["alarm"].sum()),
+        "labelled": int(rows["truth"].notna().sum()),
+        "overdue": int((rows.get("overdue", False) | rows["truth"].notna()).sum()) - len(labelled),
+        "judged": len(labelled),
+        "rare": int(labelled["truth"].sum()),
+        **labelled_figures(labelled),
+        "total": float(amounts["value"].sum()) if len(amounts) else None,
+        "expected_total": float(amounts["expected"].sum()) if len(amounts) else None,
+    }
+
+
+def _figures(
+    rows: pd.DataFrame, labelled: pd.DataFrame, promises: Mapping[int, Promises]
+) -> dict[str, Any]:
+    """Return the counts and the figures of one version's rows in one period."""
+    version = int(rows["version"].iloc[0])
+    limit = rows.get("alarm_limit", pd.Series()).sum()
+    return {
+        "period": rows["period"].iloc[:1].tolist()[0],
+        "version": version,
+        **_counts(rows, labelled),
+        "alarm_limit": float(limit) or None,
+        "promised": {name: one.share for name, one in promises.get(version, {}).items()},
+    }
+
+
+def _faults(
+    scored: pd.DataFrame, numbers: Array, promises: Mapping[int, Promises], line: list[int]
+) -> list[list[dict[str, Any]]]:
+    """Return the faults that stand after each period. `numbers` count them along the `line`."""
+    parts: dict[str, list[tuple[Tally, Array, Promise, int]]] = {}
+    for version in line:
+        is_own = (scored["version"] == version).to_numpy()
+        own, promise = numbers[is_own], LIMITS | promises.get(version, {})
+        for name, tally in tallies(scored[is_own], own - own[0], promise).items():
+            parts.setdefault(name, []).append((tally, np.unique(own), promise[name], version))
+    faults: list[list[dict[str, Any]]] = [[] for _ in range(numbers[-1] + 1)]
+    for name, found in parts.items():
+        checks = [check for check in CHECKS if check.measure == name]
+        periods = [(number, *rest) for _, own, *rest in found for number in own.tolist()]
+        places, promised, versions = map(list, zip(*periods, strict=True))
+        test = SequentialTest(checks, Tally.joined([part[0] for part in found]), promised, versions)
+        for place, one, fault in zip(places, promised, test.faults(), strict=True):
+            if fault:
+                faults[place].append(_described(fault, one) | {"since": places[fault.start]})
+    return faults
+
+
+def _described(fault: Fault, promise: Promise) -> dict[str, Any]:
+    """Return a fault as `live.json` holds it. Other numbers of alarms break no promise."""
+    check = fault.check
+    seen, usual = (
+        f"{level:.2f} times" if check.is_ratio else percent(level)
+        for level in (fault.seen, fault.usual)
     )
-    latest = [period for period in periods if period["period"] == periods[-1]["period"]]
-    if changes := [sentence for period in latest for sentence in period["watch"]]:
-        opening = f"Watch: the rows have changed in the period from {periods[-1]['period']}."
-        return "watch", [opening, *changes, kept]
-    return ("ok", ["No action is needed.", kept]) if judged else ("waiting", [kept])
+    sentence = SENTENCES[check.measure].format(seen=seen)
+    if not fault.is_breach:
+        sentence += f", against {usual} before"
+    elif not check.is_ratio:
+        sentence += f", where the report promised {percent(promise.share)}"
+    return {
+        "measure": check.measure,
+        "status": "act" if fault.is_breach and check.measure != "alarm_share" else "watch",
+        "sentence": f"{sentence}.",
+        "is_repeated": fault.is_repeated,
+    }
 
 
 # Data drift: how far a batch's columns have moved from the training rows.
@@ -155,6 +223,20 @@ MAX_COLUMNS = 500
 SIGNIFICANCE = 0.05
 # The file in a version's folder with the training rows that later batches are compared with.
 SAMPLE = "sample.parquet"
+# Numbers are compared at this many of the known rows' quantiles.
+QUANTILES = np.linspace(0, 1, 101)
+# How the training rows varied is measured on up to this many runs of consecutive rows.
+RUNS, RUN_ROWS, MIN_RUNS = 50, 200, 8
+# A column must drift if the runs' levels follow their order with this rank correlation, or if this
+# fraction of its steps within an entity go one way.
+TREND, ONE_WAY = 0.8, 0.95
+# A column is dead if it has under this fraction of the usual number of filled cells, or of cells
+# that differ from the commonest. That usual number must be at least `MIN_ALIVE`.
+DEAD_FRACTION = 0.1
+MIN_ALIVE = 15
+DEATHS = ("empty", "stuck at one value")
+# What a column did in under this fraction of the runs was an accident, and no habit.
+SELDOM = 0.1
 
 
 def columns_checked_for_drift(schema: Schema) -> list[str]:
@@ -170,25 +252,109 @@ def drift(batch: pd.DataFrame, known: pd.DataFrame) -> pd.Series:
     """Return each column's distance between `batch` and the `known` rows, the largest first.
 
     It is the Kolmogorov–Smirnov distance for numbers, and the total variation distance for
-    categories. The distance that chance could give is subtracted, so 0 means no sign of drift.
+    categories, or else the change in the fraction of gaps. The distance that chance could give is
+    subtracted, and any that the `known` rows' `habits` allow, so 0 means no sign of drift.
     """
     batch = batch.iloc[evenly(len(batch), SUBSAMPLE_ROWS)]
+    distances = drift_by_run(batch, np.zeros(len(batch), int), known)[0].iloc[0]
+    return distances.sort_values(ascending=False, kind="stable").rename(None)
+
+
+def drift_by_run(
+    rows: pd.DataFrame, runs: Array, known: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return each column's `drift` in each numbered run of the rows, and any of the `DEATHS`."""
+    usual, dormant = known.attrs.get("usual_drift", {}), known.attrs.get("dormant", {})
     known = known.iloc[evenly(len(known), SUBSAMPLE_ROWS)]
-    distances = {}
-    for name in batch:
-        new = batch[name].dropna()
-        old = known[name].dropna()
-        if not len(new) or not len(old):
-            continue
-        inverse_sizes = 1 / len(new) + 1 / len(old)
-        # The Kolmogorov–Smirnov critical value, with the level divided among the columns.
-        by_chance = np.sqrt(np.log(2 * batch.shape[1] / SIGNIFICANCE) / 2 * inverse_sizes)
-        if is_number(new.dtype):
-            distance = ks_2samp(new, old, method="asymp").statistic
-        else:
-            rates = old.value_counts(normalize=True)
-            distance = rates.sub(new.value_counts(normalize=True), fill_value=0).abs().sum() / 2
-            # Each category adds half of its mean absolute error, which is 0.8 standard errors.
-            by_chance += 0.4 * np.sqrt(rates * (1 - rates) * inverse_sizes).sum()
-        distances[name] = max(float(distance - by_chance), 0.0)
-    return pd.Series(distances, dtype=float).sort_values(ascending=False, kind="stable")
+    n_runs = runs.max(initial=0) + 1
+    # The Kolmogorov–Smirnov critical value, with the level divided among the columns.
+    critical = np.sqrt(np.log(2 * max(rows.shape[1], 1) / SIGNIFICANCE) / 2)
+    distances, dead = {}, {}
+    for name in rows.columns.intersection(known.columns) if len(known) else ():
+        new_bins, old_bins = _bins(rows[name], known[name])
+        width = max(new_bins.max(initial=1), old_bins.max()) + 1
+        new = np.bincount(runs * width + new_bins, minlength=n_runs * width).reshape(n_runs, -1)
+        old = np.bincount(old_bins, minlength=width)
+        distance = _distance(new, old, is_number(known[name].dtype), critical)
+        distances[name] = np.maximum(distance - usual.get(name, 0), 0)
+        deaths = ["" if name in dormant.get(death, ()) else death for death in DEATHS]
+        dead[name] = np.select(_is_dead(new, old), deaths, "")
+    index = pd.RangeIndex(n_runs)
+    return pd.DataFrame(distances, index, dtype=float), pd.DataFrame(dead, index, dtype=object)
+
+
+def _bins(new: pd.Series, old: pd.Series) -> tuple[Array, Array]:
+    """Return the bin of each value, where 0 is a gap. A tied number has a bin to itself."""
+    both = pd.concat([new, old], ignore_index=True)
+    if is_number(new.dtype) and is_number(old.dtype):
+        values, filled = both.to_numpy(float), np.sort(old.dropna().to_numpy(float))
+        edges = np.unique(filled[evenly(len(filled), len(QUANTILES))])
+        bins = 1 + np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+        bins[np.isnan(values)] = 0
+    else:
+        bins = 1 + pd.factorize(both)[0]
+    return bins[: len(new)], bins[len(new) :]
+
+
+def _distance(new: Array, old: Array, is_ordered: bool, critical: float) -> Array:
+    """Return for each row of `new` counts its distance from the `old` ones, beyond chance."""
+    n_new, n_filled = np.maximum(new.sum(axis=1), 1), new[:, 1:].sum(axis=1)
+    in_gaps = abs(new[:, 0] / n_new - old[0] / old.sum())
+    in_gaps -= critical * np.sqrt(1 / n_new + 1 / old.sum())
+    if not old[1:].any():
+        return in_gaps
+    shares = old[1:] / old[1:].sum()
+    changes = new[:, 1:] / np.maximum(n_filled, 1)[:, None] - shares
+    error = np.sqrt(1 / np.maximum(n_filled, 1) + 1 / old[1:].sum())
+    if is_ordered:
+        distance = abs(changes.cumsum(axis=1)).max(axis=1)
+    else:
+        # Each category adds half of its mean absolute error, which is 0.8 standard errors.
+        by_chance = 0.4 * np.sqrt(shares * (1 - shares)).sum() * error
+        distance = abs(changes).sum(axis=1) / 2 - by_chance
+    return np.maximum(distance - critical * error, in_gaps)
+
+
+def _is_dead(new: Array, old: Array) -> list[Array]:
+    """Return for each of the `DEATHS` whether each row of `new` counts shows it."""
+    n_filled, usual_filled = new[:, 1:].sum(axis=1), old[1:].sum()
+    # All the values beyond the known range share a bin, and those need not be one value.
+    n_varied = n_filled - (new[:, 1:] * (old[1:] > 0)).max(axis=1)
+    pairs = (
+        (n_filled, new.sum(axis=1) * usual_filled / old.sum()),
+        (n_varied, n_filled * (1 - old[1:].max() / max(usual_filled, 1))),
+    )
+    return [(seen < DEAD_FRACTION * due) & (due >= MIN_ALIVE) for seen, due in pairs]
+
+
+def habits(rows: pd.DataFrame, order: Array, entities: Array | None) -> dict[str, Any]:
+    """Return how the training rows' columns varied along an `order`, such as their time.
+
+    "usual_drift" is how far runs of them drifted, as with the seasons. It is 1 for a column that
+    must drift, such as an age. "dormant" lists, for each of the `DEATHS`, those that often seem so.
+    """
+    by_order = np.lexsort((generator(0).random(len(rows)), order))
+    run_rows = min(RUN_ROWS, len(rows) // MIN_RUNS)
+    if not run_rows or order.min() == order.max():
+        return {}
+    starts = evenly(len(rows) - run_rows + 1, min(RUNS, len(rows) // run_rows))
+    runs = np.repeat(np.arange(len(starts)), run_rows)
+    in_runs = rows.iloc[by_order[np.add.outer(starts, np.arange(run_rows)).ravel()]]
+    distances, dead = drift_by_run(in_runs, runs, rows)
+    usual = distances.quantile(1 - SELDOM)
+    numbers = rows.columns[[is_number(dtype) for dtype in rows.dtypes]]
+    levels = in_runs[numbers].rank().groupby(runs).mean().rank()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        must_drift = levels.corrwith(pd.Series(levels.index)).abs() > TREND
+    if entities is not None:
+        steps = rows[numbers].iloc[by_order].groupby(entities[by_order]).diff()
+        up, down = (steps > 0).sum(), (steps < 0).sum()
+        must_drift |= (np.maximum(up, down) >= ONE_WAY * (up + down)) & (up + down >= MIN_ALIVE)
+    usual[numbers[must_drift]] = 1.0
+    dormant = {}
+    for death in DEATHS:
+        is_dead = (dead == death).to_numpy()
+        # A column that began or ended once has no such habit.
+        is_habit = (is_dead.mean(axis=0) > SELDOM) & (np.diff(is_dead, axis=0).sum(axis=0) != 1)
+        dormant[death] = dead.columns[is_habit].tolist()
+    return {"usual_drift": usual[usual > 0].to_dict(), "dormant": dormant}

@@ -130,34 +130,44 @@ def write_benchmark_report(folder: Path, tables: dict[str, pd.DataFrame], cells:
 
 # More labels would overlap along the axis.
 MAX_TICKS = 4
+LIVE_COLUMNS = (
+    "rows", "alarms", "alarm_limit", "recall", "false_alarm_rate", "rare_rate", "mean_probability",
+    "total", "expected_total", "promised.alarm_share", "promised.recall",
+    "promised.false_alarm_rate",
+)  # fmt: skip
 
 
 def write_live_page(path: Path, target: str, periods: list[dict[str, Any]], **values: Any) -> None:
     """Write the page for a model of `target`, from the fields of a `LiveReport`."""
-    figures = {}
-    for name in ("alarm_share", "false_alarm_rate", "recall", "rare_rate"):
-        seen = [
-            period["alarms"] / period["rows"] if name == "alarm_share" else period[name]
-            for period in periods
-        ]
-        expected = [
-            period["mean_probability"] if name == "rare_rate" else period["promised"].get(name)
-            for period in periods
-        ]
-        if any(value is not None for value in seen):
-            image = plots.svg(_against_promise, periods, seen, expected, size=(4.8, 2.6))
-            figures[name] = plots.embedded(image)
+    table = pd.json_normalize(periods).reindex(columns=LIVE_COLUMNS).astype(float)
+    lines = {
+        "alarm_share": (table["alarms"] / table["rows"], table["promised.alarm_share"]),
+        "alarm_limit": (table["alarms"].where(table["alarm_limit"] > 0), table["alarm_limit"]),
+        "recall": (table["recall"], table["promised.recall"]),
+        "false_alarm_rate": (table["false_alarm_rate"], table["promised.false_alarm_rate"]),
+        "calibration": (table["rare_rate"], table["mean_probability"]),
+        "total": (table["total"], table["expected_total"]),
+    }
+    figures = {
+        name: plots.embedded(plots.svg(_against_promise, periods, name, *pair, size=(4.8, 2.5)))
+        for name, pair in lines.items()
+        if pair[0].notna().any()
+    }
     write_page(path, "live.html", target=target, periods=periods, figures=figures, **values)
 
 
-def _against_promise(axes: Any, periods: list[dict[str, Any]], seen: Any, expected: Any) -> None:
-    """Draw a rate in each period, and as a dashed line what was expected of it."""
+def _against_promise(
+    axes: Any, periods: list[dict[str, Any]], measure: str, seen: Any, expected: Any
+) -> None:
+    """Draw a measure in each period, and as a dashed line what was expected of it."""
     positions = np.arange(len(periods))
-    seen, expected = 100 * np.array([seen, expected], float)
-    is_broken = np.array([bool(period["broken"]) for period in periods])
+    is_rate = measure not in ("alarm_limit", "total")
+    seen, expected = (100 if is_rate else 1) * np.array([seen, expected])
+    at_fault = [any(one["measure"] == measure for one in period["faults"]) for period in periods]
     axes.plot(positions, expected, marker="_", **plots.GUIDE)
     axes.plot(positions, seen, "o-", color=plots.COLOURS[0], markersize=4)
-    axes.plot(positions[is_broken], seen[is_broken], "s", color=plots.COLOURS[1])
+    axes.plot(positions[at_fault], seen[at_fault], "s", color=plots.COLOURS[1])
     ticks = positions[:: -(-len(periods) // MAX_TICKS)]
     axes.set_xticks(ticks, [str(periods[position]["period"]) for position in ticks])
-    axes.set(ylabel="%", ylim=(0, max(1, 1.15 * np.nanmax([seen, expected]))))
+    low, high = 1.15 * np.nanquantile([0, *seen, *expected], [0, 1])
+    axes.set(ylabel="%" if is_rate else "", ylim=(low, high if high > low else 1))

@@ -4,16 +4,18 @@ An update compares a new model with these probabilities, so it need not refit th
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array, evenly
-from rarefold.metrics.live import SAMPLE, columns_checked_for_drift
+from rarefold.metrics.live import SAMPLE, columns_checked_for_drift, habits
 from rarefold.model.fitted import FittedModel
 from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import TrainTestSplit
+from rarefold.schema.timeline import ticks
 
 SPLIT = "split.parquet"
 # Drift is measured against a subsample of the training rows. The cap on cells keeps the file small
@@ -21,6 +23,8 @@ SPLIT = "split.parquet"
 SAMPLE_ROWS = 2_000
 SAMPLE_CELLS = 200_000
 MIN_SAMPLE_ROWS = 200
+# From format 2, the sample's `attrs` have this number and the rows' `habits`.
+SAMPLE_FORMAT = 2
 
 
 def distinct_rows(split: TrainTestSplit) -> pd.DataFrame:
@@ -79,5 +83,24 @@ def save(folder: Path, split: TrainTestSplit, model: FittedModel) -> None:
     answers(split, model).to_parquet(folder / SPLIT, index=False)
     names = columns_checked_for_drift(split.schema)
     n_rows = int(np.clip(SAMPLE_CELLS // max(1, len(names)), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
-    subsample = split.train[names].iloc[evenly(len(split.train), n_rows)]
+    rows = distinct_rows(split)
+    subsample = rows[names].iloc[evenly(len(rows), n_rows)]
+    subsample.attrs = {"format": SAMPLE_FORMAT, **_habits(split, rows, names)}
     subsample.to_parquet(folder / SAMPLE, index=False)
+
+
+def _habits(split: TrainTestSplit, rows: pd.DataFrame, names: list[str]) -> dict[str, Any]:
+    """Return the `habits` of these columns, in the order in which such rows come to be scored."""
+    schema = split.schema
+    entities = pd.factorize(rows[schema.entity])[0] if schema.entity else None
+    order = rows[BATCH].to_numpy()
+    if schema.time:
+        order = np.nan_to_num(ticks(rows[schema.time]))
+    elif split.task.keeps_row_order:
+        order = np.arange(len(rows))
+    if schema.timeline and not schema.timeline.shared_calendar:
+        order = np.lexsort((order, entities)).argsort()  # type: ignore[arg-type]
+    found = habits(rows[names], order, entities)
+    # A category whose levels keep being replaced, as merchants are, must drift too.
+    replaced = {name: 1.0 for name in names if schema.norms.get(name, {}).get("turnover")}
+    return found | {"usual_drift": found.get("usual_drift", {}) | replaced}

@@ -9,18 +9,22 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted
 from rarefold._core.files import write_json
-from rarefold._core.numerics import evenly
+from rarefold._core.numerics import Array, evenly
+from rarefold.history.outcomes import period_in_ticks
 from rarefold.metrics import live
-from rarefold.metrics.live import SAMPLE, columns_checked_for_drift, drift
+from rarefold.metrics.live import RUN_ROWS, SAMPLE, columns_checked_for_drift, drift_by_run
+from rarefold.model.fitted import FittedModel
 from rarefold.model.live import version_folder
-from rarefold.parameters.params import Params
-from rarefold.project.data.held_out_rows import SPLIT
+from rarefold.parameters.params import Params, Threshold
+from rarefold.project.data.held_out_rows import SAMPLE_ROWS, SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, case_keys
 from rarefold.project.data.rows import read_log
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
+from rarefold.project.versions.record import Record
 from rarefold.report.page import write_live_page
+from rarefold.report.status import Period, Situation, verdict
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
@@ -31,19 +35,22 @@ from rarefold.serving.journal.labels import promise_of_version, with_truth
 from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
 
-FORMAT = 1
-# A period's drift is measured on this many of its rows, as many as a version keeps from training.
-SAMPLE_ROWS = 2_000
+# The format of `live.json`. Nothing reads the file back: it is made anew from the journal.
+FORMAT = 2
+# Drift is measured on about this many cells of a version's rows, which bounds the memory.
+DRIFT_CELLS = 2_000_000
 # The period is the shortest of these that the journal's span in days allows, or else a month.
 MAX_DAYS_FOR = {"day": 14, "week": 366}
 # A time column of numbers is divided into a power of ten that gives at most this many periods.
 MAX_NUMBERED_PERIODS = 30
 _PANDAS_PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
+# Times count from a Thursday, and weeks from this long after it.
+MONDAY = 4 * TICKS_PER_UNIT["day"]
 
 
 @dataclass
 class LiveReport:
-    """The status and the sentences of `live.verdict`, with the figures behind them.
+    """The status and the sentences of `verdict`, with the figures behind them.
 
     `overall` is of every judged row, and `periods` is from `live.by_period`.
     """
@@ -51,7 +58,7 @@ class LiveReport:
     status: str
     verdict: list[str]
     overall: dict[str, Any]
-    periods: list[dict[str, Any]]
+    periods: list[Period]
     notes: list[str]
 
 
@@ -60,57 +67,99 @@ def monitor(project: Project, params: Params) -> LiveReport:
     record = read_record(project)
     model, _ = ModelSource(project).load()
     schema = model.schema
+    lineage = list(dict.fromkeys([record.current or 0, *record.earlier[::-1]]))[::-1]
     with JournalAccess.of(project, params.journal, dry_run=True) as access:
         journal = access.journal
         scored = with_truth(journal.table(), model.task, read_log(project, params, schema))
-        scored["version"] = scored["version"].fillna(0)  # a model that no project published
-        notes = []
-        if n_fitted := len(fitted := _rows_fitted_on(project, journal, scored, schema)):
-            scored = scored.drop(fitted)
-            notes.append(
-                f"{counted(n_fitted, 'row is', 'rows are')} left out, since the version that "
-                "scored them was trained or tested on them."
-            )
-        scored["period"] = _periods(scored, schema, params.monitor.period)
+        scored = scored.assign(
+            **{"doubtful": np.nan, "overdue": False, "stray": False} | dict(scored.items())
+        )
+        scored, notes = _to_judge(project, journal, scored, schema)
+        scored = scored.assign(period=_periods(scored, schema, params.monitor.period))
+        scored = _with_limits(scored.sort_values("period", kind="stable"), record, model)
         promises = {
-            int(version): promise_of_version(project, int(version))
-            for version in scored["version"].unique()
+            version: promise_of_version(project, version)
+            for version in scored["version"].unique().tolist()
         }
-        periods = live.by_period(scored, promises)
-        groups = [rows for _, rows in scored.groupby(["period", "version"])]
-        for period, rows in zip(periods, groups, strict=True):
-            _add_drift(period, project, journal, rows, schema, params.update.max_drift)
-    if model.task.has_rare_rows:
-        notes += [
-            f"The metrics of version {version} are not here, so its rows are not judged."
-            for version, promise in promises.items()
-            if not promise
-        ]
-    judged = pd.concat([scored.iloc[:0], *map(live.fairly_labelled, groups)])
-    overall: dict[str, Any] = {
-        "rows": len(scored),
-        "alarms": int(scored["alarm"].sum()),
-        "judged": len(judged),
-    }
-    overall |= live.labelled_figures(judged)
-    status, verdict = live.verdict(periods, record.current)
-    report = LiveReport(status, verdict, overall, periods, notes)
-    content = {"format": FORMAT, "status": status, "verdict": verdict, **overall}
+        periods = live.by_period(scored, promises, lineage)
+        _add_columns(periods, project, journal, scored, schema)
+    notes += [
+        f"The promise of version {version} is not here, so its rows are not judged."
+        for version, promise in promises.items()
+        if not promise
+    ]
+    in_line = [period for period in periods if period["version"] in lineage]
+    situation = _situation(record, params, model)
+    situation.threshold = _threshold_for_limit(in_line, scored)
+    status, sentences = verdict(in_line, situation)
+    periods.sort(key=lambda period: (period["period"], period["version"]))
+    overall = live.overall(scored)
+    report = LiveReport(status, sentences, overall, periods, notes)
+    content = {"format": FORMAT, "status": status, "verdict": sentences, **overall}
     write_json(project.reports / "live.json", content | {"periods": periods, "notes": notes})
     write_live_page(project.reports / "live.html", schema.target, **vars(report))
     return report
 
 
-def _periods(scored: pd.DataFrame, schema: Schema, period: str | float | None) -> pd.Series:
-    """Return the start of each row's period: by its own time if that is a calendar's."""
+def _situation(record: Record, params: Params, model: FittedModel) -> Situation:
+    """Return what the advice depends on. A rejected file matters until a later one is taken."""
+    taken = [entry["file"] for entry in record.updates if entry["status"] != "rejected"]
+    rejected: dict[str, str] = {}
+    for entry in record.updates:
+        is_rejected = entry["status"] == "rejected"
+        rejected = rejected | {entry["file"]: entry["reason"]} if is_rejected else {}
+    return Situation(
+        record.current or 0,
+        model.task.has_rare_rows,
+        expects_labels=bool(params.data.label_delay or params.data.events),
+        labels_file=taken[-1] if taken else params.data.events or "FILE",
+        rejected=list(rejected.items()),
+        max_drift=params.update.max_drift,
+    )
+
+
+def _to_judge(
+    project: Project, journal: Journal, scored: pd.DataFrame, schema: Schema
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the rows that show how the model does in use, and a note on each kind that cannot."""
+    # Version 0 is a model that no project published.
+    scored = scored.assign(version=scored["version"].fillna(0).astype(int))
+    is_fitted = scored.index.isin(_rows_fitted_on(project, journal, scored, schema))
+    is_undated = scored["stray"] | (scored["time"].isna() & _has_times(scored, schema))
+    causes = {
+        "the version that scored them was trained or tested on them": is_fitted,
+        "their time is missing or far from all the others": is_undated & ~is_fitted,
+    }
+    notes = [
+        f"{counted(int(mask.sum()), 'row is', 'rows are')} left out, since {cause}."
+        for cause, mask in causes.items()
+        if mask.any()
+    ]
+    return scored[~(is_fitted | is_undated)], notes
+
+
+def _has_times(scored: pd.DataFrame, schema: Schema) -> bool:
+    """Return whether the rows are placed by their own times, and not by those of their scoring."""
     is_calendar = not schema.timeline or schema.timeline.shared_calendar
-    has_times = is_calendar and len(scored) > 0 and scored["time"].notna().all()
-    of_dates = not has_times or schema.time_kind == parse.DATE
-    if period is not None and of_dates != isinstance(period, str):
+    return bool(is_calendar and scored["time"].notna().mean() > 0.5)
+
+
+def _times(scored: pd.DataFrame, schema: Schema) -> pd.Series:
+    has_times = _has_times(scored, schema)
+    return scored["time"] if has_times else scored["scored_at"] * TICKS_PER_UNIT["second"]
+
+
+def _periods(scored: pd.DataFrame, schema: Schema, period: str | float | None) -> pd.Series:
+    """Return the start of each row's period."""
+    of_dates = not _has_times(scored, schema) or schema.time_kind == parse.DATE
+    if period is not None and len(scored) and of_dates != isinstance(period, str):
         expected = "hour, day, week or month" if of_dates else "a number, as the times are numbers"
         raise RarefoldError(f"monitor.period cannot be {period!r} for these rows. Use {expected}.")
-    times = scored["time"] if has_times else scored["scored_at"] * TICKS_PER_UNIT["second"]
-    span = times.max() - times.min()
+    times = _times(scored, schema)
+    if times.empty:
+        return times
+    # A few rows with a wrong year must not change the length of every period.
+    span = times.quantile(0.995, "higher") - times.quantile(0.005, "lower")
     if not of_dates:
         length = float(period or 10 ** np.ceil(np.log10(span / MAX_NUMBERED_PERIODS or 1)))
         return (times // length * length).round(9).map(lambda start: time_value(start, False))
@@ -119,6 +168,64 @@ def _periods(scored: pd.DataFrame, schema: Schema, period: str | float | None) -
     dates = pd.to_datetime(times.astype("int64"), unit="us")
     starts = dates.dt.to_period(_PANDAS_PERIODS[period]).dt.start_time
     return starts.dt.strftime("%Y-%m-%d %H:%M" if period == "hour" else "%Y-%m-%d")
+
+
+def _with_limits(scored: pd.DataFrame, record: Record, model: FittedModel) -> pd.DataFrame:
+    """Return the rows with each one's part of any limit that its version's rule set on alarms."""
+    limits = pd.DataFrame(np.nan, scored.index, list(live.LIMITS))
+    has_labels = model.task.has_rare_rows
+    for number in scored["version"].unique().tolist():
+        version = record.version(number)
+        settings = version["recipe"]["settings"] if version else {}
+        keys = {
+            key.rpartition(".")[2]: value for key, value in settings.items() if ".threshold." in key
+        }
+        rule = Threshold(**keys)
+        # A threshold that was fixed so as to keep a limit is still held to it.
+        kept = {"alarms_per": "max_alarms", "false_alarms_per": "max_false_alarms"}
+        name = next(
+            (name for name in kept if rule.rule == "fixed" and kept[name] in keys), rule.rule
+        )
+        is_own = scored["version"] == number
+        if name in kept:
+            allowed = getattr(rule, kept[name]) * _durations(scored, rule.period, model.schema)
+            is_of_false = name == "false_alarms_per" and has_labels
+            limits.loc[is_own, "false_alarm_limit" if is_of_false else "alarm_limit"] = allowed
+        elif name == "share":
+            limits.loc[is_own, "alarm_limit"] = rule.max_share
+    return scored.join(limits)
+
+
+def _durations(scored: pd.DataFrame, period: str | float, schema: Schema) -> pd.Series:
+    """Return the time, in these periods, that each row stands for.
+
+    The rows of a period share it, and any usual pause after it, as of a weekend.
+    """
+    if not isinstance(period, str) or schema.time_kind != parse.DATE:
+        return pd.Series(np.nan, scored.index)
+    length = period_in_ticks(period, schema)
+    starts, positions, sizes = np.unique(
+        (_times(scored, schema) - MONDAY) // length, return_inverse=True, return_counts=True
+    )
+    gaps = np.diff(starts)
+    usual = np.quantile(gaps, [0.5, 0.9], method="higher") if len(gaps) else np.ones(2)
+    last = max(usual[0], schema.timeline.gap / length if schema.timeline else 1)
+    # A file without times may hold the rows of any span, which only the next file's time shows.
+    spans = np.append(np.minimum(gaps, usual[1]), last if _has_times(scored, schema) else np.nan)
+    return pd.Series((spans / sizes)[positions], scored.index)
+
+
+def _threshold_for_limit(periods: list[Period], scored: pd.DataFrame) -> float | None:
+    """Return the threshold that would have kept to a limit which the latest rows pass, if any."""
+    for fault in periods[-1]["faults"] if periods else ():
+        if (name := fault["measure"]) in live.LIMITS:
+            is_own = scored["version"] == periods[-1]["version"]
+            rows = scored[is_own & (scored["period"] >= fault["since"])]
+            rows = rows.dropna(subset=[name] if name == "alarm_limit" else [name, "truth"])
+            risks = rows["probability"][(rows["truth"] == 0) | (name == "alarm_limit")]
+            if len(risks):
+                return float(risks.quantile(max(1 - rows[name].sum() / len(risks), 0), "higher"))
+    return None
 
 
 def _rows_fitted_on(
@@ -147,24 +254,41 @@ def _rows_fitted_on(
     return fitted
 
 
-def _add_drift(
-    period: dict[str, Any],
-    project: Project,
-    journal: Journal,
-    rows: pd.DataFrame,
-    schema: Schema,
-    max_drift: float,
+def _add_columns(
+    periods: list[Period], project: Project, journal: Journal, scored: pd.DataFrame, schema: Schema
 ) -> None:
-    """Add to a period its most drifted column, and a sentence if that is past `max_drift`."""
-    period["drift"] = None
-    with suppress(RarefoldError):
-        training = read_stored_table(version_folder(project.models, period["version"]) / SAMPLE)
-        names = [name for name in columns_checked_for_drift(schema) if name in training]
-        cells = journal.cells_of(rows.index[evenly(len(rows), SAMPLE_ROWS)].tolist())
-        distances = drift(from_cells(cells, schema, names), training)
-        period["drift"] = distances[distances > 0].head(1).to_dict()
-        period["watch"] += [
-            f"{name!r} has drifted by {size:.2f} from the training rows."
-            for name, size in period["drift"].items()
-            if size > max_drift
-        ]
+    """Add to each period its most drifted column, its dead ones, and any usual cause of doubt.
+
+    A small period is judged with the rows before it, so that it neither hides nor ends a fault.
+    """
+    names = columns_checked_for_drift(schema)
+    groups = scored.groupby(["period", "version"]).indices
+    for version in scored["version"].unique().tolist():
+        own = [period for period in periods if period["version"] == version]
+        n_rows = int(np.clip(DRIFT_CELLS // max(len(own) * len(names), 1), RUN_ROWS, SAMPLE_ROWS))
+        runs = [_latest(groups[period["period"], version], n_rows) for period in own]
+        for period, run in zip(own, runs, strict=True):
+            causes = scored["doubtful"].iloc[run].dropna()
+            doubtful = (
+                causes.mode().iloc[0] if 2 * len(causes) > max(len(run), RUN_ROWS / 10) else None
+            )
+            period |= {"drift": None, "dead": {}, "doubtful": doubtful}
+        with suppress(RarefoldError):  # this machine may lack the version's folder
+            training = read_stored_table(version_folder(project.models, version) / SAMPLE)
+            numbers = scored.index[np.concatenate(runs)]
+            cells = journal.cells_of(numbers.unique().tolist())
+            rows = from_cells(cells, schema, names).set_axis(cells.index).reindex(numbers)
+            run_of_row = np.repeat(np.arange(len(runs)), list(map(len, runs)))
+            distances, deaths = drift_by_run(rows, run_of_row, training)
+            for run, period in enumerate(own):
+                period["drift"] = (
+                    distances.loc[run].nlargest(1).loc[lambda size: size > 0].to_dict()
+                )
+                period["dead"] = deaths.loc[run].loc[lambda death: death != ""].to_dict()
+
+
+def _latest(positions: Array, most: int) -> Array:
+    """Return up to `most` of a period's positions, or the `RUN_ROWS` that end with them."""
+    if len(positions) >= RUN_ROWS:
+        return positions[evenly(len(positions), most)]
+    return np.arange(max(positions[-1] + 1 - RUN_ROWS, 0), positions[-1] + 1)
