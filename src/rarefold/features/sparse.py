@@ -137,7 +137,7 @@ class OneHot:
     """Sparse one-hot encoding of the column `name`, or of its combinations with `other`.
 
     Only `named_levels` are known by their whole hash. Any other category is known by the slot that
-    its hash falls in, as countless others do, so no list of names can tell which were there. With
+    its hash falls in, as countless others do, so a list of names gives many false matches. With
     `only_named`, the others are not encoded at all.
 
     Attributes

@@ -123,7 +123,7 @@ class RidgeScores:
                     return np.zeros(len(lifts[key]))
                 kernel = kernels[key][np.ix_(is_train, is_train)]
                 dual = ridge.dual_coefficients(kernel, is_rare[is_train], member.penalty)
-                return lifts[key][:, is_train] @ dual
+                return lifts[key] @ np.bincount(np.flatnonzero(is_train), dual, len(is_train))
 
             by_class = zip(self.members, targets[subsample].T, strict=True)
             return [[solved(each, is_rare) for each in members] for members, is_rare in by_class]
