@@ -137,6 +137,11 @@ def test_labels_that_stop_coming_are_overdue(rng):
     assert status(labelled, *late, labelled) == "ok"
 
 
+def test_rows_without_a_promise_are_not_said_to_keep_it(rng):
+    periods = live.by_period(stream([answers(rng, recall=0)]), {}, [1])
+    assert verdict(periods, Situation(1))[0] == verdict(periods, Situation(2))[0] == "waiting"
+
+
 def test_the_z_score_is_that_of_the_g_test():
     table = [[30, 170], [50, 750]]
     of_rates = chi2_contingency(table, correction=False, lambda_=0).statistic

@@ -146,7 +146,7 @@ def write_live_page(path: Path, target: str, periods: list[dict[str, Any]], **va
         "recall": (table["recall"], table["promised.recall"]),
         "false_alarm_rate": (table["false_alarm_rate"], table["promised.false_alarm_rate"]),
         "calibration": (table["rare_rate"], table["mean_probability"]),
-        "total": (table["total"], table["expected_total"]),
+        "total": (table["total"] / table["expected_total"].replace(0, np.nan), np.ones(len(table))),
     }
     figures = {
         name: plots.embedded(plots.svg(_against_promise, periods, name, *pair, size=(4.8, 2.5)))
@@ -161,7 +161,7 @@ def _against_promise(
 ) -> None:
     """Draw a measure in each period, and as a dashed line what was expected of it."""
     positions = np.arange(len(periods))
-    is_rate = measure not in ("alarm_limit", "total")
+    is_rate = measure != "alarm_limit"
     seen, expected = (100 if is_rate else 1) * np.array([seen, expected])
     at_fault = [any(one["measure"] == measure for one in period["faults"]) for period in periods]
     axes.plot(positions, expected, marker="_", **plots.GUIDE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from shlex import quote
 from typing import Any, NamedTuple
 
 from rarefold._core.errors import counted, listing
@@ -75,6 +76,11 @@ def verdict(periods: list[Period], now: Situation) -> tuple[str, list[str]]:
         first, *others = dict.fromkeys(one.advice for one in concerns)
         reasons = [one.reason for one in concerns]
         return status, [f"{status.title()}: {first}", *reasons, *(f"Then {one}" for one in others)]
+    if not periods[-1]["promised"] and periods[-1]["version"] == now.version:
+        return "waiting", [
+            "Fetch the live version's folder with `dvc pull`, or train again with `rarefold run`.",
+            "No promise is stored for it here, so its rows cannot be judged.",
+        ]
     if not now.has_labels:
         return "ok", ["No action is needed.", "The alarms are as few as promised."]
     if faulty:
@@ -105,7 +111,7 @@ def _replaced_at_fault(periods: list[Period], version: int) -> tuple[Period | No
         if period["version"] != version and any(map(_needs_labels, period["faults"])):
             return period, n_rare
         version = period["version"]
-        n_rare += period["rare"]
+        n_rare += period["rare"] if period["promised"] else 0
         if n_rare >= ENOUGH_RARE_ROWS:
             break
     return None, n_rare
@@ -136,8 +142,8 @@ def _about_files(now: Situation) -> Iterator[Concern]:
         yield Concern(
             "watch",
             f"The labels of {name} are held as suspect, and count here all the same. {reason}",
-            f"check the labels in {name}. If they are right, run `rarefold update {name} --force`, "
-            f"and otherwise `rarefold journal withdraw {name}`.",
+            f"check the labels in {name}. If they are right, run `rarefold update {quote(name)} "
+            f"--force`, and otherwise `rarefold journal withdraw {quote(name)}`.",
         )
     for name, reason in now.rejected:
         advice = f"correct {name}, and give it to `rarefold update` again."
@@ -150,7 +156,7 @@ def _about_answers(
     """Yield a concern for each standing fault of the answers, and for drift in the latest rows."""
     latest = periods[-1]
     is_live = latest["version"] == now.version
-    retrain = f"retrain on the latest labels, with `rarefold update {now.labels_file} --force`."
+    retrain = f"retrain with `rarefold update {quote(now.labels_file)} --force`."
     keep_up = f"give new rows more weight. Raise update.new_weight, as to 5, and {retrain}"
     for fault in faulty["faults"] if faulty else ():
         if fault["is_repeated"] and _needs_labels(fault):

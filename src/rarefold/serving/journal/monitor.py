@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -174,6 +175,7 @@ def _with_limits(scored: pd.DataFrame, record: Record, model: FittedModel) -> pd
     """Return the rows with each one's part of any limit that its version's rule set on alarms."""
     limits = pd.DataFrame(np.nan, scored.index, list(live.LIMITS))
     has_labels = model.task.has_rare_rows
+    durations = cache(partial(_durations, scored, model.schema))
     for number in scored["version"].unique().tolist():
         version = record.version(number)
         settings = version["recipe"]["settings"] if version else {}
@@ -188,7 +190,7 @@ def _with_limits(scored: pd.DataFrame, record: Record, model: FittedModel) -> pd
         )
         is_own = scored["version"] == number
         if name in kept:
-            allowed = getattr(rule, kept[name]) * _durations(scored, rule.period, model.schema)
+            allowed = getattr(rule, kept[name]) * durations(rule.period)
             is_of_false = name == "false_alarms_per" and has_labels
             limits.loc[is_own, "false_alarm_limit" if is_of_false else "alarm_limit"] = allowed
         elif name == "share":
@@ -196,7 +198,7 @@ def _with_limits(scored: pd.DataFrame, record: Record, model: FittedModel) -> pd
     return scored.join(limits)
 
 
-def _durations(scored: pd.DataFrame, period: str | float, schema: Schema) -> pd.Series:
+def _durations(scored: pd.DataFrame, schema: Schema, period: str | float) -> pd.Series:
     """Return the time, in these periods, that each row stands for.
 
     The rows of a period share it, and any usual pause after it, as of a weekend.
