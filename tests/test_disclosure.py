@@ -19,10 +19,13 @@ from rarefold import (
     make_raman_spectra,
 )
 from rarefold._core.disclosure import POOLED_ROWS, Pools, rounded_range
+from rarefold.classify.blend import BlendClassifier
 from rarefold.classify.members import EllipsoidScorer
 from rarefold.features.sparse import Grams, OneHot, count_grams
 from rarefold.model.model_file import read_model, stored_rows_notice
 from rarefold.project.layout import Project
+from rarefold.regress.blend import ValueBlend
+from rarefold.regress.scale import Scale
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarefold.RarefoldWarning")
 QUICK = {"folds": 2, "n_jobs": 1}
@@ -271,3 +274,11 @@ def test_a_rounded_range_holds_the_values_without_being_them():
     )
     below, above = rounded_range(low, high)
     assert ((below < low) & (above > high) & (above - below < 2 * (high - low))).all()
+
+
+@pytest.mark.parametrize("n_rows", [2, 3, 4])
+def test_the_blends_fit_rows_that_are_too_few_to_pool(n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 3))
+    values = ValueBlend(3, 3).fit(X, X[:, 0], np.ones(n_rows), Scale()).scores(X)[0]
+    classes = BlendClassifier(3).fit(X, np.arange(n_rows) == 0).decision_function(X)
+    assert np.isfinite(np.column_stack([values, classes])).all()

@@ -288,7 +288,7 @@ class EllipsoidScorer(Member):
             )
             means.append([pooled_mean(rows, y != index), pooled_mean(rows, y == index)])
             covariances.append([other_covariance, (other_covariance + own_covariance) / 2])
-        self.means_ = np.array(means)
+        self.means_: Array = np.array(means)
         self.precisions_ = np.linalg.inv(np.array(covariances) + self.RIDGE * np.eye(rows.shape[1]))
         return self
 

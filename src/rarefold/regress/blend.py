@@ -154,7 +154,7 @@ class LinearRegressor(Member):
     def fit(
         self, X: Array, y: Array, weights: Array | None = None, importance: Array | None = None
     ) -> Self:
-        low, high = pooled_knots(np.sort(X, axis=0), 2)
+        low, high = pooled_knots(np.sort(X, axis=0), 2)[[0, -1]]
         self.low_ = 2 * low - high
         self.high_ = 2 * high - low
         unit = spread(X)
