@@ -1,6 +1,7 @@
 """Measure both sides of the batch check: sound files that it marks, and broken ones."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.dummy import DummyClassifier
 
 from rarefold import RareClassifier
 from rarefold._core.errors import muted
+from rarefold._core.findings import OpenQuestions, gathering
 from rarefold.schema.column import NUMBER
 
 LARGEST_BATCH = 1_000
@@ -30,7 +32,7 @@ BREAKS = {
     },
 }
 # Each break is tried on this many columns of a table, and this many failing entities' files.
-TRIALS = 20
+TRIALS = 10
 # These are in order of time, as are the tables with a `time` in their list.
 IN_TIME = ("secom", "ozone1hr", "seismic_bumps", "elec2", "noaa_weather")
 Table = tuple[str, pd.DataFrame, Any, pd.DataFrame, Any]
@@ -38,9 +40,11 @@ Table = tuple[str, pd.DataFrame, Any, pd.DataFrame, Any]
 
 def fitted(X: pd.DataFrame, y: Any, **settings: Any) -> RareClassifier:
     """Return a model that is quick to fit. The marks do not depend on its classifier."""
-    with muted():
-        model = RareClassifier(classifier=DummyClassifier(), imputer="median", folds=2, **settings)
-        return model.fit(X, y)
+    model = RareClassifier(classifier=DummyClassifier(), imputer="median", folds=2, **settings)
+    # Any question about the table is answered with Rarefold's own guess.
+    with muted(), suppress(OpenQuestions), gathering():
+        model.fit(X, y)
+    return model
 
 
 def tables(args: Any) -> Iterator[Table]:
@@ -201,7 +205,7 @@ def with_mean(rates: dict[str, dict[str, Any]]) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, batches=100, seed=0)
+    args = arguments(__doc__, batches=60, seed=0)
     results: dict[str, dict[str, Any]] = {}
     for source, in_order in ((tables, False), (later_periods, True)):
         for table in source(args):

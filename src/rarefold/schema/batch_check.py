@@ -160,6 +160,7 @@ class BatchCounts:
         typical_low, typical_high = typical_low[at], typical_high[at]
         # The rare class may have a long tail, which a few training rows do not show the end of.
         is_far &= ~(free_above & (values > high) & (values * typical_high < high**2) & (high > 0))
+        is_far |= (values > 0) & (values < low) & (EXTREME_WIDTHS * values < typical_low) & ~is_free
         is_filled = np.array([column.median != 0 for column in columns])[at]
         has_short_tails = is_filled & (high - low <= SHORT_TAILS * (typical_high - typical_low))
         is_narrow = (typical_high < NARROW_FACTOR * np.minimum(typical_low, 2 * low)) & ~is_free
@@ -206,6 +207,10 @@ UNSEEN_ROWS = 5
 TURNOVER_MARGIN = 3
 # With this many numbered categories, such as "M12", one more is a new member and not a new coding.
 MANY_NUMBERED_LEVELS = 10
+# A list of so many, or with rare ones, gains members. A new coding takes this many of the rows.
+RECODED_ROWS, RECODED_FRACTION = 30, 0.05
+# Where many columns had outliers in training they come in bursts, of up to this much of a batch.
+BURST_FRACTION = 0.1
 # Channels that are out of range are reported only if they are more than this fraction of all.
 WHOLE_SPECTRUM = 0.9
 # A handful of rows is never a finding, however unlikely it is.
@@ -400,8 +405,10 @@ class BatchCheck(BatchCounts):
         training_outliers = column.has_outlier + (n_with_outliers + 0.25) / n_tests
         outliers_are_rare = training_outliers < 0.5 and n_with_outliers <= 2
         is_extreme = self.counts["extreme"][position] and outliers_are_rare
-        if not (is_extreme or self.counts["nines"][position]) and not self._is_significant(
-            n_far, self.rows, training_outliers, n_train, n_tests
+        is_burst = n_with_outliers > 2 and n_far < BURST_FRACTION * self.rows
+        if not (is_extreme or self.counts["nines"][position]) and (
+            is_burst
+            or not self._is_significant(n_far, self.rows, training_outliers, n_train, n_tests)
         ):
             return None
         mark, condition = FAR_OUT, "far"
@@ -536,7 +543,10 @@ class BatchCheck(BatchCounts):
                     f"{listing(examples, 3)}. Its coding may have changed; training had "
                     f"{listing(levels, 3)}."
                 )
-                cause = "" if _is_one_new_member(examples, levels) else "a new category"
+                is_open = column.pooled_rows or len(levels) >= MANY_NUMBERED_LEVELS
+                are_few = count < max(RECODED_ROWS, RECODED_FRACTION * self.rows)
+                are_members = (is_open and are_few) or _is_one_new_member(examples, levels)
+                cause = "" if are_members else "a new category"
                 yield Finding(name, message, cause, partial(_is_unseen, column))
 
     def _too_few_alarms(self) -> Iterator[str]:
