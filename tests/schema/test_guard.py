@@ -135,3 +135,12 @@ def test_a_table_that_is_sorted_by_a_category_has_no_turnover():
     table = stalls(800).drop(columns="sold").sort_values("seller")
     model = RareClassifier(**LINEAR).fit(table, table["x"] > 1)
     assert model.schema_.norms["seller"]["turnover"] == 0
+
+
+def test_a_column_that_rose_with_time_may_go_on_rising():
+    table = stalls(2_000).drop(columns="seller").assign(age=7 + np.arange(2_000) // 24)
+    train, later = table[:400].sample(frac=1, random_state=0), table[1_900:]
+    model = RareClassifier(**LINEAR).fit(train, train["x"] > 1)
+    assert checked(model, later).faults() == checked(model, later[:1]).faults() == []
+    assert "'age'" in checked(model, later.eval("age = age * 24")).faults()[0]
+    assert "'x'" in checked(model, later.eval("x = x + 30")).faults()[0]

@@ -45,6 +45,8 @@ SHORT_TAILS = 3
 # In a positive column whose typical values are within this factor of each other, a value is
 # extreme if it is that many times smaller than the least in training.
 NARROW_FACTOR = 3
+# A column with a trend, such as an age, may go on for this many range widths.
+TREND_WIDTHS = 30
 # Numbers that stand for "not measured", where they lie this many range widths outside the range.
 NINES = [99, 999, 9_999, 99_999, 999_999, 9_999_999, 99.9, 999.9, 9_999.9, 99.99, 999.99, 9_999.99]
 CODES = [0, -1, -9, *NINES, *(-nines for nines in NINES)]
@@ -136,8 +138,12 @@ class BatchCounts:
             condition: np.zeros(numbers.shape, bool)
             for condition in ("far", "extreme", "code", "nines")
         }
+        trends = np.array([self.norms.get(name, {}).get("trend", 0) for name in names])
+        reach = TREND_WIDTHS * (high - low)
         # The rest concerns only the few cells that have left the range.
-        cells = np.nonzero((numbers < low) | (numbers > high))
+        cells = np.nonzero(
+            (numbers < low - reach * (trends < 0)) | (numbers > high + reach * (trends > 0))
+        )
         if not len(at := cells[1]):
             return masks
         values, low, high = numbers[cells], low[at], high[at]
@@ -460,7 +466,10 @@ class BatchCheck(BatchCounts):
         ):
             return None
         typical = float(np.median(values))
-        if is_like_rare_class(typical, column, norms):
+        follows_trend = norms.get("trend", 0) * (typical - column.usual[1]) > 0
+        if is_like_rare_class(typical, column, norms) or (
+            follows_trend and not is_tiny(values, column, norms)
+        ):
             return None
         # Nearly all of a spectrum's channels must move, which one source cannot bring about.
         is_fault = column.kind == CHANNEL or is_other_unit(values, column, norms)

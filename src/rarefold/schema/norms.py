@@ -20,6 +20,7 @@ from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, MEASURED, Colu
 #   rare_gaps    the fraction of rare rows in which it was missing
 #   longest_gap  the most consecutive rows in which it was missing
 #   turnover     the fraction of the latest rows whose category the earlier rows never had
+#   trend        1 if it rose with time, as an age does, and -1 if it fell
 Norms = dict[str, dict[str, Any]]
 SIZE_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 # The turnover is measured on this last fraction of the rows, which is the default test size.
@@ -28,6 +29,8 @@ LATEST_FRACTION = 0.25
 MIN_NEWCOMERS = 5
 # Percentiles are taken from at least this many rows, however wide the table is.
 MIN_SUBSAMPLE_ROWS = 200
+# A column has a trend from this rank correlation with time, or else with the order of the rows.
+MIN_TREND = 0.7
 
 
 def training_norms(
@@ -54,6 +57,10 @@ def training_norms(
     times = [name for name in (time, *dates[:1]) if name in rows]
     in_time = _sorted_positions(rows, times[:1])
     in_series = _sorted_positions(rows, [name for name in (series, time) if name in rows])
+    if measured:
+        trends = _trends(as_floats(numbers.iloc[in_time[evenly(len(rows), MIN_SUBSAMPLE_ROWS)]]))
+        for position in np.flatnonzero(np.abs(trends) >= MIN_TREND):
+            norms[measured[position]]["trend"] = int(np.sign(trends[position]))
     for name, column in columns.items():
         if column.gap_share:
             gaps = column.gaps(rows[name])
@@ -76,6 +83,14 @@ def _non_zero_subsample(numbers: pd.DataFrame) -> Array:
     n_rows = max(MIN_SUBSAMPLE_ROWS, CELLS_AT_ONCE // numbers.shape[1])
     values = as_floats(numbers.iloc[evenly(len(numbers), n_rows)])
     return np.where(values == 0, np.nan, values)
+
+
+def _trends(values: Array) -> Array:
+    """Return each column's rank correlation with the order of the rows. A gap has the mean rank."""
+    ranks = pd.DataFrame(values).rank()
+    ranks = np.nan_to_num(ranks - ranks.mean())
+    order = np.arange(len(values)) - (len(values) - 1) / 2
+    return order @ ranks / np.maximum(np.linalg.norm(order) * np.linalg.norm(ranks, axis=0), 1)
 
 
 def _record(norms: Norms, key: str, names: list[str], quantiles: Array) -> None:
