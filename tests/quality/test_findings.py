@@ -63,7 +63,7 @@ def visits(seed, people=200, noise=0.15):
 @pytest.mark.parametrize(
     "keys",
     [{}, {"data.time": "seen"}, {"data.id": "patient_id"}, {"data.drop": ["patient_id"]}],
-    ids=["found", "in time", "as the id", "near-copies alone"],
+    ids=["found", "in time", "as the id", "dropped"],
 )
 def test_a_patients_rows_stay_on_one_side(keys):
     table = visits(0)
@@ -74,6 +74,24 @@ def test_a_patients_rows_stay_on_one_side(keys):
     undone = {"data.drop": ["patient_id"], "split.repeats": "independent"}
     leaky = RareClassifier(settings=undone, **MEMORISING).fit(X, y)
     assert leaky.about_["cross_validation"]["roc_auc"] > truth + 0.2
+
+
+def test_a_dropped_patient_stays_on_one_side_although_the_visits_are_no_near_copies(tmp_path):
+    def noisy(seed, people=200):
+        table = visits(seed, people, noise=0.4).drop(columns="seen")
+        return table.assign(patient_id=np.arange(len(table)) // 5 + 10_000 * seed)
+
+    changes = {"train.classifier": "knn", "data.drop": ["patient_id"]}
+    project, metrics = ran(tmp_path / "grouped", noisy(0), changes)
+    fresh = noisy(1, 1_000).drop(columns="patient_id")
+    truth = auc_on(load_model(project.model), fresh)
+    assert metrics["roc_auc"] < truth + 0.1
+    X = noisy(0)
+    y = X.pop("label")
+    model = RareClassifier(settings={"data.drop": ["patient_id"]}, **MEMORISING).fit(X, y)
+    assert model.about_["cross_validation"]["roc_auc"] < auc_on(model, fresh) + 0.1
+    _, undone = ran(tmp_path / "undone", noisy(0), changes | {"split.repeats": "independent"})
+    assert undone["roc_auc"] > truth + 0.2
 
 
 def test_folds_of_the_users_own_do_not_part_a_patient():

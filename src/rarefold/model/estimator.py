@@ -85,7 +85,9 @@ class RareEstimator(BaseEstimator):
     def _fit(self, source: Source, params: Params, groups: Any, sample_weight: Any) -> None:
         """Fit `model_` on a labelled table, as a project's stages would."""
         check_consistent_length(source.table, groups, sample_weight)
-        task = infer_task(source, settings.merges_case(self.settings), groups is None)
+        task = infer_task(
+            source, settings.merges_case(self.settings), groups is None, params.split.repeats
+        )
         warn_of_left_out(task.schema)
         settings.warn_of_unused_keys(params)
         task = task.for_split(params.split.method)

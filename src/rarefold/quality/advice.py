@@ -174,7 +174,8 @@ def about_mends(
     if schema.group and not roles.group:
         yield Finding(MEND, "repeated_identifier", [schema.group], (
             f"Rows that share a {schema.group!r} stay on one side of every split, as with "
-            "data.group. If they are separate cases, list it under data.drop."
+            "data.group. If they are separate cases, list it under data.drop and set "
+            "split.repeats: independent."
         ))  # fmt: skip
     if twins := find_near_copies(
         known, known[schema.target].to_numpy(), _units(known, schema), schema

@@ -9,7 +9,8 @@ from scipy.stats import rankdata
 
 from rarefold._core.numerics import Array
 from rarefold.schema.column import CATEGORY, DATE, NUMBER, days_since_1970
-from rarefold.schema.infer import REPEATED, names_a_subject
+from rarefold.schema.infer import REPEATED
+from rarefold.schema.names import names_a_subject
 from rarefold.schema.schema import Schema
 
 _TIME_NAME = re.compile(r"(?i)(time[\W_]*)?(stamp|step|cycle|hour|day|week|month|year|period)|time")

@@ -111,6 +111,8 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
         kinds[roles.target] = parse.NUMBER
     parser = Parser(reading, roles)
     table = parser.parse(cells, kinds)
+    for name in roles.dropped_subjects:  # nothing is asked about a column that is not learned
+        table[name] = Parser(reading).parse(cells, {name: parse.TEXT})[name]
     if roles.time:
         table[roles.time] = parser.as_dates_if_compact(table[roles.time]).array
         table = _without_undated(table, roles.time, cells, reading)

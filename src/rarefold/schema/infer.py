@@ -35,6 +35,15 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.conform import TIME_OF_DAY
 from rarefold.schema.cut import Cut
+from rarefold.schema.names import (
+    NUMBER_WORDS,
+    PEOPLE,
+    ROW_WORDS,
+    SUBJECTS,
+    is_named_as_id,
+    is_personal,
+    words_of,
+)
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import are_clock_times
 from rarefold.schema.parsing.doubts import ask_of_na
@@ -60,47 +69,6 @@ UNIQUE_FRACTION = 0.9
 # The variance of the rows per value, over their mean, is near 1 if rows fall on values by chance.
 # Categories such as products are far more uneven than that, and visits per patient are not.
 MAX_DISPERSION = 1.5
-_ID_WORDS = {"id", "uid", "uuid", "guid", "pid", "mrn", "key", "serial", "identifier"}
-_ROW_WORDS = {"index", "row", "unnamed"}
-_NUMBER_WORDS = {"number", "no", "nbr", "num", "nr", "ref", "reference", "code"}
-# What rows are usually observations of. A column with just one of `_PEOPLE` as its name is an
-# identifier, while the other words could also name a measurement.
-_PEOPLE = {
-    "animal", "applicant", "borrower", "client", "cust", "customer", "donor", "employee",
-    "individual", "mouse", "participant", "patient", "person", "player", "respondent", "specimen",
-    "student", "subj", "subject", "user",
-}  # fmt: skip
-_SUBJECTS = _PEOPLE | {
-    "account", "batch", "card", "case", "child", "claim", "device", "encounter", "engine", "family",
-    "household", "loan", "lot", "machine", "member", "policy", "sample", "sensor", "session",
-    "vehicle", "wafer",
-}  # fmt: skip
-
-
-def _words(name: object) -> list[str]:
-    """Split a column's name into lower-case words, so that "PatientID" gives "patient" and "id"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).replace("#", " no").lower()
-    words = re.findall(r"[^\W\d_]+|\d+", spaced)
-    if len(words) == 1 and words[0].removesuffix("id") in _SUBJECTS - {words[0]}:
-        return [words[0].removesuffix("id"), "id"]
-    return words or [""]
-
-
-def is_named_as_id(name: object) -> bool:
-    """Return whether a column's name alone says that it is an identifier.
-
-    >>> [is_named_as_id(name) for name in ("PatientID", "policy_number", "humid", "atomic_number")]
-    [True, True, False, False]
-    """
-    words = _words(name)
-    numbers_a_subject = words[-1] in _NUMBER_WORDS and bool(_SUBJECTS & set(words[-2:-1]))
-    return words[-1] in _ID_WORDS or words[0] == "id" or numbers_a_subject
-
-
-def names_a_subject(name: object) -> bool:
-    """Return whether a column's whole name is that of a thing which is observed many times."""
-    words = _words(name)
-    return is_named_as_id(name) or (len(words) == 1 and words[0] in _SUBJECTS)
 
 
 def _rows_per_serial_number(values: pd.Series) -> Array:
@@ -120,12 +88,12 @@ def identifier_reason(values: pd.Series) -> str | None:
     The reason is `UNIQUE`, `NUMBERED` or `REPEATED`. Both the column's name and its values count,
     and a numeric column is suspected only if its name suggests it.
     """
-    words = _words(values.name)
+    words = words_of(values.name)
     is_numeric = is_number(values.dtype)
     has_id_name = is_named_as_id(values.name)
-    has_subject_word = bool(_SUBJECTS & set(words))
-    has_number_name = words[-1] in _NUMBER_WORDS | _ROW_WORDS or words[0] == "unnamed"
-    names_a_person = str(values.name).strip().lower() in _PEOPLE
+    has_subject_word = bool(SUBJECTS & set(words))
+    has_number_name = words[-1] in NUMBER_WORDS | ROW_WORDS or words[0] == "unnamed"
+    names_a_person = str(values.name).strip().lower() in PEOPLE
     if is_numeric and not (has_id_name or has_number_name or names_a_person):
         is_subject = len(words) == 1 and has_subject_word
         return REPEATED if is_subject and len(_rows_per_serial_number(values)) else None
@@ -147,8 +115,7 @@ def identifier_reason(values: pd.Series) -> str | None:
     # Under any other name, it takes many texts, each with about the same few rows.
     are_codes = not is_numeric and counts.index.astype("str").str.fullmatch(r"\S*\d\S*").all()
     is_even = len(counts) >= 50 and counts.mean() <= 20 and 2 * counts.min() > counts.max()
-    is_personal = words[-1] in ("name", "email") and (is_one_word or has_subject_word)
-    is_named = is_personal or (are_codes and has_subject_word and is_one_word)
+    is_named = is_personal(values.name) or (are_codes and has_subject_word and is_one_word)
     return REPEATED if not is_numeric and (is_even or is_named) else None
 
 
@@ -324,6 +291,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
         roles.site,
         roles.follow_up,
         clock,
+        *roles.drop,
         roles.time if time_kind != DATE else None,
     }
     declared_categorical = {source.reading.find(name, table) for name in source.reading.categorical}

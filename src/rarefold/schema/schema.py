@@ -358,6 +358,12 @@ class Schema:
         wanted = list(self.needed(context=context))
         frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
         frame = resampled_onto(frame, self.channels, self.spectrum == COUNTS)
+        if (
+            self.group in wanted
+            and self.has_found_group
+            and not self.reading.find(self.group, frame)
+        ):
+            frame = frame.assign(**{str(self.group): None})
         present = frame.columns.tolist()
         if present != wanted:
             frame = frame.take(self.find(wanted, present, "The table"), axis=1)

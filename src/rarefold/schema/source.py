@@ -12,6 +12,7 @@ from rarefold.schema.channels import MIN_CHANNELS, named_alike
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
+from rarefold.schema.names import is_personal, names_a_subject
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.calendar import UTC_COLUMNS, in_utc
 from rarefold.schema.parsing.cells import Cells
@@ -39,6 +40,16 @@ _MEASUREMENT_NAME = re.compile(
 @dataclass
 class Roles(RoleKeys):
     """What the columns and the labels of a training table are for. See `RoleKeys`."""
+
+    @property
+    def dropped_subjects(self) -> list[str]:
+        """The dropped columns that may name a patient or the like, whose rows belong together.
+
+        They are read as text, and are never features.
+        """
+        if self.group or self.entity:
+            return []
+        return [name for name in self.drop if names_a_subject(name) or is_personal(name)]
 
     def spelled_as(self, names: list[str], reading: Reading) -> "Roles":
         """Return a copy in which each column is spelled as in `names`, the table's columns.
@@ -114,16 +125,25 @@ def frame_source(frame: pd.DataFrame, reading: Reading, roles: Roles) -> Source:
     roles = roles.spelled_as(names, reading)
     for name in reading.sentinels.keys() - {"*"}:
         reading.require("data.sentinels", name, names)
-    declared_text = {roles.group, roles.entity, roles.site, roles.id, *roles.text}
+    declared_text = {
+        roles.group,
+        roles.entity,
+        roles.site,
+        roles.id,
+        *roles.text,
+        *roles.dropped_subjects,
+    }
     declared_text.update(reading.categorical_columns(names))
     parser = Parser(replace(reading, unit=frame.attrs.get(UNIT)), roles)
     frame = in_utc(frame, frame.attrs.get(UTC_COLUMNS, ()))
-    table = without_columns(frame.set_axis(names, axis=1), roles.drop)
+    unread = [name for name in roles.drop if name not in roles.dropped_subjects]
+    table = without_columns(frame.set_axis(names, axis=1), unread)
     table = frame_with_flags(table, _limits_in(table, declared_text, reading))
     codes = _columns_of_codes(table, roles, reading)
     for name, dtype in table.dtypes.items():
         if name in declared_text:
-            table[name] = table[name].astype("category")
+            values = table[name].astype("str") if name in roles.drop else table[name]
+            table[name] = values.astype("category")
         elif name in codes:
             continue
         elif is_number(dtype) and reading.sentinels:

@@ -9,7 +9,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.findings import Question, ask
 from rarefold.schema.data_keys import RoleKeys
-from rarefold.schema.infer import REPEATED, UNIQUE, infer_columns
+from rarefold.schema.infer import REPEATED, UNIQUE, identifier_reason, infer_columns
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import label_tie, mostly_return
 from rarefold.schema.schema import Schema
@@ -54,10 +54,13 @@ def task_class(roles: RoleKeys) -> type[Task]:
     return next((task for key, task in TASKS.items() if getattr(roles, key)), ClassTask)
 
 
-def infer_task(source: Source, merge_case: bool = False, find_group: bool = True) -> Task:
+def infer_task(
+    source: Source, merge_case: bool = False, find_group: bool = True, repeats: str = "auto"
+) -> Task:
     """Return the task of a training table, whose schema has its columns and its classes.
 
-    With `find_group`, an identifier that repeats becomes the group, unless the user named one.
+    With `find_group`, an identifier that repeats becomes the group, unless the user named one. So
+    does one that is dropped, unless `repeats`, which is `split.repeats`, is "independent".
     """
     roles = source.roles
     kind = task_class(roles)
@@ -73,7 +76,8 @@ def infer_task(source: Source, merge_case: bool = False, find_group: bool = True
         delay = duration_in_ticks("data.label_delay", roles.label_delay, of_dates)
         task = task.changed(label_delay=delay)
     if find_group and not roles.group:
-        task = task.changed(group=_found_group(task, source.table))
+        dropped = [] if repeats == "independent" else roles.dropped_subjects
+        task = task.changed(group=_found_group(task, source.table, dropped))
     return task
 
 
@@ -87,13 +91,14 @@ def ask_for_event(name: Any, labels: Any) -> None:
         ask(Question(text, {f"If it is {one!r}": {"data.positive": [one]} for one in distinct}))
 
 
-def _found_group(task: Task, table: pd.DataFrame) -> str | None:
+def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | None:
     """Return the identifier whose rows must stay on one side of every split, if one repeats.
 
     Of several, it is the one with the fewest values among those that the labels follow.
     """
     schema = task.schema
-    names = [name for name, why in schema.left_out.items() if why in (REPEATED, UNIQUE)]
+    reasons = schema.left_out | {name: identifier_reason(table[name]) for name in dropped}
+    names = [name for name, why in reasons.items() if why in (REPEATED, UNIQUE)]
     names += [schema.id] if schema.id and schema.id in table else []
     names = [name for name in names if table[name].dropna().duplicated().any()]
     if not names:
@@ -104,7 +109,7 @@ def _found_group(task: Task, table: pd.DataFrame) -> str | None:
     for name in names:
         values = table[name]
         is_shared = (values.duplicated(keep=False) & values.notna()).to_numpy()
-        if schema.left_out.get(name) != REPEATED and is_shared[is_rare].mean() < MIN_SHARED:
+        if reasons.get(name) != REPEATED and is_shared[is_rare].mean() < MIN_SHARED:
             continue
         tie = max(0.0, label_tie(values, is_rare))
         # In time, those who return in the test will return in use too, and their labels change.

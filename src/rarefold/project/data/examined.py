@@ -54,7 +54,7 @@ def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) 
     try:
         with gathering(stop=False) as gathered:
             source = read_data(path, params.data)
-            task = infer_task(source)
+            task = infer_task(source, repeats=params.split.repeats)
             rows = task.conform(source.table)
             events = params.data.events
             log = read_event_log(root / events, task.schema) if events else None
