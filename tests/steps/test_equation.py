@@ -130,7 +130,7 @@ def test_the_default_imputer_beats_a_median_and_is_still_exact_by_hand(classifie
         RareClassifier(classifier=classifier, folds=2, settings={"impute.draws": 0}, **imputer).fit(
             X[:2_000], y[:2_000]
         )
-        for imputer in ({"imputer": "default"}, {"imputer": "median"})
+        for imputer in ({}, {"imputer": "median"})
     )
     found, plain = (model.predict_proba(X[2_000:])[:, 1] for model in (default, median))
     assert roc_auc_score(y[2_000:], found) > roc_auc_score(y[2_000:], plain) + 0.02

@@ -78,6 +78,16 @@ def test_the_pooled_fit_is_that_of_maximum_likelihood_and_a_single_fill_is_not(i
     assert np.abs(fit([np.where(np.isnan(X), np.nanmedian(X, axis=0), X)])[0]).max() > 2
 
 
+def test_copies_of_the_rows_change_no_pooled_interval():
+    X, y = study(False, 500)
+
+    def limits(units):
+        tables = imputations(X[units], y[units], 10, np.random.default_rng(0), units=units)
+        return confidence_limits(tables, y[units], np.ones(len(units)), units)[0]
+
+    np.testing.assert_allclose(limits(np.arange(2_000) // 4), limits(np.arange(500)), atol=0.1)
+
+
 def test_rubins_rules_on_figures_worked_by_hand():
     # Within 1 and between 1 make a total of 7/3, of which 4/7 is due to the gaps. That leaves
     # 2 / (4/7)² = 6.125 degrees of freedom, at which t is 2.4349.

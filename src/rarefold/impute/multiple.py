@@ -58,20 +58,25 @@ def imputations(
         For each category, the positions of its 0/1 columns. Its reference level has none.
     weights : ndarray of shape (n_samples,), optional
     units : ndarray of shape (n_samples,), optional
-        Rows with the same number count as one case in the parameters' uncertainty.
+        Rows with the same number count as one case in the parameters' uncertainty, and those of
+        them that are equal share their draws.
 
     Yields
     ------
     ndarray of shape (n_samples, n_terms)
     """
-    chain = _Chain(X, y, categories, rng)
-    weights = np.ones(len(X)) if weights is None else weights / weights.mean()
     case = np.arange(len(X)) if units is None else np.unique(units, return_inverse=True)[1]
+    # Separate draws for a row's copies would average out, as if its gaps were nearly known.
+    keys = np.column_stack([case, y, np.nan_to_num(X, nan=np.inf)])
+    _, distinct, copy_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    chain = _Chain(X[distinct], y[distinct], categories, rng)
+    weights = np.bincount(copy_of, weights)
+    weights, case = weights / weights.mean(), case[distinct]
     for draw in range(draws):
         for _ in range(SWEEPS_PER_DRAW if draw else BURN_IN):
             # A fit under the weights of a Bayesian bootstrap is a draw of the parameters.
             chain.sweep(weights * rng.exponential(size=case.max() + 1)[case])
-        yield np.where(np.isnan(X), chain.rows[:, :-1] * chain.scale + chain.centre, X)
+        yield np.where(np.isnan(X), chain.rows[copy_of, :-1] * chain.scale + chain.centre, X)
 
 
 class _Category(NamedTuple):
