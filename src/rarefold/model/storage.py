@@ -50,7 +50,9 @@ def write_plain(content: Any, path: Path) -> None:
     encoder = _Encoder()
     root = encoder.encode(content)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(OBJECTS, json.dumps({"objects": encoder.objects, "root": root}))
+        # Unlike `writestr`, `open` records no time, so DVC sees that an equal step is unchanged.
+        with archive.open(OBJECTS, "w") as file:
+            file.write(json.dumps({"objects": encoder.objects, "root": root}).encode())
         for number, array in enumerate(encoder.arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as file:
                 np.save(file, array, allow_pickle=False)
