@@ -157,7 +157,7 @@ class BatchCounts:
                 for name, column in zip(names, columns, strict=True)
             ]
         )[at].T
-        is_free = np.where(values < low, free_below, free_above)
+        is_free = ((values < low) & free_below) | ((values > high) & free_above)
         is_far = widths_out > FAR_OUT_WIDTHS
         is_out = (widths_out > CODE_WIDTHS) & ~is_free
         is_out |= (values <= -NINES[0]) & (low >= 0)

@@ -152,6 +152,7 @@ def is_like_rare_class(typical: float, column: Column, norms: dict[str, Any]) ->
     """
     if "rare_usual" not in norms:
         return False
+    assert column.low is not None and column.high is not None
     lies_below, lies_above = rare_class_lies(column, norms)
     low = column.low if lies_below else norms["rare_usual"][0]
     high = column.high if lies_above else norms["rare_usual"][2]

@@ -214,13 +214,13 @@ def score_file(
     tables = partial(_predictions, scorer, path, check, samples_rows=bool(afterwards), **options)
     scored = Scored()
     try:
-        scored.written = write(tables(scored, False), False)
+        scored.written = write(tables(summary=scored, is_checked=False), False)
     except Doubtful:
         scored.held = strict
         if not strict:
             scored = Scored()
             with muted():  # the first pass has given the file's warnings
-                scored.written = write(tables(scored, True), True)
+                scored.written = write(tables(summary=scored, is_checked=True), True)
     scored.rows, scored.findings, scored.faults = check.rows, check.findings(), check.faults()
     if afterwards:
         afterwards(scored)
@@ -235,9 +235,9 @@ def _predictions(
     scorer: Scorer,
     path: Path,
     check: BatchCheck,
+    *,
     summary: Scored,
     is_checked: bool,
-    *,
     samples_rows: bool,
     id: str | None = None,
     threshold: float | None = None,
@@ -311,7 +311,7 @@ def _output_table(model: FittedModel, identifiers: pd.DataFrame, answers: Answer
         # A user's own column called "version" keeps its name.
         name = "model_version" if "version" in identifiers else "version"
         columns[name] = model.version
-    columns["doubtful"] = pd.array(np.where(answers.doubtful == "", None, answers.doubtful), "str")
+    columns["doubtful"] = pd.array([cause or None for cause in answers.doubtful], "str")
     return identifiers.drop(columns=list(columns), errors="ignore").assign(**columns)
 
 
