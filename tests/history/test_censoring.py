@@ -8,7 +8,8 @@ from scipy.stats import CensoredData, ecdf
 from helpers import LINEAR, cohort
 from rarefold import RareClassifier
 from rarefold._core.errors import RarefoldError
-from rarefold.history.censoring import WEIGHT, as_if_followed, censoring_weights
+from rarefold._core.findings import OpenQuestions
+from rarefold.history.censoring import WEIGHT, RiskSets, as_if_followed
 
 FOLLOWED = {"horizon": 365, "settings": {"data.follow_up": "days"}}
 
@@ -17,7 +18,7 @@ def test_the_weighted_rate_is_kaplan_and_meiers_even_with_ties():
     table, _ = cohort()
     days, died = (table["days"] // 30 * 30).to_numpy(), table["died"].to_numpy() == 1
     is_event, is_censored = died & (days <= 360), ~died & (days < 360)
-    weights = censoring_weights(np.minimum(days, 360), is_censored, is_event, np.empty((3000, 0)))
+    weights = RiskSets(np.minimum(days, 360), is_censored, is_event).weights(1.0)
     expected = ecdf(CensoredData.right_censored(days, ~died)).cdf.evaluate(360)
     assert weights[~is_censored].sum() == pytest.approx(3000)
     assert weights[is_event].sum() / 3000 == pytest.approx(expected)
@@ -32,6 +33,54 @@ def test_the_mean_risk_is_true_with_half_censored(leaving):
     model = RareClassifier(**LINEAR, **FOLLOWED).fit(table, died)
     predicted = model.predict_proba(table.drop(columns="days"))[:, 1]
     assert predicted.mean() == pytest.approx(risk.mean(), rel=0.05)
+
+
+def recruited(rows=6000):
+    """Six years of recruiting, and two more of follow-up. Only late recruits get a harmless drug."""
+    rng = np.random.default_rng(0)
+    entry, age = rng.uniform(0, 6, rows), rng.normal(60, 10, rows).round()
+    hazard = np.exp(0.05 * (age - 60)) / 20
+    death = rng.exponential(1 / hazard)
+    is_late = entry > 3.2
+    clues = {
+        "drug": (is_late & (rng.random(rows) < 0.7)) * 1,
+        "entered": pd.Timestamp("2010") + pd.to_timedelta((365 * entry).round(), "D"),
+        "assay": np.where(entry > 5.8, "new", rng.choice(["old", "older"], rows)),
+        "score": np.where(is_late, np.nan, rng.normal(size=rows)),
+    }
+    table = pd.DataFrame({"age": age, "years": np.minimum(death, 8 - entry)})
+    return table, death < 8 - entry, clues, entry // 2, hazard
+
+
+@pytest.mark.parametrize("clue", ["drug", "entered", "assay", "score"])
+def test_rows_that_cannot_reach_the_horizon_stop_the_fit_and_each_answer_gives_true_risks(clue):
+    table, died, clues, third, hazard = recruited()
+    table[clue] = clues[clue]
+
+    def risks(keys):
+        settings = {"data.follow_up": "years"} | keys
+        horizon = float(settings.pop("data.horizon", 5))
+        given = table.drop(columns=settings.pop("data.drop", []))
+        model = RareClassifier(**LINEAR, horizon=horizon, settings=settings).fit(given, died)
+        return model.predict_proba(given)[:, 1], 1 - np.exp(-horizon * hazard)
+
+    with pytest.raises(OpenQuestions, match=f"where '{clue}' is") as stop:
+        risks({})
+    shorter, without, _ = stop.value.questions[0].answers.values()
+    assert 2 <= float(shorter["data.horizon"]) < 5 and without == {"data.drop": [clue]}
+    for answer in (shorter, without):
+        predicted, truth = risks(answer)
+        ratios = np.bincount(third.astype(int), predicted) / np.bincount(third.astype(int), truth)
+        assert ratios == pytest.approx(1, abs=0.1)
+
+
+def test_a_kind_of_row_that_seldom_reaches_the_horizon_has_its_true_risk():
+    table, died, _, third, hazard = recruited(30_000)
+    table["period"] = np.where(third > 0, "late", "early")
+    model = RareClassifier(**LINEAR, horizon=5, settings={"data.follow_up": "years"})
+    ratio = pd.Series(model.fit(table, died).predict_proba(table)[:, 1]).groupby(third > 0).sum()
+    truth = np.bincount(third > 0, 1 - np.exp(-5 * hazard))
+    assert ratio.to_numpy() == pytest.approx(truth, rel=0.05)
 
 
 def test_the_event_need_not_be_the_rarer_label_and_days_may_be_a_duration():

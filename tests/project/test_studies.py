@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from scipy.stats import CensoredData, ecdf
 from sklearn.metrics import roc_auc_score
 
@@ -104,6 +105,55 @@ def test_censored_rows_count_in_every_figure_and_longer_follow_up_is_learned(tmp
     assert counts.sum() == 3000 and counts[1].sum() == pytest.approx(3000 * by_then, abs=1)
     status, said = update(project, later)
     assert status == 0 and "published" in said and "Warning" not in said, said
+
+
+def test_equal_sites_with_their_own_censoring_agree_and_the_paper_counts_real_patients(tmp_path):
+    rng, n = np.random.default_rng(0), 8000
+    site, marker = rng.integers(8, size=n), rng.normal(size=n).round(3)
+    death = rng.exponential(25 / np.exp(0.7 * marker))
+    end = np.where(site % 2, rng.uniform(1, 7, n), rng.uniform(5, 10, n))
+    table = pd.DataFrame({"marker": marker, "site": [f"s{number}" for number in site]})
+    table = table.assign(years=np.minimum(death, end), died=(death <= end) * 1)
+    changes = {"data.follow_up": "years", "data.horizon": 5, "data.site": "site"}
+    changes |= {"split.evaluation": "cross_validation", "evaluate.bands": {"marker": [0]}}
+    project = ran(tmp_path, table, changes)
+    paper, is_seen = project.reports / "paper", death <= np.minimum(end, 5)
+    sites = pd.read_csv(paper / "sites.csv")
+    for parity in (0, 1):
+        assert sites["observed_over_expected"][parity::2].mean() == pytest.approx(1, abs=0.1)
+    assert sites["rows"].tolist() == np.bincount(site).tolist()
+    assert sites["rare"].tolist() == np.bincount(site, is_seen).tolist()
+    bands = pd.read_csv(paper / "subgroups.csv")
+    assert bands["rows"].tolist() == np.bincount(marker >= 0).tolist()
+    assert bands["rare_rows"].tolist() == np.bincount(marker >= 0, is_seen).tolist()
+    first = pd.read_csv(paper / "characteristics.csv", thousands=",", nrows=1).iloc[0, 2:]
+    is_censored = ~is_seen & (end < 5)
+    assert first.tolist() == [n, (~is_seen & ~is_censored).sum(), is_seen.sum(), is_censored.sum()]
+
+    figures = pd.read_csv(paper / "performance.csv", index_col="measure")
+    assert figures.loc["roc_auc"].tolist() == figures.loc["roc_auc, pooled over sites"].tolist()
+    methods = (paper / "methods.txt").read_text()
+    assert "Kaplan and Meier's estimate, in strata by site" in methods
+    assert "Cox" not in methods and "were filled" not in methods
+    page = (project.reports / "report.html").read_text()
+    assert page.index("Calibration.") < page.index("Discrimination.") < page.index("false alarm on")
+
+
+def test_class_weights_gain_nothing_from_sites_that_differ_in_their_rates(tmp_path):
+    rng, n = np.random.default_rng(0), 4000
+    site, X = np.arange(n) % 5, rng.normal(size=(n, 3)).round(3)
+    risk = expit(-2.6 + X @ [0.7, 0.4, 0] + np.linspace(-0.7, 0.7, 5)[site])
+    died = rng.random(n) < risk
+    table = (
+        pd.DataFrame(X).add_prefix("x").assign(site=np.array(list("VWXYZ"))[site], died=died * 1)
+    )
+    changes = {"data.site": "site", "split.evaluation": "cross_validation"}
+    project = ran(tmp_path, table, changes | {"evaluate.baselines": True})
+    helped = (project.reports / "report.html").read_text().partition("What helped")[2]
+    gains = re.findall(r"<td>([+-]0\.\d+)<small>", helped)
+    assert len(gains) == 4 and max(abs(float(gain)) for gain in gains) < 0.01
+    within = [roc_auc_score(died[site == k], risk[site == k]) for k in range(5)]
+    assert metrics_in(project.reports)["roc_auc"] == pytest.approx(np.mean(within), abs=0.015)
 
 
 def test_the_paper_has_the_rows_own_figures_and_the_users_bands(tmp_path):

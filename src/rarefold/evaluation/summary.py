@@ -14,6 +14,7 @@ from rarefold.metrics.intervals import calibration_line, flat, ranking_intervals
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.fitted import FittedModel
 from rarefold.parameters.params import Evaluate
+from rarefold.schema.schema import Schema
 
 # The metrics that are also reported from the training rows' folds.
 CROSS_VALIDATED = (
@@ -35,24 +36,20 @@ def evaluate(
     importances: importance.Importances,
     wanted: Evaluate,
     read_columns: Callable[[list[str]], pd.DataFrame],
+    cohort: pd.DataFrame | None = None,
 ) -> dict[str, Any]:
     """Return the metrics, plots and findings of a model's report.
 
     `train` has the rows on which the columns' effects are described. `read_columns` returns further
-    columns of the `judged` rows, for the subgroups that `wanted` names.
+    columns for the subgroups that `wanted` names. They are of the `judged` rows, or of any `cohort`
+    that has the censored rows too.
     """
     task = model.task
     if not task.has_rare_rows:
         return spectra.on_background(model, judged)
     by = read_columns(list(dict.fromkeys([*wanted.by, *wanted.bands])))
     judged = judged.with_sites(model.schema)
-    followed = judged.followed
-    summary = summarise(model, judged.take(followed), wanted.beta, by.iloc[followed], wanted.bands)
-    if (weights := task.row_weights(judged.rows)) is not None:
-        # The repeated rows give these to within one row, and the weights give them exactly.
-        answers = judged.codes, judged.probabilities, judged.predicted, wanted.beta
-        exact = task.metrics(*answers, np.tile(weights, judged.rounds))
-        summary["metrics"] |= {name: exact[name] for name in exact.keys() - {"confusion_matrix"}}
+    summary = summarise(model, judged, wanted.beta, by, wanted.bands, cohort)
     summary |= reasons(model, judged, train, importances)
     if summary["spectra"]:
         summary["metrics"] |= summary["spectra"]["metrics"]
@@ -66,16 +63,26 @@ def summarise(
     beta: float,
     by: pd.DataFrame,
     bands: dict[str, list[float]] | None = None,
+    cohort: pd.DataFrame | None = None,
 ) -> dict[str, Any]:
     """Return a classifier's metrics with their intervals, its plots' tables and its subgroups.
 
     `beta` is that of the F-beta score. `by` has the columns whose subgroups are wanted, with a row
-    for each of `judged.rows`, and `bands` has the edges at which to cut any of them.
+    for each of the `cohort`, which is by default `judged.rows`. `bands` has the edges at which to
+    cut any of them.
     """
     schema = model.schema
+    real = judged
+    cohort = real.rows if cohort is None else cohort
+    judged = real.take(real.followed)
     codes = judged.codes
     units = judged.units
     metrics = model.task.metrics(codes, judged.probabilities, judged.predicted, beta)
+    if (weights := model.task.row_weights(real.rows)) is not None:
+        # The repeated rows give these to within one row, and the weights give them exactly.
+        answers = real.codes, real.probabilities, real.predicted, beta
+        exact = model.task.metrics(*answers, np.tile(weights, real.rounds))
+        metrics |= {name: exact[name] for name in exact.keys() - {"confusion_matrix"}}
     # The confusion matrix is a mean over the rounds. Rounding its running totals, and not its
     # cells, keeps each class's number of rows.
     running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
@@ -88,14 +95,22 @@ def summarise(
             for name, estimate in estimates.items()
         }
     estimates |= calibration_line(judged.truth, judged.risk, units)
-    by_site = None if judged.sites is None else subgroups.by_site(judged)
-    if by_site and by_site["pooled"]:  # the sites may differ by more than their patients explain
-        auc = estimates["roc_auc"]
-        low, high = subgroups.around_auc(auc["value"], by_site["pooled"]["roc_auc"]["margin"])
+    by_site = None if real.sites is None else sites_of(real, cohort, schema)
+    pooled = by_site["pooled"].get("roc_auc") if by_site else None
+    auc = estimates["roc_auc"]
+    is_pooled = judged.by_other_sites and len(schema.classes) == 2
+    if judged.by_other_sites:  # each site had its own fit, so rows are compared within their site
+        within = ranking_intervals(codes, judged.probabilities, units, sites=judged.sites)
+        auc |= {part: pooled[part] for part in auc} if pooled and is_pooled else within["roc_auc"]
+        metrics["roc_auc"] = auc["value"]
+    if pooled and not is_pooled:  # the sites may differ by more than their patients explain
+        low, high = subgroups.around_auc(auc["value"], pooled["margin"])
         auc |= {"low": min(auc["low"], low), "high": max(auc["high"], high)}
     # `metrics` comes twice, to keep both its order of keys and its own values.
     metrics = {**metrics, **flat(estimates), **metrics, "confusion_matrix": counts.tolist()}
     verdicts = intervals.verdicts(judged, schema.classes)
+    for verdict, code in zip(verdicts, real.rare, strict=True):
+        verdict["rows"] = int((real.codes == code).sum()) // real.rounds
     if len(schema.classes) == 2:
         for name, key in RATES.items():
             if rate := verdicts[0][key]:
@@ -106,11 +121,12 @@ def summarise(
     metrics["cross_validation"] = {
         name: in_folds[name] for name in CROSS_VALIDATED if name in in_folds
     }
+    labels = cohort[schema.target].to_numpy()
     by_column = {
-        str(name): subgroups.by_subgroup(judged, column, (bands or {}).get(str(name)))
+        str(name): subgroups.by_subgroup(judged, column, labels, (bands or {}).get(str(name)))
         for name, column in by.items()
     }
-    plots = curves.all_curves(codes, judged.probabilities, counts, schema.classes)
+    plots = curves.all_curves(codes, judged.probabilities, units, counts, schema.classes)
     plots["budget"] = curves.by_budget(
         judged, schema.amounts(judged.rows) if schema.amount else None
     )
@@ -131,6 +147,7 @@ def summarise(
         "alarm_share": float(judged.alarms.mean()),
         "subgroups": by_column,
         "sites": by_site,
+        "auc_is_widened": bool(pooled) and not is_pooled,
         "performance": intervals.performance(judged),
         "gaps_between_subgroups": [
             (column, rate, *pair)
@@ -139,6 +156,14 @@ def summarise(
             if (pair := subgroups.largest_difference(groups, rate))
         ],
     }
+
+
+def sites_of(judged: HeldOutPredictions, cohort: pd.DataFrame, schema: Schema) -> dict[str, Any]:
+    """Return `subgroups.by_site`, with the counts of the `cohort`."""
+    site = schema.site if schema.site in cohort else schema.group
+    return subgroups.by_site(
+        judged, cohort[[site, schema.target]].set_axis(["site", "code"], axis=1)
+    )
 
 
 def with_published_head(

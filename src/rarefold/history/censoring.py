@@ -4,17 +4,21 @@ A row that left before the horizon has no outcome. Its weight passes to the rows
 still followed, so that those stand for the whole cohort.
 """
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from scipy.stats import chi2
 
-from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold.schema.column import CATEGORY, DURATION, FLAG, NUMBER
-from rarefold.schema.parsing import parse
+from rarefold.history.reach import Kind, kinds_of_rows
+from rarefold.schema.column import CATEGORY, DATE, DURATION, FLAG, NUMBER
+from rarefold.schema.repeats import are_sites
 from rarefold.schema.schema import Schema
-from rarefold.schema.splits import FOLLOWED, UNKNOWN
+from rarefold.schema.splits import FOLLOWED
 
 # The column of a conformed table with these weights.
 WEIGHT = "rarefold:weight"
@@ -26,74 +30,189 @@ ROWS_PER_TERM = 10
 MIN_LEVEL_FRACTION = 0.05
 # No row stands for more than this many, since one such row would rule every figure.
 MAX_WEIGHT = 50.0
+# A site has its own censoring if this many of its rows reached the horizon. The others share one.
+MIN_FOLLOWED = 5
+# A kind of row is out of reach if no row stands for this many of its rows, and for this fraction.
+MAX_LOST_ROWS, MAX_LOST_FRACTION = 5, 0.1
 
 
-def with_censoring_weights(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    """Return the conformed rows whose outcome at the horizon is known, with the column `WEIGHT`."""
-    codes = rows[schema.target].to_numpy()
-    if not (codes == 0).any():
-        raise RarefoldError(
-            f"No row was followed to the horizon of {schema.horizon:g} without an event, so the "
-            f"risk by then cannot be known. Shorten data.horizon, which is in the unit of "
-            f"{schema.follow_up!r}."
-        )
-    times = np.minimum(rows[FOLLOWED].abs().to_numpy(), schema.horizon)
-    weights = censoring_weights(times, codes == UNKNOWN, codes == 1, _design(rows, schema))
-    return rows.assign(**{WEIGHT: weights})[codes != UNKNOWN]
+@dataclass(frozen=True)
+class Censoring:
+    """How long a cohort's rows were followed, and the weights that make up for those who left.
 
-
-def censoring_weights(times: Array, is_censored: Array, is_event: Array, design: Array) -> Array:
-    """Return for each row 1 over its chance of still being followed just before its time.
-
-    The chance is Kaplan and Meier's or, if the `design` predicts censoring, a Cox regression's. At
-    equal times an event comes before a censoring.
+    Attributes
+    ----------
+    followed : ndarray
+        Each row's length of follow-up, negated if it ended in the event.
+    columns : DataFrame
+        What may tell how long a row was followed.
+    site : str or None
+        The one of the `columns` whose levels each have their own censoring.
     """
-    distinct, step = np.unique(times, return_inverse=True)
-    n_censored = np.bincount(step, is_censored)
 
-    def at_risk(hazards: Array) -> Array:
-        later = np.bincount(step, hazards)[::-1].cumsum()[::-1]
-        return np.maximum(later - np.bincount(step, hazards * is_event), 1e-12)
+    followed: Array
+    horizon: float
+    columns: pd.DataFrame
+    site: str | None
 
-    def loss(slopes: Array) -> tuple[float, Array]:
-        """Return the negative partial log-likelihood with its prior, and the gradient."""
-        hazards = np.exp((design @ slopes).clip(-30, 30))
-        totals = at_risk(hazards)
-        jumps = n_censored / totals
-        expected = hazards * (jumps.cumsum()[step] - is_event * jumps[step])
-        value = n_censored @ np.log(totals) - np.log(hazards[is_censored]).sum()
-        return value + slopes @ slopes / 2, design.T @ (expected - is_censored) + slopes
+    @classmethod
+    def of(cls, rows: pd.DataFrame, schema: Schema) -> Self:
+        """Return the censoring of conformed rows, among which are those that have no outcome."""
+        site = schema.site
+        if not site and schema.group in rows and are_sites(rows[schema.group], rows[schema.target]):
+            site = schema.group
+        names = [*schema.of_kind(NUMBER, DURATION, FLAG, CATEGORY, DATE), schema.time, site]
+        columns = rows[[name for name in dict.fromkeys(names) if name in rows]]
+        site = site if site in rows else None
+        if site:
+            columns = columns.astype({site: "str"})
+        return cls(rows[FOLLOWED].to_numpy(), schema.horizon, columns, site)
 
-    # The terms that are most related to leaving come first.
-    n_candidates = design.shape[1]
-    strongest = np.argsort(-np.abs(loss(np.zeros(n_candidates))[1]), kind="stable")
-    design = design[:, strongest[: is_censored.sum() // ROWS_PER_TERM]]
-    slopes = np.zeros(design.shape[1])
-    if len(slopes):
-        fit = minimize(loss, slopes, jac=True, method="L-BFGS-B")
-        if chi2.sf(2 * (loss(slopes)[0] - fit.fun), n_candidates) < SIGNIFICANCE:
-            slopes = fit.x
-    hazards = np.exp(design @ slopes)
-    jumps = (n_censored / at_risk(hazards)).clip(max=1 - 1e-12)
-    log_staying = np.append(0, np.log1p(-jumps).cumsum())[: len(distinct)]
-    return np.exp(np.minimum(-hazards * log_staying[step], np.log(MAX_WEIGHT)))
+    @cached_property
+    def is_event(self) -> Array:
+        return np.signbit(self.followed) & (-self.followed <= self.horizon)
+
+    @cached_property
+    def is_censored(self) -> Array:
+        return ~self.is_event & (np.abs(self.followed) < self.horizon)
+
+    @property
+    def has_reached(self) -> Array:
+        """Whether each row was followed to the horizon without an event."""
+        return ~self.is_event & ~self.is_censored
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        """The kinds of rows to which one curve for all would give too much weight, or too little."""
+        if not self.is_censored.any():
+            return [Kind(~self.is_censored, [])]
+        # Where the curve suits a kind of row, these have a mean of 1, whatever its risk.
+        return kinds_of_rows(self.columns, self._plain_weights(slice(None)))
+
+    @cached_property
+    def out_of_reach(self) -> list[Kind]:
+        """The kinds of rows whose risk cannot be known, since too few reached the horizon."""
+        found = []
+        for kind in self.kinds:
+            n_lost = kind.rows.sum() - self._plain_weights(kind.rows).sum()
+            is_lost = n_lost >= max(MAX_LOST_ROWS, MAX_LOST_FRACTION * kind.rows.sum())
+            if is_lost or not self.has_reached.any():
+                found.append(kind)
+        return found
+
+    @cached_property
+    def strata(self) -> Array:
+        """Each row's censoring curve: that of its kind, at its site."""
+        kinds = np.argmax([kind.rows for kind in self.kinds], axis=0)
+        if not self.site:
+            return kinds
+        sites = pd.factorize(self.columns[self.site], use_na_sentinel=False)[0]
+        cells = sites * len(self.kinds) + kinds
+        has_own = np.bincount(cells, self.has_reached)[cells] >= MIN_FOLLOWED
+        return pd.factorize(np.where(has_own, cells, -1 - kinds))[0]
+
+    @cached_property
+    def hazards(self) -> Array:
+        """Each row's relative hazard of leaving, from a Cox regression. All are 1 without one."""
+        design = _design(self.columns.drop(columns=self.site or []))
+        return self._risk_sets(slice(None), self.strata).hazards(design)
+
+    def weights(self) -> Array:
+        """Return for each row 1 over its chance of still being followed just before its time."""
+        return self._risk_sets(slice(None), self.strata).weights(self.hazards)
+
+    def describe(self) -> str:
+        """Return a paper's phrase for where the chance of still being followed came from."""
+        divided_by = [self.site, *(name for kind in self.kinds for name, _ in kind.conditions)]
+        names = " and ".join(filter(None, dict.fromkeys(divided_by)))
+        is_cox = (self.hazards != 1).any()
+        model = "a Cox regression on the predictors" if is_cox else "Kaplan and Meier's estimate"
+        tree = ", as a regression tree divided them" * (len(self.kinds) > 1)
+        return f"{model}, in strata by {names}{tree}" if self.strata.any() else model
+
+    def at(self, horizon: float) -> Self:
+        return replace(self, horizon=horizon)
+
+    def without(self, names: list[str]) -> Self:
+        return replace(self, columns=self.columns.drop(columns=names))
+
+    def _plain_weights(self, rows: Array | slice) -> Array:
+        """Return some rows' weights by their own Kaplan-Meier curve, and 0 for the censored."""
+        return self._risk_sets(rows).weights(1.0) * ~self.is_censored[rows]
+
+    def _risk_sets(self, rows: Array | slice, strata: Array | None = None) -> "RiskSets":
+        times = np.minimum(np.abs(self.followed[rows]), self.horizon)
+        return RiskSets(times, self.is_censored[rows], self.is_event[rows], strata)
 
 
-def _design(rows: pd.DataFrame, schema: Schema) -> Array:
+class RiskSets:
+    """The rows that could leave at each time in each stratum. At equal times an event is first."""
+
+    def __init__(
+        self, times: Array, is_censored: Array, is_event: Array, strata: Array | None = None
+    ) -> None:
+        distinct, ranks = np.unique(times, return_inverse=True)
+        keys = ranks if strata is None else strata * len(distinct) + ranks
+        keys, self.step = np.unique(keys, return_inverse=True)
+        self.stratum_of_step = keys // len(distinct)
+        self.is_censored, self.is_event = is_censored, is_event
+        self.n_censored = np.bincount(self.step, is_censored)
+
+    def _running(self, by_step: Array, order: int = 1) -> Array:
+        """Return the running totals within each stratum, forwards in time or with -1 backwards."""
+        totals = pd.Series(by_step[::order]).groupby(self.stratum_of_step[::order]).cumsum()
+        return totals.to_numpy()[::order]
+
+    def _at_risk(self, hazards: Array) -> Array:
+        later = self._running(np.bincount(self.step, hazards), -1)
+        return np.maximum(later - np.bincount(self.step, hazards * self.is_event), 1e-12)
+
+    def hazards(self, design: Array) -> Array:
+        """Return a Cox regression's relative hazards, or ones if `design` does not predict them."""
+        step, is_censored = self.step, self.is_censored
+
+        def loss(slopes: Array) -> tuple[float, Array]:
+            """Return the negative partial log-likelihood with its prior, and the gradient."""
+            hazards = np.exp((design @ slopes).clip(-30, 30))
+            totals = self._at_risk(hazards)
+            jumps = self.n_censored / totals
+            expected = hazards * (self._running(jumps)[step] - self.is_event * jumps[step])
+            value = self.n_censored @ np.log(totals) - np.log(hazards[is_censored]).sum()
+            return value + slopes @ slopes / 2, design.T @ (expected - is_censored) + slopes
+
+        # The terms that are most related to leaving come first.
+        n_candidates = design.shape[1]
+        strongest = np.argsort(-np.abs(loss(np.zeros(n_candidates))[1]), kind="stable")
+        design = design[:, strongest[: is_censored.sum() // ROWS_PER_TERM]]
+        slopes = np.zeros(design.shape[1])
+        if len(slopes):
+            fit = minimize(loss, slopes, jac=True, method="L-BFGS-B")
+            if chi2.sf(2 * (loss(slopes)[0] - fit.fun), n_candidates) < SIGNIFICANCE:
+                slopes = fit.x
+        return np.exp(design @ slopes)
+
+    def weights(self, hazards: Array | float) -> Array:
+        """Return 1 over each row's chance of staying. With equal `hazards` it is Kaplan-Meier's."""
+        hazards = np.broadcast_to(hazards, len(self.step))
+        jumps = np.log1p(-(self.n_censored / self._at_risk(hazards)).clip(max=1 - 1e-12))
+        log_staying = (self._running(jumps) - jumps)[self.step]
+        return np.exp(np.minimum(-hazards * log_staying, np.log(MAX_WEIGHT)))
+
+
+def _design(given: pd.DataFrame) -> Array:
     """Return the standardised numbers and frequent levels that may predict who leaves early."""
     columns = []
-    for name in [*schema.of_kind(NUMBER, DURATION, FLAG, CATEGORY), schema.site]:
-        if name is None or name not in rows:
-            continue
-        values = rows[name]
-        if name != schema.site and (schema.features[name] == parse.NUMBER):
+    for _, values in given.items():
+        if values.dtype.kind in "mM":
+            columns.append((values - values.min()).dt.total_seconds())
+        elif values.dtype.kind in "fiu":
             columns.append(values.where(np.isfinite(values)))
         else:
             fractions = values.value_counts(normalize=True)[1:]
             columns += [
                 values == level for level in fractions.index[fractions > MIN_LEVEL_FRACTION]
             ]
-    table = pd.DataFrame(dict(enumerate(columns)), rows.index, dtype=float)
+    table = pd.DataFrame(dict(enumerate(columns)), given.index, dtype=float)
     table = table.loc[:, table.std() > 0]
     return ((table - table.mean()) / table.std()).fillna(0).clip(-4, 4).to_numpy()
 

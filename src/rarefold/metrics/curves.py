@@ -1,5 +1,7 @@
 """The points of the report's curves, which are also DVC's plots."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
@@ -8,7 +10,7 @@ from sklearn.metrics import confusion_matrix_at_thresholds
 from rarefold._core.numerics import Array, evenly
 from rarefold._core.solvers import logistic
 from rarefold.metrics.classification import one_against_rest
-from rarefold.metrics.intervals import Z_95, proportion, wilson
+from rarefold.metrics.intervals import Z_95, effective_size, proportion, wilson
 from rarefold.metrics.predictions import HeldOutPredictions
 
 # Enough points to draw a smooth curve, while the files stay small.
@@ -21,7 +23,7 @@ SMOOTH_C = 100.0
 
 
 def all_curves(
-    codes: Array, probabilities: Array, counts: Array, classes: list[str]
+    codes: Array, probabilities: Array, units: Array, counts: Array, classes: list[str]
 ) -> dict[str, pd.DataFrame]:
     """Return the tables for the "thresholds", "calibration" and "confusion" plots.
 
@@ -30,7 +32,8 @@ def all_curves(
     """
     problems = one_against_rest(codes, probabilities)
     tables = {}
-    for name, curve in (("thresholds", _threshold_curve), ("calibration", _calibration_curve)):
+    calibration_curve = partial(_calibration_curve, units=units)
+    for name, curve in (("thresholds", _threshold_curve), ("calibration", calibration_curve)):
         by_class = [
             curve(truth, score).assign(label=classes[code]) for code, truth, score in problems
         ]
@@ -58,7 +61,7 @@ def _threshold_curve(truth: Array, score: Array) -> pd.DataFrame:
     return pd.DataFrame(points).iloc[kept]
 
 
-def _calibration_curve(truth: Array, score: Array) -> pd.DataFrame:
+def _calibration_curve(truth: Array, score: Array, units: Array) -> pd.DataFrame:
     """Return the mean predicted probability and the observed rate in each bin, with an interval.
 
     Each bin expects equally many rare rows. Bins of equal width would put nearly all rows in one.
@@ -69,7 +72,8 @@ def _calibration_curve(truth: Array, score: Array) -> pd.DataFrame:
     rows = pd.DataFrame({"predicted": score[order], "observed": truth[order]})
     bins = rows.groupby((cumulative_fraction * n_bins).astype(int))
     points = bins.mean().assign(rows=bins.size())
-    points["low"], points["high"] = wilson(points["observed"], points["rows"])
+    sizes = [effective_size(truth[order[at]], units[order[at]]) for at in bins.indices.values()]
+    points["low"], points["high"] = wilson(points["observed"], np.array(sizes))
     return points
 
 

@@ -174,6 +174,25 @@ class Ranking:
         return (total / np.where(n_problems, n_problems, np.nan)).T
 
 
+def ranking_within(codes: Array, scores: Array, sites: Array | None) -> Callable[[Array], Array]:
+    """Return a `Ranking`, or the mean of each site's in which a site counts for its rare rows.
+
+    Different fits' scores are on different scales, so ranking them together would mislead.
+    """
+    masks = [] if sites is None else [sites == site for site in pd.unique(sites)]
+    rankings = [(mask, Ranking(codes[mask], scores[mask])) for mask in masks]
+    if not any(ranking.sides for _, ranking in rankings):
+        return Ranking(codes, scores)
+    is_rare = codes != np.bincount(codes).argmax()
+    sizes = np.array([max(1, is_rare[mask].sum()) for mask in masks])
+
+    def mean(weights: Array) -> Array:
+        by_site = np.ma.masked_invalid([ranking(weights[mask]) for mask, ranking in rankings])
+        return np.ma.average(by_site, axis=0, weights=sizes).filled(np.nan)
+
+    return mean
+
+
 def _score_bins(truth: Array, score: Array) -> tuple[csc_array, csc_array]:
     """Return sparse matrices that sum the rare rows' weights, and the others', into bins of score.
 
@@ -191,15 +210,21 @@ def _score_bins(truth: Array, score: Array) -> tuple[csc_array, csc_array]:
 
 
 def paired_differences(
-    codes: Array, units: Array, ours: Array, others: list[Array], seed: int
+    codes: Array,
+    units: Array,
+    ours: Array,
+    others: list[Array],
+    seed: int,
+    sites: Array | None = None,
 ) -> list[dict[str, Any]]:
     """Compare one model's scores (`ours`) with other models' on the same rows, by paired bootstrap.
 
     The result has an entry for our model, and then one for each of `others`. For ROC AUC and for
     average precision, it gives that model's "value", our "gain" over it, and the "low" and "high"
-    ends of the gain's 95% interval. Whole split groups (`units`) are resampled.
+    ends of the gain's 95% interval. Whole split groups (`units`) are resampled. Rows are
+    ranked within any `sites`.
     """
-    rankings = [Ranking(codes, scores) for scores in (ours, *others)]
+    rankings = [ranking_within(codes, scores, sites) for scores in (ours, *others)]
     draws = resampled_weights(units, PAIRED_RESAMPLES, seed)
     by_chunk = [np.stack([ranking(weights) for ranking in rankings], axis=1) for weights in draws]
     resampled = np.concatenate(by_chunk)
@@ -237,7 +262,8 @@ def performance(judged: HeldOutPredictions) -> dict[str, Any]:
 def gains_over(own: HeldOutPredictions, others: dict[str, HeldOutPredictions]) -> dict[str, Any]:
     """Return the `paired_differences` of a model ("own") and of its baselines ("others")."""
     theirs = [other.probabilities for other in others.values()]
-    ours, *gains = paired_differences(own.codes, own.units, own.probabilities, theirs, 0)
+    sites = own.sites if own.by_other_sites else None
+    ours, *gains = paired_differences(own.codes, own.units, own.probabilities, theirs, 0, sites)
     return {"own": ours, "others": dict(zip(others, gains, strict=True))}
 
 
@@ -256,23 +282,23 @@ MIN_PROBABILITY = 1e-9
 
 
 def ranking_intervals(
-    codes: Array, scores: Array, units: Array, seed: int = 0
+    codes: Array, scores: Array, units: Array, seed: int = 0, sites: Array | None = None
 ) -> dict[str, Estimate]:
     """Return ROC AUC and average precision with 95% intervals, or nothing for rows of one class.
 
     Each is a Wilson interval, with an effective sample size from a cluster bootstrap over the
-    split groups (`units`).
+    split groups (`units`). Rows are ranked within any `sites`.
     """
-    ranking = Ranking(codes, scores)
-    if not ranking.sides:
+    if not (n_problems := len(one_against_rest(codes, scores))):
         return {}
+    ranking = ranking_within(codes, scores, sites)
     values = ranking(np.ones(len(codes))).clip(0, 1)
     draws = np.vstack([ranking(weights) for weights in resampled_weights(units, RESAMPLES, seed)])
     variances = np.nanvar(draws, axis=0)
     n_rarest_cases = min(len(np.unique(units[codes == code])) for code in np.unique(codes))
     estimates = {}
     for name, value, variance in zip(MAX_SIZE_PER_CASE, values, variances, strict=True):
-        effective_size = MAX_SIZE_PER_CASE[name] * n_rarest_cases * len(ranking.sides)
+        effective_size = MAX_SIZE_PER_CASE[name] * n_rarest_cases * n_problems
         if variance > 1e-18 and 0 < value < 1:
             effective_size = min(value * (1 - value) / variance, effective_size)
         low, high = wilson(value, effective_size)

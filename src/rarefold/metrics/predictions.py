@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.history.censoring import as_if_followed
+from rarefold.history.censoring import WEIGHT, as_if_followed
 from rarefold.schema.repeats import are_sites, number_copies
 from rarefold.schema.schema import Schema
 
@@ -38,6 +38,8 @@ class HeldOutPredictions:
         For a model's own folds, what its final weights, calibration and threshold make of the
         rows' scores. Those were fitted on these rows, so they give no figure, and only widen
         the intervals.
+    by_other_sites : bool
+        Whether each site's rows were scored by a model of their own, fitted without that site.
     """
 
     rows: pd.DataFrame
@@ -50,6 +52,7 @@ class HeldOutPredictions:
     sites: Array | None = None
     published_probabilities: Array | None = None
     published_predicted: Array | None = None
+    by_other_sites: bool = False
 
     def as_published(self) -> Self | None:
         """Return the predictions of the published model's head, if these are of its own folds."""
@@ -88,8 +91,9 @@ class HeldOutPredictions:
         return np.isin(self.predicted, self.rare)
 
     def where(self, chosen: Array) -> Self:
-        """Return the predictions for the rows that a mask selects. `rows` loses its columns."""
-        return replace(self, rows=self.rows[[]], sites=None).take(np.flatnonzero(chosen))
+        """Return the predictions for the rows that a mask selects. `rows` keeps only weights."""
+        narrow = replace(self, rows=self.rows.filter([WEIGHT]), sites=None)
+        return narrow.take(np.flatnonzero(chosen))
 
     def take(self, positions: Array) -> Self:
         """Return the predictions for the rows at these positions, in every round."""

@@ -12,6 +12,7 @@ from scipy.stats import t as student
 from rarefold._core.disclosure import named_levels
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, by_frequency, is_number
+from rarefold.history.censoring import weights_of
 from rarefold.metrics.intervals import (
     Z_95,
     Estimate,
@@ -23,6 +24,7 @@ from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.metrics.promises import MISCALIBRATED, Rate
 from rarefold.schema.repeats import are_sites
 from rarefold.schema.schema import Schema
+from rarefold.schema.splits import UNKNOWN
 
 # Metrics for each subgroup of a column, since an average can hide who is served badly.
 
@@ -38,7 +40,7 @@ NOTABLE_DIFFERENCE = 0.1
 def nameable(values: pd.Series, people: pd.Series | None = None) -> list[Any]:
     """Return the levels that enough people have for a report to name them, most frequent first.
 
-    Without `people`, each row is one. A row that is repeated for its weight counts once.
+    Without `people`, each row is one.
     """
     pairs = pd.DataFrame(
         {"level": values.array, "who": values.index if people is None else people.array}
@@ -57,16 +59,19 @@ def people_of(rows: pd.DataFrame, schema: Schema) -> pd.Series | None:
 
 
 def by_subgroup(
-    judged: HeldOutPredictions, values: pd.Series, edges: list[float] | None = None
+    judged: HeldOutPredictions, values: pd.Series, codes: Array, edges: list[float] | None = None
 ) -> list[dict[str, Any]]:
     """Return the recall, false-alarm rate, precision, ROC AUC and mean risk of each subgroup.
 
-    `values` is the column that defines the subgroups, with a value for each of `judged.rows`.
-    Numbers are cut at any `edges`.
+    `values` is the column that defines the subgroups, and `codes` has the class indices. They are
+    of the real rows, the censored ones too. Numbers are cut at any `edges`.
     """
     results = []
+    positions = values.index.get_indexer(judged.rows.index)
     for name, mask in _subgroups(values, edges).items():
-        subgroup = judged.where(mask)
+        if not mask[positions].any():
+            continue
+        subgroup = judged.where(mask[positions])
         truth = subgroup.truth
         alarms = subgroup.alarms
         units = subgroup.units
@@ -74,7 +79,7 @@ def by_subgroup(
             {
                 "name": name,
                 "rows": int(mask.sum()),
-                "rare_rows": int(truth.sum()) // subgroup.rounds,
+                "rare_rows": int(np.isin(codes[mask], judged.rare).sum()),
                 "caught": proportion(alarms[truth], units[truth]),
                 "false_alarms": proportion(alarms[~truth], units[~truth]),
                 "alarms_right": proportion(truth[alarms], units[alarms]),
@@ -204,30 +209,49 @@ def around_auc(value: float, margin: float) -> tuple[float, float]:
     return max(float(low), value - 2 * margin), float(high)
 
 
-def by_site(judged: HeldOutPredictions) -> dict[str, Any]:
+def by_site(judged: HeldOutPredictions, cohort: pd.DataFrame | None = None) -> dict[str, Any]:
     """Return the "table" of each site's figures, and for three or more the "pooled" ones.
 
     The figures are the ROC AUC, the observed cases over the expected, and the calibration slope.
+    The counts are of the `cohort`, if there is one: every row's "site" and class "code".
     """
     assert judged.sites is not None
-    given = pd.Series(judged.sites[: len(judged.rows)], judged.rows.index)
-    sites = np.where(given.isin(nameable(given)), given.astype(str), "(small sites)")
-    table = pd.DataFrame(
-        [_site_row(name, judged.where(sites == name)) for name in sorted(set(sites))]
-    )
+    if cohort is None:
+        columns = {"site": judged.sites, "code": judged.codes}
+        cohort = pd.DataFrame(columns)[: len(judged.rows)].set_axis(judged.rows.index)
+    given = cohort["site"].fillna("(empty)")
+    sites = given.astype(str).where(given.isin(nameable(given)), "(small sites)")
+    of_judged = sites.loc[judged.rows.index].to_numpy()
+    lines = []
+    for name, codes in cohort["code"].groupby(sites):
+        line = {"site": name, "rows": len(codes), "rare": codes.isin(judged.rare).sum()}
+        if (cohort["code"] == UNKNOWN).any():
+            line["censored"] = (codes == UNKNOWN).sum()
+        lines.append(line | _site_figures(judged.where(of_judged == name)))
+    table = pd.DataFrame(lines)
+    # The expected cases of a site that was left out follow the other sites' luck.
+    precision = 1 / table["log_variance"].fillna(np.inf)
+    others = (precision.sum() - precision).where(lambda total: total > 0, np.inf)
+    margin = Z_95 * np.sqrt(table["log_variance"] + judged.by_other_sites / others)
+    for end, sign in (("low", -1), ("high", 1)):
+        table[f"observed_over_expected_{end}"] = table["observed_over_expected"] * np.exp(
+            sign * margin
+        )
     results: dict[str, Any] = {}
     usable = table[table["roc_auc"].notna() & (table["cases"] >= MIN_CASES)]
     if len(usable) >= MIN_SITES:
         # A site's own variance is lower where its figure is luckily high, which would bias the
         # mean. So the variances follow the sites' sizes, on their common scale.
-        sizes = (1 / usable["cases"] + 1 / (usable["rows"] - usable["rare"])).to_numpy()
+        sizes = (1 / usable["cases"] + 1 / usable["others"]).to_numpy()
         auc = pooled(usable["roc_auc"].to_numpy(), sizes * (usable["variance"] / sizes).mean())
-        ratio = pooled(np.log(usable["observed_over_expected"].to_numpy()), _log_variance(usable))
+        ratios = usable["observed_over_expected"].to_numpy()
+        ratio = pooled(np.log(ratios), usable["log_variance"].to_numpy())
         results["roc_auc"] = _ends(auc, around_auc) | {"margin": auc["margin"]}
         results["observed_over_expected"] = _ends(
             ratio, lambda value, margin: np.exp([value - margin, value + margin])
         ) | {"value": float(np.exp(ratio["value"]))}
-    return {"table": table.drop(columns=["variance", "cases"]), "pooled": results}
+    workings = ["variance", "log_variance", "cases", "others"]
+    return {"table": table.drop(columns=workings), "pooled": results}
 
 
 def _ends(result: dict[str, float], interval: Any) -> dict[str, float]:
@@ -239,30 +263,31 @@ def _ends(result: dict[str, float], interval: Any) -> dict[str, float]:
     return {"value": result["value"], **dict(zip(names, map(float, ends), strict=True))}
 
 
-def _log_variance(table: pd.DataFrame) -> Array:
-    """Return the variance of the log of each site's count of cases."""
-    return ((1 - table["rare"] / table["rows"]) / table["cases"]).to_numpy()
-
-
-def _site_row(name: str, judged: HeldOutPredictions) -> dict[str, Any]:
-    truth, risk, units = judged.truth, judged.risk, judged.units
-    n_cases = len(np.unique(units[truth]))
-    row = {"site": name, "rows": len(judged.rows), "rare": int(truth.sum()) // judged.rounds}
+def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
+    """Return one site's figures, with the counts and the variances that pooling needs."""
+    n_cases = len(np.unique(site.units[site.truth]))
     estimates: dict[str, Estimate] = {}
-    variance = np.nan
-    if 0 < truth.sum() < len(truth):
-        ratio = truth.sum() / risk.sum()
-        low, high = ratio * np.exp(np.array([-Z_95, Z_95]) * np.sqrt((1 - truth.mean()) / n_cases))
+    variance = log_variance = np.nan
+    if 0 < site.truth.sum() < len(site.truth):
+        weights = weights_of(site.rows)
+        weights = np.tile(np.ones(len(site.rows)) if weights is None else weights, site.rounds)
+        by_unit = np.bincount(pd.factorize(site.units)[0], weights * site.truth)
+        observed = by_unit.sum()
+        # That of the log of the observed cases, of which heavier ones are less sure.
+        log_variance = (1 - observed / weights.sum()) * (by_unit @ by_unit) / observed**2
+        followed = site.take(site.followed)
+        truth, risk, units = followed.truth, followed.risk, followed.units
         estimates = ranking_intervals(truth.astype(int), risk, units)
         estimates |= calibration_line(truth, risk, units)
-        estimates["observed_over_expected"] = {"value": ratio, "low": low, "high": high}
+        estimates["observed_over_expected"] = {"value": observed / (weights @ site.risk)}
         variance = _auc_variance(truth, risk, units)
     figures = {
         figure + suffix: estimates.get(figure, {}).get(part, np.nan)
         for figure in ("roc_auc", "observed_over_expected", "calibration_slope")
         for part, suffix in (("value", ""), ("low", "_low"), ("high", "_high"))
     }
-    return row | figures | {"cases": n_cases, "variance": variance}
+    counts = {"cases": n_cases, "others": (~site.truth).sum() / site.rounds}
+    return figures | counts | {"variance": variance, "log_variance": log_variance}
 
 
 def _auc_variance(truth: Array, risk: Array, units: Array) -> float:

@@ -15,12 +15,17 @@ import pandas as pd
 from rarefold import __version__
 from rarefold._core.errors import counted
 from rarefold._core.files import write_text
+from rarefold.evaluation.validation import MAX_SITE_FOLDS
+from rarefold.history.censoring import MAX_WEIGHT, Censoring
+from rarefold.metrics.intervals import WIDER_RANKING, WIDER_RATE
 from rarefold.metrics.subgroups import nameable, people_of
 from rarefold.model.fitted import FittedModel
 from rarefold.reading.write import write_table
 from rarefold.report.model import describe_rule, rebalancing
 from rarefold.schema.column import CATEGORY, DURATION, FLAG, NUMBER
 from rarefold.schema.schema import Schema
+from rarefold.schema.splits import UNKNOWN
+from rarefold.steps.odds import describe_fits
 
 CLASSIFIERS = {
     "blend": "a weighted blend of linear, kernel and tree models",
@@ -35,12 +40,15 @@ def write_paper(
     model: FittedModel,
     summary: dict[str, Any],
     figures: dict[str, str],
-    characteristics: pd.DataFrame,
+    cohorts: dict[str, pd.DataFrame],
 ) -> None:
-    """Replace the folder with the material. `figures` are the report's, as data URLs by name."""
+    """Replace the folder with the material. `figures` are the report's, as data URLs by name.
+
+    `cohorts` has the conformed rows to describe, by name. The first has any censored rows too.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     tables = {
-        "characteristics": characteristics,
+        "characteristics": characteristics(cohorts, model.schema),
         "flow": pd.DataFrame(_flow(summary), columns=["step", "rows"]),
         "performance": _performance(summary),
     }
@@ -51,25 +59,31 @@ def write_paper(
         write_table([table], folder / f"{name}.csv")
     for name, url in figures.items():
         write_text(folder / f"{name}.svg", base64.b64decode(url.partition(",")[2]).decode())
-    write_text(folder / "methods.txt", " ".join(_methods(model, summary)) + "\n")
+    write_text(folder / "methods.txt", " ".join(_methods(model, summary, cohorts)) + "\n")
 
 
 def _flow(summary: dict[str, Any]) -> Iterator[tuple[str, int]]:
     """Yield the number of rows at each step. Each is left out or used, so they add up."""
     split = summary["split"]
     if not split["train"]:
-        yield "In the file", split["test"] + split["unlabelled"] + split["without_outcome"]
+        learned = summary["metrics"].get("learned_rows_left_out", 0)
+        yield (
+            "In the file",
+            split["test"] + split["unlabelled"] + split["without_outcome"] + learned,
+        )
         yield "Left out: no label", split["unlabelled"]
         yield "Left out: outcome not known at the horizon", split["without_outcome"]
+        if learned:
+            yield "Left out: learned by the model", learned
         yield "Evaluated", split["test"]
         return
     profile = summary["profile"]
     yield "In the table", profile["rows"]
     yield "Left out: no label", profile["unlabelled_rows"]
-    if "censored_rows" in profile:
-        yield "Censored before the horizon, and used for the weights", profile["censored_rows"]
+    if split["without_outcome"]:
+        yield "Censored before the horizon, and used for the weights", split["without_outcome"]
     used = split["distinct"] + (split["test"] if split["evaluation"] == "holdout" else 0)
-    others = profile["rows"] - profile["unlabelled_rows"] - profile.get("censored_rows", 0) - used
+    others = profile["rows"] - profile["unlabelled_rows"] - split["without_outcome"] - used
     if others > 0:
         yield "Left out: outcome not known, or too close to a test row", others
     elif others:
@@ -93,72 +107,134 @@ def _performance(summary: dict[str, Any]) -> pd.DataFrame:
         for name, estimate in summary["estimates"].items()
     ]
     lines.append(("brier", metrics["brier"], None, None))
+    for name, mean in (summary["sites"] or {}).get("pooled", {}).items():
+        lines.append((f"{name}, pooled over sites", mean["value"], mean["low"], mean["high"]))
+        lines.append((f"{name}, at a new site", None, mean["new_site_low"], mean["new_site_high"]))
     return pd.DataFrame(lines, columns=["measure", "value", "low", "high"])
 
 
-def _methods(model: FittedModel, summary: dict[str, Any]) -> Iterator[str]:
+def _methods(
+    model: FittedModel, summary: dict[str, Any], cohorts: dict[str, pd.DataFrame]
+) -> Iterator[str]:
     """Yield the sentences that say what was run."""
-    schema = model.schema
+    yield from model.task.methods()
+    if model.schema.follow_up:
+        yield from _on_censoring(model.schema, summary["split"], next(iter(cohorts.values())))
+    yield from _on_the_model(model, cohorts)
+    if summary["split"]["train"] and (fits := describe_fits(summary["published"].steps)):
+        yield fits
+    yield from _on_the_test(model.schema, summary["split"])
+    yield from _on_the_figures(model.schema, summary)
+    yield f"The software was Rarefold {__version__}, with the seed {model.about['params']['seed']}."
+
+
+def _on_censoring(schema: Schema, split: dict[str, Any], cohort: pd.DataFrame) -> Iterator[str]:
+    censoring = Censoring.of(cohort, schema)
+    if not censoring.is_censored.any():
+        yield "No row was censored before then."
+        return
+    uses = "the fit, the calibration and every figure" if split["train"] else "every figure"
+    yield (
+        f"Of {len(cohort):,} rows, {censoring.is_event.sum():,} had the event by then, and "
+        f"{censoring.is_censored.sum():,} were censored before. Censoring was handled by "
+        f"inverse-probability weights, of at most {MAX_WEIGHT:g}, in {uses}. The chance of still "
+        f"being followed was from {censoring.describe()}. Competing risks were not modelled."
+    )
+
+
+def _on_the_model(model: FittedModel, cohorts: dict[str, pd.DataFrame]) -> Iterator[str]:
     params = model.about["params"]
     train = params["train"]
-    split = summary["split"]
-    yield from model.task.methods()
-    indicators = ", with indicators of missingness" * params["impute"].get("indicators", False)
-    method = model.describe_imputation()["method"]
-    yield f"Missing values were filled by single imputation ({method}){indicators}."
+    filled = [name for name in model.schema.given if name not in model.steps.unfilled]
+    if any(rows[filled].isna().any(axis=None) for rows in cohorts.values()):
+        indicators = ", with indicators of missingness" * params["impute"].get("indicators", False)
+        method = model.describe_imputation()["method"]
+        yield (
+            "For prediction, missing values were filled by single imputation "
+            f"({method}){indicators}."
+        )
+    else:
+        yield "No value was imputed."
     classifier = CLASSIFIERS.get(train["classifier"], f"the classifier {train['classifier']}")
     fitted, calibration = model.task.describe_fit(
         classifier, rebalancing(params), CALIBRATIONS[train["calibration"]]
     )
     yield f"The model was {fitted}."
-    rule = (
-        "by each row's amount"
-        if model.task.weighs_amounts(model.rule)
-        else f"for {describe_rule(train['threshold'])}"
-    )
+    n_folds = model.cross_fit and len(np.unique(model.cross_fit.held_out.folds))
     yield (
-        f"Its scores were calibrated by {calibration}, and the threshold "
-        f"was set {rule}, on real rows held out in up to {train['folds']} folds of the training "
-        "data."
+        f"Its scores were calibrated by {calibration}, on real rows held out in "
+        f"{counted(n_folds, 'fold') if n_folds else 'folds'} of the training data."
     )
+    if model.task.weighs_amounts(model.rule):
+        yield "The threshold was set by each row's amount."
+    elif train["threshold"]["rule"] == "fixed":
+        yield f"The threshold was fixed at {train['threshold']['value']:g}."
+    else:
+        yield f"The threshold was set on those rows, for {describe_rule(train['threshold'])}."
+
+
+def _on_the_test(schema: Schema, split: dict[str, Any]) -> Iterator[str]:
+    rows = "rows with a known outcome" if split["without_outcome"] else "rows"
     if not split["train"]:
-        yield f"It was evaluated, with no refitting, on {split['test']:,} external rows."
-    elif split["evaluation"] == "folds":
+        yield f"It was evaluated, with no refitting, on {split['test']:,} external {rows}."
+        return
+    if split["evaluation"] == "folds":
         others = "earlier rows" if split["method"] == "time" else "the other folds"
         yield (
-            f"It was evaluated on {split['test']:,} rows in those same folds. Each fold's model, "
-            f"calibration and threshold were fitted on {others} alone."
+            f"It was evaluated on {split['test']:,} {rows} in those same folds. Each fold's "
+            f"model, calibration and threshold were fitted on {others} alone."
         )
     elif split["evaluation"] == "sites":
-        yield (
-            f"It was evaluated on {split['test']:,} rows by internal-external cross-validation: "
-            f"the whole procedure was repeated without each {schema.site}, and tested there."
-        )
+        yield f"It was evaluated on {split['test']:,} {rows} by internal-external cross-validation."
     elif split["evaluation"] == "nested":
         yield (
-            f"The whole procedure was evaluated on {split['test']:,} rows by "
+            f"The whole procedure was evaluated on {split['test']:,} {rows} by "
             f"{counted(split['rounds'], 'round')} of nested {split['folds']}-fold cross-validation."
         )
     else:
         source = "a separate file" if split["supplied"] else f"a {split['method']} split"
         yield (
-            f"It was developed on {split['distinct']:,} rows and tested on {split['test']:,} "
+            f"It was developed on {split['distinct']:,} {rows} and tested on {split['test']:,} "
             f"others, from {source}."
         )
-        if split["refit"]:
-            yield f"The final model was then fitted in the same way on all {split['refit']:,} rows."
+    if n_learned := split["refit"] or (split["rounds"] and split["distinct"]):
+        yield f"The final model was fitted in the same way on all {n_learned:,} {rows}."
     if schema.group:
         yield f"The rows of one {schema.group} were never both trained and tested on."
-    if summary["sites"] and summary["sites"]["pooled"]:
+    if schema.site:
+        left_out = f"each {schema.site}"
+        if split["sites"] > MAX_SITE_FOLDS:
+            left_out = f"each of {MAX_SITE_FOLDS} bundles of {schema.site}"
+        yield f"The whole procedure was repeated without {left_out}, and tested there."
+
+
+def _on_the_figures(schema: Schema, summary: dict[str, Any]) -> Iterator[str]:
+    split = summary["split"]
+    is_pooled = bool(summary["sites"] and summary["sites"]["pooled"])
+    if is_pooled:
         yield (
             "The sites' figures were pooled by a random-effects meta-analysis, with Paule and "
             "Mandel's variance, Hartung and Knapp's interval, and a prediction interval."
         )
+    bootstrapped = "the ROC AUC and average precision"
+    if is_pooled and split["evaluation"] == "sites" and len(schema.classes) == 2:
+        yield "The ROC AUC is that pooled one, with its interval."
+        bootstrapped = "average precision"
+    elif split["evaluation"] == "sites":
+        yield "The ROC AUC is the mean of the sites' own, weighted by their cases."
     yield (
-        "Intervals are at 95%: Wilson's for rates, Wilson's with a bootstrap's effective sample "
-        "size for the ROC AUC and average precision, and cluster-robust for the calibration. The "
-        f"software was Rarefold {__version__}, with the seed {params['seed']}."
+        "Intervals are at 95%: Wilson's with a cluster-robust effective sample size for rates, "
+        f"Wilson's with a bootstrap's effective sample size for {bootstrapped}, and "
+        "cluster-robust for the calibration."
     )
+    if split["evaluation"] == "folds":
+        yield (
+            f"Since folds share their training rows, those of rates were made {WIDER_RATE:g} times "
+            f"as wide and those of rankings {WIDER_RANKING:g} times, and they also span the final "
+            "model's own calibration and threshold."
+        )
+    if summary["auc_is_widened"]:
+        yield "That of the ROC AUC also allows for the differences between sites."
 
 
 # A paper's first table: each column's values and gaps, by cohort and by outcome.
@@ -180,7 +256,10 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
             groups[f"{cohort}: all"] = rows
             for code, label in enumerate(schema.classes):
                 groups[f"{cohort}: {schema.target} {label}"] = rows[rows[schema.target] == code]
-    everyone = pd.concat(cohorts.values(), ignore_index=True)
+            if (is_censored := rows[schema.target] == UNKNOWN).any():
+                groups[f"{cohort}: censored"] = rows[is_censored]
+    everyone = pd.concat(cohorts.values())
+    everyone = everyone[~everyone.index.duplicated()]
     people = people_of(everyone, schema)
     lines = {("rows", "n"): [f"{len(rows):,}" for rows in groups.values()]}
     names = [*schema.of_kind(NUMBER, DURATION, FLAG, CATEGORY)[:MAX_COLUMNS], schema.site]

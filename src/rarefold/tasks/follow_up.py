@@ -1,15 +1,16 @@
 """The task of predicting an event by a horizon, where some rows were not followed that long."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.errors import RarefoldError, listing, warn
+from rarefold._core.findings import Question, ask
 from rarefold._core.numerics import Array
-from rarefold.history.censoring import weights_of, with_censoring_weights
+from rarefold.history.censoring import WEIGHT, Censoring, weights_of
+from rarefold.history.state import History
 from rarefold.schema.column import DURATION, NUMBER, Column
 from rarefold.schema.conform import TRUTH, as_durations, as_numbers
 from rarefold.schema.parsing import parse
@@ -18,6 +19,9 @@ from rarefold.schema.source import Roles, Source
 from rarefold.schema.splits import FOLLOWED, UNKNOWN, TrainingRows
 from rarefold.schema.timeline import TICKS_PER_UNIT, duration_in_ticks
 from rarefold.tasks.classes import ClassTask, find_classes
+
+# A shorter horizon is proposed only if it leaves this many events to learn from.
+MIN_EVENTS = 10
 
 
 class FollowUpTask(ClassTask):
@@ -70,7 +74,56 @@ class FollowUpTask(ClassTask):
 
     def with_outcomes(self, rows: pd.DataFrame, log: pd.DataFrame | None = None) -> pd.DataFrame:
         """Return the rows that were not censored, with the weights of those that were."""
-        return with_censoring_weights(rows, self.schema)
+        censoring = Censoring.of(rows, self.schema)
+        if censoring.out_of_reach:
+            ask(question := self._about_reach(censoring))
+            if not censoring.has_reached.any():  # there is no guess to go on with
+                raise RarefoldError(question.text)
+        return rows.assign(**{WEIGHT: censoring.weights()})[~censoring.is_censored]
+
+    def later_examples(
+        self, rows: pd.DataFrame, history: History | None, log: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """Leave out whole the kinds of rows that are out of reach, since the horizon is fixed."""
+        censoring = Censoring.of(rows, self.schema)
+        if not censoring.has_reached.any():
+            raise RarefoldError(self._lack_of_reach(censoring))
+        is_kept = ~censoring.is_censored
+        if censoring.out_of_reach:
+            warn(f"{self._lack_of_reach(censoring)} They are left out of the figures.")
+            is_kept &= ~_rows_out_of_reach(censoring)
+        return rows.assign(**{WEIGHT: censoring.weights()})[is_kept]
+
+    def _lack_of_reach(self, censoring: Censoring) -> str:
+        """Return the sentences that say which rows were not followed to the horizon."""
+        horizon = f"the horizon of {censoring.horizon:g} in {self.schema.follow_up!r}"
+        if not censoring.has_reached.any():
+            return f"No row was followed to {horizon} without an event, so no risk can be known."
+        kinds = ", or ".join(
+            " and ".join(f"{name!r} is {words}" for name, words in kind.conditions)
+            for kind in censoring.out_of_reach
+        )
+        is_out = _rows_out_of_reach(censoring)
+        return (
+            f"Of the {is_out.sum():,} rows{f' where {kinds}' if kinds else ''}, "
+            f"{censoring.has_reached[is_out].sum() or 'none'} reached {horizon} without an event. "
+            "Such rows would count only if they had the event, so their risk cannot be known."
+        )
+
+    def _about_reach(self, censoring: Censoring) -> Question:
+        """Return the question on the rows that are out of reach. Each answer has been tried."""
+        answers: dict[str, dict[str, Any]] = {}
+        if horizon := _horizon_in_reach(censoring):
+            unit = "D" * (self.schema.follow_up_kind == DURATION)
+            answers["Predict the risk by a time that all kinds of rows reach"] = {
+                "data.horizon": f"{horizon:.12g}{unit}"
+            }
+        telling = (name for kind in censoring.out_of_reach for name, _ in kind.conditions)
+        names = [name for name in dict.fromkeys(telling) if name not in self.schema.context]
+        if names and not censoring.without(names).out_of_reach:
+            answers["If that has no bearing on the risk, leave it out"] = {"data.drop": names}
+        answers["Or follow those rows for longer, or take all of them out of the table"] = {}
+        return Question(self._lack_of_reach(censoring), answers)
 
     def require_both_outcomes(self, known: pd.DataFrame) -> None:
         if not self.codes(known).any():
@@ -89,14 +142,6 @@ class FollowUpTask(ClassTask):
     def outcome(self) -> str:
         return f"{super().outcome} by the time {self.schema.horizon:g} ({self.schema.follow_up})"
 
-    def methods(self) -> Iterator[str]:
-        yield from super().methods()
-        yield (
-            "Censoring was handled by inverse-probability weights in the fit, the calibration and "
-            "every figure. The chance of still being followed was Kaplan and Meier's or, if the "
-            "predictors explained censoring, a Cox regression's. Competing risks were not modelled."
-        )
-
     def settled(self, rows: pd.DataFrame, every_row: pd.DataFrame) -> pd.DataFrame:
         """Return none: in a young cohort only the early events are known."""
         return rows.iloc[:0]
@@ -104,6 +149,21 @@ class FollowUpTask(ClassTask):
     def can_judge(self, rows: pd.DataFrame) -> bool:
         """Return whether any row has reached the horizon without an event."""
         return bool((self.codes(rows) == 0).any())
+
+
+def _rows_out_of_reach(censoring: Censoring) -> Array:
+    return np.any([kind.rows for kind in censoring.out_of_reach], axis=0)
+
+
+def _horizon_in_reach(censoring: Censoring) -> float | None:
+    """Return a shorter horizon of two digits that leaves no row out of reach, if there is one."""
+    while censoring.out_of_reach:
+        times = censoring.followed[_rows_out_of_reach(censoring) & censoring.is_censored]
+        if not len(times) or not (median := np.median(times)):
+            return None
+        step = 10 ** (np.floor(np.log10(median)) - 1)
+        censoring = censoring.at(float(f"{np.floor(median / step) * step:.2g}"))
+    return censoring.horizon if censoring.is_event.sum() >= MIN_EVENTS else None
 
 
 def event_labels(labels: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 import io
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,9 @@ from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import run_fits
 from rarefold.evaluation import validation
-from rarefold.evaluation.summary import evaluate, site_metrics, with_published_head
+from rarefold.evaluation.summary import evaluate, site_metrics, sites_of, with_published_head
 from rarefold.evaluation.validation import baselines_for, stratified_subsample
-from rarefold.metrics import over_time, subgroups
+from rarefold.metrics import over_time
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.metrics.promises import promise_of
 from rarefold.model.fitted import FittedModel
@@ -29,15 +29,16 @@ from rarefold.model.live import STAMP
 from rarefold.parameters.params import Params
 from rarefold.project.data import held_out_rows
 from rarefold.project.data.row_files import columns_for, files_of
-from rarefold.project.data.rows import BATCH, ROW
+from rarefold.project.data.rows import BATCH, ROW, SUPPLIED
 from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.recipe import recipe_of
 from rarefold.project.run.training import Arrays, Refits, Trained
 from rarefold.reading.write import write_table
 from rarefold.report.model import write_equation, write_report
-from rarefold.report.paper import characteristics, write_paper
+from rarefold.report.paper import write_paper
 from rarefold.schema.repeats import row_hashes
+from rarefold.schema.splits import UNKNOWN
 
 # Among the baselines, the key of the model's own settings on a subsample.
 OWN = "own"
@@ -79,16 +80,17 @@ class Assessment:
             "split": self._describe_split(judged),
             "published": published,
         }
-        read_columns = partial(self._read_columns, judged.rows, key="evaluate.by")
+        cohort = self._with_censored(judged.rows)
+        read_columns = partial(self._read_columns, cohort, key="evaluate.by")
         importances = self.trained.importances
         summary |= evaluate(
-            model, judged, split.first, importances, self.params.evaluate, read_columns
+            model, judged, split.first, importances, self.params.evaluate, read_columns, cohort
         )
         metrics = summary["metrics"]
         metrics |= self.trained.metrics
         if model.schema.site and self.evaluation != "sites":
             left_out = self._by_other_sites().with_sites(model.schema)
-            summary["sites"] = subgroups.by_site(left_out.take(left_out.followed))
+            summary["sites"] = sites_of(left_out, self._with_censored(left_out.rows), model.schema)
             summary["plots"]["sites"] = summary["sites"]["table"]
             metrics["sites"] = site_metrics(summary["sites"])
         self._add_baselines(summary, judged)
@@ -102,7 +104,12 @@ class Assessment:
             metrics["promise"] = promise_of(followed, published.is_rare(predicted))
         out_of_fold = judged if split.test.empty else self._in_own_folds
         write_table([self._out_of_fold_table(out_of_fold)], folder / "out_of_fold.csv")
-        cohorts = {"development": split.unweighted, "test": split.test}
+        cohorts = {
+            "development": self._with_censored(split.unweighted),
+            "test": self._with_censored(split.test),
+        }
+        if split.cohort is not None and self.evaluation == "holdout":
+            cohorts = {"whole cohort": split.cohort} | cohorts
         write_results(folder, model, self.params.data.path, summary, cohorts)
         held_out_rows.save(folder, split, model)
         self.refits.save(folder)
@@ -119,9 +126,24 @@ class Assessment:
         write_json(folder / STAMP, description)
         return metrics
 
+    def _with_censored(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the whole cohort of which these rows have all the outcomes, or else the rows.
+
+        A censored row is on neither side of a holdout.
+        """
+        if (cohort := self.split.cohort) is None or rows.empty:
+            return rows
+        cohort = cohort[(cohort[BATCH] == SUPPLIED) == (rows[BATCH].iloc[0] == SUPPLIED)]
+        return cohort if (self.task.codes(cohort) != UNKNOWN).sum() == len(rows) else rows
+
     def _describe_split(self, judged: HeldOutPredictions) -> dict[str, Any]:
         split = self.split
+        cohort = (
+            split.test if split.cohort is None else split.cohort[split.cohort[BATCH] != SUPPLIED]
+        )
         return {
+            "without_outcome": int((self.task.codes(cohort) == UNKNOWN).sum()),
+            "sites": split.train[site].nunique() if (site := split.schema.site) else 0,
             "evaluation": self.evaluation,
             "method": split.method,
             "train": len(split.train),
@@ -171,7 +193,7 @@ class Assessment:
             f"sites-{digest(self.model.about['identity'])}",
             lambda: vars(self._validated(self.params, table, "sites")),
         )
-        return self._of_rows(table, OutOfFold(**stored))
+        return replace(self._of_rows(table, OutOfFold(**stored)), by_other_sites=True)
 
     def _validated(self, params: Params, table: pd.DataFrame, evaluation: str) -> OutOfFold:
         """Fit these parameters on a table's rows, and predict once each that is to be judged."""
@@ -244,6 +266,7 @@ class Assessment:
         }
         by_name = _on_the_same_rows(by_name)
         own = by_name.pop(OWN).with_sites(self.task.schema)
+        own = replace(own, by_other_sites=judged.by_other_sites)
         others = {name: other.take(own.followed) for name, other in by_name.items()}
         remarks = {"failed": failed, "rows": n_rows}
         self.task.add_comparison(summary, own.take(own.followed), others, remarks)
@@ -326,8 +349,7 @@ def write_results(
     figures = write_report(folder / "report.html", model, data, summary)
     write_equation(folder, summary.get("published", model))
     if cohorts and "performance" in summary:
-        table = characteristics(cohorts, model.schema)
-        write_paper(folder / "paper", model, summary, figures, table)
+        write_paper(folder / "paper", model, summary, figures, cohorts)
     for name, points in summary["plots"].items():
         write_table([points], folder / f"plots/{name}.csv")
     write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **summary["metrics"]})
