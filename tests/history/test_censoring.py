@@ -36,7 +36,7 @@ def test_the_mean_risk_is_true_with_half_censored(leaving):
 
 
 def recruited(rows=6000):
-    """Six years of recruiting, and two more of follow-up. Only late recruits get a harmless drug."""
+    """Six years of recruiting, and two of follow-up. Only late recruits get a harmless drug."""
     rng = np.random.default_rng(0)
     entry, age = rng.uniform(0, 6, rows), rng.normal(60, 10, rows).round()
     hazard = np.exp(0.05 * (age - 60)) / 20

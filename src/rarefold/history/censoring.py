@@ -83,22 +83,16 @@ class Censoring:
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        """The kinds of rows to which one curve for all would give too much weight, or too little."""
+        """The kinds of rows that one curve for all would give too much weight, or too little."""
         if not self.is_censored.any():
             return [Kind(~self.is_censored, [])]
         # Where the curve suits a kind of row, these have a mean of 1, whatever its risk.
-        return kinds_of_rows(self.columns, self._plain_weights(slice(None)))
+        return kinds_of_rows(self.columns, self._plain_weights(slice(None)), self._is_out_of_reach)
 
     @cached_property
     def out_of_reach(self) -> list[Kind]:
         """The kinds of rows whose risk cannot be known, since too few reached the horizon."""
-        found = []
-        for kind in self.kinds:
-            n_lost = kind.rows.sum() - self._plain_weights(kind.rows).sum()
-            is_lost = n_lost >= max(MAX_LOST_ROWS, MAX_LOST_FRACTION * kind.rows.sum())
-            if is_lost or not self.has_reached.any():
-                found.append(kind)
-        return found
+        return [kind for kind in self.kinds if self._is_out_of_reach(kind.rows)]
 
     @cached_property
     def strata(self) -> Array:
@@ -135,6 +129,11 @@ class Censoring:
 
     def without(self, names: list[str]) -> Self:
         return replace(self, columns=self.columns.drop(columns=names))
+
+    def _is_out_of_reach(self, rows: Array) -> bool:
+        n_lost = rows.sum() - self._plain_weights(rows).sum()
+        is_lost = n_lost >= max(MAX_LOST_ROWS, MAX_LOST_FRACTION * rows.sum())
+        return is_lost or not self.has_reached.any()
 
     def _plain_weights(self, rows: Array | slice) -> Array:
         """Return some rows' weights by their own Kaplan-Meier curve, and 0 for the censored."""

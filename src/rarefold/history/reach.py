@@ -1,6 +1,6 @@
 """Finding the kinds of rows that were followed for different lengths of time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,13 @@ class Kind(NamedTuple):
     conditions: list[tuple[str, str]]
 
 
-def kinds_of_rows(columns: pd.DataFrame, excess: Array) -> list[Kind]:
-    """Divide the rows by a regression tree, while the columns significantly predict `excess`."""
+def kinds_of_rows(
+    columns: pd.DataFrame, excess: Array, is_final: Callable[[Array], bool]
+) -> list[Kind]:
+    """Divide the rows by a regression tree, while the columns significantly predict `excess`.
+
+    Rows for whose mask `is_final` holds are divided no further.
+    """
     every_row = np.ones(len(columns), bool)
     candidates = [(name, *each) for name, values in columns.items() for each in _candidates(values)]
     if not candidates or not excess.var():
@@ -45,7 +50,7 @@ def kinds_of_rows(columns: pd.DataFrame, excess: Array) -> list[Kind]:
     paths = tree.decision_path(ranks).tocsc()
 
     def under(node: int, rows: Array, conditions: list[tuple[str, str]]) -> Iterator[Kind]:
-        if nodes.children_left[node] < 0:
+        if nodes.children_left[node] < 0 or is_final(rows):
             yield Kind(rows, conditions)
             return
         name, level, values = candidates[nodes.feature[node]]

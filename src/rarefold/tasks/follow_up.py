@@ -120,8 +120,10 @@ class FollowUpTask(ClassTask):
             }
         telling = (name for kind in censoring.out_of_reach for name, _ in kind.conditions)
         names = [name for name in dict.fromkeys(telling) if name not in self.schema.context]
-        if names and not censoring.without(names).out_of_reach:
-            answers["If that has no bearing on the risk, leave it out"] = {"data.drop": names}
+        choices = [*([name] for name in names), names]
+        enough = (choice for choice in choices if not censoring.without(choice).out_of_reach)
+        if dropped := next(enough, None):
+            answers["If this has no bearing on the risk, leave it out"] = {"data.drop": dropped}
         answers["Or follow those rows for longer, or take all of them out of the table"] = {}
         return Question(self._lack_of_reach(censoring), answers)
 
