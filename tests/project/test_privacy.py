@@ -75,7 +75,6 @@ def test_a_level_that_few_people_have_is_named_in_no_result(tmp_path, without_dr
     table["kin"] = np.where(is_ill & (table.index < 300), "spouse", kin)
     table["ward"] = np.where(table.index < 3, "Zorbek house", table["site"].fillna("North"))
     changes = QUICK | {"evaluate.by": ["kin"], "evaluate.baselines": False, "data.site": "ward"}
-    changes["train.classifier"] = "knn"
     project = make_project(tmp_path, table.drop(columns="site"), changes)
     run_stages(project)
     results = [path for path in project.reports.rglob("*.*") if path.name != "profile.json"]

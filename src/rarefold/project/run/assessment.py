@@ -18,6 +18,7 @@ from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import run_fits
 from rarefold.evaluation import validation
+from rarefold.evaluation.imputation import imputation_report
 from rarefold.evaluation.summary import evaluate, site_metrics, sites_of, with_published_head
 from rarefold.evaluation.validation import baselines_for, stratified_subsample
 from rarefold.metrics import over_time
@@ -79,6 +80,9 @@ class Assessment:
         summary: dict[str, Any] = context | {
             "split": self._describe_split(judged),
             "published": published,
+            "imputation": imputation_report(
+                published, split.training_rows(split.unweighted), self.params.seed
+            ),
         }
         cohort = self._with_censored(judged.rows)
         read_columns = partial(self._read_columns, cohort, key="evaluate.by")
