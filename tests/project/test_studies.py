@@ -97,6 +97,7 @@ def test_censored_rows_count_in_every_figure_and_longer_follow_up_is_learned(tmp
     assert flow.filter(regex="Censored|Development|Test").sum() == 6000
 
     later, _ = cohort(3000, 1)
+    later["marker"] += 1e-4  # so that no row equals a learned one by chance
     later.to_csv(tmp_path / "later.csv", index=False)
     assert cli(project.root, "evaluate", tmp_path / "later.csv", "--out", tmp_path / "out")[0] == 0
     by_then = ecdf(CensoredData.right_censored(later["days"], later["died"] == 0)).cdf.evaluate(365)
@@ -148,10 +149,10 @@ def test_class_weights_gain_nothing_from_sites_that_differ_in_their_rates(tmp_pa
         pd.DataFrame(X).add_prefix("x").assign(site=np.array(list("VWXYZ"))[site], died=died * 1)
     )
     changes = {"data.site": "site", "split.evaluation": "cross_validation"}
-    project = ran(tmp_path, table, changes | {"evaluate.baselines": True})
+    project = ran(tmp_path, table, changes | {"evaluate.baselines": "all"})
     helped = (project.reports / "report.html").read_text().partition("What helped")[2]
     gains = re.findall(r"<td>([+-]0\.\d+)<small>", helped)
-    assert len(gains) == 4 and max(abs(float(gain)) for gain in gains) < 0.01
+    assert "No rebalancing" in helped and max(abs(float(gain)) for gain in gains) < 0.01
     within = [roc_auc_score(died[site == k], risk[site == k]) for k in range(5)]
     assert metrics_in(project.reports)["roc_auc"] == pytest.approx(np.mean(within), abs=0.015)
 

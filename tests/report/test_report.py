@@ -43,7 +43,7 @@ def test_the_reports_open_offline_and_keep_names_as_text(tmp_path):
             "No rebalancing",
             "SMOTE",
             "near-copies",
-            "median",
+            "linear",
         )
     )
     assert "Nothing beats the baseline" in compared

@@ -242,6 +242,8 @@ def _on_the_figures(schema: Schema, summary: dict[str, Any]) -> Iterator[str]:
 # Longer tables are not read. The first columns and the most frequent levels are given.
 MAX_COLUMNS = 200
 MAX_LEVELS = 20
+# Fewer rows are counted and not described, since their quartiles would be their own values.
+MIN_DESCRIBED = 5
 
 
 def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.DataFrame:
@@ -262,6 +264,9 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
     everyone = everyone[~everyone.index.duplicated()]
     people = people_of(everyone, schema)
     lines = {("rows", "n"): [f"{len(rows):,}" for rows in groups.values()]}
+    groups = {
+        name: rows if len(rows) >= MIN_DESCRIBED else rows[:0] for name, rows in groups.items()
+    }
     names = [*schema.of_kind(NUMBER, DURATION, FLAG, CATEGORY)[:MAX_COLUMNS], schema.site]
     for name in (name for name in names if name and name in next(iter(groups.values()))):
         columns = [rows[name] for rows in groups.values()]
@@ -282,7 +287,7 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
 
 
 def _quartiles(values: pd.Series) -> str:
-    if values.empty:
+    if len(values) < MIN_DESCRIBED:
         return ""
     low, median, high = (
         np.format_float_positional(value, 4, fractional=False, trim="-")

@@ -23,7 +23,7 @@ from rarefold.evaluation.summary import evaluate, site_metrics, sites_of, with_p
 from rarefold.evaluation.validation import baselines_for, stratified_subsample
 from rarefold.metrics import over_time
 from rarefold.metrics.predictions import HeldOutPredictions
-from rarefold.metrics.promises import promise_of
+from rarefold.metrics.promises import make_promise
 from rarefold.model.fitted import FittedModel
 from rarefold.model.held_out import OutOfFold
 from rarefold.model.live import STAMP
@@ -101,11 +101,9 @@ class Assessment:
         self._add_periods(summary, judged)
         if self.trained.is_refitted and "threshold" in metrics:
             metrics |= {"tested_threshold": metrics["threshold"], "threshold": published.threshold}
-        if self.task.has_rare_rows:
-            followed = judged.with_sites(model.schema).take(judged.followed)
-            probabilities = (followed.as_published() or followed).probabilities
-            predicted = published.decide(probabilities, followed.rows_by_entry)
-            metrics["promise"] = promise_of(followed, published.is_rare(predicted))
+        served = self._as_served() or judged
+        served = served.with_sites(model.schema).take(served.followed)
+        metrics["promise"] = make_promise(served, model.schema)
         out_of_fold = judged if split.test.empty else self._in_own_folds
         write_table([self._out_of_fold_table(out_of_fold)], folder / "out_of_fold.csv")
         cohorts = {
@@ -181,9 +179,17 @@ class Assessment:
                 "later one calibrate it, and a third test it. Add rows, or set split.method to "
                 "stratified or grouped if the order of time does not matter."
             )
-        is_judged = split.train.index.isin(self._in_own_folds.rows.index)
-        positions = np.flatnonzero(is_judged & ~split.train.index.duplicated())
-        return with_published_head(self._in_own_folds, self.model, positions)
+        return _with_final_head(self._in_own_folds, self.model, split.train)
+
+    def _as_served(self) -> HeldOutPredictions | None:
+        """Return the published model's own folds, unless test rows judge that very model."""
+        model, table = self.trained.model, self.split.published.train
+        assert model.cross_fit is not None
+        predictions = model.cross_fit.predictions
+        if len(self.split.published.test) or not len(predictions.positions):
+            return None
+        in_folds = self._of_rows(table, predictions)
+        return _with_final_head(in_folds, model, table) if in_folds.truth.any() else None
 
     @cached_property
     def _in_own_folds(self) -> HeldOutPredictions:
@@ -324,6 +330,14 @@ class Assessment:
         columns |= dict(zip(task.forecast_names, judged.forecasts.T, strict=True))
         table = pd.concat([pd.DataFrame(identifiers).assign(**truth)] * judged.rounds)
         return table.assign(**columns, **task.probability_columns(judged.probabilities))
+
+
+def _with_final_head(
+    in_folds: HeldOutPredictions, model: FittedModel, table: pd.DataFrame
+) -> HeldOutPredictions:
+    """Return `with_published_head` for the own folds of a model of this table."""
+    is_judged = table.index.isin(in_folds.rows.index) & ~table.index.duplicated()
+    return with_published_head(in_folds, model, np.flatnonzero(is_judged))
 
 
 def _on_the_same_rows(by_name: dict[str, HeldOutPredictions]) -> dict[str, HeldOutPredictions]:
