@@ -200,13 +200,13 @@ def test_a_model_of_format_1_that_read_codes_as_numbers_is_updated(tmp_path):
     project, batch = Project(tmp_path), coded_rows(200, 1)
     old = load_model(project.model)
     assert old.schema_.features["branch"] == old.schema_.features["customer_id"] == "number"
-    as_numbers = batch.assign(branch=batch["branch"].astype(int), customer_id=np.nan)
+    as_numbers = batch.astype({"branch": int, "customer_id": int})
     old_auc = roc_auc_score(batch["label"] == "ill", old.predict_proba(as_numbers)[:, 1])
 
     status, said = update(project, batch)
     assert (status, History(project).current) == (0, 2), said
     printed_auc = float(re.search(r"roc_auc on its \d+ rows was (\d\.\d+)", said)[1])
-    assert printed_auc == pytest.approx(old_auc, abs=0.002)  # one row repeats a known one
+    assert printed_auc == pytest.approx(old_auc, abs=0.002)
     assert "the old model scores" in said
     assert set(load_model(project.model).schema_.columns["branch"].levels) == set(batch["branch"])
 
