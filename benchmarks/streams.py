@@ -22,8 +22,10 @@ from rarefold._core.files import read_json
 from rarefold.metrics import live
 from rarefold.metrics.promises import Promises, promised
 from rarefold.model.fitted import FittedModel
+from rarefold.model.live import version_folder
 from rarefold.model.model_file import read_model
 from rarefold.model.scorer import Scorer
+from rarefold.parameters.params import Params
 from rarefold.project.layout import STAGES, Project, stage_module
 from rarefold.project.scaffold import init_table
 from rarefold.spectra.simulated import make_gamma_spectra
@@ -91,7 +93,7 @@ def at_most(rate: float) -> dict[str, Any]:
 
 KINDS = {
     "classes": Kind(patients),
-    "classes, few alarms": Kind(
+    "few alarms": Kind(
         patients, {"train.threshold.rule": "share", "train.threshold.max_share": 0.03}
     ),
     "cut": Kind(claims, {"data.cut": "top 5%"}),
@@ -134,7 +136,10 @@ def answered(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
     if task.forecast_names:
         expected = model.head.forecasts(answers.scores, [])[:, 0]
         scored = scored.assign(expected=expected, value=table["y"].to_numpy())
-    return scored
+    if model.rule["rule"] == "share":
+        scored["alarm_limit"] = model.rule["max_share"]
+    columns = rows.conformed[live.columns_checked_for_drift(model.schema)]
+    return scored.join(columns.reset_index(drop=True))
 
 
 def swapped(rows: pd.DataFrame, givers: Any, takers: Any, share: float, rng: Any) -> pd.DataFrame:
@@ -166,18 +171,29 @@ def dearer(rows: pd.DataFrame, rng: Any) -> pd.DataFrame:
     return rows.assign(value=1.4 * rows["value"])
 
 
-def warned(rows: pd.DataFrame, promise: Promises) -> np.ndarray:
+def dead_column(rows: pd.DataFrame, rng: Any) -> pd.DataFrame:
+    """Return the rows with one of the model's numbers left empty. The answers stay as they were."""
+    name = next(name for name in ("x1", "amount", "ch010") if name in rows)
+    return rows.assign(**{name: np.nan})
+
+
+def warned(rows: pd.DataFrame, promise: Promises, sample: pd.DataFrame) -> np.ndarray:
     """Return for each period whether a fault stands after it."""
     positions = np.arange(len(rows))
     rows = rows.reset_index(drop=True).assign(period=positions // PERIOD_ROWS, unit=positions)
     periods = live.by_period(rows.assign(version=1), {1: promise}, [1])
-    return np.array([bool(period["faults"]) for period in periods])
+    distances, deaths = live.drift_by_run(rows[sample.columns], rows["period"].to_numpy(), sample)
+    in_columns = ((distances > Params().update.max_drift) | (deaths != "")).any(axis=1)
+    return in_columns.to_numpy() | [bool(period["faults"]) for period in periods]
 
 
-def outcomes(stream: pd.DataFrame, promise: Promises, rng: Any) -> dict[str, float]:
+def outcomes(
+    stream: pd.DataFrame, promise: Promises, sample: pd.DataFrame, rng: Any
+) -> dict[str, float]:
     """Return the share of a stream's periods with a warning, and whether each fault is seen."""
-    found = {"periods warned, no fault": warned(stream, promise).mean()}
+    found = {"periods warned, no fault": warned(stream, promise, sample).mean()}
     faults = {"false alarms ×2": twice_false_alarms, "limit ×2": twice_the_limit}
+    faults |= {"dead column": dead_column}
     faults |= {"recall ÷2": half_recall} if "recall" in promise else {}
     faults |= {"total +40%": dearer} if "value" in stream else {}
     for name, fault in faults.items():
@@ -185,7 +201,8 @@ def outcomes(stream: pd.DataFrame, promise: Promises, rng: Any) -> dict[str, flo
         faulty = fault(stream, rng)
         for n_calm, when in ((CALM, ""), (0, ", at once")):
             start, end = n_calm * PERIOD_ROWS, (n_calm + n_periods) * PERIOD_ROWS
-            found[name + when] = warned(pd.concat([stream[:start], faulty[start:end]]), promise)[-1]
+            rows = pd.concat([stream[:start], faulty[start:end]])
+            found[name + when] = float(warned(rows, promise, sample)[-1])
     return found
 
 
@@ -208,16 +225,17 @@ def measured(name: str, seed: int, n_streams: int) -> Iterator[dict[str, Any]]:
         project = trained(Path(folder), kind.rows(rng, TRAINING_ROWS), kind.changes)
         model = read_model(project.model)
         promise = promised(read_json(project.reports / "metrics.json"))
+        sample = pd.read_parquet(version_folder(project.models, 1) / live.SAMPLE)
     for stream in streams_of(kind, model, n_streams, rng):
-        yield {"kind": name, **outcomes(stream, promise, rng)}
+        yield {"kind": name, **outcomes(stream, promise, sample, rng)}
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, data=False, seed=100, projects=5, streams=6)
+    options = arguments(__doc__, data=False, seed=100, projects=4, streams=8, kinds=",".join(KINDS))
     seeds = range(options.seed, options.seed + options.projects)
     results = [
         result
-        for name in KINDS
+        for name in options.kinds.split(",")
         for seed in seeds
         for result in measured(name, seed, options.streams)
     ]
