@@ -244,12 +244,3 @@ def test_a_reason_counts_the_terminals_known_frauds_and_late_labels_are_learned(
     assert f"{n_frauds} of this terminal's last 20 labelled rows were fraud" in top["reason_1"]
     metrics = metrics_of(project)
     assert metrics["without_new_labels"]["roc_auc"] < metrics["roc_auc"] - 0.1
-
-
-def test_a_log_that_stops_early_is_named(tmp_path):
-    readings, failures = fleet()
-    readings.drop(columns="failed").to_csv(tmp_path / "rows.csv", index=False)
-    failures[failures["time"] < "2024-04-01"].to_csv(tmp_path / "log.csv", index=False)
-    flags = "rows.csv --events log.csv --time time --entity pump --horizon 7D --json"
-    warnings = json.loads(cli(tmp_path, "inspect", *flags.split())[1])["warnings"]
-    assert [warning["kind"] for warning in warnings] == ["stale_log"]

@@ -196,3 +196,10 @@ def simulate(given: Namespace) -> None:
         random_state=given.seed,
     )
     print(f"Wrote {n_rows:,} simulated spectra to {given.output}.")
+
+
+def journal(given: Namespace) -> None:
+    """Run `rarefold journal`: list, copy or correct what the journal holds."""
+    from rarefold.cli.journal import journal as act
+
+    act(given)

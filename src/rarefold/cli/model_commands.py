@@ -31,7 +31,7 @@ def predict(given: Namespace) -> None:
     options = reading_flags(given)
     options |= given_values(given, "id", "by", "threshold", "top", "explain", "jobs", "scheduler")
     options |= given_values(given, "quantiles", "above")
-    with source.journal(given.journal, given.dry_run) or nullcontext() as journal:
+    with source.journal(given.journal, given.dry_run, given.replace) or nullcontext() as journal:
         scorer = source.open(journal)
         if source.project and not given.dry_run:
             options["afterwards"] = partial(note_scored, source.project, scorer, given.file)

@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, evenly
 from rarefold.history.streams import Past, Series, timeline_of
 from rarefold.schema.column import FAR_OUT_WIDTHS, HISTORY, Column
 from rarefold.schema.conform import TRUTH
@@ -44,6 +45,10 @@ LONG_RUN_WEIGHT = 1e-6
 MEAN_DECIMALS = 4
 # Numbers are summed in blocks of this many, which bounds the memory.
 NUMBERS_AT_ONCE = 4
+# Above this rank correlation with the calendar, on this many rows, an entity's age says little
+# besides the date.
+CLOCK_CORRELATION = 0.8
+CLOCK_ROWS = 5_000
 
 OVERALL = "recent events overall"
 # These are computed for the words of a reason, and are not features.
@@ -97,6 +102,19 @@ def event_columns(schema: Schema) -> list[str]:
     about_events = (OVERALL, events_topic(""))
     names = [name for name in schema.of_kind(HISTORY) if name.startswith(about_events)]
     return [name for name in names if not name.rpartition(": ")[2].startswith("mean")]
+
+
+def without_clocks(columns: pd.DataFrame, times: Array, timeline: Timeline) -> list[str]:
+    """Return the history columns' names, less any that only count the time since the table began.
+
+    Every later row lies beyond their range, so the alarms would drift from what was tested.
+    """
+    if not timeline.shared_calendar:
+        return list(columns)
+    counters = [f"{activity_topic(timeline.entity)}: {name}" for name in ("ever", "age")]
+    sample = columns[counters].assign(time=times).iloc[evenly(len(times), CLOCK_ROWS)]
+    with_time = sample.corr("spearman")["time"][counters]
+    return list(columns.columns.drop(with_time.index[with_time > CLOCK_CORRELATION]))
 
 
 def with_history_columns(schema: Schema, names: list[str]) -> Schema:

@@ -259,8 +259,8 @@ class _Reader:
         self.is_label = _first_copies(series.ids, has_label)
         if (self.is_label != has_label).any():  # an event is one, whatever a copy of its row says
             self.events = pd.Series(series.events).groupby(series.ids).transform("max").to_numpy()
-        self.is_new_row = ~_is_among(series.ids, stored.row_ids)
-        self.is_new_label = ~_is_among(series.ids, stored.label_ids)
+        self.is_new_row = ~is_among(series.ids, stored.row_ids)
+        self.is_new_label = ~is_among(series.ids, stored.label_ids)
 
     def columns(self) -> pd.DataFrame:
         """Return the history columns of the rows that are asked about, in their original order."""
@@ -338,6 +338,6 @@ def _first_copies(ids: Array, chosen: Array) -> Array:
     return is_first
 
 
-def _is_among(ids: Array, sorted_ids: Array) -> Array:
+def is_among(ids: Array, sorted_ids: Array) -> Array:
     """Return whether each id is in `sorted_ids`, without reading all of those."""
     return np.searchsorted(sorted_ids, ids, "right") > np.searchsorted(sorted_ids, ids)

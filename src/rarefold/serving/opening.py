@@ -12,11 +12,10 @@ from rarefold.model.fitted import FittedModel
 from rarefold.model.live import live_file
 from rarefold.model.model_file import read_model
 from rarefold.model.scorer import Scorer
-from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
 from rarefold.project.versions.loading import load_version
 from rarefold.project.versions.reading import current_model, notices, read_record
-from rarefold.serving.journal.access import JOURNAL, JournalAccess
+from rarefold.serving.journal.access import EXPORTED, JOURNAL, JournalAccess
 
 
 class StoredScorer(Scorer):
@@ -82,15 +81,22 @@ class ModelSource:
         model, path = self.load()
         return StoredScorer(model, journal, path)
 
-    def journal(self, place: str | None = None, dry_run: bool = False) -> JournalAccess | None:
-        """Return the journal at `place` or in the variable `JOURNAL`, or else the project's."""
-        project = self.project
-        keys = project.journal_keys() if project else JournalKeys()
-        if place := place or os.environ.get(JOURNAL):
-            return JournalAccess(place, keys.keep_days, dry_run)
-        if project and keys.url and not self.is_own:
+    def journal(
+        self, place: str | None = None, dry_run: bool = False, replaces: bool = False
+    ) -> JournalAccess | None:
+        """Return the journal at `place` or in the variable `JOURNAL`, or else the model's own.
+
+        That is its project's, or the one that `export` has started beside its file.
+        """
+        place = place or os.environ.get(JOURNAL)
+        if isinstance(self.place, Path):
+            beside = self.place.with_name(EXPORTED)
+            place = place or (str(beside) if beside.is_file() else None)
+            return JournalAccess(place, dry_run, replaces) if place else None
+        keys = self.place.journal_keys()
+        if keys.url and not (self.is_own or place):
             raise RarefoldError(
-                f"{project.root} sets journal.url, which is followed only from inside that "
+                f"{self.place.root} sets journal.url, which is followed only from inside that "
                 "project. Run the command there, or name the journal with --journal."
             )
-        return JournalAccess.of(project, keys, dry_run) if project else None
+        return JournalAccess.of(self.place, keys, dry_run, place, replaces)

@@ -447,8 +447,8 @@ class Task(ABC):
         """Raise if a project of this task cannot be updated with these parameters."""
         if params.update.mode == "incremental" and self.reason_to_learn:
             raise RarefoldError(
-                "With data.entity or data.follow_up, a batch bears on the outcomes of earlier rows "
-                "too, so it cannot be learned by itself. Set update.mode to retrain."
+                "With data.follow_up, a batch bears on the outcomes of earlier rows too, so it "
+                "cannot be learned by itself. Set update.mode to retrain."
             )
 
     def check_compare(self) -> None:  # noqa: B027

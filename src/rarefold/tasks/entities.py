@@ -9,7 +9,7 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold.history.features import with_history_columns
+from rarefold.history.features import FACTS, with_history_columns, without_clocks
 from rarefold.history.outcomes import EVENT_TIME, Tracks, outcomes, period_in_ticks
 from rarefold.history.state import History
 from rarefold.history.streams import timeline_of
@@ -31,8 +31,6 @@ from rarefold.tasks.value import ValueTask
 
 class EntityTask(Task):
     """What entities add to a task of any label: a history, outcomes in time, and events."""
-
-    reason_to_learn = "It brings the entities' history up to date."
 
     @property
     def timeline(self) -> Timeline:
@@ -65,7 +63,8 @@ class EntityTask(Task):
     ) -> tuple[pd.DataFrame, Self, History | None]:
         """Feed every row to the history, and return those with an outcome, with its columns."""
         history, columns = History.of(rows, self.schema, rows[self.schema.target].to_numpy(), log)
-        task = type(self)(with_history_columns(self.schema, list(columns)))
+        names = without_clocks(columns, ticks(rows[self.schema.time]), self.timeline)
+        task = type(self)(with_history_columns(self.schema, names))
         known = task._with_history(rows, columns, log)
         task.require_both_outcomes(known)
         return known, task, history
@@ -80,7 +79,8 @@ class EntityTask(Task):
     def _with_history(
         self, rows: pd.DataFrame, columns: pd.DataFrame, log: pd.DataFrame | None
     ) -> pd.DataFrame:
-        features = columns[[name for name in columns if name in self.schema.columns]]
+        # The gate also scores these rows with the live model, which may read other columns.
+        features = columns[[name for name in columns if not name.endswith(FACTS)]]
         return self.with_outcomes(pd.concat([rows, features], axis=1), log)
 
     def without_new_labels(
@@ -182,6 +182,14 @@ class EntityTask(Task):
     def methods(self) -> Iterator[str]:
         yield from super().methods()
         yield f"Further predictors summarised the earlier rows of each {self.timeline.entity}."
+
+    def check_update(self, params: Params) -> None:
+        super().check_update(params)
+        if params.update.mode == "incremental":
+            raise RarefoldError(
+                "With data.entity, a batch bears on the outcomes of earlier rows too, so it cannot "
+                "be learned by itself. Set update.mode to retrain."
+            )
 
     def settled(self, rows: pd.DataFrame, every_row: pd.DataFrame) -> pd.DataFrame:
         """Also leave out the rows whose label delay had not passed by the latest row."""

@@ -88,7 +88,8 @@ def test_a_batch_with_an_unusual_rate_is_held_until_the_user_insists(scored, bat
     status, said = update(scored, batch)
     assert status and "--force" in said, said
     np.testing.assert_array_equal(probabilities(scored), before)
-    assert journal_of(scored)["label"].isna().all()
+    journal = journal_of(scored)
+    assert journal["suspect"].equals(journal["label"].notna()) and journal["suspect"].any()
     scored.edit_params({"update.when": "always"})
     assert cli(scored.root, "update", "batch.csv", "--force")[0] == 0
     assert states(scored)["batch.csv"] in ("learned", "declined")
@@ -138,7 +139,7 @@ def test_more_false_alarms_are_shown_although_the_ranking_is_good(scored):
     said = update(scored, shifted[["order_id", "label"]])[1]
     assert rate > 0.15 and f"False alarms were {rate:.0%}" in said, said
     assert f"{rate:.1%}" in cli(scored.root, "history")[1]
-    assert cli(scored.root, "monitor", "--strict")[0] != 0
+    assert monitored(scored)["status"] == "waiting"  # a new version has ended the fault
 
 
 def test_rows_that_the_model_was_fitted_on_give_no_live_figure(scored):
@@ -157,7 +158,8 @@ def test_confirmed_cases_week_by_week_settle_the_rows_that_are_old_enough(tmp_pa
     for start in (52, 59, 66, 73):
         predict(project, table[day.between(start, start + 6)].drop(columns="fraud"))
         confirmed = table[day.between(52, start + 2) & (table["fraud"] == 1)]
-        status, said = update(project, confirmed[["payment_id"]], f"{start}.csv")
+        confirmed[["payment_id"]].to_csv(project.root / "cases.csv", index=False)
+        status, said = cli(project.root, "update", "cases.csv", "--force")
         assert status == 0 and "another label" not in said, said
     journal, later = journal_of(project), table[day >= 52]
     is_old = (later["paid"] + pd.Timedelta("7D") <= later["paid"].max()).to_numpy()
@@ -176,8 +178,10 @@ def test_a_log_of_events_gives_the_outcomes_of_scored_readings(tmp_path):
     project = ran(
         tmp_path, readings[readings["time"] < end], roles | {"data.events": str(log)}, "class"
     )
-    predict(project, readings[readings["time"] >= end])
+    later = readings[readings["time"] >= end]
+    predict(project, later[later["time"] == end])
     assert monitored(project)["judged"] == 0
     failures.to_csv(project.root / project.params().data.events, index=False)
+    predict(project, later)
     live = monitored(project)
     assert live["recall"] > 0.6 and live["false_alarm_rate"] < 0.25

@@ -11,7 +11,10 @@ from rarefold._core.errors import RarefoldError, require_format
 from rarefold._core.files import read_json, write_json
 from rarefold.project.layout import Project
 
-FORMAT = 1
+FORMAT = 2
+# What a batch's file holds. Format 1 had only rows. The others are Parquet files that the journal
+# gave: all of its events so far, and the batch and number of each row that is taken back.
+ROWS, EVENTS, WITHDRAWN = "rows", "events", "withdrawn"
 # One decision in the log of updates, as `Outcome.entry` makes it.
 Entry = dict[str, Any]
 
@@ -50,6 +53,12 @@ class Batch:
     mode: str = "retrain"
     weight: float = 1.0
 
+    @property
+    def kind(self) -> str:
+        """What its file holds, which the file's name says."""
+        kinds = (kind for kind in (EVENTS, WITHDRAWN) if self.file.endswith(f".{kind}.parquet"))
+        return next(kinds, ROWS)
+
 
 def learned(project: Project) -> list[Batch]:
     """Return the batches that the pipeline trains on, from `data/batches/learned.json`.
@@ -75,7 +84,8 @@ def set_learned(project: Project, batches: list[Batch]) -> None:
 
     The DVC stages depend on this file, and through its checksums on the batches themselves.
     """
-    content = {"format": FORMAT, "batches": [asdict(batch) for batch in batches]}
+    needed = FORMAT if any(batch.kind != ROWS for batch in batches) else 1
+    content = {"format": needed, "batches": [asdict(batch) for batch in batches]}
     write_json(project.batches / "learned.json", content)
 
 
@@ -91,20 +101,21 @@ def log_of_format_1(project: Project) -> list[Entry]:
     Format 1 also listed the waiting batches in an entry. Only the last is the entry's own.
     """
     path = project.batches / "log.json"
-    entries = read_json(path, FORMAT)["updates"] if path.exists() else []
+    entries = read_json(path, 1)["updates"] if path.exists() else []
     return [entry | {"batches": entry["batches"][-1:]} for entry in entries]
 
 
 def states(log: list[Entry], known: list[Batch]) -> list[tuple[str, Entry]]:
-    """Return each batch's state (learned, waiting, declined or rejected) and its latest entry.
+    """Return each file's state, such as learned, waiting or declined, and its latest entry.
 
+    A file may give several batches, which are learned together and known by the last.
     `known` lists the batches that the live model has learned. A rollback changes only that list.
     A batch that had been waiting then waits again, and the one that caused the update is declined.
     """
     latest = {}
     for position, entry in enumerate(log):
         # A rejected file has no batch, so each rejection stands alone.
-        key = entry["batches"][0]["id"] if entry["batches"] else position
+        key = entry["batches"][-1]["id"] if entry["batches"] else position
         latest[key] = entry
     learned_ids = {batch.id for batch in known}
     batch_states = []
@@ -119,12 +130,13 @@ def states(log: list[Entry], known: list[Batch]) -> list[tuple[str, Entry]]:
     return batch_states
 
 
-def waiting_among(log: list[Entry], known: list[Batch]) -> list[Batch]:
-    """Return the logged batches that wait for the next update, given those already learned."""
-    batch_states = states(log, known)
-    return [Batch(**entry["batches"][0]) for state, entry in batch_states if state == "waiting"]
+def waiting_among(log: list[Entry], known: list[Batch]) -> list[list[Batch]]:
+    """Return the batches of each file that waits for an update, given those already learned."""
+    waiting = (entry for state, entry in states(log, known) if state == "waiting")
+    return [[Batch(**fields) for fields in entry["batches"]] for entry in waiting]
 
 
 def waiting(project: Project) -> list[Batch]:
     """Return the batches that the model did not need on arrival, which the next update learns."""
-    return waiting_among(read_log(project), learned(project))
+    files = waiting_among(read_log(project), learned(project))
+    return [batch for batches in files for batch in batches]

@@ -34,6 +34,12 @@ def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
     return row_hashes(pd.DataFrame({"case": keys, "copy": keys.groupby(keys).cumcount()}))
 
 
+def are_often_equal(keys: Array) -> bool:
+    """Return whether so many `case_keys` repeat that an equal row need not be the same case."""
+    # This rate counts both rows of a pair, so the limit is doubled.
+    return bool(pd.Series(keys).duplicated(keep=False).mean() > 2 * MAX_DUPLICATE_RATE)
+
+
 def new_rows_and_corrections(
     batch: pd.DataFrame, known: pd.DataFrame, task: Task
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -62,10 +68,9 @@ def new_rows_and_corrections(
             differs = earlier["label"].to_numpy() != new["label"].to_numpy()
             return no_rows, batch[labels].set_axis(earlier.index)[differs]
 
-    # This rate counts both rows of a pair, so the limit is doubled.
-    twin_rate = old["case"].duplicated(keep=False).mean()
-    if twin_rate > 2 * MAX_DUPLICATE_RATE:
+    if are_often_equal(old["case"].to_numpy()):
         return batch, no_corrections
+    twin_rate = old["case"].duplicated(keep=False).mean()
     is_repeat = pd.Series(row_hashes(new)).isin(row_hashes(old)).to_numpy()
     is_known = new["case"].isin(old["case"]).to_numpy()
     # Rows that are equal by chance may differ in their labels, and correct nothing.

@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import file_digest
 from rarefold.parameters.params import Data, Params
+from rarefold.project.data import ledger
 from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import BATCH, new_rows_and_corrections
 from rarefold.project.layout import Project
@@ -81,8 +83,20 @@ def read_test_file(project: Project, params: Params, task: Task) -> pd.DataFrame
 
 
 def read_log(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
-    """Return the conformed events of `data.events`, or None without such a file."""
-    return read_event_log(project.root / params.data.events, schema) if params.data.events else None
+    """Return the conformed events of `data.events` and of the learned batches, or None."""
+    if not params.data.events:
+        return None
+    log = read_event_log(project.root / params.data.events, schema)
+    return with_events(log, project, ledger.learned(project))
+
+
+def with_events(
+    log: pd.DataFrame | None, project: Project, batches: list[Batch]
+) -> pd.DataFrame | None:
+    """Return a log with the events of the last of these batches that has any. It has them all."""
+    latest = [batch for batch in batches if batch.kind == ledger.EVENTS][-1:]
+    tables = [pd.read_parquet(batch_path(project, batch)) for batch in latest]
+    return pd.concat([log, *tables], ignore_index=True) if tables else log
 
 
 def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:
@@ -96,25 +110,53 @@ def numbered(rows: pd.DataFrame, schema: Schema, batch: int) -> pd.DataFrame:
 
 
 def with_batches(
-    rows: pd.DataFrame, project: Project, task: Task, batches: list[Batch]
+    table: pd.DataFrame,
+    project: Project,
+    task: Task,
+    batches: list[Batch],
+    known: pd.DataFrame | None = None,
+    n_known: int = 0,
 ) -> pd.DataFrame:
-    """Return the table's conformed rows with each batch's corrections and new rows, in order."""
-    rows = numbered(rows, task.schema, 0)
-    for number, batch in enumerate(batches, start=1):
-        rows = with_batch(rows, stored_batch(project, task, batch), task, number)
+    """Return the table's conformed rows with each batch's corrections and new rows, in order.
+
+    `known` may be the result for the first `n_known` batches.
+    """
+    rows = numbered(table, task.schema, 0) if known is None else known
+    for number, batch in enumerate(batches[n_known:], start=n_known + 1):
+        if batch.kind == ledger.ROWS:
+            rows = with_batch(rows, stored_batch(project, task, batch), task, number)
+        elif batch.kind == ledger.WITHDRAWN:
+            taken_back = pd.MultiIndex.from_frame(pd.read_parquet(batch_path(project, batch)))
+            is_withdrawn = pd.MultiIndex.from_frame(origins(rows, batches)).isin(taken_back)
+            # A row of the table stays, and gets its own label again.
+            restored = rows.index[is_withdrawn & (rows[BATCH] == 0)]
+            rows = rows[~is_withdrawn | (rows[BATCH] == 0)].copy()
+            for name in task.label_columns:
+                rows.loc[restored, name] = table.loc[restored, name]
     return rows
 
 
-def stored_batch(project: Project, task: Task, batch: Batch) -> pd.DataFrame:
-    """Return the conformed rows of a batch under `data/batches/`, after checking its checksum."""
+def origins(rows: pd.DataFrame, batches: list[Batch]) -> pd.DataFrame:
+    """Return the id of each row's "batch", which for the table is "", and its "row" there."""
+    ids = np.array(["", *(batch.id for batch in batches)], object)
+    return pd.DataFrame({"batch": ids[rows[BATCH]], "row": rows[ROW]})
+
+
+def batch_path(project: Project, batch: Batch) -> Path:
+    """Return a batch's file under `data/batches/`, after checking its checksum."""
     path = project.batches / batch.file
     if not path.is_file() or file_digest(path) != batch.checksum:
         raise RarefoldError(
             f"The batch {path} is missing or has changed, and batches are immutable. "
             "Restore it with `dvc checkout` or `dvc pull`."
         )
-    typed, _ = read_batch(path, task, batch_parser(task.schema, batch.reading))
-    return task.conform(typed)
+    return path
+
+
+def stored_batch(project: Project, task: Task, batch: Batch) -> pd.DataFrame:
+    """Return the conformed rows of a batch under `data/batches/`."""
+    parser = batch_parser(task.schema, batch.reading)
+    return task.conform(read_batch(batch_path(project, batch), task, parser)[0])
 
 
 def batch_parser(schema: Schema, settled: dict[str, Any]) -> Parser:

@@ -12,7 +12,7 @@ from rarefold.evaluation.trials import Workers, run_trials
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.examined import examine
-from rarefold.project.data.rows import read_test_file, with_batches
+from rarefold.project.data.rows import read_test_file, with_batches, with_events
 from rarefold.project.data.split import split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import code_identity, methods_versions
@@ -36,7 +36,8 @@ def compare(
     batches = ledger.learned(project)
     rows = with_batches(table.rows, project, task, batches)
     supplied = read_test_file(project, params, task)
-    split = split_train_test(rows, task, params, batches, supplied, table.log)
+    log = with_events(table.log, project, batches)
+    split = split_train_test(rows, task, params, batches, supplied, log)
     schema = split.schema
     folder = project.reports / "compare"
     candidates = comparison.candidates(params, split.task)

@@ -1,4 +1,4 @@
-"""A batch's arrival: joining its labels to rows, checking it, and judging the live model on it."""
+"""A batch's arrival: checking it, and judging the live model on it."""
 
 import shutil
 from collections.abc import Sequence
@@ -17,23 +17,18 @@ from rarefold.metrics import live
 from rarefold.metrics.classification import ranking
 from rarefold.metrics.live import columns_checked_for_drift, drift
 from rarefold.metrics.promises import Rate, percent
-from rarefold.parameters.params import Params
 from rarefold.project.data.inbox import StillChanging
 from rarefold.project.data.ledger import Batch, Entry
-from rarefold.project.data.overlap import case_keys
-from rarefold.project.data.rows import read_batch
+from rarefold.project.data.rows import BATCH, read_batch
 from rarefold.project.layout import Project
 from rarefold.project.tracking import track
 from rarefold.project.versions.gate import as_trained
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.record import now
 from rarefold.quality.suites import Check, failures, jumps, raw_statistics, run_suite
-from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
-from rarefold.serving.journal.access import JournalAccess
-from rarefold.serving.journal.cells import as_file_table, from_cells, stored_columns
-from rarefold.serving.journal.labels import Joined, LabelFile, join, promise_of_version, with_truth
+from rarefold.serving.journal.labels import promise_of_version
 from rarefold.tasks.base import Task
 
 # The result of giving a batch to `rarefold update`.
@@ -47,7 +42,7 @@ class Outcome:
     ----------
     file : str
         The file's name.
-    status : {"published", "waiting", "declined", "duplicate", "rejected", "recorded"}
+    status : {"published", "waiting", "declined", "duplicate", "rejected", "held", "recorded"}
         The decision, which `reason` explains.
     rows : int
         The number of its rows that the project did not have.
@@ -86,11 +81,11 @@ class Outcome:
     judged: int = 0
     broken: list[str] = field(default_factory=list)
 
-    def entry(self, batch: Batch | None) -> Entry:
+    def entry(self, *batches: Batch) -> Entry:
         """Return the decision as an entry for `history.json`: with the time, without the checks."""
         fields = asdict(replace(self, checks=[]))
         del fields["checks"]
-        return {"time": now(), **fields, "batches": [asdict(batch)] if batch else []}
+        return {"time": now(), **fields, "batches": [asdict(batch) for batch in batches]}
 
     def lines(self) -> list[str]:
         """Return the sentences that tell the user what happened, with the decision last."""
@@ -131,7 +126,12 @@ RECORDED_OPTIONS = (
 
 
 class Rejected(CheckFailed):
-    """A batch could not be read or failed its checks, and was copied to `data/rejected/`."""
+    """A batch could not be read or failed its checks, and was copied to `data/rejected/`.
+
+    Its `status` is "held" if the journal has its labels, as suspect.
+    """
+
+    status = "rejected"
 
     def __init__(self, message: str, checks: list[Check], reasons: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -140,20 +140,14 @@ class Rejected(CheckFailed):
 
 
 def checked_batch(
-    project: Project,
-    params: Params,
-    path: Path,
-    task: Task,
-    known: pd.DataFrame,
-    reading: dict[str, Any],
-    given: Path | None = None,
-) -> tuple[Batch, pd.DataFrame, list[Check]]:
-    """Read and check a batch, and return its ledger record, its conformed rows and the checks.
+    learner: Learner, path: Path, reading: dict[str, Any], given: Path
+) -> tuple[Batch, pd.DataFrame, pd.DataFrame, list[Check]]:
+    """Read and check a batch. Return its record, its typed and conformed rows, and the checks.
 
-    It is compared with `known`, the rows that the project already has. `reading` has the user's
-    options for this file. A batch that cannot be read or fails a check raises `Rejected`.
-    `given` is the user's own file, if the batch was made from it.
+    `reading` has the user's options for this file, and `given` is the user's own, from which it may
+    have been made. A batch that cannot be read or fails a check raises `Rejected`.
     """
+    project, params, task, known = learner.project, learner.params, learner.task, learner.known
     schema = task.schema
     parser = schema.parser(**reading)
     checksum = file_digest(path)
@@ -161,7 +155,7 @@ def checked_batch(
         typed, n_unlabelled = read_batch(path, task, parser)
         rows = task.conform(typed)
     except RarefoldError as error:
-        raise reject(project, given or path, [str(error)], []) from None
+        raise reject(project, given, [str(error)], []) from None
     if n_unlabelled:
         print(f"Left out {counted(n_unlabelled, 'row')} with no label.")
     features = rows[list(schema.features)]
@@ -169,11 +163,10 @@ def checked_batch(
     tables = raw_statistics(features, codes, schema.classes, params.checks.max_missing_per_row)
     limits = {**params.checks.model_dump(), **params.update.model_dump()}
     checks = run_suite(project.suite("raw"), {"rows": typed, **tables}, limits, is_batch=True)
-    checks += run_suite(
-        project.suite("batch"), {"rows": typed, "columns": jumps(features, known)}, limits
-    )
+    rises = jumps(features, known, project.suite("raw"))
+    checks += run_suite(project.suite("batch"), {"rows": typed, "columns": rises}, limits)
     if reasons := failures(checks):
-        raise reject(project, given or path, reasons, checks)
+        raise reject(project, given, reasons, checks)
 
     batch_id = joblib.hash(np.sort(row_hashes(rows)))[:16]
     is_compressed = path.suffixes[-2:-1] in ([".csv"], [".tsv"], [".arff"])
@@ -181,7 +174,7 @@ def checked_batch(
     options = {key: getattr(parser.reading, key) for key in RECORDED_OPTIONS}
     options |= {key: value for key, value in reading.items() if key not in RECORDED_OPTIONS}
     batch = Batch(batch_id, f"{batch_id}-{checksum[:8]}{suffix.lower()}", checksum, options)
-    return batch, rows, checks
+    return batch, typed, rows, checks
 
 
 def reject(project: Project, path: Path, reasons: list[str], checks: list[Check]) -> Rejected:
@@ -213,71 +206,21 @@ def keep(project: Project, path: Path, batch: Batch) -> None:
     stored.chmod(stored.stat().st_mode & 0o444)
 
 
-# Turning a file of late labels into an ordinary batch, with the rows from the journal.
-
-
-def joined_labels(
-    learner: Learner, access: JournalAccess, path: Path, reading: dict[str, Any]
-) -> tuple[Joined | None, bool]:
-    """Return what a file's labels mean for the journal, and whether its rows must come from there.
-
-    They must for a list of labels, and for a list of confirmed cases even if it has whole rows.
-    """
-    file = None if path.is_dir() else LabelFile.open(path, learner.live.model.schema, reading)
-    if file is None or not (file.is_list or access.exists):
-        return None, False
-    scored = access.journal.table()
-    try:
-        joined = join(file, scored, learner.params.data.label_delay)
-    except RarefoldError as error:
-        if file.is_list:
-            raise reject(learner.project, path, [str(error)], []) from None
-        return None, False  # whole rows need not have been scored
-    return joined, file.is_list or joined.only_confirmed
-
-
-def batch_table(learner: Learner, access: JournalAccess, joined: Joined) -> pd.DataFrame:
-    """Return the rows that the labels settle, as a table that is read like any other batch.
-
-    For entities it also has the scored rows that still wait for a label. They belong to the
-    history, and show the model how old its labels are.
-    """
-    schema = learner.schema
-    after = joined.after
-    chosen = joined.changed
-    if chosen.empty:  # the file is given again, as after a rollback
-        span = after.loc[joined.named.min() : joined.named.max()].index
-        chosen = span if joined.only_confirmed else joined.named
-    is_settled = after.index.isin(chosen) & after["settled"]
-    is_waiting = ~after["settled"] & bool(schema.entity or schema.label_delay)
-    cells = access.journal.cells_of(after.index[is_settled | is_waiting].tolist())
-    rows = from_cells(cells, schema, stored_columns(schema)).set_axis(cells.index)
-    labels = after["label"].where(after["settled"])[rows.index]
-    is_known = np.isin(case_keys(rows, schema), case_keys(learner.known, schema))
-    rows = rows[labels.notna() | ~is_known]
-    is_number = learner.task.label_type == parse.NUMBER
-    labels = labels[rows.index].astype(float if is_number else "str")
-    return as_file_table(rows, schema).assign(**{schema.target: labels})
-
-
-def why_not_learnable(learner: Learner, table: pd.DataFrame) -> str:
-    """Return why a `batch_table` cannot be learned, or "" if it can."""
-    schema = learner.schema
-    if table[schema.target].isna().all():
-        return "Its labels are in the journal, and no row is old enough to be learned yet."
-    for name in (schema.time, schema.group):
-        if name and table[name].isna().any() and (name == schema.time or table[name].isna().all()):
-            return (
-                f"Its labels are in the journal, for `rarefold monitor`. The rows were scored "
-                f"without {name!r}, so to learn from them give whole labelled rows."
-            )
-    return ""
-
-
 # What a batch's labels say on arrival: their rate of rare rows, and how the live model did.
 
 # Only the most drifted columns are reported, so that the message fits on a line or two.
 MAX_DRIFTED_COLUMNS = 5
+
+
+def unlike_training(learner: Learner, rows: pd.DataFrame) -> list[str]:
+    """Return the faults for which `predict --strict` would hold these conformed rows."""
+    model = learner.live.model
+    if learner.force or rows.empty or not model.schema.training_rows:
+        return []
+    check = model.batch_check()
+    check.add(rows, model.is_rare(model.task.codes(rows)))
+    advice = " If the rows are right as they are, use `rarefold update --force`."
+    return [fault + advice for fault in check.faults()]
 
 
 def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
@@ -285,7 +228,6 @@ def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
     factor = learner.params.update.max_rate_change
     task = learner.live.model.task
     known = task.settled(learner.known, learner.known)
-    rows = task.settled(rows, pd.concat([learner.known, rows]))
     if factor is None or learner.force or rows.empty or known.empty:
         return ""
     usual, seen = _rare_rate(known, task), _rare_rate(rows, task)
@@ -294,6 +236,14 @@ def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
         seen = Rate(seen.share, len(rows) * usual.size / len(known))
     if not usual.share or not seen.differs(usual, factor):
         return ""
+    if task.schema.time and 2 * len(rows) <= len(known):
+        # A rate that an equally long stretch of the known rows had is a season, and no fault.
+        in_order = known.sort_values(task.schema.time, kind="stable")
+        is_rare = pd.Series(np.isin(task.codes(in_order), task.schema.rare))
+        shares = is_rare.rolling(len(rows)).mean()
+        nearest = Rate(np.clip(seen.share, shares.min(), shares.max()), seen.size)
+        if nearest.differs(usual, 1) and not seen.differs(nearest, 1):
+            return ""
     cause = (
         "Its latest cases may not have been confirmed yet. Wait for them, or set data.label_delay"
         if seen.share < usual.share
@@ -317,32 +267,45 @@ def _rare_rate(rows: pd.DataFrame, task: Task) -> Rate:
 
 
 def score_before_learning(
-    outcome: Outcome, learner: Learner, rows: pd.DataFrame, late: Joined | None
+    outcome: Outcome,
+    learner: Learner,
+    added: list[Batch],
+    n_new: int,
+    answered: pd.DataFrame | None,
 ) -> None:
-    """Store in `outcome` the new rows' drift, and how the live model did on them.
+    """Store in `outcome` the drift of the last `n_new` batches, and how the live model did on them.
 
-    For `late` labels, the figures are of the answers that were given at the time.
+    `added` lists all that it has not learned. For late labels or events, the figures are of the
+    rows that were `answered` at the time, as `with_truth` gives them.
     """
+    unlearned = learner.rows_with(added).loc[lambda rows: rows[BATCH] > len(learner.learned)]
+    last_earlier = len(learner.learned) + len(added) - n_new
+    rows = unlearned[unlearned[BATCH] > last_earlier]
     column_drift = drift(rows[columns_checked_for_drift(learner.schema)], learner.before.train)
     outcome.drift = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS).to_dict()
+    outcome.rows = len(rows)
     model = learner.live.model
     schema = model.schema
     version = model.version
     task = model.task
-    if not task.can_judge(rows):
-        return
-    if late:
-        before, after = (with_truth(table, task, None) for table in (late.before, late.after))
-        scored = after[after["truth"].notna() & before["truth"].isna()]
+    if answered is not None:
+        scored = answered
         version = next(iter(scored["version"].mode()), version)
         risk = scored["probability"].to_numpy()
         outcome.before = ranking(scored["truth"].to_numpy(int), np.column_stack([1 - risk, risk]))
+    elif rows.empty or not task.can_judge(rows):
+        return
     else:
-        rows = as_trained(schema, task.later_examples(rows, model.history, learner.log))
-        probabilities = model.probabilities(rows)
+        # The rows that wait are part of the later ones' history.
+        rows = task.later_examples(
+            unlearned if model.history else rows, model.history, learner.log_with(added)
+        )
+        rows = as_trained(schema, rows[rows[BATCH] > last_earlier])
+        scores = model.scores(rows) if len(rows) else np.empty(0)
+        probabilities = model.head.probabilities(scores) if len(rows) else model.probabilities(rows)
         chosen = as_if_followed(rows, task.codes(rows), probabilities[:, -1])
         rows, probabilities = rows.iloc[chosen], probabilities[chosen]
-        codes = task.codes(rows)
+        codes = rows[schema.target].to_numpy() if model.history else task.codes(rows)
         outcome.before = ranking(codes, probabilities)
         units = _units(rows, schema) if schema.group else chosen
         columns = {
@@ -351,6 +314,9 @@ def score_before_learning(
             "alarm": np.isin(model.decide(probabilities, rows), schema.rare),
             "unit": task.cases(rows, units) if len(rows) else units,
         }
+        if values := task.true_values(rows):
+            columns["value"] = values["value"].to_numpy()
+            columns["expected"] = model.head.forecasts(scores[chosen], [])[:, 0]
         scored = pd.DataFrame(columns)
     figures = live.labelled_figures(scored)
     names = ("recall", "false_alarm_rate")

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -11,14 +12,9 @@ from rarefold._core.parallel import fitting_on
 from rarefold.model.fitting import Staged
 from rarefold.model.live import MODEL
 from rarefold.parameters.params import Params
+from rarefold.project.data.examined import Examined
 from rarefold.project.data.ledger import Batch, Entry
-from rarefold.project.data.rows import (
-    read_log,
-    read_test_file,
-    stored_batch,
-    with_batch,
-    with_batches,
-)
+from rarefold.project.data.rows import BATCH, read_test_file, with_batches, with_events
 from rarefold.project.data.split import TrainTestSplit, split_train_test
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
@@ -26,10 +22,8 @@ from rarefold.project.run.stages.handover import check_imputed, resample_and_che
 from rarefold.project.run.training import Trained, for_classifier, identities, train
 from rarefold.project.versions import gate
 from rarefold.project.versions.publishing import History
-from rarefold.quality.profile import profile
 from rarefold.quality.suites import Check, failures
 from rarefold.schema.schema import Schema
-from rarefold.schema.source import Source
 from rarefold.tasks.base import Task
 
 
@@ -53,17 +47,20 @@ class Candidate:
 class Learner:
     """The trainer of an update's candidate models, with the project's data and its live model.
 
-    `source` is the project's own table, and `learned` lists the live model's batches. With `force`,
+    `table` is the project's own, and `learned` lists the live model's batches. With `force`,
     the user insists that a batch's labels are right.
     """
 
     project: Project
     params: Params
-    source: Source
-    task: Task
+    table: Examined
     learned: list[Batch]
     live: gate.LiveModel
     force: bool = False
+
+    @property
+    def task(self) -> Task:
+        return self.table.task
 
     @property
     def schema(self) -> Schema:
@@ -72,21 +69,20 @@ class Learner:
     @cached_property
     def known(self) -> pd.DataFrame:
         """Return the conformed rows of the project's table and of the batches already learned."""
-        table = self.task.conform(self.source.table)
-        return with_batches(table, self.project, self.task, self.learned)
+        return with_batches(self.table.rows, self.project, self.task, self.learned)
 
     @cached_property
     def supplied(self) -> pd.DataFrame | None:
         """Return the conformed rows of `data.test`, or None without such a file."""
         return read_test_file(self.project, self.params, self.task)
 
-    @cached_property
-    def log(self) -> pd.DataFrame | None:
-        """Return the conformed events of `data.events`, or None without such a file."""
-        return read_log(self.project, self.params, self.schema)
+    def log_with(self, added: list[Batch]) -> pd.DataFrame | None:
+        """Return the events of `data.events`, of the learned batches and of these, or None."""
+        return with_events(self.table.log, self.project, [*self.learned, *added])
 
     def _split(self, rows: pd.DataFrame, batches: list[Batch]) -> TrainTestSplit:
-        return split_train_test(rows, self.task, self.params, batches, self.supplied, self.log)
+        log = with_events(self.table.log, self.project, batches)
+        return split_train_test(rows, self.task, self.params, batches, self.supplied, log)
 
     @cached_property
     def before(self) -> TrainTestSplit:
@@ -95,15 +91,13 @@ class Learner:
 
     def rows_with(self, added: list[Batch]) -> pd.DataFrame:
         """Return the known rows with the label corrections and new rows of these stored batches."""
-        rows = self.known
-        for number, batch in enumerate(added, start=len(self.learned) + 1):
-            batch_rows = stored_batch(self.project, self.task, batch)
-            rows = with_batch(rows, batch_rows, self.task, number)
-        return rows
+        batches = [*self.learned, *added]
+        known = self.known, len(self.learned)
+        return with_batches(self.table.rows, self.project, self.task, batches, *known)
 
     def _changes_known_labels(self, rows: pd.DataFrame) -> bool:
         labels = self.task.label_columns
-        return not rows[labels].iloc[: len(self.known)].equals(self.known[labels])
+        return not rows[labels][rows[BATCH] <= len(self.learned)].equals(self.known[labels])
 
     def candidate(self, added: list[Batch]) -> Candidate:
         """Train a model that also learns these batches, and compare it with the live model."""
@@ -155,25 +149,27 @@ class Learner:
             )
         return (steps, rows), checks
 
-    def best(self, waiting: list[Batch], new: Batch) -> tuple[Candidate, list[Candidate]]:
-        """Return the candidate that learns the new batch and every harmless waiting batch.
+    def best(
+        self, waiting: list[list[Batch]], new: list[Batch]
+    ) -> tuple[Candidate, list[tuple[list[Batch], Candidate]]]:
+        """Return the candidate that learns a new file's batches and every harmless waiting file's.
 
-        If the model of all the batches is declined, the waiting ones are added one at a time, so
-        that a bad batch does not take good ones with it. The second result lists the candidates
-        that were declined in that search. In each, the harmful batch is `added[-2]`.
+        If the model of them all is declined, the waiting files are added one at a time, so that a
+        bad one does not take good ones with it. The second result lists the batches that were
+        declined in that search, each with its candidate.
         """
-        together = self.candidate([*waiting, new])
+        together = self.candidate([*chain(*waiting), *new])
         if not together.objection or not waiting:
             return together, []
-        best = self.candidate([new])
+        best = self.candidate(new)
         if best.objection:
             return best, []
         declined = []
-        for batch in waiting:
-            batches = [*best.added[:-1], batch, new]
+        for of_file in waiting:
+            batches = [*best.added[: -len(new)], *of_file, *new]
             trial = together if len(batches) == len(together.added) else self.candidate(batches)
             if trial.objection:
-                declined.append(trial)
+                declined.append((of_file, trial))
             else:
                 best = trial
         return best, declined
@@ -189,7 +185,7 @@ class Learner:
             params = params.changed({"evaluate.baselines": False})
         assert new.trained is not None
         context = {
-            "profile": profile(self.source, self.task, self.log),
+            "profile": self.table.profile(),
             "imputation": new.trained.model.describe_imputation(),
             "checks": {"batch": checks, **new.checks},
             "synthetic": None,

@@ -1,13 +1,13 @@
 """`JournalAccess`: how one model reads from a journal and records its answers there."""
 
-import json
 import os
+import pickle
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from hashlib import blake2b
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError, StageFailed, counted, warn
 from rarefold._core.numerics import Array
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers
@@ -23,8 +23,21 @@ from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Record, Rows
 from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
-from rarefold.schema.timeline import ticks
-from rarefold.serving.journal.cells import normal_ids, storable, stored_columns, to_cells
+from rarefold.project.versions.reading import read_record
+from rarefold.reading.inputs import read_event_log
+from rarefold.schema.parsing.doubts import doubting
+from rarefold.schema.schema import Schema
+from rarefold.schema.timeline import TICKS_PER_UNIT, ticks
+from rarefold.serving.journal.cells import (
+    counts_in_dates,
+    label_delay,
+    normal_ids,
+    storable,
+    stored_columns,
+    to_cells,
+    with_logged,
+)
+from rarefold.tasks.registry import task_of
 
 # SQLAlchemy is imported on first use, so that a model without ids or entities starts sooner.
 if TYPE_CHECKING:
@@ -33,8 +46,11 @@ if TYPE_CHECKING:
 
 # A URL with a password belongs in this variable, since Git keeps params.yaml.
 JOURNAL = "RAREFOLD_JOURNAL"
+# The journal that `export` starts beside its model.
+EXPORTED = "journal.db"
 # Entries that wait for a file's check go to the disk beyond this size.
 SPOOLED_BYTES = 2**24
+SECONDS_PER_DAY = 86_400
 Entries = list[dict[str, Any]]
 
 
@@ -46,28 +62,42 @@ class JournalAccess:
     ----------
     place : str
         The path of an SQLite file, or a PostgreSQL URL.
-    keep_days : float or None
-        How long a scored row is kept.
     dry_run : bool
         Whether the journal is only read.
+    replaces : bool
+        Whether a row without an id replaces a recorded row of its entity and time.
+    project, keys : optional
+        The project whose `data.events` is read, and whose `keep_days` the journal is given.
     """
 
     place: str
-    keep_days: float | None = None
     dry_run: bool = False
+    replaces: bool = False
+    project: Project | None = None
+    keys: JournalKeys | None = None
     _followed: "tuple[FittedModel, Follower] | None" = None
+    _pruned_at: float = 0.0
     _lock: Any = field(default_factory=threading.Lock)
 
     @classmethod
-    def of(cls, project: Project, keys: JournalKeys, dry_run: bool = False) -> Self:
-        """Return a project's journal: that of `JOURNAL`, of `journal.url`, or its own file."""
+    def of(
+        cls,
+        project: Project,
+        keys: JournalKeys,
+        dry_run: bool = False,
+        place: str | None = None,
+        replaces: bool = False,
+    ) -> Self:
+        """Return a project's journal: at `place`, `JOURNAL` or `journal.url`, or its own file."""
         url = keys.url or str(project.journal)
-        place = os.environ.get(JOURNAL) or (url if "://" in url else str(project.root / url))
+        place = (
+            place or os.environ.get(JOURNAL) or (url if "://" in url else str(project.root / url))
+        )
         if place == str(project.journal) and not os.access(project.state, os.W_OK):
             if not dry_run:
                 warn(f"{project.state} cannot be written, so scored rows are not recorded.")
             dry_run = True
-        return cls(place, keys.keep_days, dry_run)
+        return cls(place, dry_run, replaces, project, keys)
 
     @property
     def exists(self) -> bool:
@@ -79,7 +109,10 @@ class JournalAccess:
         """The open journal."""
         from rarefold.serving.journal.store import Journal
 
-        return Journal(self.place, self.keep_days)
+        journal = Journal(self.place, read_only=self.dry_run)
+        if self.keys and not self.dry_run:
+            journal.set_retention(self.keys.keep_days, self._data_key("label_delay"))
+        return journal
 
     def __enter__(self) -> Self:
         return self
@@ -88,93 +121,170 @@ class JournalAccess:
         if "journal" in vars(self):
             self.journal.close()
 
+    def events(self, schema: Schema) -> pd.DataFrame | None:
+        """Return the events of `data.events` and of the journal, or None for a model of no log."""
+        if not task_of(schema).needs_log:
+            return None
+        return with_logged(self._log_reader(schema)(), self.journal.events(), schema)
+
+    def _data_key(self, name: str) -> Any:
+        """Return a key under `data` of any project. A mistake in its file must not stop scoring."""
+        if self.project is None:
+            return None
+        try:
+            return getattr(self.project.params().data, name)
+        except RarefoldError:
+            live = read_record(self.project).live
+            return live["recipe"]["settings"].get(f"data.{name}") if live else None
+
+    def _log_reader(self, schema: Schema) -> Callable[[], pd.DataFrame | None]:
+        """Return a function that gives the events of `data.events`, read again once it changes."""
+        name = self._data_key("events") if task_of(schema).needs_log else None
+        path = self.project.root / name if self.project and name else None
+
+        @lru_cache(maxsize=1)
+        def read(path: Path, *state: int) -> pd.DataFrame:
+            try:
+                with doubting() as doubts:
+                    log = read_event_log(path, schema)
+            except RarefoldError as error:  # the rows that are being scored are not at fault
+                raise StageFailed(str(error)) from None
+            for doubt in doubts:
+                warn(f"Row {doubt.rows[0]} of {path} is left out: {doubt.cause}.")
+            return log
+
+        def current() -> pd.DataFrame | None:
+            if path is None or not path.exists():
+                return None
+            status = path.stat()
+            return read(path, status.st_ino, status.st_mtime_ns, status.st_size)
+
+        return current
+
     def follower(self, model: FittedModel) -> "Follower | None":
         """Return the reader of this model's history, or None if there is nothing to read."""
-        if model.history is None or (self.dry_run and not self.exists):
+        if model.history is None or (self.dry_run and not (self.exists or model.task.needs_log)):
             return None
         from rarefold.serving.journal.following import Follower
 
+        journal = self.journal
         with self._lock:
             if self._followed is None or self._followed[0] is not model:
-                self._followed = model, Follower(model.history, model.schema, self.journal)
+                read_log = self._log_reader(model.schema)
+                self._followed = model, Follower(model.history, model.task, journal, read_log)
             return self._followed[1]
 
     def recall(
-        self, model: FittedModel, rows: pd.DataFrame, doubtful: Array | None = None, ids: Any = None
+        self,
+        model: FittedModel,
+        rows: pd.DataFrame,
+        doubtful: Array | None = None,
+        ids: Sequence[Any] | None = None,
     ) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
-        follower = self.follower(model)
-        return follower.recall(rows, doubtful) if follower else None
-
-    def record(self, entries: Entries) -> None:
-        """Store the result of `entries_for`, unless this is a dry run."""
-        if entries and not self.dry_run:
-            self.journal.record(entries)
+        if not (follower := self.follower(model)):
+            return None
+        keys = normal_ids(ids or [None] * len(rows))
+        replaced = []
+        if self.replaces or any(keys):
+            entries = entries_for(model.schema, rows, keys, probability=np.zeros(len(rows)))
+            replaced = self.journal.replaced_by(entries, self.replaces)
+        return follower.recall(rows, doubtful, replaced)
 
     @contextmanager
     def recording(
         self, model: FittedModel, at_end: bool, file: str | None = None
     ) -> Iterator[Record]:
         """Yield a function that records rows: at once, or `at_end` if the block raises nothing."""
+        number = cache(lambda: self.journal.add_file(file, "rows") if file else None)
+
+        def store(entries: Entries) -> None:
+            if entries and not self.dry_run:
+                self.journal.record(entries, number(), self.replaces)
+                self._prune(model)
+
         if not at_end:
-            yield lambda *answered: self.record(_entries(model, *answered))
+            yield lambda *answered: store(_entries(model, *answered))
             return
-        with SpooledTemporaryFile(SPOOLED_BYTES, "w+") as waiting:
-            yield lambda *answered: print(json.dumps(_entries(model, *answered)), file=waiting)
+        with SpooledTemporaryFile(SPOOLED_BYTES) as waiting:
+            yield lambda *answered: pickle.dump(_entries(model, *answered), waiting)
+            end = waiting.tell()
             waiting.seek(0)
-            for line in waiting:
-                self.record(json.loads(line))
+            while waiting.tell() < end:
+                store(pickle.load(waiting))
+
+    def _prune(self, model: FittedModel) -> None:
+        """Once a day, delete the rows that the journal need no longer keep, and say so."""
+        if time.time() - self._pruned_at < SECONDS_PER_DAY:
+            return
+        self._pruned_at = time.time()
+        days, delay = self.journal.retention()
+        if days is None:
+            return
+        schema = model.schema
+        wait = (
+            schema.timeline.horizon + schema.timeline.delay
+            if schema.timeline
+            else schema.label_delay
+        )
+        with suppress(RarefoldError):  # it may be another model's
+            wait = max(wait, label_delay(schema, delay))
+        if counts_in_dates(schema):  # a label may well come as late again as it is due
+            days = max(days, 2 * wait / TICKS_PER_UNIT["day"])
+            wait = 0
+        oldest = time.time() - days * SECONDS_PER_DAY
+        if n_rows := self.journal.prune(oldest, wait, model.task.needs_log):
+            warn(
+                f"Deleted {counted(n_rows, 'row')} from the journal {self.journal.name}, scored "
+                f"over {days:g} days ago. journal.keep_days says how long rows are kept."
+            )
 
 
 def _entries(model: FittedModel, rows: Rows, answers: Answers) -> Entries:
     """Return `entries_for` answered rows, once their ids and their context are conformed."""
     schema = model.schema
-    ids = normal_ids(rows.ids or (), schema)
+    ids = normal_ids(rows.ids or ())
     if not ids or not (schema.entity or any(ids)):
         return []
-    context = None
-    if rows.context:
-        with suppress(RarefoldError):  # the rows are recorded all the same
-            context = pd.DataFrame(schema.conform_context(pd.DataFrame(rows.context)))
-    return entries_for(model, rows.conformed, context, ids, answers.risk, answers.usual_alarms)
+    table = rows.conformed
+    # The rows are recorded all the same.
+    with suppress(RarefoldError), doubting():
+        context = schema.conform_context(pd.DataFrame(rows.context)) if rows.context else {}
+        table = table.assign(**{name: values.array for name, values in context.items()})
+    answer = {
+        "version": np.full(len(table), model.version),
+        "probability": answers.risk,
+        "alarm": answers.usual_alarms,
+        "doubtful": np.where(answers.doubtful == "", None, answers.doubtful),
+    }
+    if "expected" in answers.columns:
+        answer["expected"] = answers.columns["expected"]
+    return entries_for(schema, table, ids, **answer)
 
 
 def entries_for(
-    model: FittedModel,
-    rows: pd.DataFrame,
-    context: pd.DataFrame | None,
-    ids: list[str | None],
-    risk: Array,
-    alarms: Array,
+    schema: Schema, rows: pd.DataFrame, ids: list[str | None], **answer: Array
 ) -> Entries:
     """Return what the journal stores of those conformed rows that have an id or an entity.
 
-    `context` has their time and group, if the model itself does not read those.
+    `answer` has the journal's columns about the rows' answers, if they were scored.
     """
-    schema = model.schema
-    if context is not None:
-        rows = rows.assign(**{name: values.array for name, values in context.items()})
-    entities = rows[schema.entity].tolist() if schema.entity else [None] * len(rows)
-    times = ticks(rows[schema.time]) if schema.time in rows else np.full(len(rows), np.nan)
-    cells = to_cells(rows[[name for name in stored_columns(schema) if name in rows]])
-    columns = zip(ids, entities, times.tolist(), risk.tolist(), alarms.tolist(), cells, strict=True)
+    from rarefold.serving.journal.matching import place_of
+
+    entities = map(storable, rows[schema.entity]) if schema.entity else [None] * len(rows)
+    rows = rows[[name for name in stored_columns(schema) if name in rows]]
+    times: list[float | None] = [None] * len(rows)
+    if schema.time in rows:
+        times = [tick if np.isfinite(tick) else None for tick in ticks(rows[schema.time]).tolist()]
+        # One blank time makes floats of a file's whole numbers, and its rows must stay the same.
+        if rows[schema.time].dtype.kind == "f":
+            whole = [int(tick) if tick.is_integer() else tick for tick in rows[schema.time]]
+            rows = rows.assign(**{str(schema.time): np.array(whole, object)})
+    columns = {"id": ids, "entity": entities, "time": times, "cells": to_cells(rows)}
+    columns |= {name: values.tolist() for name, values in answer.items()}
+    entries = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return [
-        {
-            "key": _key(id, row),
-            "id": id,
-            "entity": storable(entity),
-            "time": time if time == time else None,
-            "version": model.version,
-            "probability": probability,
-            "alarm": alarm,
-            "cells": row,
-        }
-        for id, entity, time, probability, alarm, row in columns
-        if id or schema.entity  # a row with no entity still adds to its categories' history
+        entry | {"place": place_of(entry["entity"], entry["time"]) if schema.entity else None}
+        for entry in entries
+        if entry["id"] or schema.entity  # with no entity it still adds to its categories' history
     ]
-
-
-def _key(id: str | None, cells: str) -> int:
-    """Return the number by which a row is known again. An id alone may name two rows."""
-    digest = blake2b(f"{id}\n{cells}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)

@@ -1,8 +1,8 @@
-"""Joining a file of labels to the journal's rows, by id or by entity and time."""
+"""Joining a file of labels to the journal's rows, and the outcomes that its facts then give."""
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,45 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError, counted
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.numerics import Array
 from rarefold.history.outcomes import EVENT_TIME, outcomes
-from rarefold.metrics.promises import Rates, promised
+from rarefold.metrics.promises import Promises, promised
 from rarefold.model.live import version_folder
 from rarefold.project.layout import Project
 from rarefold.reading.inputs import read_cells
+from rarefold.reading.sources import NoRows
 from rarefold.schema.channels import MIN_CHANNELS
+from rarefold.schema.conform import TRUTH
 from rarefold.schema.infer import is_named_as_id
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.dates import look_like_dates
+from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN
-from rarefold.schema.timeline import TICKS_PER_UNIT, duration_in_ticks, ticks
-from rarefold.serving.journal.cells import id_column, normal_ids
+from rarefold.schema.timeline import TICKS_PER_UNIT, ticks
+from rarefold.serving.journal.cells import (
+    counts_in_dates,
+    id_column,
+    label_delay,
+    normal_ids,
+    parsed_labels,
+)
 from rarefold.tasks.base import Task
 from rarefold.tasks.registry import task_of
 
-# A few ids name two rows because a row was corrected and sent again. Past this fraction, the column
-# does not tell rows apart.
-MAX_REPEATED_IDS = 0.1
+# A few rows may share an entity and a time. Past this fraction, the keys do not tell rows apart.
+MAX_REPEATED_KEYS = 0.1
+# A column with no more values than this may hold verdicts.
+MAX_VERDICTS = 10
+# A time is mistyped if the silence before it is this many times the longest of the usual ones. So
+# many silences may be unusual, and the rows after one are few: this many, or this fraction of those
+# that have come since.
+STRAY_SILENCE = 5
+MAX_STRAYS = 3
+STRAY_FRACTION = 0.1
 
 
 @dataclass
@@ -38,7 +56,8 @@ class LabelFile:
     """A file that names rows, before its labels are parsed.
 
     `id` is its spelling of the id column, or None if it names rows by entity and time. It `is_list`
-    if it has too few of the model's columns to be a table of rows.
+    if it has too few of the model's columns to be a table of rows. `set_aside` gets the cause for
+    each row that cannot be read.
     """
 
     cells: Cells
@@ -46,6 +65,7 @@ class LabelFile:
     schema: Schema
     id: str | None
     is_list: bool
+    set_aside: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: Path, schema: Schema, reading: dict[str, Any]) -> "LabelFile | None":
@@ -54,6 +74,9 @@ class LabelFile:
         parser = schema.parser(**reading, expected=[*keys, schema.target, *schema.given])
         try:
             cells = read_cells(path, parser.reading, schema.axis)
+        except NoRows as error:  # a week with no case
+            empty = pa.table({name: pa.array([], pa.string()) for name in error.names})
+            cells = Cells(str(path), empty, np.empty(0, int))
         except RarefoldError:
             return None  # the check of a batch says why
         find = schema.reading.find
@@ -69,15 +92,31 @@ class LabelFile:
         if id is None and is_list:  # the rows may have been scored with `predict --id`
             others = [name for name in cells.names if not find(name, [*keys, *schema.given])]
             id = next(filter(is_named_as_id, others), None)
-        has_place = (
-            schema.entity and find(schema.entity, cells.names) and find(schema.time, cells.names)
-        )
-        if list(task_of(schema).label_types) != [schema.target] or not (id or has_place):
+        task = task_of(schema)
+        has_entity = schema.entity and find(schema.entity, cells.names)
+        has_place = has_entity and (task.needs_log or find(schema.time, cells.names))
+        is_labelled_in_one_column = task.needs_log or list(task.label_types) == [schema.target]
+        if not (is_labelled_in_one_column and (id or has_place)):
             return None
         return cls(cells, parser, schema, id, is_list)
 
+    @property
+    def keys(self) -> list[str]:
+        """The journal's columns by which it names rows."""
+        return ["id"] if self.id else ["entity", "time"]
+
+    @property
+    def key_names(self) -> str:
+        """Those columns, as a message names them."""
+        return repr(self.id) if self.id else f"{self.schema.entity!r} and {self.schema.time!r}"
+
+    def ids(self) -> pd.Series:
+        """Return each row's id as the journal has it, or None, by its number in the file."""
+        written = self.cells.text(self.id).to_pylist() if self.id else [None] * len(self.cells.rows)
+        return pd.Series(normal_ids(written), self.cells.rows, object)
+
     def labels(self) -> pd.DataFrame:
-        """Return each labelled row's keys in the journal, its "label", and whether it is "rare"."""
+        """Return each labelled row's `keys`, its "label", and whether it is "rare"."""
         schema = self.schema
         task = task_of(schema)
         needed = schema.needed(context=True) | task.label_types
@@ -86,153 +125,218 @@ class LabelFile:
         found = {name: spelling for name, spelling in spellings.items() if spelling}
         kinds = {spelling: needed[name] for name, spelling in found.items()}
         table = pd.DataFrame(index=self.cells.rows)
-        if kinds:
-            table = self.parser.parse(self.cells, kinds).set_axis(list(found), axis=1)
+        if schema.target not in found:
+            self._refuse_verdicts()
+        if not len(table):
+            return pd.DataFrame(columns=[*self.keys, "label", "rare"])
+        with doubting() as doubts:
+            if kinds:
+                table = self.parser.parse(self.cells, kinds).set_axis(list(found), axis=1)
+            keys = self.ids().astype("str").to_frame("id") if self.id else places(table, schema)
         if schema.target not in table:
-            table[schema.target] = _only_rare_label(schema)
-        if self.id:
-            ids = self.cells.table[self.id].cast(pa.string()).to_pylist()
-            keys = pd.DataFrame({"id": pd.array(normal_ids(ids, schema), "str")}, table.index)
-        else:
-            context = schema.conform_context(table)
-            entities, times = (context[str(name)] for name in (schema.entity, schema.time))
-            keys = pd.DataFrame({"entity": entities.array, "time": ticks(times)}, table.index)
-        table = table[table[schema.target].notna() & keys.notna().all(axis=1)]
-        codes = task.encode(table)[schema.target]
-        labels = table[schema.target].astype("str")
-        return keys.loc[table.index].assign(label=labels, rare=np.isin(codes, schema.rare))
+            table[schema.target] = label_of_rare_class(schema)
+        is_labelled = table[schema.target].notna()
+        self.set_aside = dict.fromkeys(
+            table.index[is_labelled & keys.isna().any(axis=1)], f"it has no {self.key_names}"
+        )
+        self.set_aside |= bad_labels(table[schema.target], task)
+        self.set_aside |= {row: doubt.cause for doubt in doubts for row in doubt.rows}
+        table = table[is_labelled & ~table.index.isin(list(self.set_aside))]
+        return keys.loc[table.index].join(label_facts(table[schema.target], task))
+
+    def _refuse_verdicts(self) -> None:
+        """Raise if a file without the label column may say which of its rows are no case."""
+        schema = self.schema
+        fold = schema.reading.fold
+        own = [self.id, "version", schema.clock, *schema.given, *schema.context, *schema.left_out]
+        rare = {label for label, name in schema.labels.items() if name != schema.classes[0]}
+        denials = {fold(label) for label in schema.labels.keys() - rare}
+        denials |= {word for word, meaning in TRUTH.items() if meaning == "false"}
+        for name in self.cells.names:
+            texts = self.cells.text(name).to_pandas().astype("str")
+            values = texts.dropna().drop_duplicates()
+            if schema.reading.find(name, filter(None, own)) or values.empty:
+                continue
+            is_few = 1 < texts.nunique(dropna=False) <= min(MAX_VERDICTS, len(texts) - 1)
+            has_denial = len(values) <= MAX_VERDICTS and denials & set(map(fold, values))
+            if has_denial or (is_few and not look_like_dates(values).all()):
+                raise RarefoldError(
+                    f"It has no {schema.target!r}, so each of its rows would be a confirmed case, "
+                    f"but {name!r} has {listing(values, 3)}. If those are the verdicts, give them "
+                    f"as {schema.target!r}, whose labels are {listing(schema.labels)}. If every "
+                    "row is a case, remove that column."
+                )
 
 
-def _only_rare_label(schema: Schema) -> str:
+def places(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """Return the "entity" and the "time" of a parsed table's rows, as the journal has them."""
+    context = schema.conform_context(table)
+    entities, times = (context[str(name)] for name in (schema.entity, schema.time))
+    return pd.DataFrame({"entity": entities.array, "time": ticks(times)}, table.index)
+
+
+def bad_labels(labels: pd.Series, task: Task) -> dict[int, str]:
+    """Return the cause for each row of a parsed label column that the model cannot have."""
+    bad = labels[labels.notna() & parsed_labels(labels, task).isna().to_numpy()]
+    if task.label_type == parse.NUMBER:
+        return {row: f"its label is {value:g}" for row, value in bad.items()}
+    cause = "it has the label {!r}, which the model has never seen. Its labels are {}"
+    return {row: cause.format(text, listing(task.schema.labels, 20)) for row, text in bad.items()}
+
+
+def label_facts(labels: pd.Series, task: Task) -> pd.DataFrame:
+    """Return a parsed label column without gaps as the journal's "label" and "rare"."""
+    codes = task.encode(labels.to_frame(task.schema.target))[task.schema.target]
+    texts = labels.astype(float) if task.label_type == parse.NUMBER else labels
+    return texts.astype("str").to_frame("label").assign(rare=np.isin(codes, task.schema.rare))
+
+
+def label_of_rare_class(schema: Schema) -> str:
     """Return the label that a list of confirmed cases without a label column means."""
     if len(schema.classes) > 2 or not schema.labels or schema.cut:
         raise RarefoldError(f"The file has no {schema.target!r}. Add that column to the ids.")
     return _label_of_class(schema, schema.rare[0])
 
 
+def label_of_majority(schema: Schema) -> str:
+    """Return the label of the rows that a list of confirmed cases does not name."""
+    majority = next(code for code in range(len(schema.classes)) if code not in schema.rare)
+    return _label_of_class(schema, majority)
+
+
 def _label_of_class(schema: Schema, code: int) -> str:
     return next(label for label, name in schema.labels.items() if name == schema.classes[code])
 
 
-@dataclass
-class Joined:
-    """The journal's table `before` and `after` a file's labels, and the rows that it `named`."""
-
-    before: pd.DataFrame
-    after: pd.DataFrame
-    named: pd.Index
-    only_confirmed: bool
-    notes: list[str]
-
-    @property
-    def changed(self) -> pd.Index:
-        """The numbers of the rows whose label, or whose being settled, is new."""
-        old, new = self.before, self.after
-        differs = (old["label"].fillna("") != new["label"].fillna("")) | (
-            old["settled"] != new["settled"]
-        )
-        return new.index[differs]
-
-
-def join(file: LabelFile, scored: pd.DataFrame, label_delay: str | None) -> Joined:
-    """Give the journal's rows the file's labels, or raise if that cannot be done safely.
-
-    If the file has only rare cases and there is a `label_delay`, it is a list of confirmed cases.
-    Then every row that is old enough is settled, and is of the majority class unless confirmed.
-    """
-    schema = file.schema
-    labels = file.labels()
-    keys = ["id"] if file.id else ["entity", "time"]
-    name = repr(file.id) if file.id else f"{schema.entity!r} and {schema.time!r}"
-    labels = labels.drop_duplicates([*keys, "label"])
-    is_disputed = labels.duplicated(keys, keep=False)
+def undisputed(file: LabelFile, labels: pd.DataFrame) -> pd.DataFrame:
+    """Return one label for each row that is named. A list with two for a row is refused."""
+    labels = labels.drop_duplicates([*file.keys, "label"])
+    is_disputed = labels.duplicated(file.keys, keep=False)
     if is_disputed.any() and file.is_list:
         raise RarefoldError(
-            f"Row {labels.index[is_disputed][0]} has the same {name} as a row with another label. "
-            "Keep one label for each row, and name rows by an id if they share a time."
+            f"Row {labels.index[is_disputed][0]} has the same {file.key_names} as a row with "
+            "another label. Keep one label for each row, and name rows by an id if they share a "
+            "time."
         )
-    labels = labels[~is_disputed]
-    found = scored[keys].reset_index().merge(labels.reset_index(names="row"), on=keys)
-    n_found = found["row"].nunique()
-    if not n_found:
-        raise RarefoldError(
-            f"It lacks most of the model's columns, and no scored row has its {name}. "
-            "Score the rows first, with their ids, or give whole labelled rows."
-        )
-    if found["row"][found["row"].duplicated()].nunique() > MAX_REPEATED_IDS * n_found:
-        raise RarefoldError(
-            f"Many scored rows share their {name}, so it is not clear which a label is for. Give "
-            "each row its own id, or give whole labelled rows."
-        )
-    notes = []
-    if len(labels) > n_found:
-        notes.append(f"{counted(len(labels) - n_found, 'label')} matched no scored row.")
-    named = pd.Index(found["number"])
-    after = scored.copy()
-    after.loc[named, "label"] = found["label"].to_numpy()
-    after.loc[named, "rare"] = found["rare"].to_numpy(float)
-    only_confirmed = bool(label_delay and labels["rare"].all() and not schema.cut)
-    if not only_confirmed:
-        after.loc[named, "settled"] = True
-        return Joined(scored, after, named, False, notes)
-    is_old = _is_old_enough(scored, schema, label_delay)
-    is_assumed = is_old & after["label"].isna()
-    majority = next(code for code in range(len(schema.classes)) if code not in schema.rare)
-    after.loc[is_assumed, ["label", "rare"]] = [_label_of_class(schema, majority), 0.0]
-    after.loc[is_old, "settled"] = True
-    notes.append(
-        f"{counted(int(is_assumed.sum()), 'other row')} passed data.label_delay with no case, and "
-        f"count as {schema.classes[majority]!r}. {counted(int((~after['settled']).sum()), 'row')} "
-        "will wait for a later list."
-    )
-    return Joined(scored, after, named, True, notes)
+    return labels[~is_disputed]
 
 
-def _is_old_enough(scored: pd.DataFrame, schema: Schema, label_delay: str | None) -> pd.Series:
-    """Return whether each row's delay has passed.
+def join(file: LabelFile, labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the labels by the numbers of the journal's `rows`, each with its "row" in the file."""
+    labels = labels.reset_index(names="row")
+    if labels.empty:
+        return labels
+    if file.id:
+        folded = labels["id"].str.casefold()
+        is_folded = folded.isin(rows["id"][rows["folded"]]) & ~labels["id"].isin(rows["id"])
+        labels["id"] = labels["id"].mask(is_folded, folded)
+    found = rows[file.keys].reset_index().merge(labels, on=file.keys).drop_duplicates("number")
+    n_shared = found["row"][found["row"].duplicated()].nunique()
+    if n_shared > MAX_REPEATED_KEYS * found["row"].nunique():
+        raise RarefoldError(
+            f"Many scored rows share their {file.key_names}, so it is not clear which a label is "
+            "for. Give each row its own id, give whole labelled rows, or take out a wrong file "
+            "with `rarefold journal withdraw FILE`."
+        )
+    return found.set_index("number")
+
+
+# The journal's present, and the known outcome of each of its rows.
+
+
+def is_stray(times: Array, arrivals: Array, schema: Schema) -> Array:
+    """Return which times lie so far past the others that they must be mistyped.
+
+    `arrivals` says when each became known. After a real silence, later arrivals follow it too.
+    """
+    strays = np.zeros(len(times), bool)
+    if schema.timeline and not schema.timeline.shared_calendar:
+        return strays
+    if schema.time_kind == parse.DATE:
+        is_future = times > time.time() * TICKS_PER_UNIT["second"] + 365 * TICKS_PER_UNIT["day"]
+        strays |= is_future & (2 * is_future.sum() < len(times))
+    distinct = np.unique(times[np.isfinite(times)])
+    gaps = np.diff(distinct)
+    usual = np.sort(gaps)[-MAX_STRAYS - 1 :][:1]
+    for last in distinct[:-1][gaps > STRAY_SILENCE * usual]:
+        is_after = times > last
+        n_since = ((times <= last) & (arrivals >= arrivals[is_after].min())).sum()
+        if is_after.sum() <= max(
+            min(MAX_STRAYS, STRAY_FRACTION * len(times)), STRAY_FRACTION * n_since
+        ):
+            strays |= is_after
+    return strays
+
+
+def strays_among(rows: pd.DataFrame, schema: Schema) -> Array:
+    """Return `is_stray` for the journal's rows."""
+    return is_stray(rows["time"].to_numpy(), rows["file"].to_numpy(), schema)
+
+
+def is_old_enough(rows: pd.DataFrame, schema: Schema, delay: float) -> pd.Series:
+    """Return whether the delay of each of the journal's rows has passed.
 
     The present is the latest row's own time, so that a replay of old rows works as they did live.
-    Rows without a time are as old as their answer.
+    Where rows have no time, each is as old as its answer.
     """
-    of_dates = schema.time_kind in (None, parse.DATE)
-    delay = duration_in_ticks("data.label_delay", label_delay, of_dates)
-    now = time.time() * TICKS_PER_UNIT["second"]
-    times = scored["time"]
+    times = rows["time"].mask(strays_among(rows, schema))
+    if times.isna().all():
+        now = time.time() * TICKS_PER_UNIT["second"]
+        is_old = rows["scored_at"] * TICKS_PER_UNIT["second"] + delay <= now
+        return is_old & counts_in_dates(schema)
     latest: Any = times.max()
     if schema.timeline and not schema.timeline.shared_calendar:
-        latest = times.groupby(scored["entity"]).transform("max")
-    elif of_dates and latest > now:  # a mistyped year must not make every row old
-        latest = now if (times <= now).mean() > 0.5 else latest
-    answered_long_ago = scored["scored_at"] * TICKS_PER_UNIT["second"] + delay <= now
-    return (times + delay <= latest).where(times.notna(), answered_long_ago & of_dates)
+        latest = times.groupby(rows["entity"]).transform("max")
+    return times + delay <= latest
 
 
-# The known outcome of each row in the journal, and the promise of the version that scored it.
+def with_truth(
+    scored: pd.DataFrame, task: Task, log: pd.DataFrame | None, delay: str | None = None
+) -> pd.DataFrame:
+    """Return `Journal.table` with the columns "truth", "value", "unit", "stray" and "overdue".
 
-
-def with_truth(scored: pd.DataFrame, task: Task, log: pd.DataFrame | None) -> pd.DataFrame:
-    """Return `Journal.table` with the columns "truth" and "unit" that `evaluation.live` reads."""
-    truth = scored["rare"].where(scored["settled"])
-    scored = scored.assign(truth=truth, unit=np.arange(len(scored)))
+    The labels that are held as suspect count too. A row is overdue if it has no label, or the log
+    does not reach it, although `data.label_delay` and the horizon have passed.
+    """
     schema = task.schema
+    wait = label_delay(schema, delay) + (schema.timeline.horizon if schema.timeline else 0)
+    is_due = is_old_enough(scored, schema, wait)
+    labels = scored["label"].where(scored["settled"] & (task.label_type == parse.NUMBER))
+    scored = scored.assign(
+        truth=scored["rare"].where(scored["settled"]),
+        value=pd.to_numeric(labels, errors="coerce").astype(float),
+        unit=np.arange(len(scored)),
+        stray=strays_among(scored, schema),
+        overdue=is_due & ~scored["settled"] & (log is None),
+    )
     timeline = schema.timeline
-    dated = scored[scored["time"].notna()]
+    dated = scored[scored["time"].notna() & ~scored["stray"]]
     if not timeline or dated.empty:
         return scored
     rows = pd.DataFrame({schema.entity: dated["entity"], schema.time: dated["time"]})
-    labels = dated["truth"].fillna(UNKNOWN if log is None else 0).to_numpy(int)
-    codes, rows[EVENT_TIME] = outcomes(rows, schema, labels, log)
+    known = dated["truth"].fillna(UNKNOWN if log is None else 0).to_numpy(int)
+    followed = rows
     if log is not None and timeline.shared_calendar:
-        # The log may not have been kept up, and every later alarm would then look false.
-        is_past_log = dated["time"] + timeline.horizon > ticks(log[schema.time]).max()
-        codes = np.where(is_past_log, UNKNOWN, codes)
-    scored.loc[dated.index, "truth"] = np.where(codes == UNKNOWN, np.nan, codes)
-    cases = task.cases(rows, np.arange(len(rows)))
-    scored.loc[dated.index, "unit"] = len(scored) + cases
+        # Every entity is followed to the log's last event, and none further: the log may not have
+        # been kept up, and every later alarm would then look false.
+        events = ticks(log[schema.time])
+        end = events[~is_stray(events, np.zeros(len(events)), schema)].max(initial=-np.inf)
+        known = np.where(dated["time"] + timeline.horizon > end, UNKNOWN, known)
+        scored.loc[dated.index, "overdue"] = is_due[dated.index] & (known == UNKNOWN)
+        if (known != UNKNOWN).any():
+            ends = rows.drop_duplicates(schema.entity).assign(**{str(schema.time): end})
+            followed = pd.concat([rows, ends])
+    codes, event_times = outcomes(
+        followed, schema, np.pad(known, (0, len(followed) - len(rows))), log
+    )
+    is_known = (codes[: len(rows)] != UNKNOWN) & ((known != UNKNOWN) | (log is None))
+    rows[EVENT_TIME] = np.where(is_known, event_times[: len(rows)], np.nan)
+    scored.loc[dated.index, "truth"] = np.where(is_known, codes[: len(rows)], np.nan)
+    scored.loc[dated.index, "unit"] = len(scored) + task.cases(rows, np.arange(len(rows)))
     return scored
 
 
-def promise_of_version(project: Project, version: int) -> Rates:
+def promise_of_version(project: Project, version: int) -> Promises:
     """Return what a version's report promised, or nothing if this machine lacks its metrics."""
     try:
         path = version_folder(project.models, version) / "metrics.json"

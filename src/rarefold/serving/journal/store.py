@@ -1,179 +1,396 @@
-"""`Journal`: the database of scored rows, in SQLite or PostgreSQL. See `docs/live.md`."""
+"""`Journal`: a project's facts, which are rows, labels and events. See `docs/live.md`.
 
+A fact is never overwritten. A later one takes its place, and gives it back if it is withdrawn.
+"""
+
+import json
+import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import sqlalchemy as sql
-from sqlalchemy.dialects import postgresql, sqlite
 
-from rarefold._core.errors import RarefoldError, StageFailed, require_format
+from rarefold._core.files import replacing
+from rarefold.parameters.params import JournalKeys
+from rarefold.serving.journal import migration
+from rarefold.serving.journal.database import (
+    ABOUT,
+    ACCEPTED,
+    EVENTS,
+    FORMAT,
+    HELD,
+    LABELS,
+    ROWS,
+    TABLES,
+    WITHDRAWN,
+    WRITES,
+    Database,
+    JournalUnavailable,
+    pieces,
+    stored_format,
+)
+from rarefold.serving.journal.matching import Entry, earlier_rows
 
-FORMAT = 1
-SECONDS_PER_DAY = 86_400
 # Rows are read this many at a time, which bounds the memory.
 ROWS_AT_ONCE = 50_000
-# Databases limit the number of values in one statement.
-VALUES_AT_ONCE = 5_000
-# A writer waits this long for another, which may be recording a large file.
-WAIT_SECONDS = 60
-# Any number will do. PostgreSQL writers take this advisory lock in turn.
-_LOCK_NUMBER = 7_273_001
-
-_TABLES = sql.MetaData()
-ABOUT = sql.Table("rarefold_journal", _TABLES, sql.Column("format", sql.Integer, nullable=False))
-ROWS = sql.Table(
-    "rarefold_rows",
-    _TABLES,
-    sql.Column("number", sql.BigInteger().with_variant(sql.Integer, "sqlite"), primary_key=True),
-    sql.Column("key", sql.BigInteger, nullable=False, unique=True),
-    sql.Column("id", sql.Text, index=True),
-    sql.Column("entity", sql.Text),
-    sql.Column("time", sql.Double),
-    sql.Column("scored_at", sql.Double, nullable=False, index=True),
-    sql.Column("version", sql.Integer),
-    sql.Column("probability", sql.Double, nullable=False),
-    sql.Column("alarm", sql.Boolean, nullable=False),
-    sql.Column("label", sql.Text),
-    sql.Column("rare", sql.Boolean),
-    sql.Column("settled", sql.Boolean, nullable=False, server_default=sql.false()),
-    sql.Column("cells", sql.Text, nullable=False),
-    sqlite_autoincrement=True,  # so that a number is not used again after old rows are deleted
+ANSWER = ("version", "probability", "alarm", "expected")
+_FLAGS = ["is_current", "folded", "alarm", "settled", "inferred", "suspect", "lost_label"]
+_NO_ROW = dict.fromkeys(ROWS.c.keys())
+# Of a row's labels, a given one outranks an inferred one, then an accepted one a held one, and then
+# the later the earlier.
+_COPY_LABELS = sql.text(f"""
+    UPDATE {ROWS.name} SET changed = :write, (label, rare, settled, inferred, suspect) = (
+        SELECT label, rare, settled, inferred, state = '{HELD}'
+        FROM {LABELS.name} AS facts JOIN {WRITES.name} AS files ON files.number = facts.file
+        WHERE facts.original = {ROWS.name}.original AND state != '{WITHDRAWN}'
+        ORDER BY inferred, state = '{HELD}', facts.file DESC LIMIT 1
+    ) WHERE original IN :originals
+""").bindparams(sql.bindparam("originals", expanding=True))
+_WITHDRAWN_FILES = sql.select(WRITES.c.number).where(WRITES.c.state == WITHDRAWN)
+_BY_NUMBER = ROWS.update().where(ROWS.c.number == sql.bindparam("row"))
+_WRITES_FROM = sql.select(WRITES).where(WRITES.c.number >= sql.bindparam("number"))
+_CHANGED_ROWS = (
+    sql.select(*ROWS.c["number", "is_current", "doubtful", "label", "settled", "suspect", "cells"])
+    .where(ROWS.c.changed > sql.bindparam("after"))
+    .execution_options(yield_per=ROWS_AT_ONCE)
 )
 
 
-class JournalUnavailable(StageFailed):
-    """The journal cannot be reached or is damaged. The rows that were sent are not at fault."""
+class Position(NamedTuple):
+    """The write up to which a reader has read. The default is before the first."""
+
+    number: int = 0
+    token: int = 0
 
 
-class Journal:
-    """The scored rows of one project, in the order of their arrival.
+class Journal(Database):
+    """The facts of one project. The tables are made, or brought up to date, on first use."""
 
-    `place` is the path of an SQLite file, or a PostgreSQL URL. Rows that were scored more than
-    `keep_days` ago are deleted, and None keeps them all. The tables are made on first use.
-    """
-
-    def __init__(self, place: str | Path, keep_days: float | None = None) -> None:
-        self.keep_days = keep_days
-        self._pruned_at = 0.0
-        self._engine = _engine(str(place))
-        self._is_sqlite = self._engine.name == "sqlite"
-        url = self._engine.url
-        self.name = str(url.database) if self._is_sqlite else str(url.set(query={}))
-        dialect = sqlite if self._is_sqlite else postgresql
-        self._insert = dialect.insert(ROWS).on_conflict_do_nothing(index_elements=["key"])
-        with self._connection() as connection:
-            if self._is_sqlite:  # readers then never wait for a writer
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        with self._writing() as connection:
-            _TABLES.create_all(connection)
-            found = connection.scalar(sql.select(ABOUT.c.format))
-            if found is None:
-                connection.execute(ABOUT.insert().values(format=FORMAT))
-        require_format(f"The journal {self.name}", found or FORMAT, FORMAT)
-
-    def close(self) -> None:
-        """Close the connections."""
-        self._engine.dispose()
-
-    @contextmanager
-    def _connection(self) -> Iterator[sql.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except sql.exc.DBAPIError as error:
-            cause = str(error.orig).strip().splitlines()[0]
+    def __init__(self, place: str | Path, read_only: bool = False) -> None:
+        super().__init__(place, read_only)
+        found = self.format()
+        if found is not None and found > FORMAT:
+            self.close()
             raise JournalUnavailable(
-                f"The journal {self.name} cannot be used ({cause}). Restore it, or name another "
-                "with --journal or journal.url."
-            ) from None
+                f"The journal {self.name} has format {found}, and this release reads formats up "
+                f"to {FORMAT}. Upgrade Rarefold."
+            )
+        if found == FORMAT:
+            return
+        with self.writing() as connection:
+            found = stored_format(connection)  # another process may have come first
+            if found is None:
+                TABLES.create_all(connection)
+                about = {"format": FORMAT, "keep_days": JournalKeys().keep_days}
+                connection.execute(ABOUT.insert(), about)
+            elif found < FORMAT:
+                migration.from_format_1(connection)
+
+    # Recording
 
     @contextmanager
-    def _writing(self) -> Iterator[sql.Connection]:
-        """Begin a transaction. Writers take turns, so rows appear in the order of their numbers."""
-        with self._connection() as connection:
-            if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+    def _write(self, kind: str, **about: Any) -> Iterator[tuple[sql.Connection, int]]:
+        """Begin a transaction that readers will learn of, and yield it with its number."""
+        with self.writing() as connection:
+            number = _next_number(connection, WRITES)
+            write = {"number": number, "token": secrets.randbits(62), "known_at": time.time()}
+            connection.execute(WRITES.insert(), write | {"kind": kind, "state": ACCEPTED} | about)
+            yield connection, number
+
+    def add_file(self, name: str, kind: str, hold: str = "") -> int:
+        """Return the number of a new file of facts. Its labels are suspect if there is a `hold`."""
+        state = HELD if hold else ACCEPTED
+        with self._write(kind, name=name, state=state, reason=hold or None) as (_, number):
+            return number
+
+    def record(
+        self, entries: Sequence[Entry], file: int | None = None, replaces: bool = False
+    ) -> list[int]:
+        """Store the rows of a `file` or a request, and return the "original" number of each.
+
+        A row that is already there keeps its first answer. See `earlier_rows` for the rest.
+        """
+        originals = []
+        for piece in pieces(entries):
+            with self._write("rows") as (connection, write):
+                originals += _record(connection, piece, file or write, write, replaces)
+        return originals
+
+    def replaced_by(self, entries: Sequence[Entry], replaces: bool = False) -> list[Entry]:
+        """Return the current rows whose place these entries would take."""
+        found = []
+        with self.reading() as connection:
+            for piece in pieces(entries):
+                pairs = zip(earlier_rows(connection, piece, replaces), piece, strict=True)
+                found += [row for row, entry in pairs if row and row["cells"] != entry["cells"]]
+        return [row for row in found if "number" in row]
+
+    def add_labels(self, labels: pd.DataFrame, file: int) -> None:
+        """Store a file's "label", "rare", "settled" and "inferred", indexed by "original"."""
+        table = labels[["label", "rare", "settled", "inferred"]].astype({"rare": bool})
+        for piece in pieces(table.assign(original=labels.index, file=file).to_dict("records")):
+            with self._write("labels") as (connection, write):
+                connection.execute(LABELS.insert(), list(piece))
+                _copy_labels(connection, [fact["original"] for fact in piece], write)
+
+    def add_events(self, events: pd.DataFrame, file: int) -> None:
+        """Store a file's events, each an "entity" and a "time" in ticks."""
+        with self._write("events") as (connection, _):
+            for piece in pieces(events.assign(file=file).to_dict("records")):
+                connection.execute(EVENTS.insert(), list(piece))
+
+    def change_rows(self, numbers: Sequence[int], **values: Any) -> None:
+        """Set columns of these rows, each to one value or to a list with a value for each."""
+        changes = pd.DataFrame(values | {"row": numbers}, dtype=object).to_dict("records")
+        for piece in pieces(changes):
+            with self._write("rows") as (connection, write):
+                # Of these columns, only the doubt bears on a history.
+                statement = _BY_NUMBER.values(changed=write) if "doubtful" in values else _BY_NUMBER
+                connection.execute(statement, list(piece))
+
+    def set_learned(self, batches: list[str]) -> None:
+        """Note that the rows of the batches with these ids are learned, and so may be deleted."""
+        with self.writing() as connection:
+            connection.execute(ROWS.update().where(ROWS.c.batch.in_(batches)).values(learned=True))
+
+    # Correcting and deleting
+
+    def set_state(self, file: int, state: str) -> None:
+        """Accept a file's labels and doubtful rows, or withdraw all of its facts."""
+        with self._write("state") as (connection, write):
+            connection.execute(WRITES.update().where(WRITES.c.number == file).values(state=state))
+            if state == WITHDRAWN:
+                connection.execute(ROWS.update().where(ROWS.c.again == file).values(again=None))
+                is_confirmed = (ROWS.c.file == file) & ROWS.c.again.is_not(None)
+                connection.execute(
+                    ROWS.update().where(is_confirmed).values(file=ROWS.c.again, again=None)
+                )
             else:
-                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_LOCK_NUMBER)))
-            yield connection
+                is_own = (ROWS.c.file == file) | (ROWS.c.again == file)
+                connection.execute(ROWS.update().where(is_own).values(doubtful=None, changed=write))
+            of_file = sql.union(
+                *(
+                    sql.select(table.c.original).where(table.c.file == file)
+                    for table in (ROWS, LABELS)
+                )
+            )
+            versions = ROWS.alias()
+            latest = sql.select(sql.func.max(versions.c.number)).where(
+                versions.c.original == ROWS.c.original, versions.c.file.not_in(_WITHDRAWN_FILES)
+            )
+            is_current = ROWS.c.number == sql.func.coalesce(latest.scalar_subquery(), 0)
+            statement = ROWS.update().where(ROWS.c.original.in_(of_file))
+            connection.execute(statement.values(is_current=is_current))
+            _copy_labels(connection, connection.scalars(of_file).all(), write)
 
-    def record(self, entries: Sequence[dict[str, Any]]) -> None:
-        """Store scored rows for good. A row that is already there keeps its first answer."""
-        if not entries:
-            return
-        now = time.time()
-        with self._writing() as connection:
-            if self.keep_days is not None and now - self._pruned_at > SECONDS_PER_DAY:
-                oldest = now - self.keep_days * SECONDS_PER_DAY
-                connection.execute(ROWS.delete().where(ROWS.c.scored_at < oldest))
-                self._pruned_at = now
-            connection.execute(self._insert, [entry | {"scored_at": now} for entry in entries])
+    def forget(self, id: str, entity: str | None, at: float | None = None) -> tuple[int, int]:
+        """Delete the rows with this id or entity and its events, and return the two counts.
 
-    def set_labels(self, labels: pd.DataFrame) -> None:
-        """Store "label", "rare" and "settled" for the rows whose numbers index this table."""
-        changes = labels[["label", "rare", "settled"]].assign(row=labels.index).to_dict("records")
-        if changes:
-            with self._writing() as connection:
-                statement = ROWS.update().where(ROWS.c.number == sql.bindparam("row"))
-                connection.execute(statement, changes)
+        With `at`, only those of that time go. Every version of a row goes, with its labels.
+        """
+        is_named = (ROWS.c.id == id) | (ROWS.c.folded & (ROWS.c.id == id.casefold()))
+        rows = sql.select(ROWS.c.original).where(is_named | (ROWS.c.entity == (entity or "")))
+        events = EVENTS.delete().where(EVENTS.c.entity == entity)
+        if at is not None:
+            rows, events = rows.where(ROWS.c.time == at), events.where(EVENTS.c.time == at)
+        n_rows = self._delete(ROWS.c.original.in_(rows))
+        with self._write("events") as (connection, _):
+            n_events = connection.execute(events).rowcount
+        if self.is_sqlite:  # its log still has the pages as they were
+            with self.reading() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        return n_rows, n_events
 
-    def cells(self, after: int = 0, until: float | None = None) -> Iterator[Sequence[Any]]:
-        """Yield chunks of (number, cells), of rows after a number and no later than a time."""
-        query = _CELLS if until is None else _CELLS.where(ROWS.c.time <= until)
-        while True:
-            with self._connection() as connection:
-                chunk = connection.execute(query, {"after": after}).all()
-            if chunk:
-                yield chunk
-            if len(chunk) < ROWS_AT_ONCE:
-                return
-            after = chunk[-1].number
+    def retention(self) -> tuple[float | None, str | None]:
+        """Return `journal.keep_days`, where None is for ever, and `data.label_delay`."""
+        with self.reading() as connection:
+            days, delay = connection.execute(sql.select(*ABOUT.c["keep_days", "label_delay"])).one()
+        return days, delay
+
+    def set_retention(self, days: float | None, delay: str | None) -> None:
+        """Set the `retention`, for every process that records here."""
+        if (days, delay) != self.retention():
+            with self.writing() as connection:
+                connection.execute(ABOUT.update().values(keep_days=days, label_delay=delay))
+
+    def prune(self, oldest: float, wait: float, needs_no_label: bool) -> int:
+        """Delete the rows that were scored before the time `oldest`, and return their count.
+
+        A row stays until it is learned if it has a label, or if it `needs_no_label`. Otherwise it
+        stays while it is within `wait` ticks of the latest row's time.
+        """
+        others = ROWS.alias()
+        latest = sql.select(sql.func.max(others.c.time)).scalar_subquery()
+        is_due = ROWS.c.time.is_(None) | (ROWS.c.time <= latest - wait) if wait else sql.true()
+        has_label = sql.true() if needs_no_label else ROWS.c.label.is_not(None)
+        is_learned = ROWS.c.learned & (ROWS.c.batch_label == sql.func.coalesce(ROWS.c.label, ""))
+        is_needless = ~ROWS.c.is_current | sql.case((has_label, is_learned), else_=is_due)
+        n_rows = self._delete((ROWS.c.scored_at < oldest) & is_needless)
+        if n_rows:
+            with self.writing() as connection:
+                is_unnamed = WRITES.c.name.is_(None) & (WRITES.c.number > 1)
+                connection.execute(WRITES.delete().where(is_unnamed, WRITES.c.known_at < oldest))
+        return n_rows
+
+    def _delete(self, condition: sql.ColumnElement[bool]) -> int:
+        """Delete the rows that meet a condition with their labels, and return their count."""
+        with self.reading() as connection:
+            query = sql.select(ROWS.c.number, ROWS.c.original).where(condition)
+            found = connection.execute(query).all()
+        for piece in pieces(found):
+            numbers, originals = zip(*piece, strict=True)
+            with self._write("rows", removed=json.dumps(numbers)) as (connection, _):
+                connection.execute(ROWS.delete().where(ROWS.c.number.in_(numbers)))
+                has_row = sql.exists().where(ROWS.c.original == LABELS.c.original)
+                connection.execute(
+                    LABELS.delete().where(LABELS.c.original.in_(originals), ~has_row)
+                )
+        return len(found)
+
+    # Reading
+
+    def writes_after(self, position: Position) -> list[Any] | None:
+        """Return the later writes in order, or None if the journal no longer has that position."""
+        with self.reading() as connection:
+            writes = sorted(connection.execute(_WRITES_FROM, {"number": position.number}))
+        if not position.number:
+            return writes
+        return writes[1:] if writes and (writes[0].number, writes[0].token) == position else None
+
+    def changed_rows(self, after: int) -> Iterator[Sequence[Any]]:
+        """Yield chunks of the rows that came or changed after the write with this number."""
+        with self.reading() as connection:
+            yield from connection.execute(_CHANGED_ROWS, {"after": after}).partitions()
+
+    def cells(self) -> Iterator[Sequence[Any]]:
+        """Yield chunks of (number, cells) of the current rows."""
+        query = sql.select(ROWS.c.number, ROWS.c.cells).where(ROWS.c.is_current)
+        with self.reading() as connection:
+            yield from connection.execute(
+                query.execution_options(yield_per=ROWS_AT_ONCE)
+            ).partitions()
 
     def cells_of(self, numbers: Sequence[int]) -> pd.Series:
         """Return the cells of these rows, by number."""
         found: dict[int, str] = {}
-        with self._connection() as connection:
-            for start in range(0, len(numbers), VALUES_AT_ONCE):
-                wanted = ROWS.c.number.in_(list(map(int, numbers[start : start + VALUES_AT_ONCE])))
+        with self.reading() as connection:
+            for piece in pieces(numbers):
+                wanted = ROWS.c.number.in_(list(map(int, piece)))
                 query = sql.select(ROWS.c.number, ROWS.c.cells).where(wanted)
                 found.update((number, cells) for number, cells in connection.execute(query))
         return pd.Series(found, dtype=object).sort_index()
 
+    def versions(self) -> pd.DataFrame:
+        """Return every row without its cells, by number, with those that are no longer current.
+
+        "rare" is 1, 0, or NaN with no label. "lost_label" says whether one has been withdrawn.
+        """
+        columns = [column for column in ROWS.c if column.name not in ("place", "cells")]
+        lost = sql.select(LABELS.c.original).where(LABELS.c.file.in_(_WITHDRAWN_FILES))
+        query = sql.select(*columns, ROWS.c.original.in_(lost).label("lost_label"))
+        numbers = ["time", "scored_at", "version", "probability", "expected", "rare"]
+        texts = ["id", "entity", "doubtful", "label", "batch", "batch_label"]
+        types = dict.fromkeys([*numbers, *_FLAGS], "float64") | dict.fromkeys(texts, "str")
+        with self.reading() as connection:
+            query = query.order_by(ROWS.c.original, ROWS.c.number)
+            table = pd.read_sql_query(query, connection, "number", dtype=types)
+        return table.assign(**{name: table[name] == 1 for name in _FLAGS})
+
     def table(self) -> pd.DataFrame:
-        """Return every row without its cells, by number. "rare" is 1, 0, or NaN with no label."""
-        columns = [column for column in ROWS.c if column.name not in ("key", "cells")]
-        types = dict.fromkeys(["time", "scored_at", "version", "probability", "rare"], "float64")
-        types |= {"alarm": "bool", "settled": "bool", "id": "str", "entity": "str", "label": "str"}
-        with self._connection() as connection:
-            query = sql.select(*columns).order_by(ROWS.c.number)
-            return pd.read_sql_query(query, connection, "number", dtype=types)
+        """Return those of the `versions` that are current and were scored, in order of arrival."""
+        table = self.versions()
+        return table[table["is_current"] & table["probability"].notna()]
+
+    def events(self) -> pd.DataFrame:
+        """Return each event's "entity" and "time", and whether it "stands" or was withdrawn."""
+        stands = sql.func.max(sql.case((EVENTS.c.file.in_(_WITHDRAWN_FILES), 0), else_=1))
+        query = sql.select(*EVENTS.c["entity", "time"], stands.label("stands"))
+        types = {"entity": "str", "time": "float64", "stands": "bool"}
+        with self.reading() as connection:
+            return pd.read_sql_query(query.group_by("entity", "time"), connection, dtype=types)
+
+    def files(self) -> pd.DataFrame:
+        """Return the "name", "kind", "known_at", "state" and "reason" of each file, by number."""
+        query = sql.select(*WRITES.c["number", "name", "kind", "known_at", "state", "reason"])
+        with self.reading() as connection:
+            query = query.where(WRITES.c.name.is_not(None)).order_by(WRITES.c.number)
+            return pd.read_sql_query(query, connection, "number")
+
+    def copy_to(self, path: Path) -> None:
+        """Write the whole journal, as it is at one moment, to an SQLite file."""
+        with (
+            replacing(path) as scratch,
+            closing(Journal(scratch)) as copy,
+            copy.writing() as target,
+            self.snapshot() as source,
+        ):
+            target.execute(ABOUT.delete())
+            for table in TABLES.sorted_tables:
+                query = sql.select(table).execution_options(yield_per=ROWS_AT_ONCE)
+                for chunk in source.execute(query).mappings().partitions():
+                    target.execute(table.insert(), chunk)
 
 
-_CELLS = (
-    sql.select(ROWS.c.number, ROWS.c.cells)
-    .where(ROWS.c.number > sql.bindparam("after"))
-    .order_by(ROWS.c.number)
-    .limit(ROWS_AT_ONCE)
-)
+def _next_number(connection: sql.Connection, table: sql.Table) -> int:
+    return (connection.exec_driver_sql(f"SELECT max(number) FROM {table.name}").scalar() or 0) + 1
 
 
-def _engine(place: str) -> sql.Engine:
-    """Return the engine for a path or a URL, without connecting."""
-    try:
-        url = sql.make_url(place) if "://" in place else sql.URL.create("sqlite", database=place)
-    except (sql.exc.ArgumentError, ValueError):
-        url = sql.URL.create("unknown")
-    if url.get_backend_name() == "sqlite":
-        return sql.create_engine(url, connect_args={"timeout": WAIT_SECONDS})
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise RarefoldError("A journal is a file's path, or postgresql://USER@HOST/DATABASE.")
-    try:
-        return sql.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
-    except ImportError:
-        raise RarefoldError(
-            "A PostgreSQL journal needs a driver: pip install 'psycopg[binary]'."
-        ) from None
+def _copy_labels(connection: sql.Connection, originals: Sequence[int], write: int) -> None:
+    for piece in pieces(originals):
+        connection.execute(_COPY_LABELS, {"write": write, "originals": list(piece)})
+
+
+def _record(
+    connection: sql.Connection, entries: Sequence[Entry], file: int, write: int, replaces: bool
+) -> list[int]:
+    """Do `Journal.record` in one transaction."""
+    entries = [dict(entry) for entry in entries]
+    pairs = list(zip(entries, earlier_rows(connection, entries, replaces), strict=True))
+    first = _next_number(connection, ROWS)
+    arrival = {"is_current": True, "file": file, "changed": write, "scored_at": time.time()}
+    added: list[Entry] = []
+    altered: dict[int, Entry] = {}
+    corrected, moved = [], []
+    for entry, earlier in pairs:
+        if earlier and earlier["number"] < first:
+            altered[earlier["number"]] = earlier
+        if earlier and earlier["cells"] == entry["cells"]:
+            _confirm(earlier, entry, file, write)
+            entry["original"] = earlier["original"]
+            continue
+        entry |= _NO_ROW | entry | arrival
+        entry["number"] = entry["original"] = first + len(added)
+        added.append(entry)
+        if earlier:
+            earlier |= {"is_current": False, "changed": write}
+            entry |= {"original": earlier["original"], "id": entry["id"] or earlier["id"]}
+            if entry["probability"] is None:
+                entry |= {name: earlier[name] for name in ANSWER}
+            corrected.append(entry["original"])
+            if entry["time"] != earlier["time"]:
+                moved.append(entry["original"])
+    if added:
+        connection.execute(ROWS.insert(), added)
+    if altered:
+        names = "is_current", "again", "changed", "id", "doubtful", *ANSWER
+        changes = [{name: row[name] for name in names} | {"row": at} for at, row in altered.items()]
+        connection.execute(_BY_NUMBER, changes)
+    if moved:  # a label was inferred from the row's age
+        connection.execute(LABELS.delete().where(LABELS.c.original.in_(moved), LABELS.c.inferred))
+    _copy_labels(connection, corrected, write)
+    return [entry["original"] for entry in entries]
+
+
+def _confirm(row: Entry, entry: Entry, file: int, write: int) -> None:
+    """Add to a recorded row what its coming again has shown."""
+    row["id"] = row["id"] or entry["id"]
+    if row["file"] != file:
+        row["again"] = file
+    if row["probability"] is None:
+        row |= {name: entry.get(name) for name in ANSWER}
+    if row["doubtful"] and not entry.get("doubtful"):
+        row |= {"doubtful": None, "changed": write}

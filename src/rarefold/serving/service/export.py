@@ -17,11 +17,14 @@ from packaging.utils import canonicalize_name
 
 from rarefold import __version__
 from rarefold._core.environment import is_installed
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.files import PACKAGE, replacing, write_text
 from rarefold.model.live import MODEL
+from rarefold.model.model_file import stored_rows_notice
 from rarefold.model.storage import foreign_types
 from rarefold.project.run.code_versions import code_of
+from rarefold.serving.journal.access import EXPORTED, JOURNAL
+from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import StoredScorer
 
 # Rarefold's requirements that serving does not need.
@@ -34,12 +37,18 @@ VERSION = f"{__version__}+serving"
 # The temporary files that a killed export leaves.
 PARTIAL = ".partial-*"
 TEMPLATES = PACKAGE / "serving/service/templates"
+# The Dockerfile's lines for a model with a history.
+JOURNAL_ON_VOLUME = f"""RUN mkdir /journal && chown nobody /journal
+VOLUME /journal
+ENV {JOURNAL}=/journal/{EXPORTED}
+"""
 
 
 def export(scorer: StoredScorer, folder: Path) -> None:
     """Write a folder with the model, a Rarefold wheel, pinned requirements and a Dockerfile.
 
-    The wheel also holds any modules of the user's that the model needs.
+    The wheel also holds any modules of the user's that the model needs. A model of entities gets an
+    empty journal, unless an earlier export has left one.
     """
     model = scorer.model
     if folder.exists() and not (folder.is_dir() and _is_empty_or_export(folder)):
@@ -54,6 +63,8 @@ def export(scorer: StoredScorer, folder: Path) -> None:
         "serve": shlex.join(command),
         "predict": shlex.join(["rarefold", "predict", "rows.csv", *command[2:]]),
         "command": json.dumps([*command, "--host", "0.0.0.0"]),
+        "notice": stored_rows_notice(model),
+        "journal": JOURNAL_ON_VOLUME if model.history else "",
     }
     # The wheel marks the folder as an export, so there is always one once anything else is there.
     wheel = folder / f"rarefold-{VERSION}-py3-none-any.whl"
@@ -62,6 +73,8 @@ def export(scorer: StoredScorer, folder: Path) -> None:
             scratch.write_bytes(content)
     for leftover in {*folder.glob("rarefold-*.whl"), *folder.glob(PARTIAL)} - {wheel}:
         leftover.unlink()
+    if model.history:  # each request would otherwise forget the ones before it
+        Journal(folder / EXPORTED).close()
     needed = [*_requirements("rarefold").keys() - FOR_TRAINING, *packages]
     if model.schema.is_spectrum:
         needed += _installed_spectra_readers()
@@ -70,6 +83,8 @@ def export(scorer: StoredScorer, folder: Path) -> None:
     for name in ("Dockerfile", "README.md"):
         template = (TEMPLATES / name).read_text(encoding="utf-8")
         write_text(folder / name, template.format(**template_values))
+    if template_values["notice"]:
+        warn(template_values["notice"])
 
 
 def _is_empty_or_export(folder: Path) -> bool:

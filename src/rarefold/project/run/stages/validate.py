@@ -8,7 +8,7 @@ from rarefold._core.numerics import evenly
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.examined import examine
-from rarefold.project.data.rows import checked_columns, read_test_file, with_batches
+from rarefold.project.data.rows import checked_columns, read_test_file, with_batches, with_events
 from rarefold.project.data.split import save_table
 from rarefold.project.layout import Project
 from rarefold.project.run.verdict import mends
@@ -44,7 +44,8 @@ def run(project: Project, params: Params) -> None:
 
     folder = project.interim("validate")
     write_json(folder / "schema.json", schema.to_dict())
-    if log is not None:
+    batches = ledger.learned(project)
+    if (log := with_events(log, project, batches)) is not None:
         save_table(log, folder / "events.parquet")
-    table = with_batches(rows, project, task, ledger.learned(project))
+    table = with_batches(rows, project, task, batches)
     save_table(pd.concat([table, read_test_file(project, params, task)]), folder / "table.parquet")
