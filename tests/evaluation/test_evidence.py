@@ -226,10 +226,8 @@ def test_a_supplied_test_file_and_evaluate_give_the_same_figures(tmp_path):
     found = read_json(project.root / "cohort/metrics.json")
     del metrics["promise"]  # what `monitor` holds the project's own model to
     assert (found.pop("version"), len(found.pop("subgroups")["site"]), found) == (1, 4, metrics)
-    assert (
-        "10 of these rows are among the training rows"
-        in cli(project.root, "evaluate", "../test.csv", "--out", "c")[1]
-    )
+    assert cli(project.root, "evaluate", "../test.csv", "--out", "c")[0] == 0
+    assert read_json(project.root / "c/metrics.json")["learned_rows_left_out"] == 10
     other[other["label"] == "well"].to_csv(tmp_path / "well.csv", index=False)
     assert cli(project.root, "evaluate", "../well.csv", "--out", "c")[0] == 2
 

@@ -64,9 +64,12 @@ def evaluate_file(
             "A model that was trained on a log of events needs --events, and no other takes it."
         )
     log = read_event_log(events, schema) if events else None
-    rows = task.later_examples(numbered(task.conform(typed), schema, 0), model.history, log)
+    given = numbered(task.conform(typed), schema, 0)
+    rows = task.later_examples(given, model.history, log)
     n_without_outcome = len(typed) - len(rows)
     is_learned = _learned_rows(scorer, rows, path)
+    # A paper counts the censored rows too.
+    cohort = (given if schema.follow_up else rows).drop(rows.index[is_learned])
     rows = rows[~is_learned]
     n_learned = int(is_learned.sum())
     class_indices = rows[schema.target].to_numpy()
@@ -111,13 +114,14 @@ def evaluate_file(
     split |= {"unlabelled": n_unlabelled, "without_outcome": n_without_outcome}
     summary |= {"split": split, "checks": {}, "doubts": caveats, "notes": notes}
     files = {0: (path, parser.reading)}
-    read_columns = partial(columns_for, rows, schema=schema, files=files, key="evaluate.by")
+    read_columns = partial(columns_for, cohort, schema=schema, files=files, key="evaluate.by")
     importances = permutation_importances([(model, rows)], rows)
-    summary |= evaluate(model, predictions, rows, importances, wanted, read_columns)
-    summary["metrics"]["learned_rows_left_out"] = n_learned
+    summary |= evaluate(model, predictions, rows, importances, wanted, read_columns, cohort)
+    if n_learned:
+        summary["metrics"]["learned_rows_left_out"] = n_learned
     if model.version is not None:
         summary["metrics"]["version"] = model.version
-    write_results(out, model, str(path), summary, {"external": rows})
+    write_results(out, model, str(path), summary, {"external": cohort})
     # Another site's categories and gaps are what such a file is there to test.
     n_misread = sum(cause.endswith(WRONG_NUMBERS) for cause in answers.doubtful)
     if n_misread > MAX_MISREAD_FRACTION * len(rows):
