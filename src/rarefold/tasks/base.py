@@ -339,6 +339,9 @@ class Task(ABC):
 
     # Answers
 
+    def check_rows(self, rows: pd.DataFrame) -> None:  # noqa: B027
+        """Call `doubt` for any conformed rows that cannot be answered as they stand."""
+
     def weighs_amounts(self, rule: Mapping[str, Any]) -> bool:
         """Return whether each row has its own threshold, from the cost rule and its amount."""
         return self.schema.amount is not None and rule["rule"] == "cost"
