@@ -138,6 +138,8 @@ def answered(model: FittedModel, table: pd.DataFrame) -> pd.DataFrame:
         scored = scored.assign(expected=expected, value=table["y"].to_numpy())
     if model.rule["rule"] == "share":
         scored["alarm_limit"] = model.rule["max_share"]
+    elif not task.has_rare_rows:
+        scored["alarm_limit"] = model.rule["max_false_alarm_rate"]
     columns = rows.conformed[live.columns_checked_for_drift(model.schema)]
     return scored.join(columns.reset_index(drop=True))
 
@@ -231,7 +233,7 @@ def measured(name: str, seed: int, n_streams: int) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, data=False, seed=100, projects=4, streams=8, kinds=",".join(KINDS))
+    options = arguments(__doc__, data=False, seed=200, projects=4, streams=8, kinds=",".join(KINDS))
     seeds = range(options.seed, options.seed + options.projects)
     results = [
         result

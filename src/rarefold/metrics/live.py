@@ -34,7 +34,7 @@ NEARLY_ALL = 0.95
 UNFAIR_SAMPLE = 1.25
 LABELLED_FIGURES = ("recall", "precision", "false_alarm_rate", "rare_rate", "roc_auc")
 # The factors say what matters. The z-scores were chosen on simulations (`benchmarks/streams.py`,
-# seeds under 100), and are lowest where evidence is scarce.
+# seeds under 200), and are lowest where evidence is scarce.
 CHECKS = (
     Check("recall", -1, MORE_ERRORS, 2.8),
     Check("false_alarm_rate", 1, MORE_ERRORS, 3.0),

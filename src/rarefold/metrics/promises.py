@@ -213,22 +213,6 @@ def rates(truth: Array, alarms: Array, units: Array) -> Rates:
     }
 
 
-def promise_of(judged: HeldOutPredictions, published_alarms: Array) -> dict[str, Any]:
-    """Return the held-out rows' `rates`, as `metrics.json` holds them.
-
-    The published model's threshold may differ from those that were tested, and would have given
-    the `published_alarms`. Each error is the greater of the two, so that the promise is never
-    better than the test.
-    """
-    promise = rates(judged.truth, judged.alarms, judged.units)
-    published = rates(judged.truth, published_alarms, judged.units)
-    for name, rate in published.items():
-        is_higher = rate.share > promise[name].share
-        if is_higher == (name in ("false_alarm_rate", "alarm_share")):
-            promise[name] = rate
-    return {name: asdict(rate) for name, rate in promise.items() if rate.size}
-
-
 def tallies(scored: pd.DataFrame, periods: Array, promises: Promises) -> dict[str, Tally]:
     """Return the tally of each promised measure, in periods that are numbered from 0.
 

@@ -17,6 +17,8 @@ from rarefold.metrics.promises import Promise, Tally, swing_of
 
 # A fault must make a difference of this many cases, and so must a recovery from it.
 MIN_CASES = 5
+# A high rate is also worse if its rest, as the misses of a recall, has changed by this factor.
+REST_FACTOR = 1.5
 # A recovery must be this many standard errors better than the fault.
 RECOVERY_Z = 2.0
 # A model's answers wander for about this many periods at a time.
@@ -40,7 +42,7 @@ class Check:
     def is_worse(self, level: Any, other: Any) -> Any:
         """Return whether a level is the factor worse. For a rate, that of its rest counts too."""
         high, low = (level, other)[:: self.sign]
-        is_rest_worse = (not self.is_ratio) & (1 - low >= self.factor * (1 - high))
+        is_rest_worse = (not self.is_ratio) & (1 - low >= REST_FACTOR * (1 - high))
         return (high > low) & ((high >= self.factor * low) | is_rest_worse)
 
     def z_score(self, level: Any, size: Any, other: Any, other_size: Any) -> Any:

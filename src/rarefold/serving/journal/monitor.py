@@ -195,6 +195,8 @@ def _with_limits(scored: pd.DataFrame, record: Record, model: FittedModel) -> pd
             limits.loc[is_own, "false_alarm_limit" if is_of_false else "alarm_limit"] = allowed
         elif name == "share":
             limits.loc[is_own, "alarm_limit"] = rule.max_share
+        elif not has_labels:
+            limits.loc[is_own, "alarm_limit"] = rule.max_false_alarm_rate
     return scored.join(limits)
 
 
