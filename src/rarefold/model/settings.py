@@ -22,6 +22,7 @@ KEY_OF_ARGUMENT = {
     "time": "data.time",
     "horizon": "data.horizon",
     "label_delay": "data.label_delay",
+    "exposure": "data.exposure",
     "imputer": "impute.method",
     "sampler": "oversample.method",
     "classifier": "train.classifier",
