@@ -104,6 +104,8 @@ def test_censored_rows_count_in_every_figure_and_longer_follow_up_is_learned(tmp
     assert metrics_in(tmp_path / "out")["rare_rate"] == pytest.approx(by_then)
     counts = np.array(metrics_in(tmp_path / "out")["confusion_matrix"])
     assert counts.sum() == 3000 and counts[1].sum() == pytest.approx(3000 * by_then, abs=1)
+    described = pd.read_csv(tmp_path / "out/paper/characteristics.csv", thousands=",", nrows=1)
+    assert described["external: all"].item() == 3000
     status, said = update(project, later)
     assert status == 0 and "published" in said and "Warning" not in said, said
 

@@ -188,7 +188,7 @@ def ranking_within(codes: Array, scores: Array, sites: Array | None) -> Callable
 
     def mean(weights: Array) -> Array:
         by_site = np.ma.masked_invalid([ranking(weights[mask]) for mask, ranking in rankings])
-        return np.ma.average(by_site, axis=0, weights=sizes).filled(np.nan)
+        return np.ma.filled(np.ma.average(by_site, axis=0, weights=sizes), np.nan)
 
     return mean
 
