@@ -294,9 +294,10 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
 
         drifted = patients(1000, 5).eval("marker = marker + 1").rename_axis("case_id").reset_index()
         predict(trained, drifted, "--id", "case_id")
-        labels = drifted.assign(rare=drifted["label"] == "ill", settled=True)
+        labels = drifted.assign(rare=drifted["label"] == "ill", settled=True, inferred=False)
         with contextlib.closing(Journal(trained.journal)) as journal:
-            journal.set_labels(labels.set_axis(labels.index + 1))
+            file = journal.add_file("labels.csv", "labels")
+            journal.add_labels(labels.set_axis(labels.index + 1), file)
         shell(trained.root, sys.executable, "flows/monitor.py", variables=variables, ok=False)
         [artifact] = [one for one in listed(api, "artifacts") if one["key"] == "monitor"]
         assert "False alarms were" in artifact["data"]

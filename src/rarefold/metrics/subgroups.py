@@ -78,6 +78,7 @@ def by_subgroup(
         results.append(
             {
                 "name": name,
+                "mask": mask[positions],
                 "rows": int(mask.sum()),
                 "rare_rows": int(np.isin(codes[mask], judged.rare).sum()),
                 "caught": proportion(alarms[truth], units[truth]),
@@ -161,7 +162,7 @@ def as_table(by_column: dict[str, list[dict[str, Any]]]) -> pd.DataFrame:
                 if isinstance(result, dict):
                     row[name] = result.get("share", result.get("value"))
                     row |= {f"{name}_low": result["low"], f"{name}_high": result["high"]}
-                elif result is not None and key != "is_miscalibrated":
+                elif result is not None and key not in ("mask", "is_miscalibrated"):
                     row[name] = result
             rows.append(row)
     return pd.DataFrame(rows)

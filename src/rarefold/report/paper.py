@@ -52,9 +52,8 @@ def write_paper(
         "flow": pd.DataFrame(_flow(summary), columns=["step", "rows"]),
         "performance": _performance(summary),
     }
-    tables |= {
-        name: table for name, table in summary["plots"].items() if name in ("sites", "subgroups")
-    }
+    shared = ("sites", "subgroups", "totals")
+    tables |= {name: table for name, table in summary["plots"].items() if name in shared}
     for name, table in tables.items():
         write_table([table], folder / f"{name}.csv")
     for name, url in figures.items():
