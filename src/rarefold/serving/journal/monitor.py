@@ -19,7 +19,6 @@ from rarefold.model.live import version_folder
 from rarefold.parameters.params import Params, Threshold
 from rarefold.project.data.held_out_rows import SAMPLE_ROWS, SPLIT
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, case_keys
-from rarefold.project.data.rows import read_log
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
@@ -71,10 +70,9 @@ def monitor(project: Project, params: Params) -> LiveReport:
     lineage = list(dict.fromkeys([record.current or 0, *record.earlier[::-1]]))[::-1]
     with JournalAccess.of(project, params.journal, dry_run=True) as access:
         journal = access.journal
-        scored = with_truth(journal.table(), model.task, read_log(project, params, schema))
-        scored = scored.assign(
-            **{"doubtful": np.nan, "overdue": False, "stray": False} | dict(scored.items())
-        )
+        situation = _situation(record, params, model, journal.files())
+        events = access.events(schema)
+        scored = with_truth(journal.table(), model.task, events, params.data.label_delay)
         scored, notes = _to_judge(project, journal, scored, schema)
         scored = scored.assign(period=_periods(scored, schema, params.monitor.period))
         scored = _with_limits(scored.sort_values("period", kind="stable"), record, model)
@@ -90,7 +88,6 @@ def monitor(project: Project, params: Params) -> LiveReport:
         if not promise
     ]
     in_line = [period for period in periods if period["version"] in lineage]
-    situation = _situation(record, params, model)
     situation.threshold = _threshold_for_limit(in_line, scored)
     status, sentences = verdict(in_line, situation)
     periods.sort(key=lambda period: (period["period"], period["version"]))
@@ -102,19 +99,30 @@ def monitor(project: Project, params: Params) -> LiveReport:
     return report
 
 
-def _situation(record: Record, params: Params, model: FittedModel) -> Situation:
+def _situation(
+    record: Record, params: Params, model: FittedModel, files: pd.DataFrame
+) -> Situation:
     """Return what the advice depends on. A rejected file matters until a later one is taken."""
-    taken = [entry["file"] for entry in record.updates if entry["status"] != "rejected"]
+    held = dict(files.loc[files["state"] == "held", ["name", "reason"]].fillna("").to_numpy())
     rejected: dict[str, str] = {}
+    taken: list[str] = []
     for entry in record.updates:
-        is_rejected = entry["status"] == "rejected"
-        rejected = rejected | {entry["file"]: entry["reason"]} if is_rejected else {}
+        name = entry["file"]
+        if entry["status"] in ("rejected", "held"):
+            rejected[name] = entry["reason"]
+        elif entry["status"] == "withdrawn":
+            rejected.pop(name, None)
+            taken = [other for other in taken if other != name]
+        else:
+            rejected.clear()
+            taken.append(name)
     return Situation(
         record.current or 0,
         model.task.has_rare_rows,
         expects_labels=bool(params.data.label_delay or params.data.events),
-        labels_file=taken[-1] if taken else params.data.events or "FILE",
-        rejected=list(rejected.items()),
+        labels_file=[params.data.events or "FILE", *taken, *held][-1],
+        held=list(held.items()),
+        rejected=[pair for pair in rejected.items() if pair[0] not in held],
         max_drift=params.update.max_drift,
     )
 
