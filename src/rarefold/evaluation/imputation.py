@@ -100,6 +100,8 @@ def hidden_errors(imputer: Any, X: pd.DataFrame, names: list[str], seed: int) ->
         return {}
     errors = {}
     for name in truth.columns[is_hidden.sum() >= MIN_HIDDEN].intersection(filled.columns):
-        squared = np.mean(cell_errors(truth[name], filled[name])[is_hidden[name].to_numpy()] ** 2)
-        errors[name] = float(np.sqrt(squared) if is_number(truth[name].dtype) else squared)
+        hidden = truth[name][is_hidden[name]]
+        # The unit is the hidden cells' own deviation, which any outlier among them raises too.
+        squared = np.mean(cell_errors(hidden, filled[name][is_hidden[name]]) ** 2)
+        errors[name] = float(np.sqrt(squared) if is_number(hidden.dtype) else squared)
     return errors

@@ -28,7 +28,7 @@ class LinearImputer(TypicalImputer):
     """Impute a number as a linear function of a few others, or with its median if none helps.
 
     The others' own gaps count as their medians, so a formula needs no other formula. Its result
-    stays within the column's range. A category gets its most frequent value.
+    stays within the column's range, but for rounding. A category gets its most frequent value.
 
     Parameters
     ----------
@@ -83,16 +83,17 @@ class LinearImputer(TypicalImputer):
             known, target = filled[np.ix_(is_known, chosen)], filled[is_known, column]
             means, scales = known.mean(axis=0), known.std(axis=0)
             slopes = np.linalg.lstsq((known - means) / scales, target - target.mean())[0] / scales
-            slopes = np.array([*map(_rounded, slopes)])
+            slopes = np.array([float(f"{slope:.{DIGITS}g}") for slope in slopes])
+            decimals = DIGITS - 1 - int(np.ceil(np.log10(target.std())))
             low, high = pooled_range(target[:, None])
             self.formulas_.append(
                 {
                     "column": int(numeric[column]),
                     "predictors": numeric[chosen],
                     "slopes": slopes,
-                    "intercept": _rounded(target.mean() - means @ slopes, 2 * DIGITS),
-                    "low": _rounded(low[0], 2 * DIGITS),
-                    "high": _rounded(high[0], 2 * DIGITS),
+                    "intercept": round(float(target.mean() - means @ slopes), decimals),
+                    "low": round(float(low[0]), decimals),
+                    "high": round(float(high[0]), decimals),
                 }
             )
 
@@ -130,10 +131,6 @@ class LinearImputer(TypicalImputer):
             text = "({intercept:.12g}{terms}), kept from {low:.12g} to {high:.12g}"
             texts[names[formula["column"]]] = text.format(terms=terms, **formula)
         return texts
-
-
-def _rounded(value: float, digits: int = DIGITS) -> float:
-    return float(f"{value:.{digits}g}")
 
 
 def _forward_selection(centred: Array, is_known: Array, column: int, allowed: Array) -> list[int]:
