@@ -234,19 +234,20 @@ def changed_cells(before: pd.DataFrame, after: pd.DataFrame) -> pd.Series:
     return pd.Series(changed).reindex(after.columns, fill_value=0)
 
 
-def jumps(batch: pd.DataFrame, known: pd.DataFrame, suite: Path | None = None) -> pd.DataFrame:
+def guarded_columns(suite: Path, batch: pd.DataFrame) -> set[str]:
+    """Return the columns whose gaps in this batch are judged by their own expectation."""
+    expectations = _load_expectations(suite, True, len(batch), batch.columns).get("rows", [])
+    return {each["kwargs"]["column"] for each in expectations if "gaps" in (each.get("meta") or {})}
+
+
+def jumps(batch: pd.DataFrame, known: pd.DataFrame, suite: Path) -> pd.DataFrame:
     """Return how much two rates have risen in each column, from the `known` rows to `batch`.
 
     "gap_jump" is for missing values. "value_jump" is for the batch's most frequent number, which
     may be a new sentinel such as -999. A rise that chance could explain is given as 0. So is
     the "gap_jump" of a column whose own expectation in the `suite` takes its place.
     """
-    by_table = _load_expectations(suite, True, len(batch), batch.columns) if suite else {}
-    guarded = {
-        expectation["kwargs"]["column"]
-        for expectation in by_table.get("rows", [])
-        if "gaps" in (expectation.get("meta") or {})
-    }
+    guarded = guarded_columns(suite, batch)
 
     def significant_rise(rate: float, known_rate: float) -> float:
         rise = rate - known_rate
