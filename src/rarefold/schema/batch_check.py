@@ -7,7 +7,7 @@ are: they are what the model is for.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -299,12 +299,18 @@ class BatchCheck(BatchCounts):
         messages = [message for kind in self._findings_by_kind for message in _messages(kind)]
         return [*messages, *self._too_few_alarms()]
 
-    def faults(self) -> list[str]:
-        """Return the messages of only those findings that make some answers doubtful."""
+    def faults(self, spared_gaps: Collection[str] = ()) -> list[str]:
+        """Return the messages of only those findings that make some answers doubtful.
+
+        The columns in `spared_gaps` may be empty, since something else judges their gaps.
+        """
+        spared = {(name, "empty") for name in spared_gaps}
         return [
             message
             for kind in self._findings_by_kind
-            for message in _messages(finding for finding in kind if finding.is_fault)
+            for message in _messages(
+                each for each in kind if each.is_fault and (each.column, each.cause) not in spared
+            )
         ]
 
     def marks(self, rows: pd.DataFrame, causes: Array | None = None) -> Array:
