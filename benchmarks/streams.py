@@ -233,7 +233,7 @@ def measured(name: str, seed: int, n_streams: int) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, data=False, seed=200, projects=4, streams=8, kinds=",".join(KINDS))
+    options = arguments(__doc__, data=False, seed=200, projects=4, streams=6, kinds=",".join(KINDS))
     seeds = range(options.seed, options.seed + options.projects)
     results = [
         result

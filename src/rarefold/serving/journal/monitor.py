@@ -31,6 +31,7 @@ from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, time_value
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import from_cells, stored_columns
+from rarefold.serving.journal.database import HELD
 from rarefold.serving.journal.labels import promise_of_version, with_truth
 from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
@@ -70,9 +71,9 @@ def monitor(project: Project, params: Params) -> LiveReport:
     lineage = list(dict.fromkeys([record.current or 0, *record.earlier[::-1]]))[::-1]
     with JournalAccess.of(project, params.journal, dry_run=True) as access:
         journal = access.journal
-        situation = _situation(record, params, model, journal.files())
         events = access.events(schema)
         scored = with_truth(journal.table(), model.task, events, params.data.label_delay)
+        situation = _situation(record, params, model, _held_files(journal, scored))
         scored, notes = _to_judge(project, journal, scored, schema)
         scored = scored.assign(period=_periods(scored, schema, params.monitor.period))
         scored = _with_limits(scored.sort_values("period", kind="stable"), record, model)
@@ -99,11 +100,17 @@ def monitor(project: Project, params: Params) -> LiveReport:
     return report
 
 
+def _held_files(journal: Journal, scored: pd.DataFrame) -> dict[str, str]:
+    """Return why each file of labels is held, unless accepted labels have taken its place."""
+    files = journal.files().drop_duplicates(["name", "kind"], keep="last")
+    is_held = (files["state"] == HELD) & scored["suspect"].any()
+    return dict(files.loc[is_held, ["name", "reason"]].fillna("").to_numpy())
+
+
 def _situation(
-    record: Record, params: Params, model: FittedModel, files: pd.DataFrame
+    record: Record, params: Params, model: FittedModel, held: dict[str, str]
 ) -> Situation:
     """Return what the advice depends on. A rejected file matters until a later one is taken."""
-    held = dict(files.loc[files["state"] == "held", ["name", "reason"]].fillna("").to_numpy())
     rejected: dict[str, str] = {}
     taken: list[str] = []
     for entry in record.updates:
