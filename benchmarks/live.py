@@ -1,24 +1,26 @@
-"""What the journal costs the service."""
+"""What the journal costs the service, for a punctual row and for a late one."""
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import httpx
 import numpy as np
 import pandas as pd
 from common import arguments, report
-from service import running, wait_for
+from fastapi.testclient import TestClient
 
 from rarefold import RareClassifier
-from rarefold.orchestration.server import free_port
 from rarefold.serving.journal.access import JournalAccess, entries_for
+from rarefold.serving.opening import ModelSource
+from rarefold.serving.service.app import LiveModelWatcher, build_app
 
-REQUESTS = 1_000
+TRAINING_ROWS = 10_000
+REQUESTS = 150
+LATE_BY = 500
 
 
 def card_payments(n_rows: int) -> pd.DataFrame:
@@ -34,56 +36,43 @@ def card_payments(n_rows: int) -> pd.DataFrame:
     )
 
 
-def fill_journal(model: RareClassifier, rows: pd.DataFrame, path: Path) -> None:
+def fill_journal(model: RareClassifier, rows: pd.DataFrame, access: JournalAccess) -> None:
     """Record the rows. Their answers are left at 0, since the service does not read them."""
-    with JournalAccess(str(path)) as access:
-        for start in range(0, len(rows), 100_000):
-            chunk = model.schema_.conform(model.schema_.select(rows[start : start + 100_000]))
-            nothing = np.zeros(len(chunk))
-            access.record(
-                entries_for(model, chunk, None, [None] * len(chunk), nothing, nothing > 0)
-            )
+    schema = model.schema_
+    for start in range(0, len(rows), 100_000):
+        chunk = schema.conform(schema.select(rows[start : start + 100_000]))
+        answers = np.zeros(len(chunk))
+        access.journal.record(entries_for(schema, chunk, [None] * len(chunk), probability=answers))
 
 
 def service_times(folder: Path) -> Iterator[dict[str, Any]]:
-    """Yield the time of a request with one row, for three services that are asked in turn."""
-    n_train = 20_000
-    table = card_payments(n_train + 1_000_000 + REQUESTS)
-    labels = table.pop("fraud")[:n_train]
-    RareClassifier(time="paid").fit(table[:n_train].drop(columns="card"), labels).save(
-        folder / "rows"
-    )
-    model = RareClassifier(time="paid", entity="card").fit(table[:n_train], labels)
-    model.save(folder / "history")
-    services = {}
-    with ExitStack() as stack:
-        for n_recorded in (0, 10_000, 1_000_000):
-            flags: list[Any] = ["--model", "rows"]
-            if n_recorded:
-                fill_journal(model, table[n_train:][:n_recorded], folder / f"{n_recorded}.db")
-                flags = ["--model", "history", "--journal", f"{n_recorded}.db"]
-            port = free_port()
-            start = time.perf_counter()
-            stack.enter_context(running(folder, "serve", "--port", port, *flags))
-            client = stack.enter_context(
-                httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300)
-            )
-            wait_for(lambda client=client: client.get("/health"))
-            later = table[n_train + n_recorded :][:REQUESTS]
-            rows = json.loads(later.to_json(orient="records", date_format="iso"))
-            services[n_recorded] = client, rows, time.perf_counter() - start, []
-        for number in range(REQUESTS):
-            for client, rows, _, seconds in services.values():
-                start = time.perf_counter()
-                client.post("/predict", json={"rows": [rows[number]]}).raise_for_status()
-                seconds.append(time.perf_counter() - start)
-    for n_recorded, (_, _, startup, seconds) in services.items():
+    """Yield the CPU time of requests with one row, which are punctual and late in turn."""
+    table = card_payments(TRAINING_ROWS + 1_000_000 + REQUESTS)
+    labels = table.pop("fraud")[:TRAINING_ROWS]
+    model = RareClassifier(time="paid", entity="card").fit(table[:TRAINING_ROWS], labels)
+    model.save(path := folder / "model.skops")
+    for n_recorded in (10_000, 1_000_000):
+        rows = table[TRAINING_ROWS:][: n_recorded + REQUESTS]
+        sent = {"punctual": rows[n_recorded:], "late": rows[n_recorded - LATE_BY :][:REQUESTS]}
+        with JournalAccess(str(folder / f"{n_recorded}.db")) as access:
+            fill_journal(model, rows[:n_recorded].drop(sent["late"].index), access)
+            watcher = LiveModelWatcher(ModelSource(path), access)
+            client = TestClient(build_app(watcher), base_url="http://127.0.0.1")
+            start = time.process_time()
+            access.follower(watcher.now().scorer.model).catch_up()
+            reading = time.process_time() - start
+            seconds = defaultdict(list)
+            for number in range(REQUESTS):
+                for kind, part in sent.items():
+                    row = part[number : number + 1].to_json(orient="records", date_format="iso")
+                    start = time.process_time()
+                    client.post("/predict", json={"rows": json.loads(row)}).raise_for_status()
+                    seconds[kind].append(time.process_time() - start)
         yield {
-            "rows in the journal": n_recorded or "no history or journal",
-            "mean ms": 1e3 * np.mean(seconds),
-            "median ms": 1e3 * np.median(seconds),
-            "over none": np.mean(seconds) / np.mean(services[0][3]),
-            "start s": startup,
+            "rows in the journal": n_recorded,
+            **{f"{kind} ms": 1e3 * np.mean(times) for kind, times in seconds.items()},
+            "late over punctual": np.mean(seconds["late"]) / np.mean(seconds["punctual"]),
+            "first reading s": reading,
         }
 
 

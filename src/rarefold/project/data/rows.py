@@ -17,7 +17,7 @@ from rarefold.project.data import ledger
 from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import BATCH, new_rows_and_corrections
 from rarefold.project.layout import Project
-from rarefold.reading.inputs import read_cells, read_event_log, read_source
+from rarefold.reading.inputs import read_cells, read_source
 from rarefold.schema.infer import EMPTY
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.parse import Parser
@@ -80,14 +80,6 @@ def read_test_file(project: Project, params: Params, task: Task) -> pd.DataFrame
     typed, _ = read_batch(project.root / params.data.test, task, task.schema.parser())
     rows = task.conform(typed)
     return numbered(rows, task.schema, SUPPLIED).set_axis(-rows.index)
-
-
-def read_log(project: Project, params: Params, schema: Schema) -> pd.DataFrame | None:
-    """Return the conformed events of `data.events` and of the learned batches, or None."""
-    if not params.data.events:
-        return None
-    log = read_event_log(project.root / params.data.events, schema)
-    return with_events(log, project, ledger.learned(project))
 
 
 def with_events(

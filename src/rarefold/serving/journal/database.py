@@ -232,9 +232,10 @@ def _url(place: str) -> sql.URL:
 def _sqlite_engine(path: Path, read_only: bool) -> sql.Engine:
     """Return an engine whose threads each get a connection at once."""
     # Even a reader makes the files of the log, unless it is told that nothing will change.
-    is_frozen = (
-        read_only and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    is_writable = os.access(
+        path.parent, os.W_OK, effective_ids=os.access in os.supports_effective_ids
     )
+    is_frozen = read_only and not is_writable and not Path(f"{path}-wal").exists()
     uri = path.as_uri() + ("?immutable=1" if is_frozen else "")
 
     def connect() -> sqlite3.Connection:
