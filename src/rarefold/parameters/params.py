@@ -157,6 +157,8 @@ class Data(Section, ReadingKeys, RoleKeys):
         if not isinstance(section, dict | None):
             return section
         section = dict(section or {})
+        if isinstance(section.get("sentinels"), list | int | float):  # for every column
+            section["sentinels"] = {"*": section["sentinels"]}
         for key, info, _ in keys_of(RoleKeys, ReadingKeys):
             if cls.model_fields[key].annotation == list[str]:
                 section[key] = [as_name(name) for name in as_list(section.get(key))]

@@ -287,10 +287,14 @@ def _gives_away(skill: Skill, judge: ClassJudge, rare: list[int]) -> bool:
 # takes.
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
+# Such a name can mean nothing else. A new row has no such time, however little it tells.
+_SURELY_FOLLOW_UP = re.compile(
+    r"\b((follow ?up|fu|surv\w*|os|pfs|dfs|rfs|efs) ?(time|days|months|years)|lenfol"
+    r"|(time|days|months|years) (to|until) (event|death|failure))\b"
+)
 _FOLLOW_UP_NAME = re.compile(
-    r"\b(follow ?up\w*|fu ?(time|days|months|years)?|lenfol|surv\w* ?(time|days|months|years)"
-    r"|survival|(os|pfs|dfs|rfs|efs) ?(time|days|months|years)|tte|censor\w*"
-    r"|(time|days|months|years) (to|until) (event|death|failure)|last (seen|contact|known))\b"
+    rf"{_SURELY_FOLLOW_UP.pattern}"
+    r"|\b(follow ?up\w*|fu|survival|tte|censor\w*|last (seen|contact|known))\b"
 )
 _TIME_NAME = re.compile(r"(time|days?|weeks?|months?|years?|hours?|duration|tenure)\b")
 # The least ROC AUC, with shorter times for the events, that is reported for a column named as
@@ -356,7 +360,8 @@ def _is_follow_up(values: Array, is_rare: Array, name: str, is_time: bool) -> bo
     shorter = others.searchsorted(events) + others.searchsorted(events, "right")
     auc = 1 - shorter.mean() / (2 * len(others))
     standard_error = np.sqrt((1 / len(events) + 1 / len(others)) / 12)
-    if abs(auc - 0.5) < max(MIN_AUC_NAMED - 0.5, MIN_STANDARD_ERRORS * standard_error):
+    is_telling = abs(auc - 0.5) >= max(MIN_AUC_NAMED - 0.5, MIN_STANDARD_ERRORS * standard_error)
+    if not (is_telling or _SURELY_FOLLOW_UP.search(_spaced(name))):
         return False
     if len(np.unique(values[is_known])) < MIN_DISTINCT_VALUES:
         return False
