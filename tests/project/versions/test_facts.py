@@ -86,7 +86,7 @@ def test_a_bad_time_sets_aside_its_own_row_until_it_is_corrected(shop):
 def test_a_list_names_its_rows_exactly_and_says_only_what_it_can(shop):
     case, innocent = CASES.index[0], LATER.index[LATER["label"] == "fine"][0]
     rows = LATER.copy()
-    rows.loc[[case, innocent], "order_id"] = ["-aB3", "-Ab3"]
+    rows.loc[[case, innocent], "order_id"] = ["-ab3", "-Ab3"]
     written = predict(shop, pd.concat([PAST[-300:], rows])).set_axis(TABLE.index[700:])
     cases = written.loc[CASES.index, ["order_id"]]
     with pytest.raises(Rejected, match="'cleared'"):
@@ -96,7 +96,7 @@ def test_a_list_names_its_rows_exactly_and_says_only_what_it_can(shop):
     # It may repeat the cases of the table, which were never scored.
     give(shop, pd.concat([PAST[:100].query("label == 'fraud'")[["order_id"]], cases]))
     labels = journal_of(shop).set_index("id")["label"]
-    assert labels[["-aB3", "-Ab3"]].tolist() == ["fraud", "fine"]
+    assert labels[["-ab3", "-Ab3"]].tolist() == ["fraud", "fine"]
     known = rows_of(shop).sort_values("day", kind="stable")["label"][: 1000 + IS_OLD.sum()]
     assert known.tolist() == (TABLE["label"] == "fraud")[: len(known)].tolist()
 
@@ -181,7 +181,7 @@ def test_labels_reach_histories_without_retraining_and_suspect_ones_once_accepte
     assert_history_has(frauds["fraud"])
     assert cli(project.root, "journal", "withdraw", "frauds.csv")[0] == 0
     assert_history_has(later["fraud"][:0])
-    project.edit_params({"update.max_rate_change": None, "update.when": "needed"})
+    project.edit_params({"update.max_rate_change": None})
     give(project, later[["payment_id", "fraud"]])
     if recovered_history(project).current > 1:  # so much has changed that a promise was broken
         cli(project.root, "rollback")

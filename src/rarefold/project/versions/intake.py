@@ -25,7 +25,14 @@ from rarefold.project.tracking import track
 from rarefold.project.versions.gate import as_trained
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.record import now
-from rarefold.quality.suites import Check, failures, jumps, raw_statistics, run_suite
+from rarefold.quality.suites import (
+    Check,
+    failures,
+    guarded_columns,
+    jumps,
+    raw_statistics,
+    run_suite,
+)
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.serving.journal.labels import promise_of_version
@@ -220,7 +227,8 @@ def unlike_training(learner: Learner, rows: pd.DataFrame) -> list[str]:
     check = model.batch_check()
     check.add(rows, model.is_rare(model.task.codes(rows)))
     advice = " If the rows are right as they are, use `rarefold update --force`."
-    return [fault + advice for fault in check.faults()]
+    guarded = guarded_columns(learner.project.suite("raw"), rows)
+    return [fault + advice for fault in check.faults(guarded)]
 
 
 def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:

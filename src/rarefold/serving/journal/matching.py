@@ -91,7 +91,7 @@ def _by_id(connection: sql.Connection, entries: Sequence[Entry]) -> list[Entry |
     earlier: list[Entry | None] = []
     for entry in entries:
         id = entry["id"] or ""
-        rows = with_id[id] or [row for row in with_id[id.casefold()] if row["folded"]]
+        rows = with_id[id] or [row for row in with_id[id.casefold()] if row.get("folded")]
         # An entry of this file has already taken the place of the rows before it.
         rows = rows[-1:] if rows and "number" not in rows[-1] else rows
         equal = (row for row in rows if row["cells"] == entry["cells"])

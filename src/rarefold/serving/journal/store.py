@@ -39,7 +39,7 @@ from rarefold.serving.journal.matching import Entry, earlier_rows
 ROWS_AT_ONCE = 50_000
 ANSWER = ("version", "probability", "alarm", "expected")
 _FLAGS = ["is_current", "folded", "alarm", "settled", "inferred", "suspect", "lost_label"]
-_NO_ROW = dict.fromkeys(ROWS.c.keys())
+_NO_ROW = dict.fromkeys(["entity", "doubtful", *ANSWER])
 # Of a row's labels, a given one outranks an inferred one, then an accepted one a held one, and then
 # the later the earlier.
 _COPY_LABELS = sql.text(f"""
