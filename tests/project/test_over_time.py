@@ -150,6 +150,9 @@ def pumps(tmp_path_factory):
     log = failures.set_axis(["Pump", "failed on"], axis=1).assign(Pump=failures["pump"].str.lower())
     log.to_csv(folder / "failures.csv", index=False, sep=";", date_format="%d %b %Y")
     flags = "--data readings.csv --events failures.csv --time time --entity pump --horizon 7D"
+    assert "letter case counts" in cli(folder, "init", "pumps", *flags.split())[1]
+    log["Pump"] = failures["pump"]
+    log.to_csv(folder / "failures.csv", index=False, sep=";", date_format="%d %b %Y")
     status, said = cli(folder, "init", "pumps", *flags.split())
     assert status == 0 and "Warning" not in said, said
     project = Project(folder / "pumps")

@@ -31,7 +31,7 @@ def test_derived_files_stop_nothing_and_are_written_again(trained, damage):
 
 
 def test_a_newer_ledger_is_not_taken_for_a_damaged_one(trained):
-    (trained.batches / "learned.json").write_text(json.dumps({"format": 2}))
+    (trained.batches / "learned.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(RarefoldError, match="Upgrade"):
         running.prepare(trained)
 
@@ -78,7 +78,7 @@ def test_a_rejected_file_leaves_a_links_target_and_is_shown_as_held(trained):
     assert cli(trained.root, "predict", "grams.csv", "--strict", "-o", link)[0] == 3
     assert target.read_text() == "earlier answers"
     assert "held back" in cli(trained.root, "history")[1]
-    assert cli(trained.root, "predict", "grams.csv", "-o", link)[0] == 0
+    assert cli(trained.root, "predict", "grams.csv", "-o", link)[0] == 3
     assert (link.is_symlink(), len(target.read_text().splitlines())) == (True, 51)
 
 

@@ -134,7 +134,7 @@ def test_ids_that_begin_again_in_each_file_are_not_guessed_at(scored):
 def test_more_false_alarms_are_shown_although_the_ranking_is_good(scored):
     shifted = orders(2000, 2, shift=0.8)
     alarms = predict(scored, shifted)["prediction"] == "fraud"
-    assert monitored(scored)["status"] == "waiting"
+    assert monitored(scored)["status"] == "watch"
     rate = alarms[shifted["label"] == "fine"].mean()
     said = update(scored, shifted[["order_id", "label"]])[1]
     assert rate > 0.15 and f"False alarms were {rate:.0%}" in said, said

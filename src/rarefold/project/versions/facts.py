@@ -1,5 +1,6 @@
 """A file that `update` is given: recording its rows, labels or events, apart from learning them."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -218,9 +219,10 @@ class Arrival:
 
     def _held(self, error: Rejected) -> Rejected:
         """Return the error for a rejected file whose labels the journal has, as suspect."""
+        name = shlex.quote(self.path.name)
         held = Rejected(
             f"{error}\nIts labels are recorded for `rarefold monitor`, and reach no history. If "
-            f"they are wrong, take them out with `rarefold journal withdraw {self.path.name}`.",
+            f"they are wrong, take them out with `rarefold journal withdraw {name}`.",
             error.checks,
             error.reasons,
         )
