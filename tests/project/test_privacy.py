@@ -12,6 +12,7 @@ import pytest
 from helpers import QUICK, ROOT, cli, make_project, patients, run_stages, shell, update
 from rarefold._core.files import no_wider_than, write_text
 from rarefold.project.layout import Project
+from rarefold.project.versions.reading import read_record
 
 pytestmark = pytest.mark.slow
 
@@ -47,10 +48,12 @@ def test_git_gets_no_file_that_a_user_saves_and_no_cell_of_a_rejected_batch(trai
     batch = patients(200, 1).astype({"weight": object})
     batch.loc[4, "weight"] = "Ada, seen at the clinic"
     update(trained, batch.assign(label=batch["label"].mask(batch.index == 9, "Ada is ill")))
+    assert update(trained, patients(200, 2).assign(weight="Ada again"), "worse.csv")[0] == 3
     assert cli(root, "predict", "data/raw/table.csv", "-o", "predictions.csv")[0] == 0
     assert {name for name in staged(root) - own if not name.endswith(".dvc")} == {"methods/mine.py"}
     assert not shell(root, "git", "grep", "--cached", "-iw", "ada", ok=False)
-    assert "ada" in cli(root, "history")[1].lower()
+    assert "Ada is ill" in str(read_record(trained).updates)
+    assert "'weight' is not a number" in cli(root, "history")[1]
 
 
 def test_an_older_project_keeps_predictions_out_of_git_and_its_users_rules_hold(tmp_path):

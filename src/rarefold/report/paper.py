@@ -106,6 +106,12 @@ def _performance(summary: dict[str, Any]) -> pd.DataFrame:
         for name, estimate in summary["estimates"].items()
     ]
     lines.append(("brier", metrics["brier"], None, None))
+    if value := metrics.get("value"):
+        lines += [
+            (name, value[name], value.get(f"{name}_low"), value.get(f"{name}_high"))
+            for name in ("rmse", "mae", "pinball", "expected_total", "total", "total_ratio")
+            if name in value
+        ]
     for name, mean in (summary["sites"] or {}).get("pooled", {}).items():
         lines.append((f"{name}, pooled over sites", mean["value"], mean["low"], mean["high"]))
         lines.append((f"{name}, at a new site", None, mean["new_site_low"], mean["new_site_high"]))
