@@ -43,6 +43,9 @@ class RareRegressor(RegressorMixin, RareEstimator):
     cut : str, optional
         The rare tail, for the sampler: ">150000", "<3" or "top 5%". By default it is the outer 5%
         on the side to which the values are skewed.
+    exposure : str, optional
+        A column of time or size, such as the years insured. The expected value is proportional to
+        it, and no value may be negative.
     time, entity, label_delay : str, optional
         As for `RareClassifier`. With `entity`, each row also gets its entity's earlier values, and
         `cut` must be a bound.
@@ -91,6 +94,7 @@ class RareRegressor(RegressorMixin, RareEstimator):
         folds: int = 5,
         cv: Any = None,
         cut: str | None = None,
+        exposure: str | None = None,
         time: str | None = None,
         entity: str | None = None,
         label_delay: Any = None,
@@ -104,6 +108,7 @@ class RareRegressor(RegressorMixin, RareEstimator):
         self.folds = folds
         self.cv = cv
         self.cut = cut
+        self.exposure = exposure
         self.time = time
         self.entity = entity
         self.label_delay = label_delay

@@ -182,16 +182,21 @@ class Scorer:
         """
         with doubting() as doubts:
             table = select()
-            rows = Rows(table, self.schema.conform(table), ids=ids, codes=codes, values=values)
+            rows = Rows(table, self._checked(table), ids=ids, codes=codes, values=values)
         if any(not is_file or len(doubt.rows) == len(table) for doubt in doubts):
             with muted():
-                self.schema.conform(select())  # this raises the error of an unreadable cell
+                self._checked(select())  # this raises the error of an unreadable cell
         for doubt in doubts:
             rows.doubt(table.index.isin(doubt.rows), doubt.cause)
         if is_file and self.has_history:
             time = self.schema.time
             rows.doubt(~np.isfinite(ticks(rows.conformed[time])), f"{time!r} is empty")
         return self.with_history(rows)
+
+    def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
+        rows = self.schema.conform(table)
+        self.model.task.check_rows(rows)
+        return rows
 
     def with_history(self, rows: Rows, marks: Array | None = None) -> Rows:
         """Return the rows with their history, to which any with `marks`, or unread, add nothing."""

@@ -349,8 +349,8 @@ class ValueScorer(BaseEstimator):
             return estimator.fit(X, values)
         if not has_fit_parameter(estimator, "sample_weight"):
             raise RarefoldError(
-                f"{type(estimator).__name__} takes no sample_weight. Leave the weights out, or "
-                "choose another regressor."
+                f"{type(estimator).__name__} takes no sample_weight. Leave out the weights or the "
+                "exposure, or choose another regressor."
             )
         return estimator.fit(X, values, sample_weight=weights)
 

@@ -75,6 +75,9 @@ class Distributions:
     def _bounded(self, scaled: Array) -> Array:
         return np.clip(self.scale.inverse(scaled), self.support.lower, self.support.upper)
 
+    def _scaled(self, value: float) -> Array:
+        return self.scale(np.array([value]))
+
     def _quantiles_beside_mass(self, levels: Array) -> Array:
         """Return the quantiles at each row's own levels, which are infinite outside (0, 1)."""
         is_inside = (levels > 0) & (levels < 1)
@@ -89,8 +92,8 @@ class Distributions:
     def _exceedance_beside_mass(self, limit: float) -> Array:
         if not self.support.lower <= limit < self.support.upper or np.isinf(limit):
             return np.full(len(self.knots), float(limit < self.support.upper))
-        scaled = self.scale(np.asarray(np.floor(limit) + 0.5 if self.support.is_whole else limit))
-        left = np.clip((self.knots <= scaled).sum(axis=1) - 1, 0, len(LOG_ODDS) - 2)
+        scaled = self._scaled(np.floor(limit) + 0.5 if self.support.is_whole else limit)
+        left = np.clip((self.knots <= scaled[:, None]).sum(axis=1) - 1, 0, len(LOG_ODDS) - 2)
         rows = np.arange(len(left))
         start, end = self.knots[rows, left], self.knots[rows, left + 1]
         with np.errstate(over="ignore"):
@@ -200,6 +203,15 @@ class ValueCalibration:
 
     def __call__(self, scores: Array) -> Distributions:
         """Return the distribution of each row with these scores."""
+        chances = np.zeros(len(scores))
+        if self.support.mass is not None:
+            terms = self.mass_standardiser(self._mass_terms(scores))
+            chances = np.minimum(
+                expit(terms @ self.mass_slopes + self.mass_intercept), MAX_MASS_CHANCE
+            )
+        return Distributions(self._knots(scores), chances, self.scale, self.support)
+
+    def _knots(self, scores: Array) -> Array:
         locations = self.stack(scores["locations"])
         ranks = self._ranks(locations)
         steps = ranks * (len(ANCHORS) - 1)
@@ -207,11 +219,7 @@ class ValueCalibration:
         knots = self.errors[left] + (steps - left)[:, None] * np.diff(self.errors, axis=0)[left]
         knots *= self._spreads(scores, ranks)[:, None]
         knots += locations[:, None]
-        chances = np.zeros(len(scores))
-        if self.support.mass is not None:
-            terms = self.mass_standardiser(self._mass_terms(scores))
-            chances = expit(terms @ self.mass_slopes + self.mass_intercept)
-        return Distributions(knots, np.minimum(chances, MAX_MASS_CHANCE), self.scale, self.support)
+        return knots
 
     def _fit_errors(self, scores: Array, y: Array, counts: Array) -> None:
         self.stack = Stack.fit(scores["locations"], y, counts)

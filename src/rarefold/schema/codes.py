@@ -61,7 +61,7 @@ def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
         real = reading.entries_for("not_missing", name)
         codes = likely_codes(table[name])
         # A real zero that is taken for missing still tells the model as much, by its indicator.
-        may_mend_zero = not (is_channel or name in (*needed, roles.amount))
+        may_mend_zero = not (is_channel or name in (*needed, roles.amount, roles.exposure))
         for code in [0.0] if may_mend_zero and not codes and _has_far_zero(table[name]) else codes:
             is_mended = code == 0 or bool(_NINES.fullmatch(tidy(code)))
             if tidy(code) in real or (not is_mended and (is_channel or name == roles.time)):

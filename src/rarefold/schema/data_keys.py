@@ -82,6 +82,7 @@ class RoleKeys:
         False, "the log of events misses none, although it was questioned", files_only=True
     )
     exact_entities: bool = _key(True)
+    exposure: str | None = _column(None, "the time or size to which a value is proportional")
 
 
 @dataclass

@@ -120,6 +120,8 @@ class Schema:
         duration in days. The model gives the risk by the `horizon`, in that unit.
     label_delay : float
         Without entities, how long a label takes to be known, in ticks.
+    exposure : str, optional
+        The column to which a row's expected value is proportional.
     """
 
     columns: dict[str, Column]
@@ -149,6 +151,7 @@ class Schema:
     follow_up_kind: str | None = None
     horizon: float = 0.0
     label_delay: float = 0.0
+    exposure: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""

@@ -177,7 +177,11 @@ class Steps(CompactState):
             if len(X) <= chunk_rows
             else (X.iloc[start : start + chunk_rows] for start in starts)
         )
-        return np.concatenate([score(self.encoder.transform(chunk)) for chunk in chunks])
+        return np.concatenate([score(self.matrix(chunk)) for chunk in chunks])
+
+    def matrix(self, X: pd.DataFrame) -> Array:
+        """Return prepared rows as the classifier takes them."""
+        return self.encoder.transform(X)
 
 
 def describe_imputer(imputer: Any, method: str) -> dict[str, Any]:
@@ -236,7 +240,7 @@ class ValueSteps(Steps):
     def fit_classifier(self, rows: TrainingRows) -> None:
         """Fit the encoder and the regressor in place, on rows that are imputed and resampled."""
         self.encoder = clone(self.encoder)
-        matrix = self.encoder.fit_rows(replace(rows, codes=_strata(rows)))
+        matrix = self.encoder.fit_rows(replace(rows, codes=strata(rows)))
         self.classifier = clone(self.classifier).fit(matrix, self._values(rows), rows.weights)
         self.downsampler = self.oversampler = None
         self.pools_rows = True
@@ -246,7 +250,7 @@ class ValueSteps(Steps):
         return self.direction * rows.extremity
 
 
-def _strata(rows: TrainingRows) -> Array:
+def strata(rows: TrainingRows) -> Array:
     """Return a class index for each row, by where its value lies among the real rows'."""
     assert rows.extremity is not None
     real = rows.extremity[rows.is_real]

@@ -66,6 +66,10 @@ def infer_task(
     kind = task_class(roles)
     if kind.label_type and roles.target is None:
         raise RarefoldError("Set data.target to the column that holds the label.")
+    if roles.exposure and not roles.value:
+        raise RarefoldError(
+            "data.exposure needs a model of values. Set data.value (--value), or leave it out."
+        )
     if roles.follow_up and not roles.positive:
         ask_for_event(roles.target, source.table[roles.target])
     task = task_of(kind.define(infer_columns(source, merge_case), source))

@@ -1,6 +1,6 @@
 """The task of predicting a number, as a distribution for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,18 +9,24 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted, listing, warn
-from rarefold._core.numerics import LARGEST_NUMBER, Array
+from rarefold._core.numerics import LARGEST_NUMBER, Array, is_number
 from rarefold.metrics.predictions import HeldOutPredictions
+from rarefold.metrics.totals import totals
 from rarefold.metrics.values import loss_ratios, on_values, row_losses
 from rarefold.parameters.params import Params, Threshold
 from rarefold.regress.blend import ValueScorer, as_row_counts
 from rarefold.regress.calibration import ValueCalibration
+from rarefold.regress.exposure import ExposedCalibration, ExposedScorer, Offset
 from rarefold.regress.scale import MAX_REACH, Scale, Support
+from rarefold.schema.column import DURATION, NUMBER, Column
+from rarefold.schema.parsing import parse
+from rarefold.schema.parsing.doubts import Doubt, doubt
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.splits import VALUE, Fold, TrainingRows
 from rarefold.steps import building
+from rarefold.steps.exposure import ExposedSteps
 from rarefold.steps.heads import LEVELS, Head, ValueHead, forecast_names
 from rarefold.steps.steps import Steps, ValueSteps
 from rarefold.tasks.base import Estimators, Task
@@ -28,6 +34,8 @@ from rarefold.tasks.classes import CutTask, with_cut
 
 # Fewer rows than this cannot be split in two and still leave a regressor anything to learn.
 MIN_ROWS = 6
+# An exposure of this many times the top of the training range is likelier to be in another unit.
+MAX_EXPOSURE = 10
 RIDGE = "sklearn.linear_model.RidgeCV"
 
 
@@ -40,7 +48,36 @@ class ValueTask(CutTask):
     @classmethod
     def define(cls, schema: Schema, source: Source) -> Schema:
         values = source.table[schema.target].dropna().to_numpy()
-        return with_value(schema, source.roles, checked_values(values))
+        schema = with_value(schema, source.roles, checked_values(values))
+        return with_exposure(schema, source) if source.roles.exposure else schema
+
+    def definition(self) -> Any:
+        return *super().definition(), self.schema.exposure
+
+    def conform(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Also raise unless every value can be proportional to its row's exposure, if any."""
+        rows = super().conform(table)
+        if name := self.schema.exposure:
+            _doubt_unusable(rows.loc[rows[VALUE].notna(), name])
+            target = self.schema.target
+            faults = {
+                f"{target!r} is negative": rows[VALUE] < 0,
+                f"{target!r} is above 0 with no {name!r}": (rows[VALUE] > 0) & (rows[name] == 0),
+            }
+            for fault, is_faulty in faults.items():
+                if is_faulty.any():
+                    raise _exposure_error(fault, rows.index[is_faulty])
+        return rows
+
+    def check_rows(self, rows: pd.DataFrame) -> None:
+        """Check the exposures. The batch check does not, since all 1, or all short, is sound."""
+        if not (name := self.schema.exposure):
+            return
+        _doubt_unusable(rows[name])
+        longest = self.schema.columns[name].high or np.inf
+        if (is_far := rows[name] > MAX_EXPOSURE * longest).any():
+            cause = f"{name!r} is far above any in training, as in another unit"
+            doubt(Doubt(rows.index[is_far].to_numpy(), name, cause))
 
     def values(self, rows: TrainingRows) -> Array:
         """Return the rows' values, in the target's own sign."""
@@ -79,20 +116,35 @@ class ValueTask(CutTask):
         self, params: Params, rows: TrainingRows, estimators: Estimators | None = None
     ) -> Steps:
         steps = super().steps(params, rows, estimators)
-        return ValueSteps(**vars(steps), direction=self.cut.direction)
+        if not (name := self.schema.exposure):
+            return ValueSteps(**vars(steps), direction=self.cut.direction)
+        steps.unfilled.append(name)
+        if len(steps.unfilled) == len(self.schema.columns):
+            steps.imputer = None
+        return ExposedSteps(**vars(steps), direction=self.cut.direction, exposure=name)
 
     def final_steps(self, params: Params, rows: TrainingRows, given: Any) -> tuple[Any, Any]:
         for key in ("class_weight", "calibration"):
             if getattr(params.train, key) != getattr(Params().train, key):
                 raise RarefoldError(f"train.{key} is for classes, and not for a model of values.")
-        scorer = ValueScorer(building.regressor(params, given), *self._scale_and_support(rows))
+        kind = ExposedScorer if self.schema.exposure else ValueScorer
+        scorer = kind(building.regressor(params, given), *self._shared_by_folds(rows))
         return building.encoder(params, self.schema, compares=False), scorer
 
-    def _scale_and_support(self, rows: TrainingRows) -> tuple[Scale, Support]:
-        """Return the scale and the support of the training values, which every fold shares."""
-        rows = rows.with_weight()
+    def _is_exposed(self, rows: TrainingRows) -> Array:
+        """Return which rows can have a value. Those with an exposure of 0 teach nothing."""
+        name = self.schema.exposure
+        return rows.X[name].to_numpy() > 0 if name else np.ones(len(rows), bool)
+
+    def _shared_by_folds(self, rows: TrainingRows) -> tuple[Any, ...]:
+        """Return the `Scale` and the `Support` of the training values, and then any `Offset`."""
+        rows = rows.take(np.flatnonzero(rows.has_weight & self._is_exposed(rows)))
         values = self.values(rows)
         counts = as_row_counts(rows.weights, len(rows))
+        if self.schema.exposure:
+            exposures = rows.X[self.schema.exposure].to_numpy()
+            offset = Offset.of(exposures, values, counts)
+            return *offset.scale_and_support(exposures, values, counts), offset
         support = Support.of(values, counts)
         regressed = support.regressed(values)
         return Scale.of(values[regressed], counts[regressed]), support
@@ -104,9 +156,11 @@ class ValueTask(CutTask):
         self, params: Params, rule: Threshold, scores: Array, rows: TrainingRows, positions: Array
     ) -> Head:
         held_out = rows.take(positions, rows.X)
-        calibration = ValueCalibration(*self._scale_and_support(rows)).fit(
-            scores, self.values(held_out), as_row_counts(held_out.weights, len(held_out))
-        )
+        used = self._is_exposed(rows)[positions]
+        counts = as_row_counts(held_out.weights, len(held_out))
+        kind = ExposedCalibration if self.schema.exposure else ValueCalibration
+        calibration = kind(*self._shared_by_folds(rows))
+        calibration.fit(scores[used], self.values(held_out)[used], counts[used])
         head = ValueHead(calibration, self.cut)
         return head.with_threshold(scores, held_out.codes, rule, held_out.weights)
 
@@ -114,10 +168,15 @@ class ValueTask(CutTask):
         """Also warn if a value is so far from all the others that it was trimmed."""
         super().review(head, rule, rows, codes)
         assert isinstance(head, ValueHead)
-        values = self.values(rows.with_weight())
-        values = values[~head.calibration.support.at_mass(values)]
-        trimmed = head.calibration.scale.trimmed(values, MAX_REACH)
-        for value, counted_as in np.unique(np.c_[values, trimmed][trimmed != values], axis=0):
+        rows = rows.take(np.flatnonzero(rows.has_weight & self._is_exposed(rows)))
+        values = self.values(rows)
+        sizes = np.ones(len(rows))
+        if isinstance(head.calibration, ExposedCalibration):
+            offset = head.calibration.offset
+            sizes = offset.sizes(rows.X[self.schema.exposure].to_numpy() / offset.typical)
+        trimmed = head.calibration.scale.trimmed(values / sizes, MAX_REACH)
+        is_giant = (trimmed != values / sizes) & ~head.calibration.support.at_mass(values)
+        for value, counted_as in np.unique(np.c_[values, trimmed * sizes][is_giant], axis=0):
             warn(
                 f"The target has {value:g}, which is over {MAX_REACH} times as far out as any "
                 f"other value, so it counts as {counted_as:.3g}. If it is no mistake, the expected "
@@ -168,6 +227,12 @@ class ValueTask(CutTask):
         summary["of_values"] = found
         summary["metrics"]["value"] = found["metrics"]
         summary["plots"]["bounds"] = found["bounds"]
+        _add_totals(summary, judged)
+
+    def methods(self) -> Iterator[str]:
+        yield from super().methods()
+        if self.schema.exposure:
+            yield f"The expected value was proportional to {self.schema.exposure}, the exposure."
 
     def baselines(self, params: Params, every: bool) -> dict[str, dict[str, str]]:
         unsampled = {"oversample.method": "none", "oversample.downsample": "none"}
@@ -205,6 +270,64 @@ class ValueTask(CutTask):
             "`compare` ranks classifiers. To judge a sampler for a model of values, set "
             "oversample.method and run: the report then compares it with no sampler."
         )
+
+
+def _add_totals(summary: dict[str, Any], judged: HeldOutPredictions) -> None:
+    """Add the real and the expected total to a summary, overall and for each of its subgroups."""
+    masks = {
+        (column, group["name"]): group["mask"]
+        for column, groups in summary["subgroups"].items()
+        for group in groups
+    }
+    expected = judged.forecasts[:, 0].reshape(judged.rounds, -1).mean(axis=0)
+    values = judged.rows[VALUE].to_numpy()
+    table = totals(values, expected, judged.units[: len(values)], masks)
+    summary["of_values"]["totals"] = summary["plots"]["totals"] = table
+    keys = ["column", "subgroup"]
+    metrics = summary["metrics"]
+    for (column, name), line in table.set_index(keys).iterrows():
+        branch = metrics["subgroups"][column][name] if column else metrics["value"]
+        branch |= line.dropna().to_dict()
+    if masks:
+        summary["plots"]["subgroups"] = summary["plots"]["subgroups"].merge(table, on=keys)
+
+
+def _doubt_unusable(exposures: pd.Series) -> None:
+    name = str(exposures.name)
+    for fault, is_faulty in {"empty": exposures.isna(), "negative": exposures < 0}.items():
+        if is_faulty.any():
+            cause, rows = f"{name!r} is {fault}", exposures.index[is_faulty]
+            doubt(Doubt(rows.to_numpy(), name, cause), _exposure_error(cause, rows))
+
+
+def _exposure_error(fault: str, rows: pd.Index) -> RarefoldError:
+    return RarefoldError(
+        f"{fault} in {counted(len(rows), 'row')}, first in row {rows[0]}. With data.exposure, a "
+        "value is a rate of 0 or more times an exposure of 0 or more. Correct those rows, or leave "
+        "them out."
+    )
+
+
+def with_exposure(schema: Schema, source: Source) -> Schema:
+    """Return the schema with `data.exposure`, which stays a column that every later row needs."""
+    name = source.roles.exposure
+    assert name is not None
+    others = schema.target, schema.id, *schema.context, *source.roles.drop
+    if name in others or not (is_number(dtype := source.table[name].dtype) or dtype.kind == "m"):
+        raise RarefoldError(
+            f"data.exposure must be a column of numbers with no other role, and {name!r} is not. "
+            "Name the time or size that is known when a row is scored, and do not drop it."
+        )
+    columns = schema.columns | {
+        name: Column(DURATION if dtype.kind == "m" else NUMBER, parse.NUMBER)
+    }
+    if timeline := schema.timeline:  # its history would hold the row's own exposure
+        numbers = {other: usual for other, usual in timeline.numbers.items() if other != name}
+        timeline = replace(timeline, numbers=numbers)
+    elif len(columns) == 1:
+        raise RarefoldError(f"No column but the exposure, {name!r}, is left to predict from.")
+    left_out = {other: why for other, why in schema.left_out.items() if other != name}
+    return replace(schema, columns=columns, left_out=left_out, timeline=timeline, exposure=name)
 
 
 def checked_values(y: Array, allow_missing: bool = False) -> Array:

@@ -227,7 +227,8 @@ class Parser:
     def _other_uses(self, name: str) -> dict[str, Any]:
         """Return the answers that spare a feature from being read as numbers or dates."""
         assert self.roles is not None
-        if name in (self.roles.target, self.roles.time, self.roles.amount, self.roles.follow_up):
+        roles = self.roles
+        if name in (roles.target, roles.time, roles.amount, roles.follow_up, roles.exposure):
             return {"Otherwise correct the cells": {}}
         return {
             "If the column holds categories": {"data.categorical": [name]},
