@@ -299,11 +299,11 @@ def _add_columns(
             rows = from_cells(cells, schema, names).set_axis(cells.index).reindex(numbers)
             run_of_row = np.repeat(np.arange(len(runs)), list(map(len, runs)))
             distances, deaths = drift_by_run(rows, run_of_row, training)
-            for run, period in enumerate(own):
+            for number, period in enumerate(own):
                 period["drift"] = (
-                    distances.loc[run].nlargest(1).loc[lambda size: size > 0].to_dict()
+                    distances.loc[number].nlargest(1).loc[lambda size: size > 0].to_dict()
                 )
-                period["dead"] = deaths.loc[run].loc[lambda death: death != ""].to_dict()
+                period["dead"] = deaths.loc[number].loc[lambda death: death != ""].to_dict()
 
 
 def _latest(positions: Array, most: int) -> Array:
