@@ -165,7 +165,7 @@ def test_near_copies_are_named_with_what_differs_until_the_advice_is_followed(na
     rng = np.random.default_rng(0)
     table = pd.concat([random_rows(rng)] * 2).rename_axis("case").reset_index()
     table["sent"] = pd.Timestamp("2024") + pd.to_timedelta(rng.integers(0, 365, 800), "D")
-    assert named(table, drop=["case"]) == {"near_copies": ["sent"]}
+    assert named(table.drop(columns="case")) == {"near_copies": ["sent"]}
     assert named(table, drop=["case", "sent"]) == {}
     assert named(table, group="case") == {}
     assert named(table.assign(label=rng.permutation(table["label"])), drop=["case"]) == {}

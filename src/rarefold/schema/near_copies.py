@@ -50,6 +50,13 @@ REACH = 2.5
 LARGEST_CHAIN = 0.04
 # Twins that make up more than this fraction of the rare rows are the class itself, or a kind of it.
 LARGEST_KIND = 0.1
+# A file lists each case's rows together if this many rare rows, and this fraction of them, are
+# followed by another, which differs in the median column by at most this much of the usual.
+MIN_RUN_PAIRS = 20
+MIN_RUN_FRACTION = 0.4
+RUN_CONTRAST = 0.65
+# Consecutive rows then join if they differ by less than this much of what any two rows do.
+RUN_REACH = 0.85
 
 
 class NearCopies(NamedTuple):
@@ -109,6 +116,8 @@ def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Sch
     The labels only say whether there are twins, and how far to reach. Rows join by their columns.
     """
     twins = find_near_copies(rows, codes, units, schema)
+    if (runs := find_runs(rows, codes, units, schema)) is not None:
+        units = find_split_groups(units, pd.Series(runs))
     if twins is None:
         return units
     names = [name for name in _compared_columns(schema) if rows[name].nunique(dropna=False) > 1]
@@ -123,6 +132,35 @@ def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Sch
     reach = REACH * np.median(np.linalg.norm(gaps[:, is_shared], axis=1))
     chains = _chains(ranks[:, is_shared], reach, codes)
     return find_split_groups(find_split_groups(units, pd.Series(copies)), pd.Series(chains))
+
+
+def find_runs(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Array | None:
+    """Return a number for each run of alike rows, if the file lists each case's rows together.
+
+    Visits or replicates that have lost their identifier may be too noisy to be twins, and still
+    show in the order of the rows.
+    """
+    if schema.time or schema.group or not codes.any():
+        return None
+    rare = np.flatnonzero(np.isin(codes, schema.with_rare_classes(np.bincount(codes)).rare))
+    first = rare[:-1][(np.diff(rare) == 1) & (np.diff(codes[rare]) == 0)]
+    first = first[units[first] != units[first + 1]]
+    if len(first) < max(MIN_RUN_PAIRS, MIN_RUN_FRACTION * len(rare)):
+        return None
+    ranks = np.column_stack([_ranks(rows[name], schema) for name in _compared_columns(schema)])
+    first = first[np.argsort(codes[first], kind="stable")]
+    shuffled = pd.Series(first).groupby(codes[first]).sample(frac=1, random_state=0).to_numpy()
+    usual = np.abs(ranks[first + 1] - ranks[shuffled]).mean(axis=0)
+    steps = np.abs(np.diff(ranks[:, usual > 0], axis=0)) / usual[usual > 0]
+    if not steps.size or np.median(steps[first].mean(axis=0)) > RUN_CONTRAST:
+        return None
+    distances, reach = steps.mean(axis=1), RUN_REACH
+    while True:
+        runs = np.append(0, np.cumsum(distances >= reach))
+        sizes = pd.get_dummies(codes).groupby(runs).sum()
+        if (sizes.max() <= (2 * LARGEST_KIND * sizes.sum()).clip(lower=3)).all():
+            return runs
+        reach = 0.9 * reach if reach > CLOSEST else 0
 
 
 def _compared_columns(schema: Schema) -> list[str]:
