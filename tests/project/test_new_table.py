@@ -38,8 +38,9 @@ def live_after_run(project, table):
         TABLE.assign(weight=TABLE["weight"] * 2.2),
         TABLE.assign(label=TABLE["label"].mask(LOST, "well")),
         TABLE.assign(label=np.where(TABLE["label"] == "ill", "well", "ill")),
+        TABLE[:400],
     ],
-    ids=["columns out of step", "another unit", "cases lost", "labels swapped"],
+    ids=["columns out of step", "another unit", "cases lost", "labels swapped", "cut off"],
 )
 def test_a_broken_extract_leaves_the_live_model(first, tmp_path, table):
     with pytest.raises(CheckFailed, match="run --accept"):

@@ -29,6 +29,8 @@ MAX_DOUBTFUL_FRACTION = 0.1
 # A table has only grown if it has this fraction of the live model's rows. Otherwise a row that
 # seems new may be an edited one that the live model has learned, and would flatter it.
 MIN_KEPT_FRACTION = 0.99
+# With less than this fraction of the rows, an extract was probably cut off.
+MIN_SIZE_FRACTION = 0.6
 
 
 def objection_to_table(
@@ -49,6 +51,8 @@ def objection_to_table(
     if not new.model.schema.cut and (was := old.model.schema.classes) != split.schema.classes:
         return f"Its classes are {listing(split.schema.classes)}, and were {listing(was)}."
     rows = distinct_rows(split)
+    if live.rows is not None and len(rows) < MIN_SIZE_FRACTION * len(live.rows):
+        return f"It has {len(rows):,} rows, and the live model's had {len(live.rows):,}."
     comparison: gate.Comparison = {}
     if live.rows is not None and _can_score(old.model, new.model, rows):
         is_known = np.isin(row_keys(rows, split.schema), live.rows["key"])

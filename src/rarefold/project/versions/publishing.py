@@ -101,8 +101,9 @@ UNFINISHED = "publishing"
 # that the user last accepted.
 DECLINED, ACCEPTED = "declined_table", "accepted_table"
 REMEDY = (
-    "Restore or correct the table and run again. If it is right as it is, publish its model with "
-    "`rarefold run --accept`."
+    "Correct the table and run again, or restore the one of your last commit with `git checkout "
+    "HEAD -- data/raw && dvc checkout --force data/raw/*.dvc`. If it is right as it is, publish "
+    "its model with `rarefold run --accept`."
 )
 
 
