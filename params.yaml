@@ -11,6 +11,7 @@ data:
   target: class  # the column that holds the label
   cut: null  # for a numeric target, which values are the rare class, in quotes: ">150000", "<3" or "top 5%"
   value: false  # true: predict the numeric target's value and its range; an alarm is a chance of passing cut
+  exposure: null  # with value: a column of time or size, such as years insured, to which the expected value is proportional
   id: null  # a column that identifies each row; it is copied into the predictions, and is no feature
   drop: []  # columns not to use
   keep: []  # columns to use although they look like identifiers or leaks
