@@ -300,8 +300,9 @@ class Arrival:
             (project.batches / batch.file, batch_parser(schema, batch.reading).reading)
             for batch in self.pending.batches
         ]
-        for number, rows in known[ROW].groupby(known[BATCH]):
-            cells = read_cells(*files[number], schema.axis)
+        for number in known[BATCH].unique().tolist():
+            rows, (path, reading) = known[ROW][known[BATCH] == number], files[number]
+            cells = read_cells(path, reading, schema.axis)
             if spelling := schema.reading.find(id_column(schema) or name, cells.names):
                 ids = pd.Series(normal_ids(cells.text(spelling).to_pylist()), cells.rows, object)
                 yield ids[rows].set_axis(rows.index)

@@ -65,9 +65,9 @@ def holders(project: Project, schema: Schema, name: str) -> Iterator[str]:
                 f"data/batches/{batch.file} has it. Run {step}. Then delete that file and its .dvc "
                 "file, and give the other rows again."
             )
-    for path in sorted(project.root.glob("data/rejected/*")):
-        if _has(path, schema.parser().reading, schema, name):
-            yield f"data/rejected/{path.name} has it. Delete that file."
+    for copy in sorted(project.root.glob("data/rejected/*")):
+        if _has(copy, schema.parser().reading, schema, name):
+            yield f"data/rejected/{copy.name} has it. Delete that file."
 
 
 def _has(path: Path, reading: Reading, schema: Schema, name: str) -> bool:

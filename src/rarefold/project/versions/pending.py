@@ -84,8 +84,9 @@ class Pending:
     def keys(self, rows: pd.DataFrame) -> np.ndarray:
         """Return `case_keys` that are the same whether or not every time is a whole number."""
         schema = self.learner.schema
-        times = {schema.time: ticks(rows[schema.time])} if schema.time_kind == parse.NUMBER else {}
-        return case_keys(rows.assign(**times), schema)
+        if schema.time and schema.time_kind == parse.NUMBER:
+            rows = rows.assign(**{schema.time: ticks(rows[schema.time])})
+        return case_keys(rows, schema)
 
     def add(self, path: Path, batch: Batch, rows: pd.DataFrame) -> bool:
         """Add a batch with these conformed rows if it has anything new, and return whether so."""

@@ -189,7 +189,11 @@ class JournalAccess:
         if self.replaces or any(keys):
             entries = entries_for(model.schema, rows, keys, probability=np.zeros(len(rows)))
             replaced = self.journal.replaced_by(entries, self.replaces)
-        return follower.recall(rows, doubtful, replaced)
+            # A row that a later one of the same file corrects is seen by no other.
+            if own := {id(row) for row in replaced if "number" not in row}:
+                is_corrected = np.array([id(entry) in own for entry in entries])
+                doubtful = is_corrected if doubtful is None else doubtful | is_corrected
+        return follower.recall(rows, doubtful, [row for row in replaced if "number" in row])
 
     @contextmanager
     def recording(
@@ -255,7 +259,7 @@ def _entries(model: FittedModel, rows: Rows, answers: Answers) -> Entries:
         "version": np.full(len(table), model.version),
         "probability": answers.risk,
         "alarm": answers.usual_alarms,
-        "doubtful": np.where(answers.doubtful == "", None, answers.doubtful),
+        "doubtful": np.array([cause or None for cause in answers.doubtful], object),
     }
     if "expected" in answers.columns:
         answer["expected"] = answers.columns["expected"]

@@ -98,7 +98,8 @@ class Follower:
         `doubtful` is as for `History.recall`. The journal's rows in `replaced` are not seen.
         """
         times = ticks(rows[self._schema.time])
-        times = times[np.isfinite(times)] if np.isfinite(times).any() else [self._of_model.end]
+        times = times[np.isfinite(times)]
+        times = times if len(times) else np.array([self._of_model.end])
         earliest = min([np.min(times), *(row["time"] or np.inf for row in replaced)])
         fallback = None
         with self._up_to_date():

@@ -121,13 +121,13 @@ class Journal(Database):
         return originals
 
     def replaced_by(self, entries: Sequence[Entry], replaces: bool = False) -> list[Entry]:
-        """Return the current rows whose place these entries would take."""
+        """Return the current rows, and the earlier entries, whose place these would take."""
         found = []
         with self.reading() as connection:
             for piece in pieces(entries):
                 pairs = zip(earlier_rows(connection, piece, replaces), piece, strict=True)
                 found += [row for row, entry in pairs if row and row["cells"] != entry["cells"]]
-        return [row for row in found if "number" in row]
+        return found
 
     def add_labels(self, labels: pd.DataFrame, file: int) -> None:
         """Store a file's "label", "rare", "settled" and "inferred", indexed by "original"."""
@@ -332,7 +332,7 @@ class Journal(Database):
             for table in TABLES.sorted_tables:
                 query = sql.select(table).execution_options(yield_per=ROWS_AT_ONCE)
                 for chunk in source.execute(query).mappings().partitions():
-                    target.execute(table.insert(), chunk)
+                    target.execute(table.insert(), [dict(row) for row in chunk])
 
 
 def _next_number(connection: sql.Connection, table: sql.Table) -> int:
