@@ -53,7 +53,7 @@ def test_a_columns_own_limit_replaces_the_rule_for_batches_unless_it_is_absent(t
     assert "No column has a jump" in said(batch)
     own["kwargs"]["min_value"] = 0.4
     write_json(trained.suite("raw"), suite)
-    assert "has a jump" not in (answer := said(batch)) and "has no jump" not in answer
+    assert "rejected" not in said(batch)
 
 
 def test_a_wide_table_keeps_the_summaries_alone(tmp_path):

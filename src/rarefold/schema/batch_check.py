@@ -72,6 +72,8 @@ class BatchCounts:
         Examples of the far values, by position in `measured`.
     unseen, unseen_rows : dict
         For each categorical column, the categories that training never had, and their total count.
+    seen : dict
+        For each, the categories of training that the batch has too.
     """
 
     def __init__(self, columns: dict[str, Column], norms: Norms) -> None:
@@ -85,6 +87,7 @@ class BatchCounts:
         self.far_values: dict[int, list[float]] = defaultdict(list)
         self.unseen: dict[str, Counter[str]] = defaultdict(Counter)
         self.unseen_rows: Counter[str] = Counter()
+        self.seen: dict[str, set[str]] = defaultdict(set)
         self._sample_step = 1
 
     def add(self, rows: pd.DataFrame, alarms: Array) -> None:
@@ -107,7 +110,9 @@ class BatchCounts:
     def _add_categories(self, name: str, values: pd.Series) -> None:
         """Count the values of a categorical column that training never had."""
         known = self.columns[name].levels
-        unseen = {level: n for level, n in count_levels(values).items() if level not in known}
+        counts = count_levels(values)
+        self.seen[name].update(counts.keys() & known.keys())
+        unseen = {level: n for level, n in counts.items() if level not in known}
         self.unseen_rows[name] += sum(unseen.values())
         if len(self.unseen[name]) < SAMPLE_ROWS:
             self.unseen[name].update(unseen)
@@ -271,12 +276,15 @@ class BatchCheck(BatchCounts):
             {
                 name: column
                 for name, column in schema.given.items()
-                if column.varies and schema.training_rows and name != schema.live_time
+                if column.varies
+                and schema.training_rows
+                and name not in (schema.live_time, schema.exposure)
             },
             schema.norms,
         )
         self.schema = schema
-        self.alarm_share = alarm_share
+        # More exposure gives more alarms.
+        self.alarm_share = None if schema.exposure else alarm_share
         self._unread: Counter[str] = Counter()
         self._first_unread: dict[str, Any] = {}
 
@@ -562,7 +570,20 @@ class BatchCheck(BatchCounts):
                 are_few = count < max(RECODED_ROWS, RECODED_FRACTION * self.rows)
                 are_members = (is_open and are_few) or _is_one_new_member(examples, levels)
                 cause = "" if are_members else "a new category"
-                yield Finding(name, message, cause, partial(_is_unseen, column))
+                if cause and self._has_shifted_codes(name):
+                    yield Finding(
+                        name, message, "another coding", lambda cells: cells.notna().to_numpy()
+                    )
+                else:
+                    yield Finding(name, message, cause, partial(_is_unseen, column))
+
+    def _has_shifted_codes(self, name: str) -> bool:
+        """Return whether a numbered level has vanished, so that the known ones may mean others."""
+        levels = self.columns[name].levels
+        if not all(re.fullmatch(r"[-\d.]+", level) for level in [*levels, *self.unseen[name]]):
+            return False
+        gone = sum(count for level, count in levels.items() if level not in self.seen[name])
+        return (1 - gone / sum(levels.values())) ** self.rows < SIGNIFICANCE
 
     def _too_few_alarms(self) -> Iterator[str]:
         """Yield a message if the batch has far fewer alarms than training had.
