@@ -154,6 +154,8 @@ def test_a_season_and_a_week_without_a_case_are_no_fault(tmp_path):
         tmp_path, table[:3000], {"data.id": "pipe_id", "data.time": "day", "data.label_delay": "1"}
     )
     predict(project, table[3000:3060])
+    with pytest.raises(Rejected, match="No row of it has a label"):
+        give(project, table[3000:3060][["pipe_id"]].assign(label=None))
     give(project, table[:0][["pipe_id"]])
     assert (journal_of(project)["label"] == "0").sum() == 50
     predict(project, table[3800:])

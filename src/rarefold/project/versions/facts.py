@@ -180,6 +180,8 @@ class Arrival:
         """Record the labels of rows in the journal, and return those rows' "original" numbers."""
         labels = undisputed(file, file.labels())
         self._set_aside(file.set_aside, len(file.cells.rows))
+        if labels.empty and (len(file.cells.rows) or not self._is_list_of_cases(labels)):
+            raise RarefoldError(f"No row of it has a label in {file.schema.target!r}.")
         rows = self._current()
         found = join(file, labels, rows)
         unmatched = labels.drop(found["row"])
@@ -188,7 +190,7 @@ class Arrival:
             rows = self._current()
             found = join(file, labels, rows)
         is_list = self._is_list_of_cases(labels)
-        if len(unmatched) == len(labels) and not (is_list and labels.empty):
+        if 0 < len(unmatched) == len(labels):
             raise RarefoldError(
                 f"It lacks most of the model's columns, and no scored row has its "
                 f"{file.key_names}. Score the rows first, with their ids, or give whole labelled "
