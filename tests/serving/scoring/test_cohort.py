@@ -45,6 +45,18 @@ def test_the_figures_are_those_of_the_fresh_rows(project, tmp_path, model):
     assert metrics["learned_rows_left_out"] == len(OLD)
 
 
+def test_new_rows_that_equal_learned_ones_by_their_gaps_are_not_left_out(tmp_path):
+    def with_gaps(table):
+        table = table.assign(visits=np.random.default_rng(len(table)).integers(60, size=len(table)))
+        table.loc[::8, table.select_dtypes(float).columns] = np.nan
+        return table
+
+    changes = {"split.evaluation": "folds", "train.classifier": "knn", "evaluate.baselines": False}
+    run_stages(project := make_project(tmp_path, with_gaps(OLD), changes))
+    assert evaluated(project.root, with_gaps(FRESH), tmp_path)[0] == 0
+    assert "learned_rows_left_out" not in json.loads((tmp_path / "out/metrics.json").read_text())
+
+
 def test_a_model_without_its_project_stops_for_learned_rows(project, tmp_path):
     shutil.copy(project.model, tmp_path)
     status, said = evaluated(tmp_path, MIXED, tmp_path, "--model", "model.skops")

@@ -18,7 +18,7 @@ from rarefold.model.scorer import Rows
 from rarefold.model.sketch import rows_in_common
 from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
-from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, row_keys
+from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
 from rarefold.project.layout import Project
@@ -27,10 +27,13 @@ from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
 from rarefold.reading.inputs import read_event_log, read_pieces
 from rarefold.schema.batch_check import WRONG_NUMBERS
+from rarefold.schema.repeats import row_hashes
 from rarefold.serving.opening import StoredScorer
 
 # A few stray cells hardly move a figure.
 MAX_MISREAD_FRACTION = 0.02
+# The standard errors allowed for on a count of rows that are equal by chance.
+CHANCE_ERRORS = 3
 
 
 def evaluate_file(
@@ -145,11 +148,9 @@ def _learned_rows(scorer: StoredScorer, rows: pd.DataFrame, path: Path) -> Array
         if not model.about.get("refitted"):
             recorded = recorded[recorded["side"] == "train"]
         is_known = np.isin(row_keys(rows, schema), recorded["key"])
-        # Where rows often repeat, fresh ones match by chance, though hardly all that are known.
-        twins = rows[schema.compared()].duplicated(keep=False).mean()
-        is_evident = is_known.mean() > 2 * twins or is_known.sum() == len(recorded)
-        if twins < 2 * MAX_DUPLICATE_RATE or is_evident:
-            is_learned = is_known
+        is_learned = is_known
+        if is_known.sum() < len(recorded):
+            is_learned = _beyond_chance(rows[schema.compared()], is_known, len(recorded))
     sketch = model.about.get("sketch")
     if sketch and not is_learned.all() and (n := rows_in_common(sketch, rows[~is_learned], schema)):
         needed = f", with the columns {listing(schema.context)}" if schema.context else ""
@@ -159,6 +160,21 @@ def _learned_rows(scorer: StoredScorer, rows: pd.DataFrame, path: Path) -> Array
             f"file in the project that trained the model{needed}."
         )
     return is_learned
+
+
+def _beyond_chance(rows: pd.DataFrame, is_known: Array, n_learned: int) -> Array:
+    """Return those of the rows that equal a learned one, where chance does not explain how many do.
+
+    Fresh rows equal learned ones as often as they equal each other. That is far more often if they
+    have gaps, so each pattern of gaps is judged apart.
+    """
+    patterns = row_hashes(rows.isna())
+    copies = pd.Series(row_hashes(rows))
+    n_pairs = copies.groupby(copies).cumcount().groupby(patterns).transform("sum").to_numpy()
+    by_chance = 2 * (n_pairs + CHANCE_ERRORS * np.sqrt(n_pairs)) * n_learned / len(rows)
+    return is_known & (
+        pd.Series(is_known).groupby(patterns).transform("sum").to_numpy() > by_chance
+    )
 
 
 def _record_of_rows(scorer: StoredScorer) -> Path | None:
