@@ -11,9 +11,10 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, spread
+from rarefold.classify.linear import LINEAR_LIMIT
 from rarefold.classify.member import ones_if_none
-from rarefold.regress.blend import ValueScorer
+from rarefold.regress.blend import ValueScorer, as_row_counts
 from rarefold.regress.calibration import (
     LOG_ODDS,
     Distributions,
@@ -28,8 +29,11 @@ TINY = 1e-100
 HAZARD_PENALTY = 4.0
 # No row stands for more than this many, or one claim in a day would rule a tree's leaf.
 MAX_INFLATION = 20.0
-# The standard deviation of the prior that the rates need no sharpening or flattening.
-SHARPNESS_PRIOR = 0.2
+# The precision of the prior on a log-linear rate's slopes, by each column's standard deviation.
+SLOPE_PRECISION = 100.0
+# The same on the powers of the two rates that are blended: their sum is 1 ± 0.1, and their
+# difference 0 ± 0.2.
+BLEND_PRECISION = np.ones((2, 2)) / 0.1**2 + (2 * np.eye(2) - 1) / 0.2**2
 # A stretch is sought within this many log-units of its first guess, to about a thousandth.
 STRETCH_RANGE = 6.0
 BISECTIONS = 13
@@ -114,10 +118,43 @@ def _hazard_slopes(terms: Array, offsets: Array, is_event: Array, counts: Array)
     return minimize(loss_and_gradient, start, jac=True, options={"gtol": 1e-8}).x
 
 
+def _tweedie_slopes(
+    terms: Array, offsets: Array, values: Array, counts: Array, precision: Any
+) -> Array:
+    """Return the slopes of a log-linear mean, by the Tweedie deviance of power 1.5 and a prior.
+
+    The `offsets` are logs of the prior's means, up to a constant. Its `precision` is a number or a
+    matrix, which counts for more the noisier the values are about those means.
+    """
+    terms = terms - np.average(terms, axis=0, weights=counts)
+    values = values / max(np.average(values, weights=counts), TINY)
+    offsets = offsets - np.log(np.average(np.exp(offsets), weights=counts))
+    roots = np.exp(offsets / 2)
+    dispersion = counts @ (values - roots**2) ** 2 / (counts @ roots**3)
+    weights = counts / counts.sum()
+
+    def loss_and_gradient(fitted: Array) -> tuple[float, Array]:
+        slopes = fitted[1:]
+        roots = np.exp(np.clip(offsets + fitted[0] + terms @ slopes, -50, 50) / 2)
+        pull = np.dot(precision, slopes) * dispersion / counts.sum()
+        by_row = weights * (roots - values / roots)
+        loss = 2 * weights @ (roots + values / roots) + pull @ slopes / 2
+        return loss, np.r_[by_row.sum(), by_row @ terms + pull]
+
+    start = np.zeros(1 + terms.shape[1])
+    return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", tol=1e-12).x[1:]
+
+
+def _trimmed(values: Array, sizes: Array, scale: Scale) -> Array:
+    """Return the values, with a lone giant for its size brought in to `MAX_REACH`."""
+    return np.minimum(values, scale.trimmed(values / sizes, MAX_REACH) * sizes)
+
+
 class ExposedScorer(ValueScorer):
     """A `ValueScorer` whose regressors never see the exposure, which is the matrix's last column.
 
-    Its scale is that of the values at the typical exposure.
+    Its scale is that of the values at the typical exposure. It also fits a log-linear rate, which
+    alone learns from whole values, and not from their chance and their size apart.
     """
 
     def __init__(self, estimator: Any, scale: Scale, support: Support, offset: Offset) -> None:
@@ -127,7 +164,16 @@ class ExposedScorer(ValueScorer):
     def fit(self, X: Array, values: Array, weights: Array | None = None) -> Self:
         """Fit on a numeric matrix and the target's values. Every row has some exposure."""
         X, exposures = X[:, :-1], X[:, -1] / self.offset.typical
-        sized = values / self.offset.sizes(exposures)
+        sizes = self.offset.sizes(exposures)
+        self.centre_, self.unit_ = X.mean(axis=0), spread(X)
+        self.slopes_ = _tweedie_slopes(
+            self._standard(X),
+            np.log(exposures),
+            _trimmed(values, sizes, self.scale),
+            as_row_counts(weights, len(X)),
+            SLOPE_PRECISION,
+        )
+        sized = values / sizes
         rows = self.support.regressed(values)
         row_weights = None if weights is None else weights[rows]
         self.estimator_ = self._fitted(X[rows], sized[rows], row_weights, self.scale)
@@ -140,12 +186,16 @@ class ExposedScorer(ValueScorer):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        """Return the records of a `ValueScorer`, with each `exposure` over the typical one."""
+        """Return the records of a `ValueScorer`, with each relative `exposure` and `log_rate`."""
         scores = super().decision_function(np.ascontiguousarray(X[:, :-1]))
-        records = np.empty(len(X), [*scores.dtype.descr, ("exposure", "f8")])
+        records = np.empty(len(X), [*scores.dtype.descr, ("exposure", "f8"), ("log_rate", "f8")])
         records[list(scores.dtype.names or ())] = scores
         records["exposure"] = X[:, -1] / self.offset.typical
+        records["log_rate"] = self._standard(X[:, :-1]) @ self.slopes_
         return records
+
+    def _standard(self, X: Array) -> Array:
+        return np.clip((X - self.centre_) / self.unit_, -LINEAR_LIMIT, LINEAR_LIMIT)
 
 
 @dataclass
@@ -172,14 +222,16 @@ class Stretched(Distributions):
 class ExposedCalibration(ValueCalibration):
     """The map from an `ExposedScorer`'s scores to distributions.
 
-    A row's expected value is its exposure times its rate, which follows from its distribution at
-    the typical exposure. Its own exposure sets its chance of a zero and its spread, and the other
-    values are stretched to give that expected value.
+    A row's expected value is its exposure times its rate. That blends the log-linear rate with the
+    mean of its distribution at the typical exposure. Its own exposure sets its chance of a zero and
+    its spread, and the other values are stretched to give that expected value.
 
     Attributes
     ----------
-    sharpness, level : float
-        The power and the factor that suit the rates to the held-out rows, whose total they match.
+    rate_weights : ndarray of shape (2,)
+        The weights of the two rates' logs.
+    level : float
+        The factor with which the held-out rows' expected total is their real one.
     power : float
         That of the `Offset`, fitted again now that the rows' own risks are known.
     """
@@ -193,17 +245,18 @@ class ExposedCalibration(ValueCalibration):
         exposures = scores["exposure"]
         sizes = self.offset.sizes(exposures)
         super().fit(scores, values / sizes, counts)
-        values = np.minimum(values, self.scale.trimmed(values / sizes, MAX_REACH) * sizes)
-        rates = self._rates(scores)
-        total = max(counts @ values, TINY)
-        expected = exposures * rates * total / (counts @ (exposures * rates))
-        self.sharpness = _sharpness(values, expected, np.log(rates), counts)
-        self.level = float(total / (counts @ (exposures * rates**self.sharpness)))
+        values = _trimmed(values, sizes, self.scale)
+        logs = self._log_rates(scores)
+        offsets = np.log(exposures) + logs.mean(axis=1)
+        shifts = _tweedie_slopes(logs, offsets, values, counts, BLEND_PRECISION)
+        self.rate_weights = np.maximum(0.5 + shifts, 0)
+        expected = exposures * np.exp(logs @ self.rate_weights)
+        self.level = float(counts @ values / (counts @ expected))
         return self
 
     def __call__(self, scores: Array) -> Distributions:
         exposures = scores["exposure"]
-        means = exposures * self.level * self._rates(scores) ** self.sharpness
+        means = exposures * self.level * np.exp(self._log_rates(scores) @ self.rate_weights)
         chances = self._chances(scores, exposures) * (exposures > 0)
         if self.support.lower:
             chances = np.minimum(chances, means / self.support.lower)
@@ -212,14 +265,15 @@ class ExposedCalibration(ValueCalibration):
         support = replace(self.support, mass=0.0)
         return Stretched(knots, 1 - chances, self.scale, support, stretches, means)
 
-    def _rates(self, scores: Array) -> Array:
-        """Return each row's mean at the typical exposure, before `sharpness` and `level`."""
+    def _log_rates(self, scores: Array) -> Array:
+        """Return the logs of each row's mean at the typical exposure and of its log-linear rate."""
         typical = scores.copy()
         typical["exposure"] = 1
         means = self._slices(self._knots(typical)) @ SLICE_CHANCES
         # A linear scale can put a row at zero, and no row is certain to cost nothing.
         floor = self.mean_error * self.scale.deviation * self.scale.width / MAX_INFLATION
-        return self._chances(scores, 1.0) * np.maximum(means, floor)
+        means = self._chances(scores, 1.0) * np.maximum(means, floor)
+        return np.column_stack([np.log(means), scores["log_rate"]])
 
     def _slices(self, knots: Array) -> Array:
         """Return the mean value between each two knots."""
@@ -258,17 +312,3 @@ class ExposedCalibration(ValueCalibration):
         slopes = _hazard_slopes(terms, logs, ~at_mass, counts)
         self.mass_intercept, self.mass_slopes = float(slopes[0]), slopes[1:-1]
         self.power = float(np.clip(1 + slopes[-1], 0, 1))
-
-
-def _sharpness(values: Array, expected: Array, logs: Array, counts: Array) -> float:
-    """Return the power of the rates that suits the values, as far as it is more than their noise.
-
-    It is one scoring step on the Tweedie deviance of power 1.5, shrunk by its sandwich variance.
-    """
-    weights = np.sqrt(expected / expected.mean())
-    logs = logs - np.average(logs, weights=counts * weights)
-    gradients = weights * logs * (values / expected - 1)
-    curvature = counts @ (weights * logs**2)
-    noise = counts @ gradients**2 / SHARPNESS_PRIOR**2
-    step = (counts @ gradients) * curvature / (curvature**2 + noise + TINY)
-    return float(np.clip(1 + step, 0.5, 1.5))
