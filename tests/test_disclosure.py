@@ -111,6 +111,7 @@ def fitted(kind, folder):
         "classes": (RareClassifier(**QUICK), highest(risk)),
         "cut": (RareClassifier(cut=f">={np.sort(risk)[-RARE_ROWS]}", **QUICK), risk),
         "values": (RareRegressor(**QUICK), risk),
+        "exposure": (RareRegressor(exposure="income", **QUICK), risk.clip(min=0)),
         "entities": (RareClassifier(entity="bed", time="day", **QUICK), highest(risk)),
         "knn": (RareClassifier(classifier="knn", **QUICK), highest(risk)),
     }[kind]
@@ -177,7 +178,8 @@ def traces(arrays, table, is_rare):
 
 
 @pytest.mark.parametrize(
-    "kind", ["classes", "cut", "values", "entities", "counts", "continuous", "background"]
+    "kind",
+    ["classes", "cut", "values", "exposure", "entities", "counts", "continuous", "background"],
 )
 def test_a_default_model_holds_no_row_and_no_rare_name(kind, tmp_path):
     model, table, is_rare = fitted(kind, tmp_path)

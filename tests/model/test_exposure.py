@@ -82,7 +82,13 @@ def test_the_unit_of_exposure_does_not_matter_and_an_entity_does_not_read_it():
 
 @pytest.mark.parametrize(
     ("years", "value", "fault"),
-    [(-1, 0, "negative"), (np.nan, 0, "empty"), (0, 5, "with no 'years'"), (1, -5, "negative")],
+    [
+        (-1, 0, "negative"),
+        (np.inf, 0, "infinite"),
+        (np.nan, 0, "empty"),
+        (0, 5, "with no 'years'"),
+        (1, -5, "negative"),
+    ],
 )
 def test_a_row_that_cannot_be_proportional_is_refused(model, years, value, fault):
     X, y, *_ = policies(300, 0)

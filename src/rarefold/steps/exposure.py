@@ -42,5 +42,6 @@ class ExposedSteps(ValueSteps):
 
     def matrix(self, X: pd.DataFrame) -> Array:
         """Return the encoded rows and then their exposures, which are typical where unusable."""
-        exposures = X[self.exposure].where(X[self.exposure] >= 0, self.classifier.offset.typical)
+        is_usable = X[self.exposure].between(0, np.inf, inclusive="left")
+        exposures = X[self.exposure].where(is_usable, self.classifier.offset.typical)
         return np.column_stack([super().matrix(X.drop(columns=self.exposure)), exposures])

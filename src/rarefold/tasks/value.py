@@ -294,7 +294,8 @@ def _add_totals(summary: dict[str, Any], judged: HeldOutPredictions) -> None:
 
 def _doubt_unusable(exposures: pd.Series) -> None:
     name = str(exposures.name)
-    for fault, is_faulty in {"empty": exposures.isna(), "negative": exposures < 0}.items():
+    faults = {"empty": exposures.isna(), "negative": exposures < 0, "infinite": exposures == np.inf}
+    for fault, is_faulty in faults.items():
         if is_faulty.any():
             cause, rows = f"{name!r} is {fault}", exposures.index[is_faulty]
             doubt(Doubt(rows.to_numpy(), name, cause), _exposure_error(cause, rows))
