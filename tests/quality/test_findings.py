@@ -257,3 +257,12 @@ def test_a_column_that_is_seldom_filled_in_is_kept(tmp_path, mark):
     table = pd.DataFrame({"prior": np.where(is_filled, mark, None), "x": rng.random(2_000)})
     table["label"] = rng.random(2_000) < np.where(is_filled, 0.6, 0.012)
     assert ran(tmp_path, table)[1]["roc_auc"] > roc_auc_score(table["label"], is_filled) - 0.08
+
+
+def test_an_update_stops_for_the_projects_open_question(tmp_path):
+    table = with_leaks(patients()).drop(columns="closed")
+    project, _ = ran(tmp_path, table, {"data.keep": ["paid out"]})
+    project.edit_params({"data.keep": []})
+    status, said = update(project, with_leaks(patients(200, 1)))
+    assert (status, 'keep: ["paid out"]' in said) == (3, True), said
+    assert load_model(project.model).version_ == 1
