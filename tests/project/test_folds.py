@@ -191,7 +191,8 @@ def test_an_update_passes_the_suites_of_the_stages_before_it_is_published(traine
     write_json(trained.suite(suite), expectations)
     batch = patients(300, 1)
     batch.loc[:9, "weight"] += 300
-    _, said = update(trained, batch)
+    batch.to_csv(trained.root / "batch.csv", index=False)
+    _, said = cli(trained.root, "update", "batch.csv", "--force")
     assert ("declined" in said, "'weight'" in said) == (True, True), said
     assert load_model(trained.model).version_ == 1
 

@@ -55,6 +55,7 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
         "unusual",
         "unknown",
         "version",
+        "doubtful",
     ]
     assert (answers["prediction"] == truth).mean() > 0.95
     first = predicted(project, tmp_path / "finer" / answers["file"][0])

@@ -70,11 +70,14 @@ def _forget(journal: Journal, source: ModelSource, name: str, time: str | None) 
     if schema.entity:
         table = pd.DataFrame({schema.entity: [name], schema.time: [time]}, dtype=object)
         entity, at = places(table, schema).iloc[0]
+    at = at if time else None
     if time and pd.isna(at):
         raise RarefoldError("--time needs a model of entities, and a time as its rows have them.")
-    n_rows, n_events = journal.forget(as_key(name), entity, at if time else None)
+    n_rows, n_events = journal.forget(as_key(name), entity, at)
     print(f"Deleted {counted(n_rows, 'row')} and {counted(n_events, 'event')} from the journal.")
-    print(*(holders(source.project, schema, name) if source.project else ()), ELSEWHERE, sep="\n")
+    print(
+        *(holders(source.project, schema, name, at) if source.project else ()), ELSEWHERE, sep="\n"
+    )
 
 
 def _set_state(journal: Journal, source: ModelSource, name: str, withdraws: bool) -> None:
@@ -89,8 +92,8 @@ def _set_state(journal: Journal, source: ModelSource, name: str, withdraws: bool
     with source.project.lock() if source.project else nullcontext():
         if source.project and is_latest:
             state = note_by_hand(source.project, name, WITHDRAWN if withdraws else "recorded")
-        if number:
-            journal.set_state(int(number), WITHDRAWN if withdraws else ACCEPTED)
+        for copy in journal.copies_of(int(number)) if number else ():
+            journal.set_state(copy, WITHDRAWN if withdraws else ACCEPTED)
     if not number and not (withdraws and state == "waiting"):
         remedy = (
             "`rarefold rollback` undoes it"
@@ -98,7 +101,9 @@ def _set_state(journal: Journal, source: ModelSource, name: str, withdraws: bool
             else "`rarefold journal files` lists them"
         )
         raise RarefoldError(f"The journal has no file {name}. {remedy}.")
-    print(
-        f"{name} is {'withdrawn' if withdraws else 'accepted'}. Histories follow at once, and what "
-        "the model has learned follows at the next `rarefold update`."
-    )
+    print(f"{name} is {'withdrawn' if withdraws else 'accepted'}, and histories follow at once.")
+    if withdraws and state == "learned":
+        print(
+            "The live model has learned it. Undo that with `rarefold rollback`, or give the right "
+            "file to `rarefold update`, which retrains without this one."
+        )

@@ -175,8 +175,9 @@ def test_labels_reach_histories_without_retraining_and_suspect_ones_once_accepte
 
     predict(project, later)
     frauds = later[later["fraud"] == 1]
-    with pytest.raises(Rejected):
-        give(project, frauds[["payment_id", "fraud"]], "frauds.csv")
+    for _ in range(2):
+        with pytest.raises(Rejected):
+            give(project, frauds[["payment_id", "fraud"]], "frauds.csv")
     assert journal_of(project)["suspect"].sum() == len(frauds)
     assert_history_has(later["fraud"][:0])
     assert cli(project.root, "journal", "accept", "frauds.csv")[0] == 0
@@ -189,7 +190,10 @@ def test_labels_reach_histories_without_retraining_and_suspect_ones_once_accepte
         cli(project.root, "rollback")
     assert_history_has(later["fraud"])
 
-    said = cli(project.root, "journal", "forget", card := later["card"].iloc[0])[1]
+    card, paid = later[["card", "paid"]].iloc[0]
+    said = cli(project.root, "journal", "forget", card, "--time", paid)[1]
+    assert "Deleted 1 row" in said and "table.csv" not in said and "data/batches/" in said
+    said = cli(project.root, "journal", "forget", card)[1]
     assert card not in journal_of(project)["entity"].tolist()
     assert f'"{card}"'.encode() not in project.journal.read_bytes()
     assert "table.csv has it" in said and "data/batches/" in said

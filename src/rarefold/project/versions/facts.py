@@ -431,7 +431,7 @@ class Arrival:
             times, earlier = ticks(context[schema.time]), ticks(self.learner.known[schema.time])
             arrivals = np.repeat([0, 1], [len(earlier), len(times)])
             strays = is_stray(np.append(earlier, times), arrivals, schema)[len(earlier) :]
-            cause = f"its {schema.time!r} lies far past the others"
+            cause = f"its {schema.time!r} lies far from the others"
             causes |= dict.fromkeys(typed.index[strays & ~strays.all()], cause)
             causes |= dict.fromkeys(typed.index[np.isnan(times)], f"it has no {schema.time!r}")
         if list(task.label_types) == [schema.target]:

@@ -247,7 +247,8 @@ class Pending:
             "marked as doubtful. Score them again once they are corrected, or use --force": (
                 versions["doubtful"].notna()
             ),
-            f"dated far past the others. Score them again with the right {schema.time!r}": (
+            f"dated far from the others. Score them again with the right {schema.time!r}. Without "
+            "an id, also run `rarefold journal forget ENTITY --time WRONG_TIME`": (
                 pd.Series(strays_among(versions, schema), versions.index)
             ),
             "damaged in the journal. Score them again": rows.isna().all(axis=1),

@@ -245,7 +245,7 @@ def join(file: LabelFile, labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFr
 
 
 def is_stray(times: Array, arrivals: Array, schema: Schema) -> Array:
-    """Return which times lie so far past the others that they must be mistyped.
+    """Return which times lie so far from the others that they must be mistyped.
 
     `arrivals` says when each became known. After a real silence, later arrivals follow it too.
     """
@@ -265,6 +265,8 @@ def is_stray(times: Array, arrivals: Array, schema: Schema) -> Array:
             min(MAX_STRAYS, STRAY_FRACTION * len(times)), STRAY_FRACTION * n_since
         ):
             strays |= is_after
+        elif (times <= last).sum() <= min(MAX_STRAYS, STRAY_FRACTION * len(times)):
+            strays |= times <= last
     return strays
 
 

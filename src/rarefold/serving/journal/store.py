@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -319,6 +320,25 @@ class Journal(Database):
         with self.reading() as connection:
             query = query.where(WRITES.c.name.is_not(None)).order_by(WRITES.c.number)
             return pd.read_sql_query(query, connection, "number")
+
+    def copies_of(self, file: int) -> list[int]:
+        """Return this file, and those of its name just before it that gave the same facts."""
+
+        def facts(number: int) -> list[set[Any]]:
+            queries = (
+                sql.select(ROWS.c.number).where((ROWS.c.file == number) | (ROWS.c.again == number)),
+                sql.select(*LABELS.c["original", "label"]).where(
+                    LABELS.c.file == number, ~LABELS.c.inferred
+                ),
+                sql.select(*EVENTS.c["entity", "time"]).where(EVENTS.c.file == number),
+            )
+            with self.reading() as connection:
+                return [set(connection.execute(query)) for query in queries]
+
+        files, own = self.files(), facts(file)
+        earlier = files[(files["name"] == files["name"][file]) & (files.index < file)][::-1]
+        standing = earlier.index[earlier["state"] != WITHDRAWN].tolist()
+        return [file, *takewhile(lambda number: facts(number) == own, standing)]
 
     def copy_to(self, path: Path) -> None:
         """Write the whole journal, as it is at one moment, to an SQLite file."""
