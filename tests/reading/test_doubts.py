@@ -104,6 +104,14 @@ def test_another_code_is_asked_about(saved):
     assert later_rows(schema_of(path, **real), path)["co"].min() == -200
 
 
+def test_fit_takes_a_small_negative_code_for_a_gap_that_still_tells():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"size": np.r_[[-5] * 30, rng.integers(20, 300, 270)]})
+    model = RareClassifier(classifier="logistic_regression").fit(X, np.arange(300) < 35)
+    of_code, of_small = model.predict_proba(pd.DataFrame({"size": [-5, 20]}))[:, 1]
+    assert of_code > 0.7 > 0.2 > of_small
+
+
 def test_a_dead_sensors_zero_is_missing_and_an_amounts_is_not(saved):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"pressure": rng.normal(70, 8, 200), "cost": rng.lognormal(3, 1, 200)})

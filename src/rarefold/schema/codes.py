@@ -64,6 +64,9 @@ def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
         may_mend_zero = not (is_channel or name in (*needed, roles.amount, roles.exposure))
         for code in [0.0] if may_mend_zero and not codes and _has_far_zero(table[name]) else codes:
             is_mended = code == 0 or bool(_NINES.fullmatch(tidy(code)))
+            # A sample of a signed column may have one negative value. That is no reason for `fit`
+            # to raise, since an indicator keeps all that the value told.
+            is_mended |= not source.is_file and may_mend_zero and 0 < -code <= table[name].median()
             if tidy(code) in real or (not is_mended and (is_channel or name == roles.time)):
                 continue
             if is_mended and name not in needed:
