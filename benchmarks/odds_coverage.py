@@ -20,6 +20,7 @@ class Setting(NamedTuple):
     sampler: str = "none"
     gaps: float = 0
     is_skewed: bool = False
+    has_visits: bool = False
 
 
 SETTINGS = {
@@ -31,6 +32,7 @@ SETTINGS = {
     "40% missing": Setting(1_000, gaps=0.4),
     "30% missing, skewed": Setting(1_000, gaps=0.3, is_skewed=True),
     "30% missing, three rows a patient": Setting(400, repeats=3, gaps=0.3),
+    "40% missing, five visits a patient": Setting(400, repeats=5, gaps=0.4, has_visits=True),
 }
 
 
@@ -65,12 +67,15 @@ def coverage(setting: Setting, studies: int) -> Any:
     """Return, for each term, the fraction of studies whose interval holds its true odds ratio."""
     covered = []
     for seed in range(studies):
-        X, y = study(setting, np.random.default_rng(seed))
+        X, y = study(setting, rng := np.random.default_rng(seed))
         patient = np.repeat(np.arange(setting.patients), setting.repeats)
+        X = X.iloc[patient]
+        if setting.has_visits:  # a harmless reading, so that a patient's rows are no copies
+            X = X.assign(pulse=rng.normal(70, 10, len(X)))
         model = RareClassifier(
             classifier="logistic_regression", sampler=setting.sampler, folds=2, random_state=seed
         )
-        found = model.fit(X.iloc[patient], y[patient], patient).equation().loc[TRUTH.index]
+        found = model.fit(X, y[patient], patient).equation().loc[TRUTH.index]
         covered.append(np.exp(TRUTH).between(found["low"], found["high"]))
     return pd.DataFrame(covered).mean()
 

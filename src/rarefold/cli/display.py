@@ -38,7 +38,18 @@ def _printable(value: Any) -> str:
 def print_profile(profile: dict[str, Any]) -> None:
     """Print a table's profile, as `inspect` shows it: its columns, its classes and its findings."""
     _print_columns(profile["columns"], profile["rows"])
-    if "classes" in profile:
+    if "horizon" in profile:
+        (_, n_reached), (event, n_events) = profile["classes"].items()
+        by = f"by {profile['horizon']:g}"
+        counts = {
+            f"{event} {by}": n_events,
+            f"no event {by}": n_reached,
+            "censored before then": profile["censored_rows"],
+        }
+        print(f"Outcomes of {profile['target']!r}:")
+        print_rows([[label, f"{n:,}"] for label, n in counts.items()])
+        print(f"Allowing for the censored, the risk {by} is {profile['risk']:.1%}.")
+    elif "classes" in profile:
         print(f"Classes of {profile['target']!r}:")
         counts = profile["classes"]
         total = sum(counts.values())

@@ -9,12 +9,14 @@ import pandas as pd
 
 from rarefold._core.numerics import Array
 from rarefold.evaluation import importance, spectra
+from rarefold.history.censoring import Censoring
 from rarefold.metrics import curves, intervals, subgroups
 from rarefold.metrics.intervals import calibration_line, flat, ranking_intervals
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.fitted import FittedModel
 from rarefold.parameters.params import Evaluate
 from rarefold.schema.schema import Schema
+from rarefold.schema.splits import UNKNOWN
 
 # The metrics that are also reported from the training rows' folds.
 CROSS_VALIDATED = (
@@ -83,6 +85,9 @@ def summarise(
         answers = real.codes, real.probabilities, real.predicted, beta
         exact = model.task.metrics(*answers, np.tile(weights, real.rounds))
         metrics |= {name: exact[name] for name in exact.keys() - {"confusion_matrix"}}
+    risks = _risks(model, real, cohort)
+    if schema.follow_up:
+        metrics["mean_probability"] = float(risks.mean())
     # The confusion matrix is a mean over the rounds. Rounding its running totals, and not its
     # cells, keeps each class's number of rows.
     running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
@@ -121,9 +126,9 @@ def summarise(
     metrics["cross_validation"] = {
         name: in_folds[name] for name in CROSS_VALIDATED if name in in_folds
     }
-    labels = cohort[schema.target].to_numpy()
+    known = cohort[schema.target].to_numpy(), risks
     by_column = {
-        str(name): subgroups.by_subgroup(judged, column, labels, (bands or {}).get(str(name)))
+        str(name): subgroups.by_subgroup(judged, column, *known, (bands or {}).get(str(name)))
         for name, column in by.items()
     }
     plots = curves.all_curves(codes, judged.probabilities, units, counts, schema.classes)
@@ -156,6 +161,24 @@ def summarise(
             if (pair := subgroups.largest_difference(groups, rate))
         ],
     }
+
+
+def _risks(model: FittedModel, judged: HeldOutPredictions, cohort: pd.DataFrame) -> pd.Series:
+    """Return the risk of each row of the `cohort`, or NaN for one that the figures leave out.
+
+    A censored row has no outcome, but it has a risk, and no model was fitted on it.
+    """
+    held_out = judged.risk.reshape(judged.rounds, -1).mean(axis=0)
+    risks = pd.Series(held_out, judged.rows.index).reindex(cohort.index)
+    is_censored = (cohort[model.schema.target] == UNKNOWN).to_numpy()
+    if not (model.schema.follow_up and is_censored.any()):
+        return risks
+    for kind in Censoring.of(cohort, model.schema).out_of_reach:
+        if risks[kind.rows].isna().all():
+            is_censored = is_censored & ~kind.rows
+    if is_censored.any():
+        risks[is_censored] = model.head.probabilities(model.scores(cohort[is_censored]))[:, 1]
+    return risks
 
 
 def sites_of(judged: HeldOutPredictions, cohort: pd.DataFrame, schema: Schema) -> dict[str, Any]:

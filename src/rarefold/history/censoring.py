@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from scipy.stats import chi2
+from sklearn.linear_model import LogisticRegression
 
 from rarefold._core.numerics import Array
 from rarefold.history.reach import Kind, kinds_of_rows
@@ -30,6 +31,8 @@ ROWS_PER_TERM = 10
 MIN_LEVEL_FRACTION = 0.05
 # No row stands for more than this many, since one such row would rule every figure.
 MAX_WEIGHT = 50.0
+# Where leaving depends on the risk, each stratum is divided into at most this many bands of it.
+MAX_BANDS = 10
 # A site has its own censoring if this many of its rows reached the horizon. The others share one.
 MIN_FOLLOWED = 5
 # A kind of row is out of reach if no row stands for this many of its rows, and for this fraction.
@@ -108,12 +111,32 @@ class Censoring:
     @cached_property
     def hazards(self) -> Array:
         """Each row's relative hazard of leaving, from a Cox regression. All are 1 without one."""
-        design = _design(self.columns.drop(columns=self.site or []))
-        return self._risk_sets(slice(None), self.strata).hazards(design)
+        return self._risk_sets(slice(None), self.strata).hazards(self._terms)
+
+    @cached_property
+    def is_unbalanced(self) -> bool:
+        """Whether the weighted rows are significantly more or less at risk than the cohort.
+
+        Cox's test misses that if, say, the old leave later at first and sooner in the end.
+        """
+        errors = (self._inverse_chances * ~self.is_censored - 1) * self._excess_risk
+        return bool(errors.sum() ** 2 > chi2.isf(SIGNIFICANCE, 1) * (errors @ errors))
 
     def weights(self) -> Array:
-        """Return for each row 1 over its chance of still being followed just before its time."""
-        return self._risk_sets(slice(None), self.strata).weights(self.hazards)
+        """Return for each row 1 over its chance of still being followed just before its time.
+
+        If those are unbalanced, each band of risk gets its own curve.
+        """
+        if not self.is_unbalanced:
+            return self._inverse_chances
+        ranks = pd.Series(self._excess_risk).groupby(self.strata).rank(pct=True).to_numpy()
+        bands = np.zeros(len(ranks), int)
+        for n_bands in range(2, MAX_BANDS + 1):
+            finer = np.minimum(ranks * n_bands, n_bands - 1).astype(int)
+            reached = pd.Series(self.has_reached).groupby([self.strata, finer]).transform("sum")
+            fewest = reached.groupby(self.strata).transform("min")
+            bands = np.where(fewest >= MIN_FOLLOWED, finer, bands)
+        return self._risk_sets(slice(None), self.strata * MAX_BANDS + bands).weights(self.hazards)
 
     def describe(self) -> str:
         """Return a paper's phrase for where the chance of still being followed came from."""
@@ -122,13 +145,38 @@ class Censoring:
         is_cox = (self.hazards != 1).any()
         model = "a Cox regression on the predictors" if is_cox else "Kaplan and Meier's estimate"
         tree = ", as a regression tree divided them" * (len(self.kinds) > 1)
-        return f"{model}, in strata by {names}{tree}" if self.strata.any() else model
+        strata = f", in strata by {names}{tree}" * bool(self.strata.any())
+        bands = ", within bands of a logistic risk score"
+        return model + strata + bands * self.is_unbalanced
 
     def at(self, horizon: float) -> Self:
         return replace(self, horizon=horizon)
 
     def without(self, names: list[str]) -> Self:
         return replace(self, columns=self.columns.drop(columns=names))
+
+    @cached_property
+    def _terms(self) -> Array:
+        return _design(self.columns.drop(columns=self.site or []))
+
+    @cached_property
+    def _inverse_chances(self) -> Array:
+        return self._risk_sets(slice(None), self.strata).weights(self.hazards)
+
+    @cached_property
+    def _excess_risk(self) -> Array:
+        """Each row's risk by a small logistic regression, less its stratum's. Out of reach, 0."""
+        is_in_reach = ~np.any([kind.rows for kind in self.out_of_reach], axis=0)
+        is_known = ~self.is_censored & is_in_reach
+        y, weights = self.is_event[is_known], self._inverse_chances[is_known]
+        n_terms = min(self._terms.shape[1], min(y.sum(), (~y).sum()) // ROWS_PER_TERM)
+        if not (n_terms and self.is_censored.any()):
+            return np.zeros(len(is_known))
+        scores = (weights * (y - np.average(y, weights=weights))) @ self._terms[is_known]
+        terms = self._terms[:, np.argsort(-np.abs(scores), kind="stable")[:n_terms]]
+        fit = LogisticRegression(solver="newton-cholesky").fit(terms[is_known], y, weights)
+        risk = pd.Series(fit.predict_proba(terms)[:, 1])
+        return (risk - risk.groupby(self.strata).transform("mean")).to_numpy() * is_in_reach
 
     def _is_out_of_reach(self, rows: Array) -> bool:
         n_lost = rows.sum() - self._plain_weights(rows).sum()

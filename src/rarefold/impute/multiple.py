@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 from scipy.stats import t as student
 from sklearn.cluster import KMeans
@@ -59,7 +60,8 @@ def imputations(
     weights : ndarray of shape (n_samples,), optional
     units : ndarray of shape (n_samples,), optional
         Rows with the same number count as one case in the parameters' uncertainty, and those of
-        them that are equal share their draws.
+        them that are equal share their draws. So do all of them, in a column that never varies
+        within a case.
 
     Yields
     ------
@@ -69,7 +71,7 @@ def imputations(
     # Separate draws for a row's copies would average out, as if its gaps were nearly known.
     keys = np.column_stack([case, y, np.nan_to_num(X, nan=np.inf)])
     _, distinct, copy_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    chain = _Chain(X[distinct], y[distinct], categories, rng)
+    chain = _Chain(X[distinct], y[distinct], categories, case[distinct], rng)
     weights = np.bincount(copy_of, weights)
     weights, case = weights / weights.mean(), case[distinct]
     for draw in range(draws):
@@ -92,10 +94,16 @@ class _Chain:
     """A Gibbs sampler. `rows` has standardised numbers, 0/1 columns, and last a column of ones."""
 
     def __init__(
-        self, X: Array, y: Array, categories: Sequence[Array], rng: np.random.Generator
+        self, X: Array, y: Array, categories: Sequence[Array], case: Array, rng: np.random.Generator
     ) -> None:
         self.y = y
         self.rng = rng
+        # A patient's own value is one unknown, however many rows lack it. So those rows take the
+        # same random numbers, while each keeps the distribution that its own terms give it.
+        self.case = case
+        by_case = pd.DataFrame(X).groupby(case)
+        never_varies = ~(by_case.max() > by_case.min()).any()
+        self.is_of_case = (never_varies & (by_case.count() > 1).any()).to_numpy()
         gaps = np.isnan(X)
         low, high = np.nanmin(X, axis=0), np.nanmax(X, axis=0)
         is_flag = (gaps | (low == X) | (high == X)).all(axis=0)
@@ -118,6 +126,7 @@ class _Chain:
         incomplete = np.flatnonzero(self.number_gaps.any(axis=1))
         self.turns = [incomplete, *[incomplete[y[incomplete] == 1]] * (RARE_PROPOSALS - 1)]
         self.proposed = np.concatenate(self.turns)
+        self.leaders = [self._leaders(turn) for turn in self.turns]
         self.patterns = Incomplete(X[np.ix_(self.proposed, self.numbers)])
         self.mixture: Gaussians | None = None
 
@@ -142,6 +151,12 @@ class _Chain:
         """Return that of the outcomes of the rows at `positions`, which lie along the last axis."""
         return -np.logaddexp(0, (1 - 2 * self.y[positions]) * log_odds)
 
+    def _leaders(self, positions: Array) -> Array:
+        """Return for each of these rows the index of the first among them that is of its case."""
+        cases = self.case[positions]
+        _, firsts, which = np.unique(cases, return_index=True, return_inverse=True)
+        return firsts[which]
+
     def _draw_levels(self, category: _Category, weights: Array) -> None:
         columns, missing, predictors, coefficients = category
         known, levels = self.rows[:, predictors], self.rows[:, columns] == 1
@@ -155,7 +170,10 @@ class _Chain:
         rest = self.rows[missing] @ self.slopes - levels[missing] @ effects
         log_chances = choices @ coefficients @ known[missing].T
         log_chances += self._log_likelihood(rest + (choices @ effects)[:, None], missing)
-        chosen = (log_chances + self.rng.gumbel(size=log_chances.shape)).argmax(axis=0)
+        noise = self.rng.gumbel(size=log_chances.shape)
+        if self.is_of_case[columns].all():
+            noise = noise[:, self._leaders(missing)]
+        chosen = (log_chances + noise).argmax(axis=0)
         self.rows[np.ix_(missing, columns)] = choices[chosen]
 
     def _draw_numbers(self, weights: Array) -> None:
@@ -163,19 +181,27 @@ class _Chain:
         flags, numbers = self.rows[:, self.flags], self.rows[:, self.numbers]
         mixture = self._refitted_mixture(flags, numbers, weights)
         self.patterns.rows = numbers[self.proposed]
-        uniform = self.rng.random((len(self.proposed), len(self.numbers) + 1))
-        drawn = _given(mixture, flags[self.proposed]).draws(self.patterns, uniform)
+        uniform = np.vstack([*map(self._uniform, self.turns, self.leaders)])
+        drawn = _given(mixture, flags[self.proposed]).draws(self.patterns, uniform[:, :-1])
         slopes = self.slopes[self.numbers]
         rest = flags @ self.slopes[self.flags]
         ends = np.cumsum([len(turn) for turn in self.turns])
-        for turn, proposal in zip(self.turns, np.split(drawn, ends[:-1]), strict=True):
+        parts = np.split(drawn, ends[:-1]), np.split(uniform[:, -1], ends[:-1])
+        for turn, proposal, chance in zip(self.turns, *parts, strict=True):
             old, new = (
                 self._log_likelihood(rest[turn] + values @ slopes, turn)
                 for values in (numbers[turn], proposal)
             )
-            is_accepted = self.rng.exponential(size=len(turn)) > old - new
+            is_accepted = -np.log1p(-chance) > old - new
             numbers[turn[is_accepted]] = proposal[is_accepted]
         self.rows[:, self.numbers] = numbers
+
+    def _uniform(self, turn: Array, leaders: Array) -> Array:
+        """Return the rows' U(0, 1) draws: one for each number, for the component and to accept."""
+        is_shared = self.number_gaps[turn] & self.is_of_case[self.numbers]
+        is_shared = np.column_stack([is_shared, *[is_shared.any(axis=1)] * 2])
+        uniform = self.rng.random(is_shared.shape)
+        return np.where(is_shared, uniform[leaders], uniform)
 
     def _refitted_mixture(self, flags: Array, numbers: Array, weights: Array) -> Gaussians:
         """Run a round of EM, for a mixture whose `means` are regressions on the 0/1 columns."""

@@ -12,7 +12,7 @@ from scipy.stats import t as student
 from rarefold._core.disclosure import named_levels
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, by_frequency, is_number
-from rarefold.history.censoring import weights_of
+from rarefold.history.censoring import WEIGHT
 from rarefold.metrics.intervals import (
     Z_95,
     Estimate,
@@ -59,12 +59,16 @@ def people_of(rows: pd.DataFrame, schema: Schema) -> pd.Series | None:
 
 
 def by_subgroup(
-    judged: HeldOutPredictions, values: pd.Series, codes: Array, edges: list[float] | None = None
+    judged: HeldOutPredictions,
+    values: pd.Series,
+    codes: Array,
+    risks: pd.Series,
+    edges: list[float] | None = None,
 ) -> list[dict[str, Any]]:
     """Return the recall, false-alarm rate, precision, ROC AUC and mean risk of each subgroup.
 
-    `values` is the column that defines the subgroups, and `codes` has the class indices. They are
-    of the real rows, the censored ones too. Numbers are cut at any `edges`.
+    `values` is the column that defines the subgroups, and `codes` has the class indices. They and
+    the `risks` are of the real rows, the censored ones too. Numbers are cut at any `edges`.
     """
     results = []
     positions = values.index.get_indexer(judged.rows.index)
@@ -87,10 +91,10 @@ def by_subgroup(
                 "roc_auc": ranking_intervals(truth.astype(int), subgroup.risk, units).get(
                     "roc_auc"
                 ),
-                "mean_probability": float(subgroup.risk.mean()),
+                "mean_probability": float(risks[mask].mean()),
                 "rare_rate": float(truth.mean()),
                 "is_miscalibrated": Rate.of(truth, units).differs(
-                    Rate(float(subgroup.risk.mean()), len(judged.rows)), MISCALIBRATED
+                    Rate(float(risks[mask].mean()), len(judged.rows)), MISCALIBRATED
                 ),
             }
         )
@@ -245,14 +249,21 @@ def by_site(judged: HeldOutPredictions, cohort: pd.DataFrame | None = None) -> d
         # mean. So the variances follow the sites' sizes, on their common scale.
         sizes = (1 / usable["cases"] + 1 / usable["others"]).to_numpy()
         auc = pooled(usable["roc_auc"].to_numpy(), sizes * (usable["variance"] / sizes).mean())
-        ratios = usable["observed_over_expected"].to_numpy()
-        ratio = pooled(np.log(ratios), usable["log_variance"].to_numpy())
         results["roc_auc"] = _ends(auc, around_auc) | {"margin": auc["margin"]}
-        results["observed_over_expected"] = _ends(
-            ratio, lambda value, margin: np.exp([value - margin, value + margin])
-        ) | {"value": float(np.exp(ratio["value"]))}
-    workings = ["variance", "log_variance", "cases", "others"]
+        results["observed_over_expected"] = _pooled_ratio(table[table["expected"] > 0])
+    workings = ["variance", "log_variance", "cases", "others", "observed", "expected"]
     return {"table": table.drop(columns=workings), "pooled": results}
+
+
+def _pooled_ratio(sites: pd.DataFrame) -> dict[str, float]:
+    """Return the observed cases over the expected, pooled over all sites, even those with none.
+
+    To choose or weigh sites by their observed cases would raise it, and logarithms would lower it.
+    """
+    observed, expected = sites["observed"], sites["expected"].to_numpy()
+    dispersion = (sites["log_variance"] * observed**2).sum() / expected.sum()
+    ratio = pooled(observed.to_numpy() / expected, dispersion / expected)
+    return _ends(ratio, lambda value, margin: value * np.exp(np.array([-margin, margin]) / value))
 
 
 def _ends(result: dict[str, float], interval: Any) -> dict[str, float]:
@@ -269,18 +280,17 @@ def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
     n_cases = len(np.unique(site.units[site.truth]))
     estimates: dict[str, Estimate] = {}
     variance = log_variance = np.nan
+    weights = np.tile(site.rows.get(WEIGHT, np.ones(len(site.rows))), site.rounds)
+    observed, expected = weights @ site.truth, weights @ site.risk
     if 0 < site.truth.sum() < len(site.truth):
-        weights = weights_of(site.rows)
-        weights = np.tile(np.ones(len(site.rows)) if weights is None else weights, site.rounds)
         by_unit = np.bincount(pd.factorize(site.units)[0], weights * site.truth)
-        observed = by_unit.sum()
         # That of the log of the observed cases, of which heavier ones are less sure.
         log_variance = (1 - observed / weights.sum()) * (by_unit @ by_unit) / observed**2
         followed = site.take(site.followed)
         truth, risk, units = followed.truth, followed.risk, followed.units
         estimates = ranking_intervals(truth.astype(int), risk, units)
         estimates |= calibration_line(truth, risk, units)
-        estimates["observed_over_expected"] = {"value": observed / (weights @ site.risk)}
+        estimates["observed_over_expected"] = {"value": observed / expected}
         variance = _auc_variance(truth, risk, units)
     figures = {
         figure + suffix: estimates.get(figure, {}).get(part, np.nan)
@@ -288,6 +298,7 @@ def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
         for part, suffix in (("value", ""), ("low", "_low"), ("high", "_high"))
     }
     counts = {"cases": n_cases, "others": (~site.truth).sum() / site.rounds}
+    counts |= {"observed": observed, "expected": expected}
     return figures | counts | {"variance": variance, "log_variance": log_variance}
 
 

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from rarefold import __version__
-from rarefold._core.errors import counted
+from rarefold._core.errors import counted, listing
 from rarefold._core.files import write_text
 from rarefold.evaluation.validation import MAX_SITE_FOLDS
 from rarefold.history.censoring import MAX_WEIGHT, Censoring
 from rarefold.metrics.intervals import WIDER_RANKING, WIDER_RATE
-from rarefold.metrics.subgroups import nameable, people_of
+from rarefold.metrics.subgroups import MIN_CASES, nameable, people_of
 from rarefold.model.fitted import FittedModel
 from rarefold.reading.write import write_table
 from rarefold.report.model import describe_rule, rebalancing
@@ -160,6 +160,9 @@ def _on_the_model(model: FittedModel, cohorts: dict[str, pd.DataFrame]) -> Itera
         )
     else:
         yield "No value was imputed."
+    n_known = next(iter(cohorts.values())).filter(list(model.schema.given)).count()
+    if empty := n_known.index[n_known == 0].tolist():
+        yield f"No row had a value of {listing(empty)}."
     classifier = CLASSIFIERS.get(train["classifier"], f"the classifier {train['classifier']}")
     fitted, calibration = model.task.describe_fit(
         classifier, rebalancing(params), CALIBRATIONS[train["calibration"]]
@@ -219,7 +222,9 @@ def _on_the_figures(schema: Schema, summary: dict[str, Any]) -> Iterator[str]:
     if is_pooled:
         yield (
             "The sites' figures were pooled by a random-effects meta-analysis, with Paule and "
-            "Mandel's variance, Hartung and Knapp's interval, and a prediction interval."
+            "Mandel's variance, Hartung and Knapp's interval, and a prediction interval. The "
+            f"ROC AUC is of the sites with {MIN_CASES} or more cases. Observed over expected is of "
+            "all sites, with variances from their expected cases."
         )
     bootstrapped = "the ROC AUC and average precision"
     if is_pooled and split["evaluation"] == "sites" and len(schema.classes) == 2:
@@ -257,12 +262,15 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
     The values are those observed, before any imputation or weighting. Levels that few people have
     are pooled.
     """
+    outcomes = [f"{schema.target} {label}" for label in schema.classes]
+    if schema.follow_up:  # a row without the event by then may have had it later
+        outcomes = [f"{outcome} by {schema.horizon:g}" for outcome in ("no event", outcomes[1])]
     groups = {}
     for cohort, rows in cohorts.items():
         if len(rows):
             groups[f"{cohort}: all"] = rows
-            for code, label in enumerate(schema.classes):
-                groups[f"{cohort}: {schema.target} {label}"] = rows[rows[schema.target] == code]
+            for code, outcome in enumerate(outcomes):
+                groups[f"{cohort}: {outcome}"] = rows[rows[schema.target] == code]
             if (is_censored := rows[schema.target] == UNKNOWN).any():
                 groups[f"{cohort}: censored"] = rows[is_censored]
     everyone = pd.concat(cohorts.values())
@@ -276,7 +284,8 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
     for name in (name for name in names if name and name in next(iter(groups.values()))):
         columns = [rows[name] for rows in groups.values()]
         observed = [values.dropna() for values in columns]
-        if name in schema.of_kind(NUMBER, DURATION):
+        # A number with two values, such as a sex coded 1 and 2, has no useful quartiles.
+        if name in schema.of_kind(NUMBER, DURATION) and everyone[name].nunique() != 2:
             lines[name, "median (quartiles)"] = list(map(_quartiles, observed))
         else:
             levels = nameable(everyone[name], people)[:MAX_LEVELS]

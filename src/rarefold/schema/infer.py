@@ -130,9 +130,10 @@ MAX_KEYS = 12
 MAX_NUMBERS = 60
 # A time within this fraction of the whole range from an end counts as being at that end.
 NEAR_END = 0.05
+_LENGTH_NAME = re.compile(r"time|fol|surv|duration|tenure|days|weeks|months|years", re.IGNORECASE)
 
 
-def check_time_roles(roles: Roles) -> None:
+def check_time_roles(roles: Roles, table: pd.DataFrame) -> None:
     """Raise if the keys about entities and events cannot work together."""
     for key in ("site", "follow_up"):
         others = ["entity", "events", "background", *(["cut"] if key == "follow_up" else [])]
@@ -140,11 +141,17 @@ def check_time_roles(roles: Roles) -> None:
             raise RarefoldError(f"data.{key} cannot go with data.{used[0]}. Keep one of them.")
     if roles.follow_up:
         return
-    given = [key for key in ("horizon", "events") if getattr(roles, key)]
-    if not roles.entity and given:
+    entity = "data.entity (--entity), the column that names each row's card, machine or patient"
+    if roles.events and not roles.entity:
+        raise RarefoldError(f"data.events needs {entity}.")
+    if roles.horizon and not roles.entity:
+        lengths = table.select_dtypes(["number", "timedelta"]).columns
+        names = [name for name in lengths if name != roles.time and _LENGTH_NAME.search(str(name))]
+        guess = f", which may be {listing(names)}" if names else ""
         raise RarefoldError(
-            f"data.{given[0]} needs data.entity (--entity), the column that names each row's card, "
-            "machine or patient. With one row for each, data.horizon goes with data.follow_up."
+            "With one row for each case, data.horizon needs data.follow_up (--follow-up), the "
+            f"column of the time to the event or to censoring{guess}. With several rows for each, "
+            f"it needs {entity}."
         )
     if not roles.entity:
         return
@@ -280,7 +287,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
     """
     table = source.table
     roles = source.roles
-    check_time_roles(roles)
+    check_time_roles(roles, table)
     time_kind, clock = _infer_time(table, roles.time) if roles.time else (None, None)
     # A time that is a date has parts, such as the hour, that a model can use.
     not_features = {

@@ -132,7 +132,11 @@ class FollowUpTask(ClassTask):
             raise RarefoldError("No row has an event by data.horizon. Lengthen it, or add rows.")
 
     def describe_outcomes(self, rows: pd.DataFrame, known: pd.DataFrame) -> dict[str, Any]:
-        return {"censored_rows": len(rows) - len(known)}
+        return {
+            "censored_rows": len(rows) - len(known),
+            "horizon": self.schema.horizon,
+            "risk": float(np.average(self.codes(known), weights=weights_of(known))),
+        }
 
     def row_weights(self, rows: pd.DataFrame) -> Array | None:
         return weights_of(rows)

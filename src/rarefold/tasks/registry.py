@@ -14,6 +14,7 @@ from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import label_tie, mostly_return
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
+from rarefold.schema.splits import FOLLOWED
 from rarefold.schema.timeline import duration_in_ticks
 from rarefold.tasks.background import BackgroundTask
 from rarefold.tasks.base import Task
@@ -44,6 +45,11 @@ MIN_SHARED = 0.1
 # From this `label_tie`, a label belongs to the patient or the customer more than to the row.
 FIXED_LABEL = 0.5
 MOST_ANSWERS = 5
+# Follow-up that ends this often in the event, and later than it otherwise does, seems reversed.
+MOSTLY_EVENTS = 2 / 3
+_NO_EVENT_LABEL = re.compile(
+    r"(right.?)?censor\w*|alive|living|surviv(ed|or)|no.?event|event.?free"
+)
 _NO_EVENT_NAME = re.compile(
     r"\b((right|un)?cens\w*|cnsr|alive|living|surviv(ed|or|es|al)|free|active|retained|no|not)\b"
 )
@@ -73,6 +79,8 @@ def infer_task(
     if roles.follow_up and not roles.positive:
         ask_for_event(roles.target, source.table[roles.target])
     task = task_of(kind.define(infer_columns(source, merge_case), source))
+    if roles.follow_up and roles.target not in roles.keep:
+        _question_event(task, source.table)
     if roles.entity or not task.has_rare_rows:
         return task
     if roles.time and not roles.follow_up:
@@ -93,6 +101,29 @@ def ask_for_event(name: Any, labels: Any) -> None:
             f"By its name, {name!r} may mark the rows without the event. Which label is the event?"
         )
         ask(Question(text, {f"If it is {one!r}": {"data.positive": [one]} for one in distinct}))
+
+
+def _question_event(task: Task, table: pd.DataFrame) -> None:
+    """Stop if the event's label seems to be the censored rows', by its words or by its times."""
+    schema = task.schema
+    followed = task.encode(table)[FOLLOWED]
+    is_event, times = np.signbit(followed), followed.abs()
+    others, event = schema.classes
+    is_later = times[is_event].median() > times[~is_event].median()
+    if not (
+        _NO_EVENT_LABEL.fullmatch(event.lower()) or (is_later and is_event.mean() > MOSTLY_EVENTS)
+    ):
+        return
+    labels = [label for label, name in schema.labels.items() if name == others][:MOST_ANSWERS]
+    text = (
+        f"{event!r} is taken as the event, but looks like the label of the censored rows. "
+        f"{is_event.mean():.0%} of the rows have it, with a median {schema.follow_up!r} of "
+        f"{times[is_event].median():g} against the others' {times[~is_event].median():g}. "
+        "Which label is the event?"
+    )
+    answers = {f"If it is {one!r}": {"data.positive": [one]} for one in labels}
+    ask(Question(text, answers | {f"If it is {event!r}": {"data.keep": [schema.target]}}))
+    raise RarefoldError(text)  # any further question would follow from the wrong label
 
 
 def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | None:

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import digest, write_json, write_text
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, generator
 from rarefold._core.parallel import run_fits
 from rarefold.evaluation import validation
 from rarefold.evaluation.imputation import imputation_report
@@ -129,14 +129,30 @@ class Assessment:
         return metrics
 
     def _with_censored(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return the whole cohort of which these rows have all the outcomes, or else the rows.
+        """Return the rows, with the censored ones that a split would have put among them.
 
-        A censored row is on neither side of a holdout.
+        Each of those goes with a row that has an outcome: one of its group, or else the last
+        before it in a split by time, or else one at random.
         """
         if (cohort := self.split.cohort) is None or rows.empty:
             return rows
         cohort = cohort[(cohort[BATCH] == SUPPLIED) == (rows[BATCH].iloc[0] == SUPPLIED)]
-        return cohort if (self.task.codes(cohort) != UNKNOWN).sum() == len(rows) else rows
+        schema = self.task.schema
+        is_known = self.task.codes(cohort) != UNKNOWN
+        is_among = pd.Series(cohort.index.isin(rows.index), cohort.index, float).where(is_known)
+        if self.split.method == "time":
+            in_order = is_among.iloc[np.argsort(cohort[schema.time].to_numpy(), kind="stable")]
+            is_among = in_order.ffill().bfill().reindex(cohort.index)
+        else:
+            at_random = generator(self.params.seed).choice(is_among.dropna(), len(cohort))
+            at_random = pd.Series(at_random, cohort.index)
+            if schema.group in cohort:
+                for sides in (is_among, at_random):
+                    is_among = is_among.fillna(
+                        sides.groupby(cohort[schema.group]).transform("first")
+                    )
+            is_among = is_among.fillna(at_random)
+        return cohort[is_among == 1]
 
     def _describe_split(self, judged: HeldOutPredictions) -> dict[str, Any]:
         split = self.split
