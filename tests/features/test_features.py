@@ -23,6 +23,8 @@ from rarefold.parameters.methods import IMPUTER_NAMES, SAMPLERS
 from rarefold.schema.splits import TrainingRows
 
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 20, "boosting_rounds": 30}}
+# An equation must name each level that it scores, so a logistic regression pools the rare ones.
+UNPOOLED = LINEAR | {"classifier": "sklearn.linear_model.RidgeClassifier"}
 
 
 def held_out_auc(X, y, **arguments):
@@ -60,7 +62,7 @@ def test_thousands_of_levels_are_used_in_memory_that_grows_with_the_rows():
     y = rng.random(30_000) < np.where(rng.random(6_000) < 0.1, 0.6, 0.02)[level]
     table = pd.DataFrame({"shop": [f"s{n}" for n in level]})
     tracemalloc.start()
-    auc, (_, peak) = held_out_auc(table, y), tracemalloc.get_traced_memory()
+    auc, (_, peak) = held_out_auc(table, y, **UNPOOLED), tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (table["shop"][:15_000].nunique() > 2_000, auc > 0.8) == (True, True)
     assert peak < 0.1 * 8 * 15_000 * 2_000
@@ -71,7 +73,7 @@ def test_a_typed_level_that_training_lacked_is_judged_by_its_words():
     rng, (X, y) = np.random.default_rng(0), claims(1_500)
     places = ["".join(rng.choice(list("bdgkmpstuvw"), 4)) for _ in range(600)]
     titles = X["job"].str.split().str[0] + " " + rng.choice(places, 1_500)
-    model = RareClassifier(**LINEAR).fit({"job": titles}, y)
+    model = RareClassifier(**UNPOOLED).fit({"job": titles}, y)
     assert model.schema_.columns["job"].kind == "category"
     dealer, nurse = model.predict_proba({"job": ["senior dealer", "senior nurse"]})[:, 1]
     assert dealer > 1.5 * nurse
@@ -82,7 +84,7 @@ def test_shuffled_labels_score_as_chance_with_text_and_many_levels(sampler):
     X, y = claims(1_600)
     X["shop"] = [f"s{n}" for n in np.random.default_rng(1).zipf(1.1, 1_600) % 900]
     y = np.random.default_rng(0).permutation(y)
-    model = RareClassifier(sampler=sampler, **LINEAR).fit(X, y)
+    model = RareClassifier(sampler=sampler, **UNPOOLED).fit(X, y)
     assert model.about_["cross_validation"]["roc_auc"] == pytest.approx(0.5, abs=0.06)
     # On the training matrix itself, no column may know the label of a row or of its copies.
     rows = TrainingRows(model.schema_.conform(X), y.astype(int), np.arange(1_600))

@@ -91,7 +91,7 @@ def test_a_raw_table_of_numbers_with_missing_values(on_a_raw_table):
     model, found, truth = on_a_raw_table
     assert roc_auc_score(truth, found) > 0.82
     assert model.schema_.left_out.keys() == {"id", "none"}
-    assert to_params(model.get_params(deep=False)) == Params()
+    assert to_params(model.get_params(deep=False)) == Params().changed({"impute.method": "default"})
 
 
 def test_the_probabilities_for_a_small_raw_table_average_to_the_rate(on_a_raw_table):
