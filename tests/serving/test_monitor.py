@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from helpers import QUICK, cli, copy_of, make_project, orders, predict, run_stages, update
+from rarefold.project.run.verdict import closing_lines
 from rarefold.spectra.simulated import make_gamma_spectra
 
 pytestmark = pytest.mark.usefixtures("without_drawings")
@@ -120,6 +121,41 @@ def test_labels_that_stop_are_overdue_until_they_are_given(shop):
     assert monitored(shop)["status"] == "ok"
 
 
+@pytest.mark.parametrize("remedy", ["update", "rollback"])
+def test_a_withdrawn_file_is_watched_until_no_live_version_has_learned_it(shop, remedy):
+    later = weeks(10, 2)
+    predict(shop, later)
+    right = later[["order_id", "label"]]
+    wrong = right.assign(label=right["label"].mask(right.index % 40 == 0, "fraud"))
+    wrong.to_csv(shop.root / "wrong.csv", index=False)
+    assert "version 2" in cli(shop.root, "update", "wrong.csv", "--force")[1]
+    assert monitored(shop)["status"] == "ok"
+    assert cli(shop.root, "journal", "withdraw", "wrong.csv")[0] == 0
+    live = monitored(shop)
+    assert live["status"] == "watch" and "`rarefold rollback 1`" in live["verdict"][0]
+    if remedy == "rollback":
+        assert cli(shop.root, "rollback", 1)[0] == 0
+    else:
+        said = update(shop, right, "right.csv")[1]
+        assert "is version 3" in said and "answered by version 1, which had recall" in said
+    assert monitored(shop)["status"] == {"update": "ok", "rollback": "waiting"}[remedy]
+
+
+def test_an_update_retrains_for_drift_but_not_for_an_age(shop):
+    shop.edit_params({"update.max_growth": 9.0, "update.max_drop": 0.5})
+    said = update(shop, weeks(10, 2).eval("age = age + 40"))[1]
+    assert "waiting" in said and "'age'" not in said
+    said = update(shop, weeks(12, 2).eval("amount = amount * 3"), "dearer.csv")[1]
+    assert "Drift: 'amount'" in said
+
+
+def test_a_mistyped_year_leaves_the_periods_whole(tmp_path):
+    table = orders(900).assign(year=np.repeat(np.arange(1969, 1978), 100))
+    project = ran(tmp_path, table, {"data.time": "year", "data.id": "order_id"})
+    predict(project, orders(401, 1).assign(year=[1978] * 200 + [1890] + [1980] * 200))
+    assert [period["period"] for period in monitored(project)["periods"]] == [1978, 1980]
+
+
 def test_a_total_that_has_risen_is_seen_and_the_advised_update_restores_it(tmp_path):
     def claims(rows, seed, level):
         rng = np.random.default_rng(seed)
@@ -176,4 +212,14 @@ def test_the_promise_is_what_the_served_model_gives_fresh_rows_of_entities(tmp_p
     live = monitored(project)
     promise = json.loads((project.reports / "metrics.json").read_text())["promise"]
     assert live["alarms"] / live["rows"] == pytest.approx(promise["alarm_share"]["share"], rel=0.4)
+    assert f"promise is recall {promise['recall']['share']:.1%}" in " ".join(
+        closing_lines(project, 1)
+    )
+    page = (project.reports / "report.html").read_text()
+    shown = re.search(
+        r"promises <b>a recall of ([\d.]+)% and a false-alarm rate of ([\d.]+)%", page
+    )
+    assert [float(figure) / 100 for figure in shown.groups()] == pytest.approx(
+        [promise[name]["share"] for name in ("recall", "false_alarm_rate")], abs=0.005
+    )
     assert not any(period["faults"] or period["dead"] for period in live["periods"])

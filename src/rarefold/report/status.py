@@ -44,6 +44,10 @@ class Situation:
         `update.max_drift`.
     threshold : float, optional
         The threshold that would have kept the latest rows to the limit on alarms.
+    has_learned_withdrawn : bool
+        Whether the live version has learned facts that were since withdrawn.
+    sound_version : int, optional
+        The latest version on the way to the live one that has not.
     """
 
     version: int
@@ -54,6 +58,8 @@ class Situation:
     rejected: Sequence[tuple[str, str]] = ()
     max_drift: float = 1.0
     threshold: float | None = None
+    has_learned_withdrawn: bool = False
+    sound_version: int | None = None
 
 
 def verdict(periods: list[Period], now: Situation) -> tuple[str, list[str]]:
@@ -61,14 +67,14 @@ def verdict(periods: list[Period], now: Situation) -> tuple[str, list[str]]:
 
     `periods` are those of the versions that led to the live one, in order.
     """
-    if not periods:
+    if not (periods or now.has_learned_withdrawn):
         return "waiting", ["Score rows that have an id or an entity. None has been recorded yet."]
     faulty, n_rare = _replaced_at_fault(periods, now.version)
     # A cause comes before its effects: a model must not learn from a dead column or wrong labels.
     concerns = [
-        *_about_columns(periods[-1]),
+        *(_about_columns(periods[-1]) if periods else ()),
         *_about_files(now),
-        *_about_answers(periods, faulty, now),
+        *(_about_answers(periods, faulty, now) if periods else ()),
         *_about_overdue_labels(periods, now),
     ]
     if concerns:
@@ -138,6 +144,15 @@ def _about_columns(period: Period) -> Iterator[Concern]:
 
 
 def _about_files(now: Situation) -> Iterator[Concern]:
+    if now.has_learned_withdrawn:
+        advice = "give the right file to `rarefold update`, which retrains without the wrong one."
+        if now.sound_version:
+            advice += (
+                f" If there is none, run `rarefold rollback {now.sound_version}`, and give any "
+                "later files again."
+            )
+        reason = f"Version {now.version} has learned from a file that has since been withdrawn."
+        yield Concern("watch", reason, advice)
     for name, reason in now.held:
         yield Concern(
             "watch",

@@ -228,3 +228,7 @@ def test_predict_sees_logged_events_as_evaluate_does_wherever_they_were_given(tm
     assert recovered_history(project).current == 2
     assert len(pd.read_parquet(project.interim("split") / "log.parquet")) == sum(map(len, log))
     assert json.loads((project.batches / "learned.json").read_text())["format"] == 2
+    assert cli(project.root, "journal", "withdraw", "given.csv")[0] == 0
+    assert "`rarefold rollback 1`" in cli(project.root, "monitor")[1]
+    assert cli(project.root, "rollback", 1)[0] == 0
+    assert "withdrawn" not in cli(project.root, "monitor")[1]

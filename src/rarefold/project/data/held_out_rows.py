@@ -81,12 +81,17 @@ def recorded_for(model: FittedModel, rows: pd.DataFrame) -> Array:
 def save(folder: Path, split: TrainTestSplit, model: FittedModel) -> None:
     """Write the held-out probabilities, and a subsample of training rows for measuring drift."""
     answers(split, model).to_parquet(folder / SPLIT, index=False)
+    drift_sample(split).to_parquet(folder / SAMPLE, index=False)
+
+
+def drift_sample(split: TrainTestSplit) -> pd.DataFrame:
+    """Return the rows that `drift` compares later ones with. Their `attrs` have their `habits`."""
     names = columns_checked_for_drift(split.schema)
     n_rows = int(np.clip(SAMPLE_CELLS // max(1, len(names)), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
     rows = distinct_rows(split)
     subsample = rows[names].iloc[evenly(len(rows), n_rows)]
     subsample.attrs = {"format": SAMPLE_FORMAT, **_habits(split, rows, names)}
-    subsample.to_parquet(folder / SAMPLE, index=False)
+    return subsample
 
 
 def _habits(split: TrainTestSplit, rows: pd.DataFrame, names: list[str]) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def mends(profile: dict[str, Any], params: Params) -> list[str]:
 def verdict(metrics: dict[str, Any]) -> list[str]:
     """Return the main figures of a `metrics.json`, with their 95% intervals."""
     if "roc_auc" not in metrics:
-        return [f"On later background: false alarms {_figure(metrics, 'false_alarm_rate')}."]
+        tested = f"On later background: false alarms {_figure(metrics, 'false_alarm_rate')}."
+        return [tested + _promise(metrics)]
     auc, precision = (_figure(metrics, name, ".3f") for name in ("roc_auc", "average_precision"))
     lines = [f"On held-out rows, with 95% intervals: ROC AUC {auc}, average precision {precision}."]
     if "recall_low" in metrics:
@@ -50,7 +51,7 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
             for name, word in RATES.items()
             if metrics.get(name) is not None
         ]
-        lines.append(f"{', '.join(rates)}.")
+        lines.append(f"{', '.join(rates)}.{_promise(metrics)}")
     if events := metrics.get("events"):
         lines.append(f"Caught {_figure(events, 'caught')} of {events['count']:,} events.")
     if value := metrics.get("value"):
@@ -61,6 +62,17 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
     if is_near_guessing(metrics["roc_auc"], metrics.get("roc_auc_low", 1)):
         lines.append("The model is near guessing. Do not act on it.")
     return lines
+
+
+def _promise(metrics: dict[str, Any]) -> str:
+    """Return a further sentence with the promise, or "" if it equals the tested figures."""
+    promise = metrics.get("promise", {})
+    names = [name for name in ("recall", "false_alarm_rate") if name in promise]
+    shares = {name: f"{promise[name]['share']:.1%}" for name in names}
+    if all(share == f"{metrics.get(name) or 0:.1%}" for name, share in shares.items()):
+        return ""
+    rates = " and ".join(f"{RATES[name].lower()} {share}" for name, share in shares.items())
+    return f" For the published model at its own threshold, the promise is {rates}."
 
 
 def _figure(metrics: dict[str, Any], name: str, style: str = ".1%") -> str:

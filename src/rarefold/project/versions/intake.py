@@ -17,6 +17,7 @@ from rarefold.metrics import live
 from rarefold.metrics.classification import ranking
 from rarefold.metrics.live import columns_checked_for_drift, drift
 from rarefold.metrics.promises import Rate, percent
+from rarefold.project.data.held_out_rows import drift_sample
 from rarefold.project.data.inbox import StillChanging
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.data.rows import BATCH, read_batch
@@ -71,6 +72,8 @@ class Outcome:
         The live model's recall and false-alarm rate on the `judged` rows, which have an outcome.
     broken : list of str
         A sentence for each promise of its report that those rows break.
+    answered_by : list of int
+        The versions that answered those rows, unless the live one answered them all.
     """
 
     file: str
@@ -87,6 +90,7 @@ class Outcome:
     live: dict[str, float] = field(default_factory=dict)
     judged: int = 0
     broken: list[str] = field(default_factory=list)
+    answered_by: list[int] = field(default_factory=list)
 
     def entry(self, *batches: Batch) -> Entry:
         """Return the decision as an entry for `history.json`: with the time, without the checks."""
@@ -108,7 +112,11 @@ class Outcome:
         ]
         if self.live:
             rates = [f"{name} {percent(share)}" for name, share in self.live.items()]
-            lines.append(f"At its threshold, the live model had {' and '.join(rates)}.")
+            who = "At its threshold, the live model"
+            if self.answered_by:
+                versions = " and ".join(f"version {number}" for number in self.answered_by)
+                who = f"Those rows were answered by {versions}, which"
+            lines.append(f"{who} had {' and '.join(rates)}.")
         lines += [f"Warning: {sentence}" for sentence in self.broken]
         if self.drift:
             columns = ", ".join(f"{name!r} {size:.2f}" for name, size in self.drift.items())
@@ -289,7 +297,8 @@ def score_before_learning(
     unlearned = learner.rows_with(added).loc[lambda rows: rows[BATCH] > len(learner.learned)]
     last_earlier = len(learner.learned) + len(added) - n_new
     rows = unlearned[unlearned[BATCH] > last_earlier]
-    column_drift = drift(rows[columns_checked_for_drift(learner.schema)], learner.before.train)
+    names = columns_checked_for_drift(learner.schema)
+    column_drift = drift(rows[names], drift_sample(learner.before))
     outcome.drift = column_drift[column_drift > 0].head(MAX_DRIFTED_COLUMNS).to_dict()
     outcome.rows = len(rows)
     model = learner.live.model
@@ -298,6 +307,8 @@ def score_before_learning(
     task = model.task
     if answered is not None:
         scored = answered
+        versions = sorted(map(int, scored["version"].dropna().unique()))
+        outcome.answered_by = [] if versions == [version] else versions
         version = next(iter(scored["version"].mode()), version)
         risk = scored["probability"].to_numpy()
         outcome.before = ranking(scored["truth"].to_numpy(int), np.column_stack([1 - risk, risk]))
@@ -327,7 +338,7 @@ def score_before_learning(
             columns["expected"] = model.head.forecasts(scores[chosen], [])[:, 0]
         scored = pd.DataFrame(columns)
     figures = live.labelled_figures(scored)
-    names = ("recall", "false_alarm_rate")
-    outcome.live = {name: value for name in names if (value := figures[name]) is not None}
+    rates = ("recall", "false_alarm_rate")
+    outcome.live = {name: value for name in rates if (value := figures[name]) is not None}
     outcome.judged = len(scored)
     outcome.broken = live.broken_by(scored, promise_of_version(learner.project, int(version or 0)))

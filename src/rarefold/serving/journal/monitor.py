@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from rarefold.model.fitted import FittedModel
 from rarefold.model.live import version_folder
 from rarefold.parameters.params import Params, Threshold
 from rarefold.project.data.held_out_rows import SAMPLE_ROWS, SPLIT
+from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, case_keys
+from rarefold.project.data.rows import with_events
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
@@ -30,8 +33,8 @@ from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, time_value
 from rarefold.serving.journal.access import JournalAccess
-from rarefold.serving.journal.cells import from_cells, stored_columns
-from rarefold.serving.journal.database import HELD
+from rarefold.serving.journal.cells import as_log, from_cells, stored_columns
+from rarefold.serving.journal.database import HELD, WITHDRAWN
 from rarefold.serving.journal.labels import promise_of_version, with_truth
 from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
@@ -73,7 +76,10 @@ def monitor(project: Project, params: Params) -> LiveReport:
         journal = access.journal
         events = access.events(schema)
         scored = with_truth(journal.table(), model.task, events, params.data.label_delay)
-        situation = _situation(record, params, model, _held_files(journal, scored))
+        situation = _situation(record, params, model, journal, scored)
+        misled = _misled_versions(project, record, journal, schema, lineage)
+        situation.has_learned_withdrawn = bool(misled)
+        situation.sound_version = lineage[-len(misled) - 1] if len(misled) < len(lineage) else None
         scored, notes = _to_judge(project, journal, scored, schema)
         scored = scored.assign(period=_periods(scored, schema, params.monitor.period))
         scored = _with_limits(scored.sort_values("period", kind="stable"), record, model)
@@ -107,8 +113,33 @@ def _held_files(journal: Journal, scored: pd.DataFrame) -> dict[str, str]:
     return dict(files.loc[is_held, ["name", "reason"]].fillna("").to_numpy())
 
 
+def _misled_versions(
+    project: Project, record: Record, journal: Journal, schema: Schema, lineage: list[int]
+) -> list[int]:
+    """Return the latest versions of the `lineage` that have all learned facts since withdrawn."""
+    withdrawn = journal.files().loc[lambda files: files["state"] == WITHDRAWN].index
+    if withdrawn.empty:
+        return []
+    rows, events = journal.versions(), journal.events()
+    lost_label = rows["lost_label"] & (rows["batch_label"] != "")
+    lost_label &= rows["is_current"] & (rows["batch_label"] != rows["label"])
+    lost_row = rows["file"].isin(withdrawn) & ~rows["is_current"]
+    # A row that an update has taken back has no label in its batch.
+    wrong_batches = set(rows["batch"][(lost_label | lost_row) & rows["batch_label"].notna()])
+    wrong_events = as_log(events[~events["stands"]], schema) if schema.entity else pd.DataFrame()
+
+    def is_misled(number: int) -> bool:
+        version = record.version(number)
+        batches = [Batch(**fields) for fields in version["batches"]] if version else []
+        log = with_events(None, project, batches) if len(wrong_events) else None
+        has_wrong_event = log is not None and len(log.merge(wrong_events)) > 0
+        return has_wrong_event or any(batch.id in wrong_batches for batch in batches)
+
+    return list(takewhile(is_misled, lineage[::-1]))
+
+
 def _situation(
-    record: Record, params: Params, model: FittedModel, held: dict[str, str]
+    record: Record, params: Params, model: FittedModel, journal: Journal, scored: pd.DataFrame
 ) -> Situation:
     """Return what the advice depends on. A rejected file matters until a later one is taken."""
     rejected: dict[str, str] = {}
@@ -123,6 +154,10 @@ def _situation(
         else:
             rejected.clear()
             taken.append(name)
+    held = _held_files(journal, scored)
+    # Advice to give a withdrawn file again would bring its facts back.
+    states = journal.files().groupby("name")["state"].last()
+    taken = [name for name in taken if states.get(name) != WITHDRAWN]
     return Situation(
         record.current or 0,
         model.task.has_rare_rows,
@@ -178,7 +213,9 @@ def _periods(scored: pd.DataFrame, schema: Schema, period: str | float | None) -
     span = times.quantile(0.995, "higher") - times.quantile(0.005, "lower")
     if not of_dates:
         length = float(period or 10 ** np.ceil(np.log10(span / MAX_NUMBERED_PERIODS or 1)))
-        return (times // length * length).round(9).map(lambda start: time_value(start, False))
+        # Without the rounding, 1980 // 0.1 would fall in the period before.
+        starts = (times / length).round(9) // 1 * length
+        return starts.round(9).map(lambda start: time_value(start, False))
     fitting = (name for name, days in MAX_DAYS_FOR.items() if span <= days * TICKS_PER_UNIT["day"])
     period = str(period or next(fitting, "month"))
     dates = pd.to_datetime(times.astype("int64"), unit="us")
