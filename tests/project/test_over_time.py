@@ -92,7 +92,9 @@ def test_the_published_model_has_learned_every_row_and_gives_no_figure(tmp_path)
     held_back = load_model(project.model)
     assert held_back.schema_.training_rows == 450
     assert with_refit.pop("tested_threshold") == held_back.threshold_ == published.threshold_
-    assert metrics_of(project) == with_refit
+    without = metrics_of(project)
+    assert without.pop("promise") != with_refit.pop("promise")  # it is the published model's
+    assert without == with_refit
 
 
 def test_a_broken_limit_on_alarms_is_reported_and_the_advice_keeps_it(tmp_path):

@@ -89,7 +89,7 @@ def test_updates_and_rollbacks_reach_a_clone_and_only_an_applied_experiment_is_p
     experiment = (clone.root, "dvc", "exp", "run", "-S")
     assert ran(shell(*experiment, "evaluate.beta=2", "--temp", variables=identity)) == ["evaluate"]
     said = shell(*experiment, "train.classifier=knn", "--name", "tried", variables=identity)
-    assert ran(said) == ["impute", "train", "evaluate"]
+    assert ran(said) == list(STAGES[2:])
     shell(clone.root, "git", "reset", "--hard")
     assert cli(clone.root, "predict", batch) == answers
     with dvc_repo(clone.root) as repo:
@@ -168,7 +168,7 @@ def test_an_edit_to_the_users_own_module_reruns_its_stages(project, tmp_path):
     (copy / "own_methods.py").write_text(f"import own_helper\n{OWN_MODULE}")
     (copy / "own_helper.py").touch()
     type(project)(copy).edit_params({"train.classifier": "own_methods.Centroids"})
-    assert ran(shell(copy, "dvc", "repro")) == ["impute", "train", "evaluate"]
+    assert ran(shell(copy, "dvc", "repro")) == list(STAGES[2:])
     assert dvc_status(copy) == {}
     (copy / "own_helper.py").write_text("EDITED = True")
     assert list(dvc_status(copy)) == ["train", "evaluate"]

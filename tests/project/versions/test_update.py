@@ -33,7 +33,7 @@ def test_an_update_publishes_a_model_that_the_stages_reproduce(trained, mode, cl
             "oversample.method": "pca",
         }
     )
-    run_stages(trained, "oversample")
+    run_stages(trained, "impute")
     before, tested = (
         probabilities(trained.model),
         TrainTestSplit.load(trained.interim("split")).test,
