@@ -83,12 +83,14 @@ def test_each_row_of_a_wide_table_is_given_its_own_planted_cause():
     model = RareClassifier(**LINEAR).fit(X, cause >= 0)
     found = model.explain(X[:240])
     assert (found.idxmax(axis=1) == np.array(planted)[cause[:240]]).mean() > 0.95
-    # A linear model's parts are known: each slope times the distance from the median.
+    # A linear model's parts are known: each slope times the distance from the median, as stored.
+    medians = pd.Series({name: column.median for name, column in model.schema_.columns.items()})
+    np.testing.assert_allclose(medians, X.median(), atol=0.05)
     slopes = (
-        log_odds(model, pd.DataFrame(np.eye(60), columns=X.columns) + X.median(), True)
+        log_odds(model, pd.DataFrame(np.eye(60), columns=X.columns) + medians, True)
         - found.attrs["baseline"]
     )
-    np.testing.assert_allclose(found, (X[:240] - X.median()) * slopes, atol=1e-5)
+    np.testing.assert_allclose(found, (X[:240] - medians) * slopes, atol=1e-5)
 
 
 def test_several_classes_and_an_old_model_are_explained():

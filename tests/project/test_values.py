@@ -116,10 +116,12 @@ def test_entities_values_are_their_history_through_an_update(tmp_path):
     assert answers["reason_1"].str.contains("values of load were").mean() > 0.7
 
 
-@pytest.mark.parametrize(("cell", "cause"), [("unknown yet", "unknown yet"), ("inf", "finite")])
-def test_init_names_a_target_that_is_no_number(tmp_path, cell, cause):
+@pytest.mark.parametrize(
+    ("cell", "cause", "code"), [("unknown yet", "unknown yet", 3), ("inf", "finite", 2)]
+)
+def test_init_names_a_target_that_is_no_number(tmp_path, cell, cause, code):
     table = costs(300).astype({"cost": object})
     table.loc[7, "cost"] = cell
     table.to_csv(tmp_path / "t.csv", index=False)
     status, said = cli(tmp_path, "init", "p", "--data", "t.csv", "--target", "cost", "--value")
-    assert (status, cause in said, (tmp_path / "p").exists()) == (2, True, False), said
+    assert (status, cause in said, (tmp_path / "p").exists()) == (code, True, False), said
