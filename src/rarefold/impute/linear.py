@@ -73,7 +73,7 @@ class LinearImputer(TypicalImputer):
         filled = np.where(gaps, self.statistics_[numeric], values)
         centred = filled - filled.mean(axis=0)
         is_wanted = (gaps.mean(axis=0) >= MIN_GAPS) & ((~gaps).sum(axis=0) >= MIN_ROWS)
-        for column in np.flatnonzero(is_wanted):
+        for column in np.flatnonzero(is_wanted).tolist():
             is_known = ~gaps[:, column]
             # A column that is missing in the same rows would tell nothing where it is needed.
             is_there = gaps[~is_known].mean(axis=0) <= 0.5

@@ -279,7 +279,7 @@ class Terms:
     def _levels(self, name: str) -> list[str]:
         """Return a category's training levels, most frequent first."""
         levels = self.schema.columns[name].levels
-        if not (levels or getattr(self.schema.columns[name], "pooled_levels", 0)):
+        if not (levels or self.schema.columns[name].pooled_levels):
             raise RarefoldError("This model has no record of its levels. Train it again.")
         return list(dict.fromkeys([*levels, *self._known[name]]))
 
