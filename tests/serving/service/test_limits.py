@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from jsonschema import validate
 
 from helpers import eventually, killed_at, labelled
-from rarefold import RareClassifier, load_model
+from rarefold import RareClassifier, RarefoldWarning, load_model
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service import app, listening
 from rarefold.serving.service.app import LiveModelWatcher
@@ -153,7 +153,8 @@ def test_a_killed_export_can_be_repeated(path, tmp_path, write):
     folder = tmp_path / "export"
     assert killed_at(write, folder, lambda: export(ModelSource(path).open(), folder))
     assert list(folder.glob(".partial-*"))
-    export(ModelSource(path).open(), folder)
+    with pytest.warns(RarefoldWarning, match="holds training rows"):
+        export(ModelSource(path).open(), folder)
     assert not list(folder.glob(".partial-*"))
     assert list(load_model(folder / "model.skops").feature_names_in_) == list(ROW)
     assert "jcamp" not in (folder / "requirements.txt").read_text()
@@ -164,7 +165,8 @@ def test_an_export_of_a_spectra_model_has_the_readers(tmp_path):
     spectra = pd.DataFrame(rng.normal(size=(60, 64)).cumsum(axis=1), columns=range(400, 464))
     model = RareClassifier(classifier="incremental_svc", folds=2, settings={"data.spectrum": True})
     model.fit(spectra, np.arange(60) < 15).save(tmp_path / "model.skops")
-    export(ModelSource(tmp_path / "model.skops").open(), tmp_path / "export")
+    with pytest.warns(RarefoldWarning, match="holds training rows"):
+        export(ModelSource(tmp_path / "model.skops").open(), tmp_path / "export")
     pinned = (tmp_path / "export/requirements.txt").read_text()
     readers = ("brukeropus", "jcamp", "sandiaspecutils", "spc-io")
     assert [name for name in readers if f"\n{name}==" not in pinned] == []
