@@ -119,8 +119,8 @@ class Pools:
         sums = np.add.reduceat(X[np.concatenate(self.groups)], sizes.cumsum() - sizes)
         return sums / sizes[:, None]
 
-    def landmarks(self, X: Array) -> Array:
-        """Return the centres, and a random point near each, for a kernel to be built on.
+    def landmarks(self, X: Array, n_near: int = 1) -> Array:
+        """Return the centres, and `n_near` random points near each, for a kernel to be built on.
 
         The random steps follow the rows' spread within all the groups together. Centres alone miss
         those directions.
@@ -130,8 +130,10 @@ class Pools:
         deviations = X[positions] - centres.repeat([len(group) for group in self.groups], axis=0)
         # The seed is stored nowhere. With it, the steps would be equations for the rows.
         rng = np.random.default_rng(positions)
-        mixtures = rng.standard_normal((len(centres), len(positions))) / np.sqrt(len(positions))
-        return np.vstack([centres, centres + LANDMARK_STEP * mixtures @ deviations])
+        starts = np.tile(centres, (n_near, 1))
+        mixtures = rng.standard_normal((len(starts), len(positions))) / np.sqrt(len(positions))
+        step = LANDMARK_STEP / n_near**0.25  # more points need not reach as far
+        return np.vstack([centres, starts + step * mixtures @ deviations])
 
 
 def _groups(X: Array, members: Array) -> list[Array]:

@@ -27,6 +27,10 @@ from rarefold.spectra.spikes import SpikeFilter
 
 # Each view and kernel costs an eigendecomposition, whose time is cubic in the number of rows.
 RIDGE_ROWS = 600
+# Up to this many rows of short spectra, each centre gets several random points. Chosen on the UCI
+# sets sonar and satlog, whose classes a kernel on few landmarks cannot follow.
+MOST_ROWS_FOR_LANDMARKS = 300
+NEAR_LANDMARKS = 4
 # Rows are scored in chunks, which bounds the size of their kernel matrices.
 CHUNK_ROWS = 2_000
 # A standardised value is clipped here, so that its square cannot overflow in a kernel.
@@ -103,7 +107,9 @@ class RidgeScores:
         training = self._standardised([view[subsample] for view in views])
         # The views share their groups, since the centres of several groupings could be solved.
         pools = Pools(training[0], targets[subsample] @ np.arange(1, targets.shape[1] + 1))
-        self.rows = [pools.landmarks(rows) for rows in training]
+        # Where rows outnumber the channels, more landmarks tell nothing about the rows' span.
+        is_short = training[0].shape[1] < len(subsample) <= MOST_ROWS_FOR_LANDMARKS
+        self.rows = [pools.landmarks(rows, NEAR_LANDMARKS if is_short else 1) for rows in training]
         bases = self._bases(training, product(range(len(views)), ridge.PENALTIES))
         lifts = {key: ridge.lift_of(key[1], bases[key], self.rows[key[0]]) for key in bases}
         kernels = {key: bases[key] @ lifts[key] for key in bases}
