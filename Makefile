@@ -9,9 +9,9 @@ LIBRARY = _core schema impute sampling features classify regress spectra mixture
 
 .PHONY: run quick test lint gpu-check benchmark-setup
 
-# DVC needs a versions.json in every clone. A run fills it with this machine's versions.
+# DVC does not let Git ignore these two files, and a run fills them with this machine's results.
 run: .venv/.installed
-	-@git update-index --skip-worktree .rarefold/versions.json 2>/dev/null
+	-@git update-index --skip-worktree .rarefold/versions.json dvc.lock 2>/dev/null
 	$(BIN)/rarefold run
 
 quick: .venv/.tested

@@ -29,7 +29,11 @@ def close_like(project: Project, sources: list[Path]) -> None:
 
 
 def track(project: Project, path: Path) -> None:
-    """Add a file or folder to DVC, as `dvc add` does, but without starting a process."""
+    """Add a file or folder to DVC, as `dvc add` does, but without starting a process.
+
+    Models are not added where Git ignores their history, since no clone could then use them.
+    """
+    from dvc.dvcfile import is_git_ignored
     from dvc.exceptions import DvcException
     from dvc.repo import Repo, lock_repo
 
@@ -43,10 +47,10 @@ def track(project: Project, path: Path) -> None:
         with chdir(project.root), Repo(_wait_for_lock=True) as repo, lock_repo(repo):
             # Without "./", DVC takes a name with certain characters for a pattern or a URL.
             target = f"./{path.relative_to(project.root)}"
-            if path.is_relative_to(project.models):
-                _add_without_overlap_check(repo, target)
-            else:
+            if not path.is_relative_to(project.models):
                 repo.add(target, relink=False)
+            elif not is_git_ignored(repo, str(project.history)):
+                _add_without_overlap_check(repo, target)
     except DvcException as error:
         if isinstance(error.__cause__, OSError):
             raise error.__cause__ from None
