@@ -1,12 +1,43 @@
 """The command line's subcommands and flags. It imports no library, so that --help is instant."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from pathlib import Path
 from typing import Any
 
 from rarefold import __version__
 from rarefold.parameters.methods import CLASSIFIERS, IMPUTER_NAMES, REBALANCING_NAMES
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
+
+COMMANDS = {
+    "Train": {
+        "inspect": "show how a file is read, and what would spoil a result",
+        "init": "make a project for a table",
+        "run": "train and publish; other arguments go to `dvc repro`",
+        "compare": "cross-validate other methods on the training rows",
+    },
+    "Use": {
+        "predict": "answer each row of a file",
+        "evaluate": "report on a labelled file that the model was not trained on",
+        "serve": "answer requests for predictions over HTTP",
+        "export": "write a folder that serves the model elsewhere",
+    },
+    "Keep it current": {
+        "update": "record new labels or events, and learn from them",
+        "monitor": "say whether the model still does what its report promised",
+        "history": "list the versions, the labelled batches and the scored files",
+        "rollback": "return to an earlier model",
+        "journal": "list, copy or correct what the journal holds",
+        "schedule": "serve the project's Prefect deployments",
+    },
+    "Experiment": {
+        "simulate": "write simulated gamma-ray spectra",
+        "benchmark": "run the paper's experiments",
+    },
+}
+FIRST_STEP = """\
+To begin, make a project for a table and run it:
+  rarefold init DIR --data FILE --target COL    (or: rarefold init DIR --demo)
+  cd DIR && rarefold run"""
 
 
 def _name_list(text: str) -> list[str]:
@@ -131,7 +162,10 @@ def _add_journal_flags(command: ArgumentParser) -> None:
 def _add_experiment_flags(command: ArgumentParser) -> None:
     """Add the flags that `compare` and `benchmark` both have."""
     command.add_argument(
-        "--samplers", type=_name_list, metavar="A,B", help=", ".join(REBALANCING_NAMES)
+        "--samplers",
+        type=_name_list,
+        metavar="A,B",
+        help=", ".join(REBALANCING_NAMES),
     )
     command.add_argument(
         "--classifiers", type=_name_list, metavar="A,B", help=", ".join(CLASSIFIERS)
@@ -142,23 +176,36 @@ def _add_experiment_flags(command: ArgumentParser) -> None:
     command.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
 
+def _overview() -> str:
+    """Return the top of `rarefold --help`: the first step, and the commands by group."""
+    groups = (
+        "\n".join([f"{title}:", *(f"  {name:<11}{summary}" for name, summary in group.items())])
+        for title, group in COMMANDS.items()
+    )
+    purpose = "Calibrated models for tables with a rare class and missing values."
+    return "\n\n".join([purpose, FIRST_STEP, *groups])
+
+
 def build_parser() -> ArgumentParser:
     """Return the parser of the `rarefold` command and all of its subcommands."""
     parser = ArgumentParser(
-        "rarefold", description="Calibrated models for tables with a rare class and missing values."
+        "rarefold",
+        usage="%(prog)s COMMAND [options]",
+        description=_overview(),
+        epilog="`rarefold COMMAND --help` lists a command's options.",
+        formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"rarefold {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        prog="rarefold", dest="command", metavar="COMMAND", help=SUPPRESS
+    )
+    summaries = {name: summary for group in COMMANDS.values() for name, summary in group.items()}
 
-    def add(name: str, summary: str) -> ArgumentParser:
-        return commands.add_parser(
-            name,
-            help=summary,
-            description=summary[0].upper() + summary[1:] + ".",
-            allow_abbrev=False,
-        )
+    def add(name: str) -> ArgumentParser:
+        description = f"{summaries[name][0].upper()}{summaries[name][1:]}."
+        return commands.add_parser(name, description=description, allow_abbrev=False)
 
-    command = add("init", "make a project for a table")
+    command = add("init")
     command.add_argument("folder", type=Path, metavar="DIR")
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument(
@@ -170,7 +217,7 @@ def build_parser() -> ArgumentParser:
     )
     _add_training_table_flags(command)
 
-    command = add("run", "run the stages that are out of date; other arguments go to `dvc repro`")
+    command = add("run")
     command.add_argument(
         "--verbose", action="store_true", help="show what DVC and each stage print"
     )
@@ -180,7 +227,7 @@ def build_parser() -> ArgumentParser:
         help="publish a new table's model although the gate declines it",
     )
 
-    command = add("predict", "write a prediction and a probability for each row of a file")
+    command = add("predict")
     command.add_argument("file", type=Path, metavar="FILE")
     _add_model_flags(command)
     command.add_argument(
@@ -226,7 +273,7 @@ def build_parser() -> ArgumentParser:
     _add_journal_flags(command)
     _add_reading_flags(command)
 
-    command = add("evaluate", "write a report on a labelled file that the model was not trained on")
+    command = add("evaluate")
     command.add_argument("file", type=Path, metavar="FILE")
     command.add_argument(
         "--out",
@@ -244,7 +291,7 @@ def build_parser() -> ArgumentParser:
     _add_model_flags(command)
     _add_reading_flags(command)
 
-    command = add("serve", "answer requests for predictions over HTTP")
+    command = add("serve")
     command.add_argument(
         "--host",
         default="127.0.0.1",
@@ -257,23 +304,25 @@ def build_parser() -> ArgumentParser:
     _add_journal_flags(command)
     _add_model_flags(command)
 
-    command = add("export", "write a folder that serves the model elsewhere")
+    command = add("export")
     command.add_argument("folder", type=Path, metavar="DIR")
     _add_model_flags(command)
 
-    command = add("inspect", "show how a file is read, and what would spoil a result")
+    command = add("inspect")
     command.add_argument("file", type=Path, metavar="FILE")
     command.add_argument("--json", action="store_true", help="print everything, as JSON")
     _add_training_table_flags(command)
 
-    command = add("compare", "cross-validate candidate methods on the project's training rows")
+    command = add("compare")
     command.add_argument(
         "--imputers", type=_name_list, metavar="A,B", help=", ".join(IMPUTER_NAMES)
     )
     _add_experiment_flags(command)
     command.add_argument("--metric", help="average_precision or roc_auc")
-    command.add_argument("--folds", type=_positive_integer, metavar="N")
-    command.add_argument("--repeats", type=_positive_integer, metavar="N")
+    command.add_argument("--folds", type=_positive_integer, metavar="N", help="for compare.folds")
+    command.add_argument(
+        "--repeats", type=_positive_integer, metavar="N", help="for compare.repeats"
+    )
     command.add_argument(
         "--tune", action="store_true", help="search the options of the project's methods instead"
     )
@@ -286,7 +335,7 @@ def build_parser() -> ArgumentParser:
     )
     command.add_argument("--apply", action="store_true", help="write the winner into params.yaml")
 
-    command = add("benchmark", "run the paper's experiments")
+    command = add("benchmark")
     command.add_argument(
         "--out",
         type=Path,
@@ -317,10 +366,10 @@ def build_parser() -> ArgumentParser:
         metavar="N",
         help="the most majority spectra to train on (default: 1000)",
     )
-    command.add_argument("--seed", type=_whole_number, metavar="N")
+    command.add_argument("--seed", type=_whole_number, metavar="N", help="of splits and methods")
     _add_experiment_flags(command)
 
-    command = add("update", "score a new labelled batch, then learn from it")
+    command = add("update")
     command.add_argument(
         "file",
         type=Path,
@@ -334,13 +383,13 @@ def build_parser() -> ArgumentParser:
     )
     _add_reading_flags(command)
 
-    command = add("monitor", "write a page on how the scored rows compare with the report")
+    command = add("monitor")
     command.add_argument("--strict", action="store_true", help="fail if a promise is broken")
 
-    _add_journal_actions(add("journal", "list, copy or correct what the journal holds"))
+    _add_journal_actions(add("journal"))
 
-    add("history", "list the versions, the labelled batches and the scored files")
-    command = add("rollback", "return to an earlier model")
+    add("history")
+    command = add("rollback")
     command.add_argument(
         "version",
         type=_positive_integer,
@@ -349,7 +398,7 @@ def build_parser() -> ArgumentParser:
         help="default: the one that was live before",
     )
 
-    command = add("schedule", "serve the project's Prefect deployments")
+    command = add("schedule")
     command.add_argument(
         "--port",
         type=_whole_number,
@@ -357,14 +406,30 @@ def build_parser() -> ArgumentParser:
         help="the local Prefect server's port, if it is free",
     )
 
-    command = add("simulate", "write simulated gamma-ray spectra")
+    command = add("simulate")
     command.add_argument(
-        "-o", "--output", type=Path, default=Path("simulated_spectra.csv"), metavar="OUT"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("simulated_spectra.csv"),
+        metavar="OUT",
+        help="default: simulated_spectra.csv",
     )
-    command.add_argument("--rows", type=_positive_integer, default=4_000, metavar="N")
-    command.add_argument("--channels", type=_positive_integer, default=250, metavar="N")
-    command.add_argument("--rare-fraction", type=float, default=0.01, metavar="FRACTION")
-    command.add_argument("--labels", choices=["binary", "isotope"], default="binary")
+    command.add_argument(
+        "--rows", type=_positive_integer, default=4_000, metavar="N", help="default: 4000"
+    )
+    command.add_argument(
+        "--channels", type=_positive_integer, default=250, metavar="N", help="default: 250"
+    )
+    command.add_argument(
+        "--rare-fraction", type=float, default=0.01, metavar="FRACTION", help="default: 0.01"
+    )
+    command.add_argument(
+        "--labels",
+        choices=["binary", "isotope"],
+        default="binary",
+        help="isotope names each source",
+    )
     command.add_argument(
         "--seed", type=_whole_number, metavar="N", help="default: new spectra every time"
     )

@@ -81,6 +81,9 @@ def run_command(arguments: Sequence[str]) -> int:
     flags, rest = parser.parse_known_args(arguments)
     if rest and flags.command != "run":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if flags.command is None:
+        parser.print_help()
+        return 0
     flags.rest = rest
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
