@@ -153,7 +153,17 @@ class RareClassifier(ClassifierMixin, RareEstimator):
         self.random_state = random_state
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters. On a loaded model, `threshold` is the rule and not its result."""
+        """Return the parameters. On a loaded model, `threshold` is the rule and not its result.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add those of any estimators that were given as methods.
+
+        Returns
+        -------
+        dict
+        """
         threshold = getattr(self.threshold, "rule", self.threshold)
         return {**super().get_params(deep), "threshold": threshold}
 
