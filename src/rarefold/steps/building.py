@@ -1,13 +1,16 @@
 """Building a model's unfitted steps from its parameters and any estimators that the user gave."""
 
 from collections.abc import Mapping
+from decimal import ROUND_UP, Context
+from math import ceil
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from rarefold._core.errors import RarefoldError
+from rarefold._core.errors import RarefoldError, is_muted
 from rarefold._core.files import step_seed
+from rarefold._core.findings import Question, ask
 from rarefold._core.numerics import Array
 from rarefold._core.stored_classes import class_path
 from rarefold.classify.scores import WeightedScorer
@@ -71,6 +74,27 @@ def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Thresh
         rate = rate_for_limit(times, rule.max_false_alarms * fraction_kept, rule.period)
         return rule.model_copy(update={"rule": "false_alarm_rate", "max_false_alarm_rate": rate})
     return rule
+
+
+def require_rows_for_limit(rule: Threshold, n_ordinary: int) -> None:
+    """Stop if a false-alarm limit is below the least that this many held-out rows can set.
+
+    A fit that is only tested is spared, since it has fewer rows than the published one.
+    """
+    rate = rule.max_false_alarm_rate
+    if rule.rule != "false_alarm_rate" or is_muted() or not 0 < rate * (n_ordinary + 1) < 1:
+        return
+    least = float(Context(2, ROUND_UP).divide(1, n_ordinary))
+    text = (
+        f"{n_ordinary:,} held-out ordinary rows cannot set a false-alarm rate of {rate:.2g}: later "
+        f"rows would have about {least}."
+    )
+    limit = {"rule": "false_alarm_rate", "max_false_alarm_rate": least}
+    answers: dict[str, dict[str, Any]] = {
+        "If that will do, under `train:`": {"train.threshold": limit},
+        f"Or train on {ceil(1 / rate):,} ordinary rows, and in time on half as many again": {},
+    }
+    ask(Question(text, answers))
 
 
 def encoder(params: Params, schema: Schema, compares: bool) -> Encoder:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, counted, warn
+from rarefold._core.errors import RarefoldError, counted
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
 from rarefold.history.state import History
@@ -323,15 +323,8 @@ class Task(ABC):
         return Decision.fit(scores, rows.codes[positions], params.train.calibration, rule, weights)
 
     def review(self, head: Head, rule: Threshold, rows: TrainingRows, codes: Array) -> None:
-        """Warn of what a final head cannot do. `codes` are those of the held-out rows."""
-        n_majority = int((~np.isin(codes, self.schema.rare)).sum())
-        rate = rule.max_false_alarm_rate
-        if rule.rule == "false_alarm_rate" and 0 < rate * n_majority < 1:
-            warn(
-                f"{n_majority:,} ordinary rows cannot show a false-alarm rate of {rate:.2g}, so "
-                f"later rows may have up to about {1 / n_majority:.2g}. It takes about "
-                f"{1 / rate:,.0f} rows."
-            )
+        """Raise if the held-out rows, whose class indices are `codes`, cannot set the head."""
+        building.require_rows_for_limit(rule, int((~np.isin(codes, self.schema.rare)).sum()))
 
     def about(self, rows: TrainingRows) -> dict[str, Any]:
         """Return what else a model must record of its training rows."""
