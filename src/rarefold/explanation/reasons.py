@@ -54,15 +54,20 @@ class Reason:
 
 
 def leading_reasons(
-    explainer: Explainer, given: pd.DataFrame, filled: pd.DataFrame, alarms: Array
+    explainer: Explainer,
+    given: pd.DataFrame,
+    filled: pd.DataFrame,
+    alarms: Array,
+    contributions: Array | None = None,
 ) -> list[list[Reason]]:
     """Return up to three reasons for each row's prediction, strongest first.
 
     Where `alarms` is true, they are the columns that most raised the risk. For other rows they are
     those that most moved it either way. `given` holds the rows as the user wrote them, with any
-    history, and `filled` the same rows after imputation.
+    history, and `filled` the same rows after imputation. Any `contributions` take the place of
+    the rows' own.
     """
-    contributions = explainer.by_group(filled)
+    contributions = explainer.by_group(filled) if contributions is None else contributions
     schema = explainer.schema
     strength = np.where(alarms[:, None], contributions, np.abs(contributions))
     order = np.argsort(-strength, axis=1, kind="stable")[:, :LEADING]

@@ -52,6 +52,8 @@ class Steps(CompactState):
 
     # The device on which `resample` trained a network, if it trained one.
     device_ = ""
+    # The record of each network that `resample` has just trained. It is not stored.
+    searches_ = ()
 
     def fit(self, rows: TrainingRows) -> Self:
         """Return a fitted copy. These steps stay unfitted."""
@@ -108,7 +110,8 @@ class Steps(CompactState):
                 codes=labels.cat.codes.to_numpy(np.intp),
                 synthetic=sampler.is_synthetic_,
             )
-            for search in getattr(sampler, "searches_", ()):
+            self.searches_ = getattr(sampler, "searches_", ())
+            for search in self.searches_:
                 self.device_ = search["device"]
             source_rows = source_rows[sampler.seed_indices_]
         counts = np.bincount(rows.codes, minlength=n_classes)
@@ -134,6 +137,7 @@ class Steps(CompactState):
             self.classifier.strong_sources_ = StrongSources.fit(*real, columns)
         # Samplers play no part in prediction, and are not stored.
         self.downsampler = self.oversampler = None
+        vars(self).pop("searches_", None)
         self.pools_rows = True
 
     def learn_more(self, rows: TrainingRows) -> None:
@@ -243,6 +247,7 @@ class ValueSteps(Steps):
         matrix = self.encoder.fit_rows(replace(rows, codes=strata(rows)))
         self.classifier = clone(self.classifier).fit(matrix, self._values(rows), rows.weights)
         self.downsampler = self.oversampler = None
+        vars(self).pop("searches_", None)
         self.pools_rows = True
 
     def _values(self, rows: TrainingRows) -> Array:
