@@ -40,5 +40,5 @@ benchmark-setup: .venv/.installed
 	touch $@
 
 .venv/.tested: .venv/.installed
-	$(PIP) --editable '.[dev,dask,spectra,postgresql]'
+	$(PIP) --editable '.[dev,dask,spectra,postgresql,text]'
 	touch $@

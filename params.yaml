@@ -105,6 +105,7 @@ train:
   classifier: blend  # one of those above
   class_weight: balanced  # none, balanced, a rare row's weight, or a weight by class: {sick: 20}
   scaling: standard  # standard, minmax, robust or none
+  text_encoder: null  # reads free text: a sentence encoder's folder, or its name on Hugging Face (owner/model or owner/model@revision)
   calibration: sigmoid  # sigmoid, or isotonic with hundreds of rare rows
   folds: 3  # the folds whose out-of-fold scores set the calibration and the threshold
   spectra:  # auto: chosen from the training rows

@@ -24,6 +24,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 threadpool_limits(1)
 os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 os.environ.pop("PREFECT_API_URL", None)
+# With this, `init` names no encoder, so that no test downloads one.
+os.environ["RAREFOLD_TEXT_ENCODER"] = ""
 # Hundreds of processes would each compile our source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # With every library loaded, each full collection walks millions of objects.

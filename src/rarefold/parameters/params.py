@@ -259,6 +259,7 @@ class Train(Section):
     classifier: Classifier = "blend"
     class_weight: Annotated[Any, BeforeValidator(check_class_weight)] = "balanced"
     scaling: Annotated[str, one_of(("standard", "minmax", "robust", "none"))] = "standard"
+    text_encoder: str | None = Field(default=None, min_length=1)
     calibration: Annotated[str, one_of(("sigmoid", "isotonic"))] = "sigmoid"
     folds: int = Field(default=5, ge=2, le=100)
     spectra: Spectra = Field(default_factory=Spectra)
