@@ -77,7 +77,17 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
         return []
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn how to fill each column of `X`. `y` is ignored."""
+        """Learn how to fill each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         frame = checked_frame(self, X, reset=True)
         self._check_parameters(frame)
         self.columns_: list[int] = []
@@ -116,7 +126,17 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return `X` with its missing values filled, and with indicator columns if asked for."""
+        """Fill the missing values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        DataFrame or ndarray
+            Like `X`, and with indicator columns if they were asked for.
+        """
         check_is_fitted(self, "statistics_")
         table = as_pandas(X)
         frame = checked_frame(self, table, reset=False)
@@ -172,7 +192,18 @@ class Imputer(CompactState, TransformerMixin, BaseEstimator):
         ]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return the names of the output's columns, with any indicator columns last."""
+        """Name the output's columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            By default, the names that `fit` saw.
+
+        Returns
+        -------
+        ndarray of str
+            Any indicator columns come last.
+        """
         names = feature_names(self, input_features)
         kept = [name for name in names if name not in self._dropped()]
         return np.array(kept + self._indicator_names(names), dtype=object)

@@ -1,11 +1,18 @@
 """Imputation from a cell's neighbours in time, or along a spectrum."""
 
+from typing import Any, Self
+
 import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, require_choice, require_number, suggestion
+from rarefold._core.findings import mended
+from rarefold._core.frames import checked_frame
 from rarefold._core.numerics import Array, is_number
 from rarefold.impute.base import Imputer
+
+# Two series that are read at the same times repeat half of them. One series repeats only a few.
+MAX_SHARED_TIMES = 0.3
 
 
 class TimeSeriesImputer(Imputer):
@@ -14,6 +21,7 @@ class TimeSeriesImputer(Imputer):
     Only the rows of one call to `transform` are read, so nothing crosses a train/test split.
     A missing category takes the previous value, and a missing value at either end of a series
     takes the nearest one. Any that remain take the training median or most frequent category.
+    So do all of them if, without a `group`, many rows share a time, as several machines' would.
 
     Parameters
     ----------
@@ -53,6 +61,10 @@ class TimeSeriesImputer(Imputer):
     [0.0, 2.0, 8.0]
     """
 
+    # One that was stored without this goes on filling as its classifier was trained.
+    checks_times_ = False
+    reason_ = ""
+
     def __init__(
         self,
         time: str | None = None,
@@ -84,6 +96,38 @@ class TimeSeriesImputer(Imputer):
             if name not in frame:
                 raise RarefoldError(f"There is no column {name!r}. {suggestion(name, frame)}")
         self._max_distance(self.along == "time" and self._times(frame)[1])
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each column's typical value, and whether the rows can be one series.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        super().fit(X)
+        self.checks_times_, self.reason_ = True, ""
+        if self._mixes_series(checked_frame(self, X, reset=False)):
+            self.reason_ = (
+                "Many rows share a time, as several machines' would, so gaps get the median and "
+                "not a neighbour's value. To fill each from its own rows, name data.entity."
+            )
+            mended(self.reason_)
+        return self
+
+    def _mixes_series(self, frame: pd.DataFrame) -> bool:
+        """Return whether a row's neighbours in time may be another machine's."""
+        if not self.checks_times_ or self.group is not None or self.along != "time":
+            return False
+        times = pd.Series(self._times(frame)[0])
+        if times.duplicated().mean() < MAX_SHARED_TIMES:
+            return False
+        is_copy = frame.duplicated().to_numpy() & times.duplicated()
+        return bool(times[~is_copy].duplicated().mean() >= MAX_SHARED_TIMES)
 
     def _times(self, frame: pd.DataFrame) -> tuple[Array, bool]:
         """Return each row's time as a number, and whether that number is in seconds."""
@@ -118,6 +162,8 @@ class TimeSeriesImputer(Imputer):
         is_text = np.array([bool(categories) for categories in self.categories_])
         if self.along == "channels":
             return self._fill_along_channels(values, np.flatnonzero(~is_text))
+        if self.reason_ or self._mixes_series(frame):
+            return values
         times, in_seconds = self._times(frame)
         if self.group is None:
             series = np.zeros(len(frame), np.intp)

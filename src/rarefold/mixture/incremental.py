@@ -97,7 +97,16 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Forget everything, and learn these rows as the first batch.
 
-        A row with a `sample_weight` of 3 counts as three copies of it.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 3 counts as three copies of the row.
+
+        Returns
+        -------
+        self
         """
         X = self._validate(X, reset=True)
         weights = _row_weights(sample_weight, len(X))
@@ -125,7 +134,19 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn a batch. After the first, `sample_weight` multiplies `new_weight`."""
+        """Learn a batch.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            After the first batch, it multiplies `new_weight`.
+
+        Returns
+        -------
+        self
+        """
         if not hasattr(self, "masses_"):
             return self.fit(X, sample_weight=sample_weight)
         novelty = self.novelty(X)
@@ -179,7 +200,17 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         )
 
     def log_joint(self, X: Array, covariances: Array | None = None) -> Array:
-        """Return log p(row, component) for each pair, using `covariances` if they are given."""
+        """Return log p(row, component) for each pair, using `covariances` if they are given.
+
+        Parameters
+        ----------
+        X : ndarray of shape (n_samples, n_features)
+        covariances : ndarray of shape (n_components, n_features, n_features), optional
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
         chosen = self.covariances_ if covariances is None else covariances
         distances, log_det = self._distances(X, chosen)
         return np.log(self.weights_) - 0.5 * (distances + log_det + X.shape[1] * np.log(2 * np.pi))
@@ -190,6 +221,14 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         It is 1 − p_before / p_after, where those are the row's likelihood before and after learning
         it. That would be a rank-one update of its likeliest component, so there is a closed form,
         and the mixture is not changed.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
         """
         X = self._validate(X, reset=False)
         joint = self.log_joint(X)
@@ -206,19 +245,56 @@ class IncrementalGaussianMixture(DensityMixin, BaseEstimator):
         return -np.expm1(np.minimum(before - after, 0))
 
     def score_samples(self, X: Any) -> Array:
-        """Return each row's log-likelihood."""
+        """Return each row's log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return logsumexp(self.log_joint(self._validate(X, reset=False)), axis=1)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return the rows' mean log-likelihood."""
+        """Return the rows' mean log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
         return float(self.score_samples(X).mean())
 
     def predict_proba(self, X: Any) -> Array:
-        """Return each row's probability of belonging to each component."""
+        """Return each row's probability of belonging to each component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
         return softmax(self.log_joint(self._validate(X, reset=False)), axis=1)
 
     def predict(self, X: Any) -> Array:
-        """Return the index of each row's likeliest component."""
+        """Return the index of each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self.predict_proba(X).argmax(axis=1)
 
 

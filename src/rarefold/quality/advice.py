@@ -20,6 +20,7 @@ from rarefold.history.outcomes import EVENT_TIME
 from rarefold.history.streams import timeline_of
 from rarefold.quality.leaks import ClassJudge, copies_of_number, follow_up_columns, leaking_columns
 from rarefold.quality.order import bursting_times, come_in_runs, find_panel
+from rarefold.regress.scale import MAX_REACH, without_giants
 from rarefold.schema.column import CHANNEL, DATE, FREE_TEXT, NUMBER
 from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.near_copies import find_near_copies, find_runs
@@ -214,6 +215,8 @@ def about_labels(
     units = _units(known, schema)
     leaks = list(_about_leaks(known, units, schema, task.extremity(known), roles.keep))
     yield from leaks
+    if task.forecast_names and schema.target not in roles.keep:
+        yield from _about_giants(known[VALUE].dropna().to_numpy(), schema.target)
     if not schema.time:
         asked = [name for found in leaks if found.action == STOP for name in found.columns]
         yield from _about_order(known, units, schema, roles, [*roles.keep, *asked])
@@ -222,6 +225,20 @@ def about_labels(
     if log is not None:
         for finding in about_log(rows, schema, log):
             yield finding._replace(action=NOTE, answers=None) if roles.complete_log else finding
+
+
+def _about_giants(values: Array, target: str) -> Iterator[Finding]:
+    """Yield a question if one value is so far from all the others that it would rule the total."""
+    if giants := np.unique(values[without_giants(values) != values]).tolist():
+        text = (
+            f"{target!r} has {' and '.join(f'{giant:.12g}' for giant in giants)}, over {MAX_REACH} "
+            "times as far out as any other value. It would move every expected value. Is it real?"
+        )
+        yield Finding(STOP, "giant", [target], text, {
+            "If it is, and such values must be allowed for": {"data.keep": [target]},
+            "If it stands for an unknown value": {"data.sentinels": {target: giants}},
+            "If it is a mistake, correct it": {},
+        })  # fmt: skip
 
 
 def _about_leaks(

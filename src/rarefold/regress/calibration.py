@@ -123,6 +123,8 @@ MAX_TAIL_FRACTION = 0.2
 # A member's predicted chance is kept this far from 0 and 1, so that its log-odds are finite.
 CHANCE_FLOOR = 0.005
 MAX_MASS_CHANCE = 1 - 1e-9
+# The knots cannot hold a rarer giant, so it is made likelier and smaller, with the same mean.
+MIN_GIANT_CHANCE = 2e-5
 
 
 @dataclass
@@ -185,7 +187,11 @@ class ValueCalibration:
     ----------
     errors : ndarray of shape (len(ANCHORS), len(LOG_ODDS))
         The quantiles of the standardised error, at each rank of the location.
+    excess : ndarray of shape (len(LOG_ODDS),) or None
+        What the giants that were trimmed add to each quantile, where the scale's slope is 1.
     """
+
+    excess: Array | None = None
 
     def __init__(self, scale: Scale, support: Support) -> None:
         self.scale = scale
@@ -195,8 +201,10 @@ class ValueCalibration:
         """Fit on held-out scores and their values. Each row counts as `counts` rows."""
         at_mass = self.support.at_mass(values)
         beside = ~at_mass | at_mass.all()
-        y = self.scale(self.scale.trimmed(values[beside], MAX_REACH))
-        self._fit_errors(scores[beside], y, counts[beside])
+        trimmed = self.scale.trimmed(values[beside], MAX_REACH)
+        self._fit_errors(scores[beside], self.scale(trimmed), counts[beside])
+        if (excess := values[beside] - trimmed).any():
+            self._fit_excess(scores[beside], excess, counts[beside])
         if self.support.mass is not None:
             self._fit_mass(scores, at_mass, counts)
         return self
@@ -219,7 +227,21 @@ class ValueCalibration:
         knots = self.errors[left] + (steps - left)[:, None] * np.diff(self.errors, axis=0)[left]
         knots *= self._spreads(scores, ranks)[:, None]
         knots += locations[:, None]
-        return knots
+        if self.excess is None:
+            return knots
+        excess = self.scale.slopes(locations)[:, None] * self.excess
+        return self.scale(self.scale.inverse(knots) + excess)
+
+    def _fit_excess(self, scores: Array, excess: Array, counts: Array) -> None:
+        """Give every row a giant as often as these rows had one, so that their total holds."""
+        slopes = self.scale.slopes(self.stack(scores["locations"]))
+        self.excess = np.zeros(len(LOG_ODDS))
+        for side in (-1, 1):
+            is_giant = side * excess > 0
+            chance = max(np.average(is_giant, weights=counts), MIN_GIANT_CHANCE)
+            ramp = np.clip((side * LOG_ODDS + logit(chance)) / STEP + 0.5, 0, 1)
+            size = counts @ (excess * is_giant) / (counts @ slopes)
+            self.excess += ramp * size / np.trapezoid(ramp, expit(LOG_ODDS))
 
     def _fit_errors(self, scores: Array, y: Array, counts: Array) -> None:
         self.stack = Stack.fit(scores["locations"], y, counts)

@@ -245,10 +245,10 @@ class ExposedCalibration(ValueCalibration):
         exposures = scores["exposure"]
         sizes = self.offset.sizes(exposures)
         super().fit(scores, values / sizes, counts)
-        values = _trimmed(values, sizes, self.scale)
+        trimmed = _trimmed(values, sizes, self.scale)
         logs = self._log_rates(scores)
         offsets = np.log(exposures) + logs.mean(axis=1)
-        shifts = _tweedie_slopes(logs, offsets, values, counts, BLEND_PRECISION)
+        shifts = _tweedie_slopes(logs, offsets, trimmed, counts, BLEND_PRECISION)
         self.rate_weights = np.maximum(0.5 + shifts, 0)
         expected = exposures * np.exp(logs @ self.rate_weights)
         self.level = float(counts @ values / (counts @ expected))

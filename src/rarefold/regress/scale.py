@@ -23,8 +23,8 @@ MASS_OVER_NEIGHBOURS = 5
 MASS_NEIGHBOURS = 3
 # From this fraction of the rows, a point mass is worth a second regressor, which doubles the time.
 SEPARATE_FRACTION = 0.1
-# A lone giant counts as at most this multiple of the next value. Beyond that it is likely a
-# mistake, and would stretch the tail of every row.
+# A lone giant is fitted as at most this multiple of the next value, or it would rule every error.
+# What it has beyond that is added to the rows' far tails.
 MAX_REACH = 10
 
 
@@ -115,7 +115,7 @@ class Scale:
     @classmethod
     def of(cls, values: Array, weights: Array) -> Self:
         """Return the least bent scale on which these values are close to normal."""
-        values = _without_giants(values)
+        values = without_giants(values)
         mean, deviation, skewness, _ = moments(values, weights)
         best = cls(mean, deviation, mean, mean)
         if not np.ptp(values) or (least := _distance_from_normal(values, weights)) <= 1:
@@ -157,6 +157,10 @@ class Scale:
         upper = self.centre if self.centre == self.highest > self.lowest else np.inf
         return self(np.clip(predictions, lower, upper))
 
+    def slopes(self, scaled: Array) -> Array:
+        """Return how fast the target's own unit grows at these points of the scale, from 1 up."""
+        return np.cosh(np.clip(scaled * self.deviation + self.mean, *np.arcsinh(self._ends)))
+
     def trimmed(self, values: Array, reach: float) -> Array:
         """Return the values, with none more than `reach` times as far from the centre as an end."""
         if self.lowest == self.highest:
@@ -170,7 +174,7 @@ class Scale:
         return (np.array([self.lowest, self.highest]) - self.centre) / self.width
 
 
-def _without_giants(values: Array) -> Array:
+def without_giants(values: Array) -> Array:
     """Return the values, with a lone giant at either end brought in to `MAX_REACH`."""
     distinct = np.unique(values)
     if len(distinct) < MIN_MASS_ROWS:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing, warn
-from rarefold._core.findings import Question, ask
+from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.findings import Question, ask, mended
 from rarefold._core.numerics import Array
 from rarefold.history.censoring import WEIGHT, Censoring, weights_of
 from rarefold.history.state import History
@@ -90,7 +90,7 @@ class FollowUpTask(ClassTask):
             raise RarefoldError(self._lack_of_reach(censoring))
         is_kept = ~censoring.is_censored
         if censoring.out_of_reach:
-            warn(f"{self._lack_of_reach(censoring)} They are left out of the figures.")
+            mended(f"{self._lack_of_reach(censoring)} They are left out of the figures.")
             is_kept &= ~_rows_out_of_reach(censoring)
         return rows.assign(**{WEIGHT: censoring.weights()})[is_kept]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, counted, listing, warn
+from rarefold._core.errors import RarefoldError, counted, listing
 from rarefold._core.numerics import LARGEST_NUMBER, Array, is_number
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.metrics.totals import totals
@@ -17,7 +17,7 @@ from rarefold.parameters.params import Params, Threshold
 from rarefold.regress.blend import ValueScorer, as_row_counts
 from rarefold.regress.calibration import ValueCalibration
 from rarefold.regress.exposure import ExposedCalibration, ExposedScorer, Offset
-from rarefold.regress.scale import MAX_REACH, Scale, Support
+from rarefold.regress.scale import Scale, Support
 from rarefold.schema.column import DURATION, NUMBER, Column
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.doubts import Doubt, doubt
@@ -36,6 +36,9 @@ from rarefold.tasks.classes import CutTask, with_cut
 MIN_ROWS = 6
 # An exposure of this many times the top of the training range is likelier to be in another unit.
 MAX_EXPOSURE = 10
+# So are those of this many rows, if most are over twice training's 95th percentile, or nearly all
+# are under a fifth of its 5th.
+MIN_UNIT_ROWS, LONGER, SHORTER = 10, 2, 5
 RIDGE = "sklearn.linear_model.RidgeCV"
 
 
@@ -74,9 +77,16 @@ class ValueTask(CutTask):
         if not (name := self.schema.exposure):
             return
         _doubt_unusable(rows[name])
-        longest = self.schema.columns[name].high or np.inf
-        if (is_far := rows[name] > MAX_EXPOSURE * longest).any():
-            cause = f"{name!r} is far above any in training, as in another unit"
+        column, exposures = self.schema.columns[name], rows[name]
+        is_far = exposures > MAX_EXPOSURE * (column.high or np.inf)
+        known = exposures[(exposures > 0) & np.isfinite(exposures)]
+        is_tariff = known.min() == known.max() <= 1
+        if column.usual and len(known) >= MIN_UNIT_ROWS and not is_tariff:
+            shortest, _, longest = column.usual
+            if known.median() > LONGER * longest or known.quantile(0.95) < shortest / SHORTER:
+                is_far = exposures > 0
+        if is_far.any():
+            cause = f"{name!r} is far from those in training, as in another unit"
             doubt(Doubt(rows.index[is_far].to_numpy(), name, cause))
 
     def values(self, rows: TrainingRows) -> Array:
@@ -163,25 +173,6 @@ class ValueTask(CutTask):
         calibration.fit(scores[used], self.values(held_out)[used], counts[used])
         head = ValueHead(calibration, self.cut)
         return head.with_threshold(scores, held_out.codes, rule, held_out.weights)
-
-    def review(self, head: Head, rule: Threshold, rows: TrainingRows, codes: Array) -> None:
-        """Also warn if a value is so far from all the others that it was trimmed."""
-        super().review(head, rule, rows, codes)
-        assert isinstance(head, ValueHead)
-        rows = rows.take(np.flatnonzero(rows.has_weight & self._is_exposed(rows)))
-        values = self.values(rows)
-        sizes = np.ones(len(rows))
-        if isinstance(head.calibration, ExposedCalibration):
-            offset = head.calibration.offset
-            sizes = offset.sizes(rows.X[self.schema.exposure].to_numpy() / offset.typical)
-        trimmed = head.calibration.scale.trimmed(values / sizes, MAX_REACH)
-        is_giant = (trimmed != values / sizes) & ~head.calibration.support.at_mass(values)
-        for value, counted_as in np.unique(np.c_[values, trimmed * sizes][is_giant], axis=0):
-            warn(
-                f"The target has {value:g}, which is over {MAX_REACH} times as far out as any "
-                f"other value, so it counts as {counted_as:.3g}. If it is no mistake, the expected "
-                "values and the far tail understate the risk."
-            )
 
     def about(self, rows: TrainingRows) -> dict[str, Any]:
         values = self.values(rows.with_weight())

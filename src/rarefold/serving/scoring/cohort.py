@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import CheckFailed, RarefoldError, counted, listing, warn
+from rarefold._core.findings import gathering
 from rarefold._core.numerics import Array
 from rarefold.evaluation.importance import permutation_importances
 from rarefold.evaluation.summary import evaluate
@@ -42,6 +43,7 @@ def evaluate_file(
     out: Path,
     wanted: Evaluate,
     events: Path | None = None,
+    independent: bool = False,
     **reading: Any,
 ) -> dict[str, Any]:
     """Evaluate the model on a labelled file, write a report into `out`, and return the metrics.
@@ -49,6 +51,7 @@ def evaluate_file(
     Nothing is fitted, and rows that the model has learned are left out.
     `wanted` has the `evaluate` parameters, and `reading` has options for
     reading the file. `events` is the log of the file's events, for a model that was trained on one.
+    `independent` says that each row is a separate case, so that the file needs no group.
     """
     model = scorer.model
     if out.exists() and not out.is_dir():
@@ -68,7 +71,14 @@ def evaluate_file(
         )
     log = read_event_log(events, schema) if events else None
     given = numbered(task.conform(typed), schema, 0)
-    rows = task.later_examples(given, model.history, log)
+    if schema.group and schema.group not in given and not independent:
+        raise CheckFailed(
+            f"In training, the rows of one {schema.group!r} were one case, and {path} has no such "
+            "column. Without it the intervals would be too narrow. Add it, or give --independent "
+            "if each row is a separate case."
+        )
+    with gathering() as gathered:
+        rows = task.later_examples(given, model.history, log)
     n_without_outcome = len(typed) - len(rows)
     is_learned = _learned_rows(scorer, rows, path)
     # A paper counts the censored rows too.
@@ -91,16 +101,11 @@ def evaluate_file(
     notes = [f"Left out {counted(n_unlabelled, 'row')} with no label."] if n_unlabelled else []
     if n_learned:
         notes.append(f"Left out {counted(n_learned, 'row')} that the model has learned.")
-    caveats = []
-    if schema.group and schema.group not in rows:
-        caveats.append(
-            f"The file has no {schema.group!r}, so the intervals treat the rows as independent."
-        )
-    answers, findings = scorer.score(Rows(rows, rows))
+    notes += gathered.mends
+    answers, caveats = scorer.score(Rows(rows, rows))
     predicted = answers.probabilities, answers.predicted, schema.rare
     forecasts = model.head.forecasts(answers.scores)
     predictions = HeldOutPredictions(rows, class_indices, cases, *predicted, forecasts)
-    caveats += findings
     for caveat in (*notes, *caveats):
         warn(caveat)
 
