@@ -44,14 +44,41 @@ class BatchClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, and learn these rows as the first batch.
 
-        A row with a `sample_weight` of 3 counts as three copies of it.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row with a weight of 3 counts as three copies of it.
+
+        Returns
+        -------
+        self
         """
         self._learn_batch(X, y, sample_weight, first=True)
         self._require_classes()
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn a batch, which may lack classes or bring new ones. `classes` is not needed."""
+        """Learn a batch, which may lack classes or bring new ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        classes : ignored
+            It is not needed.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row with a weight of 3 counts as three copies of it.
+
+        Returns
+        -------
+        self
+        """
         self._learn_batch(X, y, sample_weight, first=not hasattr(self, "classes_"))
         return self
 
@@ -170,7 +197,17 @@ class IncrementalGMMClassifier(BatchClassifier):
             self.mixtures_.append(mixture)
 
     def predict_joint_log_proba(self, X: Any) -> Array:
-        """Return log p(row, class), with a column for each class."""
+        """Return log p(row, class), with a column for each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         X = self._rows(X)
         n_columns = X.shape[1]
         masses = np.array([mixture.masses_.sum() for mixture in self.mixtures_])
@@ -190,15 +227,45 @@ class IncrementalGMMClassifier(BatchClassifier):
         return np.column_stack(log_densities) + np.log(priors / priors.sum())
 
     def decision_function(self, X: Any) -> Array:
-        """Return the log-odds of the second of two classes, or of each of several."""
+        """Return the log-odds of the second of two classes, or of each of several.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+        """
         return joint_log_odds(self.predict_joint_log_proba(X))
 
     def predict_proba(self, X: Any) -> Array:
-        """Return each class's posterior probability."""
+        """Return each class's posterior probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         return softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict(self, X: Any) -> Array:
-        """Return the most probable class."""
+        """Return the most probable class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         best = self.predict_joint_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -443,11 +510,31 @@ class IncrementalSVC(BatchClassifier):
         return votes + confidence / (3 * (np.abs(confidence) + 1))
 
     def decision_function(self, X: Any) -> Array:
-        """Return the decision values, in the shape and with the signs that `SVC` gives them."""
+        """Return the decision values, in the shape and with the signs that `SVC` gives them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_scores)
+        """
         return self._scores(X, self.decision_function_shape)
 
     def predict(self, X: Any) -> Array:
-        """Return the class that wins the most one-against-one votes."""
+        """Return the class that wins the most one-against-one votes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         best = best_class_indices(self._scores(X, "ovr"))
         return self.classes_[best]
 
