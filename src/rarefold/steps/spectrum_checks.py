@@ -1,5 +1,6 @@
 """What a model of spectra checks: novelty, unknown contents, and the instrument."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,8 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from rarefold._core.errors import muted
+from rarefold._core.errors import counted, listing, muted, warn
 from rarefold._core.numerics import Array, as_floats, evenly, generator, subsample_classes
+from rarefold.schema.batch_check import OTHER_UNIT, Finding
 from rarefold.schema.channels import COUNTS, binned, gaps_interpolated
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import TrainingRows
@@ -17,9 +19,8 @@ from rarefold.spectra.exposure import exposures_of, median_live_time
 from rarefold.spectra.instrument import InstrumentCheck
 from rarefold.spectra.sources import MOST_CHANNELS
 from rarefold.spectra.spikes import SpikeFilter
-from rarefold.spectra.unknown import UnknownContinuous, UnknownCounts
-
-# Novelty detection on spectra, beside a classifier or in place of one for background alone.
+from rarefold.spectra.units import swapped_units
+from rarefold.spectra.unknown import KNOWN_RATE, UnknownContinuous, UnknownCounts
 
 # The fractions of majority rows and of rare rows that may wrongly be flagged as unlike every class.
 # Lower rates would miss more new kinds of spectrum. Few rare rows cannot support a low rate.
@@ -142,6 +143,8 @@ CHECKS_FIT_ROWS = 3_000
 FOLDS = 4
 # A batch's instrument is judged from about this many of its rows.
 BATCH_ROWS = 500
+# A spectrum's unit is judged from this many of its channels.
+UNIT_CHANNELS = 128
 
 
 def with_chosen_kind(schema: Schema, encoder: Any) -> Schema:
@@ -204,6 +207,17 @@ class SpectrumChecks:
         spectra = binned(self.spikes(spectra) if self.spikes else spectra, MOST_CHANNELS)
         return spectra / exposures_of(rows, self.live_time, self.typical_time)[:, None]
 
+    def units(self, rows: pd.DataFrame) -> Array:
+        """Return `swapped_units` for conformed rows."""
+        if self.is_counts or self.instrument is None:
+            return np.full(len(rows), "", object)
+        # The instrument's mean spectrum has the sums of this many neighbouring channels.
+        step = -(-len(self.channels) // MOST_CHANNELS)
+        typical = self.instrument.model.mean / step
+        chosen = evenly(len(typical), UNIT_CHANNELS)
+        spectra = gaps_interpolated(as_floats(rows[[self.channels[at] for at in step * chosen]]))
+        return swapped_units(spectra, typical[chosen])
+
     def contents(self, rows: pd.DataFrame) -> tuple[Array, Array | None]:
         """Return each row's score, which is above 1 if it is unknown, and the classes in it.
 
@@ -214,6 +228,15 @@ class SpectrumChecks:
             return self.unknown(*self._counts(rows))
         return (self.unknown(self.comparable(rows)) if len(rows) else np.zeros(0)), None
 
+    def warn_of_unknown(self, rows: pd.DataFrame) -> None:
+        """Name any unknown spectra, for a caller that can only give them a known class."""
+        if self.unknown and len(positions := np.flatnonzero(self.contents(rows)[0] > 1)):
+            warn(
+                f"Unknown spectra get only the nearest class: {len(positions):,} of {len(rows):,}, "
+                f"at positions {listing(positions.tolist())}. See is_unknown. By chance, about "
+                f"{KNOWN_RATE:.0%} of those of known classes are among them."
+            )
+
 
 class InstrumentWatch:
     """Keeps an even subsample of a batch's spectra as its chunks pass, and then judges them."""
@@ -222,9 +245,13 @@ class InstrumentWatch:
         self.checks = checks
         self.chunks: list[Array] = []
         self.stride = 1
+        self.swapped: Counter[str] = Counter()
 
     def add(self, rows: pd.DataFrame) -> None:
         """Take in a chunk of conformed rows."""
+        units = self.checks.units(rows)
+        self.swapped.update(units[units != ""])
+        rows = rows[units == ""]
         while sum(map(len, self.chunks)) + len(rows) // self.stride > 2 * BATCH_ROWS:
             self.chunks = [np.vstack(self.chunks)[::2]] if self.chunks else []
             self.stride *= 2
@@ -233,6 +260,26 @@ class InstrumentWatch:
         rows = rows[np.isnan(as_floats(rows[self.checks.channels])).mean(axis=1) < 0.2]
         if len(rows):
             self.chunks.append(self.checks.comparable(rows))
+
+    def unit_findings(self) -> list[Finding]:
+        """Return a finding if some of the spectra so far are in the other unit."""
+        return [
+            Finding(
+                "spectrum",
+                f"{counted(self.swapped.total(), 'row looks', 'rows look')} like {phrase}. Export "
+                "the spectra in the model's unit: absorbance is -log10 of the fraction of light "
+                "that is transmitted or reflected.",
+                OTHER_UNIT,
+            )
+            for phrase, _ in self.swapped.most_common(1)
+        ]
+
+    def unit_marks(self, rows: pd.DataFrame) -> Array:
+        """Return the cause for each of some rows of the batch that is in the other unit, or ""."""
+        if not self.swapped:
+            return np.full(len(rows), "", object)
+        phrase = self.swapped.most_common(1)[0][0]
+        return np.where(self.checks.units(rows) == "", "", f"{phrase}: {OTHER_UNIT}").astype(object)
 
     def findings(self) -> list[str]:
         """Return a message if the spectra so far seem to come from another instrument."""
