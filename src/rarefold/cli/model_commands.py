@@ -44,7 +44,7 @@ def predict(given: Namespace) -> None:
 
 def evaluate(given: Namespace) -> None:
     """Run `rarefold evaluate`: write a report on a labelled file, without fitting anything."""
-    from rarefold.metrics.classification import headline
+    from rarefold.evaluation.unseen import headline_with_unseen
     from rarefold.parameters.params import Evaluate
     from rarefold.serving.scoring.cohort import evaluate_file
 
@@ -55,7 +55,8 @@ def evaluate(given: Namespace) -> None:
     settings = settings.model_copy(update=given_values(given, "by"))
     options = reading_flags(given)
     metrics = evaluate_file(source.open(), given.file, given.out, settings, given.events, **options)
-    print(f"On {given.file.name}: {headline(metrics)}. The report is {given.out / 'report.html'}.")
+    found = headline_with_unseen(metrics)
+    print(f"On {given.file.name}: {found}. The report is {given.out / 'report.html'}.")
 
 
 def serve(given: Namespace) -> None:
