@@ -82,6 +82,7 @@ def _sentinel(text: str) -> tuple[str, float]:
 _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "decimal": {"choices": [".", ","]},
     "dayfirst": {"type": _boolean, "nargs": "?", "const": True},
+    "max_rows": {"type": _positive_integer, "default": RoleKeys.max_rows},
     "quotes": {"type": _boolean},
     "separator": {"type": _separator},
     "sentinels": {"type": _sentinel, "dest": "sentinel"},
@@ -225,6 +226,9 @@ def build_parser() -> ArgumentParser:
         "--accept",
         action="store_true",
         help="publish a new table's model although the gate declines it",
+    )
+    command.add_argument(
+        "--cluster", metavar="ADDRESS", help="fit folds and baselines on this Dask cluster"
     )
 
     command = add("predict")

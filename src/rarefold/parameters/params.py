@@ -145,6 +145,7 @@ class Data(Section, ReadingKeys, RoleKeys):
     path: str = ""
     test: str | None = None
     target: str = "class"
+    max_rows: int = Field(default=RoleKeys.max_rows, ge=1_000)
     spectrum: bool | Literal["counts", "continuous"] | None = None
     sentinels: dict[Name, Annotated[list[float], BeforeValidator(as_list)]] = {}
     header: Annotated[Any, BeforeValidator(checked_header)] = None

@@ -9,7 +9,7 @@ stages:
       - expectations/raw.json
       - .rarefold/methods/test
       - .rarefold/versions.json
-    params: [data, validate]
+    params: [seed, data, validate]
     outs:
       - data/interim/validate
       - reports/profile.json
