@@ -54,6 +54,8 @@ def test_a_folder_with_a_rare_class_from_init_to_update(tmp_path):
         "probability",
         "unusual",
         "unknown",
+        "unknown_score",
+        "nearest",
         "version",
         "doubtful",
     ]

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from rarefold._core.errors import RarefoldError, require_number
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, unused_name
 from rarefold.explanation.reasons import LEADING, Reason
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.schema import Schema
@@ -61,7 +61,7 @@ class Answers:
         The rows that are predicted to be rare.
     usual_alarms : ndarray of bool
         The same at the model's own threshold, which the batch check and the journal get.
-    marks : dict of ndarray of bool
+    marks : dict of ndarray
         The result of `spectrum_marks`, if there was a `Request`.
     columns : dict of ndarray
         The output columns by name, if there was a `Request`.
@@ -108,31 +108,42 @@ def class_columns(task: Task, answers: Answers) -> Columns:
 
 
 def spectrum_marks(model: FittedModel, rows: pd.DataFrame, alarms: Array) -> dict[str, Array]:
-    """Return those of "unusual", "unknown" and "sources" that the model can tell of spectra.
+    """Return those of "unusual", "unknown_score" and "sources" that the model can tell of spectra.
 
     The last has a column for each rare class, which says whether it is present.
     """
     marks = {"unusual": model.unusual(rows, alarms)} if model.unusual else {}
     if model.spectrum_checks and model.spectrum_checks.unknown is not None:
         scores, sources = model.spectrum_checks.contents(rows)
-        marks |= {"unknown": scores > 1} | ({} if sources is None else {"sources": sources})
+        marks |= {"unknown_score": scores} | ({} if sources is None else {"sources": sources})
     return marks
 
 
 def spectrum_columns(schema: Schema, answers: Answers) -> Columns:
     """Return the marks, with the sources as text such as "Co-60 + Cs-137" or "Cs-137 + unknown".
 
-    An alarm that is too weak for its shape to tell gets its predicted class, and background none.
+    An unknown spectrum's `prediction` says so. Its class, and so any alarm, stays in `nearest`. An
+    alarm that is too weak for its shape to tell gets that class as its source, and background none.
     """
     columns = dict(answers.marks)
-    sources = columns.pop("sources", None)
+    scores, sources = columns.pop("unknown_score", None), columns.pop("sources", None)
+    if scores is None:
+        return columns
+    unknown = scores > 1
+    word = unused_name("unknown", [label.casefold() for label in schema.classes])
+    nearest = np.array(schema.classes, object)[answers.predicted]
+    columns |= {
+        "prediction": np.where(unknown, word, nearest),
+        "unknown": unknown,
+        "unknown_score": scores,
+        "nearest": nearest,
+    }
     if sources is None or len(schema.rare) == 1:
         return columns
-    unknown = columns["unknown"]
     is_predicted = answers.predicted[:, None] == schema.rare
     is_clear = unknown | (is_predicted.any(axis=1) & sources.any(axis=1))
     is_named = np.column_stack([np.where(is_clear[:, None], sources, is_predicted), unknown])
-    names = np.array([*(schema.classes[code] for code in schema.rare), "unknown"], object)
+    names = np.array([*(schema.classes[code] for code in schema.rare), word], object)
     return columns | {"sources": np.array([" + ".join(names[row]) for row in is_named], object)}
 
 

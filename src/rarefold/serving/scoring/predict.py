@@ -23,70 +23,14 @@ from rarefold._core.errors import BatchWarning, CheckFailed, RarefoldError, coun
 from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
 from rarefold.metrics.live import columns_checked_for_drift
-from rarefold.model.answers import (
-    Answers,
-    Request,
-    class_columns,
-    log_probabilities,
-    pooled,
-    reason_columns,
-    spectrum_columns,
-)
+from rarefold.model.answers import Answers, Request, reason_columns
 from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows, Scorer
 from rarefold.reading.write import stream_csv, write_table
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.serving.opening import StoredScorer
 from rarefold.serving.scoring.pieces import pieces_of
-
-# One prediction for each sample, from the predictions for its replicates.
-
-
-class BySample:
-    """Sums up the answers for each value of the column `name`, over the chunks of a file.
-
-    A mark, such as "unusual", is true of a sample if it is of at least half of its replicates.
-    One doubtful replicate makes its sample doubtful.
-    """
-
-    def __init__(self, scorer: Scorer, name: str) -> None:
-        self.scorer = scorer
-        self.name = name
-        self.sums: list[pd.DataFrame] = []
-        self.mark_shapes: dict[str, tuple[int, ...]] = {}
-        self.causes: dict[str, str] = {}
-
-    def add(self, identifiers: pd.DataFrame, answers: Answers) -> None:
-        """Add one chunk's answers. `identifiers` has each row's number and its sample's name."""
-        samples = identifiers[self.name].astype("str").str.strip()
-        is_blank = (samples.isna() | (samples == "")).to_numpy()
-        if is_blank.any():
-            raise RarefoldError(
-                f"Row {identifiers['row'].to_numpy()[is_blank][0]} has no {self.name!r}. "
-                "With --by, every row must name its sample."
-            )
-        self.mark_shapes = {name: marks.shape[1:] for name, marks in answers.marks.items()}
-        is_doubtful = answers.doubtful != ""
-        self.causes.update(zip(samples[is_doubtful], answers.doubtful[is_doubtful], strict=True))
-        parts = {"count": np.ones(len(samples), int), **answers.marks}
-        parts["log"] = log_probabilities(answers.probabilities)
-        table = pd.concat({key: pd.DataFrame(part) for key, part in parts.items()}, axis=1)
-        self.sums.append(table.groupby(samples.to_numpy(), sort=False).sum())
-
-    def answers(self, threshold: float | None) -> tuple[pd.DataFrame, Answers]:
-        """Return the samples, in the order of their first rows, and the answer for each."""
-        sums = pd.concat(self.sums).groupby(level=0, sort=False).sum()
-        counts = sums["count", 0].to_numpy()
-        means = sums.div(counts, axis=0)
-        mean_logs = means["log"].to_numpy()
-        answers = self.scorer.decide(mean_logs, pooled(mean_logs), threshold)
-        for name, shape in self.mark_shapes.items():
-            answers.marks[name] = means[name].to_numpy().reshape(-1, *shape) >= 0.5
-        answers.doubtful = np.array([self.causes.get(name, "") for name in sums.index], object)
-        task = self.scorer.model.task
-        answers.columns = class_columns(task, answers) | spectrum_columns(task.schema, answers)
-        return pd.DataFrame({self.name: sums.index.astype("str"), "replicates": counts}), answers
-
+from rarefold.serving.scoring.samples import BySample
 
 # Scoring a file's chunks in parallel, on threads or a Dask cluster, with few in memory at once.
 
@@ -256,15 +200,15 @@ def _predictions(
     a fault raises `Doubtful` after the last table, before any row is recorded.
     """
     model = scorer.model
-    if by and (explain or id):
-        raise RarefoldError("--by gives a row for each sample, so it takes no --explain or --id.")
+    if by and id:
+        raise RarefoldError("--by gives a row for each sample, so it takes no --id.")
     request = Request.of(model.task, threshold, quantiles, above, by_sample=bool(by))
-    samples = BySample(scorer, by) if by else None
+    samples = BySample(scorer, by, explain) if by else None
     if explain:
         model.explainer()  # build it once, before any thread needs it
     top_rows = _TopRows(scorer, top or 0, explain)
     # With `top`, only the rows that are kept in the end are explained.
-    explain_chunks = explain and not top
+    explain_chunks = explain and not (top or by)
 
     def tasks() -> Iterator[Task]:
         for identifiers, rows in pieces_of(scorer, path, id, by, **reading):
@@ -288,16 +232,14 @@ def _predictions(
                     drifting = rows.conformed[columns_checked_for_drift(scorer.schema)]
                     summary.add(drifting, answers.usual_alarms)
                 if samples:
-                    samples.add(identifiers, answers)
+                    samples.add(identifiers, rows, answers)
                 elif top:
                     top_rows.add(identifiers, rows, answers)
                 else:
                     yield _output_table(model, identifiers, answers)
                 bar.update(len(identifiers))
         if samples:
-            names, answers = samples.answers(threshold)
-            table = _output_table(model, names, answers)
-            yield table.iloc[np.argsort(-answers.priority, kind="stable")[:top]] if top else table
+            yield _output_table(model, *samples.answers(threshold, top))
         elif top:
             yield top_rows.table()
         if not is_checked and check.faults():
