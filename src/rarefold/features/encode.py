@@ -23,7 +23,9 @@ from rarefold._core.numerics import (
     is_number,
 )
 from rarefold.features.dates import DateParts, follows_time
+from rarefold.features.embeddings import TextEncoder
 from rarefold.features.levels import LevelRates, feature_folds, named_in
+from rarefold.features.meaning import EmbeddingScore
 from rarefold.features.ratios import Comparison, Comparisons, find_comparisons
 from rarefold.features.sparse import Grams, OneHot, SparseScore, Words
 from rarefold.schema.conform import TRUTH
@@ -120,6 +122,8 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         The history's columns about earlier events, which are never scaled up by much.
     pools_rare_levels : bool, default=False
         Whether the categories that a model may not store all score alike, as an equation needs.
+    text_encoder : str, optional
+        The name or the folder of a pretrained encoder, which also reads the free text.
 
     Attributes
     ----------
@@ -147,6 +151,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
     compared: Sequence[Any] = ()
     log_rates: Sequence[Any] = ()
     pools_rare_levels = False
+    text_encoder: str | None = None
     given_scores_: dict[Any, float] | None = None
     derivers_: Sequence[Any] = ()
     derived_: Sequence[int] = ()
@@ -163,6 +168,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         compared: Sequence[Any] = (),
         log_rates: Sequence[Any] = (),
         pools_rare_levels: bool = False,
+        text_encoder: str | None = None,
     ) -> None:
         self.scaling = scaling
         self.free_text = free_text
@@ -172,6 +178,7 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
         self.compared = compared
         self.log_rates = log_rates
         self.pools_rare_levels = pools_rare_levels
+        self.text_encoder = text_encoder
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit as `fit_transform` does."""
@@ -221,6 +228,9 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
             self.derivers_ += [*map(LevelRates, high_cardinality), score]
         if len(self.free_text):
             self.derivers_ += [self._text_score(), TextLengths(list(self.free_text))]
+            if self.text_encoder:
+                encoder = TextEncoder(self.text_encoder)
+                self.derivers_ += [EmbeddingScore(list(self.free_text), encoder, self.random_state)]
         folds = feature_folds(rows, self.random_state) if self.derivers_ else None
         dates = [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]
         if dates:

@@ -45,6 +45,8 @@ MAX_PACKING = 60
 PACKING_CHECKED_FROM = 2**28
 # Processors and numerical libraries round differently, so a probe's probability may move this far.
 PROBE_TOLERANCE = 1e-4
+# A text encoder rounds at single precision, which now and then takes a row across a tree's split.
+TEXT_PROBE_TOLERANCE = 5e-3
 _OPTIONAL_PARTS = ("history", "unusual", "spectrum_checks", "fold_models")
 _ESTIMATOR_PARTS = ("settings", "arguments", "input", "classes", "order")
 # Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
@@ -102,6 +104,9 @@ def read_model(path: Path, trusted: Iterable[Any] = ()) -> FittedModel:
         if description["format"] == 1:
             stored = from_format_1(stored, description)
         model = _restored(stored, description)
+        for steps in (model.steps, *(model.fold_models.steps if model.fold_models else ())):
+            if steps.text_encoder:
+                steps.text_encoder.find(path)
         probe = description.get("probe")
         error = (
             np.abs(_probe_probabilities(model, probe["rows"]) - probe["probabilities"]).max()
@@ -119,7 +124,7 @@ def read_model(path: Path, trusted: Iterable[Any] = ()) -> FittedModel:
             else f"{path} is cut off, damaged or not a model ({damage}). Copy it again, or "
             "restore the project's model with `rarefold run`."
         ) from None
-    if not error <= PROBE_TOLERANCE:
+    if not error <= (TEXT_PROBE_TOLERANCE if model.steps.text_encoder else PROBE_TOLERANCE):
         cause = differences or "The file, or the code of one of its classes, has been changed."
         raise RarefoldError(
             f"{path} no longer predicts what it did when it was saved: on its probe rows, a "

@@ -12,6 +12,8 @@ from rarefold._core.compact import CompactState
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, columns_of
 from rarefold.classify.scores import StrongSources
+from rarefold.features.embeddings import TextEncoder
+from rarefold.features.meaning import EmbeddingScore
 from rarefold.schema.channels import COUNTS
 from rarefold.schema.splits import VALUE, TrainingRows
 
@@ -68,6 +70,12 @@ class Steps(CompactState):
     def member_weights(self) -> Array | None:
         """The weights of a fitted blend's members, or None for any other classifier."""
         return self.classifier.estimator_.shares_ if self.classifier.has_members else None
+
+    @property
+    def text_encoder(self) -> TextEncoder | None:
+        """The pretrained encoder that the fitted steps need, if any."""
+        derivers = getattr(self.encoder, "derivers_", ())
+        return next((one.encoder for one in derivers if isinstance(one, EmbeddingScore)), None)
 
     def with_member_weights(self, weights: Array | None) -> Self:
         """Return the fitted steps with these weights for a blend's members, if any are given."""

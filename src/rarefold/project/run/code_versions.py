@@ -3,8 +3,9 @@
 A dependency on installed code would write an absolute path into `dvc.lock`. The stages depend on
 `.rarefold/versions.json` instead. A stage whose method is named by the path of a class also
 depends on a folder under `.rarefold/methods/`, with links to the user's own modules or the
-version of the installed package. The files of `data.test` and `data.events` are linked there too,
-since `dvc.yaml` cannot depend on a key that may be null.
+version of the installed package. That of `train` also has the hash of a text encoder's folder.
+The files of `data.test` and `data.events` are linked there too, since `dvc.yaml` cannot depend on a
+key that may be null.
 """
 
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from rarefold._core.environment import all_versions, code_versions, installed_version, is_installed
 from rarefold._core.files import digest, file_digest, write_text
+from rarefold.features.encoder_files import folder_version
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
 from rarefold.project.tracking import close_like
@@ -37,6 +39,8 @@ def refresh(project: Project, params: Params) -> bool:
     for section in SECTIONS:
         class_path = params.class_paths().get(section)
         packages, sources = code_of(class_path) if class_path else ("", [])
+        if section == "train":
+            packages += folder_version(params.train.text_encoder, project.root)
         _sync_links(project.root / METHODS / section, packages, sources)
     test_files = []
     for name in filter(None, (params.data.test, params.data.events)):
@@ -62,6 +66,7 @@ def _sync_links(folder: Path, packages: str, sources: list[Path]) -> None:
 def code_identity(params: Params) -> str:
     """Return a hash of all the code behind a fit: library versions, and the user's own methods."""
     packages = [code_of(path)[0] for path in params.class_paths().values()]
+    packages += filter(None, [folder_version(params.train.text_encoder)])
     return digest(all_versions(), packages, own_code(params))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from rarefold._core.files import digest
 from rarefold.evaluation import comparison
 from rarefold.evaluation.trials import Workers, run_trials
+from rarefold.features.encoder_files import training_in
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.examined import examine
@@ -51,7 +52,8 @@ def compare(
 
     def score(to_score: list[Any]) -> pd.DataFrame:
         planned = [replace(trial, candidates=to_score) for trial in trials]
-        return run_trials(planned, folder, workers)
+        with training_in(project.root):
+            return run_trials(planned, folder, workers)
 
     if tune:
         candidates, results = comparison.tune(params, split.task, score)

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import shlex
+import shutil
 import sys
 import zipfile
 from collections.abc import Iterable
@@ -19,6 +20,8 @@ from rarefold import __version__
 from rarefold._core.environment import is_installed
 from rarefold._core.errors import RarefoldError, warn
 from rarefold._core.files import PACKAGE, replacing, write_text
+from rarefold.features.embeddings import TextEncoder
+from rarefold.features.encoder_files import BESIDE, files_of
 from rarefold.model.live import MODEL
 from rarefold.model.model_file import stored_rows_notice
 from rarefold.model.storage import foreign_types
@@ -42,15 +45,22 @@ JOURNAL_ON_VOLUME = f"""RUN mkdir /journal && chown nobody /journal
 VOLUME /journal
 ENV {JOURNAL}=/journal/{EXPORTED}
 """
+# The README's paragraph for a model with a pretrained encoder.
+WITH_ENCODER = f"""
+
+`{BESIDE}/` has the encoder that reads free text, so nothing is downloaded. Keep it beside the
+model's file. It alone needs torch, whose default build for Linux takes several GB. Without a GPU,
+add `--extra-index-url https://download.pytorch.org/whl/cpu` to `pip install`."""
 
 
 def export(scorer: StoredScorer, folder: Path) -> None:
     """Write a folder with the model, a Rarefold wheel, pinned requirements and a Dockerfile.
 
     The wheel also holds any modules of the user's that the model needs. A model of entities gets an
-    empty journal, unless an earlier export has left one.
+    empty journal, unless an earlier export has left one. Any text encoder's files are copied.
     """
     model = scorer.model
+    encoder = model.steps.text_encoder
     if folder.exists() and not (folder.is_dir() and _is_empty_or_export(folder)):
         raise RarefoldError(f"{folder} holds other files. Name a new folder, or an earlier export.")
     model_bytes = scorer.path.read_bytes()
@@ -65,6 +75,8 @@ def export(scorer: StoredScorer, folder: Path) -> None:
         "command": json.dumps([*command, "--host", "0.0.0.0"]),
         "notice": stored_rows_notice(model),
         "journal": JOURNAL_ON_VOLUME if model.history else "",
+        "copy_encoder": f"COPY --chown=nobody {BESIDE} {BESIDE}\n" if encoder else "",
+        "encoder": WITH_ENCODER if encoder else "",
     }
     # The wheel marks the folder as an export, so there is always one once anything else is there.
     wheel = folder / f"rarefold-{VERSION}-py3-none-any.whl"
@@ -73,11 +85,15 @@ def export(scorer: StoredScorer, folder: Path) -> None:
             scratch.write_bytes(content)
     for leftover in {*folder.glob("rarefold-*.whl"), *folder.glob(PARTIAL)} - {wheel}:
         leftover.unlink()
+    if encoder:
+        _copy_encoder(encoder, folder / BESIDE)
     if model.history:  # each request would otherwise forget the ones before it
         Journal(folder / EXPORTED).close()
     needed = [*_requirements("rarefold").keys() - FOR_TRAINING, *packages]
     if model.schema.is_spectrum:
         needed += _installed_spectra_readers()
+    if encoder:
+        needed.append("sentence-transformers")
     lines = ["--find-links .", f"rarefold=={VERSION}", *pins(needed), ""]
     write_text(folder / "requirements.txt", "\n".join(lines))
     for name in ("Dockerfile", "README.md"):
@@ -85,6 +101,17 @@ def export(scorer: StoredScorer, folder: Path) -> None:
         write_text(folder / name, template.format(**template_values))
     if template_values["notice"]:
         warn(template_values["notice"])
+
+
+def _copy_encoder(encoder: TextEncoder, target: Path) -> None:
+    """Make the folder hold the encoder's files, and none of an earlier export's encoder."""
+    source = encoder.folder or encoder.find()
+    names = files_of(source)
+    for name in names:
+        with replacing(target / name) as scratch:
+            shutil.copyfile(source / name, scratch)
+    for name in set(files_of(target)) - set(names):
+        (target / name).unlink()
 
 
 def _is_empty_or_export(folder: Path) -> bool:
