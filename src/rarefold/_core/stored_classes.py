@@ -50,6 +50,8 @@ STORED_CLASSES = {
     "DateParts": "rarefold.features.dates.DateParts",
     "Encoder": "rarefold.features.encode.Encoder",
     "TextLengths": "rarefold.features.encode.TextLengths",
+    "TextEncoder": "rarefold.features.embeddings.TextEncoder",
+    "EmbeddingScore": "rarefold.features.meaning.EmbeddingScore",
     "Grams": "rarefold.features.sparse.Grams",
     "OneHot": "rarefold.features.sparse.OneHot",
     "LevelRates": "rarefold.features.levels.LevelRates",

@@ -11,7 +11,7 @@ from rarefold.model.rare_regressor import RareRegressor
 
 
 def load_model(path: str | PathLike[str], trusted: Iterable[Any] = ()) -> Any:
-    """Open a model file. It runs no code from the file, and needs no torch.
+    """Open a model file. It runs no code from the file.
 
     Parameters
     ----------

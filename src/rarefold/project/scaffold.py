@@ -14,6 +14,7 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.files import replacing, write_text
+from rarefold.features.encoder_files import for_new_project
 from rarefold.parameters.params import Params
 from rarefold.project.data.examined import Examined, examine
 from rarefold.project.data.rows import read_batch
@@ -23,6 +24,7 @@ from rarefold.project.tracking import track
 from rarefold.project.upgrade import TEMPLATE
 from rarefold.quality.gaps import expect_gaps
 from rarefold.reading.write import write_table
+from rarefold.schema.column import FREE_TEXT
 from rarefold.schema.infer import EMPTY
 from rarefold.spectra.simulated import make_gamma_spectra
 
@@ -102,6 +104,10 @@ def init_table(
         changes = changes | {"split.evaluation": "cross_validation"}
         print(f"Each {schema.site!r} will be left out in turn, and tested on.")
     inferred = {"data.target": schema.target, "data.drop": table.source.roles.drop + empty}
+    if schema.of_kind(FREE_TEXT) and params.train.classifier == "blend":
+        encoder, line = for_new_project()
+        changes = {"train.text_encoder": encoder} | changes
+        print(line)
     limits = _limits_for(rows.reindex(columns=list(schema.columns)), params)
     with _undone_on_failure(folder):
         project = _write_template(folder, limits | changes | inferred | destinations)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from rarefold._core.errors import RarefoldError, is_muted
+from rarefold._core.errors import RarefoldError, is_muted, warn
 from rarefold._core.files import step_seed
 from rarefold._core.findings import Question, ask
 from rarefold._core.numerics import Array
@@ -132,7 +132,12 @@ def encoder(params: Params, schema: Schema, compares: bool) -> Encoder:
     text = schema.of_kind(FREE_TEXT)
     rates = event_columns(schema)
     unfitted = kind(params.train.scaling, text, seed, spectrum_features, keys, compared, rates)
-    return unfitted.set_params(pools_rare_levels=params.has_equation)
+    name = params.train.text_encoder
+    if name and (not text or kind is AdditiveEncoder):
+        why = "additive lists words" if text else "no column is free text. Name one under data.text"
+        warn(f"train.text_encoder has no effect, since {why}.")
+        name = None
+    return unfitted.set_params(pools_rare_levels=params.has_equation, text_encoder=name)
 
 
 def _seeded_estimator(params: Params, section: str, user_estimator: Any, seed_name: str) -> Any:
