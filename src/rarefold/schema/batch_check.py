@@ -236,6 +236,8 @@ OTHER_UNIT, FAR_OUT, CODE = WRONG_NUMBERS = (
     "far outside its range in training",
     "a code for a missing value",
 )
+# A cause that begins so is of the row's history, and not of the row itself.
+OF_HISTORY = "incomplete history: "
 
 
 class Finding(NamedTuple):
@@ -322,13 +324,18 @@ class BatchCheck(BatchCounts):
         ]
 
     def marks(self, rows: pd.DataFrame, causes: Array | None = None) -> Array:
-        """Return why each of some rows of the batch is doubtful, or "". `causes` are kept."""
+        """Return why each of some rows of the batch is doubtful, or "".
+
+        `causes` are kept, except that a row's own fault comes before one of its history.
+        """
         causes = np.full(len(rows), "", object) if causes is None else causes.copy()
+        is_free = ~is_broken(causes)
         _, *of_values = self._findings_by_kind
         for kind in of_values:
             for column, _, cause, concerns in filter(lambda finding: finding.is_fault, kind):
                 is_marked = concerns(rows[column]) if concerns else np.ones(len(rows), bool)
-                causes[is_marked & (causes == "")] = f"{column}: {cause}"
+                causes[is_marked & is_free] = f"{column}: {cause}"
+                is_free &= ~is_marked
         return causes
 
     @cached_property
@@ -339,11 +346,7 @@ class BatchCheck(BatchCounts):
             for message in (self.instrument.findings() if self.instrument else ())
         ]
         unread = [
-            Finding(
-                cause,
-                f"{cause} in {counted(n, 'row')}, first in row {self._first_unread[cause]}.",
-                cause,
-            )
+            Finding(cause, _about_rows(cause, n, self._first_unread[cause]), cause)
             for cause, n in self._unread.items()
         ]
         return [
@@ -607,6 +610,20 @@ class BatchCheck(BatchCounts):
                 f"one to expect about {self.alarm_share * self.rows:,.0f}. Either these rows come "
                 "from another population, or a column has changed its meaning."
             )
+
+
+def is_broken(marks: Array) -> Array:
+    """Return which marks are of the rows themselves, which then feed no other row's history."""
+    broken = marks != ""
+    broken[broken] = [not cause.startswith(OF_HISTORY) for cause in marks[broken]]
+    return broken
+
+
+def _about_rows(cause: str, n_rows: int, first: Any) -> str:
+    where = f"in {counted(n_rows, 'row')}, first in row {first}"
+    if cause.startswith(OF_HISTORY):
+        return f"The history is incomplete {where}: {cause.removeprefix(OF_HISTORY)}."
+    return f"{cause} {where}."
 
 
 def _messages(findings: Iterable[Finding]) -> list[str]:

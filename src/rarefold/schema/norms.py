@@ -13,6 +13,7 @@ import pandas as pd
 from rarefold._core.disclosure import pooled_quantiles
 from rarefold._core.numerics import Array, as_floats, columns_of, evenly
 from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, MEASURED, Column
+from rarefold.schema.timeline import ticks
 
 # Each column's norms by name. One that does not apply to a column is left out.
 #   rare_usual   the rare rows' 5th, 50th and 95th percentiles, without zeros
@@ -21,6 +22,8 @@ from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, MEASURED, Colu
 #   longest_gap  the most consecutive rows in which it was missing
 #   turnover     the fraction of the latest rows whose category the earlier rows never had
 #   trend        1 if it rose with time, as an age does, and -1 if it fell
+#   span         for the time column, its first and last time in ticks
+#   silence      for the time column, the longest time between two rows
 Norms = dict[str, dict[str, Any]]
 SIZE_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 # The turnover is measured on this last fraction of the rows, which is the default test size.
@@ -31,6 +34,12 @@ MIN_NEWCOMERS = 5
 MIN_SUBSAMPLE_ROWS = 200
 # A column has a trend from this rank correlation with time, or else with the order of the rows.
 MIN_TREND = 0.7
+# A silence is unusual from this many times the longest in training.
+SILENCE_MARGIN = 2
+# A time is mistyped if it lies this many times their spread from nearly all of a batch's, and a
+# tenth of the training rows' span. Up to this many rows have no spread of their own.
+FAR_OFF_SPREADS = 5
+FEW_ROWS = 5
 
 
 def training_norms(
@@ -75,7 +84,26 @@ def training_norms(
                 _turnover(levels[in_time]) if times else 0.0,
                 0.0 if is_sorted else _turnover(levels),
             )
+    if time in rows and len(known := np.unique(ticks(rows[time].dropna()))) > 1:
+        span = {"span": known[[0, -1]].tolist(), "silence": float(np.diff(known).max())}
+        norms[str(time)] = norms.get(str(time), {}) | span
     return {name: column_norms for name, column_norms in norms.items() if column_norms}
+
+
+def is_far_off(times: Array, norms: dict[str, Any], are_later: bool) -> Array:
+    """Return which of a batch's times lie far from both its others and the training rows'.
+
+    `norms` are the time column's. If the rows `are_later` than training, one alone can be early.
+    """
+    if "span" not in norms or np.isnan(times).all():
+        return np.zeros(len(times), bool)
+    first, last = norms["span"]
+    low, high = np.nanquantile(times, [0.1, 0.9], method="nearest")
+    if are_later and len(times) <= FEW_ROWS:
+        low = max(low, first)
+    spread = FAR_OFF_SPREADS * (high - low)
+    reach = max(spread, SILENCE_MARGIN * norms["silence"], (last - first) / 10)
+    return (times < min(low, first) - reach) | (times > max(high, last) + reach)
 
 
 def _non_zero_subsample(numbers: pd.DataFrame) -> Array:
