@@ -270,7 +270,7 @@ class BatchCheck(BatchCounts):
         The fraction of training rows that raised an alarm in cross-validation.
     """
 
-    # For spectra, the check for another instrument. It has `add` and `findings` too.
+    # For spectra, the check for another instrument. It is an `InstrumentWatch`.
     instrument: Any = None
 
     def __init__(self, schema: Schema, alarm_share: float | None = None) -> None:
@@ -329,7 +329,12 @@ class BatchCheck(BatchCounts):
         `causes` are kept, except that a row's own fault comes before one of its history.
         """
         causes = np.full(len(rows), "", object) if causes is None else causes.copy()
+<<<<<<< ours
         is_free = ~is_broken(causes)
+=======
+        if self.instrument:
+            causes = np.where(causes == "", self.instrument.unit_marks(rows), causes)
+>>>>>>> theirs
         _, *of_values = self._findings_by_kind
         for kind in of_values:
             for column, _, cause, concerns in filter(lambda finding: finding.is_fault, kind):
@@ -341,6 +346,9 @@ class BatchCheck(BatchCounts):
     @cached_property
     def _findings_by_kind(self) -> list[list[Finding]]:
         out_of_range = self._without_spectral_peaks(list(self._out_of_range()))
+        units = self.instrument.unit_findings() if self.instrument else []
+        if units:  # that says more than each channel's own finding
+            out_of_range = [one for one in out_of_range if self.columns[one.column].kind != CHANNEL]
         moved = [
             Finding("spectrum", message, "another instrument or calibration")
             for message in (self.instrument.findings() if self.instrument else ())
@@ -350,7 +358,7 @@ class BatchCheck(BatchCounts):
             for cause, n in self._unread.items()
         ]
         return [
-            unread,
+            unread + units,
             [*self._missing_values()],
             out_of_range,
             [*self._unseen_categories()],

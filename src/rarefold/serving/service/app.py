@@ -264,6 +264,12 @@ class Prediction(BaseModel):
     unknown: bool | None = Field(
         default=None, description="Whether the spectrum holds something that no class explains."
     )
+    unknown_score: float | None = Field(
+        default=None, description="How poorly the classes explain it. Above 1 it is unknown."
+    )
+    nearest: str | None = Field(
+        default=None, description='The class that it gets, also where `prediction` is "unknown".'
+    )
     sources: str | None = Field(
         default=None, description='What a spectrum of counts holds, as "Co-60 + Cs-137".'
     )
