@@ -329,12 +329,9 @@ class BatchCheck(BatchCounts):
         `causes` are kept, except that a row's own fault comes before one of its history.
         """
         causes = np.full(len(rows), "", object) if causes is None else causes.copy()
-<<<<<<< ours
-        is_free = ~is_broken(causes)
-=======
         if self.instrument:
             causes = np.where(causes == "", self.instrument.unit_marks(rows), causes)
->>>>>>> theirs
+        is_free = ~is_broken(causes)
         _, *of_values = self._findings_by_kind
         for kind in of_values:
             for column, _, cause, concerns in filter(lambda finding: finding.is_fault, kind):
