@@ -292,6 +292,11 @@ def build_parser() -> ArgumentParser:
     command.add_argument(
         "--events", type=Path, metavar="FILE", help="the file's events, for a model of a log"
     )
+    command.add_argument(
+        "--independent",
+        action="store_true",
+        help="each row is a separate case, so the file needs no group column",
+    )
     _add_model_flags(command)
     _add_reading_flags(command)
 

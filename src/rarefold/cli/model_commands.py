@@ -53,7 +53,7 @@ def evaluate(given: Namespace) -> None:
     if source.project and given.out.resolve() == source.project.reports:
         raise RarefoldError(f"{given.out} holds the project's own report. Name another --out.")
     settings = settings.model_copy(update=given_values(given, "by"))
-    options = reading_flags(given)
+    options = reading_flags(given) | {"independent": given.independent}
     metrics = evaluate_file(source.open(), given.file, given.out, settings, given.events, **options)
     found = headline_with_unseen(metrics)
     print(f"On {given.file.name}: {found}. The report is {given.out / 'report.html'}.")
