@@ -25,7 +25,7 @@ PIPELINE_LIBRARIES = (
     "torch",
     "lightning",
     "great-expectations",
-    "charset-normalizer",
+    "chardet",
     "liac-arff",
     "pyreadstat",
     "python-calamine",
