@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rarefold._core.errors import RarefoldError, listing, muted
+from rarefold.features.encoder_files import CACHE
 from rarefold.project.data import ledger
 from rarefold.project.data.rows import batch_parser
 from rarefold.project.layout import Project
@@ -78,6 +79,12 @@ def holders(project: Project, schema: Schema, name: str, at: float | None) -> It
     for copy in sorted(project.root.glob("data/rejected/*")):
         if _has(copy, schema.parser().reading, schema, name, at):
             yield f"data/rejected/{copy.name} has it. Delete that file."
+    if (project.root / CACHE).exists():
+        yield (
+            f"{CACHE} has an embedding of every text that training or an update has read, from "
+            "which a text can be guessed. Delete that file last. The next run embeds the other "
+            "texts again."
+        )
 
 
 def _has(path: Path, reading: Reading, schema: Schema, name: str, at: float | None) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rarefold._core.errors import RarefoldError, listing
+from rarefold.features.encoder_files import training_in
 from rarefold.model.live import version_folder
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
@@ -52,9 +53,13 @@ def update(
         raise RarefoldError(f"{path} is not a file. Name a file of labelled rows.")
     history = recovered_history(project)
     params, notes = _params_for_update(history, params)
-    learner = learner_for(history, params, force)
     outcome = Outcome(path.name, "waiting", SUFFICIENT, notes=notes)
-    with JournalAccess.of(project, params.journal) as access, TemporaryDirectory() as scratch:
+    with (
+        training_in(project.root),
+        JournalAccess.of(project, params.journal) as access,
+        TemporaryDirectory() as scratch,
+    ):
+        learner = learner_for(history, params, force)
         pending = Pending(learner, access, history.record.updates, Path(scratch), outcome)
         arrival = Arrival(pending, path, reading)
         try:

@@ -3,6 +3,6 @@ WORKDIR /app
 COPY requirements.txt *.whl ./
 RUN pip install --no-cache-dir --requirement requirements.txt
 COPY --chown=nobody model.skops ./
-{journal}USER nobody
+{copy_encoder}{journal}USER nobody
 EXPOSE 8000
 CMD {command}
