@@ -54,9 +54,13 @@ def test_scoring_changes_nothing_and_a_saved_model_and_its_pipeline_agree(pumps,
     assert b"P11" not in (tmp_path / "model.skops").read_bytes()
     for same in (model, load_model(tmp_path / "model.skops"), clone(model).fit(X, y)):
         np.testing.assert_array_equal(same.predict_proba(later), expected)
-    np.testing.assert_allclose(
-        model.model_.head.probabilities(model.pipeline_.decision_function(later)), expected
-    )
+    # The pipeline is uncalibrated, also for the lateness of these rows' labels.
+    scores, rows = model.pipeline_.decision_function(later), model._rows(later)
+    np.testing.assert_allclose(scores, model.steps_.scores(rows))
+    is_punctual = rows["earlier events of pump: late by"] == 0
+    assert is_punctual.any()
+    answers = model.model_.head.probabilities(scores)
+    np.testing.assert_allclose(answers[is_punctual], expected[is_punctual])
     assert set(model.feature_names_in_) == set(X)
 
 

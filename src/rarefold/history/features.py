@@ -49,6 +49,10 @@ NUMBERS_AT_ONCE = 4
 # besides the date.
 CLOCK_CORRELATION = 0.8
 CLOCK_ROWS = 5_000
+# A short panel has at most this many periods. If its rows are spread within them, it is one only if
+# it also spans fewer than this many waits for an outcome, which each fold in time must leave out.
+SHORT_PERIODS = 5
+MIN_WAITS = 4
 
 OVERALL = "recent events overall"
 # These are computed for the words of a reason, and are not features.
@@ -64,6 +68,8 @@ class Reader(Protocol):
     """
 
     asked: Array
+    # For how long no label at all has come, beyond the usual gap.
+    silence: Array
 
     def rows(self, name: str, levels: Array, values: list[Array], half_lives: list[float]) -> Past:
         """Return the past of these values, each with its half-life, under the stream's `name`."""
@@ -84,6 +90,16 @@ def number_topic(name: str) -> str:
     return f"history of {name}"
 
 
+def late_column(timeline: Timeline) -> str:
+    """Return the column that says by how many gaps a row's labels are late. -1 is for none yet."""
+    return f"{events_topic(timeline.entity)}: late by"
+
+
+def follows_each_entity(timeline: Timeline) -> bool:
+    """Return whether an entity's labels are held, and are late, by themselves and not with all."""
+    return bool(timeline.value_scale) or not timeline.shared_calendar
+
+
 def topic_of(column: str) -> str:
     """Return the topic of a history column."""
     return column.rpartition(": ")[0]
@@ -101,16 +117,32 @@ def event_columns(schema: Schema) -> list[str]:
     """Return the history columns that hold a rate of earlier events, or the log of one."""
     about_events = (OVERALL, events_topic(""))
     names = [name for name in schema.of_kind(HISTORY) if name.startswith(about_events)]
-    return [name for name in names if not name.rpartition(": ")[2].startswith("mean")]
+    return [name for name in names if not name.rpartition(": ")[2].startswith(("mean", "late by"))]
+
+
+def is_short_panel(times: Array, timeline: Timeline) -> bool:
+    """Return whether examples at these times span too few periods for folds in time."""
+    if not (timeline.shared_calendar and len(times)):
+        return False
+    waited = MIN_WAITS * (timeline.horizon + timeline.delay)
+    is_brief = np.ptp(times) < min(waited, (SHORT_PERIODS - 0.5) * timeline.gap)
+    return bool(is_brief) or len(np.unique(times)) <= SHORT_PERIODS
 
 
 def without_clocks(columns: pd.DataFrame, times: Array, timeline: Timeline) -> list[str]:
     """Return the history columns' names, less any that only count the time since the table began.
 
-    Every later row lies beyond their range, so the alarms would drift from what was tested.
+    Every later row lies beyond their range, so the alarms would drift from what was tested. In a
+    short panel, what all entities share only names the period, and the next has a new name.
     """
     if not timeline.shared_calendar:
         return list(columns)
+    if is_short_panel(times, timeline):
+        shared = (OVERALL, *map(activity_topic, timeline.keys))
+        columns = columns[[name for name in columns if topic_of(name) not in shared]]
+        counters = [name for name in columns if topic_of(name) == activity_topic(timeline.entity)]
+        with_time = columns[counters].assign(time=times).corr("spearman")["time"][counters]
+        return list(columns.columns.drop(with_time.index[with_time.abs() > 0.5]))
     counters = [f"{activity_topic(timeline.entity)}: {name}" for name in ("ever", "age")]
     sample = columns[counters].assign(time=times).iloc[evenly(len(times), CLOCK_ROWS)]
     with_time = sample.corr("spearman")["time"][counters]
@@ -159,11 +191,11 @@ def _entity_columns(series: Series, timeline: Timeline, read: Reader, base_rate:
     entities = series.places.real
     half_lives = [ENTITY_HALF_LIFE, np.inf]
     topic = activity_topic(timeline.entity)
-    past = read.rows(topic, entities, [np.ones(len(entities))] * 2, half_lives)
-    yield f"{topic}: lately", np.log1p(past.sums[0])
-    yield f"{topic}: ever", np.log1p(past.sums[1])
-    yield f"{topic}: gap", np.log(np.nan_to_num(past.since_last / timeline.gap, nan=FIRST_ROW_GAP))
-    yield f"{topic}: age", np.log1p(np.nan_to_num(past.since_first) / timeline.gap)
+    rows = read.rows(topic, entities, [np.ones(len(entities))] * 2, half_lives)
+    yield f"{topic}: lately", np.log1p(rows.sums[0])
+    yield f"{topic}: ever", np.log1p(rows.sums[1])
+    yield f"{topic}: gap", np.log(np.nan_to_num(rows.since_last / timeline.gap, nan=FIRST_ROW_GAP))
+    yield f"{topic}: age", np.log1p(np.nan_to_num(rows.since_first) / timeline.gap)
     topic = events_topic(timeline.entity)
     latest = [LATEST_HALF_LIFE] if timeline.value_scale else []
     past = read.labels(topic, entities, half_lives + latest)
@@ -175,7 +207,19 @@ def _entity_columns(series: Series, timeline: Timeline, read: Reader, base_rate:
         yield f"{topic}: {period}", restored(mean, *timeline.value_scale)
     yield f"{topic}: lately", _log_lift(past.sums[0:2], base_rate)
     yield f"{topic}: ever", _log_lift(past.sums[2:4], base_rate)
+    yield late_column(timeline), _late_by(rows, past, timeline, read.silence)
     yield from _facts(topic, past)
+
+
+def _late_by(rows: Past, labels: Past, timeline: Timeline, silence: Array) -> Array:
+    """Return the `late_column`, from the past of an entity's rows and of its labels."""
+    if not follows_each_entity(timeline):
+        return np.round(silence / timeline.gap)
+    # If the label of the entity's last row is due, it is known how far behind that its labels are.
+    behind = labels.since_last + timeline.delay - rows.since_last
+    late = np.round(np.where(rows.since_last >= timeline.delay, behind, silence) / timeline.gap)
+    has_none = np.isnan(labels.since_last)
+    return np.where(has_none, -1.0 * (rows.since_first >= timeline.delay), late.clip(0)) + 0.0
 
 
 def _key_columns(key: str, levels: Array, read: Reader, base_rate: Array) -> Columns:

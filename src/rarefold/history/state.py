@@ -14,6 +14,7 @@ from rarefold.history.features import (
     RECENT_TIMES,
     activity_topic,
     events_topic,
+    follows_each_entity,
     history_columns,
 )
 from rarefold.history.streams import (
@@ -248,7 +249,6 @@ class _Reader:
         self.tails: dict[str, Stream] = {}
         self.asked = np.flatnonzero((series.order >= 0) & (series.order < len(index)))
         self.lacks_past = np.zeros(len(index), bool)
-        # For how long no label at all has come, beyond the usual gap.
         self.silence = np.zeros(len(index))
         self.known_at = series.places.imag + self.timeline.delay
         if self.timeline.delay:  # a label is known at the very moment that its delay has passed
@@ -279,7 +279,7 @@ class _Reader:
         timeline = self.timeline
         values = np.array([np.ones(len(levels)), self.events] * len(half_lives))
         items = places_of(levels, self.known_at), values, np.repeat(half_lives, 2).tolist()
-        is_alone = timeline.value_scale or not timeline.shared_calendar
+        is_alone = follows_each_entity(timeline)
         sets_own_clock = name == OVERALL or (is_alone and name == events_topic(timeline.entity))
         longest = timeline.gap if self.stored.holds and sets_own_clock else np.inf
         paused = None if sets_own_clock else self.silence

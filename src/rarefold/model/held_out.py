@@ -92,7 +92,7 @@ class HeldOut:
         """
         is_known = np.ones(len(rows), bool)
         own = self.positions[self.folds == fold]
-        if rows.times is not None:
+        if rows.times is not None and rows.entities is None:
             start = rows.times[own].min()
             is_known = rows.times < start
             if rows.known_at is not None:

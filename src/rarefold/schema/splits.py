@@ -53,21 +53,24 @@ class Splitter:
     known_at : ndarray, optional
         The time by which each row's outcome is known. A row is trained on only if that is no later
         than the first test row, which leaves a gap for the horizon and the labels' delay.
+    entities : ndarray, optional
+        If given, `folds` are of these in place of time. A holdout is still of the latest rows.
     """
 
     codes: Array
     units: Array
     times: Array | None = None
     known_at: Array | None = None
+    entities: Array | None = None
 
     def __post_init__(self) -> None:
         self.units = pd.factorize(self.units)[0]
 
     def take(self, rows: Array) -> Self:
         """Return a splitter for the rows at these positions."""
-        times = None if self.times is None else self.times[rows]
-        known_at = None if self.known_at is None else self.known_at[rows]
-        return type(self)(self.codes[rows], self.units[rows], times, known_at)
+        optional = self.times, self.known_at, self.entities
+        taken = (None if values is None else values[rows] for values in optional)
+        return type(self)(self.codes[rows], self.units[rows], *taken)
 
     def holdout(self, share: float, seed: int) -> Fold:
         """Return the (train, test) positions of one split, with the fraction `share` for testing.
@@ -90,6 +93,8 @@ class Splitter:
         Every fold trains on every class, and every class is tested in some fold. Fewer folds are
         made if that is needed, and an error is raised if even two cannot be.
         """
+        if self.entities is not None:
+            return type(self)(self.codes, self.entities).folds(count, seed, names)
         n_classes = len(names)
         group_counts = [len(np.unique(self.units[self.codes == code])) for code in range(n_classes)]
         rarest = int(np.argmin(group_counts))
@@ -208,6 +213,8 @@ class TrainingRows:
         For entities that are split by time, when each row's outcome is known.
     event_times : ndarray, optional
         For entities, the time in ticks of the event that makes a row rare, and NaN in other rows.
+    entities : ndarray, optional
+        Set only for a short panel, whose folds are of these: its split groups, joined by entity.
     """
 
     X: pd.DataFrame
@@ -219,6 +226,7 @@ class TrainingRows:
     synthetic: Array | None = None
     known_at: Array | None = None
     event_times: Array | None = None
+    entities: Array | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -230,7 +238,7 @@ class TrainingRows:
 
     @property
     def splitter(self) -> Splitter:
-        return Splitter(self.codes, self.units, self.times, self.known_at)
+        return Splitter(self.codes, self.units, self.times, self.known_at, self.entities)
 
     @property
     def has_weight(self) -> Array:

@@ -9,14 +9,21 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
-from rarefold.history.features import FACTS, with_history_columns, without_clocks
+from rarefold.history.features import (
+    FACTS,
+    OVERALL,
+    events_topic,
+    is_short_panel,
+    late_column,
+    with_history_columns,
+    without_clocks,
+)
 from rarefold.history.outcomes import EVENT_TIME, Tracks, outcomes, period_in_ticks
 from rarefold.history.state import History
 from rarefold.history.streams import timeline_of
 from rarefold.metrics.over_time import by_event
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import EVENT_RULES, Params, Threshold
-from rarefold.schema.column import HISTORY
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import find_split_groups
 from rarefold.schema.schema import Schema
@@ -24,7 +31,8 @@ from rarefold.schema.source import Source
 from rarefold.schema.splits import UNKNOWN, VALUE, TrainingRows
 from rarefold.schema.timeline import Timeline, duration_text, ticks
 from rarefold.steps.heads import Head
-from rarefold.tasks.base import Task
+from rarefold.steps.steps import Steps
+from rarefold.tasks.base import Estimators, Task
 from rarefold.tasks.classes import ClassTask, CutTask
 from rarefold.tasks.value import ValueTask
 
@@ -63,11 +71,13 @@ class EntityTask(Task):
     ) -> tuple[pd.DataFrame, Self, History | None]:
         """Feed every row to the history, and return those with an outcome, with its columns."""
         history, columns = History.of(rows, self.schema, rows[self.schema.target].to_numpy(), log)
-        names = without_clocks(columns, ticks(rows[self.schema.time]), self.timeline)
-        task = type(self)(with_history_columns(self.schema, names))
-        known = task._with_history(rows, columns, log)
-        task.require_both_outcomes(known)
-        return known, task, history
+        # The steps learn from the labels as they came. `fit_lateness` sees to later ones.
+        columns[late_column(self.timeline)] = 0.0
+        known = self._with_history(rows, columns, log)
+        self.require_both_outcomes(known)
+        features = known[[name for name in columns if name in known]]
+        names = without_clocks(features, ticks(known[self.schema.time]), self.timeline)
+        return known, type(self)(with_history_columns(self.schema, names)), history
 
     def later_examples(
         self, rows: pd.DataFrame, history: History | None, log: pd.DataFrame | None = None
@@ -86,20 +96,24 @@ class EntityTask(Task):
     def without_new_labels(
         self, rows: pd.DataFrame, log: pd.DataFrame | None, tests: list[pd.DataFrame]
     ) -> list[pd.DataFrame]:
-        schema = self.schema
-        results = []
-        columns = None
-        for test in tests:
-            # Without a shared calendar, a row sees only its own entity's labels, which are all new.
-            latest = -np.inf
-            if self.timeline.shared_calendar:
-                latest = ticks(test[schema.time]).min() - self.timeline.delay
-            if columns is None or self.timeline.shared_calendar:
-                codes = np.where(ticks(rows[schema.time]) < latest, rows[schema.target], UNKNOWN)
-                known_log = None if log is None else log[ticks(log[schema.time]) < latest]
-                columns = History.of(rows, schema, codes, known_log)[1][schema.of_kind(HISTORY)]
-            results.append(test.assign(**dict(columns.loc[test.index].items())))
-        return results
+        # Without a shared calendar, a row sees only its own entity's labels, which are all new.
+        is_shared = self.timeline.shared_calendar
+        stops = [ticks(test[self.schema.time]).min() if is_shared else -np.inf for test in tests]
+        columns = {stop: self.label_columns_until(rows, log, stop) for stop in set(stops)}
+        pairs = zip(tests, stops, strict=True)
+        return [test.assign(**dict(columns[stop].loc[test.index].items())) for test, stop in pairs]
+
+    def label_columns_until(
+        self, rows: pd.DataFrame, log: pd.DataFrame | None, stop: float
+    ) -> pd.DataFrame:
+        """Return the history columns that read labels, had none come in from the time `stop` on."""
+        schema = replace(self.schema, timeline=replace(self.timeline, numbers={}))
+        latest = stop - self.timeline.delay
+        codes = np.where(ticks(rows[schema.time]) < latest, rows[schema.target], UNKNOWN)
+        known_log = None if log is None else log[ticks(log[schema.time]) < latest]
+        columns = History.of(rows, schema, codes, known_log)[1]
+        names = [name for name in columns if name.startswith((OVERALL, events_topic("")))]
+        return columns[[name for name in names if name in schema.columns]]
 
     def for_split(self, method: str) -> Self:
         """Return the task with the calendar that the method implies, where it implies one."""
@@ -136,7 +150,22 @@ class EntityTask(Task):
         if training.times is not None:
             training.times = ticks(training.times)
             training.known_at = training.times + self.timeline.horizon + self.timeline.delay
+            if is_short_panel(training.times, self.timeline):
+                training.entities = find_split_groups(units, rows[self.timeline.entity])
         return training
+
+    def steps(
+        self, params: Params, rows: TrainingRows, estimators: Estimators | None = None
+    ) -> Steps:
+        """Let the labels' lateness pass the imputer, which has seen none."""
+        steps = super().steps(params, rows, estimators)
+        steps.unfilled += {late_column(self.timeline)} & set(steps.inputs)
+        return steps
+
+    def about(self, rows: TrainingRows) -> dict[str, Any]:
+        if rows.entities is None or rows.times is None:
+            return super().about(rows)
+        return super().about(rows) | {"periods": round(np.ptp(rows.times) / self.timeline.gap) + 1}
 
     def threshold_rule(self, params: Params, rows: TrainingRows) -> Threshold:
         rule = params.train.threshold
