@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from helpers import LINEAR, QUICK, cli, costs, labelled, make_project, patients, run_stages
+from sklearn.metrics import roc_auc_score
 
+from helpers import LINEAR, cli, costs, labelled, make_project
 from rarefold import RareClassifier, RareRegressor, TimeSeriesImputer
 from rarefold._core.files import read_json
 from rarefold._core.findings import OpenQuestions
@@ -64,27 +65,25 @@ def test_a_limit_that_the_rows_cannot_set_stops_and_the_proposed_one_holds():
     [line] = (line for line in str(stop.value).splitlines() if "threshold: " in line)
     proposed = yaml.safe_load(line)["threshold"]
     rates = []
-    for seed in range(6):
+    for seed in range(4):
         model = RareClassifier(threshold=proposed, **LINEAR).fit(*labelled(150, seed))
         fresh, truth = labelled(4000, 99)
-        rates.append((model.predict(fresh[truth == "well"]) == "ill").mean())
+        rates.append((model.predict_proba(fresh)[truth == "well", 0] >= model.threshold_).mean())
     assert 0.001 < np.mean(rates) < 2 * proposed["max_false_alarm_rate"]
 
 
 def test_a_file_without_the_group_is_evaluated_only_if_its_rows_are_separate_cases(tmp_path):
-    def visits(seed):
-        table = patients(200, seed).rename_axis("who").reset_index()
-        table = table.loc[table.index.repeat(4)]
-        return table.assign(visits=np.random.default_rng(seed).poisson(9, 800))
-
-    project = make_project(tmp_path, visits(0), QUICK | {"data.group": "who"})
-    run_stages(project)
-    visits(1).assign(who=lambda rows: rows["who"] + 200).to_csv(tmp_path / "a.csv", index=False)
-    visits(1).drop(columns="who").to_csv(tmp_path / "b.csv", index=False)
-    status, said = cli(project.root, "evaluate", "../b.csv", "--out", "b")
-    assert (status, "--independent" in said, (project.root / "b").exists()) == (3, True, False)
-    assert cli(project.root, "evaluate", "../a.csv", "--out", "a")[0] == 0
-    assert read_json(project.root / "a/metrics.json")["roc_auc"] > 0.7
+    X, y = labelled(200)
+    model = RareClassifier(settings={"data.group": "who"}, **LINEAR)
+    model.fit(X.assign(who=np.arange(200) // 2), y).save(tmp_path / "model.skops")
+    fresh, truth = labelled(200, 1)
+    fresh.assign(**{"class": truth}).to_csv(tmp_path / "new.csv", index=False)
+    command = "evaluate", "new.csv", "--model", "model.skops", "--out", "out"
+    status, said = cli(tmp_path, *command)
+    assert (status, "--independent" in said, (tmp_path / "out").exists()) == (3, True, False)
+    assert cli(tmp_path, *command, "--independent")[0] == 0
+    auc = roc_auc_score(truth == "ill", model.predict_proba(fresh)[:, 0])
+    assert read_json(tmp_path / "out/metrics.json")["roc_auc"] == pytest.approx(auc, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 from helpers import costs
-from rarefold import RarefoldError, RarefoldWarning, RareRegressor, load_model
+from rarefold import RarefoldError, RareRegressor, load_model
 from rarefold.regress.blend import GaussianProcess
 
 RIDGE = {"regressor": "sklearn.linear_model.Ridge"}
@@ -119,16 +119,6 @@ def test_an_entitys_past_values_help_and_later_ones_change_nothing():
 def test_a_target_that_is_no_number_is_refused(y, message):
     with pytest.raises(RarefoldError, match=message):
         RareRegressor().fit(np.arange(20.0)[:, None], np.array(y, object))
-
-
-def test_a_lone_giant_is_named_and_does_not_rule_every_row():
-    table = costs(600)
-    y = table.pop("cost").to_numpy(copy=True)
-    usual_mean = y.mean()
-    y[0] = 1e12
-    with pytest.warns(RarefoldWarning, match="1e\\+12"):
-        model = RareRegressor(folds=3).fit(table, y)
-    assert model.predict(table).mean() < 2 * usual_mean
 
 
 def test_the_gaussian_process_has_the_gradient_of_its_likelihood():

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from rarefold._core.numerics import Array
 from rarefold._core.solvers import logistic
 from rarefold.regress.blend import DEFAULT_WEIGHTS
-from rarefold.regress.scale import MAX_REACH, Scale, Support
+from rarefold.regress.scale import Scale, Support
 
 # One distribution for each row, from which its mean, quantiles and exceedances all follow.
 
@@ -201,7 +201,7 @@ class ValueCalibration:
         """Fit on held-out scores and their values. Each row counts as `counts` rows."""
         at_mass = self.support.at_mass(values)
         beside = ~at_mass | at_mass.all()
-        trimmed = self.scale.trimmed(values[beside], MAX_REACH)
+        trimmed = self.scale.tamed(values[beside])
         self._fit_errors(scores[beside], self.scale(trimmed), counts[beside])
         if (excess := values[beside] - trimmed).any():
             self._fit_excess(scores[beside], excess, counts[beside])

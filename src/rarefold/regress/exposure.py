@@ -22,7 +22,7 @@ from rarefold.regress.calibration import (
     Standardiser,
     ValueCalibration,
 )
-from rarefold.regress.scale import MAX_REACH, Scale, Support
+from rarefold.regress.scale import Scale, Support
 
 TINY = 1e-100
 # The L2 penalty on a hazard's slopes. It keeps the exposure's power near 1 while rows are few.
@@ -146,8 +146,8 @@ def _tweedie_slopes(
 
 
 def _trimmed(values: Array, sizes: Array, scale: Scale) -> Array:
-    """Return the values, with a lone giant for its size brought in to `MAX_REACH`."""
-    return np.minimum(values, scale.trimmed(values / sizes, MAX_REACH) * sizes)
+    """Return the values, with a lone giant for its size brought in to the next."""
+    return np.minimum(values, scale.tamed(values / sizes) * sizes)
 
 
 class ExposedScorer(ValueScorer):

@@ -23,8 +23,8 @@ MASS_OVER_NEIGHBOURS = 5
 MASS_NEIGHBOURS = 3
 # From this fraction of the rows, a point mass is worth a second regressor, which doubles the time.
 SEPARATE_FRACTION = 0.1
-# A lone giant is fitted as at most this multiple of the next value, or it would rule every error.
-# What it has beyond that is added to the rows' far tails.
+# A lone giant is over this multiple of the next value. It would rule every error, so it is fitted
+# as that value, and the rest of it is added to the rows' far tails.
 MAX_REACH = 10
 
 
@@ -167,6 +167,10 @@ class Scale:
             return values
         lower, upper = self.centre + reach * self.width * np.hypot(1, self._ends) * [-1, 1]
         return np.clip(values, lower, upper)
+
+    def tamed(self, values: Array) -> Array:
+        """Return the values, with any giant brought in to the nearer end."""
+        return np.where(self.trimmed(values, MAX_REACH) == values, values, self.trimmed(values, 1))
 
     @property
     def _ends(self) -> Array:

@@ -69,7 +69,8 @@ class ValueTask(CutTask):
             }
             for fault, is_faulty in faults.items():
                 if is_faulty.any():
-                    raise _exposure_error(fault, rows.index[is_faulty])
+                    faulty = rows.index[is_faulty]
+                    doubt(Doubt(faulty.to_numpy(), target, fault), _exposure_error(fault, faulty))
         return rows
 
     def check_rows(self, rows: pd.DataFrame) -> None:
