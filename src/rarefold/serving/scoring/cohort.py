@@ -13,6 +13,7 @@ from rarefold._core.findings import gathering
 from rarefold._core.numerics import Array
 from rarefold.evaluation.importance import permutation_importances
 from rarefold.evaluation.summary import evaluate
+from rarefold.evaluation.unseen import unknown_figures, without_unseen, write_unseen_only
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.live import version_folder
 from rarefold.model.scorer import Rows
@@ -23,7 +24,7 @@ from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.row_files import columns_for
 from rarefold.project.data.rows import numbered, read_batch
 from rarefold.project.layout import Project
-from rarefold.project.run.assessment import write_results
+from rarefold.project.run.assessment import METRICS_FORMAT, write_results
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.project.versions.reading import read_record
 from rarefold.reading.inputs import read_event_log, read_pieces
@@ -65,6 +66,7 @@ def evaluate_file(
         schema = task.schema
     has_context = all(schema.reading.find(name, file_columns) for name in schema.context)
     typed, n_unlabelled = read_batch(path, task, parser, has_context or model.reads_neighbours)
+    typed, unseen = without_unseen(model, typed)
     if bool(events) != task.needs_log:
         raise RarefoldError(
             "A model that was trained on a log of events needs --events, and no other takes it."
@@ -86,12 +88,16 @@ def evaluate_file(
     rows = rows[~is_learned]
     n_learned = int(is_learned.sum())
     class_indices = rows[schema.target].to_numpy()
+    has_both = len(np.unique(np.isin(class_indices, schema.rare))) == 2
+    unknown = unknown_figures(model, rows, unseen)
+    if unknown and not has_both:
+        return write_unseen_only(out, path, {"format": METRICS_FORMAT, **unknown})
     if not len(rows) and n_learned:
         raise RarefoldError(
             f"The model has learned all {n_learned:,} rows of {path}, so they cannot test it. Its "
             "own report has its figures on rows that were held out."
         )
-    if task.has_rare_rows and len(np.unique(np.isin(class_indices, schema.rare))) < 2:
+    if task.has_rare_rows and not has_both:
         besides = f", besides the {n_learned:,} that it has learned" if n_learned else ""
         raise RarefoldError(
             f"{path} must have both rare and common rows to evaluate a model on{besides}."
@@ -125,6 +131,7 @@ def evaluate_file(
     read_columns = partial(columns_for, cohort, schema=schema, files=files, key="evaluate.by")
     importances = permutation_importances([(model, rows)], rows)
     summary |= evaluate(model, predictions, rows, importances, wanted, read_columns, cohort)
+    summary["metrics"] |= unknown
     if n_learned:
         summary["metrics"]["learned_rows_left_out"] = n_learned
     if model.version is not None:
