@@ -5,17 +5,16 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-from charset_normalizer import from_bytes
+from chardet import detect_all
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
 from rarefold._core.errors import RarefoldError, listing
-from rarefold._core.findings import Question, ask, mended
+from rarefold._core.findings import Keys, Question, ask, mended
 from rarefold.schema.parsing import options
 from rarefold.schema.parsing.options import Reading, refuse_size
 
@@ -23,7 +22,6 @@ from rarefold.schema.parsing.options import Reading, refuse_size
 CHUNK_BYTES = 2**23
 # The first accented letter may be far down, so the sample is as large as is quick to decode.
 ENCODING_SAMPLE_BYTES = 2**25
-UNICODE = ["utf_8", "utf_16"]
 WESTERN = "cp1252"
 CODE_PAGES = [
     *(f"cp{number}" for number in range(1250, 1258)),
@@ -32,13 +30,17 @@ CODE_PAGES = [
     "cp949",
     "gb18030",
 ]
-# By charset-normalizer's measure of garbled text, Western words were at most 0.13 worse as
-# Windows-1252 than in their best code page, and words of other scripts at least 0.67.
-MAX_EXTRA_MESS = 0.4
-# A sign, or the accents of "créée", count as mess too. Another script has runs without ASCII.
-_RUN = re.compile(rb"(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
-# The library cannot tell Latin code pages apart. Central European letters become signs in a word.
-_SIGN_IN_WORD = re.compile("[A-Za-z][£¥¯³¹¿¾¼ªºì][a-z]|[a-z]Ÿ".encode(WESTERN))
+# Windows-1252 is taken if chardet has this fraction of its confidence in the best code page. A few
+# Western names often look a little more like another language, and other text far more.
+MIN_CONFIDENCE = 0.6
+# A unit's sign, as in °C or m³, tells no language.
+_SIGNS = "°µ²³£€§±×¼½¾©®".encode(WESTERN)
+_SIGN = re.compile(
+    rb"(?<![\w\x80-\xff])[%b](?![\x80-\xff])|(?<![\x80-\xff])[%b](?![\w\x80-\xff])"
+    % (_SIGNS, _SIGNS)
+)
+# Turkish passes for Icelandic, but lacks the vowels that go with these consonants there.
+_ICELANDIC = set("ðþý"), set("áéíóúæ")
 # The script shows in this many distinct words, from this many bytes.
 SAMPLE_WORDS = 200
 SAMPLE_WORD_BYTES = 2**20
@@ -97,16 +99,23 @@ def _encoding_of(path: Path, stream: IO[bytes], reading: Reading, for_numbers: b
         sample = sample[: length - length % 2]
     if sample.isascii():
         return declared or "utf_8"
-    # With no chunks to score for language, validity alone decides.
-    valid = from_bytes(
-        sample, steps=1, chunk_size=0, cp_isolation=UNICODE, preemptive_behaviour=False
-    ).best()
+    valid = _unicode_form(sample)
     if valid and declared:
         mended(f"{path} is Unicode, and is read as such although data.encoding is {declared}.")
     if valid or declared:
-        return valid.encoding if valid else str(declared)
+        return valid or str(declared)
     is_settled = for_numbers or reading.is_former or reading.was_accepted or b"\0" in sample
     return WESTERN if is_settled else _code_page(path, sample)
+
+
+def _unicode_form(sample: bytes) -> str | None:
+    """Return UTF-16 for bytes with its mark, or else UTF-8 if they are valid in it."""
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf_16"
+    with suppress(UnicodeDecodeError):
+        sample.decode()
+        return "utf_8"
+    return None
 
 
 def _code_page(path: Path, sample: bytes) -> str:
@@ -114,27 +123,30 @@ def _code_page(path: Path, sample: bytes) -> str:
     start = max(0, next(re.finditer(rb"[\x80-\xff]", sample)).start() - 20)
     tokens = dict.fromkeys(re.split(rb'[\s,;|"]+', sample[start : start + SAMPLE_WORD_BYTES])[:-1])
     words = [token for token in tokens if not token.isascii()][:SAMPLE_WORDS] or [sample[start:]]
-    joined = b" ".join(words * 3)
-    matches = from_bytes(
-        joined, cp_isolation=CODE_PAGES, threshold=np.inf, preemptive_behaviour=False
+    telling = [word for word in words if len(word) > 1 and not _SIGN.sub(b"", word).isascii()]
+    joined = b" ".join(telling)
+    guesses = detect_all(
+        joined, ignore_threshold=True, include_encodings=CODE_PAGES, compat_names=False
     )
-    western = [match for match in matches if WESTERN in match.could_be_from_charset]
-    is_garbled = not western or (
-        _RUN.search(joined) and western[0].chaos > matches[0].chaos + MAX_EXTRA_MESS
-    )
-    if not is_garbled and not _SIGN_IN_WORD.search(joined):
+    confidences = {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
+    western = joined.decode(WESTERN, "replace")
+    alike = [
+        sure for name, sure in confidences.items() if joined.decode(name, "replace") == western
+    ]
+    has_consonants, has_vowels = (bool(letters & set(western.lower())) for letters in _ICELANDIC)
+    is_likely = max(alike, default=0) >= MIN_CONFIDENCE * max(confidences.values(), default=0)
+    if not telling or (is_likely and has_vowels >= has_consonants):
         mended(
             f"{path} is not Unicode, and is read as Windows-1252, which gives "
-            f"{words[0].decode(WESTERN)!r:.40}. If that is wrong, set data.encoding (--encoding)."
+            f"{words[0].decode(WESTERN, 'replace')!r:.40}. If that is wrong, set data.encoding (--encoding)."
         )
         return WESTERN
-    word = max(words, key=lambda word: bool(_RUN.search(word) or _SIGN_IN_WORD.search(word)))
-    answers = {
-        f"If it has the word {word.decode(match.encoding, 'replace')!r:.40}": {
-            "data.encoding": match.encoding
-        }
-        for match in [*list(matches)[:4], *western]
-    }
+    names = list(dict.fromkeys([*list(confidences)[:3], "cp1250", "cp1254", "cp1257", WESTERN]))
+    word = max(telling, key=lambda word: len({word.decode(name, "replace") for name in names}))
+    answers: dict[str, Keys] = {}
+    for name in names:
+        meaning = f"If it has the word {word.decode(name, 'replace')!r:.40}"
+        answers[f"{meaning}, in {name}"] = {"data.encoding": name}
     text = f"{path} is neither Unicode nor Western text. Set data.encoding (--encoding)."
     ask(Question(text, answers))
     return "latin-1"  # which decodes any byte, so that the file's other questions can be asked

@@ -342,7 +342,7 @@ class ValueScorer(BaseEstimator):
         return scores
 
     def _fitted(self, X: Array, values: Array, weights: Array | None, scale: Scale) -> Any:
-        estimator = clone(self.estimator)
+        estimator, values = clone(self.estimator), scale.tamed(values)
         if isinstance(estimator, ValueBlend):
             return estimator.fit(X, values, as_row_counts(weights, len(X)), scale)
         if weights is None:

@@ -188,7 +188,7 @@ class ValueCalibration:
     errors : ndarray of shape (len(ANCHORS), len(LOG_ODDS))
         The quantiles of the standardised error, at each rank of the location.
     excess : ndarray of shape (len(LOG_ODDS),) or None
-        What the giants that were trimmed add to each quantile, where the scale's slope is 1.
+        What the giants that were trimmed add to each quantile, for each unit of a row's size.
     """
 
     excess: Array | None = None
@@ -229,18 +229,25 @@ class ValueCalibration:
         knots += locations[:, None]
         if self.excess is None:
             return knots
-        excess = self.scale.slopes(locations)[:, None] * self.excess
+        excess = self._sizes(locations)[:, None] * self.excess
         return self.scale(self.scale.inverse(knots) + excess)
+
+    def _sizes(self, locations: Array) -> Array:
+        """Return what a row's giant is proportional to: its typical value, if all have one sign."""
+        lower, upper = self.support.lower, self.support.upper
+        if lower < 0 < upper:
+            return np.ones(len(locations))
+        return np.abs(np.clip(self.scale.inverse(locations), lower, upper)) + MIN_ERROR
 
     def _fit_excess(self, scores: Array, excess: Array, counts: Array) -> None:
         """Give every row a giant as often as these rows had one, so that their total holds."""
-        slopes = self.scale.slopes(self.stack(scores["locations"]))
+        sizes = self._sizes(self.stack(scores["locations"]))
         self.excess = np.zeros(len(LOG_ODDS))
         for side in (-1, 1):
             is_giant = side * excess > 0
             chance = max(np.average(is_giant, weights=counts), MIN_GIANT_CHANCE)
             ramp = np.clip((side * LOG_ODDS + logit(chance)) / STEP + 0.5, 0, 1)
-            size = counts @ (excess * is_giant) / (counts @ slopes)
+            size = counts @ (excess * is_giant) / (counts @ sizes)
             self.excess += ramp * size / np.trapezoid(ramp, expit(LOG_ODDS))
 
     def _fit_errors(self, scores: Array, y: Array, counts: Array) -> None:

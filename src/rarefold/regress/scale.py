@@ -157,10 +157,6 @@ class Scale:
         upper = self.centre if self.centre == self.highest > self.lowest else np.inf
         return self(np.clip(predictions, lower, upper))
 
-    def slopes(self, scaled: Array) -> Array:
-        """Return how fast the target's own unit grows at these points of the scale, from 1 up."""
-        return np.cosh(np.clip(scaled * self.deviation + self.mean, *np.arcsinh(self._ends)))
-
     def trimmed(self, values: Array, reach: float) -> Array:
         """Return the values, with none more than `reach` times as far from the centre as an end."""
         if self.lowest == self.highest:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, counted, listing
+from rarefold._core.errors import CheckFailed, RarefoldError, counted, listing
 from rarefold._core.numerics import LARGEST_NUMBER, Array, is_number
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.metrics.totals import totals
@@ -39,6 +39,7 @@ MAX_EXPOSURE = 10
 # So are those of this many rows, if most are over twice training's 95th percentile, or nearly all
 # are under a fifth of its 5th.
 MIN_UNIT_ROWS, LONGER, SHORTER = 10, 2, 5
+OTHER_UNIT = "is far from those in training, as in another unit"
 RIDGE = "sklearn.linear_model.RidgeCV"
 
 
@@ -62,6 +63,8 @@ class ValueTask(CutTask):
         rows = super().conform(table)
         if name := self.schema.exposure:
             _doubt_unusable(rows.loc[rows[VALUE].notna(), name])
+            if _has_other_unit(rows[name], self.schema.columns[name]):
+                raise CheckFailed(f"{name!r} {OTHER_UNIT}. Convert it to the unit of training.")
             target = self.schema.target
             faults = {
                 f"{target!r} is negative": rows[VALUE] < 0,
@@ -80,15 +83,10 @@ class ValueTask(CutTask):
         _doubt_unusable(rows[name])
         column, exposures = self.schema.columns[name], rows[name]
         is_far = exposures > MAX_EXPOSURE * (column.high or np.inf)
-        known = exposures[(exposures > 0) & np.isfinite(exposures)]
-        is_tariff = known.min() == known.max() <= 1
-        if column.usual and len(known) >= MIN_UNIT_ROWS and not is_tariff:
-            shortest, _, longest = column.usual
-            if known.median() > LONGER * longest or known.quantile(0.95) < shortest / SHORTER:
-                is_far = exposures > 0
+        if _has_other_unit(exposures, column):
+            is_far = exposures > 0
         if is_far.any():
-            cause = f"{name!r} is far from those in training, as in another unit"
-            doubt(Doubt(rows.index[is_far].to_numpy(), name, cause))
+            doubt(Doubt(rows.index[is_far].to_numpy(), name, f"{name!r} {OTHER_UNIT}"))
 
     def values(self, rows: TrainingRows) -> Array:
         """Return the rows' values, in the target's own sign."""
@@ -282,6 +280,15 @@ def _add_totals(summary: dict[str, Any], judged: HeldOutPredictions) -> None:
         branch |= line.dropna().to_dict()
     if masks:
         summary["plots"]["subgroups"] = summary["plots"]["subgroups"].merge(table, on=keys)
+
+
+def _has_other_unit(exposures: pd.Series, training: Column) -> bool:
+    """Return whether a batch's exposures lie wholly apart from training's. A tariff's do not."""
+    known = exposures[(exposures > 0) & np.isfinite(exposures)]
+    if not training.usual or len(known) < MIN_UNIT_ROWS or known.min() == known.max() <= 1:
+        return False
+    shortest, _, longest = training.usual
+    return bool(known.median() > LONGER * longest or known.quantile(0.95) < shortest / SHORTER)
 
 
 def _doubt_unusable(exposures: pd.Series) -> None:
