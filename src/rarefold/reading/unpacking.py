@@ -124,32 +124,35 @@ def _code_page(path: Path, sample: bytes) -> str:
     tokens = dict.fromkeys(re.split(rb'[\s,;|"]+', sample[start : start + SAMPLE_WORD_BYTES])[:-1])
     words = [token for token in tokens if not token.isascii()][:SAMPLE_WORDS] or [sample[start:]]
     telling = [word for word in words if len(word) > 1 and not _SIGN.sub(b"", word).isascii()]
-    joined = b" ".join(telling)
-    guesses = detect_all(
-        joined, ignore_threshold=True, include_encodings=CODE_PAGES, compat_names=False
-    )
-    confidences = {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
-    western = joined.decode(WESTERN, "replace")
-    alike = [
-        sure for name, sure in confidences.items() if joined.decode(name, "replace") == western
-    ]
-    has_consonants, has_vowels = (bool(letters & set(western.lower())) for letters in _ICELANDIC)
-    is_likely = max(alike, default=0) >= MIN_CONFIDENCE * max(confidences.values(), default=0)
-    if not telling or (is_likely and has_vowels >= has_consonants):
+    confidences = _confidences(b" ".join(telling)) if telling else {WESTERN: 1.0}
+    if confidences[WESTERN] >= MIN_CONFIDENCE * max(confidences.values()) > 0:
+        word = words[0].decode(WESTERN, "replace")
         mended(
-            f"{path} is not Unicode, and is read as Windows-1252, which gives "
-            f"{words[0].decode(WESTERN, 'replace')!r:.40}. If that is wrong, set data.encoding (--encoding)."
+            f"{path} is not Unicode, and is read as Windows-1252, which gives {word!r:.40}. If "
+            "that is wrong, set data.encoding (--encoding)."
         )
         return WESTERN
     names = list(dict.fromkeys([*list(confidences)[:3], "cp1250", "cp1254", "cp1257", WESTERN]))
-    word = max(telling, key=lambda word: len({word.decode(name, "replace") for name in names}))
+    shown = max(telling, key=lambda word: len({word.decode(name, "replace") for name in names}))
     answers: dict[str, Keys] = {}
     for name in names:
-        meaning = f"If it has the word {word.decode(name, 'replace')!r:.40}"
+        meaning = f"If it has the word {shown.decode(name, 'replace')!r:.40}"
         answers[f"{meaning}, in {name}"] = {"data.encoding": name}
     text = f"{path} is neither Unicode nor Western text. Set data.encoding (--encoding)."
     ask(Question(text, answers))
     return "latin-1"  # which decodes any byte, so that the file's other questions can be asked
+
+
+def _confidences(words: bytes) -> dict[str, float]:
+    """Return chardet's confidence in each code page. Those that read alike count as Western."""
+    guesses = detect_all(
+        words, ignore_threshold=True, include_encodings=CODE_PAGES, compat_names=False
+    )
+    found = {name: guess["confidence"] for guess in guesses if (name := guess["encoding"])}
+    western = words.decode(WESTERN, "replace")
+    has_consonants, has_vowels = (bool(letters & set(western.lower())) for letters in _ICELANDIC)
+    alike = [sure for name, sure in found.items() if words.decode(name, "replace") == western]
+    return found | {WESTERN: max(alike, default=0) if has_vowels or not has_consonants else 0}
 
 
 @contextmanager

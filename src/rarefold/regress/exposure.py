@@ -246,6 +246,10 @@ class ExposedCalibration(ValueCalibration):
         sizes = self.offset.sizes(exposures)
         super().fit(scores, values / sizes, counts)
         trimmed = _trimmed(values, sizes, self.scale)
+        if self.excess is not None and (per_size := counts @ ((values - trimmed) / sizes)) > 0:
+            # A giant on a short exposure adds no more to the total than one on a long exposure.
+            mean_size = np.average(sizes, weights=counts)
+            self.excess *= counts @ (values - trimmed) / (per_size * mean_size)
         logs = self._log_rates(scores)
         offsets = np.log(exposures) + logs.mean(axis=1)
         shifts = _tweedie_slopes(logs, offsets, trimmed, counts, BLEND_PRECISION)
