@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from common import arguments, report, timed
 
 from rarefold import AutoencoderOverSampler
@@ -14,7 +15,7 @@ STEPS = 300
 if __name__ == "__main__":
     args = arguments(__doc__, data=False, device="cpu")
     rng = np.random.default_rng(0)
-    rows = rng.uniform(-1, 1, (25, 250))
+    rows = torch.tensor(rng.uniform(-1, 1, (25, 250)), dtype=torch.float32)
     widths = np.linspace(5, 30, CANDIDATES).astype(int)
 
     def search(hidden: Any) -> Any:

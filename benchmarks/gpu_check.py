@@ -19,19 +19,28 @@ from rarefold.sampling.network import device_name, usable_accelerator
 # The rare rows and the columns.
 SIZES = ((25, 250), (250, 1_024), (1_000, 2_048), (5_000, 4_096))
 DRAWN_ROWS = 5_000
+# The whole of `fit_resample` is timed with this many other rows for each rare one.
+IMBALANCE = 8
 
 
 def timings(device: str, n_rows: int, n_columns: int) -> dict[str, Any]:
-    """Return the seconds to train the networks and make one row, and then to draw many more."""
-    X = np.random.default_rng(0).standard_normal((2 * n_rows + 1, n_columns), dtype=np.float32)
+    """Return the seconds to train the networks and make one row, to draw more, and to balance."""
+    shape = ((1 + IMBALANCE) * n_rows, n_columns)
+    X = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    few = slice(2 * n_rows + 1)
     y = (np.arange(len(X)) < n_rows).astype(int)
     seconds = []
     for n_new in (1, 1 + DRAWN_ROWS):
         sampler = AutoencoderOverSampler(
             sampling_strategy={1: n_rows + n_new}, accelerator=device, random_state=0
         )
-        seconds.append(timed(sampler.fit_resample, X, y)[0])
-    return {"training, s": seconds[0], "drawing, s": max(seconds[1] - seconds[0], 0)}
+        seconds.append(timed(sampler.fit_resample, X[few], y[few])[0])
+    sampler.set_params(sampling_strategy="auto")
+    return {
+        "training, s": seconds[0],
+        "drawing, s": max(seconds[1] - seconds[0], 0),
+        "whole table, s": timed(sampler.fit_resample, X, y)[0],
+    }
 
 
 def demo_seconds(name: str) -> float:

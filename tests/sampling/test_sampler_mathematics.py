@@ -134,14 +134,17 @@ def test_tangent_rows_do_not_learn_a_noise_columns_accidents():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_stacked_candidates_train_as_each_would_alone(device):
-    rows = np.random.default_rng(0).uniform(-1, 1, (20, 6))
+def test_stacked_candidates_train_as_each_would_alone(device, request):
+    # Tensor Cores keep three digits, and this compares four.
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    clean = torch.tensor(np.random.default_rng(0).uniform(-1, 1, (20, 6)), dtype=torch.float32)
     hidden = np.array([3, 8])
     steps = np.array([30, 50])
     search = network.Search(hidden, steps, np.zeros(2), 0.01, 256, 0)
-    start = network.StackedAutoencoders(hidden, rows.mean(axis=0), search.seed)
-    trained = network.train(rows, search, device)
-    clean = torch.tensor(rows, dtype=torch.float32)
+    start = network.StackedAutoencoders(hidden, clean.mean(dim=0), search.seed)
+    trained, losses = network.train(clean, search, device)
+    trained = [[weights.cpu().numpy() for weights in candidate] for candidate in trained]
     for one, units in enumerate(hidden):
         first = (
             start.encoder[one, :, :units],
@@ -151,11 +154,13 @@ def test_stacked_candidates_train_as_each_would_alone(device):
         )
         alone = [weights.detach().clone().requires_grad_() for weights in first]
         adam = torch.optim.Adam(alone, 0.01)
-        for _ in range(steps[one]):
+        curve = dict(losses[:, [0, 1 + one]])
+        for step in range(1, steps[one] + 1):
             adam.zero_grad()
-            (
-                (torch.tanh(clean @ alone[0] + alone[1]) @ alone[2] + alone[3] - clean) ** 2
-            ).mean().backward()
+            rebuilt = torch.tanh(clean @ alone[0] + alone[1]) @ alone[2] + alone[3]
+            (loss := ((rebuilt - clean) ** 2).mean()).backward()
+            if step in curve:
+                assert curve[step] == pytest.approx(loss.item(), abs=1e-4)
             adam.step()
         for ours, theirs in zip(trained[one], alone, strict=True):
             np.testing.assert_allclose(ours, theirs.detach(), atol=1e-4)

@@ -193,10 +193,10 @@ def _effects(axes: Any, terms: pd.DataFrame, limits: Any) -> None:
     axes.tick_params(axis="y", labelsize=8)
 
 
-# The report on one trained model.
+# The page and its figures.
 
-# More figures of the threshold's trade-off, one for each rare class, would crowd the page.
-MAX_TRADE_OFF_FIGURES = 6
+# More figures of one kind, with one for each rare class, would crowd the page.
+MAX_CLASS_FIGURES = 6
 BASELINES = {
     "none": "No rebalancing",
     "class_weights": "Class weights",
@@ -357,7 +357,7 @@ def _classifier_figures(model: FittedModel, summary: dict[str, Any]) -> dict[str
     tested_labels = [verdict["label"] for verdict in summary["verdicts"] if verdict["caught"]]
     if model.task.weighs_amounts(model.rule):  # there is no one threshold to move
         tested_labels = []
-    for number, label in enumerate(tested_labels[:MAX_TRADE_OFF_FIGURES]):
+    for number, label in enumerate(tested_labels[:MAX_CLASS_FIGURES]):
         threshold = model.head.thresholds[model.schema.classes.index(label)]
         figures[f"trade_off_{number}"] = _draw_rates(
             plots.trade_off, points[points["label"] == label], threshold, top=0.87
@@ -371,6 +371,9 @@ def _classifier_figures(model: FittedModel, summary: dict[str, Any]) -> dict[str
         figures["projection"] = _draw(plots.projection, synthetic["points"])
     if synthetic and synthetic["curves"]:
         figures["spectra"] = _draw(plots.spectra, synthetic["curves"])
+    searches = synthetic.get("searches", []) if synthetic else []
+    for number, search in enumerate(searches[:MAX_CLASS_FIGURES]):
+        figures[f"losses_{number}"] = _draw(plots.losses, search)
     return figures
 
 

@@ -203,6 +203,28 @@ def spectra(axes: Any, curves: dict[str, Any]) -> None:
     _legend(axes, lines, [KINDS[kind][0] for kind in kinds])
 
 
+def losses(axes: Any, search: dict[str, Any]) -> None:
+    """Draw each candidate network's training loss, and its held-out error at its last step."""
+    from matplotlib.ticker import LogLocator
+
+    steps, *curves = np.array(search["losses"]).T
+    lines = {}
+    for candidate in sorted(range(len(curves)), key=lambda one: one == search["best"]):
+        is_best, last = candidate == search["best"], search["steps"][candidate]
+        colour = KINDS["rare" if is_best else "common"][1]
+        label = f"Chosen: {search['hidden_units'][candidate]} units" if is_best else "Others"
+        [lines[label]] = axes.plot(
+            steps[steps <= last], curves[candidate][steps <= last], color=colour, linestyle="-"
+        )
+        [dot] = axes.plot(last, search["held_out_error"][candidate], "o", color=colour)
+    axes.set(xlabel="Step", ylabel="Mean squared error", yscale="log")
+    # The default labels of a log scale are formulas, which are not parsed here.
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    _legend(axes, [*lines.values(), dot], [*lines, "Held-out rows"], loc="best")
+
+
 def auc_against_p(axes: Any, by_p: pd.DataFrame) -> None:
     """Draw each method's mean ROC AUC against the percentage of noise columns added."""
     lines = [axes.plot(by_p.index, by_p[name], marker="o", markersize=3)[0] for name in by_p]

@@ -57,7 +57,18 @@ class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Record the number of columns to add, and draw the seed of their noise."""
+        """Record the number of columns to add, and draw the seed of their noise.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The training rows.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         require_number("p", self.p, 0, 100)
         self._validate(X, reset=True)
         self.n_added_ = round(self.p * self.n_features_in_)
@@ -65,7 +76,17 @@ class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return `X` with the noise columns appended, in the type that it was given in."""
+        """Return `X` with the noise columns appended, in the type that it was given in.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Rows with the training columns.
+
+        Returns
+        -------
+        DataFrame or ndarray of shape (n_samples, n_features + n_added_)
+        """
         check_is_fitted(self)
         return like_input(self._with_noise(self._validate(X, reset=False)), X)
 
@@ -80,6 +101,17 @@ class ManifoldAugmenter(CompactState, TransformerMixin, BaseEstimator):
         return pd.concat([X, pd.DataFrame(noise, index=X.index, columns=names)], axis=1)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the input's names, and then `noise_1`, `noise_2` and so on.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            By default, the names that `fit` saw.
+
+        Returns
+        -------
+        ndarray of str
+        """
         names = feature_names(self, input_features)
         added = [unused_name(f"noise_{i + 1}", names) for i in range(self.n_added_)]
         return np.array([*names, *added], dtype=object)

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rarefold._core.errors import RarefoldError, require_choice, require_number
 from rarefold._core.numerics import Array, draw_seed
-from rarefold.sampling.base import ClassManifold, SyntheticOverSampler
+from rarefold.sampling.base import ClassManifold, Resampled, SyntheticOverSampler
 from rarefold.sampling.counts import CountedSpectra
 from rarefold.sampling.inputs import Labelled
 
@@ -15,8 +16,6 @@ from rarefold.sampling.inputs import Labelled
 HELD_OUT_FRACTION = 0.2
 MIN_ROWS_TO_HOLD_OUT = 5
 MAX_HELD_OUT_ROWS = 2_000
-# A few held-out rows are repeated to this many, each with fresh noise, for a steadier error.
-HELD_OUT_DRAWS = 256
 
 
 class AutoencoderOverSampler(SyntheticOverSampler):
@@ -60,7 +59,8 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     Attributes
     ----------
     searches_ : list of dict
-        For each class sampled, the candidates' settings and held-out errors, and `best`.
+        For each class sampled, its `label`, the candidates' settings and held-out errors, `best`
+        and `device`. A row of `losses` has a step's number, and each candidate's training loss.
     is_synthetic_ : ndarray of bool
         For each returned row, whether it is synthetic.
     seed_indices_ : ndarray of int
@@ -81,6 +81,8 @@ class AutoencoderOverSampler(SyntheticOverSampler):
     >>> AutoencoderOverSampler(steps=5, random_state=0).fit_resample(X, y)[0].shape
     (180, 3)
     """
+
+    reads_others = False
 
     def __init__(
         self,
@@ -124,10 +126,14 @@ class AutoencoderOverSampler(SyntheticOverSampler):
             if len(ends) != 2 or ends[0] > ends[1]:
                 raise RarefoldError(f"{name} must be one value or [least, most], not {ends}.")
 
-    def fit_resample(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[Any, Any]:
-        """Return the rebalanced rows and labels, and record each class's search in `searches_`."""
+    def _fit_resample(self, data: Labelled, n_by_class: dict[int, int]) -> Resampled:
         self.searches_: list[dict[str, Any]] = []
-        return super().fit_resample(X, y, sample_weight=sample_weight)
+        result = super()._fit_resample(data, n_by_class)
+        labels = [data.classes[code] for code, count in n_by_class.items() if count]
+        # With no continuous column, there is no search.
+        for search, label in zip(self.searches_, labels, strict=False):
+            search["label"] = label
+        return result
 
     def _learn_class(
         self, data: Labelled, members: Array, count: int, rng: np.random.Generator
@@ -149,13 +155,8 @@ class AutoencoderOverSampler(SyntheticOverSampler):
         """Train the candidate networks on the class, and draw from the one with the least error."""
         from rarefold.sampling import network
 
-        low = rare.min(axis=0)
-        high = rare.max(axis=0)
-        middle = (high + low) / 2
-        half_range = (high - low) / 2
-        scaled = (rare - middle) / np.where(half_range > 0, half_range, 1)
-        trained_on, held_out = _split_for_validation(scaled, rng)
-
+        rare = np.ascontiguousarray(rare)
+        sides = _split_for_validation(rare, rng)
         n_candidates = self.n_candidates
         min_units, max_units = _as_range(self.hidden_units)
         steps = _as_range(self.steps)
@@ -171,35 +172,19 @@ class AutoencoderOverSampler(SyntheticOverSampler):
             seed=draw_seed(rng),
         )
         device = network.usable_accelerator(self.accelerator)
-        candidates = network.train(trained_on, search, device)
-
-        clean = np.resize(held_out, (max(HELD_OUT_DRAWS, len(held_out)), rare.shape[1]))
-        noisy = clean + np.mean(self.training_noise) * rng.standard_normal(clean.shape)
-        errors = np.array(
-            [np.mean((_reconstruct(weights, noisy) - clean) ** 2) for weights in candidates]
-        )
-        best = int(np.argmin(np.nan_to_num(errors, nan=np.inf)))
-        if not np.isfinite(errors[best]):
-            raise RarefoldError("The autoencoder diverged. Lower its learning_rate.")
+        denoiser = network.Denoiser(rare, *sides, float(np.mean(noise)), search, device)
         self.searches_.append(
             {
                 "hidden_units": search.hidden,
                 "steps": search.steps,
                 "training_noise": search.noise,
-                "held_out_error": errors,
-                "best": best,
+                "held_out_error": denoiser.errors,
+                "losses": denoiser.losses,
+                "best": denoiser.best,
                 "device": network.device_name(device),
             }
         )
-
-        def draw(seeds: Array) -> Array:
-            noise = rng.standard_normal((len(seeds), rare.shape[1]), dtype=rare.dtype)
-            return (
-                _reconstruct(candidates[best], scaled[seeds] + self.sigma * noise) * half_range
-                + middle
-            )
-
-        return ClassManifold(draw)
+        return ClassManifold(lambda seeds: denoiser.draw(seeds, float(self.sigma)))
 
 
 def _as_range(value: Any) -> list[Any]:
@@ -208,20 +193,14 @@ def _as_range(value: Any) -> list[Any]:
 
 
 def _split_for_validation(rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return training rows and validation rows, with the copies of a row on the same side.
+    """Return masks of the training and the validation rows, with a row's copies on one side.
 
     With too few distinct rows to hold any out, all rows serve as both.
     """
-    distinct_index = np.unique(rows.round(9), axis=0, return_inverse=True)[1].ravel()
+    distinct_index = pd.factorize(np.array([row.tobytes() for row in rows], object))[0]
     n_distinct = int(distinct_index.max()) + 1
     if n_distinct < MIN_ROWS_TO_HOLD_OUT:
-        return rows, rows
+        return np.ones(len(rows), bool), np.ones(len(rows), bool)
     n_held_out = min(int(HELD_OUT_FRACTION * n_distinct), MAX_HELD_OUT_ROWS)
     is_held_out = np.isin(distinct_index, rng.permutation(n_distinct)[:n_held_out])
-    return rows[~is_held_out], rows[is_held_out]
-
-
-def _reconstruct(weights: list[Array], rows: Array) -> Array:
-    """Return the output of a trained autoencoder for the rows, computed in NumPy."""
-    encoder, encoder_bias, decoder, decoder_bias = weights
-    return np.tanh(rows @ encoder + encoder_bias) @ decoder + decoder_bias
+    return ~is_held_out, is_held_out

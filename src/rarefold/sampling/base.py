@@ -14,8 +14,6 @@ from rarefold._core.errors import RarefoldError, counted, require_choice, requir
 from rarefold._core.numerics import Array, at_most, generator
 from rarefold.sampling.inputs import Labelled
 
-# Nearest-neighbour measures of how hard a rare row is, and of its class's dimension.
-
 SAFE = "safe"
 DANGER = "danger"
 NOISE = "noise"
@@ -56,8 +54,6 @@ def intrinsic_dimension(rows: Array, k: int = 10) -> float | None:
     growth = np.log(distances[:, -1:] / distances[:, :-1]).mean()
     return float(min(1 / max(growth, 1e-12), rows.shape[1]))
 
-
-# Base classes of the samplers: input checks, target class sizes, and each row's origin.
 
 # Synthetic rows are drawn in chunks of about this many cells, to keep temporary arrays small. The
 # floor on a chunk's rows limits the overhead of each call on a very wide table.
@@ -126,16 +122,38 @@ class Resampling:
     __metadata_request__fit_resample: ClassVar[dict[str, bool]] = {"sample_weight": True}
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Check the input and set `sampling_strategy_`, without resampling."""
+        """Check the input and set `sampling_strategy_`, without resampling.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit_resample`.
+
+        Returns
+        -------
+        self
+        """
         self._prepare(X, y)
         return self
 
     def fit_resample(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[Any, Any]:
         """Return the rebalanced rows and labels, in the types they were given in.
 
-        `sample_weight` is refused, because a pipeline does not resample weights: it would give
-        the returned rows the weights of other rows. Use `sample_weight[sampler.seed_indices_]`
-        for the returned rows, or use `RareClassifier`, which does so.
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+            Rows without missing values.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : None
+            Weights are refused, because a pipeline would give the returned rows those of other
+            rows. Use `sample_weight[sampler.seed_indices_]`, or `RareClassifier`, which does so.
+
+        Returns
+        -------
+        X_resampled : DataFrame, array-like or sparse matrix of shape (n_resampled, n_features)
+            The real rows that are kept, and then any synthetic ones.
+        y_resampled : array-like of shape (n_resampled,)
         """
         if sample_weight is not None:
             raise RarefoldError(
@@ -238,6 +256,8 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
 
     adds_rows = True
     minimum_rows = 2
+    # Whether `_learn` is given any rows of the other classes.
+    reads_others = True
     skip_noise: bool
 
     @abstractmethod
@@ -283,7 +303,8 @@ class SyntheticOverSampler(Resampling, BaseOverSampler):
         rare = data.standardised(members)
         if not len(data.continuous):
             return ClassManifold(rare.__getitem__)
-        return self._learn(rare, data.standardised(others), count, rng)
+        others = data.standardised(others) if self.reads_others else rare[:0]
+        return self._learn(rare, others, count, rng)
 
     def _seed_rows(self, data: Labelled, class_index: int) -> Array:
         """Return the positions of the rows of a class that may be used as seeds."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, evenly
 from rarefold.sampling.inputs import Labelled
 from rarefold.schema import channels
 from rarefold.spectra.background import CountsBackground
@@ -45,10 +45,12 @@ class CountedSpectra:
             live_time = channels.live_time_among(numbers)
         if len(positions) < channels.MIN_CHANNELS or data.counts.max() < MIN_BACKGROUND_ROWS:
             return None
-        counts = np.asarray(
-            table.iloc[:, positions] if data.is_frame else table[:, positions], float
-        )
-        if not channels.are_counts(counts) or not channels.has_smooth_mean(counts):
+        # A few rows decide, so that a table which has no counts is not copied.
+        few = evenly(len(table), channels.SUBSAMPLE_ROWS)
+        if not channels.are_counts(data.columns_at(positions, few)):
+            return None
+        counts = np.asarray(data.columns_at(positions), float)
+        if not channels.has_smooth_mean(counts):
             return None
         matrix_column = {int(position): column for column, position in enumerate(data.continuous)}
         exposures = exposures_of(table, live_time, median_live_time(table, live_time))

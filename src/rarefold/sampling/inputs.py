@@ -28,6 +28,8 @@ from rarefold._core.numerics import (
 MAX_DENSE_CELLS = 20_000_000
 # Means and scales come from a subsample, so that a large table is not read in full for them.
 SUBSAMPLE_ROWS = 4_000
+# So many rows show of most columns that they have more than two values.
+FIRST_ROWS = 16
 # Only a column's most frequent categories are one-hot encoded, to bound the matrix's width.
 MAX_ONE_HOT_CATEGORIES = 50
 
@@ -68,7 +70,7 @@ class Labelled:
 
         positions, numbers = self._numeric_columns()
         subsample = numbers[evenly(len(numbers), SUBSAMPLE_ROWS)]
-        is_binary = _columns_where(_is_two_valued, subsample, numbers)
+        is_binary = _two_valued_columns(subsample, numbers)
         if is_binary.any():
             positions = positions[~is_binary]
             numbers = numbers[:, ~is_binary]
@@ -77,13 +79,15 @@ class Labelled:
         self.matrix = numbers
         self.centre = subsample.mean(axis=0, dtype=np.float64).astype(numbers.dtype)
         self.scale = spread(subsample)
-        self.whole = _columns_where(
-            lambda values: (values == np.rint(values)).all(axis=0), subsample, numbers
-        )
+        is_whole = subsample == np.rint(subsample)
+        self.whole = is_whole.all(axis=0)
+        if self.whole.any() and len(subsample) < len(numbers):
+            for block in np.array_split(numbers, len(numbers) // SUBSAMPLE_ROWS):
+                self.whole &= (block == np.rint(block)).all(axis=0)
         # Counts stay counts after imputation has put fractions in some of their cells.
-        mostly_whole = (subsample == np.rint(subsample)).mean(axis=0) >= 0.5
-        self.counted = np.zeros(len(positions), dtype=bool)
-        self.counted[mostly_whole] = numbers[:, mostly_whole].min(axis=0, initial=0) >= 0
+        self.counted = 2 * is_whole.sum(axis=0, dtype=np.int32) >= len(subsample)
+        if self.counted.any():
+            self.counted &= numbers.min(axis=0) >= 0
 
     @property
     def is_frame(self) -> bool:
@@ -136,20 +140,24 @@ class Labelled:
         # One matrix product finds NaN or infinity without a mask the size of the table.
         with np.errstate(all="ignore"):
             finite = np.isfinite(np.ones(len(numbers), numbers.dtype) @ numbers).all()
-        if self.is_frame or not finite:
-            has_missing = np.array(pd.isna(self.table).any(axis=0), dtype=bool)
-            if self.is_frame:
-                # Imputers pass dates through, and a synthetic row only copies them.
-                has_missing &= np.array([dtype.kind not in "mM" for dtype in self.table.dtypes])
-            if has_missing.any():
-                raise RarefoldError(
-                    f"There are missing values (NaN) in columns {listing(names[has_missing])}. "
-                    "Put an imputer, such as rarefold.EMImputer, before the sampler."
-                )
-            refuse_infinity(numbers, names[positions])
-        else:
-            refuse_huge(numbers, names[positions])
+        unchecked = positions[:0] if finite else positions
+        if self.is_frame:
+            # Imputers pass dates through, and a synthetic row only copies them.
+            no_dates = np.flatnonzero([dtype.kind not in "mM" for dtype in self.table.dtypes])
+            unchecked = np.setdiff1d(no_dates, positions) if finite else no_dates
+        has_missing = np.asarray(pd.isna(self.columns_at(unchecked)).any(axis=0), bool)
+        if len(with_gaps := names[unchecked[has_missing]]):
+            raise RarefoldError(
+                f"There are missing values (NaN) in columns {listing(with_gaps)}. "
+                "Put an imputer, such as rarefold.EMImputer, before the sampler."
+            )
+        refuse = refuse_huge if finite else refuse_infinity
+        refuse(numbers, names[positions])
         return positions, numbers
+
+    def columns_at(self, positions: Any, rows: Any = slice(None)) -> Any:
+        """Return some columns of the given rows of `table`."""
+        return self.table.iloc[rows, positions] if self.is_frame else self.table[rows][:, positions]
 
     def standardised(self, rows: Any = slice(None)) -> Array:
         """Return the continuous columns of the given rows (by default all), standardised."""
@@ -204,11 +212,10 @@ class Labelled:
         a discrete column, the rows to copy it from instead of the seeds.
         """
         if self.is_frame:
-            frame = self._frame_like(sources, n_real, values[n_real:], donors)
+            frame = self._frame_like(sources, n_real, values, donors)
             return like_input(frame, self.original_X)
         if values.shape[1] == self.table.shape[1] and values.dtype == self.table.dtype:
-            rows = values
-            np.take(self.table, sources[:n_real], axis=0, out=rows[:n_real], mode="clip")
+            rows = self._with_real_rows(values, sources[:n_real])
         else:
             rows = self.table[sources]
             rows[n_real:, self.continuous] = _clip_to_dtype(values[n_real:], rows.dtype)
@@ -218,10 +225,17 @@ class Labelled:
             return type(self.given_X)(rows)
         return rows.tolist() if isinstance(self.given_X, list) else rows
 
+    def _with_real_rows(self, values: Array, real: Array) -> Array:
+        """Write the rows of `matrix` at the positions `real` into the start of `values`."""
+        is_every_row = np.array_equal(real, np.arange(len(self.matrix)))
+        values[: len(real)] = self.matrix if is_every_row else self.matrix[real]
+        return values
+
     def _frame_like(
-        self, sources: Array, n_real: int, synthetic: Array, donors: dict[int, Array]
+        self, sources: Array, n_real: int, values: Array, donors: dict[int, Array]
     ) -> Any:
-        """Return `rows_like` for a pandas input. `synthetic` has only the new rows' values."""
+        """Return `rows_like` for a pandas input."""
+        synthetic = values[n_real:]
         matrix_column = {int(position): index for index, position in enumerate(self.continuous)}
         dtypes = self.table.dtypes.tolist()
         blocks = []
@@ -242,11 +256,13 @@ class Labelled:
             real_and_new = [column.iloc[sources[:n_real]], new_cells.astype(dtype)]
             columns[position] = pd.concat(real_and_new, ignore_index=True)
         for (dtype, is_continuous), positions in positions_by_type.items():
-            cells = self.table.take(positions, axis=1).to_numpy(dtype)[sources]
-            if is_continuous:
-                cells[n_real:] = _clip_to_dtype(
-                    synthetic[:, [matrix_column[position] for position in positions]], dtype
-                )
+            if is_continuous and (dtype, len(positions)) == (values.dtype, values.shape[1]):
+                cells = self._with_real_rows(values, sources[:n_real])
+            else:
+                cells = self.table.take(positions, axis=1).to_numpy(dtype)[sources]
+                if is_continuous:
+                    slots = [matrix_column[position] for position in positions]
+                    cells[n_real:] = _clip_to_dtype(synthetic[:, slots], dtype)
             blocks.append(pd.DataFrame(cells, columns=positions, copy=False))
         blocks.append(pd.DataFrame(columns, copy=False))
         frame = side_by_side(blocks, list(range(len(dtypes)))).set_axis(self.table.columns, axis=1)
@@ -263,16 +279,12 @@ class Labelled:
         return labels.tolist() if isinstance(y, list) else labels
 
 
-def _is_two_valued(numbers: Array) -> Array:
-    """Return, for each column, whether it has at most two distinct values."""
-    return ((numbers == numbers.min(axis=0)) | (numbers == numbers.max(axis=0))).all(axis=0)
-
-
-def _columns_where(test: Any, subsample: Array, numbers: Array) -> Array:
-    """Return which columns pass a test, reading in full only those whose subsample passes."""
-    passes = test(subsample)
-    if passes.any() and len(subsample) < len(numbers):
-        passes[passes] = test(numbers[:, passes])
+def _two_valued_columns(subsample: Array, numbers: Array) -> Array:
+    """Return which columns have at most two values. Only those that may are read in full."""
+    passes = np.ones(numbers.shape[1], bool)
+    for rows in (subsample[:FIRST_ROWS], subsample, numbers):
+        values = rows[:, passes]
+        passes[passes] = ((values == values.min(axis=0)) | (values == values.max(axis=0))).all(0)
     return passes
 
 

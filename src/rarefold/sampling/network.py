@@ -1,4 +1,4 @@
-"""Training many denoising autoencoders at once, as one stacked network, with Lightning Fabric."""
+"""Training many denoising autoencoders at once with Lightning, and drawing from the best."""
 
 import threading
 from collections.abc import Iterator
@@ -12,12 +12,18 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from rarefold._core.errors import RarefoldError, warn
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, evenly
 
 # On smaller batches, threads cost more than they save.
 THREADED_FROM_CELLS = 60_000
-# torch's thread count is global, and two concurrent fits could not both restore it.
-_TRAINING_LOCK = threading.Lock()
+# A few held-out rows are repeated to this many, each with fresh noise, for a steadier error.
+HELD_OUT_DRAWS = 256
+# Each candidate's loss costs another pass over its batch, so it is taken at only this many steps.
+CURVE_POINTS = 25
+# torch's thread count and precision are global, and two threads could not both restore them.
+_SETTINGS_LOCK = threading.Lock()
+# A network's encoder, encoder bias, decoder and decoder bias.
+Weights = list[torch.Tensor]
 
 
 @dataclass
@@ -43,7 +49,7 @@ class StackedAutoencoders(torch.nn.Module):
     another. `hidden` has each candidate's number of units, and its output starts at `mean`.
     """
 
-    def __init__(self, hidden: Array, mean: Array, seed: int) -> None:
+    def __init__(self, hidden: Array, mean: torch.Tensor, seed: int) -> None:
         super().__init__()
         self.hidden = hidden
         width = int(hidden.max())
@@ -55,7 +61,7 @@ class StackedAutoencoders(torch.nn.Module):
         self.encoder = parameter(len(mean), width, limit=len(mean) ** -0.5)
         self.encoder_bias = parameter(1, width, limit=0)
         self.decoder = parameter(width, len(mean), limit=width**-0.5)
-        self.decoder_bias = torch.nn.Parameter(_tensor(np.tile(mean, (len(hidden), 1, 1))))
+        self.decoder_bias = torch.nn.Parameter(mean.cpu().repeat(len(hidden), 1, 1))
         self.register_buffer("mask", _tensor(np.arange(width) < hidden[:, None, None]))
 
     def forward(self, noisy: torch.Tensor) -> torch.Tensor:
@@ -63,8 +69,8 @@ class StackedAutoencoders(torch.nn.Module):
         hidden = torch.tanh(torch.baddbmm(self.encoder_bias, noisy, self.encoder)) * self.mask
         return torch.baddbmm(self.decoder_bias, hidden, self.decoder)
 
-    def weights_of(self, candidate: int) -> list[Array]:
-        """Return copies of a candidate's encoder, encoder bias, decoder and decoder bias."""
+    def weights_of(self, candidate: int) -> Weights:
+        """Return copies of a candidate's weights, on the network's device."""
         n_hidden = int(self.hidden[candidate])
         weights = (
             self.encoder[candidate, :, :n_hidden],
@@ -72,22 +78,109 @@ class StackedAutoencoders(torch.nn.Module):
             self.decoder[candidate, :n_hidden],
             self.decoder_bias[candidate, 0],
         )
-        return [tensor.detach().cpu().numpy().copy() for tensor in weights]
+        return [tensor.detach().clone() for tensor in weights]
 
 
-def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
-    """Train the candidates, and return each one's weights as they were after its last step.
+class Denoiser:
+    """The best network of a search, which makes new rows from those of its class.
+
+    It is fitted on construction. The rows go to the device once, and only new rows come back.
+    `is_trained` and `is_tested` select them, and `test_noise` corrupts the second kind.
+
+    Attributes
+    ----------
+    errors : ndarray
+        Each candidate's mean squared error in denoising the tested rows.
+    best : int
+        The candidate with the least.
+    losses : ndarray
+        As from `train`.
+    """
+
+    def __init__(
+        self,
+        rows: Array,
+        is_trained: Array,
+        is_tested: Array,
+        test_noise: float,
+        search: Search,
+        accelerator: str,
+    ) -> None:
+        self.device = device = _fabric_for(accelerator).device
+        self.generator = torch.Generator(device).manual_seed(search.seed + 1)
+        # The rows keep their precision until they are scaled, and Apple's GPUs have no float64.
+        exact = torch.from_numpy(rows).to("cpu" if device.type == "mps" else device)
+        with _settings_for(device, rows.size):
+            low, high = exact.amin(dim=0), exact.amax(dim=0)
+            middle, half_range = (high + low) / 2, (high - low) / 2
+            scaled = (exact - middle).div_(half_range.masked_fill(half_range == 0, 1))
+            scaled = scaled.to(device, torch.float32)
+            trained_on = scaled[self._on_device(np.flatnonzero(is_trained))]
+        candidates, self.losses = train(trained_on, search, accelerator)
+
+        with _settings_for(device, rows.size):
+            tested = np.resize(np.flatnonzero(is_tested), max(HELD_OUT_DRAWS, is_tested.sum()))
+            clean = scaled[self._on_device(tested)]
+            noisy = clean.add(self._normal(*clean.shape), alpha=test_noise)
+            errors = torch.stack([_error(weights, noisy, clean) for weights in candidates])
+            self.errors = errors.cpu().numpy()
+            self.best = int(np.argmin(np.nan_to_num(self.errors, nan=np.inf)))
+            if not np.isfinite(self.errors[self.best]):
+                raise RarefoldError("The autoencoder diverged. Lower its learning_rate.")
+
+            encoder, encoder_bias, decoder, decoder_bias = candidates[self.best]
+            self.encoded = torch.addmm(encoder_bias, scaled, encoder)
+            # Noise on a row reaches the few hidden units with the covariance EᵀE, which is RᵀR. So
+            # it is drawn there, and not in every column. Apple's GPUs lack the decomposition.
+            self.noise_factor = torch.linalg.qr(encoder.cpu(), mode="r").R.to(device)
+            # The decoder also undoes the scaling.
+            self.decoder = _like(decoder, exact) * half_range
+            self.offset = _like(decoder_bias, exact) * half_range + middle
+
+    def draw(self, seeds: Array, sigma: float) -> Array:
+        """Return the rows at the positions `seeds`, denoised after noise of deviation `sigma`."""
+        with _settings_for(self.device, len(seeds) * len(self.offset)):
+            noise = self._normal(len(seeds), len(self.noise_factor))
+            encoded = self.encoded[self._on_device(seeds)]
+            hidden = torch.tanh(encoded.addmm(noise, self.noise_factor, alpha=sigma))
+            return torch.addmm(self.offset, _like(hidden, self.offset), self.decoder).cpu().numpy()
+
+    def _on_device(self, positions: Array) -> torch.Tensor:
+        return torch.tensor(positions, device=self.device)
+
+    def _normal(self, *shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=self.generator, dtype=torch.float32, device=self.device)
+
+
+def _like(tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """Return the tensor on the other's device, and only then in its dtype."""
+    return tensor.to(other.device).to(other.dtype)
+
+
+def _error(weights: Weights, noisy: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
+    """Return the mean squared error of one network in denoising the rows."""
+    encoder, encoder_bias, decoder, decoder_bias = weights
+    hidden = torch.tanh(torch.addmm(encoder_bias, noisy, encoder))
+    return torch.addmm(decoder_bias, hidden, decoder).sub_(clean).square_().mean()
+
+
+def train(rows: torch.Tensor, search: Search, accelerator: str) -> tuple[list[Weights], Array]:
+    """Train the candidates on float32 rows, and return their weights and their losses.
+
+    A candidate's weights are as they were after its last step. The losses have a row for each of
+    some steps: its number, and then each candidate's mean squared error on that step's batch.
 
     Lightning's Trainer is not used, because it reads every GPU's random state, and so starts CUDA,
     even for a fit on the CPU.
     """
     fabric = _fabric_for(accelerator)
-    network = StackedAutoencoders(search.hidden, rows.mean(axis=0), search.seed)
-    optimizer = torch.optim.Adam(network.parameters(), lr=search.learning_rate, fused=True)
-    model, optimizer = fabric.setup(network, optimizer)
-    finished = {}
+    finished, losses = {}, []
+    recorded = (1 + evenly(int(search.steps.max()), CURVE_POINTS)).tolist()
     batch_cells = len(search.hidden) * min(len(rows), search.batch_size) * rows.shape[1]
-    with _TRAINING_LOCK, _threads_for(batch_cells), torch.enable_grad():
+    with _settings_for(fabric.device, batch_cells), torch.enable_grad():
+        network = StackedAutoencoders(search.hidden, rows.mean(dim=0), search.seed)
+        optimizer = torch.optim.Adam(network.parameters(), lr=search.learning_rate, fused=True)
+        model, optimizer = fabric.setup(network, optimizer)
         for step, (noisy, clean) in enumerate(_batches(rows, search, fabric), start=1):
             optimizer.zero_grad()
             rebuilt = model(noisy)
@@ -95,16 +188,19 @@ def train(rows: Array, search: Search, accelerator: str) -> list[list[Array]]:
             # The loss is the sum of the candidates' mean squared errors.
             fabric.backward(error / clean.numel())
             optimizer.step()
+            if step in recorded:
+                losses.append(rebuilt.detach().sub_(clean).square_().mean(dim=(1, 2)))
             for candidate in np.flatnonzero(search.steps == step).tolist():
                 finished[candidate] = network.weights_of(candidate)
-    return [finished[candidate] for candidate in range(len(search.hidden))]
+    weights = [finished[candidate] for candidate in range(len(search.hidden))]
+    return weights, np.column_stack([recorded, torch.stack(losses).cpu().numpy()])
 
 
 def _batches(
-    rows: Array, search: Search, fabric: Fabric
+    rows: torch.Tensor, search: Search, fabric: Fabric
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Yield each step's rows, first with each candidate's noise and then clean, on the device."""
-    all_rows, noise = fabric.to_device((_tensor(rows), _tensor(search.noise[:, None, None])))
+    all_rows, noise = rows.to(fabric.device), _tensor(search.noise[:, None, None]).to(fabric.device)
     generator = torch.Generator(fabric.device).manual_seed(search.seed)
     random_options = {"generator": generator, "device": fabric.device}
     for _ in range(int(search.steps.max())):
@@ -151,15 +247,30 @@ def usable_accelerator(wanted: str) -> str:
 
 
 @contextmanager
-def _threads_for(batch_cells: int) -> Iterator[None]:
-    """Train small batches on one thread, and restore torch's setting afterwards."""
-    threads = torch.get_num_threads()
-    try:
-        if batch_cells < THREADED_FROM_CELLS:
-            torch.set_num_threads(1)
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def _settings_for(device: torch.device, n_cells: int) -> Iterator[None]:
+    """Use one thread on few cells and a card's Tensor Cores, and restore torch's settings after.
+
+    Their TensorFloat-32 keeps three digits, and the rows get far more noise than that. Lightning
+    advises it unless it is chosen. A precision that the user has chosen stays.
+    """
+    matmul = torch.backends.cuda.matmul
+    with _SETTINGS_LOCK:
+        threads = torch.get_num_threads()
+        # From torch 2.9 this second setting follows `allow_tf32`, and is "none" until one is set.
+        is_unset = getattr(matmul, "fp32_precision", "none") == "none" and not matmul.allow_tf32
+        chooses_precision = device.type == "cuda" and is_unset
+        try:
+            if n_cells < THREADED_FROM_CELLS:
+                torch.set_num_threads(1)
+            if chooses_precision:
+                matmul.allow_tf32 = True
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            if chooses_precision:
+                matmul.allow_tf32 = False
+                if hasattr(matmul, "fp32_precision"):
+                    matmul.fp32_precision = "none"
 
 
 def _tensor(values: Array) -> torch.Tensor:
