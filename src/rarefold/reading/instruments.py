@@ -293,7 +293,7 @@ def _uncompressed(rows: list[str]) -> list[float]:
     return values
 
 
-# Reading the files that spectrometers write, each with its format's own library.
+# The other spectrometers' files, and the choice of a reader.
 
 # The libraries load a whole file into memory.
 MAX_BYTES = 2**30

@@ -316,7 +316,7 @@ def join_labels(
     return pd.concat([metadata[kept], added], axis=1)
 
 
-# Reading a file or a folder of spectra into one table, with a row for each spectrum.
+# Finding the files, and making one table of them.
 
 # The name, without its suffix, of the table of labels in a folder of spectra.
 SHEET_NAME = "labels"

@@ -74,7 +74,7 @@ def common_unit(spectra: list[tuple[Path, "Spectrum"]]) -> str | None:
     return next(iter(first_files), None)
 
 
-# The traces in a spectrometer's file, and which of them are the sample's own.
+# Choosing among a file's traces.
 
 # The role of a step towards the spectrum that a format always stores, such as an interferogram.
 INTERMEDIATE = "intermediate"
@@ -107,7 +107,7 @@ class Spectrum:
     role : str, optional
         What it is if it is not the sample's own, such as "dark" or "background".
     unit : str, optional
-        The unit of its values, as `signal_units` names it.
+        The unit of its values, as `declared_unit` names it.
     is_peak_table : bool
         Whether it lists only peaks, so that the signal between them is zero.
     notes : dict

@@ -177,7 +177,18 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
         self.resolution = resolution
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the model and its threshold. `y` is ignored: every row is taken for background."""
+        """Fit the model and its threshold.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Spectra of background, in time order, with any live time and time.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         require_choice("kind", self.kind, ("auto", channels.COUNTS, channels.CONTINUOUS))
         if self.resolution is not None:
             require_number("resolution", self.resolution, 0, 0.5, above=True)
@@ -268,16 +279,46 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
         return channels.binned(values, MOST_CHANNELS), exposures
 
     def score_samples(self, X: Any) -> Array:
-        """Return about minus each row's z-score, so that a lower score is more anomalous."""
+        """Return about minus each row's z-score, so that a lower score is more anomalous.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Spectra with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         check_is_fitted(self, "scorer_")
         return -self.scorer_(*self._values_and_exposures(self._checked_frame(X, reset=False)))
 
     def decision_function(self, X: Any) -> Array:
-        """Return each row's score relative to the threshold: negative for a row that is flagged."""
+        """Return each row's score relative to the threshold: negative for a row that is flagged.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Spectra with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> Array:
-        """Return -1 for a row that is flagged, and 1 for one that is like the background."""
+        """Return -1 for a row that is flagged, and 1 for one that is like the background.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Spectra with the training columns.
+
+        Returns
+        -------
+        ndarray of int, of shape (n_samples,)
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def __sklearn_tags__(self) -> Any:

@@ -1,7 +1,4 @@
-"""Kernel ridge classifiers on several views of spectra, weighted by leave-one-group-out scores.
-
-A view is one way of preprocessing the spectra; see `rarefold.spectra.ridge`.
-"""
+"""Kernel ridge classifiers on several views of spectra, weighted by leave-one-group-out scores."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -109,7 +106,7 @@ def candidate_views(fixed: dict[str, Any]) -> list[View]:
     return list(dict.fromkeys(View(**{**vars(view), **overrides}) for view in CANDIDATES))
 
 
-# Kernel ridge classifiers on several views of spectra, weighted by leave-one-group-out scores.
+# The classifiers, and their weights.
 
 # The ridge penalties tried with each kernel, in steps of ten.
 PENALTIES = {

@@ -24,8 +24,10 @@ SOURCE_RATE = 0.04
 # A class is named from this z-score. The others reach about 2.5 by chance.
 MIN_PRESENCE = 3.5
 
-# Continuous spectra. This fraction of held-out spectra of the known classes is called unknown.
-KNOWN_RATE = 0.04
+# Continuous spectra. About this fraction of fresh spectra of the known classes is called unknown.
+KNOWN_RATE = 0.05
+# A limit is passed more often than by the few rows that set it, so fewer of those may pass it.
+HELD_OUT_RATE = 0.8 * KNOWN_RATE
 # Each view shows other differences: of level, of narrow bands, and of bands on a baseline.
 VIEWS = (View(), View(scatter="snv", derivative=1), View(baseline="polynomial", scatter="snv"))
 # The covariances and the neighbours' distances cost time in these two numbers.
@@ -113,8 +115,8 @@ class UnknownCounts:
 class UnknownContinuous:
     """Scores a continuous spectrum by the largest of several distances from the known classes.
 
-    Each distance is put on a common scale by the held-out rows of `folds`. It is fitted on
-    construction, from spectra without NaN and their class indices.
+    Each distance is put on a common scale by the held-out rows of `folds`, which also set the
+    limit. It is fitted on construction, from spectra without NaN and their class indices.
     """
 
     def __init__(self, spectra: Array, codes: Array, folds: list[Fold]) -> None:
@@ -144,7 +146,7 @@ class UnknownContinuous:
         weights = 1 / np.where(is_majority, is_majority.sum(), (~is_majority).sum())
         largest = ((held_out - self.centres) / self.units).max(axis=1)
         self.limit = float(
-            np.quantile(largest, 1 - KNOWN_RATE, weights=weights, method="inverted_cdf")
+            np.quantile(largest, 1 - HELD_OUT_RATE, weights=weights, method="inverted_cdf")
         )
 
     def _views(self, spectra: Array) -> list[Array]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 from sklearn.base import BaseEstimator, clone
 
 from rarefold._core.errors import counted, listing, muted, warn
@@ -134,13 +135,18 @@ class DetectorScorer(BaseEstimator):
         return -self.detector_.held_out_scores_
 
 
-# What a model of spectra checks beside its prediction: unknown contents, and the instrument.
+# Unknown contents, units and the instrument.
 
 # Fewer rows than this cannot show how far the known spectra scatter.
 FEWEST_CHECKED_ROWS = 12
 # The checks are fitted on a subsample, to bound their time.
 CHECKS_FIT_ROWS = 3_000
-FOLDS = 4
+# Distances shrink as groups are added, so a fold's model must have nearly all of them. The limits
+# for counts depend on that far less, and their fits are slower.
+CONTINUOUS_FOLDS = 10
+COUNTS_FOLDS = 4
+# Python's `predict` warns of a score this high, or of more unknown spectra than chance would give.
+CLEAR_SCORE = 3.0
 # A batch's instrument is judged from about this many of its rows.
 BATCH_ROWS = 500
 # A spectrum's unit is judged from this many of its channels.
@@ -182,7 +188,8 @@ class SpectrumChecks:
             step = float(np.ptp(schema.axis) / (spectra.shape[1] - 1))
         checks.instrument = InstrumentCheck(spectra, rows.codes, checks.is_counts, step)
 
-        fold_of_row = replace(rows, times=None).splitter.fold_numbers(FOLDS, 0)
+        n_folds = COUNTS_FOLDS if checks.is_counts else CONTINUOUS_FOLDS
+        fold_of_row = replace(rows, times=None).splitter.fold_numbers(n_folds, 0)
         folds = [
             (np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold))
             for fold in np.unique(fold_of_row)
@@ -228,13 +235,20 @@ class SpectrumChecks:
             return self.unknown(*self._counts(rows))
         return (self.unknown(self.comparable(rows)) if len(rows) else np.zeros(0)), None
 
-    def warn_of_unknown(self, rows: pd.DataFrame) -> None:
-        """Name any unknown spectra, for a caller that can only give them a known class."""
-        if self.unknown and len(positions := np.flatnonzero(self.contents(rows)[0] > 1)):
+    def warn_of_unknown(self, rows: pd.DataFrame, doubtful: Array) -> None:
+        """Name the unknown spectra to a caller that gets only classes, if they exceed chance."""
+        if self.unknown is None:
+            return
+        # A doubtful row has had its warning.
+        scores = np.where(doubtful == "", self.contents(rows)[0], 0)
+        positions = np.flatnonzero(scores > 1).tolist()
+        n_by_chance = max(
+            binom.isf(2 * KNOWN_RATE, len(rows), KNOWN_RATE), 2 * KNOWN_RATE * len(rows)
+        )
+        if len(positions) > n_by_chance or (scores > CLEAR_SCORE).any():
             warn(
                 f"Unknown spectra get only the nearest class: {len(positions):,} of {len(rows):,}, "
-                f"at positions {listing(positions.tolist())}. See is_unknown. By chance, about "
-                f"{KNOWN_RATE:.0%} of those of known classes are among them."
+                f"at positions {listing(positions)}. Read is_unknown beside predict."
             )
 
 
