@@ -57,7 +57,7 @@ def test_a_duration_has_many_spellings(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "of_dates"), [("7", True), ("1M", True), ("-2D", True), ("7D", False), ("inf", False)]
+    ("text", "of_dates"), [("7", True), ("1m", True), ("-2D", True), ("7D", False), ("inf", False)]
 )
 def test_an_unclear_duration_is_refused(text, of_dates):
     with pytest.raises(ValueError, match="key cannot be"):

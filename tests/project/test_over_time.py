@@ -106,8 +106,8 @@ def test_a_broken_limit_on_alarms_is_reported_and_the_advice_keeps_it(tmp_path):
     project = ran(tmp_path, table, {"data.time": "time"} | rule)
     by_day = pd.read_csv(project.reports / "plots/alarms_by_period.csv")
     assert by_day["rows"].tolist() == [100] * 3 and by_day["alarms"].min() > 10
-    share = float(re.search(r"rule: share with max_share: ([\d.]*\d)", report_of(project))[1])
-    project.edit_params({"train.threshold.rule": "share", "train.threshold.max_share": share})
+    value = float(re.search(r"rule: fixed with value: ([\d.]*\d)", report_of(project))[1])
+    project.edit_params({"train.threshold.rule": "fixed", "train.threshold.value": value})
     run_stages(project, "train")
     assert pd.read_csv(project.reports / "plots/alarms_by_period.csv")["alarms"].mean() < 4
 

@@ -10,14 +10,17 @@ from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
 from rarefold.history.streams import NO_LEVEL, entity_places, places_of, timeline_of
 from rarefold.schema.parsing import parse
+from rarefold.schema.register import Coverage
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN
-from rarefold.schema.timeline import TICKS_PER_UNIT
+from rarefold.schema.timeline import TICKS_PER_UNIT, later
 
 # What each row of an entity is to predict, and which rows cannot know that yet.
 
 # The column with the time, in ticks, of the event that makes a row rare. It is NaN in other rows.
 EVENT_TIME = "rarefold:event_time"
+# With a log, the column that counts that event and those which follow before the entity's next row.
+EVENT_COUNT = "rarefold:event_count"
 
 
 def outcomes(
@@ -30,13 +33,16 @@ def outcomes(
     rare rows is one event, at the time of the first.
     """
     timeline = timeline_of(schema)
-    places = entity_places(rows, schema)
+    places, ends = _horizons(rows, schema)
     times = places.imag
     is_young = is_too_young = np.zeros(len(rows), bool)
     if timeline.shared_calendar and len(rows):
-        is_young = times + timeline.delay > times.max()
+        present = times.max()
+        if timeline.every and log is not None and len(log):
+            present = coverage_of(log, schema).end
+        is_young = later(times, timeline.delay) > present
         # These go even if their event has come, or the last period would hold only rare rows.
-        is_too_young = times + timeline.horizon + timeline.delay > times.max()
+        is_too_young = later(ends, timeline.delay) > present
     if not timeline.horizon:
         codes = np.where(is_young, UNKNOWN, codes)
         return codes, _run_starts(places, codes, schema)
@@ -52,14 +58,42 @@ def outcomes(
     events = np.append(np.unique(events), complex(np.inf, np.inf))
     following = events[np.searchsorted(events, places, "right")]
     has_later_event = following.real == places.real
-    is_warned = has_later_event & (following.imag <= times + timeline.horizon)
+    is_warned = has_later_event & (following.imag <= ends)
     observed = pd.Series(np.where((codes != UNKNOWN) | is_young, times, -np.inf))
     last_observed = observed.groupby(places.real).transform("max").to_numpy()
-    is_followed = has_later_event | (times + timeline.horizon <= last_observed)
+    is_followed = has_later_event | (ends <= last_observed) | bool(timeline.every)
     is_event = events[np.searchsorted(events, places)] == places
     is_known = is_followed & ~is_event & ~is_too_young & (places.real != NO_LEVEL)
     event_times = np.where(is_warned & is_known, following.imag, np.nan)
     return np.where(is_known, is_warned, UNKNOWN), event_times
+
+
+def coverage_of(log: pd.DataFrame, schema: Schema) -> Coverage:
+    """Return the time that a register's log covers. A repeated event counts once."""
+    return Coverage.of(np.unique(entity_places(log, schema)).imag, timeline_of(schema))
+
+
+def _horizons(rows: pd.DataFrame, schema: Schema) -> tuple[Array, Array]:
+    """Return the place after which each row's events count, and the last time at which they do.
+
+    A register's row stands for a period, which includes its first moment and not the next one's.
+    """
+    timeline = timeline_of(schema)
+    places = entity_places(rows, schema)
+    ends = later(places.imag, timeline.horizon)
+    return (places - 1j, ends - 1) if timeline.every else (places, ends)
+
+
+def with_event_counts(known: pd.DataFrame, schema: Schema, log: pd.DataFrame) -> pd.DataFrame:
+    """Return rows that have their `EVENT_TIME` with their `EVENT_COUNT`, within the horizon."""
+    places, ends = _horizons(known, schema)
+    events = np.unique(entity_places(log, schema))
+    first = places_of(places.real, known[EVENT_TIME].fillna(np.inf).to_numpy())
+    in_order = np.append(np.sort(places), complex(np.inf, np.inf))
+    next_row = in_order[np.searchsorted(in_order, first)]
+    ends = np.where(next_row.real == places.real, np.minimum(ends, next_row.imag), ends)
+    n_by_end = np.searchsorted(events, places_of(places.real, ends), "right")
+    return known.assign(**{EVENT_COUNT: np.maximum(n_by_end - np.searchsorted(events, first), 0)})
 
 
 def _run_starts(places: Array, codes: Array, schema: Schema) -> Array:
@@ -87,13 +121,12 @@ GAPS_PER_BLOCK = 10
 def period_in_ticks(period: str | float, schema: Schema) -> float:
     """Return the length of `train.threshold.period`, which for numeric times is a number."""
     if isinstance(period, str) != (schema.time_kind == parse.DATE):
-        expected = "a number in its unit" if isinstance(period, str) else "hour, day, week or month"
+        expected = "a number in its unit" if isinstance(period, str) else "a word, such as day"
         raise RarefoldError(
             f"train.threshold.period is {period}, and the time column {schema.time!r} needs "
             f"{expected}."
         )
-    lengths = TICKS_PER_UNIT | {"month": 730 * TICKS_PER_UNIT["hour"]}
-    return lengths[period] if isinstance(period, str) else float(period)
+    return TICKS_PER_UNIT[period] if isinstance(period, str) else float(period)
 
 
 @dataclass

@@ -7,15 +7,15 @@ import pandas as pd
 from scipy.stats import poisson
 
 from rarefold._core.numerics import Array
-from rarefold.history.outcomes import EVENT_TIME, Tracks, period_in_ticks
-from rarefold.history.streams import places_of
+from rarefold.history.outcomes import EVENT_COUNT, EVENT_TIME, Tracks, period_in_ticks
+from rarefold.history.streams import places_of, timeline_of
 from rarefold.metrics.classification import ranking
 from rarefold.metrics.intervals import proportion
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import Threshold
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text, ticks, time_value
+from rarefold.schema.timeline import MONTH, TICKS_PER_UNIT, duration_text, ticks, time_value
 
 # A model of entities judged by its events: those caught, how early, and the false alarms.
 
@@ -34,10 +34,13 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     alarms = judged.alarms[: len(rows)]
     tracks = Tracks.of(rows, schema, rows[EVENT_TIME].to_numpy())
     of_dates = schema.time_kind == parse.DATE
-    if of_dates != isinstance(period, str):
-        period = "day" if of_dates else 10 ** np.ceil(np.log10(GAPS_DRAWN * tracks.gap))
-    is_caught = tracks.event_peaks(alarms).astype(bool)
-    caught = proportion(is_caught, np.arange(len(is_caught)))
+    period, length = _own_period(period, tracks, schema)
+    # Events that follow each other before their entity's next row are one case for an interval.
+    counts = np.asarray(rows.get(EVENT_COUNT, np.ones(len(rows), int)))
+    n_events, n_caught = (tracks.event_peaks(each) for each in (counts, counts * alarms))
+    cases = np.repeat(np.arange(len(n_events)), n_events)
+    is_caught = np.arange(len(cases)) - np.searchsorted(cases, cases) < n_caught[cases]
+    caught = proportion(is_caught, cases)
     assert caught is not None
     n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
     metrics = {
@@ -46,9 +49,15 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
         "caught_low": caught["low"],
         "caught_high": caught["high"],
         "false_alarm_runs": n_runs,
-        "false_alarms_per_entity": n_runs / tracks.exposure() * period_in_ticks(period, schema),
-        "period": period if isinstance(period, str) else float(period),
+        "false_alarms_per_entity": n_runs / tracks.exposure() * length,
+        "period": period,
     }
+    if timeline_of(schema).shared_calendar:
+        times = np.unique(tracks.places.imag)
+        n_periods = len(times) * (np.diff(times).mean() if times[1:].size else tracks.gap) / length
+        n_periods = len(times) * tracks.gap / length if timeline_of(schema).every else n_periods
+        totals = {"alarms": alarms.sum(), "events": len(cases), "caught": is_caught.sum()}
+        metrics["per_period"] = {name: float(n / n_periods) for name, n in totals.items()}
     unit = _unit_for(tracks) if of_dates else None
     leads = []
     if tracks.horizon and is_caught.any():
@@ -67,13 +76,27 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     }
 
 
+def _own_period(period: str | float, tracks: Tracks, schema: Schema) -> tuple[str | float, float]:
+    """Return the period to speak in and its length: the rule's, unless rows come less often."""
+    of_dates = schema.time_kind == parse.DATE
+    if of_dates != isinstance(period, str):
+        period = "day" if of_dates else 10 ** np.ceil(np.log10(GAPS_DRAWN * tracks.gap))
+    length = period_in_ticks(period, schema)
+    if not of_dates:
+        return length, length
+    steps = np.diff(np.unique(tracks.places.imag))
+    step = np.median(steps) if len(steps) else tracks.gap
+    own = timeline_of(schema).every or round(step / MONTH) * MONTH
+    return (duration_text(own, True).removeprefix("1 "), own) if own > length else (period, length)
+
+
 def _window(tracks: Tracks) -> float:
     return max(HORIZONS_DRAWN * tracks.horizon, GAPS_DRAWN * tracks.gap)
 
 
 def _unit_for(tracks: Tracks) -> str:
     """Return the largest unit of time of which the drawn window has several."""
-    units = ("day", "hour", "minute")
+    units = ("year", "day", "hour", "minute")
     return next((unit for unit in units if _window(tracks) >= 3 * TICKS_PER_UNIT[unit]), "second")
 
 
@@ -95,6 +118,8 @@ def _lead_up(tracks: Tracks, risk: Array, unit: float) -> pd.DataFrame:
 
 # Enough periods to show a trend, in a table that is still read at a glance.
 MAX_PERIODS = 12
+# Rows at no more distinct times than this are in the user's own periods, such as years.
+MAX_OWN_PERIODS = 40
 # A limit on alarms is called broken if it is passed by this factor, and chance does not explain it.
 OVER_LIMIT = 1.5
 SIGNIFICANCE = 0.01
@@ -131,8 +156,10 @@ def alarms_by_period(judged: HeldOutPredictions, schema: Schema) -> pd.DataFrame
         "rare": judged.truth,
         "caught": judged.alarms & judged.truth,
     }
-    table = pd.DataFrame(counts).groupby((times - start) // length).sum()
-    table.insert(0, "first", [time_value(start + n * length, of_dates) for n in table.index])
+    if len(np.unique(times)) > MAX_OWN_PERIODS:
+        times = start + (times - start) // length * length
+    table = pd.DataFrame(counts).groupby(times).sum()
+    table.insert(0, "first", [time_value(first, of_dates) for first in table.index])
     return table.reset_index(drop=True)
 
 
@@ -141,17 +168,17 @@ def alarms_over_limit(
 ) -> dict[str, Any] | None:
     """Return how the rule's limit for each period was broken on these rows, or None if it was not.
 
-    The result has the "observed" number and the "limit" for each "period", and the "rule", "key"
-    and "value" that would keep the limit at these rows' volume.
+    The result has the "observed" number and the "limit" for each "period", and the threshold
+    "value" that would have kept the limit. Either the volume or the risk may have risen.
     """
     if rule.rule == "alarms_per":
         limit = rule.max_alarms
         counted_rows = np.ones(len(judged.codes), bool)
-        remedy = {"what": "alarms", "rule": "share", "key": "max_share"}
+        what = "alarms"
     elif rule.rule == "false_alarms_per":
         limit = rule.max_false_alarms
         counted_rows = ~judged.truth
-        remedy = {"what": "false alarms", "rule": "false_alarm_rate", "key": "max_false_alarm_rate"}
+        what = "false alarms"
     else:
         return None
     times = np.unique(ticks(judged.rows[schema.time]))
@@ -163,4 +190,7 @@ def alarms_over_limit(
     if n_alarms <= OVER_LIMIT * allowed or poisson.sf(n_alarms - 1, allowed) > SIGNIFICANCE:
         return None
     figures = {"observed": n_alarms / n_periods, "limit": limit, "period": rule.period}
-    return figures | remedy | {"value": allowed / counted_rows.sum()}
+    value = np.quantile(
+        judged.risk[counted_rows], 1 - allowed / counted_rows.sum(), method="higher"
+    )
+    return figures | {"what": what, "value": float(value)}

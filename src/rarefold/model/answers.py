@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from rarefold._core.errors import RarefoldError, require_number
+from rarefold._core.errors import RarefoldError, counted, require_number
 from rarefold._core.numerics import Array, unused_name
 from rarefold.explanation.reasons import LEADING, Reason
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.schema import Schema
+from rarefold.steps.capacity import TOP_PER, in_partial_periods
+from rarefold.steps.heads import classes_for
 from rarefold.tasks.base import Task
 
 Columns = dict[str, Any]
@@ -69,6 +71,8 @@ class Answers:
         Each row's leading reasons, if they were asked for.
     doubtful : ndarray of str
         Why each row's answer is not to be trusted, or "". Such a row feeds no history.
+    unflagged : ndarray of bool, optional
+        Under the rule `top_per`, the rows that get no prediction, since their period is not whole.
     """
 
     scores: Array
@@ -81,11 +85,36 @@ class Answers:
     marks: dict[str, Array] = field(default_factory=dict)
     columns: Columns = field(default_factory=dict)
     reasons: list[list[Reason]] | None = None
+    unflagged: Array | None = None
 
     @property
     def priority(self) -> Array:
         """What ranks the rows for review: the expected loss if there is one, or else the risk."""
         return self.columns.get("expected_loss", self.risk)
+
+
+def withhold_flags(
+    model: FittedModel, rows: pd.DataFrame, answers: Answers, request: Request | None
+) -> None:
+    """Under `top_per`, take the flags from the answers for conformed rows of partial periods."""
+    if model.rule["rule"] != TOP_PER:
+        return
+    is_partial = in_partial_periods(rows, model.schema, model.rule, model.about["whole_period"])
+    answers.usual_alarms = answers.usual_alarms & ~is_partial
+    if is_partial.any() and (request is None or request.threshold is None):
+        answers.unflagged, answers.alarms = is_partial, answers.usual_alarms
+        answers.predicted = classes_for(answers.alarms, answers.probabilities, model.schema.rare)
+
+
+def about_flags(model: FittedModel, answers: Answers) -> list[str]:
+    """Return a message if some of the answers have no flag."""
+    if answers.unflagged is None:
+        return []
+    return [
+        f"{counted(int(answers.unflagged.sum()), 'row gets', 'rows get')} a probability and no "
+        f"flag. The rule top_per needs a whole period's rows together, and so at least "
+        f"{model.about['whole_period']:,}."
+    ]
 
 
 def output_columns(
@@ -104,6 +133,8 @@ def output_columns(
 def class_columns(task: Task, answers: Answers) -> Columns:
     """Return the predicted label and the probabilities, which every task has."""
     labels = np.array(task.schema.classes, object)[answers.predicted]
+    if answers.unflagged is not None:
+        labels[answers.unflagged] = None
     return {"prediction": labels} | task.probability_columns(answers.probabilities)
 
 

@@ -14,8 +14,11 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 
-# Months and years are left out, since they have no fixed length.
+# The mean length of a month. A span of a whole number of these follows the calendar: see `later`.
+MONTH = 2_629_746e6
 TICKS_PER_UNIT = {
+    "year": 12 * MONTH,
+    "month": MONTH,
     "week": 604_800e6,
     "day": 86_400e6,
     "hour": 3_600e6,
@@ -24,9 +27,12 @@ TICKS_PER_UNIT = {
 }
 _UNIT_OF_SPELLING = {
     **{spelling: unit for unit in TICKS_PER_UNIT for spelling in (unit, f"{unit}s")},
+    **{"y": "year", "yr": "year", "mo": "month"},
     **{"w": "week", "d": "day", "h": "hour", "hr": "hour", "min": "minute", "s": "second"},
 }
 _DURATION = re.compile(r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?|\.\d+)\s*([a-z]*)")
+# Times count from a Thursday, and weeks from this long after it.
+MONDAY = 4 * TICKS_PER_UNIT["day"]
 
 
 @dataclass
@@ -58,6 +64,12 @@ class Timeline:
         For a model of values, the [centre, unit] with which its past values are `squashed`.
     exact_entities : bool
         Whether entities are told apart as `as_key` does. Otherwise letter case is ignored.
+    every : float
+        For a register, the length of its periods, in ticks. Otherwise 0.
+    since : str, optional
+        For a register, the column with the date on which each entity starts.
+    log_names : dict
+        The names that the log of events has for the entity and the time, where they differ.
     """
 
     entity: str
@@ -71,6 +83,9 @@ class Timeline:
     returning: float = 0.0
     value_scale: list[float] = field(default_factory=list, compare=False)
     exact_entities: bool = False
+    every: float = 0.0
+    since: str | None = None
+    log_names: dict[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def shared_keys(self) -> list[str]:
@@ -86,6 +101,52 @@ def ticks(times: Any) -> Array:
     return (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "us")
 
 
+def as_dates(times: Array) -> Array:
+    """Return finite ticks as dates."""
+    return np.asarray(times).astype(np.int64).astype("datetime64[us]")
+
+
+def later(times: Any, span: float) -> Any:
+    """Return the ticks that come a span after these. Months and years follow the calendar.
+
+    The last day of a month leads to the last day of the other.
+
+    >>> print(*as_dates(later(ticks(pd.to_datetime(["2024-01-30", "2024-02-29"])), MONTH)))
+    2024-02-29T00:00:00.000000 2024-03-31T00:00:00.000000
+    """
+    if not span or span % MONTH:
+        return times + span
+    days = as_dates(np.where(np.isfinite(times), times, 0)).astype("datetime64[D]")
+    month = days.astype("datetime64[M]")
+    target = month + round(span / MONTH)
+    own_last, last = ((each + 1).astype("datetime64[D]") - 1 for each in (month, target))
+    moved = np.where(days == own_last, last, np.minimum(target + (days - month), last))
+    return times + (moved - days) / np.timedelta64(1, "us")
+
+
+def period_numbers(times: Any, length: float) -> Array:
+    """Return the number of each finite time's period. Weeks, months and years are a calendar's."""
+    if length % MONTH:
+        return ((np.asarray(times) - _origin(length)) // length).astype(np.int64)
+    return as_dates(times).astype("datetime64[M]").astype(np.int64) // round(length / MONTH)
+
+
+def period_starts(numbers: Any, length: float) -> Array:
+    """Return the time at which each of these `period_numbers` begins."""
+    if length % MONTH:
+        return np.asarray(numbers) * length + _origin(length)
+    return ticks(np.asarray(numbers * round(length / MONTH)).astype("datetime64[M]"))
+
+
+def _origin(length: float) -> float:
+    return 0.0 if length % TICKS_PER_UNIT["week"] else MONDAY
+
+
+def age_column(date: str) -> str:
+    """Return the name of the column with the age of a register's date at each row's time."""
+    return f"age of {date}: years"
+
+
 def duration_in_ticks(key: str, text: Any, of_dates: bool) -> float:
     """Return the duration in the parameter `key` as ticks. None is 0.
 
@@ -94,14 +155,15 @@ def duration_in_ticks(key: str, text: Any, of_dates: bool) -> float:
     """
     if text is None:
         return 0.0
-    parts = _DURATION.fullmatch(str(text).strip().lower())
+    # A small m could be a minute too, so it is no unit.
+    parts = _DURATION.fullmatch(re.sub(r"M$", "mo", str(text).strip()).lower())
     if parts and np.isfinite(amount := float(parts[1])):
         if not parts[2] and (not of_dates or amount == 0):
             return amount
         if of_dates and parts[2] in _UNIT_OF_SPELLING:
             return amount * TICKS_PER_UNIT[_UNIT_OF_SPELLING[parts[2]]]
     expected = (
-        "holds dates, so give a number and a unit (s, min, h, D or W), such as 7D"
+        "holds dates, so give a number and a unit (s, min, h, D, W, M or Y), such as 7D"
         if of_dates
         else "holds numbers, so give a number of 0 or more in that column's own unit"
     )
@@ -118,6 +180,8 @@ def duration_text(length: float, of_dates: bool) -> str:
         return f"{length:.4g}" if length < 1e4 else f"{length:,.0f}"
     units = ("day", "hour", "minute")
     unit = next((unit for unit in units if length >= TICKS_PER_UNIT[unit]), "second")
+    if length and not length % MONTH:
+        unit = "month" if length % TICKS_PER_UNIT["year"] else "year"
     amount = f"{round(length / TICKS_PER_UNIT[unit], 1):,g}"
     return f"{amount} {unit}{'' if amount == '1' else 's'}"
 

@@ -228,9 +228,14 @@ def worth_an_alarm(
     A row is flagged if the expected loss of letting it pass exceeds that of a false alarm.
     """
     risk = probabilities[:, rare].sum(axis=1)
+    return classes_for(risk * amounts > (1 - risk) * false_alarm_cost, probabilities, rare)
+
+
+def classes_for(alarms: Array, probabilities: Array, rare: list[int]) -> Array:
+    """Return the likeliest rare class for each alarm, and the majority class for the other rows."""
     likeliest_rare = np.array(rare)[probabilities[:, rare].argmax(axis=1)]
     majority = np.setdiff1d(np.arange(probabilities.shape[1]), rare)[0]
-    return np.where(risk * amounts > (1 - risk) * false_alarm_cost, likeliest_rare, majority)
+    return np.where(alarms, likeliest_rare, majority)
 
 
 # The head of a model that has seen only background: a limit on the detector's score.

@@ -54,6 +54,11 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
         lines.append(f"{', '.join(rates)}.{_promise(metrics)}")
     if events := metrics.get("events"):
         lines.append(f"Caught {_figure(events, 'caught')} of {events['count']:,} events.")
+        if each := events.get("per_period"):
+            lines[-1] += (
+                f" Per {events['period']}: {each['alarms']:,.1f} alarms, which catch "
+                f"{each['caught']:,.1f} of {each['events']:,.1f} events."
+            )
     if value := metrics.get("value"):
         lines.append(
             f"RMSE {value['rmse']:.4g}. The mean forecast is {value['mean_expected']:.4g}, for a "

@@ -33,6 +33,8 @@ _OTHER_SPELLINGS = (
 )
 # A date as a number, such as 20250131, which may go on with the hour, the minute and the second.
 COMPACT = r"((?:19|20)\d\d|9999)(0[1-9]|1[0-2])([0-3]\d)((?:\d\d){0,3})(?:\.0)?"
+# A column that must hold dates may have years alone.
+YEAR = r"(?:1[5-9]|2[01])\d\d(?:\.0)?"
 # What precedes a year of two digits, and the year.
 _SHORT_YEAR = rf"(?i)(\d\d?[./-] ?\d\d?[./-] ?|{_DAY}[ /-]?{_MONTH},?[ /-]?)(\d\d)\b"
 # As in POSIX, a two-digit year from 69 is in the 1900s, and a lower one is in the 2000s.
@@ -116,6 +118,8 @@ def to_dates(
     A time that gives its zone becomes UTC, and an abbreviation must be one that `zone` uses. Two
     digits mean a year up to `latest_year`.
     """
+    if len(values) and values.str.fullmatch(YEAR).all():
+        values = values.str[:4] + "-01-01"
     text = _as_dates_are_written(values)
     if text.isna().any() and (is_compact := values.str.fullmatch(COMPACT)).any():
         digits = values[is_compact].str.removesuffix(".0").str.ljust(14, "0")

@@ -23,6 +23,7 @@ from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
 from rarefold.serving.journal.cells import context_columns, id_column
+from rarefold.steps.capacity import TOP_PER
 
 # Enough columns to find a row again, without copying a wide table into the predictions.
 MAX_COPIED_COLUMNS = 5
@@ -34,11 +35,11 @@ def pieces_of(
     """Yield the file's chunks: the columns to copy into the predictions, and the rows to score.
 
     `id` names a column to copy. `by` names the column of samples, which is then the only one that
-    is copied. If the model imputes from neighbouring rows in time, or reads entities' history, the
-    whole file is one chunk.
+    is copied. If the model imputes from neighbouring rows in time, or reads entities' history, or
+    ranks each period's rows, the whole file is one chunk.
     """
     model, schema = scorer.model, scorer.schema
-    needs_whole_file = model.reads_neighbours or scorer.has_history
+    needs_whole_file = model.reads_neighbours or scorer.has_history or model.rule["rule"] == TOP_PER
     parser = schema.parser(**reading)
     context_parser = schema.parser(**reading)
     id_name = id or id_column(schema)

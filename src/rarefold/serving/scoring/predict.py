@@ -23,7 +23,7 @@ from rarefold._core.errors import BatchWarning, CheckFailed, RarefoldError, coun
 from rarefold._core.numerics import generator
 from rarefold._core.progress import progress
 from rarefold.metrics.live import columns_checked_for_drift
-from rarefold.model.answers import Answers, Request, reason_columns
+from rarefold.model.answers import Answers, Request, about_flags, reason_columns
 from rarefold.model.fitted import FittedModel
 from rarefold.model.scorer import Rows, Scorer
 from rarefold.reading.write import stream_csv, write_table
@@ -31,6 +31,7 @@ from rarefold.schema.batch_check import BatchCheck
 from rarefold.serving.opening import StoredScorer
 from rarefold.serving.scoring.pieces import pieces_of
 from rarefold.serving.scoring.samples import BySample
+from rarefold.steps.capacity import TOP_PER
 
 # Scoring a file's chunks in parallel, on threads or a Dask cluster, with few in memory at once.
 
@@ -202,6 +203,8 @@ def _predictions(
     model = scorer.model
     if by and id:
         raise RarefoldError("--by gives a row for each sample, so it takes no --id.")
+    if by and model.rule["rule"] == TOP_PER and threshold is None:
+        raise RarefoldError("The rule top_per flags rows and not samples. Give --by a --threshold.")
     request = Request.of(model.task, threshold, quantiles, above, by_sample=bool(by))
     samples = BySample(scorer, by, explain) if by else None
     if explain:
@@ -228,6 +231,8 @@ def _predictions(
                 else:
                     check.add(rows.conformed, answers.usual_alarms, rows.unread)
                 record(rows, answers)
+                for message in about_flags(model, answers):
+                    warn(message)
                 if samples_rows:
                     drifting = rows.conformed[columns_checked_for_drift(scorer.schema)]
                     summary.add(drifting, answers.usual_alarms)
@@ -249,6 +254,8 @@ def _predictions(
 def _output_table(model: FittedModel, identifiers: pd.DataFrame, answers: Answers) -> pd.DataFrame:
     """Return the identifying columns, the predictions, the model's version and the marks."""
     columns = answers.columns | reason_columns(answers.reasons)
+    if answers.unflagged is not None:
+        columns["prediction"] = pd.array(columns["prediction"], "str")
     if model.version is not None:
         # A user's own column called "version" keeps its name.
         name = "model_version" if "version" in identifiers else "version"
