@@ -1,14 +1,15 @@
 """`History`: what a model remembers of its rows, and how later rows are added to that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import counted, warn
+from rarefold._core.errors import warn
 from rarefold._core.numerics import Array
+from rarefold.history import doubts
 from rarefold.history.features import (
     OVERALL,
     RECENT_TIMES,
@@ -26,19 +27,13 @@ from rarefold.history.streams import (
     places_of,
     timeline_of,
 )
-from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN, VALUE
-from rarefold.schema.timeline import duration_text, squashed, ticks, time_value
+from rarefold.schema.timeline import squashed, ticks
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2
 KEPT_LABEL_TIMES = KEPT_ROW_TIMES + max(RECENT_TIMES)
-# A table that begins this many typical gaps after the history's end has left rows out. By then
-# an entity's recent means have lost seven eighths of their weight.
-MAX_GAPS_AFTER_END = 12
-# A table with no known entity gets a warning if that has less than this chance.
-SIGNIFICANCE = 0.002
 
 
 def _no_ids() -> Array:
@@ -47,10 +42,14 @@ def _no_ids() -> Array:
 
 @dataclass
 class Recalled:
-    """The history columns of some rows, with `warnings` where they got less than they should."""
+    """The history columns of some rows, and for each why it got less than it should, or ""."""
 
     columns: pd.DataFrame
-    warnings: list[str]
+    causes: Array
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"Some rows have an {cause}." for cause in dict.fromkeys(self.causes) if cause]
 
 
 @dataclass
@@ -73,6 +72,8 @@ class History:
         Whether the sums of labels stop decaying while no label comes.
     assumes_quiet : bool
         Whether a later row without a label counts as one with no event.
+    pace : dict, optional
+        Its `doubts.Pace`, by which a gap in later rows or a stale log shows.
     """
 
     majority: int = 0
@@ -83,6 +84,7 @@ class History:
     later_events: Array | None = None
     holds: bool = False
     assumes_quiet: bool = False
+    pace: doubts.Pace | None = None
 
     @classmethod
     def of(
@@ -109,6 +111,7 @@ class History:
         history.row_ids = np.sort(series.ids[reader.is_row])
         history.label_ids = np.sort(series.ids[reader.is_label])
         history.end = float(times[series.is_row].max())
+        history.pace = None if log is None else doubts.pace_of_log(series, schema)
         history.later_events = series.places[is_young & ~series.is_row]
         # An entity with its own calendar has no label until its event, or until it has left.
         is_followed_alone = bool(timeline.horizon) and not timeline.shared_calendar
@@ -142,7 +145,7 @@ class History:
         doubtful: Array | None = None,
         fallback: "History | None" = None,
     ) -> Recalled:
-        """Return `columns_for` with its warnings.
+        """Return `columns_for` with the causes for doubt.
 
         The rows also see the entries of `others`. Those that are `doubtful` are seen by none, and
         need no time. A row that is too early for the sums reads those of `fallback` instead.
@@ -160,16 +163,15 @@ class History:
         if others:
             series = Series.joined([series, *others])
         reader = _Reader(self, series, schema, rows.index, fallback=fallback)
-        columns = reader.columns()
-        n_early = int(reader.lacks_past.sum())
-        return Recalled(columns, list(self._warnings(series, reader.asked, n_early, schema)))
+        return Recalled(reader.columns(), self._doubts(reader))
 
     def extended(self, series: Series, schema: Schema) -> Self:
         """Return a history whose sums also have these entries, none of which may come again."""
         reader = _Reader(self, series, schema, pd.RangeIndex(0), keeps=True)
         reader.columns()
         end = float(series.places.imag[series.is_row].max(initial=self.end))
-        return replace(self, streams=self.streams | reader.tails, end=end)
+        pace = doubts.pace_after(self.pace or {}, self.end, series, schema)
+        return replace(self, streams=self.streams | reader.tails, end=end, pace=pace)
 
     def logged(self, log: pd.DataFrame | None, schema: Schema) -> Array:
         """Return the places of the events in any `log`, and of the `later_events`."""
@@ -188,39 +190,18 @@ class History:
             events = np.where(np.isnan(events), np.nan, squashed(rows.get(VALUE, events), *scale))
         return Series.of(rows, schema, events, logged)
 
-    def _warnings(
-        self, series: Series, asked: Array, n_early: int, schema: Schema
-    ) -> Iterator[str]:
-        """Say where rows get less history than they should: too early, too late or unknown."""
-        timeline = timeline_of(schema)
-        of_dates = schema.time_kind == parse.DATE
-        places = series.places[asked]
+    def _doubts(self, reader: "_Reader") -> Array:
+        """Return why each row that was asked about gets less history than it should, or ""."""
+        series, schema = reader.series, reader.schema
+        places = series.places[reader.asked]
+        stored = self.streams[activity_topic(reader.timeline.entity)]
         others = series.places[series.is_row & (series.order < 0)]
-        if n_early:
-            yield (
-                f"{counted(n_early, 'row is', 'rows are')} earlier than the end of the model's "
-                "history, which cannot be wound back. What it no longer has is taken from this "
-                "table alone, so those answers may differ from what they would have been then."
-            )
-        if not timeline.shared_calendar or not len(places):
-            return
-        end = others.imag.max(initial=self.end)
-        silence = places.imag.min() - end
-        if silence > MAX_GAPS_AFTER_END * timeline.gap:
-            yield (
-                f"The model's history ends at {time_value(end, of_dates)}, and these rows "
-                f"begin {duration_text(silence, of_dates)} later. If there were rows in between, "
-                "add them to the table or update the model with them."
-            )
-        entities = np.unique(places.real)
-        if len(entities) == 1 or (1 - timeline.returning) ** len(entities) >= SIGNIFICANCE:
-            return
-        known = self.streams[activity_topic(timeline.entity)].of_levels(entities)
-        if not len(known.places) and not np.isin(entities, others.real).any():
-            yield (
-                f"None of the {len(entities):,} values of {timeline.entity!r} is known to the "
-                "model, so none has a stored history. Check that they are written as in training."
-            )
+        known = np.append(stored.of_levels(np.unique(places.real)).places, others)
+        found = [
+            (doubts.strangers(places.real, known.real, schema), doubts.STRANGERS),
+            *doubts.of_time(places, reader.lacks_past, series, self.pace or {}, self.end, schema),
+        ]
+        return doubts.causes_of(len(places), found)[np.argsort(series.order[reader.asked])]
 
 
 class _Reader:
