@@ -216,6 +216,7 @@ RULES = {
     "false_alarms_per": "at most {max_false_alarms:g} false {alarms} per {period}",
     "share": "alarms on at most {max_share:.1%} of all rows",
     "alarms_per": "at most {max_alarms:g} {alarms} per {period}",
+    "top_per": "the {max_alarms:g} riskiest rows of each {period}",
     "events_caught": "catching at least {min_recall:.0%} of the events",
     "false_alarms_per_entity": (
         "at most {max_false_alarms:g} runs of false alarms for each entity per {period}"
