@@ -219,6 +219,11 @@ class ValueCalibration:
             )
         return Distributions(self._knots(scores), chances, self.scale, self.support)
 
+    def errors_of(self, scores: Array, y: Array) -> Array:
+        """Return the standardised errors of rows whose values are `y` on the scale."""
+        locations = self.stack(scores["locations"])
+        return (y - locations) / self._spreads(scores, self._ranks(locations))
+
     def _knots(self, scores: Array) -> Array:
         locations = self.stack(scores["locations"])
         ranks = self._ranks(locations)
@@ -226,6 +231,8 @@ class ValueCalibration:
         left = np.minimum(steps.astype(np.intp), len(ANCHORS) - 2)
         knots = self.errors[left] + (steps - left)[:, None] * np.diff(self.errors, axis=0)[left]
         knots *= self._spreads(scores, ranks)[:, None]
+        if "widening" in (scores.dtype.names or ()):  # by `Lateness`
+            knots *= scores["widening"][:, None]
         knots += locations[:, None]
         if self.excess is None:
             return knots
