@@ -22,6 +22,8 @@ data:
   follow_up: null  # with horizon: a column of the time to the event or to censoring
   horizon: null  # with entity: warn this long before an event; with follow_up: the risk by then. 7D, or a number in the column's unit
   events: null  # with horizon: a file of entity and time, in place of the target column
+  every: null  # with entity and events: the table is a register, which gets a row for each period of this length, such as 1Y or 1M
+  since: null  # with every: the column of the date on which each entity starts
   complete_log: false  # true: the log misses no event, although it has a long silence or unknown entities
   label_delay: null  # how long a label takes to be known, such as 30D; with time, younger rows wait
   amount: null  # a column of what each row is worth, for its expected loss and the cost rule
@@ -116,7 +118,7 @@ train:
     resolution: null  # counts: a mid-axis peak's full width at half maximum, as a fraction of the axis
   threshold:
     # balanced_accuracy, fbeta, cost, recall, false_alarm_rate, false_alarms_per, share, alarms_per,
-    # fixed, or with data.entity events_caught or false_alarms_per_entity. Changing the rule refits nothing.
+    # top_per, fixed, or with data.entity events_caught or false_alarms_per_entity. Changing the rule refits nothing.
     rule: false_alarm_rate   # one of those above
     beta: 1.0  # fbeta: how many times more recall matters than precision
     miss_cost: 10.0  # cost: the cost of missing a rare case; with data.amount, the row's amount takes its place
@@ -125,8 +127,8 @@ train:
     max_false_alarm_rate: 0.001 # false_alarm_rate: the greatest fraction of majority-class rows to flag
     max_false_alarms: 1.0  # false_alarms_per: false alarms in each period, with data.time; false_alarms_per_entity: runs of them
     max_share: 0.05  # share: the fraction of all rows that can be reviewed
-    max_alarms: 50.0  # alarms_per: how many rows can be reviewed in each period; it needs data.time
-    period: day  # hour, day, week or month; for false_alarms_per_entity with a time column of numbers, a number
+    max_alarms: 50.0  # alarms_per and top_per: how many rows can be reviewed in each period; it needs data.time
+    period: day  # hour, day, week, month or year; for false_alarms_per_entity with a time column of numbers, a number
     value: 0.5  # fixed: a row with this probability or more is flagged
   options:  # the arguments of each method's class
     svm:

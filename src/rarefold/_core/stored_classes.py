@@ -65,6 +65,7 @@ STORED_CLASSES = {
     "EitherFeatures": "rarefold.features.spectrum.EitherFeatures",
     "Words": "rarefold.features.sparse.Words",
     "History": "rarefold.history.state.History",
+    "RegisterHistory": "rarefold.history.register.RegisterHistory",
     "Stream": "rarefold.history.streams.Stream",
     "AdaptedImputer": "rarefold.impute.simple.AdaptedImputer",
     "AutoImputer": "rarefold.impute.auto.AutoImputer",

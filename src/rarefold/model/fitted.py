@@ -21,6 +21,7 @@ from rarefold.model.held_out import CrossFit, FoldModels
 from rarefold.model.probe import probe_rows
 from rarefold.schema.batch_check import BatchCheck
 from rarefold.schema.schema import Schema
+from rarefold.steps.capacity import TOP_PER
 from rarefold.steps.equation import equation_table
 from rarefold.steps.heads import Head
 from rarefold.steps.spectrum_checks import InstrumentWatch, SpectrumChecks, Unusual
@@ -150,7 +151,7 @@ class FittedModel:
     def threshold(self) -> float | None:
         """The probability from which the rare one of two classes is predicted, if there is one."""
         has_one = len(self.schema.classes) == 2 and not self.task.weighs_amounts(self.rule)
-        return float(self.head.thresholds[1]) if has_one else None
+        return float(self.head.thresholds[1]) if has_one and self.rule["rule"] != TOP_PER else None
 
     def predictions_for(self, rows: pd.DataFrame, units: Array) -> HeldOutPredictions:
         """Return the predictions for examples that it has not learned, in these split groups."""
@@ -208,7 +209,8 @@ class FittedModel:
 
     def batch_check(self) -> BatchCheck:
         """Return a new check of whether later rows resemble the training rows."""
-        check = BatchCheck(self.schema, self.about.get("alarm_share"))
+        is_ranked = self.rule["rule"] == TOP_PER  # few alarms then say nothing of the rows
+        check = BatchCheck(self.schema, None if is_ranked else self.about.get("alarm_share"))
         check.instrument = self.spectrum_checks and InstrumentWatch(self.spectrum_checks)
         return check
 

@@ -78,7 +78,7 @@ def check_period(value: Any) -> Any:
     """Validate a period: a word for dates, or a length above 0 for a time column of numbers."""
     if type(value) in (int, float) and value > 0:
         return value
-    return one_of(("hour", "day", "week", "month")).func(value)  # type: ignore[call-arg]
+    return one_of(("hour", "day", "week", "month", "year")).func(value)  # type: ignore[call-arg]
 
 
 def check_option_names(
@@ -131,6 +131,7 @@ RULES = (
     "false_alarms_per",
     "share",
     "alarms_per",
+    "top_per",
     "events_caught",
     "false_alarms_per_entity",
     "fixed",

@@ -26,6 +26,7 @@ from rarefold.quality.gaps import expect_gaps
 from rarefold.reading.write import write_table
 from rarefold.schema.column import FREE_TEXT
 from rarefold.schema.infer import EMPTY
+from rarefold.schema.timeline import TICKS_PER_UNIT
 from rarefold.spectra.simulated import make_gamma_spectra
 
 DEMO_FILE = "data/raw/simulated_spectra.csv.gz"
@@ -103,6 +104,9 @@ def init_table(
     elif "split.evaluation" not in changes and schema.site and not schema.time:
         changes = changes | {"split.evaluation": "cross_validation"}
         print(f"Each {schema.site!r} will be left out in turn, and tested on.")
+    for period in ("year", "month", "week"):  # a limit on alarms is then per the register's period
+        if schema.timeline and schema.timeline.every == TICKS_PER_UNIT[period]:
+            changes = {"train.threshold.period": period} | changes
     inferred = {"data.target": schema.target, "data.drop": table.source.roles.drop + empty}
     if schema.of_kind(FREE_TEXT) and params.train.classifier == "blend":
         encoder, line = for_new_project()

@@ -86,6 +86,21 @@ class RoleKeys:
     max_rows: int = _key(
         300_000, "above this, common rows are sampled, with weights", "N", files_only=True
     )
+    every: str | None = _key(
+        None,
+        "the table is a register: give it rows this often",
+        "TIME",
+        is_name=True,
+        files_only=True,
+    )
+    since: str | None = _key(
+        None,
+        "the date on which a register's entity starts",
+        "COL",
+        is_name=True,
+        is_column=True,
+        files_only=True,
+    )
 
 
 @dataclass

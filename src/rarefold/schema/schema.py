@@ -101,7 +101,7 @@ class Schema:
         A column that names each row, and is copied into the predictions.
     spectrum : {"counts", "continuous"}, optional
         What the channels hold, if there are any. `live_time` names the seconds that counts took.
-    target_kind : {"classes", "cut", "background", "events", "follow_up", "value"}
+    target_kind : {"classes", "cut", "background", "events", "register", "follow_up", "value"}
         What the model learns. With `timeline`, it says which `Task` the schema belongs to.
     rare : list of int
         The positions in `classes` of all but the majority class of the real training rows.
@@ -184,6 +184,11 @@ class Schema:
     def entity(self) -> str | None:
         """The column that names each row's card, machine or patient, if there is one."""
         return self.timeline.entity if self.timeline else None
+
+    @property
+    def is_register(self) -> bool:
+        """Whether the table has one row for each entity, which needs no time."""
+        return bool(self.timeline and self.timeline.every)
 
     @property
     def has_found_group(self) -> bool:
@@ -306,7 +311,20 @@ class Schema:
             wanted |= {name: parse.TEXT for name in (self.group, self.site) if name}
         if context and self.time:
             wanted[self.time] = self.time_kind
+        if self.is_register:
+            del wanted[str(self.time)]
         return wanted
+
+    def _period_among(self, names: Any) -> dict[str, str | None]:
+        """Return how to parse a register's time, if a table with these columns gives it."""
+        has_period = self.is_register and self.reading.find(self.time, names)
+        return {str(self.time): self.time_kind} if has_period else {}
+
+    def _with_period(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table with an empty time, if it is a register that has none."""
+        if not self.is_register or self.time in table:
+            return table
+        return table.assign(**{str(self.time): np.datetime64("NaT", "us")})
 
     def find(self, wanted: list[str], present: list[Any], source: str) -> list[int]:
         """Return the position in `present` of each wanted column. Each must be there exactly once.
@@ -329,7 +347,7 @@ class Schema:
         any further columns, with how to parse each.
         """
         cells = with_flags(cells, self._limits_to_flag(cells.names))
-        wanted = self.needed(context) | dict(labels or {})
+        wanted = self.needed(context) | self._period_among(cells.names) | dict(labels or {})
         names = cells.names
         if (
             self.group in wanted
@@ -345,7 +363,7 @@ class Schema:
         kinds = {
             names[position]: kind for position, kind in zip(positions, wanted.values(), strict=True)
         }
-        table = parser.parse(cells, kinds).set_axis(list(wanted), axis=1)
+        table = self._with_period(parser.parse(cells, kinds).set_axis(list(wanted), axis=1))
         return resampled_onto(table, self.channels, self.spectrum == COUNTS, cells.source)
 
     def _kind(self, name: str) -> str | None:
@@ -358,7 +376,7 @@ class Schema:
         """
         self.reading.require_unit(frame.attrs.get(UNIT), "The table")
         frame = in_utc(frame, frame.attrs.get(UTC_COLUMNS, ()))
-        wanted = list(self.needed(context=context))
+        wanted = list(self.needed(context=context) | self._period_among(frame.columns))
         frame = frame_with_flags(frame, self._limits_to_flag(frame.columns))
         frame = resampled_onto(frame, self.channels, self.spectrum == COUNTS)
         if (
@@ -394,6 +412,7 @@ class Schema:
         missing, and categories have their training spellings. A task's `labels` become the last
         columns.
         """
+        table = self._with_period(table)
         parser = self._conforming_parser()
         with_sentinels = {self.reading.fold(name) for name in self.reading.sentinels}
         dtypes = dict(zip(table.columns.tolist(), table.dtypes, strict=True))

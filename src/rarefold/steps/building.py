@@ -42,6 +42,7 @@ from rarefold.schema.column import FREE_TEXT, NUMBER
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import TrainingRows
 from rarefold.spectra.exposure import rate_for_limit
+from rarefold.steps.capacity import TOP_PER, check_capacity
 
 # For each section of the parameters that names a method: the table of built-in methods, the key
 # that names one, and the Python methods of which the estimator must have at least one.
@@ -63,6 +64,9 @@ def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Thresh
     """
     rule = params.train.threshold
     times = rows.X[schema.time].to_numpy() if schema.time else None
+    if rule.rule == TOP_PER:  # it needs no threshold
+        check_capacity(schema, rule.model_dump())
+        return Threshold()
     if rule.rule == "alarms_per":
         max_fraction = rate_for_limit(
             times, rule.max_alarms * schema.training_share, rule.period, True

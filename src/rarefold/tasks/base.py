@@ -25,6 +25,7 @@ from rarefold.schema.source import Source
 from rarefold.schema.splits import UNKNOWN, Fold, TrainingRows, split_methods
 from rarefold.schema.timeline import ticks
 from rarefold.steps import building
+from rarefold.steps.capacity import TOP_PER, riskiest
 from rarefold.steps.heads import Decision, Head, worth_an_alarm
 from rarefold.steps.steps import Steps
 
@@ -342,7 +343,9 @@ class Task(ABC):
     def decide(
         self, head: Head, rule: Mapping[str, Any], probabilities: Array, rows: pd.DataFrame | None
     ) -> Array:
-        """Return each row's predicted class. The cost rule reads any amounts in `rows`."""
+        """Return each row's predicted class. The rules cost and top_per read the `rows`."""
+        if rows is not None and rule["rule"] == TOP_PER:
+            return riskiest(probabilities, rows, self.schema, rule)
         if rows is None or not self.weighs_amounts(rule):
             return head.predict(probabilities)
         amounts = self.schema.amounts(rows)

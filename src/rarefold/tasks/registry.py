@@ -21,12 +21,14 @@ from rarefold.tasks.base import Task
 from rarefold.tasks.classes import ClassTask, CutTask
 from rarefold.tasks.entities import EntityClassTask, EntityCutTask, EntityValueTask, EventLogTask
 from rarefold.tasks.follow_up import FollowUpTask
+from rarefold.tasks.register import RegisterTask
 from rarefold.tasks.value import ValueTask
 
 # For each key of `data`, the task that it asks for. The first that is set decides.
 TASKS: dict[str, type[Task]] = {
     "value": ValueTask,
     "background": BackgroundTask,
+    "every": RegisterTask,
     "events": EventLogTask,
     "follow_up": FollowUpTask,
     "cut": CutTask,
@@ -36,6 +38,7 @@ TASKS: dict[str, type[Task]] = {
 WITH_ENTITIES: dict[type[Task], type[Task]] = {
     ValueTask: EntityValueTask,
     EventLogTask: EventLogTask,
+    RegisterTask: RegisterTask,
     CutTask: EntityCutTask,
     ClassTask: EntityClassTask,
 }

@@ -25,6 +25,7 @@ from rarefold.project.data.rows import read_data
 from rarefold.quality.advice import about_columns, about_rows, findings_of
 from rarefold.quality.profile import profile
 from rarefold.reading.inputs import read_event_log
+from rarefold.reading.logs import with_log_names
 from rarefold.schema.infer import infer_columns
 from rarefold.schema.source import Source
 from rarefold.tasks.base import Task
@@ -58,6 +59,9 @@ def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) 
             task = infer_task(source, repeats=params.split.repeats)
             rows = task.conform(source.table)
             events = params.data.events
+            if events:
+                entities = rows[task.schema.entity]
+                task = task.changed(timeline=with_log_names(root / events, task.schema, entities))
             log = read_event_log(root / events, task.schema) if events else None
             if log is not None:
                 _require_same_case(log[task.schema.entity], rows[task.schema.entity])
