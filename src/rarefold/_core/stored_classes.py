@@ -80,6 +80,7 @@ STORED_CLASSES = {
     "IncrementalGaussianMixture": "rarefold.mixture.incremental.IncrementalGaussianMixture",
     "AlarmLimit": "rarefold.steps.heads.AlarmLimit",
     "Calibration": "rarefold.steps.heads.Calibration",
+    "Lateness": "rarefold.steps.lateness.Lateness",
     "Decision": "rarefold.steps.heads.Decision",
     "FoldModels": "rarefold.model.held_out.FoldModels",
     "SpectrumChecks": "rarefold.steps.spectrum_checks.SpectrumChecks",

@@ -19,6 +19,7 @@ from rarefold.model import settings
 from rarefold.model.fitted import FittedModel
 from rarefold.model.fitting import fit_model
 from rarefold.model.inputs import input_frame, rows_and_folds, say_findings, warn_of_left_out
+from rarefold.model.late_labels import fit_lateness
 from rarefold.model.model_file import write_model
 from rarefold.model.scorer import Scorer
 from rarefold.parameters.params import Params
@@ -98,6 +99,7 @@ class RareEstimator(BaseEstimator):
         given = settings.given_estimators(self.get_params(deep=False))
         with working_on(training.X, self.n_jobs):
             model = fit_model(task, params, training, history, folds=folds, estimators=given)
+            model.lateness = fit_lateness(model, examples, rows, None)
         self.model_ = replace(model, fold_models=None)
 
     def _scorer(self) -> Scorer:

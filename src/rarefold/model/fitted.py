@@ -15,6 +15,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import working_on
 from rarefold.explanation.explainer import Explainer, typical_value
+from rarefold.history.features import late_column
 from rarefold.history.state import History
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.held_out import CrossFit, FoldModels
@@ -24,6 +25,7 @@ from rarefold.schema.schema import Schema
 from rarefold.steps.capacity import TOP_PER
 from rarefold.steps.equation import equation_table
 from rarefold.steps.heads import Head
+from rarefold.steps.lateness import Lateness
 from rarefold.steps.spectrum_checks import InstrumentWatch, SpectrumChecks, Unusual
 from rarefold.steps.steps import Steps, describe_imputer
 from rarefold.tasks.base import Task
@@ -96,6 +98,8 @@ class FittedModel:
         The training rows' held-out scores and predictions. A model's file does not keep them.
     n_jobs : int, optional
         The most cores to score on.
+    lateness : Lateness, optional
+        For entities, what the scores are worth when labels are late.
     """
 
     schema: Schema
@@ -110,6 +114,7 @@ class FittedModel:
     estimator: dict[str, Any] = field(default_factory=dict)
     cross_fit: CrossFit | None = None
     n_jobs: int | None = None
+    lateness: Lateness | None = None
     # On a wide table an explainer takes seconds to build.
     _explainers: dict[tuple[int, ...], Explainer] = field(default_factory=dict, init=False)
 
@@ -127,8 +132,7 @@ class FittedModel:
 
     def scores(self, rows: pd.DataFrame) -> Array:
         """Return the uncalibrated scores of conformed rows."""
-        with working_on(rows, self.n_jobs):
-            return self.steps.scores(rows)
+        return self.prepared_scores(self.prepare(rows))
 
     def probabilities(self, rows: pd.DataFrame) -> Array:
         """Return the calibrated probabilities of conformed rows."""
@@ -189,7 +193,10 @@ class FittedModel:
     def prepared_scores(self, prepared: pd.DataFrame) -> Array:
         """Return the uncalibrated scores of rows from `prepare`."""
         with working_on(prepared, self.n_jobs):
-            return self.steps.prepared_scores(prepared)
+            scores = self.steps.prepared_scores(prepared)
+        if not (self.lateness and self.schema.timeline):
+            return scores
+        return self.lateness(scores, prepared[late_column(self.schema.timeline)].to_numpy())
 
     def prepared_probabilities(self, prepared: pd.DataFrame) -> Array:
         """Return the calibrated probabilities of rows from `prepare`."""
