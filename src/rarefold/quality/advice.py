@@ -20,6 +20,7 @@ from rarefold.history.outcomes import EVENT_TIME
 from rarefold.history.streams import timeline_of
 from rarefold.quality.leaks import ClassJudge, copies_of_number, follow_up_columns, leaking_columns
 from rarefold.quality.order import bursting_times, come_in_runs, find_panel
+from rarefold.quality.register import about_log_precision, about_register
 from rarefold.regress.scale import MAX_REACH, without_giants
 from rarefold.schema.column import CHANNEL, DATE, FREE_TEXT, NUMBER
 from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED, UNIQUE
@@ -95,7 +96,7 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
     outside_spectrum = [
         name
         for name, column in schema.columns.items()
-        if column.kind != CHANNEL and name != schema.live_time
+        if column.kind != CHANNEL and name not in (schema.live_time, schema.time)
     ]
     floats = float_columns(rows)
     sampled_floats = float_columns(subsample)
@@ -223,6 +224,10 @@ def about_labels(
     if schema.timeline and roles.label_delay is None:
         yield from _about_runs(known, schema)
     if log is not None:
+        yield from about_log_precision(rows, schema, log)
+        if schema.timeline and schema.timeline.every:
+            asked = [name for found in leaks if found.action == STOP for name in found.columns]
+            yield from about_register(rows, known, schema, log, [*roles.keep, *asked])
         for finding in about_log(rows, schema, log):
             yield finding._replace(action=NOTE, answers=None) if roles.complete_log else finding
 
@@ -438,7 +443,7 @@ def about_log(rows: pd.DataFrame, schema: Schema, log: pd.DataFrame) -> Iterator
             yield Finding(NOTE, "unknown_entities", [], text)
     times = ticks(rows[schema.time])
     events = np.unique(ticks(log[schema.time]))
-    if not timeline.shared_calendar or len(events) < 3:
+    if not timeline.shared_calendar or timeline.every or len(events) < 3:
         return
     longest = STALE_INTERVALS * np.diff(events).mean()
     is_late = events[0] - times.min() > longest + timeline.horizon

@@ -44,6 +44,8 @@ _DATE_PARTS = {
     "day_of_week": "the weekday, from 0 for Monday",
     "day": "the day of the month",
     "month": "the month, from 1",
+    "winter": "the season, from 1 on 15 January to -1 in July",
+    "spring": "the season, from 1 on 16 April to -1 in October",
     "gap": "1 if the date is missing",
     "date": "the days since 1 January 1970",
 }

@@ -22,7 +22,7 @@ from rarefold.parameters.params import Evaluate
 from rarefold.project.data.held_out_rows import SPLIT
 from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.row_files import columns_for
-from rarefold.project.data.rows import numbered, read_batch
+from rarefold.project.data.rows import ROW, numbered, read_batch
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import METRICS_FORMAT, write_results
 from rarefold.project.versions.folders import read_stored_table
@@ -81,7 +81,7 @@ def evaluate_file(
         )
     with gathering() as gathered:
         rows = task.later_examples(given, model.history, log)
-    n_without_outcome = len(typed) - len(rows)
+    n_without_outcome = len(given) - rows[ROW].nunique()  # a register's row has many periods
     is_learned = _learned_rows(scorer, rows, path)
     # A paper counts the censored rows too.
     cohort = (given if schema.follow_up else rows).drop(rows.index[is_learned])
