@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 
-from rarefold._core.errors import RarefoldError, require_choice, suggestion
+from rarefold._core.errors import RarefoldError, muted, require_choice, suggestion
 from rarefold._core.numerics import Array
 from rarefold.history.outcomes import outcomes
 from rarefold.model import settings
@@ -312,9 +312,16 @@ class RareClassifier(ClassifierMixin, RareEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            A row's label is not in general that of the class with the highest probability.
+            A row's label is not in general that of the class with the highest probability. An
+            unknown spectrum gets its nearest class, as scikit-learn requires. A warning names
+            those that are more than chance, and `is_unknown` gives them all.
         """
-        return self._labels(self._answers(X).predicted)
+        answers = self._answers(X)
+        if checks := self.model_.spectrum_checks:
+            with muted():
+                rows = self._rows(X)
+            checks.warn_of_unknown(rows, answers.doubtful)
+        return self._labels(answers.predicted)
 
     def replay(self, X: Any, y: Any) -> Array:
         """Return `predict_proba` as it would have gone, had the labels come in over time.
