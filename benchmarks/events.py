@@ -1,6 +1,7 @@
 """Compare RareClassifier's history with rows alone and with an analyst's features in LightGBM.
 
-Finished results are kept in --out, so that a run can be resumed.
+`--periods 3` first cuts each set down to a short panel. Finished results are kept in --out, so
+that a run can be resumed.
 """
 
 import json
@@ -69,9 +70,9 @@ MODELS = {model.__name__: model for model in (history, rows_alone, analyst, ligh
 def cell(args: Any, name: str, model: str) -> dict[str, float]:
     """Return one model's scores on one set, computing them unless they are stored."""
     version = own_version() if model in ("history", "rows_alone") else "peer"
-    stored = args.out / f"events/{name}-{model}-{version}.json"
+    stored = args.out / f"events/{name}-{args.periods}-{model}-{version}.json"
     if not stored.exists():
-        data = load(args.data_dir, name)
+        data = load(args.data_dir, name, args.periods)
         start = time.process_time()
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
             scores = MODELS[model](data)
@@ -87,7 +88,7 @@ def cell(args: Any, name: str, model: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, models=",".join(MODELS), sets="")
+    args = arguments(__doc__, models=",".join(MODELS), sets="", periods=0)
     names = args.sets.split(",") if args.sets else catalogue(args.data_dir).index
     cells = {
         (name, model): cell(args, name, model) for name in names for model in args.models.split(",")

@@ -9,6 +9,8 @@ import pandas as pd
 
 CUT_FRACTION = 0.6
 WINDOWS = (3, 10, 30)
+# A set that is cut down keeps its events, and at most this many other rows.
+PANEL_ROWS = 10_000
 
 
 @dataclass
@@ -31,17 +33,46 @@ def catalogue(folder: Path) -> pd.DataFrame:
     return pd.read_csv(folder / "datasets.csv", index_col="name", dtype={"label_delay": str})
 
 
-def load(folder: Path, name: str) -> EventSet:
-    """Read a set, make its target, and split it by time or by entity as its catalogue says."""
+def as_panel(table: pd.DataFrame, about: Any, periods: int) -> tuple[pd.DataFrame, Any]:
+    """Return a set in order of time, and its entry, with so many periods in place of its times.
+
+    They divide the training span, or a typical entity's where there is no calendar. With a horizon,
+    an entity has one row in a period: its first, with any event of that period.
+    """
+    times, entities = table[about.time], table[about.entity]
+    if about.split == "time":
+        length = (times[int(CUT_FRACTION * len(table))] - times.min()) / periods
+    else:
+        length = times.groupby(entities).max().median() / periods
+    table = table.assign(**{about.time: ((times - times.min()) // length).astype(int)})
+    unit = pd.Timedelta if times.dtype.kind == "M" else float
+    about = about.copy()
+    about["label_delay"] = str(int(unit(about.label_delay) // length))
+    if about.kind == "horizon":
+        about["horizon"] = max(1, round(about.horizon / length))
+        by_period = table.groupby([about.entity, about.time])
+        table = table.assign(**{"class": by_period["class"].transform("max")})
+        return table[by_period.cumcount() == 0].reset_index(drop=True), about
+    is_kept = np.random.default_rng(0).random(len(table)) < PANEL_ROWS / len(table)
+    return table[is_kept | (table["class"] == 1)].reset_index(drop=True), about
+
+
+def load(folder: Path, name: str, periods: int = 0) -> EventSet:
+    """Read a set, make its target, and split it by time or by entity as its catalogue says.
+
+    With `periods`, it is first cut down to a panel that has so many for training.
+    """
     about = catalogue(folder).loc[name]
     table = pd.read_csv(folder / about.path)
     has_dates = table[about.time].dtype.kind == "O"
     if has_dates:
         table[about.time] = pd.to_datetime(table[about.time])
     table = table.sort_values(about.time, kind="stable", ignore_index=True)
+    if periods:
+        table, about = as_panel(table, about, periods)
     times = table[about.time]
     entities = table[about.entity]
-    length = pd.Timedelta if has_dates else float
+    length = pd.Timedelta if has_dates and not periods else float
     delay = length(about.label_delay)
     horizon = length(about.horizon if about.kind == "horizon" else 0)
 
@@ -56,9 +87,10 @@ def load(folder: Path, name: str) -> EventSet:
         outcome = is_warned.astype(float).where(is_usable)
 
     if about.split == "time":
-        cut = times[int(CUT_FRACTION * len(table))]
+        cut = periods or times[int(CUT_FRACTION * len(table))]
         known = times < cut
-        train = known & (times + horizon + delay <= cut)
+        # A period's events are not known at its start.
+        train = known & (times + horizon + delay <= cut - bool(periods))
     else:
         has_event = table["class"].groupby(entities).max().sample(frac=1, random_state=0)
         known = train = entities.isin(has_event.sort_values(kind="stable").index[::2])
