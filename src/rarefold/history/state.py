@@ -29,7 +29,7 @@ from rarefold.history.streams import (
 )
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN, VALUE
-from rarefold.schema.timeline import squashed, ticks
+from rarefold.schema.timeline import later, squashed, ticks
 
 # A stored level keeps its last time apart, since a later file may have more rows of that time.
 KEPT_ROW_TIMES = 2
@@ -103,7 +103,7 @@ class History:
         times = series.places.imag
         calendars = np.zeros(len(times)) if timeline.shared_calendar else series.places.real
         ends = pd.Series(np.where(series.is_row, times, np.nan)).groupby(calendars).transform("max")
-        is_young = ~(times + timeline.delay <= ends.to_numpy())
+        is_young = ~(later(times, timeline.delay) <= ends.to_numpy())
         series.events[is_young] = np.nan
         reader = _Reader(history, series, schema, rows.index, keeps=True)
         columns = reader.columns()
@@ -231,7 +231,7 @@ class _Reader:
         self.asked = np.flatnonzero((series.order >= 0) & (series.order < len(index)))
         self.lacks_past = np.zeros(len(index), bool)
         self.silence = np.zeros(len(index))
-        self.known_at = series.places.imag + self.timeline.delay
+        self.known_at = later(series.places.imag, self.timeline.delay)
         if self.timeline.delay:  # a label is known at the very moment that its delay has passed
             self.known_at = np.nextafter(self.known_at, -np.inf)
         self.events = series.events

@@ -15,6 +15,7 @@ from rarefold._core.parallel import quietly
 from rarefold.classify.stacking import fit_shares, weighted_sum
 from rarefold.parameters.params import Params
 from rarefold.schema.splits import Fold, TrainingRows
+from rarefold.steps.capacity import TOP_PER, riskiest
 from rarefold.steps.heads import Head
 from rarefold.steps.steps import Steps
 from rarefold.tasks.base import Task
@@ -201,7 +202,13 @@ class CrossFit:
             own = held_out.where(held_out.folds == fold)
             scores = own.blended(weights)
             predictions[fold] = OutOfFold.by(task, params, head, scores, rows.X, own.positions)
-        return cls(held_out, OutOfFold.joined(task, predictions), by_fold)
+        joined = OutOfFold.joined(task, predictions)
+        if (rule := params.train.threshold).rule == TOP_PER:  # a period may lie in two folds
+            judged = rows.X.iloc[joined.positions]
+            joined.predicted = riskiest(
+                joined.probabilities, judged, task.schema, rule.model_dump()
+            )
+        return cls(held_out, joined, by_fold)
 
 
 # The folds' models, with which an incremental classifier can be calibrated again.

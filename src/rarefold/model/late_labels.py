@@ -36,7 +36,8 @@ def fit_lateness(
     task, folds = model.task, model.fold_models
     if not (isinstance(task, EntityTask) and folds and model.history):
         return None
-    if model.history.assumes_quiet:
+    name = late_column(task.timeline)
+    if model.history.assumes_quiet or name not in task.schema.columns:
         return None
     times = ticks(examples[task.schema.time])
     fold_of_row = np.full(len(examples), -1)
@@ -44,7 +45,6 @@ def fit_lateness(
         fold_of_row[held] = fold
     stops = np.unique(np.quantile(times, STOPS, method="higher"))
     stops = np.append(-np.inf, stops) if follows_each_entity(task.timeline) else stops
-    name = late_column(task.timeline)
     stale, positions = [], []
     for stop in stops:
         columns = task.label_columns_until(series, log, stop).loc[examples.index]

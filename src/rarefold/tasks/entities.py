@@ -18,7 +18,13 @@ from rarefold.history.features import (
     with_history_columns,
     without_clocks,
 )
-from rarefold.history.outcomes import EVENT_TIME, Tracks, outcomes, period_in_ticks
+from rarefold.history.outcomes import (
+    EVENT_TIME,
+    Tracks,
+    outcomes,
+    period_in_ticks,
+    with_event_counts,
+)
 from rarefold.history.state import History
 from rarefold.history.streams import timeline_of
 from rarefold.metrics.over_time import by_event
@@ -29,7 +35,7 @@ from rarefold.schema.repeats import find_split_groups
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.splits import UNKNOWN, VALUE, TrainingRows
-from rarefold.schema.timeline import Timeline, duration_text, ticks
+from rarefold.schema.timeline import Timeline, duration_text, later, ticks
 from rarefold.steps.heads import Head
 from rarefold.steps.steps import Steps
 from rarefold.tasks.base import Estimators, Task
@@ -54,7 +60,8 @@ class EntityTask(Task):
     def with_outcomes(self, rows: pd.DataFrame, log: pd.DataFrame | None = None) -> pd.DataFrame:
         target = self.schema.target
         codes, event_times = outcomes(rows, self.schema, rows[target].to_numpy(), log)
-        return rows.assign(**{target: codes, EVENT_TIME: event_times})[codes != UNKNOWN]
+        known = rows.assign(**{target: codes, EVENT_TIME: event_times})[codes != UNKNOWN]
+        return known if log is None else with_event_counts(known, self.schema, log)
 
     def require_both_outcomes(self, known: pd.DataFrame) -> None:
         classes = self.schema.classes
@@ -108,10 +115,12 @@ class EntityTask(Task):
     ) -> pd.DataFrame:
         """Return the history columns that read labels, had none come in from the time `stop` on."""
         schema = replace(self.schema, timeline=replace(self.timeline, numbers={}))
-        latest = stop - self.timeline.delay
-        codes = np.where(ticks(rows[schema.time]) < latest, rows[schema.target], UNKNOWN)
-        known_log = None if log is None else log[ticks(log[schema.time]) < latest]
-        columns = History.of(rows, schema, codes, known_log)[1]
+
+        def is_known(table: pd.DataFrame) -> Array:
+            return later(ticks(table[schema.time]), self.timeline.delay) < stop
+
+        codes = np.where(is_known(rows), rows[schema.target], UNKNOWN)
+        columns = History.of(rows, schema, codes, None if log is None else log[is_known(log)])[1]
         names = [name for name in columns if name.startswith((OVERALL, events_topic("")))]
         return columns[[name for name in names if name in schema.columns]]
 
@@ -149,7 +158,8 @@ class EntityTask(Task):
         training.event_times = rows[EVENT_TIME].to_numpy()
         if training.times is not None:
             training.times = ticks(training.times)
-            training.known_at = training.times + self.timeline.horizon + self.timeline.delay
+            ends = later(training.times, self.timeline.horizon)
+            training.known_at = later(ends, self.timeline.delay)
             if is_short_panel(training.times, self.timeline):
                 training.entities = find_split_groups(units, rows[self.timeline.entity])
         return training
@@ -226,7 +236,7 @@ class EntityTask(Task):
         if not self.timeline.shared_calendar:
             return rows
         time = self.schema.time
-        return rows[ticks(rows[time]) + self.timeline.delay <= ticks(every_row[time]).max()]
+        return rows[later(ticks(rows[time]), self.timeline.delay) <= ticks(every_row[time]).max()]
 
 
 class EntityClassTask(EntityTask, ClassTask):
