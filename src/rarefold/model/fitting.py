@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import clone
 
 from rarefold._core.environment import library_versions
-from rarefold._core.errors import warn
 from rarefold._core.files import step_seed
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import fitting_on, run_fits
@@ -28,8 +27,6 @@ from rarefold.tasks.base import Estimators, Task
 
 # The sections of the parameters that a model records in `about`.
 RECORDED_SECTIONS = ("seed", "impute", "manifold-augment", "oversample", "train")
-# Two series that are read at the same times repeat half of them. One series repeats only a few.
-MAX_SHARED_TIMES = 0.3
 
 # Steps whose imputer and noise a project's stages have fitted, with the rows that they resampled.
 Staged = tuple[Steps, TrainingRows]
@@ -113,13 +110,6 @@ def _fit_whole(
     resolution = params.train.spectra.resolution
     model.spectrum_checks = SpectrumChecks.fit(schema, rows, resolution)
     model.unusual = Unusual.fit(schema, rows, resolution)
-    is_one_series = steps.context == [schema.time]
-    if is_one_series and rows.X[schema.time].duplicated().mean() >= MAX_SHARED_TIMES:
-        warn(
-            "Gaps are filled from the neighbouring rows in time, and many rows share a time. "
-            "If they are of several machines or patients, name that column as data.entity, or "
-            "one's gap is filled from another's value."
-        )
     return model
 
 

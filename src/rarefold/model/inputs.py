@@ -12,7 +12,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from rarefold._core.errors import RarefoldError, counted, is_muted, listing, warn
-from rarefold._core.findings import Keys, mended, questions_among
+from rarefold._core.findings import Keys, ask, mended, questions_among
 from rarefold._core.frames import as_pandas, is_polars
 from rarefold._core.numerics import Array, unused_name, without_columns
 from rarefold.classify.scores import checked_weights
@@ -120,11 +120,15 @@ def source_of(frame: pd.DataFrame, labels: Any, params: Params) -> Source:
     names = [str(name) for name in frame.columns]
     is_named = "data.target" in changed_keys(params)
     roles.target = reading.find(roles.target, names) if is_named else None
-    source = frame_source(frame, reading, roles)
     target = params.data.target if is_named else unused_name("class", names)
+    # `data.keep` may name the target, which the frame lacks.
+    vouched = [name for name in roles.keep if name == target]
+    roles.keep = [name for name in roles.keep if name != target]
+    source = frame_source(frame, reading, roles)
     table = without_columns(source.table, [source.roles.target])
     table = pd.concat([table, pd.Series(labels, table.index, name=target)], axis=1)
-    return replace(source, table=table, roles=replace(source.roles, target=target))
+    roles = replace(source.roles, target=target, keep=[*source.roles.keep, *vouched])
+    return replace(source, table=table, roles=roles)
 
 
 def warn_of_left_out(schema: Schema) -> None:
@@ -148,7 +152,10 @@ def say_findings(source: Source, task: Task, rows: pd.DataFrame, repeats: str) -
             mended(finding.message)
     # Neither one class nor a handful of rows can show a leak.
     if not is_muted() and np.bincount(task.codes(known), minlength=2).min() >= MIN_ROWS // 2:
-        for question in questions_among(about_labels(rows, task, source.roles)):
+        findings = list(about_labels(rows, task, source.roles))
+        for question in questions_among(one for one in findings if one.kind == "giant"):
+            ask(question)
+        for question in questions_among(findings):
             warn(f"Possible leak. {question.with_answers(_as_settings)}")
 
 
