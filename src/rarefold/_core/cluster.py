@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
+
+from joblib import Parallel, delayed, parallel_config
 
 from rarefold._core.environment import code_versions
 from rarefold._core.errors import Busy, RarefoldError, listing
@@ -64,6 +68,25 @@ class Cluster:
             _run_if_same_code, self.fingerprint, self.ours, work, *inputs, pure=False
         )
 
+    def run(self, jobs: list[Callable[[], Any]]) -> list[Any]:
+        """Return the jobs' results, by joblib's Dask backend.
+
+        Rows travel inside each job and are not scattered, so the death of a worker loses nothing.
+        """
+        from distributed import KilledWorker
+
+        checked = partial(_run_if_same_code, self.fingerprint, self.ours)
+        with parallel_config("dask", client=self.client):
+            pool = Parallel(-1, batch_size=1, pre_dispatch="all")
+        # joblib would wait for ever once the workers are gone, so this thread watches them.
+        sender = ThreadPoolExecutor(1)
+        results = sender.submit(pool, [delayed(partial(checked, job))() for job in jobs])
+        sender.shutdown(wait=False)
+        try:
+            return self.first_finished([results]).result()
+        except KilledWorker:
+            raise Busy("A fit killed its Dask workers. Give them more memory.") from None
+
     def first_finished(self, futures: list[Any]) -> Any:
         """Wait until one of the futures is done, and return it.
 
@@ -76,6 +99,10 @@ class Cluster:
                 self.threads()
                 last_checked = time.monotonic()
         return finished[0]
+
+
+# The cluster of the enclosing `sending_fits`.
+FITS_GO_TO: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 
 def _run_if_same_code(
@@ -102,7 +129,7 @@ def cluster_at(address: str, fingerprint: Fingerprint = code_versions) -> Iterat
         from distributed import Client
         from distributed.comm import CommClosedError
     except ImportError:
-        raise RarefoldError("--scheduler needs Dask. Install Rarefold's `dask` extra.") from None
+        raise RarefoldError("A cluster needs Dask. Install Rarefold's `dask` extra.") from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -118,3 +145,14 @@ def cluster_at(address: str, fingerprint: Fingerprint = code_versions) -> Iterat
             raise Busy(
                 f"The Dask scheduler at {address} was lost. Start it, and run the command again."
             ) from None
+
+
+@contextmanager
+def sending_fits(address: str, fingerprint: Fingerprint) -> Iterator[None]:
+    """Make `run_fits` send the block's fits to the Dask scheduler at `address`."""
+    with cluster_at(address, fingerprint) as cluster:
+        token = FITS_GO_TO.set(cluster)
+        try:
+            yield
+        finally:
+            FITS_GO_TO.reset(token)

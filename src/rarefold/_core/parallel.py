@@ -2,10 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -14,6 +16,7 @@ from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_conf
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 
+from rarefold._core.cluster import FITS_GO_TO
 from rarefold._core.errors import RarefoldError, RarefoldWarning, is_muted, muted, warn
 from rarefold._core.lifetime import exit_with
 from rarefold._core.numerics import thread_pools
@@ -34,6 +37,7 @@ CGROUP = Path("/sys/fs/cgroup")
 
 # The cores of the job that this thread runs. Outside any job, they are all of them.
 _CORES: ContextVar[int | None] = ContextVar("cores", default=None)
+_ONE_AT_A_TIME = Lock()
 
 
 def run_fits(
@@ -47,6 +51,7 @@ def run_fits(
 
     They run in threads, which share the table and need no start-up. No result depends on how many
     there are, and nor does the error that is raised: it is that of the first job which fails.
+    Inside `sending_fits`, the single fits run on that cluster instead.
 
     Parameters
     ----------
@@ -66,10 +71,15 @@ def run_fits(
     list
         The jobs' results, in their order.
     """
+    if (cluster := FITS_GO_TO.get()) and fits_in_each == 1:
+        answers = cluster.run([partial(_on_worker, job, X, side_by_side) for job in jobs])
+        return [_as_if_local(*answer) for answer in answers]
     affordable = _free_memory() // (BYTES_PER_FIT + BYTES_PER_CELL * X.size)
     n_workers = max(1, min(len(jobs), min(_cores(), affordable) // fits_in_each))
+    # Beside a cluster, these threads mostly wait for their fits.
+    n_workers = max(1, min(len(jobs), affordable)) if cluster else n_workers
     n_workers = n_workers if side_by_side else 1
-    cores_each = _cores() // n_workers
+    cores_each = max(1, _cores() // n_workers)
     errors: dict[int, Exception] = {}
 
     def run(number: int) -> Any:
@@ -93,6 +103,25 @@ def run_fits(
     return results
 
 
+def _on_worker(job: Callable[[], Any], X: pd.DataFrame, side_by_side: bool) -> tuple[Any, Any]:
+    """Run a job on one of a worker's cores. Return its result or its error, and its warnings."""
+    with nullcontext() if side_by_side else _ONE_AT_A_TIME, _warnings_gathered() as gathered:
+        try:
+            with fitting_on(X, n_jobs=1):
+                return job(), gathered
+        except RarefoldError as error:
+            return error, gathered
+
+
+def _as_if_local(result: Any, gathered: Iterable[tuple[str, type[Warning]]]) -> Any:
+    """Issue the warnings of a worker's job here, and return its result or raise its error."""
+    for message, category in gathered:
+        warn(message, category)
+    if isinstance(result, RarefoldError):
+        raise result
+    return result
+
+
 def _cores() -> int:
     return _CORES.get() or cpu_count()
 
@@ -107,7 +136,7 @@ def _free_memory() -> int:
 
 
 @contextmanager
-def _warnings_gathered() -> Iterator[None]:
+def _warnings_gathered() -> Iterator[dict[tuple[str, type[Warning]], None]]:
     """Hold back the warnings of threads, and then issue once those that concern the user.
 
     Python's filters are global, and threads that change them restore each other's. So a library's
@@ -122,7 +151,7 @@ def _warnings_gathered() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("always")
         warnings.showwarning = gather  # type: ignore[assignment]
-        yield
+        yield gathered
     for message, category in gathered:
         warn(message, category)
 

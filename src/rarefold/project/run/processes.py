@@ -23,6 +23,8 @@ OWNER = "RAREFOLD_OWNER"
 # Either variable marks a run whose model must not be published. `dvc exp run` sets the second.
 EXPERIMENT = "RAREFOLD_EXPERIMENT"
 DVC_EXPERIMENT = "DVC_EXP_BASELINE_REV"
+# The variable with the address of the Dask scheduler to which the stages send their fits.
+CLUSTER = "RAREFOLD_CLUSTER"
 # The time between SIGTERM and SIGKILL: enough to clean up, without making Ctrl-C feel stuck.
 GRACE_SECONDS = 5
 # How long a line of output may wait before it is passed on.
@@ -97,18 +99,24 @@ def process_group(
 
 @contextmanager
 def stage_worker(
-    project: Project, experiment: bool = False, quiet: bool = False, log: Path | None = None
+    project: Project,
+    experiment: bool = False,
+    quiet: bool = False,
+    log: Path | None = None,
+    cluster: str | None = None,
 ) -> Iterator[dict[str, str]]:
     """Start one process to run all the stages, and yield the environment variables for `dvc`.
 
     With those variables each stage's command hands its work to that process (`cli/worker.py`), so
     the libraries are imported only once. With `experiment`, the stages publish no model. With
-    `log`, all that they print is appended to that file.
+    `log`, all that they print is appended to that file. `cluster` is a Dask scheduler's address.
     """
     owner = str(os.getpid())
     variables = {**environment(), OWNER: owner}
     if experiment:
         variables[EXPERIMENT] = "1"
+    if cluster:
+        variables[CLUSTER] = cluster
     with ExitStack() as stack:
         streams: dict[str, Any] = {"stdout": subprocess.DEVNULL} if quiet else {}
         if log:

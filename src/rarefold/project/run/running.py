@@ -2,19 +2,24 @@
 
 import os
 import shutil
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from rarefold._core.cluster import sending_fits
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, warn
 from rarefold._core.files import digest, write_json, write_text
 from rarefold._core.lifetime import exit_with, quick_imports
+from rarefold.features.encoder_files import training_in
+from rarefold.parameters.params import Params
 from rarefold.project.layout import Project, edited_params, stage_module
-from rarefold.project.run.code_versions import refresh
+from rarefold.project.run.code_versions import methods_versions, refresh
 from rarefold.project.run.processes import (
+    CLUSTER,
     DVC_EXPERIMENT,
     OWNER,
     dvc,
@@ -70,6 +75,9 @@ def reproduce_with(
 ) -> int | None:
     """Run `dvc repro` as `reproduce` does, with the variables of a running `stage_worker`."""
     prepare(project)
+    if address := variables.get(CLUSTER):
+        with _on_cluster(address, project.params()):
+            pass  # a cluster that cannot be used stops the run before its first stage
     live_before = read_record(project).current
     try:
         dvc(project, "repro", *arguments, variables=variables, quiet=quiet)
@@ -133,7 +141,11 @@ def run_stage(project: Project, stage: str) -> None:
             with quick_imports():
                 module = import_module(stage_module(stage))
             project.interim(stage).parent.mkdir(parents=True, exist_ok=True)
-            module.run(project, params)
+            # An experiment in a temporary folder uses the embeddings of the project that it copies.
+            copied = os.environ.get("DVC_ROOT") if DVC_EXPERIMENT in os.environ else None
+            address = os.environ.get(CLUSTER) if stage in ("train", "evaluate") else None
+            with training_in(Path(copied or project.root)), _on_cluster(address, params):
+                module.run(project, params)
             if stage == "evaluate" and DVC_EXPERIMENT in os.environ:
                 _leave_evaluate_out_of_date(project)
     except RarefoldError as error:
@@ -143,6 +155,12 @@ def run_stage(project: Project, stage: str) -> None:
         failure = {"exit_code": error.exit_code, "message": str(error)}
         write_json(project.state / "failure.json", failure)
         raise SystemExit(error.exit_code) from None
+
+
+def _on_cluster(address: str | None, params: Params) -> AbstractContextManager[None]:
+    """Return a context in which fits go to the Dask scheduler at `address`, if there is one."""
+    fingerprint = partial(methods_versions, tuple(sorted(params.class_paths().values())))
+    return sending_fits(address, fingerprint) if address else nullcontext()
 
 
 def _leave_evaluate_out_of_date(project: Project) -> None:
