@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rarefold.metrics.intervals import calibration_line, flat, ranking_intervals
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.model.fitted import FittedModel
 from rarefold.parameters.params import Evaluate
+from rarefold.schema.sampled import evened
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN
 
@@ -78,34 +80,37 @@ def summarise(
     cohort = real.rows if cohort is None else cohort
     judged = real.take(real.followed)
     codes = judged.codes
-    units = judged.units
-    metrics = model.task.metrics(codes, judged.probabilities, judged.predicted, beta)
-    if (weights := model.task.row_weights(real.rows)) is not None:
+    units, weights = judged.units, judged.weights
+    metrics = model.task.metrics(codes, judged.probabilities, judged.predicted, beta, weights)
+    if (censoring := model.task.row_weights(real.rows)) is not None:
         # The repeated rows give these to within one row, and the weights give them exactly.
         answers = real.codes, real.probabilities, real.predicted, beta
-        exact = model.task.metrics(*answers, np.tile(weights, real.rounds))
+        exact = model.task.metrics(*answers, np.tile(censoring, real.rounds))
         metrics |= {name: exact[name] for name in exact.keys() - {"confusion_matrix"}}
     risks = _risks(model, real, cohort)
     if schema.follow_up:
         metrics["mean_probability"] = float(risks.mean())
     # The confusion matrix is a mean over the rounds. Rounding its running totals, and not its
     # cells, keeps each class's number of rows.
-    running = np.cumsum(metrics["confusion_matrix"], axis=1) / judged.rounds
+    n_classes = len(schema.classes)
+    cells = np.bincount(codes * n_classes + judged.predicted, weights, n_classes**2)
+    running = np.cumsum(cells.reshape(n_classes, -1), axis=1) / judged.rounds
     counts = np.diff(np.round(running).astype(int), axis=1, prepend=0)
-    estimates = ranking_intervals(codes, judged.probabilities, units)
+    intervals_of = partial(ranking_intervals, codes, units=units, weights=weights)
+    estimates = intervals_of(judged.probabilities)
     if (published := judged.as_published()) is not None:
-        others = ranking_intervals(codes, published.probabilities, units)
+        others = intervals_of(published.probabilities)
         estimates = {
             name: intervals.widened(estimate, others[name], intervals.WIDER_RANKING)
             for name, estimate in estimates.items()
         }
-    estimates |= calibration_line(judged.truth, judged.risk, units)
+    estimates |= calibration_line(judged.truth, judged.risk, units, weights)
     by_site = None if real.sites is None else sites_of(real, cohort, schema)
     pooled = by_site["pooled"].get("roc_auc") if by_site else None
     auc = estimates["roc_auc"]
     is_pooled = judged.by_other_sites and len(schema.classes) == 2
     if judged.by_other_sites:  # each site had its own fit, so rows are compared within their site
-        within = ranking_intervals(codes, judged.probabilities, units, sites=judged.sites)
+        within = intervals_of(judged.probabilities, sites=judged.sites)
         auc |= {part: pooled[part] for part in auc} if pooled and is_pooled else within["roc_auc"]
         metrics["roc_auc"] = auc["value"]
     if pooled and not is_pooled:  # the sites may differ by more than their patients explain
@@ -131,12 +136,14 @@ def summarise(
         str(name): subgroups.by_subgroup(judged, column, *known, (bands or {}).get(str(name)))
         for name, column in by.items()
     }
-    plots = curves.all_curves(codes, judged.probabilities, units, counts, schema.classes)
+    plots = curves.all_curves(judged, counts, schema.classes)
     plots["budget"] = curves.by_budget(
         judged, schema.amounts(judged.rows) if schema.amount else None
     )
-    plots["decision_curve"] = curves.decision_curve(judged.truth, judged.risk)
-    plots["smooth_calibration"] = curves.smooth_calibration(judged.truth, judged.risk, units)
+    plots["decision_curve"] = curves.decision_curve(judged.truth, judged.risk, weights)
+    plots["smooth_calibration"] = curves.smooth_calibration(
+        judged.truth, judged.risk, units, weights
+    )
     if by_column:
         plots["subgroups"] = subgroups.as_table(by_column)
         metrics["subgroups"] = _subgroup_tree(plots["subgroups"])
@@ -149,7 +156,7 @@ def summarise(
         "estimates": estimates,
         "plots": plots,
         "verdicts": verdicts,
-        "alarm_share": float(judged.alarms.mean()),
+        "alarm_share": float(np.average(judged.alarms, weights=weights)),
         "subgroups": by_column,
         "sites": by_site,
         "auc_is_widened": bool(pooled) and not is_pooled,
@@ -240,5 +247,7 @@ def reasons(
         "spectra": None,
     }
     if model.schema.spectrum:
-        summary["spectra"] = spectra.on_labelled_rows(model, train, judged, importances)
+        first = judged.first_round()
+        even = judged.take(evened(first.weights, first.codes))
+        summary["spectra"] = spectra.on_labelled_rows(model, train, even, importances)
     return summary

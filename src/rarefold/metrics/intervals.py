@@ -18,6 +18,7 @@ from rarefold.metrics.predictions import HeldOutPredictions
 
 # Rates and paired differences on test rows, with 95% intervals that allow for grouped rows.
 # `units` are the rows' split groups: a group, or the copies of one row, which count as one case.
+# `weights` are those of a sample. They move a figure, and add nothing to its sample size.
 
 # The 97.5th percentile of the standard normal distribution.
 Z_95 = 1.959964
@@ -47,32 +48,53 @@ def wilson(share: Any, count: Any) -> tuple[Any, Any]:
     return low, high
 
 
-def effective_size(hits: Array, units: Array) -> float:
+def effective_size(hits: Array, units: Array, weights: Array | None = None) -> float:
     """Return how many independent rows would give the fraction of `hits` as precisely as these."""
-    rate = hits.mean()
+    weights = np.ones(len(hits)) if weights is None else weights
+    rate = np.average(hits, weights=weights)
     group = pd.factorize(units)[0]
-    variance = (np.bincount(group, hits - rate) ** 2).sum() / len(hits) ** 2
+    variance = (np.bincount(group, weights * (hits - rate)) ** 2).sum() / weights.sum() ** 2
     if variance > 1e-18:
         return float(min(len(hits), rate * (1 - rate) / variance))
-    return float(group.max() + 1)
+    return float((group.max() + 1) * weights.mean() ** 2 / np.mean(weights**2))
 
 
-def proportion(hits: Array, units: Array) -> dict[str, Any] | None:
+def proportion(
+    hits: Array, units: Array, weights: Array | None = None, unseen: float = 0
+) -> dict[str, Any] | None:
     """Return the fraction of `hits` that are true, with a 95% interval, or None for no rows.
 
     The interval is Wilson's, with an effective sample size from the cluster-robust variance over
     the split groups (`units`). So rows of one group that agree count as less than separate rows.
+    It also allows for one more row that is no hit, of the weight `unseen`.
     """
     if not len(hits):
         return None
-    rate = float(hits.mean())
-    low, high = wilson(rate, effective_size(hits, units))
+    weights = np.ones(len(hits)) if weights is None else weights
+    rate = float(np.average(hits, weights=weights))
+    size = effective_size(hits, units, weights)
+    if unseen:
+        more = np.append(hits, False), np.append(units, -1), np.append(weights, unseen)
+        size = min(size, effective_size(*more))
+    low, high = wilson(rate, size)
     return {
         "share": rate,
         "low": float(low),
         "high": float(high),
-        "hits": int(hits.sum()),
-        "of": len(hits),
+        "hits": round(weights @ hits),
+        "of": round(weights.sum()),
+    }
+
+
+def alarm_rates(judged: HeldOutPredictions, truth: Array, flagged: Array) -> dict[str, Any]:
+    """Return the rows "caught", the "false_alarms" and the "alarms_right", as `proportion`s."""
+    units, weights = judged.units, judged.weights
+    # Few alarms may include no sampled common row, though the table has many such.
+    unseen = weights[~truth].max(initial=1) - 1
+    return {
+        "caught": proportion(flagged[truth], units[truth], weights[truth]),
+        "false_alarms": proportion(flagged[~truth], units[~truth], weights[~truth]),
+        "alarms_right": proportion(truth[flagged], units[flagged], weights[flagged], unseen),
     }
 
 
@@ -109,12 +131,7 @@ def verdicts(judged: HeldOutPredictions, classes: list[str]) -> list[dict[str, A
     units = judged.units
 
     def rates(code: int, predictions: HeldOutPredictions) -> dict[str, Any]:
-        truth, flagged = predictions.codes == code, predictions.predicted == code
-        return {
-            "caught": proportion(flagged[truth], units[truth]),
-            "false_alarms": proportion(flagged[~truth], units[~truth]),
-            "alarms_right": proportion(truth[flagged], units[flagged]),
-        }
+        return alarm_rates(predictions, predictions.codes == code, predictions.predicted == code)
 
     return [
         {
@@ -216,6 +233,7 @@ def paired_differences(
     others: list[Array],
     seed: int,
     sites: Array | None = None,
+    weights: Array | None = None,
 ) -> list[dict[str, Any]]:
     """Compare one model's scores (`ours`) with other models' on the same rows, by paired bootstrap.
 
@@ -225,10 +243,11 @@ def paired_differences(
     ranked within any `sites`.
     """
     rankings = [ranking_within(codes, scores, sites) for scores in (ours, *others)]
-    draws = resampled_weights(units, PAIRED_RESAMPLES, seed)
-    by_chunk = [np.stack([ranking(weights) for ranking in rankings], axis=1) for weights in draws]
+    weights = np.ones(len(codes)) if weights is None else weights
+    draws = (draw * weights[:, None] for draw in resampled_weights(units, PAIRED_RESAMPLES, seed))
+    by_chunk = [np.stack([ranking(draw) for ranking in rankings], axis=1) for draw in draws]
     resampled = np.concatenate(by_chunk)
-    observed = np.array([ranking(np.ones(len(codes))) for ranking in rankings])
+    observed = np.array([ranking(weights) for ranking in rankings])
     low, high = np.nanquantile(resampled[:, :1] - resampled, [0.025, 0.975], axis=0)
     return [
         {
@@ -248,12 +267,14 @@ def performance(judged: HeldOutPredictions) -> dict[str, Any]:
     """Return a diagnostic test's four figures for "any rare class", each as a `proportion`."""
 
     def rates(predictions: HeldOutPredictions) -> dict[str, Any]:
-        truth, alarms, units = predictions.truth, predictions.alarms, predictions.units
+        truth, alarms = predictions.truth, predictions.alarms
+        rare = alarm_rates(predictions, truth, alarms)
+        others = alarm_rates(predictions, ~truth, ~alarms)
         return {
-            "sensitivity": proportion(alarms[truth], units[truth]),
-            "specificity": proportion(~alarms[~truth], units[~truth]),
-            "positive predictive value": proportion(truth[alarms], units[alarms]),
-            "negative predictive value": proportion(~truth[~alarms], units[~alarms]),
+            "sensitivity": rare["caught"],
+            "specificity": others["caught"],
+            "positive predictive value": rare["alarms_right"],
+            "negative predictive value": others["alarms_right"],
         }
 
     return _rates(judged, rates)
@@ -263,7 +284,9 @@ def gains_over(own: HeldOutPredictions, others: dict[str, HeldOutPredictions]) -
     """Return the `paired_differences` of a model ("own") and of its baselines ("others")."""
     theirs = [other.probabilities for other in others.values()]
     sites = own.sites if own.by_other_sites else None
-    ours, *gains = paired_differences(own.codes, own.units, own.probabilities, theirs, 0, sites)
+    ours, *gains = paired_differences(
+        own.codes, own.units, own.probabilities, theirs, 0, sites, own.weights
+    )
     return {"own": ours, "others": dict(zip(others, gains, strict=True))}
 
 
@@ -282,7 +305,12 @@ MIN_PROBABILITY = 1e-9
 
 
 def ranking_intervals(
-    codes: Array, scores: Array, units: Array, seed: int = 0, sites: Array | None = None
+    codes: Array,
+    scores: Array,
+    units: Array,
+    seed: int = 0,
+    sites: Array | None = None,
+    weights: Array | None = None,
 ) -> dict[str, Estimate]:
     """Return ROC AUC and average precision with 95% intervals, or nothing for rows of one class.
 
@@ -292,8 +320,10 @@ def ranking_intervals(
     if not (n_problems := len(one_against_rest(codes, scores))):
         return {}
     ranking = ranking_within(codes, scores, sites)
-    values = ranking(np.ones(len(codes))).clip(0, 1)
-    draws = np.vstack([ranking(weights) for weights in resampled_weights(units, RESAMPLES, seed)])
+    weights = np.ones(len(codes)) if weights is None else weights
+    values = ranking(weights).clip(0, 1)
+    resampled = resampled_weights(units, RESAMPLES, seed)
+    draws = np.vstack([ranking(draw * weights[:, None]) for draw in resampled])
     variances = np.nanvar(draws, axis=0)
     n_rarest_cases = min(len(np.unique(units[codes == code])) for code in np.unique(codes))
     estimates = {}
@@ -306,42 +336,48 @@ def ranking_intervals(
     return estimates
 
 
-def calibration_line(truth: Array, risk: Array, units: Array) -> dict[str, Estimate]:
+def calibration_line(
+    truth: Array, risk: Array, units: Array, weights: Array | None = None
+) -> dict[str, Estimate]:
     """Return the calibration intercept and slope with 95% intervals. Ideally they are 0 and 1.
 
     They come from a logistic regression of the labels on the predicted log-odds (Cox). The
     intercept is fitted with the slope held at 1. There is no slope if the classes do not overlap.
     """
     log_odds = logit(np.clip(risk, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
-    intercept = brentq(lambda shift: expit(log_odds + shift).sum() - truth.sum(), -60, 60)
+    weights = np.ones(len(risk)) if weights is None else weights
+    intercept = brentq(lambda shift: weights @ (expit(log_odds + shift) - truth), -60, 60)
     ones = np.ones((len(log_odds), 1))
     estimates = {
         "calibration_intercept": _sandwich_interval(
-            intercept, ones, log_odds + intercept, truth, units
+            intercept, ones, log_odds + intercept, truth, units, weights
         )
     }
     rare = log_odds[truth]
     others = log_odds[~truth]
     if rare.min() < others.max() and others.min() < rare.max():
         regression = logistic(C=1e9, solver="newton-cholesky", tol=1e-9)  # all but unpenalised
-        regression.fit(log_odds[:, None], truth)
+        regression.fit(log_odds[:, None], truth, weights)
         fitted = regression.decision_function(log_odds[:, None])
         design = np.column_stack([ones, log_odds])
         slope = regression.coef_[0, 0]
-        estimates["calibration_slope"] = _sandwich_interval(slope, design, fitted, truth, units)
+        estimates["calibration_slope"] = _sandwich_interval(
+            slope, design, fitted, truth, units, weights
+        )
     return estimates
 
 
 def _sandwich_interval(
-    value: Any, design: Array, log_odds: Array, truth: Array, units: Array
+    value: Any, design: Array, log_odds: Array, truth: Array, units: Array, weights: Array
 ) -> Estimate:
     """Return a cluster-robust interval around `value`, a logistic regression's last coefficient.
 
     `design` is the regression's design matrix, and `log_odds` are its fitted values.
     """
     fitted = expit(log_odds)
-    covariance = np.linalg.pinv((design.T * fitted * (1 - fitted)) @ design)
-    influence = np.bincount(pd.factorize(units)[0], design @ covariance[-1] * (truth - fitted))
+    covariance = np.linalg.pinv((design.T * weights * fitted * (1 - fitted)) @ design)
+    residuals = weights * (truth - fitted)
+    influence = np.bincount(pd.factorize(units)[0], design @ covariance[-1] * residuals)
     # Where the classes hardly overlap, the sandwich variance is too small, so take the larger.
     variance = max(influence @ influence, covariance[-1, -1])
     half_width = student.ppf(0.975, max(1, len(np.unique(units[truth])) - 1)) * np.sqrt(variance)

@@ -9,6 +9,7 @@ import pandas as pd
 from rarefold._core.numerics import Array
 from rarefold.history.censoring import WEIGHT, as_if_followed
 from rarefold.schema.repeats import are_sites, number_copies
+from rarefold.schema.sampled import STANDS_FOR, stands_for
 from rarefold.schema.schema import Schema
 
 
@@ -76,6 +77,11 @@ class HeldOutPredictions:
         return pd.concat([self.rows] * self.rounds)
 
     @property
+    def weights(self) -> Array:
+        """The number of the table's rows that each stands for, which is 1 unless it was sampled."""
+        return np.tile(stands_for(self.rows), self.rounds)
+
+    @property
     def truth(self) -> Array:
         """Whether each row really is of a rare class."""
         return np.isin(self.codes, self.rare)
@@ -92,7 +98,7 @@ class HeldOutPredictions:
 
     def where(self, chosen: Array) -> Self:
         """Return the predictions for the rows that a mask selects. `rows` keeps only weights."""
-        narrow = replace(self, rows=self.rows.filter([WEIGHT]), sites=None)
+        narrow = replace(self, rows=self.rows.filter([WEIGHT, STANDS_FOR]), sites=None)
         return narrow.take(np.flatnonzero(chosen))
 
     def take(self, positions: Array) -> Self:

@@ -1,0 +1,109 @@
+"""The weighted sample that takes the place of a table with more than `data.max_rows` rows.
+
+Figures and heads use every row with its weight. What cannot take weights gets a part of the rows:
+`evened` ones to learn from, or `representative` ones to describe the table by.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefold._core.numerics import Array, generator
+from rarefold.schema.schema import Schema
+from rarefold.schema.splits import TrainingRows
+
+# The column with the number of the table's rows that a sampled row stands for.
+STANDS_FOR = "rarefold:stands_for"
+# The largest class may have this many times the rows of any other, so that it stays the largest.
+MAJORITY_PARTS = 2
+
+
+def stands_for(rows: pd.DataFrame) -> Array:
+    """Return each row's weight in the sample, which is 1 if it was not sampled."""
+    return rows[STANDS_FOR].fillna(1).to_numpy() if STANDS_FOR in rows else np.ones(len(rows))
+
+
+def is_sampled(rows: pd.DataFrame) -> bool:
+    return STANDS_FOR in rows and bool((rows[STANDS_FOR] > 1).any())
+
+
+def draws(keys: Array, seed: int) -> Array:
+    """Return a number from U(0, 1) for each whole number, whichever others come with it."""
+    hashes = pd.util.hash_array(keys.astype(np.uint64) + np.uint64(seed << 32))
+    return (hashes >> np.uint64(11)) / 2.0**53
+
+
+def chances_for(counts: Array, most: float) -> Array:
+    """Return each class's chance of being kept among `most` rows. The largest lose rows first.
+
+    >>> chances_for(np.array([10, 9_000]), 100).tolist()
+    [1.0, 0.01]
+    """
+    parts = np.where(np.arange(len(counts)) == counts.argmax(), MAJORITY_PARTS, 1)
+    order = np.argsort(counts / parts)
+    whole, shared = counts[order].cumsum() - counts[order], parts[order][::-1].cumsum()[::-1]
+    return np.minimum(parts * ((most - whole) / shared).max() / np.maximum(counts, 1), 1)
+
+
+def usual_weights(weights: Array, codes: Array) -> Array:
+    """Return for each row the weight by which most of its class is represented."""
+    usual = np.ones(len(weights))
+    for code in np.unique(codes):
+        own = weights[codes == code]
+        usual[codes == code] = np.quantile(own, 0.5, weights=own, method="inverted_cdf")
+    return usual
+
+
+def evened(weights: Array, codes: Array) -> Array:
+    """Return the positions of a plain random sample of each class, with all the rare rows."""
+    return np.flatnonzero(generator(0).random(len(codes)) * usual_weights(weights, codes) < weights)
+
+
+def representative(weights: Array, codes: Array) -> Array:
+    """Return the positions of a plain random sample of the whole table, with every class."""
+    is_kept = generator(0).random(len(codes)) * usual_weights(weights, 0 * codes) < weights
+    is_kept[np.unique(codes, return_index=True)[1]] = True
+    return np.flatnonzero(is_kept)
+
+
+def representative_rows(rows: pd.DataFrame, target: str | None = None) -> pd.DataFrame:
+    """Return the `representative` rows of a sample, or all those of any other table."""
+    if not is_sampled(rows):
+        return rows
+    codes = rows[target].to_numpy() if target else np.zeros(len(rows))
+    return rows.iloc[representative(stands_for(rows), codes)]
+
+
+class SampledRows(TrainingRows):
+    """Training rows whose weights are those of a sample."""
+
+    weights: Array
+
+
+def to_learn(rows: TrainingRows) -> TrainingRows:
+    """Return the rows that a classifier is fitted on. Those of a sample are `evened`.
+
+    Their rate of rare rows is too high, as in a case-control study, and the head corrects that.
+    """
+    if not isinstance(rows, SampledRows):
+        return rows
+    return TrainingRows(**vars(rows.take(evened(rows.weights, rows.codes))) | {"weights": None})
+
+
+def described(schema: Schema, rows: TrainingRows) -> Schema:
+    """Return `Schema.described`. Of a sample, only ranges and levels are those of all its rows."""
+    whole = schema.described(rows.X, rows.codes)
+    if not isinstance(rows, SampledRows):
+        return whole
+    fair = rows.take(representative(rows.weights, rows.codes))
+    columns = {}
+    for name, column in schema.described(fair.X, fair.codes).columns.items():
+        known = whole.columns[name]
+        ends: dict[str, Any] = {key: getattr(known, key) for key in ("low", "high", "has_outlier")}
+        unseen = {level: 1 for level in known.levels if level not in column.levels}
+        columns[name] = replace(column, levels=column.levels | unseen, **ends)
+        if longest := whole.norms.get(name, {}).get("longest_gap"):
+            whole.norms[name]["longest_gap"] = round(longest * rows.weights.max())
+    return replace(whole, columns=columns, training_rows=len(fair))
