@@ -24,7 +24,7 @@ from rarefold.quality.register import about_log_precision, about_register
 from rarefold.regress.scale import MAX_REACH, without_giants
 from rarefold.schema.column import CHANNEL, DATE, FREE_TEXT, NUMBER
 from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED, UNIQUE
-from rarefold.schema.near_copies import find_near_copies, find_runs
+from rarefold.schema.near_copies import find_alike
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
 from rarefold.schema.schema import Schema
@@ -180,16 +180,14 @@ def about_mends(
             "split.repeats: independent."
         ))  # fmt: skip
     codes, units = known[schema.target].to_numpy(), _units(known, schema)
-    if twins := find_near_copies(known, codes, units, schema):
-        stamps = twins.differing if len(twins.differing) <= len(schema.columns) / 2 else []
+    _, twins, found = find_alike(known, codes, units, schema)
+    if found:
+        stamps = (
+            twins.differing if twins and len(twins.differing) <= len(schema.columns) / 2 else []
+        )
         yield Finding(MEND, "near_copies", stamps, (
-            f"About {twins.fraction:.0%} of the rare rows have a near-copy. Such rows stay on one "
-            "side of every split. If they are separate cases, set split.repeats: independent."
-        ))  # fmt: skip
-    elif find_runs(known, codes, units, schema) is not None:
-        yield Finding(MEND, "near_copies", [], (
-            "Consecutive rows are alike, as one case's would be, so each run stays on one side of "
-            "every split. If they are separate cases, set split.repeats: independent."
+            f"{found}. Such rows stay on one side of every split. If they are separate cases, set "
+            "split.repeats: independent."
         ))  # fmt: skip
     if schema.label_delay and (n_young := len(rows) - len(known)):
         yield Finding(MEND, "young_labels", [], (

@@ -6,16 +6,19 @@ their label more often than those neighbours do, since a model then gains by mem
 
 from typing import NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
+from scipy.special import ndtri
 from scipy.stats import binom
 
 from rarefold._core.numerics import Array, evenly, float_columns
 from rarefold.schema.column import DATE, days_since_1970
-from rarefold.schema.repeats import find_split_groups, number_copies
+from rarefold.schema.repeats import find_split_groups, number_copies, row_hashes
+from rarefold.schema.replicates import clumps, reach_of_replicates
 from rarefold.schema.schema import Schema
 
 # These bound the time. Rare rows are subsampled last, since a twin that is left out is not found.
@@ -57,6 +60,9 @@ MIN_RUN_FRACTION = 0.4
 RUN_CONTRAST = 0.65
 # Consecutive rows then join if they differ by less than this much of what any two rows do.
 RUN_REACH = 0.85
+# Noisy replicates are sought only with this many columns of this many values, since the rows of a
+# grid lie in clumps anyway.
+MIN_MEASURED, MIN_VALUES = 3, 20
 
 
 class NearCopies(NamedTuple):
@@ -67,6 +73,89 @@ class NearCopies(NamedTuple):
     pairs: tuple[Array, Array]
 
 
+class Alike(NamedTuple):
+    """The split groups with alike rows joined, any twins, and a clause on what was found."""
+
+    units: Array
+    twins: NearCopies | None = None
+    found: str = ""
+
+
+# The last table's result by its hash, since its findings and then its splits all ask for it.
+_LAST: dict[str, Alike] = {}
+
+
+def find_alike(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Alike:
+    """Join the split groups `units` that hold near-copies, runs or replicates of one case."""
+    if schema.timeline or not codes.any():  # an entity's rows are alike, and split in time or whole
+        return Alike(units)
+    names = list(schema.columns)
+    arrays = [row_hashes(rows[names]), codes.astype(np.int64), units.astype(np.int64)]
+    key = joblib.hash([arrays, names, schema.time, schema.group])
+    if (alike := _LAST.get(key)) is None:
+        alike = _find_alike(rows, codes, units, schema)
+        _LAST.clear()
+        _LAST[key] = alike
+    return alike._replace(units=alike.units.copy())
+
+
+def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Array:
+    """Return the split groups of `find_alike`."""
+    return find_alike(rows, codes, units, schema).units
+
+
+def _find_alike(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Alike:
+    twins, found = find_near_copies(rows, codes, units, schema), ""
+    replicates = find_replicates(rows, codes, units, schema)
+    if (runs := find_runs(rows, codes, units, schema)) is not None:
+        units = find_split_groups(units, pd.Series(runs))
+        found = "Consecutive rows are alike, as one case's would be"
+    if twins:
+        units = _join_twins(rows, codes, units, schema, twins)
+        found = f"About {twins.fraction:.0%} of the rare rows have a near-copy"
+    if replicates is not None:
+        units = find_split_groups(units, pd.Series(replicates))
+        found = found or "The rare rows lie in small clumps, as a case's replicates would"
+    return Alike(units, twins, found)
+
+
+def _checked_rows(codes: Array, schema: Schema) -> tuple[Array, Array]:
+    """Return the positions of the rare rows and of the others among which matches are sought."""
+    is_rare = np.isin(codes, schema.with_rare_classes(np.bincount(codes)).rare)
+    rare = np.flatnonzero(is_rare)[evenly(is_rare.sum(), MOST_RARE_ROWS)]
+    return rare, np.flatnonzero(~is_rare)[evenly((~is_rare).sum(), MOST_MAJORITY_ROWS)]
+
+
+def find_replicates(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Array | None:
+    """Return a number for each clump of one class's rows, if rare rows have noisy replicates."""
+    rare, majority = _checked_rows(codes, schema)
+    chosen = np.concatenate([rare, majority])
+    table = rows[_compared_columns(schema)]
+    n_values = table.iloc[chosen].select_dtypes(np.float64).nunique()
+    if len(chosen) <= 2 * ORDINARY_MATCH or (n_values >= MIN_VALUES).sum() < MIN_MEASURED:
+        return None
+    points, first = np.unique(_normal_scores(table.iloc[chosen], schema), axis=0, return_index=True)
+    distinct = chosen[first]
+    reach = reach_of_replicates(points, codes[distinct], units[distinct], first < len(rare))
+    if reach is None:
+        return None
+    points, numbers = _normal_scores(table, schema, chosen), np.empty(len(rows), np.int64)
+    for code in np.unique(codes):
+        numbers[codes == code] = clumps(points[codes == code], reach) + code * len(rows)
+    return numbers
+
+
+def _normal_scores(table: pd.DataFrame, schema: Schema, among: Array | None = None) -> Array:
+    """Return the columns, each made standard normal in the rows at `among`, or else in all."""
+    columns = []
+    for _, values in table.items():
+        ranks = _ranks(values, schema)
+        usual = np.sort(ranks if among is None else ranks[among])
+        n_below = usual.searchsorted(ranks) + usual.searchsorted(ranks, "right")
+        columns.append(ndtri((n_below + 1) / (2 * len(usual) + 2)))
+    return np.column_stack(columns)
+
+
 def find_near_copies(
     rows: pd.DataFrame, codes: Array, units: Array, schema: Schema
 ) -> NearCopies | None:
@@ -74,11 +163,7 @@ def find_near_copies(
 
     `units` are the rows' split groups. Rows of one group are not twins, as no split parts them.
     """
-    if schema.timeline or not codes.any():  # an entity's rows are alike, and split in time or whole
-        return None
-    is_rare = np.isin(codes, schema.with_rare_classes(np.bincount(codes)).rare)
-    rare = np.flatnonzero(is_rare)[evenly(is_rare.sum(), MOST_RARE_ROWS)]
-    majority = np.flatnonzero(~is_rare)[evenly((~is_rare).sum(), MOST_MAJORITY_ROWS)]
+    rare, majority = _checked_rows(codes, schema)
     chosen = np.concatenate([rare, majority])
     if len(chosen) <= 2 * ORDINARY_MATCH:
         return None
@@ -110,16 +195,13 @@ def find_near_copies(
     return None
 
 
-def join_near_copies(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) -> Array:
+def _join_twins(
+    rows: pd.DataFrame, codes: Array, units: Array, schema: Schema, twins: NearCopies
+) -> Array:
     """Return the split groups `units`, with those joined that hold near-copies of each other.
 
     The labels only say whether there are twins, and how far to reach. Rows join by their columns.
     """
-    twins = find_near_copies(rows, codes, units, schema)
-    if (runs := find_runs(rows, codes, units, schema)) is not None:
-        units = find_split_groups(units, pd.Series(runs))
-    if twins is None:
-        return units
     names = [name for name in _compared_columns(schema) if rows[name].nunique(dropna=False) > 1]
     ranks = np.column_stack([_ranks(rows[name], schema) for name in names])
     gaps = np.abs(ranks[twins.pairs[0]] - ranks[twins.pairs[1]])
