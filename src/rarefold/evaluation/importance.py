@@ -57,22 +57,24 @@ def band_name(names: tuple[str, ...], schema: Schema | None = None) -> str:
 
 
 def permutation_importances(
-    tests: list[tuple[FittedModel, pd.DataFrame]], train: pd.DataFrame
+    tests: list[tuple[FittedModel, pd.DataFrame]],
+    train: pd.DataFrame,
+    bands: list[list[str]] | None = None,
 ) -> Importances:
     """Return the permutation importance of each column, or band of channels.
 
     It is the fraction of the difference between the classes' mean scores that is lost when the
     column is shuffled. Unlike a fall in AUC, that is steady with few rare rows and does not
     saturate. Each of `tests` is a model with rows that it has not learned, and they are pooled.
-    `train` only chooses which columns of a wide table to try. The result is empty if the models do
-    not separate the classes at all.
+    `train` only chooses which columns of a wide table to try, unless the `bands` are given. The
+    result is empty if the models do not separate the classes at all.
     """
     if not tests:
         return {}
     schema = tests[0][0].schema
     n_rows = int(np.clip(MAX_CELLS // len(schema.columns), MIN_ROWS, MAX_ROWS))
     per_class = -(-max(MIN_ROWS_PER_CLASS, n_rows // len(schema.classes)) // len(tests))
-    bands = _bands(schema, train)
+    bands = bands or _bands(schema, train)
     jobs = [partial(_shuffled_scores, *test, bands, per_class) for test in tests]
     codes, scores = zip(*run_fits(jobs, train.iloc[:n_rows], "Shuffling columns"), strict=True)
     if not np.ptp(all_codes := np.concatenate(codes)):

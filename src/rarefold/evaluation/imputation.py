@@ -1,5 +1,6 @@
-"""What the report says of the gaps: which carry a signal, and how well they can be filled."""
+"""What the report says of the gaps: their signal, how well they are filled, and if it matters."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,18 @@ from sklearn.base import clone
 from rarefold._core.errors import RarefoldError, muted
 from rarefold._core.numerics import Array, evenly, generator, is_number
 from rarefold._core.parallel import fitting_on
+from rarefold.evaluation.importance import (
+    Importances,
+    band_name,
+    permutation_importances,
+    top_importances,
+)
 from rarefold.impute.auto import HIDDEN_FRACTION, cell_errors
+from rarefold.impute.linear import LinearImputer
+from rarefold.impute.simple import TypicalImputer
+from rarefold.metrics.classification import ranking
 from rarefold.model.fitted import FittedModel
-from rarefold.schema.splits import TrainingRows
+from rarefold.schema.splits import VALUE, TrainingRows
 
 # The report lists this many columns: first those whose gaps carry a signal, then the emptiest.
 MOST_COLUMNS = 12
@@ -22,6 +32,9 @@ SIGNIFICANCE = 0.05
 TRIAL_CELLS = 100_000
 MIN_TRIAL_ROWS = 500
 MIN_HIDDEN = 10
+# Another fill is tried in at most this many columns, and this many leading ones are ranked again.
+REFILLED_COLUMNS = 40
+LEADING_COLUMNS = 5
 
 
 def imputation_report(model: FittedModel, rows: TrainingRows, seed: int) -> dict[str, Any]:
@@ -105,3 +118,73 @@ def hidden_errors(imputer: Any, X: pd.DataFrame, names: list[str], seed: int) ->
         squared = np.mean(cell_errors(hidden, filled[name][is_hidden[name]]) ** 2)
         errors[name] = float(np.sqrt(squared) if is_number(hidden.dtype) else squared)
     return errors
+
+
+@dataclass
+class Refilled:
+    """A fitted imputer, some of whose columns are filled by an `other`. Its indicators stay."""
+
+    own: Any
+    other: Any
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        filled = self.other.transform(X[self.other.feature_names_in_])
+        return self.own.transform(X).assign(**{name: filled[name].array for name in filled})
+
+
+def under_another_fill(
+    model: FittedModel, rows: pd.DataFrame, importances: Importances, in_time: bool
+) -> dict[str, Any]:
+    """Return under "another_fill" the folds' figures and leading columns, by either of two fills.
+
+    The other fill is the median, or a regression where that is the model's own. No classifier is
+    fitted again. `rows` are the model's examples, and the result is empty if they have no gaps.
+    """
+    folds, imputer = model.without_each_fold(), model.steps.imputer
+    if not folds or imputer is None or model.schema.spectrum:
+        return {}
+    leading = [list(names) for names in top_importances(importances)]
+    numbers = model.steps.imputer_columns(rows).select_dtypes(np.float64)
+    names = dict.fromkeys([*(name for band in leading for name in band), *numbers])
+    names = [name for name in names if name in numbers and name not in model.steps.context]
+    numbers = numbers[names[:REFILLED_COLUMNS]]
+    if not numbers.isna().any(axis=None):
+        return {}
+    is_typical = type(getattr(imputer, "imputer_", imputer)) is TypicalImputer
+    assert model.cross_fit is not None
+    own = model.cross_fit.predictions
+    other = replace(own, probabilities=own.probabilities.copy(), forecasts=own.forecasts.copy())
+    tests: dict[str, list[tuple[FittedModel, pd.DataFrame]]] = {"own": [], "other": []}
+    for fold, held in folds:
+        is_known = ~np.isin(np.arange(len(rows)), held)
+        if in_time:
+            is_known &= rows[model.schema.time] <= rows[model.schema.time].iloc[held].min()
+        with muted():
+            filler = (LinearImputer() if is_typical else TypicalImputer()).fit(numbers[is_known])
+        steps = replace(fold.steps, imputer=Refilled(fold.steps.imputer, filler))
+        refilled = replace(fold, steps=steps)
+        tests["own"].append((fold, rows.iloc[held]))
+        tests["other"].append((refilled, rows.iloc[held]))
+        columns = [formula["column"] for formula in getattr(filler, "formulas_", [])]
+        differing = np.array(filler.columns_)[columns] if is_typical else slice(None)
+        changed = held[numbers.iloc[held, differing].isna().any(axis=1)]
+        if len(changed):
+            entries = pd.Index(own.positions).get_indexer(changed)
+            scores = refilled.scores(rows.iloc[changed])
+            other.probabilities[entries] = fold.head.probabilities(scores)
+            other.forecasts[entries] = fold.head.forecasts(scores)
+    found: dict[str, Any] = {"method": "regression" if is_typical else "median"}
+    if np.array_equal(own.probabilities, other.probabilities):
+        return {"another_fill": found}
+    judged = rows.iloc[own.positions]
+    weights = model.task.row_weights(judged)
+    for side, answers in (("own", own), ("other", other)):
+        found[side] = ranking(model.task.codes(judged), answers.probabilities, weights)
+        if model.task.forecast_names:
+            squares = np.square(answers.forecasts[:, 0] - judged[VALUE])
+            found[side]["rmse"] = float(np.sqrt(np.average(squares, weights=weights)))
+        lost = leading and permutation_importances(tests[side], rows, leading[:LEADING_COLUMNS])
+        found[side]["leading"] = [
+            band_name(band, model.schema) for band in top_importances(lost or {})
+        ]
+    return {"another_fill": found}
