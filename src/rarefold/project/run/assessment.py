@@ -154,6 +154,11 @@ class Assessment:
             is_among = is_among.fillna(at_random)
         return cohort[is_among == 1]
 
+    @property
+    def _has_folds_of_entities(self) -> bool:
+        """Whether the figures are from a short panel's own folds, which are not in time."""
+        return self.evaluation == "folds" and "periods" in self.model.about
+
     def _describe_split(self, judged: HeldOutPredictions) -> dict[str, Any]:
         split = self.split
         cohort = (
@@ -163,7 +168,7 @@ class Assessment:
             "without_outcome": int((self.task.codes(cohort) == UNKNOWN).sum()),
             "sites": split.train[site].nunique() if (site := split.schema.site) else 0,
             "evaluation": self.evaluation,
-            "method": split.method,
+            "method": "entity" if self._has_folds_of_entities else split.method,
             "train": len(split.train),
             "distinct": len(split.unweighted),
             "test": len(judged.rows),
@@ -313,12 +318,13 @@ class Assessment:
         fold_of_row = np.full(len(split.train), -1)
         fold_of_row[predictions.positions] = predictions.folds
         folds = fold_of_row[(fold_of_row >= 0) & ~split.train.index.duplicated()]
-        parts = [
-            self._in_own_folds.take(np.flatnonzero(folds == fold)) for fold in np.unique(folds)
-        ]
+        in_time = [] if "periods" in self.model.about else np.unique(folds)
+        parts = [self._in_own_folds.take(np.flatnonzero(folds == fold)) for fold in in_time]
         parts += [judged] if len(split.test) else []
-        backtest = [over_time.ranking_in_period(part, schema) for part in parts]
-        summary["plots"]["backtest"] = pd.DataFrame(backtest)
+        if backtest := [over_time.ranking_in_period(part, schema) for part in parts]:
+            summary["plots"]["backtest"] = pd.DataFrame(backtest)
+        if self._has_folds_of_entities:
+            summary["metrics"]["periods_learned"] = self.model.about["periods"]
         summary["plots"]["alarms_by_period"] = over_time.alarms_by_period(judged, schema)
         rule = self.params.train.threshold
         summary["over_limit"] = over_time.alarms_over_limit(judged, schema, rule)

@@ -17,6 +17,7 @@ from rarefold.metrics.classification import ranking
 from rarefold.model.fitted import FittedModel
 from rarefold.model.fitting import RECORDED_SECTIONS, Staged, fit_model, learned_further, with_head
 from rarefold.model.held_out import CrossFit, HeldOut, OutOfFold
+from rarefold.model.late_labels import fit_lateness
 from rarefold.model.live import MODEL
 from rarefold.model.model_file import write_model
 from rarefold.parameters.methods import INCREMENTAL
@@ -217,6 +218,8 @@ def train(
         trained.importances, trained.metrics = earlier.importances, earlier.metrics
     else:
         _measure(trained, split)
+        if split.series is not None:
+            model.lateness = fit_lateness(model, split.published.train, split.series, split.log)
     if params.train.classifier not in INCREMENTAL:
         model.fold_models = tested.fold_models = None
     return trained

@@ -13,7 +13,7 @@ from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.layout import Project
 from rarefold.project.run.assessment import Assessment
 from rarefold.project.run.processes import is_experiment
-from rarefold.project.run.stages.handover import DEVICE, resampled_rows
+from rarefold.project.run.stages.handover import SEARCHES, resampled_rows
 from rarefold.project.run.training import Trained
 from rarefold.project.versions.folders import copy_report
 from rarefold.project.versions.new_table import objection_to_table
@@ -55,7 +55,8 @@ def _describe_synthetic_rows(
     rows = resampled_rows(project, split.training_rows(split.first), split.schema.target)
     if rows is None or rows.is_real.all():
         return None
-    device = project.interim("oversample") / DEVICE
+    searches = read_json(project.interim("oversample") / SEARCHES)["searches"]
     return geometry.synthetic_rows(model, rows.X, rows.codes, ~rows.is_real) | {
-        "device": device.read_text(encoding="utf-8") if device.exists() else ""
+        "searches": searches,
+        "device": searches[0]["device"] if searches else "",
     }

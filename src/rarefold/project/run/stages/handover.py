@@ -36,8 +36,8 @@ EXTREMITY = "rarefold:extremity"
 FINGERPRINT = "rows.txt"
 STEP = "step.skops"
 RESAMPLED = "train.parquet"
-# This file names the device that trained the sampler's network.
-DEVICE = "device.txt"
+# This file has the `searches_` of a sampler that trains networks.
+SEARCHES = "searches.json"
 # The step that each stage fits and saves for the later ones.
 STEP_OF_STAGE = {"impute": "imputer", "manifold-augment": "augmenter"}
 

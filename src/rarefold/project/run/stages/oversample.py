@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
-from rarefold._core.files import write_text
+import numpy as np
+
+from rarefold._core.files import write_json, write_text
 from rarefold._core.parallel import fitting_on
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import TrainTestSplit, save_table
 from rarefold.project.layout import Project
 from rarefold.project.run.stages.handover import (
-    DEVICE,
     FINGERPRINT,
     RESAMPLED,
+    SEARCHES,
     STEP_OF_STAGE,
     fingerprint_of,
     resample_and_check,
@@ -29,8 +31,8 @@ def run(project: Project, params: Params) -> None:
     guard(checks, project.check_report("resampled"))
     folder = project.interim("oversample")
     write_text(folder / FINGERPRINT, fingerprint_of(marked))
-    if steps.device_:
-        write_text(folder / DEVICE, steps.device_)
+    searches = [{key: np.asarray(one[key]).tolist() for key in one} for one in steps.searches_]
+    write_json(folder / SEARCHES, {"searches": searches})
     (folder / RESAMPLED).unlink(missing_ok=True)
     if steps.downsampler or steps.oversampler:
         save_table(marked, folder / RESAMPLED)
