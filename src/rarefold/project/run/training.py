@@ -13,6 +13,7 @@ from rarefold._core.files import digest, read_json, replacing, write_json
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import quietly, run_fits
 from rarefold.evaluation.importance import Importances, permutation_importances
+from rarefold.evaluation.imputation import under_another_fill
 from rarefold.metrics.classification import ranking
 from rarefold.model.fitted import FittedModel
 from rarefold.model.fitting import RECORDED_SECTIONS, Staged, fit_model, learned_further, with_head
@@ -249,6 +250,8 @@ def _measure(trained: Trained, split: TrainTestSplit) -> None:
     learned = split.published.train
     tests = [(model, learned.iloc[held]) for model, held in trained.model.without_each_fold()]
     trained.importances = permutation_importances(tests, learned)
+    in_time = split.method == "time"
+    trained.metrics |= under_another_fill(trained.model, learned, trained.importances, in_time)
     if split.series is None:
         return
     if len(split.test):
