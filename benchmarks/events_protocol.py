@@ -90,7 +90,7 @@ def load(folder: Path, name: str, periods: int = 0) -> EventSet:
         cut = periods or times[int(CUT_FRACTION * len(table))]
         known = times < cut
         # A period's events are not known at its start.
-        train = known & (times + horizon + delay <= cut - bool(periods))
+        train = known & (times + horizon + delay <= (cut - 1 if periods else cut))
     else:
         has_event = table["class"].groupby(entities).max().sample(frac=1, random_state=0)
         known = train = entities.isin(has_event.sort_values(kind="stable").index[::2])
