@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rarefold._core.errors import counted
 from rarefold._core.files import read_json
 from rarefold._core.findings import MEND
 from rarefold.metrics.classification import is_near_guessing
@@ -63,6 +64,12 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
         lines.append(
             f"RMSE {value['rmse']:.4g}. The mean forecast is {value['mean_expected']:.4g}, for a "
             f"mean of {value['mean']:.4g}, and {value['beyond_95']:.1%} pass the 95% bound."
+        )
+    if periods := metrics.get("periods_learned"):
+        lines.append(
+            f"The rows span {counted(periods, 'period')}, too few for folds in time. These figures "
+            "are of other entities in the same periods, and cannot show how the risk changes in "
+            "the next."
         )
     if is_near_guessing(metrics["roc_auc"], metrics.get("roc_auc_low", 1)):
         lines.append("The model is near guessing. Do not act on it.")
