@@ -47,7 +47,7 @@ PACKING_CHECKED_FROM = 2**28
 PROBE_TOLERANCE = 1e-4
 # A text encoder rounds at single precision, which now and then takes a row across a tree's split.
 TEXT_PROBE_TOLERANCE = 5e-3
-_OPTIONAL_PARTS = ("history", "unusual", "spectrum_checks", "fold_models")
+_OPTIONAL_PARTS = ("history", "unusual", "spectrum_checks", "fold_models", "lateness")
 _ESTIMATOR_PARTS = ("settings", "arguments", "input", "classes", "order")
 # Rarefold itself keeps old models working, and the other libraries' data are plain arrays.
 _LIBRARIES_WITH_STORED_CLASSES = ("scikit-learn", "skops", "imbalanced-learn", "chemotools")
