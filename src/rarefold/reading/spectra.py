@@ -1,10 +1,12 @@
 """Reading a file or a folder of spectra into one table, with a row for each spectrum."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from os import PathLike
 from pathlib import Path
 from statistics import mode
@@ -14,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError, counted, listing
+from rarefold._core.errors import RarefoldError, counted, listing, muted
 from rarefold._core.findings import mended
 from rarefold._core.numerics import Array, is_number, unused_name
 from rarefold.reading.delimited import Dialect, find_separator
@@ -38,10 +40,11 @@ from rarefold.reading.traces import (
     unit_in_header,
 )
 from rarefold.reading.unpacking import open_text
-from rarefold.reading.workbooks import WORKBOOKS
+from rarefold.reading.workbooks import WORKBOOKS, is_workbook
 from rarefold.schema import channels
 from rarefold.schema.channels import MIN_CHANNELS
 from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.options import UNIT, Reading, refuse_size
 from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
 
@@ -49,6 +52,8 @@ from rarefold.schema.parsing.parse import NUMBER, TEXT, Parser
 
 _STARTS_WITH_NUMBER = re.compile(r"\s*\"?[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\"?([\s;|,]|$)")
 _BAD_NUMBER = re.compile(r"\d[.,．]?\d|^(nan|n/?a|-?inf\w*|#.*[!?]|#n/a)?$", re.IGNORECASE)
+# So many lines show whether a file has its spectra in columns. Another table may be very large.
+HEAD_LINES = 64
 
 
 class NoSpectrum(RarefoldError):
@@ -62,13 +67,14 @@ class NoSpectrum(RarefoldError):
 
 
 def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
-    """Return the spectra in a text file that has an axis in its first column.
+    """Return the spectra in a text file or a workbook that has an axis in its first column.
 
     The header is optional, and lines of notes above and below the numbers are ignored.
     """
-    # A wrong guess at the encoding changes no number.
-    with open_text(path, reading, for_numbers=True) as text:
-        lines = [line.strip(" ") for line in text.read().splitlines()]
+    return _columns_in(_lines(path, reading), path, reading)
+
+
+def _columns_in(lines: list[str], path: Path, reading: Reading) -> list[Spectrum]:
     numeric = [index for index, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)]
     if len(numeric) < MIN_CHANNELS:
         raise NoSpectrum(path)
@@ -100,6 +106,30 @@ def read_columns_of_text(path: Path, reading: Reading) -> list[Spectrum]:
         replace(spectrum, notes={title: cells[position] for title, cells in notes.items()})
         for position, spectrum in enumerate(spectra)
     ]
+
+
+def _lines(path: Path, reading: Reading, most: int | None = None) -> list[str]:
+    """Return the `most` first lines of a text file, or rows of a workbook with tabs between."""
+    if is_workbook(path):
+        [cells] = read_table_pieces(path, replace(reading, header=NONE, skip=NONE, expected=[]))
+        rows = zip(*(cells.text(name)[:most].to_pylist() for name in cells.names), strict=True)
+        return ["\t".join(" ".join((cell or "").split()) for cell in row) for row in rows]
+    # A wrong guess at the encoding changes no number.
+    with open_text(path, reading, for_numbers=True) as text:
+        return [line.strip(" ") for line in "".join(islice(text, most)).splitlines()]
+
+
+def has_labelled_columns(path: Path, reading: Reading) -> bool:
+    """Return whether a file has spectra in columns, under a row such as that of their classes."""
+    if path.suffix.lower() not in TABLES - {*PARQUET}:
+        return False
+    with suppress(RarefoldError, csv.Error, OSError), muted():
+        lines = _lines(path, reading, HEAD_LINES)
+        # Classes and samples repeat, and the names above spectra in rows do not.
+        above = takewhile(lambda line: not _STARTS_WITH_NUMBER.match(line), lines)
+        cells = re.split(r"[\s,;|]+", " ".join(above))
+        return len(set(cells)) < len(cells) and bool(_columns_in(lines, path, reading)[0].notes)
+    return False
 
 
 def _notes_above(headers: list[list[str]], names: list[str]) -> dict[str, list[Any]]:
@@ -371,7 +401,8 @@ def read_spectra(
     if not path.exists():
         raise RarefoldError(f"{path} does not exist. Name a file or a folder of spectra.")
     target_axis = None if axis is None else np.asarray(axis, dtype=np.float64)
-    table = None if holds_spectra(path, reading) else _read_spectra_in_rows(path, reading)
+    is_in_columns = holds_spectra(path, reading) or has_labelled_columns(path, reading)
+    table = None if is_in_columns else _read_spectra_in_rows(path, reading)
     if table is None:
         return _spectra_table(path, reading, target_axis, None if labels is None else Path(labels))
     if labels is not None:
@@ -424,7 +455,7 @@ def _read_file(path: Path, reading: Reading) -> list[Spectrum]:
     refuse_unread_format(path)
     if reader_for(path):
         return read_instrument(path)
-    if path.suffix.lower() in {*WORKBOOKS, *PARQUET}:
+    if path.suffix.lower() in PARQUET:
         cells = Cells.join(list(read_table_pieces(path, replace(reading, expected=[]))))
         return from_columns(typed_table(cells, reading), path)
     return read_columns_of_text(path, reading)
