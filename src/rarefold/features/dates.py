@@ -1,4 +1,4 @@
-"""Features of dates: their hour, weekday, day and month, and the days between pairs of them."""
+"""Features of dates: their hour, weekday, day and season, and the days between pairs of them."""
 
 from itertools import combinations
 from typing import Any
@@ -9,9 +9,14 @@ from scipy.stats import rankdata
 
 from rarefold._core.numerics import Array
 from rarefold.schema.column import days_since_1970
+from rarefold.schema.timeline import age_column
 
 # Each cyclic part of a date, and the length of its cycle in days.
 CYCLES = {"hour": 1, "day_of_week": 7, "day": 30, "month": 365}
+# The time of year as two waves, on which December lies beside January, and their peaks' days.
+SEASONS = {"winter": 15, "spring": 106}
+# Dates that are usually this many days apart are months or years, whose weekdays mean nothing.
+MONTHLY_DAYS = 28
 # The number of pairs grows with the square of the columns, so only the first few are paired.
 MOST_PAIRED = 8
 # A column whose rank correlation with time is above this says little besides the time.
@@ -29,7 +34,8 @@ class DateParts:
 
     `by_time` says that later rows will come from later dates. The date itself is then left out,
     and so is any part whose cycle the training dates do not cover twice, since it would only tell
-    early rows from late ones.
+    early rows from late ones. Two years also give the season. A register's dates give nothing,
+    since the table has their ages.
     """
 
     def __init__(self, names: list[Any], by_time: bool) -> None:
@@ -39,13 +45,10 @@ class DateParts:
     def fit_transform(self, X: pd.DataFrame, folds: Any = None) -> Array:
         """Choose the features, learn their medians and return them. No folds are needed."""
         self.parts: list[tuple[Any, str]] = []
+        self.names = [name for name in self.names if age_column(name) not in X]
         for name in self.names:
-            span = (X[name].max() - X[name].min()) / pd.Timedelta(days=1)
-            parts = [part for part, days in CYCLES.items() if not self.by_time or span >= 2 * days]
             # Saved models call the flag for a missing date "gap".
-            parts.append("gap")
-            if not self.by_time:
-                parts.append("date")
+            parts = [*_cycles_in(X[name]), "gap"] if self.by_time else [*CYCLES, "gap", "date"]
             self.parts += [(name, part) for part in parts]
         self.pairs = list(combinations(self.names[:MOST_PAIRED], 2))
         self.usual = pd.DataFrame(self._unfilled_features(X)).median().fillna(0).to_numpy()
@@ -67,11 +70,26 @@ class DateParts:
         def part_of(name: Any, part: str) -> Any:
             if part in CYCLES:
                 return getattr(X[name].dt, part).to_numpy(np.float64)
+            if part in SEASONS:
+                day = X[name].dt.day_of_year.to_numpy(np.float64)
+                return np.cos(2 * np.pi * (day - SEASONS[part]) / 365.25)
             return np.isnan(days[name]) if part == "gap" else days[name]
 
         parts = [part_of(name, part) for name, part in self.parts]
         differences = [days[second] - days[first] for first, second in self.pairs]
         return np.column_stack([*parts, *differences])
+
+
+def _cycles_in(dates: pd.Series) -> list[str]:
+    """Return the cyclic parts that these dates go through twice."""
+    days = np.unique(days_since_1970(dates.dropna()))
+    if len(days) < 2:
+        return []
+    spacing = np.median(np.diff(days))
+    cycles = CYCLES | dict.fromkeys(SEASONS, 365)
+    if spacing >= MONTHLY_DAYS:
+        cycles = {part: length for part, length in cycles.items() if length > max(spacing, 31)}
+    return [part for part, length in cycles.items() if np.ptp(days) + spacing >= 2 * length]
 
 
 def follows_time(values: Array, times: Array) -> bool:

@@ -9,6 +9,7 @@ from rarefold._core.errors import counted, listing
 from rarefold._core.findings import MEND, NOTE, STOP, Finding
 from rarefold.history.outcomes import coverage_of
 from rarefold.history.streams import timeline_of
+from rarefold.quality.hindsight import Record
 from rarefold.schema.parsing import parse
 from rarefold.schema.register import entity_starts
 from rarefold.schema.schema import Schema
@@ -56,8 +57,24 @@ def about_log_precision(rows: pd.DataFrame, schema: Schema, log: pd.DataFrame) -
 def about_register(
     rows: pd.DataFrame, known: pd.DataFrame, schema: Schema, log: pd.DataFrame, kept: list[str]
 ) -> Iterator[Finding]:
-    """Yield findings on a conformed register, of which `known` are the rows in each period."""
+    """Yield findings on a conformed register, of which `known` are the rows in each period.
+
+    No question is asked about the columns that are `kept`.
+    """
     yield from _about_periods(rows, known, schema, log)
+    record = Record.of(known, schema)
+    for name in schema.given:
+        if name in (*kept, schema.time, timeline_of(schema).since):
+            continue
+        if sign := record.sign_in(name):
+            text = (
+                f"{name!r} seems to have been written after the events: {sign}. A register is "
+                "today's, so such a column would flatter every figure. When was it filled in?"
+            )
+            yield Finding(STOP, "hindsight", [name], text, {
+                "If the events may have changed it": {"data.drop": [name]},
+                "If it was as it is before the log began": {"data.keep": [name]},
+            })  # fmt: skip
 
 
 def _about_periods(

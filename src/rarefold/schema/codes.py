@@ -65,8 +65,10 @@ def with_codes_declared(source: Source, columns: dict[str, Column]) -> Reading:
         for code in [0.0] if may_mend_zero and not codes and _has_far_zero(table[name]) else codes:
             is_mended = code == 0 or bool(_NINES.fullmatch(tidy(code)))
             # A sample of a signed column may have one negative value. That is no reason for `fit`
-            # to raise, since an indicator keeps all that the value told.
-            is_mended |= not source.is_file and may_mend_zero and 0 < -code <= table[name].median()
+            # to raise, since an indicator keeps all that the value told. Nor does it stop a
+            # register, where -1 is the usual grade of what has not been assessed.
+            if may_mend_zero and (not source.is_file or roles.every):
+                is_mended |= 0 < -code <= table[name].median()
             if tidy(code) in real or (not is_mended and (is_channel or name == roles.time)):
                 continue
             if is_mended and name not in needed:

@@ -48,6 +48,7 @@ from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.dates import are_clock_times
 from rarefold.schema.parsing.doubts import ask_of_na
 from rarefold.schema.parsing.options import Reading, tidy
+from rarefold.schema.register import PERIOD, check_register_roles, register_timeline
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.timeline import Timeline, duration_in_ticks, ticks
@@ -139,6 +140,8 @@ def check_time_roles(roles: Roles, table: pd.DataFrame) -> None:
         others = ["entity", "events", "background", *(["cut"] if key == "follow_up" else [])]
         if getattr(roles, key) and (used := [other for other in others if getattr(roles, other)]):
             raise RarefoldError(f"data.{key} cannot go with data.{used[0]}. Keep one of them.")
+    if roles.every or roles.since:
+        return check_register_roles(roles, table)
     if roles.follow_up:
         return
     entity = "data.entity (--entity), the column that names each row's card, machine or patient"
@@ -156,7 +159,10 @@ def check_time_roles(roles: Roles, table: pd.DataFrame) -> None:
     if not roles.entity:
         return
     if not roles.time:
-        raise RarefoldError("data.entity needs data.time (--time), which puts its rows in order.")
+        raise RarefoldError(
+            "data.entity needs data.time (--time), which puts its rows in order. A register, which "
+            "has one row for each, needs data.events (--events) and data.every (--every) instead."
+        )
     if roles.events and not roles.horizon:
         raise RarefoldError("data.events needs data.horizon (--horizon): how long before to warn.")
     if roles.events and (roles.cut or roles.positive):
@@ -312,7 +318,9 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
             merge_case or source.reading.find(name, source.reading.merge_case)
         ):
             column.spellings = {}
-        if pd.isna(values.array).all():
+        if name == roles.since:
+            columns[name] = Column(DATE, parse.DATE)
+        elif pd.isna(values.array).all():
             left_out[name] = EMPTY
         elif column.kind not in (NUMBER, CATEGORY) or name in roles.keep:
             columns[name] = column
@@ -354,6 +362,10 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
             f"data.amount must be a column of numbers that the model uses, and {roles.amount!r} is "
             "not. Name the amount that is known when a row is scored, and do not drop it."
         )
+    if roles.every:
+        time = unused_name(PERIOD, [*table, *roles.drop])
+        columns[time] = Column(DATE, parse.DATE)
+        return replace(schema, time=time, time_kind=DATE, timeline=register_timeline(roles))
     return with_timeline(schema, source) if roles.entity else schema
 
 
