@@ -38,7 +38,7 @@ def run(given: Namespace) -> None:
 
     project = Project.find()
     quiet = is_quiet(given.rest) and not given.verbose
-    with project.lock(), stage_worker(project, quiet=quiet) as variables:
+    with project.lock(), stage_worker(project, quiet=quiet, cluster=given.cluster) as variables:
         # Imported after the worker has started, so that the two processes load side by side.
         from rarefold.project.run.running import reproduce_with
         from rarefold.project.run.verdict import closing_lines

@@ -5,7 +5,9 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -107,8 +109,7 @@ class Project:
         from rarefold.parameters.params import FORMAT, parse_params
 
         path = self.root / "params.yaml"
-        # DVC reads YAML 1.2, as ruamel does and PyYAML does not.
-        content = _parse_yaml(YAML(typ="safe", pure=True), path)
+        content = read_yaml(path)
         if isinstance(content, dict):
             require_format(path, content.get("format", FORMAT), FORMAT)
             if isinstance(content.get("data"), dict):
@@ -129,7 +130,7 @@ class Project:
 
         path = self.root / "params.yaml"
         try:
-            content = dict(_parse_yaml(YAML(typ="safe", pure=True), path))
+            content = dict(read_yaml(path))
         except (ValueError, TypeError):
             if re.search(rb"(?m)^ +url: *(?!null)\S", path.read_bytes()):
                 raise  # the rows may belong in a shared journal
@@ -180,7 +181,9 @@ def edited_params(path: Path, changes: dict[str, Any]) -> str:
     )
     styled_changes = {key: _in_flow_style(value) for key, value in changes.items()}
     text = io.StringIO()
-    yaml.dump(assign(_parse_yaml(yaml, path), styled_changes), text)
+    with _naming_mistakes(path):
+        content = yaml.load(path)
+    yaml.dump(assign(content, styled_changes), text)
     return text.getvalue()
 
 
@@ -207,9 +210,21 @@ def _require_sortable_keys(content: Any, location: str = "") -> None:
         _require_sortable_keys(value, f"{location}{key}.")
 
 
-def _parse_yaml(yaml: YAML, path: Path) -> Any:
+def read_yaml(path: Path) -> Any:
+    """Return a file's plain values, as DVC reads them: by YAML 1.2, which PyYAML does not know."""
+    with _naming_mistakes(path):
+        return deepcopy(_parsed(path.read_bytes()))
+
+
+@lru_cache(maxsize=16)  # a command reads the same parameters many times, at 30 ms each
+def _parsed(content: bytes) -> Any:
+    return YAML(typ="safe", pure=True).load(content)
+
+
+@contextmanager
+def _naming_mistakes(path: Path) -> Iterator[None]:
     try:
-        return yaml.load(path)
+        yield
     except RecursionError:
         raise RarefoldError(f"{path.name} is nested too deeply to be read.") from None
     except YAMLError as error:
