@@ -5,6 +5,7 @@ stands to an entity's events otherwise than a cause of risk can.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -70,13 +71,13 @@ class Record:
             return ""
         bins = _bins(self.rows[name])
         risk = (np.bincount(bins, self.counts) / np.bincount(bins, self.periods))[bins]
-        bar = self.own_auc() + BETTER_THAN_OWN
+        bar = self.own_auc + BETTER_THAN_OWN
         early, late = self._step(risk)
         if max(early, late) > bar:
             return (
                 f"it tells the log's earlier events with a ROC AUC of {early:.2f} and its later "
                 f"ones with {late:.2f}, where an entity's own events in other periods give "
-                f"{self.own_auc():.2f}"
+                f"{self.own_auc:.2f}"
             )
         none, one, _ = self._by_count(bins, self.periods > 0)
         is_naming = (one > NAMING_ODDS * (none + 1)).any()
@@ -89,8 +90,9 @@ class Record:
             )
         return ""
 
+    @cached_property
     def own_auc(self) -> float:
-        """Return how well an entity's rate of events in its other periods tells each period's."""
+        """How well an entity's rate of events in its other periods tells each period's."""
         others = np.r_[self.counts - 1, self.counts] / np.tile(self.periods, 2)
         weights = np.r_[self.counts, self.periods - self.counts]
         return roc_auc_score(np.repeat([1, 0], len(self.counts)), others, sample_weight=weights)
@@ -98,20 +100,21 @@ class Record:
     def _step(self, risk: Array) -> tuple[float, float]:
         """Return the ROC AUC before and after the date at which it changes, or else zeros.
 
-        Only the entities of every period count, since newcomers would change it too.
+        Only the entities of every period count, since newcomers would change it too. So would
+        events that use up the riskiest entities, so the change must also show in first events.
         """
-        is_lasting = self.periods == self.periods.max()
-        ranks = pd.Series(risk).where(is_lasting).rank(pct=True).to_numpy()[self.entities]
-        by_time = pd.DataFrame({"n": 1, "sum": ranks, "squares": ranks**2}, self.times).dropna()
-        before = by_time.groupby(level=0).sum().cumsum().to_numpy()
-        sides = np.array([before, before[-1:] - before])
-        n, total, squares = np.moveaxis(sides[:, (sides[..., 0] >= MIN_EVENTS).all(axis=0)], 2, 0)
-        aucs = total / n
-        # A few events may all have one value, so neither side's variance is trusted if the lower.
-        variance = (squares / n - aucs**2).max(axis=0) * (1 / n).sum(axis=0)
-        steps = np.abs(aucs[0] - aucs[1])
-        errors = np.where(steps >= AUC_STEP, steps / np.sqrt(np.maximum(variance, 1e-12)), 0)
-        return tuple(aucs[:, errors.argmax()]) if errors.max(initial=0) > STEP_ERRORS else (0, 0)
+        ranks = pd.Series(risk).where(self.periods == self.periods.max()).rank(pct=True).to_numpy()
+        early, late = _step_in(ranks[self.entities], self.times)
+        if early <= late:
+            return early, late
+        first = pd.Series(self.times).groupby(self.entities).min().reindex(range(len(risk)))
+        among_spared = np.full(len(risk), np.nan)
+        for time in np.unique(self.times):
+            spared = pd.Series(ranks).mask(first < time).rank(pct=True)
+            among_spared[first == time] = spared[first == time]
+        return (
+            (early, late) if np.subtract(*_step_in(among_spared, first.to_numpy())) > 0 else (0, 0)
+        )
 
     def _by_count(self, bins: Array, chosen: Array) -> list[Array]:
         """Return each bin's number of the chosen entities with no event, with one and with two."""
@@ -133,6 +136,20 @@ class Record:
         variance = each * (4 * each / np.maximum(one, 1) + 2 * usual * (none + two) / sizes)
         excess = each.sum() - MORE_EVEN * usual * both.sum()
         return bool(excess > EVEN_ERRORS * np.sqrt(variance.sum()))
+
+
+def _step_in(ranks: Array, times: Array) -> tuple[float, float]:
+    """Return the means of events' ranks on either side of their clearest change, or else zeros."""
+    by_time = pd.DataFrame({"n": 1, "sum": ranks, "squares": ranks**2}, times).dropna()
+    before = by_time.groupby(level=0).sum().cumsum().to_numpy()
+    sides = np.array([before, before[-1:] - before])
+    n, total, squares = np.moveaxis(sides[:, (sides[..., 0] >= MIN_EVENTS).all(axis=0)], 2, 0)
+    means = total / n
+    # A few events may all have one rank, so the greater of the two sides' variances is taken.
+    variance = (squares / n - means**2).max(axis=0) * (1 / n).sum(axis=0)
+    steps = np.abs(means[0] - means[1])
+    errors = np.where(steps >= AUC_STEP, steps / np.sqrt(np.maximum(variance, 1e-12)), 0)
+    return tuple(means[:, errors.argmax()]) if errors.max(initial=0) > STEP_ERRORS else (0, 0)
 
 
 def _bins(values: pd.Series) -> Array:
