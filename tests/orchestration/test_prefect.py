@@ -226,7 +226,11 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
                 deployments["update"]["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
             )
 
-            def launch(**overrides):
+            def launch(trees):
+                overrides = {
+                    "train.classifier": "extra_trees",
+                    "train.options.extra_trees.n_estimators": trees,
+                }
                 body = {"parameters": {"overrides": overrides}}
                 deployment = f"{api}/deployments/{deployments['pipeline']['id']}"
                 return asked("POST", f"{deployment}/create_flow_run", body)["id"]
@@ -235,7 +239,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
                 state = asked("GET", f"{api}/flow_runs/{run}")["state_type"]
                 return state if state in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") else None
 
-            run = launch(**{"train.classifier": "knn"})
+            run = launch(10)
             eventually(lambda: descendant(worker, "stage", "validate")).kill()
             assert eventually(lambda: outcome(run), 300, 0.5) == "COMPLETED", (
                 tmp_path / "log"
@@ -271,12 +275,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
                 in {one["key"]: one["data"] for one in listed(api, "artifacts")}["metrics"]
             )
 
-            run = launch(
-                **{
-                    "train.classifier": "extra_trees",
-                    "train.options.extra_trees.n_estimators": 50_000,
-                }
-            )
+            run = launch(50_000)
             stage = eventually(lambda: descendant(worker, "stage", "train"))
             eventually(lambda: "Running stage" in logs_of(api, run)["train"], pause=0.5)
             assert "Skipped split, which is up to date" in logs_of(api, run)["split"]

@@ -218,7 +218,7 @@ def read_yaml(path: Path) -> Any:
 
 @lru_cache(maxsize=16)  # a command reads the same parameters many times, at 30 ms each
 def _parsed(content: bytes) -> Any:
-    return YAML(typ="safe", pure=True).load(content)
+    return YAML(typ="safe", pure=True).load(io.BytesIO(content))
 
 
 @contextmanager

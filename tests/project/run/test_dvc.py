@@ -88,8 +88,8 @@ def test_updates_and_rollbacks_reach_a_clone_and_only_an_applied_experiment_is_p
     }
     experiment = (clone.root, "dvc", "exp", "run", "-S")
     assert ran(shell(*experiment, "evaluate.beta=2", "--temp", variables=identity)) == ["evaluate"]
-    said = shell(*experiment, "train.classifier=knn", "--name", "tried", variables=identity)
-    assert ran(said) == list(STAGES[2:])
+    said = shell(*experiment, "train.calibration=isotonic", "--name", "tried", variables=identity)
+    assert ran(said) == ["train", "evaluate"]
     shell(clone.root, "git", "reset", "--hard")
     assert cli(clone.root, "predict", batch) == answers
     with dvc_repo(clone.root) as repo:
@@ -97,7 +97,8 @@ def test_updates_and_rollbacks_reach_a_clone_and_only_an_applied_experiment_is_p
     notice, _, rest = cli(clone.root, "predict", batch)[1].partition("\n")
     assert ("Run `rarefold run`" in notice, rest) == (True, answers[1])
     assert ran(shell(clone.root, "dvc", "repro")) == ["evaluate"]
-    assert (load_model(clone.model).version_, load_model(clone.model).classifier) == (3, "knn")
+    applied = load_model(clone.model)
+    assert (applied.version_, applied.calibration) == (3, "isotonic")
     assert dvc_status(clone.root) == {}
 
     clone.edit_params({"evaluate.beta": 3})
