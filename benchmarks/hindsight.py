@@ -29,7 +29,9 @@ REGISTERS = {
 }
 
 
-def simulate(rng, n, n_periods, rate, shape, after):
+def simulate(
+    rng: np.random.Generator, n: int, n_periods: int, rate: float, shape: float, after: float
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """Return a register with sound and unsound columns, and which periods had an event."""
     age, length = rng.uniform(-n_periods / 2, 60, n), rng.lognormal(0, 1, n)
     material = rng.choice(3, n, p=[0.2, 0.3, 0.5])
