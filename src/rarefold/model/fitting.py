@@ -20,6 +20,7 @@ from rarefold.model.sketch import sketch_of
 from rarefold.parameters.params import Params
 from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.spectra.detector import N_PERIODS
+from rarefold.steps.capacity import TOP_PER, whole_period
 from rarefold.steps.odds import record_odds
 from rarefold.steps.spectrum_checks import SpectrumChecks, Unusual, with_chosen_kind
 from rarefold.steps.steps import Steps
@@ -140,6 +141,8 @@ def with_head(
         "sketch": sketch_of(rows.X, model.schema),
         **task.about(rows),
     }
+    if (rule := sections["train"]["threshold"])["rule"] == TOP_PER:
+        about["whole_period"] = whole_period(rows.X, model.schema, rule)
     model = replace(
         model,
         steps=model.steps.with_member_weights(weights),

@@ -31,7 +31,7 @@ def expect_gaps(suite: Path, table: pd.DataFrame, schema: Schema, max_jump: floa
     if schema.spectrum or len(schema.features) > MOST_COLUMNS:
         return
     stored = read_json(suite)
-    for name, rate in table[list(schema.features)].isna().mean().items():
+    for name, rate in table.filter(schema.features).isna().mean().items():
         stored["expectations"].append(
             {
                 "description": f"{name!r} has no jump in missing values",

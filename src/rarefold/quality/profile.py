@@ -89,6 +89,8 @@ def _describe_use(name: str, rows: pd.DataFrame, floats: dict[str, Array], schem
         return f"channel of a spectrum ({schema.spectrum})" if kind == CHANNEL else "the live time"
     if not (_varies(values[:100]) or _varies(values)):
         return "only whether it is missing" if pd.isna(values).any() else "left out: it is constant"
+    if kind == DATE and schema.is_register:
+        return "date: its age in each period"
     if kind != CATEGORY:
         return (f"{roles[name]}; " if name in roles else "") + _USES.get(kind, kind)
     n_levels = rows[name].nunique()

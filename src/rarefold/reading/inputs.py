@@ -12,9 +12,15 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError, counted, listing, muted
 from rarefold._core.findings import mended
 from rarefold._core.numerics import Array
+from rarefold.history.streams import timeline_of
 from rarefold.reading.read import with_kinds
 from rarefold.reading.sources import read_table_pieces
-from rarefold.reading.spectra import holds_spectra, read_columns_of_text, spectra_as_cells
+from rarefold.reading.spectra import (
+    has_labelled_columns,
+    holds_spectra,
+    read_columns_of_text,
+    spectra_as_cells,
+)
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.doubts import Doubt, doubt, doubting, is_doubting
@@ -34,7 +40,7 @@ def read_pieces(path: Path, reading: Reading, axis: Array | None = None) -> Iter
 
     `axis` has the channel positions of a model of spectra. Spectra are resampled onto it.
     """
-    if holds_spectra(path, reading):
+    if holds_spectra(path, reading) or (axis is not None and has_labelled_columns(path, reading)):
         return iter([spectra_as_cells(path, reading, axis)])
     return _table_pieces(path, reading)
 
@@ -141,14 +147,20 @@ def _without_undated(
 def read_event_log(path: Path, schema: Schema, **reading: Any) -> pd.DataFrame:
     """Return the log's entity and time columns, conformed as the training table's are.
 
-    They have the table's names. In a log of just two columns, the time may have any name.
-    `reading` has the user's settings for this file. Inside `doubting`, a bad row is left out.
+    They have the table's names, or those of the training log. In a log of just two columns, the
+    time may have any name. `reading` has the user's settings for this file. Inside `doubting`, a
+    bad row is left out.
     """
     assert schema.entity and schema.time
-    parser = schema.parser(**reading, expected=[schema.entity, schema.time])
+    own = timeline_of(schema).log_names
+    parser = schema.parser(**reading, expected=[schema.entity, schema.time, *own.values()])
     cells = read_cells(path, parser.reading)
     names = cells.names
-    spellings = {name: schema.reading.find(name, names) for name in (schema.entity, schema.time)}
+    find = schema.reading.find
+    spellings = {
+        name: find(name, names) or find(own.get(name, name), names)
+        for name in (schema.entity, schema.time)
+    }
     if spellings[schema.entity] and len(names) == 2:
         spellings[schema.time] = next(name for name in names if name != spellings[schema.entity])
     if absent := [name for name, spelling in spellings.items() if not spelling]:
