@@ -33,8 +33,9 @@ def swapped_units(spectra: Array, typical: Array) -> Array:
         misfits[f"{unit} given to a model of absorbance"] = _misfit(rows, typical[None], scale)
         misfits[f"absorbance given to a model of {unit}"] = _misfit(typical[None], rows, scale)
     table = np.array(list(misfits.values()))
-    best, second = np.sort(table, axis=0)[:2]
-    names = np.where(second < NEARER * best, EITHER, np.array(list(misfits))[table.argmin(axis=0)])
+    best, of_reverse = np.sort([table[::2].min(axis=0), table[1::2].min(axis=0)], axis=0)
+    names = np.array(list(misfits))[table.argmin(axis=0)]
+    names = np.where(of_reverse < NEARER**2 * best, EITHER, names)
     phrases = np.full(len(spectra), "", object)
     phrases[is_inverted] = np.where(NEARER * best < np.abs(rows - typical).mean(axis=1), names, "")
     return phrases
