@@ -127,3 +127,19 @@ def test_only_the_rows_in_the_other_unit_are_marked_and_it_is_named(model, scale
     assert named == [""] * 3 + [f"{unit} given to a model of absorbance"] * 13
     named = [cause.partition(":")[0] if cause else "" for cause in of_light.doubtful(mixed)]
     assert named == [f"absorbance given to a model of {unit}"] * 3 + [""] * 13
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_model_reads_later_spectra_in_columns_under_their_classes(model, tmp_path, suffix):
+    table = oils(5, plain=10, foreign=2)
+    head = [["Sample:", *table["sample"]], [f"{model.schema_.target}:", *table["kind"]]]
+    sheet = pd.DataFrame([*head, *np.column_stack([AXIS, table[CHANNELS].T])])
+    write = sheet.to_csv if suffix == "csv" else sheet.to_excel
+    write(tmp_path / f"oils.{suffix}", header=False, index=False)
+    model.save(tmp_path / "model.skops")
+    status, said = cli(
+        tmp_path, "evaluate", f"oils.{suffix}", "--model", "model.skops", "--out", "e"
+    )
+    assert status == 0, said
+    figures = read_json(tmp_path / "e/metrics.json")["unknown"]
+    assert (figures["by_class"], figures["known_rows"]) == ({"foreign": 1.0}, 20)
