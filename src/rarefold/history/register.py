@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import exprel
 
 from rarefold._core.errors import counted
 from rarefold.history.features import FACTS, events_topic, topic_of
@@ -26,6 +27,9 @@ from rarefold.schema.timeline import age_column, as_dates, duration_text, ticks,
 
 # In periods.
 HALF_LIVES = {"just now": 1.0, "lately": 4.0, "in the long run": 16.0, "ever": np.inf}
+# A rate is shrunk by this many periods without an event, and counts the events in this many. The
+# water mains' years before 2015 chose rates over counts, which grow with the length of the log.
+QUIET_PERIODS, RATE_PERIODS = 3, 10
 
 
 @dataclass
@@ -63,6 +67,9 @@ class RegisterHistory(History):
                 columns[age_column(name)] = np.where(
                     ages < 0, 0 if name == timeline.since else np.nan, ages
                 )
+        if timeline.since:  # what was built in one era is alike, whatever its age
+            vintage = f"{topic_of(age_column(timeline.since))}: vintage"
+            columns[vintage] = 1970 + ticks(rows[timeline.since]) / YEAR
         columns |= self._event_columns(rows, schema, times - timeline.delay, log)
         warnings = []
         if (times > coming).any():
@@ -75,7 +82,7 @@ class RegisterHistory(History):
     def _event_columns(
         self, rows: pd.DataFrame, schema: Schema, times: Any, log: pd.DataFrame | None
     ) -> dict[str, Any]:
-        """Return the decayed counts of each entity's events from its start until these times."""
+        """Return the decayed rates of each entity's events from its start until these times."""
         timeline = timeline_of(schema)
         events = np.unique(self.logged(log, schema))
         half_lives = np.array(list(HALF_LIVES.values())) * timeline.every
@@ -85,7 +92,9 @@ class RegisterHistory(History):
         sums, of_former = (stream.before(places_of(entities, at)).sums for at in (times, starts))
         sums -= of_former * np.exp2((starts - times) / half_lives[:, None])
         periods = np.maximum(times - np.maximum(starts, self.start), 0) / timeline.every
-        columns = dict(zip(HALF_LIVES, np.log1p(sums.round(9)), strict=True))
+        exposures = periods * exprel(-np.log(2) * periods * timeline.every / half_lives[:, None])
+        rates = RATE_PERIODS * sums.round(9) / (exposures + QUIET_PERIODS)
+        columns = dict(zip(HALF_LIVES, np.log1p(rates), strict=True))
         columns |= dict(zip(FACTS, (periods, sums[-1]), strict=True))
         return {f"{events_topic(timeline.entity)}: {name}": columns[name] for name in columns}
 
