@@ -33,8 +33,10 @@ def test_a_real_giant_counts_in_the_total_and_the_tail_but_not_in_the_median(sig
     y = sign * X.pop("cost") * X["years"]
     plain = RareRegressor(exposure=exposure, **RIDGE).fit(X, y)
     y[0] = 2 * y.sum()
-    keys = {"data.target": "cost", "data.keep": ["cost"]}
-    model = RareRegressor(exposure=exposure, settings=keys, **RIDGE).fit(X.assign(cost=y), y)
+    with pytest.raises(OpenQuestions) as stop:
+        RareRegressor(exposure=exposure, **RIDGE).fit(X, y)
+    keys, *_ = stop.value.questions[0].answers.values()
+    model = RareRegressor(exposure=exposure, settings=keys, **RIDGE).fit(X, y)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.07)
     assert np.corrcoef(model.predict(X), plain.predict(X))[0, 1] > 0.9
     medians = [one.predict_quantiles(X, [0.5]).mean() for one in (model, plain)]

@@ -44,18 +44,24 @@ def imputation_report(model: FittedModel, rows: TrainingRows, seed: int) -> dict
         is_rare = model.is_rare(rows.codes) & model.task.has_rare_rows
         with fitting_on(rows.X):
             gaps = describe_gaps(
-                imputer, model.steps.imputer_columns(rows.X), is_rare, rows.units, seed
+                imputer,
+                model.steps.imputer_columns(rows.X),
+                is_rare,
+                rows.units,
+                seed,
+                rows.weights,
             )
     return model.describe_imputation() | {"gaps": gaps}
 
 
 def describe_gaps(
-    imputer: Any, X: pd.DataFrame, is_rare: Array, units: Array, seed: int
+    imputer: Any, X: pd.DataFrame, is_rare: Array, units: Array, seed: int, weights: Any = None
 ) -> list[dict[str, Any]]:
     """Return a line for each of the columns with gaps that matter most, of the imputer's input.
 
     A line has the column's `name`, its `share` of gaps, the rare class's rate `if_missing` and
     `if_known`, whether that difference is a `signal`, and the `error` of `hidden_errors`.
+    The rates are those of the cohort that any `weights` make of the rows.
     """
     gaps = X.isna()
     gaps = gaps.loc[:, gaps.any() & ~gaps.all()]
@@ -64,12 +70,13 @@ def describe_gaps(
     # Copies, and a group's rows, are no separate evidence. One row of each stands for them.
     order = generator(seed).permutation(len(X))
     cases = order[np.unique(units[order], return_index=True)[1]]
+    weights = np.ones(len(X)) if weights is None else weights
     lines = pd.DataFrame(
         {
             "name": gaps.columns,
             "share": gaps.mean(),
-            "if_missing": gaps[is_rare].sum() / gaps.sum(),
-            "if_known": (~gaps[is_rare]).sum() / (~gaps).sum(),
+            "if_missing": (weights * is_rare) @ gaps / (weights @ gaps),
+            "if_known": (weights * is_rare) @ ~gaps / (weights @ ~gaps),
             "signal": _fishers_p(gaps.to_numpy()[cases], is_rare[cases])
             < SIGNIFICANCE / gaps.shape[1],
         }

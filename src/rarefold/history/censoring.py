@@ -141,7 +141,7 @@ class Censoring:
     def describe(self) -> str:
         """Return a paper's phrase for where the chance of still being followed came from."""
         divided_by = [self.site, *(name for kind in self.kinds for name, _ in kind.conditions)]
-        names = " and ".join(filter(None, dict.fromkeys(divided_by)))
+        names = " and ".join(", ".join(filter(None, dict.fromkeys(divided_by))).rsplit(", ", 1))
         is_cox = (self.hazards != 1).any()
         model = "a Cox regression on the predictors" if is_cox else "Kaplan and Meier's estimate"
         tree = ", as a regression tree divided them" * (len(self.kinds) > 1)

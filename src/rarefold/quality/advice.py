@@ -214,8 +214,8 @@ def about_labels(
     units = _units(known, schema)
     leaks = list(_about_leaks(known, units, schema, task.extremity(known), roles.keep))
     yield from leaks
-    if task.forecast_names and schema.target not in roles.keep:
-        yield from _about_giants(known[VALUE].dropna().to_numpy(), schema.target)
+    if task.forecast_names:
+        yield from _about_giants(known[VALUE].dropna(), schema.target, schema.target in roles.keep)
     if not schema.time:
         asked = [name for found in leaks if found.action == STOP for name in found.columns]
         yield from _about_order(known, units, schema, roles, [*roles.keep, *asked])
@@ -230,18 +230,24 @@ def about_labels(
             yield finding._replace(action=NOTE, answers=None) if roles.complete_log else finding
 
 
-def _about_giants(values: Array, target: str) -> Iterator[Finding]:
+def _about_giants(values: pd.Series, target: str, is_real: bool) -> Iterator[Finding]:
     """Yield a question if one value is so far from all the others that it would rule the total."""
-    if giants := np.unique(values[without_giants(values) != values]).tolist():
-        text = (
-            f"{target!r} has {' and '.join(f'{giant:.12g}' for giant in giants)}, over {MAX_REACH} "
-            "times as far out as any other value. It would move every expected value. Is it real?"
-        )
-        yield Finding(STOP, "giant", [target], text, {
-            "If it is, and such values must be allowed for": {"data.keep": [target]},
-            "If it stands for an unknown value": {"data.sentinels": {target: giants}},
-            "If it is a mistake, correct it": {},
-        })  # fmt: skip
+    giants = values[without_giants(values.to_numpy()) != values].unique().tolist()
+    if not giants:
+        return
+    text = (
+        f"{target!r} has {' and '.join(f'{giant:.12g}' for giant in giants)}, over {MAX_REACH} "
+        "times as far out as any other value."
+    )
+    if is_real:
+        message = f"{text} As data.keep says, it counts in full in the expected values."
+        yield Finding(NOTE, "kept", [target], message)
+        return
+    yield Finding(STOP, "giant", [target], f"{text} It would rule the total. Is it real?", {
+        "If it is, and such values must be allowed for": {"data.keep": [target]},
+        "If it stands for an unknown value": {"data.sentinels": {target: giants}},
+        "If it is a mistake, correct it": {},
+    })  # fmt: skip
 
 
 def _about_leaks(

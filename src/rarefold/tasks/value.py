@@ -219,10 +219,21 @@ class ValueTask(CutTask):
         summary["plots"]["bounds"] = found["bounds"]
         _add_totals(summary, judged)
 
+    @property
+    def outcome(self) -> str:
+        return f"the distribution of {self.schema.target}"
+
     def methods(self) -> Iterator[str]:
         yield from super().methods()
         if self.schema.exposure:
-            yield f"The expected value was proportional to {self.schema.exposure}, the exposure."
+            yield (
+                f"The expected value was proportional to {self.schema.exposure}, the exposure. Its "
+                "rate was blended with a penalised Tweedie regression's, and scaled to the total."
+            )
+        yield (
+            "Totals have Fay and Feuer's gamma interval, or a normal one if a value is negative. "
+            f"Alarms and rankings are for a value {self.schema.classes[1]}."
+        )
 
     def baselines(self, params: Params, every: bool) -> dict[str, dict[str, str]]:
         unsampled = {"oversample.method": "none", "oversample.downsample": "none"}
