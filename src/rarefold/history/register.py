@@ -20,10 +20,11 @@ from rarefold.history.streams import (
     places_of,
     timeline_of,
 )
+from rarefold.schema.batch_check import OF_HISTORY
 from rarefold.schema.column import DATE
 from rarefold.schema.register import YEAR, Coverage, entity_starts
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import age_column, as_dates, duration_text, ticks, time_value
+from rarefold.schema.timeline import age_column, as_dates, duration_text, ticks
 
 # In periods.
 HALF_LIVES = {"just now": 1.0, "lately": 4.0, "in the long run": 16.0, "ever": np.inf}
@@ -71,13 +72,12 @@ class RegisterHistory(History):
             vintage = f"{topic_of(age_column(timeline.since))}: vintage"
             columns[vintage] = 1970 + ticks(rows[timeline.since]) / YEAR
         columns |= self._event_columns(rows, schema, times - timeline.delay, log)
-        warnings = []
-        if (times > coming).any():
-            warnings.append(
-                f"The log of events ends before {time_value(times.max(), True)}, so the time until "
-                "then counts as one with no event. Give any later ones to `rarefold update`."
-            )
-        return Recalled(pd.DataFrame(columns, rows.index), warnings)
+        cause = (
+            f"{OF_HISTORY}the log of events ends before this time. Give any later ones to "
+            "`rarefold update`"
+        )
+        causes = np.where(times > coming, cause, "").astype(object)
+        return Recalled(pd.DataFrame(columns, rows.index), causes)
 
     def _event_columns(
         self, rows: pd.DataFrame, schema: Schema, times: Any, log: pd.DataFrame | None

@@ -9,7 +9,6 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold.history.outcomes import period_in_ticks
-from rarefold.schema.sampled import stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import period_numbers, ticks
 from rarefold.steps.heads import classes_for
@@ -49,15 +48,14 @@ def _periods(rows: pd.DataFrame, schema: Schema, rule: Rule) -> pd.Series:
 
 def riskiest(probabilities: Array, rows: pd.DataFrame, schema: Schema, rule: Rule) -> Array:
     """Return each row's class: a rare one for each period's riskiest. Ties go to earlier rows."""
-    order = np.argsort(-probabilities[:, schema.rare].sum(axis=1), kind="stable")
-    counts = pd.Series(stands_for(rows)).iloc[order]
-    ranks = counts.groupby(_periods(rows, schema, rule)).cumsum().sort_index()
+    risk = pd.Series(probabilities[:, schema.rare].sum(axis=1))
+    ranks = risk.groupby(_periods(rows, schema, rule)).rank(method="first", ascending=False)
     return classes_for((ranks <= rule["max_alarms"]).to_numpy(), probabilities, schema.rare)
 
 
 def whole_period(rows: pd.DataFrame, schema: Schema, rule: Rule) -> int:
     """Return how many later rows make a whole period, from these training rows."""
-    sizes = pd.Series(stands_for(rows)).groupby(_periods(rows, schema, rule)).sum()
+    sizes = _periods(rows, schema, rule).value_counts().sort_index()
     if schema.timeline and schema.timeline.every:
         return round(WHOLE_FRACTION * sizes.iloc[-1])
     # The table may begin and end in the middle of a period.

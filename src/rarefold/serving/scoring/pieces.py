@@ -56,8 +56,6 @@ def pieces_of(
             ids = cells.text(spelling).to_pylist() if spelling else [None] * len(cells.rows)
         typed = partial(schema.typed, cells, parser, context=model.reads_neighbours)
         rows = scorer.conform(typed, ids=ids, is_file=True)
-        for warning in rows.warnings:
-            warn(warning)
         if scorer.records and ids:
             with doubting() as doubts:
                 rows.context = _context(schema, cells, context_parser)

@@ -97,8 +97,9 @@ def _with_read_ahead(items: Iterable[Any], n_ahead: Callable[[], int]) -> Iterat
 # Drift is measured on this many of the file's rows, as many as a version keeps from training.
 SAMPLE_ROWS = 2_000
 REMEDY = (
-    "Correct the file and score it again. If it is right, the model must learn such rows: give "
-    "them to `rarefold update --force` once they have labels."
+    "Correct what is named below, and score the file again. If rows that are unlike training are "
+    "right, the model must learn them: give them to `rarefold update --force` once they have "
+    "labels."
 )
 
 
