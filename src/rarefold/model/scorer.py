@@ -1,7 +1,7 @@
 """`Scorer`, the one path from rows to answers for files, requests, the inbox and Python."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -9,12 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import BatchWarning, muted, warn
+from rarefold._core.errors import BatchWarning, RarefoldError, muted, warn
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import Reason, leading_reasons
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
 from rarefold.model.fitted import FittedModel
+from rarefold.schema.batch_check import is_broken
+from rarefold.schema.norms import is_far_off
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.splits import VALUE
 from rarefold.schema.timeline import ticks
@@ -28,8 +30,8 @@ class Rows:
     ----------
     given, conformed : DataFrame
         The rows as their reasons quote them, and as the model takes them. Both have any history.
-    warnings : list of str
-        Where the rows got less history than they should.
+    is_recalled : bool
+        Whether `Scorer.with_history` gave them that history.
     ids : sequence, optional
         Each row's id as it was written, or None. Without `ids` the rows are not recorded.
     context : dict of columns
@@ -37,23 +39,24 @@ class Rows:
     codes, values : ndarray, optional
         The rows' own labels, if they are replayed.
     unread : ndarray of str, optional
-        Why each row could not be read in full, or "".
+        Why each row could not be read in full, or lacks some of its history, or "".
     """
 
     given: pd.DataFrame
     conformed: pd.DataFrame
-    warnings: list[str] = field(default_factory=list)
+    is_recalled: bool = False
     ids: Sequence[Any] | None = None
     context: Mapping[str, Any] = field(default_factory=dict)
     codes: Array | None = None
     values: Array | None = None
     unread: Array | None = None
+    warnings: Sequence[str] = ()
 
     def doubt(self, is_doubtful: Array, cause: str) -> None:
-        """Note why the rows in this mask could not be read in full, unless one is known."""
+        """Note why the rows in this mask could not be read in full, unless a fault is known."""
         if is_doubtful.any():
             causes = np.full(len(is_doubtful), "", object) if self.unread is None else self.unread
-            self.unread = np.where(is_doubtful & (causes == ""), cause, causes)
+            self.unread = np.where(is_doubtful & ~is_broken(causes), cause, causes)
 
 
 Record = Callable[[Rows, Answers], None]
@@ -141,13 +144,10 @@ class Scorer:
     def read(
         self, frame: pd.DataFrame, codes: Array | None = None, values: Array | None = None
     ) -> Rows:
-        """Return `conform` for the arguments of `predict`, and issue the rows' warnings."""
-        rows = self.conform(
+        """Return `conform` for the arguments of `predict`."""
+        return self.conform(
             lambda: self.schema.select(frame, self.model.reads_neighbours), codes, values
         )
-        for message in rows.warnings:
-            warn(message)
-        return rows
 
     def conform(
         self,
@@ -191,7 +191,20 @@ class Scorer:
         if is_file and self.has_history:
             time = self.schema.time
             rows.doubt(~np.isfinite(ticks(rows.conformed[time])), f"{time!r} is empty")
+        self.doubt_times(rows)
         return self.with_history(rows)
+
+    def doubt_times(self, rows: Rows) -> None:
+        """Mark the rows whose time, among their columns or in their context, must be mistyped."""
+        schema, time = self.schema, str(self.schema.time)
+        columns: Any = rows.conformed
+        if time not in columns and time in rows.context:
+            with suppress(RarefoldError), doubting():  # the answers do not depend on it
+                columns = schema.conform_context(pd.DataFrame(rows.context))
+        if time in columns and (not schema.timeline or schema.timeline.shared_calendar):
+            norms = schema.norms.get(time, {})
+            is_far = is_far_off(ticks(columns[time]), norms, are_later=self.has_history)
+            rows.doubt(is_far, f"{time!r} is far from the other rows'")
 
     def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
         rows = self.schema.conform(table)
@@ -199,12 +212,15 @@ class Scorer:
         return rows
 
     def with_history(self, rows: Rows, marks: Array | None = None) -> Rows:
-        """Return the rows with their history, to which any with `marks`, or unread, add nothing."""
+        """Return the rows with their history, and mark those that lack some of it.
+
+        Those that are broken, by their `marks` or as `unread`, add nothing to it.
+        """
         history = self.model.history
         if history is None:
             return rows
         marks = rows.unread if marks is None else marks
-        doubtful = None if marks is None else marks != ""
+        doubtful = None if marks is None else is_broken(marks)
         table, past = rows.conformed, None
         if self.journal and rows.codes is None:
             past = self.journal.recall(self.model, table, doubtful=doubtful, ids=rows.ids)
@@ -217,7 +233,10 @@ class Scorer:
             )
             for part in (rows.given, table)
         )
-        return replace(rows, given=given, conformed=conformed, warnings=past.warnings)
+        unread = past.causes
+        if rows.unread is not None:
+            unread = np.where(rows.unread == "", unread, rows.unread)
+        return replace(rows, given=given, conformed=conformed, unread=unread, is_recalled=True)
 
     def score(
         self, rows: Rows, request: Request | None = None, explain: bool = False
@@ -243,7 +262,7 @@ class Scorer:
         check = self.model.batch_check()
         check.add(rows.conformed, answers.usual_alarms, rows.unread)
         marks = check.marks(rows.conformed, rows.unread)
-        if self.has_history and marks.any():
+        if rows.is_recalled and is_broken(marks).any():
             rows = self.with_history(rows, marks)
             answers = self.answer(rows.conformed, request, rows.given if explain else None)
         answers.doubtful = marks

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefold._core.errors import RarefoldError, warn
+from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import is_number
 from rarefold.schema.column import (
     CATEGORY,
@@ -42,10 +42,8 @@ TIME_OF_DAY = r"(?i)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?"
 def as_numbers(values: pd.Series, column: Column, parser: Parser) -> pd.Series:
     """Convert numbers, booleans or text to float64, with NaN for missing and sentinel values."""
     if values.dtype.kind == "m" and column.low is None:
-        warn(
-            f"{values.name!r} holds durations, and this model has no record of their unit in "
-            "training. It is right only if the unit is the same; train it again to be safe."
-        )
+        cause = f"Train the model again, since it has no record of the unit of {values.name!r}"
+        doubt(Doubt(values.index.to_numpy(), str(values.name), cause))
         values = values.astype("int64").where(values.notna())
     if values.dtype.kind in "mM" and values.notna().any():
         raise _wrong_type(values, "numbers")

@@ -1,5 +1,6 @@
 """A file that `update` is given: recording its rows, labels or events, apart from learning them."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +25,7 @@ from rarefold.project.versions.intake import (
     unusual_rate,
 )
 from rarefold.project.versions.pending import Pending, usable_labels
-from rarefold.reading.inputs import read_cells, read_event_log
+from rarefold.reading.inputs import read_cells
 from rarefold.reading.sources import NoRows
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.doubts import doubting
@@ -43,6 +44,7 @@ from rarefold.serving.journal.labels import (
     undisputed,
     with_truth,
 )
+from rarefold.serving.journal.log_file import read_log
 from rarefold.serving.journal.migration import EARLIER_BATCH
 
 # Rows with a bad cell are set aside. With more than this many, and this fraction, the file is bad.
@@ -141,16 +143,17 @@ class Arrival:
         learner, journal = self.learner, self.access.journal
         # `data.events` is read as it stands, so that a correction there needs no withdrawal.
         is_own_log = self.path.samefile(learner.project.root / str(learner.params.data.events))
-        with suppress(NoRows), doubting() as doubts:
-            log = read_event_log(self.path, learner.schema, **self.reading)
-            causes = {row: doubt.cause for doubt in doubts for row in doubt.rows}
+        with suppress(NoRows):
+            log, causes, entities = read_log(self.path, learner.schema, **self.reading)
             self._set_aside(causes, len(log) + len(causes))
             if not is_own_log:
                 events = {
                     "entity": log[learner.schema.entity],
                     "time": ticks(log[learner.schema.time]),
                 }
-                journal.add_events(pd.DataFrame(events), journal.add_file(self.path.name, "events"))
+                hold = json.dumps(list(entities.values())) if entities else ""
+                number = journal.add_file(self.path.name, "events", hold)
+                journal.add_events(pd.DataFrame(events), number)
         self.is_news = True
         return self._current()["original"]
 

@@ -4,10 +4,10 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, StageFailed, counted, warn
+from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold._core.numerics import Array
+from rarefold.history.doubts import STRANGERS
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers
 from rarefold.model.fitted import FittedModel
@@ -24,7 +25,7 @@ from rarefold.model.scorer import Record, Rows
 from rarefold.parameters.params import JournalKeys
 from rarefold.project.layout import Project
 from rarefold.project.versions.reading import read_record
-from rarefold.reading.inputs import read_event_log
+from rarefold.schema.batch_check import is_broken
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, ticks
@@ -37,6 +38,7 @@ from rarefold.serving.journal.cells import (
     to_cells,
     with_logged,
 )
+from rarefold.serving.journal.log_file import LogFile
 from rarefold.tasks.registry import task_of
 
 # SQLAlchemy is imported on first use, so that a model without ids or entities starts sooner.
@@ -76,6 +78,7 @@ class JournalAccess:
     project: Project | None = None
     keys: JournalKeys | None = None
     _followed: "tuple[FittedModel, Follower] | None" = None
+    _log: tuple[Schema, LogFile | None] | None = None
     _pruned_at: float = 0.0
     _lock: Any = field(default_factory=threading.Lock)
 
@@ -93,10 +96,6 @@ class JournalAccess:
         place = (
             place or os.environ.get(JOURNAL) or (url if "://" in url else str(project.root / url))
         )
-        if place == str(project.journal) and not os.access(project.state, os.W_OK):
-            if not dry_run:
-                warn(f"{project.state} cannot be written, so scored rows are not recorded.")
-            dry_run = True
         return cls(place, dry_run, replaces, project, keys)
 
     @property
@@ -111,7 +110,7 @@ class JournalAccess:
 
         journal = Journal(self.place, read_only=self.dry_run)
         if self.keys and not self.dry_run:
-            journal.set_retention(self.keys.keep_days, self._data_key("label_delay"))
+            journal.set_retention(self.keys.keep_days, self._data_keys().get("label_delay"))
         return journal
 
     def __enter__(self) -> Self:
@@ -125,41 +124,27 @@ class JournalAccess:
         """Return the events of `data.events` and of the journal, or None for a model of no log."""
         if not task_of(schema).needs_log:
             return None
-        return with_logged(self._log_reader(schema)(), self.journal.events(), schema)
+        log = self._log_file(schema)
+        return with_logged(log and log.current().events, self.journal.events(), schema)
 
-    def _data_key(self, name: str) -> Any:
-        """Return a key under `data` of any project. A mistake in its file must not stop scoring."""
+    def _data_keys(self) -> dict[str, Any]:
+        """Return the keys under `data` of any project. A mistake there must not stop scoring."""
         if self.project is None:
-            return None
+            return {}
         try:
-            return getattr(self.project.params().data, name)
+            return self.project.params().data.model_dump()
         except RarefoldError:
             live = read_record(self.project).live
-            return live["recipe"]["settings"].get(f"data.{name}") if live else None
+            settings = live["recipe"]["settings"] if live else {}
+            return {key.removeprefix("data."): value for key, value in settings.items()}
 
-    def _log_reader(self, schema: Schema) -> Callable[[], pd.DataFrame | None]:
-        """Return a function that gives the events of `data.events`, read again once it changes."""
-        name = self._data_key("events") if task_of(schema).needs_log else None
-        path = self.project.root / name if self.project and name else None
-
-        @lru_cache(maxsize=1)
-        def read(path: Path, *state: int) -> pd.DataFrame:
-            try:
-                with doubting() as doubts:
-                    log = read_event_log(path, schema)
-            except RarefoldError as error:  # the rows that are being scored are not at fault
-                raise StageFailed(str(error)) from None
-            for doubt in doubts:
-                warn(f"Row {doubt.rows[0]} of {path} is left out: {doubt.cause}.")
-            return log
-
-        def current() -> pd.DataFrame | None:
-            if path is None or not path.exists():
-                return None
-            status = path.stat()
-            return read(path, status.st_ino, status.st_mtime_ns, status.st_size)
-
-        return current
+    def _log_file(self, schema: Schema) -> LogFile | None:
+        """Return any project's `data.events`. Its name is looked up once for each model."""
+        if self._log is None or self._log[0] is not schema:
+            name = task_of(schema).needs_log and self._data_keys().get("events")
+            file = LogFile(self.project.root / name, schema) if self.project and name else None
+            self._log = schema, file
+        return self._log[1]
 
     def follower(self, model: FittedModel) -> "Follower | None":
         """Return the reader of this model's history, or None if there is nothing to read."""
@@ -170,8 +155,8 @@ class JournalAccess:
         journal = self.journal
         with self._lock:
             if self._followed is None or self._followed[0] is not model:
-                read_log = self._log_reader(model.schema)
-                self._followed = model, Follower(model.history, model.task, journal, read_log)
+                log = self._log_file(model.schema)
+                self._followed = model, Follower(model.history, model.task, journal, log)
             return self._followed[1]
 
     def recall(
@@ -255,11 +240,13 @@ def _entries(model: FittedModel, rows: Rows, answers: Answers) -> Entries:
     with suppress(RarefoldError), doubting():
         context = schema.conform_context(pd.DataFrame(rows.context)) if rows.context else {}
         table = table.assign(**{name: values.array for name, values in context.items()})
+    # A sound row still counts for later ones, although its own history was incomplete.
+    is_doubtful = is_broken(answers.doubtful) | (answers.doubtful == STRANGERS)
     answer = {
         "version": np.full(len(table), model.version),
         "probability": answers.risk,
         "alarm": answers.usual_alarms,
-        "doubtful": np.array([cause or None for cause in answers.doubtful], object),
+        "doubtful": np.where(is_doubtful, answers.doubtful, None),
     }
     if "expected" in answers.columns:
         answer["expected"] = answers.columns["expected"]

@@ -172,7 +172,7 @@ class Database:
         """Return the error for a journal that cannot be used for this cause."""
         return JournalUnavailable(
             f"The journal {self.name} cannot be used ({cause}). Try again, restore it, or name "
-            "another with --journal or journal.url."
+            "another with --journal or journal.url. With --dry-run nothing is recorded."
         )
 
     def format(self) -> int | None:

@@ -5,16 +5,21 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
+from rarefold.history.doubts import causes_of
 from rarefold.history.state import History, Recalled, is_among
-from rarefold.history.streams import Series, hashed_levels, timeline_of
-from rarefold.schema.timeline import ticks
+from rarefold.history.streams import NO_LEVEL, Series, hashed_levels, timeline_of
+from rarefold.schema.parsing import parse
+from rarefold.schema.timeline import ticks, time_value
 from rarefold.serving.journal.cells import from_cells, with_labels, with_logged
+from rarefold.serving.journal.database import HELD
+from rarefold.serving.journal.log_file import Log, LogFile
 from rarefold.serving.journal.matching import Entry
 from rarefold.serving.journal.store import Journal, Position
 from rarefold.tasks.base import Task
@@ -35,6 +40,18 @@ _NOTHING = np.empty(0, complex)
 Sums = dict[float, History]
 
 
+class Hole(NamedTuple):
+    """A fact that cannot be read, of a hashed `entity`. With `NO_LEVEL` it may be anyone's."""
+
+    entity: float
+    time: float
+    cause: str
+
+    def touches(self, entities: Array, times: Array) -> Array:
+        """Return a mask of the rows whose history it would be in."""
+        return ((entities == self.entity) | (self.entity == NO_LEVEL)) & (times > self.time)
+
+
 class Follower:
     """A model's history, kept up to date with the journal. Threads may share it.
 
@@ -43,7 +60,7 @@ class Follower:
     distances from the end. So a late or a corrected row costs in proportion to how late it is.
     Where entities share no calendar, the stretches are of entities, and no sums are needed.
 
-    `read_log` returns the events of `data.events`, as the same object while they are unchanged.
+    `log_file` is the project's `data.events`, if it has one.
     """
 
     def __init__(
@@ -51,21 +68,23 @@ class Follower:
         history: History,
         task: Task,
         journal: Journal,
-        read_log: Callable[[], pd.DataFrame | None],
+        log_file: LogFile | None,
     ) -> None:
         self._of_model = history
         self._task = task
         self._schema = task.schema
         self._timeline = timeline_of(task.schema)
         self._journal = journal
-        self._read_log = read_log
+        self._log_file = log_file
         self._lock = threading.Lock()
         self._start_again()
 
     def _start_again(self) -> None:
         self._position = Position()
         self._highest_number = 0
-        self._log: pd.DataFrame | None = None
+        self._log: Log | None = None
+        self._unread_events: list[Hole] = []
+        self._damaged_rows: dict[int, Hole] = {}
         self._logged: Array | None = None
         self._starts = np.array([-np.inf])
         self._stretches = [self._series([])]
@@ -113,10 +132,17 @@ class Follower:
             else:
                 positions = np.unique(self._positions(hashed_levels(rows[self._timeline.entity])))
                 history, others = self._sums[-np.inf], [self._stretches[at] for at in positions]
+            damaged = self._damaged_rows.keys() - {row["number"] for row in replaced}
+            holes = [*self._unread_events, *map(self._damaged_rows.__getitem__, sorted(damaged))]
         if replaced:
             unseen = [-row["number"] for row in replaced]
             others = [part.where(~np.isin(part.order, unseen)) for part in others]
-        return history.recall(rows, self._schema, others, doubtful=doubtful, fallback=fallback)
+        past = history.recall(rows, self._schema, others, doubtful=doubtful, fallback=fallback)
+        if holes:
+            entities, times = hashed_levels(rows[self._timeline.entity]), rows[self._schema.time]
+            found = ((hole.touches(entities, ticks(times)), hole.cause) for hole in holes)
+            past.causes = np.where(past.causes == "", causes_of(len(rows), found), past.causes)
+        return past
 
     # Following the journal
 
@@ -126,12 +152,11 @@ class Follower:
             self._start_again()
             writes = self._journal.writes_after(self._position) or []
         if self._task.needs_log:
-            log = self._read_log()
+            log = self._log_file and self._log_file.current()
             has_events = any(write.kind != "rows" for write in writes)
             if self._logged is None or log is not self._log or has_events:
-                logged = self._of_model.logged(
-                    with_logged(log, self._journal.events(), self._schema), self._schema
-                )
+                events = with_logged(log and log.events, self._journal.events(), self._schema)
+                logged = self._of_model.logged(events, self._schema)
                 if not self._of_model.assumes_quiet and (logged.imag > self._of_model.end).any():
                     # Before format 5, a model counted no later row among its labels.
                     self._of_model = replace(self._of_model, assumes_quiet=True)
@@ -139,6 +164,7 @@ class Follower:
                     return self._read_changes()
                 self._set_logged(np.unique(logged))
                 self._log = log
+                self._unread_events = list(self._holes_in_logs())
         if not writes:
             return None
         self._drop_rows(
@@ -150,6 +176,21 @@ class Follower:
             self._add(self._series([row for row in chunk if row.is_current and not row.doubtful]))
         self._position = Position(writes[-1].number, writes[-1].token)
         return None
+
+    def _holes_in_logs(self) -> Iterator[Hole]:
+        """Yield a hole for each bad row of `data.events`, and of the files that `update` took."""
+        if self._log and self._log_file:
+            for row, entity in self._log.entities.items():
+                cause = f"correct row {row} of {self._log_file.path.name}: {self._log.causes[row]}"
+                yield Hole(entity, -np.inf, cause)
+        files = self._journal.files().drop_duplicates(["name", "kind"], keep="last")
+        files = files[(files["kind"] == "events") & (files["state"] == HELD)]
+        for name, entities in files[["name", "reason"]].to_numpy():
+            cause = (
+                f"an event in {name} could not be read. Correct it and give it to `rarefold update`"
+                " under that name, or use `rarefold journal accept`"
+            )
+            yield from (Hole(entity, -np.inf, cause) for entity in json.loads(entities))
 
     def _set_logged(self, logged: Array) -> None:
         before = _NOTHING if self._logged is None else self._logged
@@ -170,6 +211,7 @@ class Follower:
             codes = rows[schema.target].to_numpy()
         numbers = np.array([row.number for row in stored], np.int64)
         if not (has_time := np.isfinite(ticks(rows[schema.time]))).all():
+            self._note_damaged(list(compress(stored, ~has_time)))
             rows, numbers = rows[has_time], numbers[has_time]
             codes = None if codes is None else codes[has_time]
         series = self._of_model.series(rows, schema, codes, logged)
@@ -182,6 +224,15 @@ class Follower:
         of_labels.is_row[:] = False
         series.events[is_labelled] = np.nan
         return Series.joined([series, of_labels])
+
+    def _note_damaged(self, unread: Sequence[Any]) -> None:
+        """Note a hole for each of these stored rows that had a time when it was recorded."""
+        entities = hashed_levels(pd.Series([row.entity for row in unread], dtype="str"))
+        cause = "the journal's row of {} is damaged. Score that row again, with --replace"
+        for row, entity in zip(unread, entities.tolist(), strict=True):
+            if row.time is not None and row.entity is not None:
+                when = time_value(row.time, self._schema.time_kind == parse.DATE)
+                self._damaged_rows[row.number] = Hole(entity, row.time, cause.format(when))
 
     # The stretches and their sums
 
@@ -207,6 +258,8 @@ class Follower:
                 self._starts = np.insert(self._starts, position + 1, cuts)
 
     def _drop_rows(self, numbers: list[int]) -> None:
+        for number in self._damaged_rows.keys() & numbers:
+            del self._damaged_rows[number]
         if orders := sorted(-number for number in numbers if number <= self._highest_number):
             chosen = np.array(orders)
             self._drop(lambda part: is_among(part.order, chosen))

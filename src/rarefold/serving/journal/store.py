@@ -56,6 +56,7 @@ _BY_NUMBER = ROWS.update().where(ROWS.c.number == sql.bindparam("row"))
 _WRITES_FROM = sql.select(WRITES).where(WRITES.c.number >= sql.bindparam("number"))
 _CHANGED_ROWS = (
     sql.select(*ROWS.c["number", "is_current", "doubtful", "label", "settled", "suspect", "cells"])
+    .add_columns(ROWS.c.entity, ROWS.c.time)
     .where(ROWS.c.changed > sql.bindparam("after"))
     .execution_options(yield_per=ROWS_AT_ONCE)
 )
@@ -103,7 +104,10 @@ class Journal(Database):
             yield connection, number
 
     def add_file(self, name: str, kind: str, hold: str = "") -> int:
-        """Return the number of a new file of facts. Its labels are suspect if there is a `hold`."""
+        """Return the number of a new file of facts. It is doubtful if there is a `hold`.
+
+        That says why. For a file of events, it lists the hashed entities of its bad rows in JSON.
+        """
         state = HELD if hold else ACCEPTED
         with self._write(kind, name=name, state=state, reason=hold or None) as (_, number):
             return number

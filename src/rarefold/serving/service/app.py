@@ -415,6 +415,6 @@ def _reply(served: Served, body: bytes, explain: bool) -> dict[str, Any]:
         raise
     except RarefoldError as error:
         raise HTTPException(422, str(error)) from None
-    warnings = [briefly(text) for text in (*findings, *rows.warnings, served.problem) if text]
+    warnings = [briefly(text) for text in (*findings, served.problem) if text]
     predictions = answers.as_records(scorer.schema, answered)
     return {"predictions": predictions, "version": served.version, "warnings": warnings}

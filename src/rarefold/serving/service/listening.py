@@ -8,6 +8,7 @@ import uvicorn
 
 from rarefold._core.errors import RarefoldError
 from rarefold.serving.journal.access import JournalAccess
+from rarefold.serving.journal.cells import id_column
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import LiveModelWatcher, build_app
 
@@ -51,6 +52,8 @@ def serve(
             "This model reads each entity's earlier rows, and without a journal the service would "
             "forget them between requests. Name one with --journal, such as --journal journal.db."
         )
+    if journal and id_column(scorer.schema):
+        journal.journal.format()  # so that one which cannot be used stops the service now
     if journal and (follower := journal.follower(scorer.model)):
         follower.catch_up()  # so that the first request does not wait for it
     try:

@@ -92,6 +92,7 @@ def rows_of(scorer: Scorer, sent: list[dict[str, Any]]) -> Rows:
             name: pd.Series(_optional_field(schema, sent, name), dtype=object)
             for name in context_columns(schema)
         }
+        scorer.doubt_times(rows)
     return rows
 
 

@@ -1,0 +1,60 @@
+"""A file of events in use, and the entities whose events in it cannot be read."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from rarefold._core.errors import RarefoldError, StageFailed
+from rarefold.history.streams import hashed_levels
+from rarefold.reading.inputs import read_cells, read_event_log
+from rarefold.schema.parsing.doubts import doubting
+from rarefold.schema.schema import Schema
+
+
+class Log(NamedTuple):
+    """The sound `events` of a file. For each bad row it has the cause and the hashed entity."""
+
+    events: pd.DataFrame
+    causes: dict[int, str]
+    entities: dict[int, float]
+
+
+def read_log(path: Path, schema: Schema, **reading: Any) -> Log:
+    """Read a file of events, with the user's `reading` options, past any bad rows."""
+    with doubting() as doubts:
+        events = read_event_log(path, schema, **reading)
+    causes = {int(row): doubt.cause for doubt in doubts for row in doubt.rows}
+    if not causes:
+        return Log(events, {}, {})
+    name = str(schema.entity)
+    cells = read_cells(path, schema.parser(**reading, expected=[name, schema.time]).reading)
+    texts = cells.text(str(schema.reading.find(name, cells.names))).to_pylist()
+    table = pd.DataFrame({name: texts}, cells.rows, dtype="str").loc[list(causes)]
+    entities = hashed_levels(schema.conform_context(table)[name])
+    return Log(events, causes, dict(zip(causes, entities.tolist(), strict=True)))
+
+
+class LogFile:
+    """The file that `data.events` names, which is read again once it changes."""
+
+    def __init__(self, path: Path, schema: Schema) -> None:
+        self.path = path
+        self._schema = schema
+        self._read: tuple[Any, Log] | None = None
+
+    def current(self) -> Log:
+        """Return the log, as the same object while the file is unchanged."""
+        if not self.path.exists():
+            raise StageFailed(
+                f"The log of events {self.path} is missing, and every answer depends on it. "
+                "Restore it, as with `dvc pull`, or correct data.events."
+            )
+        status = self.path.stat()
+        state = status.st_ino, status.st_mtime_ns, status.st_size
+        if self._read is None or self._read[0] != state:
+            try:
+                self._read = state, read_log(self.path, self._schema)
+            except RarefoldError as error:  # the rows that are being scored are not at fault
+                raise StageFailed(str(error)) from None
+        return self._read[1]
