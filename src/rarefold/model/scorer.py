@@ -13,7 +13,14 @@ from rarefold._core.errors import BatchWarning, RarefoldError, muted, warn
 from rarefold._core.numerics import Array
 from rarefold.explanation.reasons import Reason, leading_reasons
 from rarefold.history.state import Recalled
-from rarefold.model.answers import Answers, Request, output_columns, spectrum_marks
+from rarefold.model.answers import (
+    Answers,
+    Request,
+    about_flags,
+    output_columns,
+    spectrum_marks,
+    withhold_flags,
+)
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.batch_check import is_broken
 from rarefold.schema.norms import is_far_off
@@ -188,7 +195,7 @@ class Scorer:
                 self._checked(select())  # this raises the error of an unreadable cell
         for doubt in doubts:
             rows.doubt(table.index.isin(doubt.rows), doubt.cause)
-        if is_file and self.has_history:
+        if is_file and self.has_history and not self.schema.is_register:
             time = self.schema.time
             rows.doubt(~np.isfinite(ticks(rows.conformed[time])), f"{time!r} is empty")
         self.doubt_times(rows)
@@ -268,7 +275,7 @@ class Scorer:
         answers.doubtful = marks
         with self.recording() as record:
             record(rows, answers)
-        return answers, check.findings()
+        return answers, [*check.findings(), *about_flags(self.model, answers)]
 
     def answer(
         self, rows: pd.DataFrame, request: Request | None = None, given: pd.DataFrame | None = None
@@ -295,6 +302,7 @@ class Scorer:
         else:
             scores = probabilities = np.empty((0, len(self.schema.classes)))
         answers = self.decide(scores, probabilities, request.threshold if request else None, rows)
+        withhold_flags(model, rows, answers, request)
         if request:
             answers.marks = spectrum_marks(model, rows, answers.usual_alarms)
             answers.columns = output_columns(model, rows, answers, request)

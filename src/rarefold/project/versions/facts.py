@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyarrow import parquet
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, counted, listing, muted
+from rarefold.history.outcomes import coverage_of
 from rarefold.project.data.overlap import are_often_equal, new_rows_and_corrections
 from rarefold.project.data.rows import BATCH, ROW, batch_parser
 from rarefold.project.versions.intake import (
@@ -30,7 +32,7 @@ from rarefold.reading.sources import NoRows
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.source import settings_of
-from rarefold.schema.timeline import ticks
+from rarefold.schema.timeline import ticks, time_value
 from rarefold.serving.journal.access import entries_for
 from rarefold.serving.journal.cells import id_column, label_delay, normal_ids, with_labels
 from rarefold.serving.journal.labels import (
@@ -398,13 +400,17 @@ class Arrival:
         parser = schema.parser(**self.reading)
         try:
             cells = read_cells(self.path, parser.reading, schema.axis)
+            if is_undated := schema.is_register and not schema.reading.find(
+                schema.time, cells.names
+            ):
+                cells = self._for_coming_period(cells)
             causes = self._bad_rows(cells)
         except RarefoldError:
             if self.path.is_dir():
                 raise
             return self.path, self.reading, None  # the check of a batch says why
         self._set_aside(causes, len(cells.rows))
-        if not (causes or self.path.is_dir()):
+        if not (causes or is_undated or self.path.is_dir()):
             return self.path, self.reading, None
         is_kept = ~np.isin(cells.rows, list(causes))
         path = self.pending.scratch / f"{self.path.resolve().name}.sound.parquet"
@@ -415,6 +421,16 @@ class Arrival:
             {key: value for key, value in notation.items() if value is not None},
             cells.rows[is_kept],
         )
+
+    def _for_coming_period(self, cells: Cells) -> Cells:
+        """Return a newer register with the period from which it takes the earlier one's place."""
+        schema = self.learner.schema
+        log = self.access.events(schema)
+        assert log is not None
+        coming = time_value(coverage_of(log, schema).coming, True)
+        self.notes.append(f"It is the register from the period of {coming} on.")
+        periods = pa.repeat(coming, len(cells.rows))
+        return replace(cells, table=cells.table.append_column(schema.time, periods))
 
     def _bad_rows(self, cells: Cells) -> dict[int, str]:
         """Return the cause for each row that has a cell which cannot be learned."""

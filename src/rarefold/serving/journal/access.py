@@ -18,6 +18,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError, counted, warn
 from rarefold._core.numerics import Array
 from rarefold.history.doubts import STRANGERS
+from rarefold.history.register import RegisterHistory
 from rarefold.history.state import Recalled
 from rarefold.model.answers import Answers
 from rarefold.model.fitted import FittedModel
@@ -148,6 +149,8 @@ class JournalAccess:
 
     def follower(self, model: FittedModel) -> "Follower | None":
         """Return the reader of this model's history, or None if there is nothing to read."""
+        if model.schema.is_register:  # its history is its events alone
+            return None
         if model.history is None or (self.dry_run and not (self.exists or model.task.needs_log)):
             return None
         from rarefold.serving.journal.following import Follower
@@ -167,6 +170,8 @@ class JournalAccess:
         ids: Sequence[Any] | None = None,
     ) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
+        if isinstance(model.history, RegisterHistory):
+            return model.history.recall(rows, model.schema, log=self.events(model.schema))
         if not (follower := self.follower(model)):
             return None
         keys = normal_ids(ids or [None] * len(rows))
@@ -244,7 +249,8 @@ def _entries(model: FittedModel, rows: Rows, answers: Answers) -> Entries:
     is_doubtful = is_broken(answers.doubtful) | (answers.doubtful == STRANGERS)
     answer = {
         "version": np.full(len(table), model.version),
-        "probability": answers.risk,
+        # A row without a flag is no missed case, so it is recorded as one that was not scored.
+        "probability": np.where(answers.unflagged, None, answers.risk),
         "alarm": answers.usual_alarms,
         "doubtful": np.where(is_doubtful, answers.doubtful, None),
     }

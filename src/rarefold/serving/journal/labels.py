@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
-from rarefold.history.outcomes import EVENT_TIME, outcomes
+from rarefold.history.outcomes import EVENT_TIME, coverage_of, outcomes
 from rarefold.metrics.promises import Promises, promised
 from rarefold.model.live import version_folder
 from rarefold.project.layout import Project
@@ -28,7 +28,7 @@ from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN
-from rarefold.schema.timeline import TICKS_PER_UNIT, ticks
+from rarefold.schema.timeline import TICKS_PER_UNIT, later, ticks
 from rarefold.serving.journal.cells import (
     counts_in_dates,
     id_column,
@@ -95,6 +95,7 @@ class LabelFile:
         task = task_of(schema)
         has_entity = schema.entity and find(schema.entity, cells.names)
         has_place = has_entity and (task.needs_log or find(schema.time, cells.names))
+        has_place = has_place or (task.needs_log and is_list)  # a log has names of its own
         is_labelled_in_one_column = task.needs_log or list(task.label_types) == [schema.target]
         if not (is_labelled_in_one_column and (id or has_place)):
             return None
@@ -323,7 +324,9 @@ def with_truth(
         # been kept up, and every later alarm would then look false.
         events = ticks(log[schema.time])
         end = events[~is_stray(events, np.zeros(len(events)), schema)].max(initial=-np.inf)
-        known = np.where(dated["time"] + timeline.horizon > end, UNKNOWN, known)
+        if timeline.every and len(log):
+            end = coverage_of(log, schema).end
+        known = np.where(later(dated["time"].to_numpy(), timeline.horizon) > end, UNKNOWN, known)
         scored.loc[dated.index, "overdue"] = is_due[dated.index] & (known == UNKNOWN)
         if (known != UNKNOWN).any():
             ends = rows.drop_duplicates(schema.entity).assign(**{str(schema.time): end})

@@ -31,7 +31,7 @@ from rarefold.report.status import Period, Situation, verdict
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import TICKS_PER_UNIT, time_value
+from rarefold.schema.timeline import TICKS_PER_UNIT, period_numbers, time_value
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import as_log, from_cells, stored_columns
 from rarefold.serving.journal.database import HELD, WITHDRAWN
@@ -47,9 +47,7 @@ DRIFT_CELLS = 2_000_000
 MAX_DAYS_FOR = {"day": 14, "week": 366}
 # A time column of numbers is divided into a power of ten that gives at most this many periods.
 MAX_NUMBERED_PERIODS = 30
-_PANDAS_PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M"}
-# Times count from a Thursday, and weeks from this long after it.
-MONDAY = 4 * TICKS_PER_UNIT["day"]
+_PANDAS_PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "year": "Y"}
 
 
 @dataclass
@@ -204,7 +202,9 @@ def _periods(scored: pd.DataFrame, schema: Schema, period: str | float | None) -
     """Return the start of each row's period."""
     of_dates = not _has_times(scored, schema) or schema.time_kind == parse.DATE
     if period is not None and len(scored) and of_dates != isinstance(period, str):
-        expected = "hour, day, week or month" if of_dates else "a number, as the times are numbers"
+        expected = (
+            "hour, day, week, month or year" if of_dates else "a number, as the times are numbers"
+        )
         raise RarefoldError(f"monitor.period cannot be {period!r} for these rows. Use {expected}.")
     times = _times(scored, schema)
     if times.empty:
@@ -261,7 +261,7 @@ def _durations(scored: pd.DataFrame, schema: Schema, period: str | float) -> pd.
         return pd.Series(np.nan, scored.index)
     length = period_in_ticks(period, schema)
     starts, positions, sizes = np.unique(
-        (_times(scored, schema) - MONDAY) // length, return_inverse=True, return_counts=True
+        period_numbers(_times(scored, schema), length), return_inverse=True, return_counts=True
     )
     gaps = np.diff(starts)
     usual = np.quantile(gaps, [0.5, 0.9], method="higher") if len(gaps) else np.ones(2)

@@ -237,7 +237,9 @@ class Question(BaseModel):
 class Prediction(BaseModel):
     """The prediction for one row."""
 
-    prediction: str
+    prediction: str | None = Field(description="Null if the rule top_per lacks a whole period.")
+    period: str | None = Field(default=None, description="For a register, the period's start.")
+    rank: int | None = Field(default=None, description="For a register, among the rows sent.")
     probability: float | None = Field(
         default=None, description="The probability of being in any rare class."
     )

@@ -129,6 +129,8 @@ def _as_table(model: FittedModel, rows: list[dict[str, Any]]) -> pd.DataFrame:
     # The training table may have had a detection-limit flag as a column of its own.
     for flag in schema.limit_flags.keys() & rows[0].keys():
         columns[flag] = np.array([row.get(flag) for row in rows], object)
+    if schema.is_register:  # a row may name its period
+        columns[str(schema.time)] = np.array(_optional_field(schema, rows, schema.time), object)
     return schema.select(pd.DataFrame(columns), model.reads_neighbours)
 
 
