@@ -11,7 +11,7 @@ from rarefold.schema.batch_check import OF_HISTORY, SIGNIFICANCE
 from rarefold.schema.norms import SILENCE_MARGIN
 from rarefold.schema.parsing import parse
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text, time_value
+from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text, later, time_value
 
 # In this many of their typical gaps, entities' recent means lose seven eighths of their weight. So
 # a longer silence has left rows out, and it takes as long to make up for them.
@@ -114,6 +114,6 @@ def _event_times(series: Series, pace: Pace) -> Array:
 
 def _waits(times: Array, events: Array, schema: Schema) -> tuple[Array, Array]:
     """Return for each time how long the latest event has been known, and its time, or NaN."""
-    known_by = times - timeline_of(schema).delay
-    latest = np.append(events, np.nan)[np.searchsorted(events, known_by, "right") - 1]
-    return known_by - latest, latest
+    known_at = later(events, timeline_of(schema).delay)
+    latest = np.searchsorted(known_at, times, "right") - 1
+    return times - np.append(known_at, np.nan)[latest], np.append(events, np.nan)[latest]

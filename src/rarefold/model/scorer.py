@@ -208,7 +208,8 @@ class Scorer:
         if time not in columns and time in rows.context:
             with suppress(RarefoldError), doubting():  # the answers do not depend on it
                 columns = schema.conform_context(pd.DataFrame(rows.context))
-        if time in columns and (not schema.timeline or schema.timeline.shared_calendar):
+        is_calendar = not schema.timeline or schema.timeline.shared_calendar
+        if time in columns and is_calendar and not schema.is_register:
             norms = schema.norms.get(time, {})
             is_far = is_far_off(ticks(columns[time]), norms, are_later=self.has_history)
             rows.doubt(is_far, f"{time!r} is far from the other rows'")

@@ -218,7 +218,8 @@ def test_predict_sees_logged_events_as_evaluate_does_wherever_they_were_given(tm
     tested = model.probabilities(later.join(columns))[:, 1].reshape(3, -1)
     np.testing.assert_allclose(load_model(project.model).predict_proba(rows[13])[:, 1], tested[0])
     np.testing.assert_allclose(predict(project, rows[13])["probability"], tested[0])
-    assert np.abs(predict(project, rows[14], "--dry-run")["probability"] - tested[1]).max() > 0.1
+    stale = score(project, rows[14], "--dry-run")
+    assert np.abs(stale["probability"] - tested[1]).max() > 0.1 and stale["doubtful"].notna().all()
     logs[1].to_csv(project.root / project.params().data.events, index=False)
     np.testing.assert_allclose(predict(project, rows[14])["probability"], tested[1])
     assert give(project, log[14][["pipe", "date"]]).status == "waiting"

@@ -5,12 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ruamel.yaml import YAML, YAMLError
-
 from rarefold._core.errors import RarefoldError
 from rarefold.parameters.dotted_keys import flattened
 from rarefold.parameters.params import Params
-from rarefold.project.layout import Project
+from rarefold.project.layout import Project, read_yaml
 from rarefold.project.recipe import Recipe, Settings
 from rarefold.project.versions.record import Version, model_file
 
@@ -81,8 +79,8 @@ def _load(
 
 def _settings_in(folder: Path) -> Settings:
     """Return the unchecked values in a folder's `params.yaml`, or none if it cannot be read."""
-    with suppress(OSError, ValueError, YAMLError, RecursionError):
-        content = YAML(typ="safe", pure=True).load(folder / "params.yaml")
+    with suppress(OSError, ValueError, RecursionError):
+        content = read_yaml(folder / "params.yaml")
         if isinstance(content, dict):
             return flattened(content)
     return {}

@@ -39,7 +39,7 @@ from rarefold.serving.journal.cells import (
     to_cells,
     with_logged,
 )
-from rarefold.serving.journal.log_file import LogFile
+from rarefold.serving.journal.log_file import LogFile, holes_in_logs, with_holes
 from rarefold.tasks.registry import task_of
 
 # SQLAlchemy is imported on first use, so that a model without ids or entities starts sooner.
@@ -171,7 +171,9 @@ class JournalAccess:
     ) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
         if isinstance(model.history, RegisterHistory):
-            return model.history.recall(rows, model.schema, log=self.events(model.schema))
+            past = model.history.recall(rows, model.schema, log=self.events(model.schema))
+            holes = holes_in_logs(self._log_file(model.schema), self.journal.files())
+            return with_holes(past, holes, rows, model.schema)
         if not (follower := self.follower(model)):
             return None
         keys = normal_ids(ids or [None] * len(rows))

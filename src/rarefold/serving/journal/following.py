@@ -6,20 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.numerics import Array
-from rarefold.history.doubts import causes_of
 from rarefold.history.state import History, Recalled, is_among
-from rarefold.history.streams import NO_LEVEL, Series, hashed_levels, timeline_of
+from rarefold.history.streams import Series, hashed_levels, timeline_of
 from rarefold.schema.parsing import parse
-from rarefold.schema.timeline import ticks, time_value
+from rarefold.schema.timeline import later, ticks, time_value
 from rarefold.serving.journal.cells import from_cells, with_labels, with_logged
-from rarefold.serving.journal.database import HELD
-from rarefold.serving.journal.log_file import Log, LogFile
+from rarefold.serving.journal.log_file import Hole, Log, LogFile, holes_in_logs, with_holes
 from rarefold.serving.journal.matching import Entry
 from rarefold.serving.journal.store import Journal, Position
 from rarefold.tasks.base import Task
@@ -38,18 +36,6 @@ LOGGED = -(2**62)
 _NOTHING = np.empty(0, complex)
 # The sums of all entries before a stretch, by that stretch's start.
 Sums = dict[float, History]
-
-
-class Hole(NamedTuple):
-    """A fact that cannot be read, of a hashed `entity`. With `NO_LEVEL` it may be anyone's."""
-
-    entity: float
-    time: float
-    cause: str
-
-    def touches(self, entities: Array, times: Array) -> Array:
-        """Return a mask of the rows whose history it would be in."""
-        return ((entities == self.entity) | (self.entity == NO_LEVEL)) & (times > self.time)
 
 
 class Follower:
@@ -138,11 +124,7 @@ class Follower:
             unseen = [-row["number"] for row in replaced]
             others = [part.where(~np.isin(part.order, unseen)) for part in others]
         past = history.recall(rows, self._schema, others, doubtful=doubtful, fallback=fallback)
-        if holes:
-            entities, times = hashed_levels(rows[self._timeline.entity]), rows[self._schema.time]
-            found = ((hole.touches(entities, ticks(times)), hole.cause) for hole in holes)
-            past.causes = np.where(past.causes == "", causes_of(len(rows), found), past.causes)
-        return past
+        return with_holes(past, holes, rows, self._schema)
 
     # Following the journal
 
@@ -164,7 +146,7 @@ class Follower:
                     return self._read_changes()
                 self._set_logged(np.unique(logged))
                 self._log = log
-                self._unread_events = list(self._holes_in_logs())
+                self._unread_events = holes_in_logs(self._log_file, self._journal.files())
         if not writes:
             return None
         self._drop_rows(
@@ -177,21 +159,6 @@ class Follower:
         self._position = Position(writes[-1].number, writes[-1].token)
         return None
 
-    def _holes_in_logs(self) -> Iterator[Hole]:
-        """Yield a hole for each bad row of `data.events`, and of the files that `update` took."""
-        if self._log and self._log_file:
-            for row, entity in self._log.entities.items():
-                cause = f"correct row {row} of {self._log_file.path.name}: {self._log.causes[row]}"
-                yield Hole(entity, -np.inf, cause)
-        files = self._journal.files().drop_duplicates(["name", "kind"], keep="last")
-        files = files[(files["kind"] == "events") & (files["state"] == HELD)]
-        for name, entities in files[["name", "reason"]].to_numpy():
-            cause = (
-                f"an event in {name} could not be read. Correct it and give it to `rarefold update`"
-                " under that name, or use `rarefold journal accept`"
-            )
-            yield from (Hole(entity, -np.inf, cause) for entity in json.loads(entities))
-
     def _set_logged(self, logged: Array) -> None:
         before = _NOTHING if self._logged is None else self._logged
         if len(gone := np.setdiff1d(before, logged)):
@@ -203,6 +170,7 @@ class Follower:
         """Return the entries of stored rows, with the labels that may be used, and of events."""
         schema, timeline = self._schema, self._timeline
         names = [timeline.entity, str(schema.time), *timeline.shared_keys, *timeline.numbers]
+        names += [schema.exposure] if schema.exposure else []
         rows = from_cells([row.cells for row in stored], schema, names)
         labels = [row.label if row.settled and not row.suspect else None for row in stored]
         codes = None
@@ -240,7 +208,8 @@ class Follower:
         """Return what orders the entries: the time from which each counts, or else its entity."""
         if not self._timeline.shared_calendar:
             return series.places.real
-        return series.places.imag + self._timeline.delay * ~series.is_row
+        times = series.places.imag
+        return np.where(series.is_row, times, later(times, self._timeline.delay))
 
     def _positions(self, keys: Any) -> Array:
         return np.searchsorted(self._starts, keys, "right") - 1

@@ -290,7 +290,7 @@ def is_old_enough(rows: pd.DataFrame, schema: Schema, delay: float) -> pd.Series
     latest: Any = times.max()
     if schema.timeline and not schema.timeline.shared_calendar:
         latest = times.groupby(rows["entity"]).transform("max")
-    return times + delay <= latest
+    return pd.Series(later(times.to_numpy(), delay), times.index) <= latest
 
 
 def with_truth(

@@ -1,15 +1,20 @@
-"""A file of events in use, and the entities whose events in it cannot be read."""
+"""A file of events in use, and the answers that a fact which cannot be read would bear on."""
 
+import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, StageFailed
-from rarefold.history.streams import hashed_levels
+from rarefold.history.doubts import causes_of
+from rarefold.history.state import Recalled
+from rarefold.history.streams import NO_LEVEL, hashed_levels
 from rarefold.reading.inputs import read_cells, read_event_log
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.schema import Schema
+from rarefold.schema.timeline import ticks
 
 
 class Log(NamedTuple):
@@ -58,3 +63,42 @@ class LogFile:
             except RarefoldError as error:  # the rows that are being scored are not at fault
                 raise StageFailed(str(error)) from None
         return self._read[1]
+
+
+class Hole(NamedTuple):
+    """A fact that cannot be read, of a hashed `entity`. With `NO_LEVEL` it may be anyone's."""
+
+    entity: float
+    time: float
+    cause: str
+
+
+def holes_in_logs(file: LogFile | None, files: pd.DataFrame) -> list[Hole]:
+    """Return a hole for each bad row of `data.events`, and of the journal's `files` of events."""
+    holes = []
+    if file:
+        log = file.current()
+        for row, entity in log.entities.items():
+            cause = f"correct row {row} of {file.path.name}: {log.causes[row]}"
+            holes.append(Hole(entity, -np.inf, cause))
+    files = files[files["kind"] == "events"].drop_duplicates("name", keep="last")
+    for name, entities in files.loc[files["state"] == "held", ["name", "reason"]].to_numpy():
+        cause = (
+            f"an event in {name} could not be read. Correct it and give it to `rarefold update` "
+            "under that name, or use `rarefold journal accept`"
+        )
+        holes += [Hole(entity, -np.inf, cause) for entity in json.loads(entities)]
+    return holes
+
+
+def with_holes(past: Recalled, holes: list[Hole], rows: pd.DataFrame, schema: Schema) -> Recalled:
+    """Return the history of conformed rows, with a cause for each that a hole would be in."""
+    if not holes:
+        return past
+    entities, times = hashed_levels(rows[schema.entity]), ticks(rows[schema.time])
+    found = (
+        (((entities == entity) | (entity == NO_LEVEL)) & ~(times <= time), cause)
+        for entity, time, cause in holes
+    )
+    causes = np.where(past.causes == "", causes_of(len(rows), found), past.causes)
+    return Recalled(past.columns, causes)
