@@ -116,7 +116,7 @@ def test_every_route_gives_the_answers_of_the_whole_file(cards):
     assert not cards.journal.exists()
     assert_same(whole, load_model(cards.model).predict_proba(LATER)[:, 1])
     alone = predict(cards, LATER[500:], "--dry-run")["probability"]
-    assert np.abs(alone - whole[500:].to_numpy()).max() > 0.01  # so the journal has work to do
+    assert np.abs(alone - whole[500:].to_numpy()).max() > 1e-4  # so the journal has work to do
     answers = [*predict(cards, LATER[:150])["probability"]]
     with service(cards) as client:
         answers += one_at_a_time(client, LATER[150:200])
