@@ -15,6 +15,8 @@ FORMAT = 2
 # What a batch's file holds. Format 1 had only rows. The others are Parquet files that the journal
 # gave: all of its events so far, and the batch and number of each row that is taken back.
 ROWS, EVENTS, WITHDRAWN = "rows", "events", "withdrawn"
+# Rows that equal known ones in all that the model reads, and are other cases by another column.
+DISTINCT = "distinct"
 # One decision in the log of updates, as `Outcome.entry` makes it.
 Entry = dict[str, Any]
 
@@ -56,8 +58,8 @@ class Batch:
     @property
     def kind(self) -> str:
         """What its file holds, which the file's name says."""
-        kinds = (kind for kind in (EVENTS, WITHDRAWN) if self.file.endswith(f".{kind}.parquet"))
-        return next(kinds, ROWS)
+        kinds = EVENTS, WITHDRAWN, DISTINCT
+        return next((kind for kind in kinds if self.file.endswith(f".{kind}.parquet")), ROWS)
 
 
 def learned(project: Project) -> list[Batch]:
