@@ -158,6 +158,8 @@ def test_alarms_can_be_limited_for_each_day():
     assert BackgroundDetector("2 per day").fit(X).false_alarm_rate_ == pytest.approx(2 / 144)
     with pytest.warns(RarefoldWarning, match="extrapolated"):
         BackgroundDetector("0.1 per day").fit(X)
+    with pytest.raises(RarefoldError, match="cannot show a false-alarm rate of 1e-05"):
+        BackgroundDetector(1e-5).fit(X)
     by_day = {"rule": "false_alarms_per", "max_false_alarms": 0.25, "period": "hour"}
     quick = {
         "classifier": "logistic_regression",

@@ -8,7 +8,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarefold._core.errors import RarefoldError, listing, require_choice, require_number, warn
+from rarefold._core.errors import (
+    CheckFailed,
+    RarefoldError,
+    is_muted,
+    listing,
+    require_choice,
+    require_number,
+)
+from rarefold._core.findings import mended
 from rarefold._core.frames import as_pandas
 from rarefold._core.numerics import (
     Array,
@@ -37,6 +45,8 @@ FIT_ROWS = 5_000
 TAIL_ROWS = 10
 # A period with fewer expected alarms than this says too little about its own rate.
 MIN_EXPECTED_ALARMS = 3
+# A threshold is extrapolated to at most this many times the rarity that the rows can show.
+MAX_EXTRAPOLATION = 10
 
 
 class PeakSearch:
@@ -198,6 +208,7 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
                 f"BackgroundDetector needs {FEWEST_ROWS} rows or more, and n_samples={len(frame)}."
             )
         self.false_alarm_rate_ = self._rate_as_fraction(frame)
+        self._review_rate(len(frame))
         self.usual_time_ = median_live_time(frame, self.live_time_)
         is_counts = self.kind == "auto" and channels.are_counts(as_floats(frame[self.columns_]))
         detected_kind = channels.COUNTS if is_counts else channels.CONTINUOUS
@@ -219,13 +230,21 @@ class BackgroundDetector(OutlierMixin, BaseEstimator):
         self.scorer_ = fitted_on(all_rows)
         self.held_out_scores_ = -scores
         self.offset_ = -threshold_for_every_period(scores, self.false_alarm_rate_)
-        if self.false_alarm_rate_ * (len(frame) + 1) < 1:
-            warn(
-                f"{len(frame):,} rows cannot show a false-alarm rate of "
-                f"{self.false_alarm_rate_:.2g}, so the threshold is extrapolated. It takes about "
-                f"{1 / self.false_alarm_rate_:,.0f} rows to check."
-            )
         return self
+
+    def _review_rate(self, n_rows: int) -> None:
+        """Stop if the rate is far beyond what these rows can show, or say that it is beyond."""
+        rate = self.false_alarm_rate_
+        n_expected = rate * (n_rows + 1)
+        text = f"{n_rows:,} rows cannot show a false-alarm rate of {rate:.2g}"
+        # A muted fit is of a fold or of a side check, whose rate the user did not choose.
+        if n_expected * MAX_EXTRAPOLATION < 1 and not is_muted():
+            raise CheckFailed(
+                f"{text}. Ask for {1.05 / (MAX_EXTRAPOLATION * n_rows):.2g} or more, or train on "
+                f"{1 / (MAX_EXTRAPOLATION * rate):,.0f} rows."
+            )
+        if n_expected < 1:
+            mended(f"{text}, so the threshold is extrapolated beyond them.")
 
     def _rate_as_fraction(self, frame: pd.DataFrame) -> float:
         """Return `false_alarm_rate` as a fraction of rows, even if it is given per period."""
