@@ -147,7 +147,7 @@ def _add_journal_actions(command: Any) -> None:
     action.add_argument("--time", help="only the entity's rows at this time")
     for name, summary in (
         ("withdraw", "take back a file's facts"),
-        ("accept", "let a file's doubtful rows and suspect labels into the histories"),
+        ("accept", "let a file's doubtful rows and labels into the histories"),
     ):
         add(name, summary).add_argument("name", metavar="FILE", help="its name, or its number")
 
