@@ -297,8 +297,9 @@ def describe_history(topic: str, row: dict[str, float], schema: Schema) -> str:
                 return f"this {name} has no earlier row whose label is known"
             if timeline.value_scale:
                 typical = restored(row[f"{topic}: {FACTS[1]}"] / labels, *timeline.value_scale)
+                unit = f" per {schema.exposure}" if schema.exposure else ""
                 return (
-                    f"this {name}'s last {labels:,} values of {schema.target} "
+                    f"this {name}'s last {labels:,} values of {schema.target}{unit} "
                     f"were about {typical:.4g}"
                 )
             return (

@@ -72,6 +72,8 @@ class History:
         Whether the sums of labels stop decaying while no label comes.
     assumes_quiet : bool
         Whether a later row without a label counts as one with no event.
+    per_exposure : bool
+        Whether values are summed for each unit of the schema's exposure.
     pace : dict, optional
         Its `doubts.Pace`, by which a gap in later rows or a stale log shows.
     """
@@ -85,6 +87,7 @@ class History:
     holds: bool = False
     assumes_quiet: bool = False
     pace: doubts.Pace | None = None
+    per_exposure: bool = False
 
     @classmethod
     def of(
@@ -95,7 +98,7 @@ class History:
         `codes` are the rows' own labels as class indices, and `log` has any logged events.
         """
         timeline = timeline_of(schema)
-        history = cls(holds=True)
+        history = cls(holds=True, per_exposure=bool(schema.exposure))
         if len(schema.classes) > 2:
             history.majority = int(np.bincount(codes[codes != UNKNOWN], minlength=1).argmax())
         series = history.series(rows, schema, codes, history.logged(log, schema))
@@ -187,7 +190,10 @@ class History:
         events = np.where(codes == UNKNOWN, unknown, codes != self.majority)
         if scale := timeline_of(schema).value_scale:
             # A value counts as a fraction of an event, so that sums of events give its means.
-            events = np.where(np.isnan(events), np.nan, squashed(rows.get(VALUE, events), *scale))
+            values = rows.get(VALUE, events)
+            if self.per_exposure and VALUE in rows:
+                values = rates_of(rows, schema)
+            events = np.where(np.isnan(events), np.nan, squashed(values, *scale))
         return Series.of(rows, schema, events, logged)
 
     def _doubts(self, reader: "_Reader") -> Array:
@@ -310,6 +316,12 @@ class _Reader:
             self.lacks_past[too_early] = True
             past.replace_rows(too_early, past_in(self.fallback, own_stream(counts), too_early))
         return past
+
+
+def rates_of(rows: pd.DataFrame, schema: Schema) -> pd.Series:
+    """Return conformed rows' values for each unit of any exposure. Without some, there is none."""
+    exposures = rows[schema.exposure] if schema.exposure else pd.Series(1.0, rows.index)
+    return rows[VALUE] / exposures.where(exposures > 0)
 
 
 def _first_copies(ids: Array, chosen: Array) -> Array:

@@ -12,8 +12,8 @@ from rarefold.regress.exposure import ExposedCalibration
 from rarefold.regress.scale import MAX_REACH
 from rarefold.steps.heads import Calibration, Decision, Head, ValueHead
 
-# A range is widened until this fraction of the errors is as far inside it as with labels on time.
-COVERED = 0.9
+# A range is widened until these quantiles of the errors lie in it as they do with labels on time.
+COVERED = (0.8, 0.85, 0.9, 0.95)
 # The scores' shift is sought within this many log-odds of the one that keeps their mean.
 MAX_SHIFT = 20.0
 # The line that leaves a score as it is: a slope and an intercept.
@@ -126,7 +126,7 @@ def _of_values(
         )
         for scores in (punctual, late)
     )
-    return [(slope, shift), of_chances], max(after / (before or 1), 1.0) ** 2
+    return [(slope, shift), of_chances], max(after.mean() / (before.mean() or 1), 1.0) ** 2
 
 
 def _stacked_line(

@@ -25,7 +25,7 @@ from rarefold.history.outcomes import (
     period_in_ticks,
     with_event_counts,
 )
-from rarefold.history.state import History
+from rarefold.history.state import History, rates_of
 from rarefold.history.streams import timeline_of
 from rarefold.metrics.over_time import by_event
 from rarefold.metrics.predictions import HeldOutPredictions
@@ -34,7 +34,7 @@ from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import find_split_groups
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
-from rarefold.schema.splits import UNKNOWN, VALUE, TrainingRows
+from rarefold.schema.splits import UNKNOWN, TrainingRows
 from rarefold.schema.timeline import Timeline, duration_text, later, ticks
 from rarefold.steps.heads import Head
 from rarefold.steps.steps import Steps
@@ -256,9 +256,9 @@ class EntityValueTask(EntityTask, ValueTask):
         """First fix the scale on which the history sums values, by the earlier half of the rows."""
         if self.timeline.value_scale:
             return super().examples(rows, log)
-        known = rows[rows[VALUE].notna()]
-        times = ticks(known[self.schema.time])
-        early = known[VALUE][times <= np.median(times)]
+        rates = rates_of(rows, self.schema)
+        times = ticks(rows[self.schema.time])[rates.notna()]
+        early = rates.dropna()[times <= np.median(times)]
         low, centre, high = early.quantile([0.02, 0.5, 0.98])
         scale = [centre, high - low or float(np.ptp(early)) or 1.0]
         return self.changed(timeline=replace(self.timeline, value_scale=scale)).examples(rows, log)
