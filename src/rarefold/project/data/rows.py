@@ -117,6 +117,9 @@ def with_batches(
     for number, batch in enumerate(batches[n_known:], start=n_known + 1):
         if batch.kind == ledger.ROWS:
             rows = with_batch(rows, stored_batch(project, task, batch), task, number)
+        elif batch.kind == ledger.DISTINCT:
+            new = numbered(stored_batch(project, task, batch), task.schema, number)
+            rows = pd.concat([rows, new.set_axis(new.index + rows.index.max())])
         elif batch.kind == ledger.WITHDRAWN:
             taken_back = pd.MultiIndex.from_frame(pd.read_parquet(batch_path(project, batch)))
             is_withdrawn = pd.MultiIndex.from_frame(origins(rows, batches)).isin(taken_back)
