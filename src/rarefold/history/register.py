@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import exprel
 
-from rarefold._core.errors import counted
+from rarefold._core.errors import RarefoldError, counted
 from rarefold.history.features import FACTS, events_topic, topic_of
 from rarefold.history.state import History, Recalled
 from rarefold.history.streams import (
@@ -55,9 +55,11 @@ class RegisterHistory(History):
         return Coverage.of(np.unique(self.logged(log, schema)).imag, timeline_of(schema)).coming
 
     def recall(  # type: ignore[override]
-        self, rows: pd.DataFrame, schema: Schema, *, log: pd.DataFrame | None = None, **unread: Any
+        self, rows: pd.DataFrame, schema: Schema, *, log: pd.DataFrame | None = None, **others: Any
     ) -> Recalled:
         """Return the rows' ages, earlier events and time, which by default is `coming`."""
+        if others.get("codes") is not None:
+            raise RarefoldError("A register has no labels. Give its events to `rarefold update`.")
         timeline = timeline_of(schema)
         coming = self.coming(log, schema)
         times = np.nan_to_num(ticks(rows[schema.time]), nan=coming)
