@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LINEAR, fleet
 from sklearn.metrics import roc_auc_score
-from test_register import examined, questions
 
+from helpers import LINEAR, fleet
 from rarefold import RareClassifier, RarefoldError
 from rarefold._core.errors import BatchWarning
 from rarefold.schema.timeline import as_dates, duration_in_ticks, later, ticks
+from test_register import examined, questions
 
 TOP = {"rule": "top_per", "max_alarms": 5.0, "period": "week"}
 PUMPS = {"data.entity": "pump", "data.time": "time"}

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, copy_of, predict, run_stages
 from sklearn.metrics import roc_auc_score
 
+from helpers import cli, copy_of, predict, run_stages
 from rarefold import RarefoldError, load_model
 from rarefold._core.files import read_json
 from rarefold._core.findings import OpenQuestions

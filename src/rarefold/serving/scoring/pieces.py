@@ -61,6 +61,7 @@ def pieces_of(
                 rows.context = _context(schema, cells, context_parser)
             for doubt in doubts:
                 rows.doubt(rows.given.index.isin(doubt.rows), doubt.cause)
+            scorer.doubt_times(rows)
         yield pd.DataFrame({"row": cells.rows, **texts}), rows
 
 
