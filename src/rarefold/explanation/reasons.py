@@ -10,6 +10,7 @@ import pandas as pd
 from rarefold._core.numerics import Array, as_floats
 from rarefold.explanation.explainer import Explainer, references
 from rarefold.history.features import describe_history, topic_of
+from rarefold.history.register import describe_register
 from rarefold.schema.column import CHANNEL, DURATION, FREE_TEXT, HISTORY
 
 # The number of reasons given for a row.
@@ -84,7 +85,8 @@ def leading_reasons(
             topic = topic_of(column)
             facts = given[[name for name in given if topic_of(name) == topic]].iloc[positions]
             for row, values in zip(positions.tolist(), facts.to_dict("records"), strict=True):
-                phrase = describe_history(topic, values, schema)
+                describe = describe_register if schema.is_register else describe_history
+                phrase = describe(topic, values, schema)
                 reasons[row, group] = Reason(topic, phrase, "", float(contributions[row, group]))
             continue
         if kind == CHANNEL:

@@ -230,7 +230,9 @@ class Encoder(CompactState, TransformerMixin, BaseEstimator):
             self.derivers_ += [self._text_score(), TextLengths(list(self.free_text))]
             if self.text_encoder:
                 encoder = TextEncoder(self.text_encoder)
-                self.derivers_ += [EmbeddingScore(list(self.free_text), encoder, self.random_state)]
+                self.derivers_ += [
+                    EmbeddingScore(name, encoder, self.random_state) for name in self.free_text
+                ]
         folds = feature_folds(rows, self.random_state) if self.derivers_ else None
         dates = [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]
         if dates:

@@ -85,6 +85,10 @@ class _DownloadBar(tqdm):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"delay": 2})
 
+    def refresh(self, *arguments: Any, **options: Any) -> None:
+        if not self.disable and self.format_dict["elapsed"] >= self.delay:
+            super().refresh(*arguments, **options)
+
 
 @cache
 def downloaded(name: str) -> Path:

@@ -78,6 +78,8 @@ def write_model(model: FittedModel, path: Path) -> None:
         "about": model.about,
         "probe": {"rows": rows, "probabilities": _probe_probabilities(model, rows).tolist()},
     }
+    if steps.text_encoder:
+        description["text_encoder"] = steps.text_encoder.__getstate__()
     with replacing(path) as scratch:
         dump_object(content, scratch)
         with zipfile.ZipFile(scratch, "a", zipfile.ZIP_DEFLATED) as archive:

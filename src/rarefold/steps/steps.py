@@ -52,8 +52,6 @@ class Steps(CompactState):
     classifier: Any
     pools_rows: bool = field(default=False, kw_only=True)
 
-    # The device on which `resample` trained a network, if it trained one.
-    device_ = ""
     # The record of each network that `resample` has just trained. It is not stored.
     searches_ = ()
 
@@ -119,8 +117,6 @@ class Steps(CompactState):
                 synthetic=sampler.is_synthetic_,
             )
             self.searches_ = getattr(sampler, "searches_", ())
-            for search in self.searches_:
-                self.device_ = search["device"]
             source_rows = source_rows[sampler.seed_indices_]
         counts = np.bincount(rows.codes, minlength=n_classes)
         if not counts.all():
