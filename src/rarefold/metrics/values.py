@@ -3,6 +3,7 @@
 A row's forecasts are its expected value, and then its quantiles at `LEVELS`.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,13 @@ def row_losses(values: Array, forecasts: Array, direction: int) -> pd.DataFrame:
     )
 
 
-def loss_ratios(losses: pd.DataFrame, others: pd.DataFrame, units: Array) -> dict[str, Any]:
+def loss_ratios(
+    losses: pd.DataFrame, others: pd.DataFrame, units: Array, weights: Any = 1
+) -> dict[str, Any]:
     """Return each mean loss over the other's, with a 95% interval from resampling the units."""
-    sums, other_sums = (table.groupby(units).sum().to_numpy() for table in (losses, others))
+    sums, other_sums = (
+        table.mul(weights, axis=0).groupby(units).sum().to_numpy() for table in (losses, others)
+    )
     rng = generator(0)
     # Poisson counts stand in for a resample, and the first row is the sample itself.
     counts = (
@@ -59,31 +64,40 @@ def on_values(judged: HeldOutPredictions, unskilled: Array, direction: int) -> d
     `unskilled` has the forecasts that the training values alone would give every row.
     """
     values = np.tile(judged.rows[VALUE].to_numpy(), judged.rounds)
-    expected = judged.forecasts[:, 0]
+    expected, weights = judged.forecasts[:, 0], judged.weights
+    mean = partial(np.average, weights=weights)
     losses = row_losses(values, judged.forecasts, direction)
-    relative = loss_ratios(losses, row_losses(values, unskilled[None], direction), judged.units)
+    without_skill = row_losses(values, unskilled[None], direction)
+    relative = loss_ratios(losses, without_skill, judged.units, weights)
     errors = expected - values
-    rank = pd.Series(direction * expected).rank(method="first", pct=True).to_numpy()
+    rank = _ranks(direction * expected, weights)
     bounds = _coverage(judged, values, rank, direction)
     metrics = {
-        "mean": values.mean(),
-        "mean_expected": expected.mean(),
-        "rmse": np.sqrt(np.mean(errors**2)),
-        "mae": np.abs(errors).mean(),
-        "pinball": losses["pinball"].mean(),
-        "tail_pinball": losses["tail_pinball"].mean(),
+        "mean": mean(values),
+        "mean_expected": mean(expected),
+        "rmse": np.sqrt(mean(errors**2)),
+        "mae": mean(np.abs(errors)),
+        "pinball": mean(losses["pinball"]),
+        "tail_pinball": mean(losses["tail_pinball"]),
         "beyond_95": bounds.query("bound == 0.95")["beyond"].iloc[-1],
     }
     if judged.truth.any():
-        metrics["tail_rmse"] = np.sqrt(np.mean(errors[judged.truth] ** 2))
+        metrics["tail_rmse"] = np.sqrt(mean(errors**2, weights=weights * judged.truth))
     metrics |= {f"relative_{name}": ratio["value"] for name, ratio in relative.items()}
     return {
         "metrics": {name: float(value) for name, value in metrics.items()},
         "relative": relative,
         "bounds": bounds,
-        "top": _top_rows(values, rank, direction),
+        "top": _top_rows(direction * values, rank, weights),
         "direction": direction,
     }
+
+
+def _ranks(values: Array, weights: Array) -> Array:
+    """Return the fraction of the weight that is at or below each value. Ties keep their order."""
+    order = np.argsort(values, kind="stable")
+    running = weights[order].cumsum()
+    return running[order.argsort()] / running[-1]
 
 
 def _coverage(
@@ -94,17 +108,18 @@ def _coverage(
     masks = {name: level == number for number, name in enumerate(RISKS)} | {"All": level >= 0}
     lines = []
     for name, mask in masks.items():
+        weights = judged.weights[mask]
         for bound in BOUNDS if mask.any() else ():
             column = 1 + np.abs(direction * (LEVELS - 0.5) - (bound - 0.5)).argmin()
             is_beyond = direction * (values - judged.forecasts[:, column]) > 0
-            beyond = proportion(is_beyond[mask], judged.units[mask])
+            beyond = proportion(is_beyond[mask], judged.units[mask], weights)
             assert beyond is not None
             lines.append(
                 {
                     "risk": name,
                     "bound": bound,
-                    "mean": values[mask].mean(),
-                    "mean_expected": judged.forecasts[mask, 0].mean(),
+                    "mean": np.average(values[mask], weights=weights),
+                    "mean_expected": np.average(judged.forecasts[mask, 0], weights=weights),
                     "beyond": beyond["share"],
                     "low": beyond["low"],
                     "high": beyond["high"],
@@ -113,15 +128,14 @@ def _coverage(
     return pd.DataFrame(lines)
 
 
-def _top_rows(values: Array, rank: Array, direction: int) -> pd.DataFrame:
+def _top_rows(sizes: Array, rank: Array, weights: Array) -> pd.DataFrame:
     """Return the share of the total in the riskiest rows, and the most that so many could have.
 
     The table is empty unless the values lie on their rare side of zero, so that shares add up.
     """
-    sizes = direction * values
+    parts, own_rank = sizes * weights, _ranks(sizes, weights)
     lines = []
     for fraction in TOP_FRACTIONS if sizes.min() >= 0 and sizes.any() else ():
-        is_top = rank > 1 - fraction
-        most = np.sort(sizes)[::-1][: is_top.sum()].sum()
-        lines.append((fraction, sizes[is_top].sum() / sizes.sum(), most / sizes.sum()))
+        shares = (parts[by > 1 - fraction].sum() / parts.sum() for by in (rank, own_rank))
+        lines.append((fraction, *shares))
     return pd.DataFrame(lines, columns=["fraction", "share_of_total", "most"])

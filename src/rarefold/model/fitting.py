@@ -18,6 +18,7 @@ from rarefold.model.held_out import CrossFit, FoldModels, HeldOut, calibrate, fo
 from rarefold.model.settings import model_keys
 from rarefold.model.sketch import sketch_of
 from rarefold.parameters.params import Params
+from rarefold.schema.sampled import SampledRows, described, to_learn
 from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.spectra.detector import N_PERIODS
 from rarefold.steps.capacity import TOP_PER, whole_period
@@ -106,11 +107,11 @@ def _fit_whole(
         steps.fit_classifier(staged[1])
     else:
         steps = unfitted.fit(rows)
-    schema = with_chosen_kind(task.schema.described(rows.X, rows.codes), steps.encoder)
+    schema = with_chosen_kind(described(task.schema, rows), steps.encoder)
     model = FittedModel(schema, steps, head=None)  # type: ignore[arg-type]
     resolution = params.train.spectra.resolution
-    model.spectrum_checks = SpectrumChecks.fit(schema, rows, resolution)
-    model.unusual = Unusual.fit(schema, rows, resolution)
+    model.spectrum_checks = SpectrumChecks.fit(schema, to_learn(rows), resolution)
+    model.unusual = Unusual.fit(schema, to_learn(rows), resolution)
     return model
 
 
@@ -143,6 +144,8 @@ def with_head(
     }
     if (rule := sections["train"]["threshold"])["rule"] == TOP_PER:
         about["whole_period"] = whole_period(rows.X, model.schema, rule)
+    if isinstance(rows, SampledRows):
+        about["sampled_from"] = round(rows.weights.sum())
     model = replace(
         model,
         steps=model.steps.with_member_weights(weights),

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rarefold._core.files import read_json, write_json
@@ -23,15 +24,24 @@ def chance_rise(rate: float, n_rows: int) -> float:
     return MIN_STANDARD_ERRORS * math.sqrt(max(rate * (1 - rate), MIN_VARIANCE) / n_rows)
 
 
-def expect_gaps(suite: Path, table: pd.DataFrame, schema: Schema, max_jump: float) -> None:
+def expect_gaps(
+    suite: Path,
+    table: pd.DataFrame,
+    schema: Schema,
+    max_jump: float,
+    weights: pd.Series | None = None,
+) -> None:
     """Add to a suite, for each column, that its gaps rise by at most `max_jump` from the table's.
 
-    Spectra and wide tables get none, and keep the checks of their summaries.
+    Spectra and wide tables get none, and keep the checks of their summaries. A sample of a table
+    has `weights`, by row number.
     """
     if schema.spectrum or len(schema.features) > MOST_COLUMNS:
         return
     stored = read_json(suite)
-    for name, rate in table.filter(schema.features).isna().mean().items():
+    weights = None if weights is None else weights[table.index]
+    for name, is_missing in table.filter(schema.features).isna().items():
+        rate = float(np.average(is_missing, weights=weights))
         stored["expectations"].append(
             {
                 "description": f"{name!r} has no jump in missing values",

@@ -10,6 +10,7 @@ from rarefold.features.encode import FEW_LEVELS, Encoder
 from rarefold.sampling.base import DANGER, NOISE, SAFE, difficulty, intrinsic_dimension
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, DURATION, FREE_TEXT
 from rarefold.schema.infer import infer_columns, storage_type_of_dtype
+from rarefold.schema.sampled import representative_rows, stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.tasks.base import Task
@@ -27,15 +28,21 @@ _USES = {
 }
 
 
-def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) -> dict[str, Any]:
+def profile(
+    source: Source,
+    task: Task | None,
+    log: pd.DataFrame | None = None,
+    rows: pd.DataFrame | None = None,
+) -> dict[str, Any]:
     """Return a description of a table for JSON: its columns and its classes.
 
     If `task` is None, the columns' kinds are inferred and nothing is said about classes. `log`
-    has the events of `data.events`.
+    has the events of `data.events`, and `rows` the conformed rows, or their sample.
     """
     table = source.table
     schema = task.schema if task else infer_columns(source)
-    rows = task.conform(table) if task else schema.conform(table)
+    if rows is None:
+        rows = task.conform(table) if task else schema.conform(table)
     floats = float_columns(rows)
     description: dict[str, Any] = {
         "format": FORMAT,
@@ -59,8 +66,10 @@ def profile(source: Source, task: Task | None, log: pd.DataFrame | None = None) 
         description |= task.describe_outcomes(rows, known)
         rows = known
     if task and task.has_rare_rows:
+        counts = np.bincount(rows[schema.target], stands_for(rows), len(schema.classes))
+        counts = counts.round().astype(int)
+        rows = representative_rows(rows, schema.target)
         codes = rows[schema.target].to_numpy()
-        counts = np.bincount(codes, minlength=len(schema.classes))
         description["target"] = schema.target
         description["classes"] = dict(zip(schema.classes, counts.tolist(), strict=True))
         description["rare_classes"] = _describe_rare_classes(

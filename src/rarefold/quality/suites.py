@@ -20,6 +20,7 @@ from rarefold._core.errors import (
 from rarefold._core.files import read_json, write_json
 from rarefold._core.numerics import as_floats, float_columns
 from rarefold.quality.gaps import applies, chance_rise
+from rarefold.schema.sampled import representative_rows
 
 FORMAT = 1
 # The outcome of one expectation, as `_as_check` returns it.
@@ -33,7 +34,8 @@ def run_suite(
 
     An expectation reads `tables["rows"]`, or the table of statistics that its `meta.table` names.
     One expectation on a table with a row for each column is hundreds of times faster than one for
-    each column. `is_batch` skips the expectations whose `meta.batches` is false.
+    each column. `is_batch` skips the expectations whose `meta.batches` is false. If the rows are a
+    sample, `tables["filled"]` has the fraction of each column's cells that the whole table has.
     """
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
@@ -41,6 +43,8 @@ def run_suite(
     checks = []
     in_use = tables["columns"].index if "columns" in tables else tables["rows"].columns
     by_table = _load_expectations(path, is_batch, len(tables["rows"]), in_use)
+    if "filled" in tables:
+        by_table = _for_sample(by_table)
     for table, expectations in by_table.items():
         if table not in tables:
             raise RarefoldError(f"{path} has no table {table!r}. {suggestion(table, tables)}")
@@ -60,6 +64,19 @@ def run_suite(
             raise RarefoldError(f"{path} has an expectation that is not valid: {error}") from None
         checks += [_as_check(result, table) for result in outcome.results]
     return checks
+
+
+def _for_sample(by_table: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Move the rows' expectations on gaps to the table "filled", and mark the others."""
+    moved = {table: listed for table, listed in by_table.items() if table != "rows"}
+    for expectation in by_table.get("rows", []):
+        if "proportion_of_non_null" in expectation["type"]:
+            table, changes = "filled", {"type": "expect_column_mean_to_be_between"}
+        else:
+            name = expectation.get("description") or expectation["type"]
+            table, changes = "rows", {"description": f"{name} (in a sample of the rows)"}
+        moved.setdefault(table, []).append(expectation | changes)
+    return moved
 
 
 def _with_dates(expectation: dict[str, Any], table: pd.DataFrame) -> dict[str, Any]:
@@ -126,7 +143,9 @@ def _as_check(result: Any, table: str) -> Check:
     elif values or absent:
         parts = {"found": values, "did not find": absent}
         detail = "; ".join(f"{verb} {_first_few(some)}" for verb, some in parts.items() if some)
-    elif (found := observed.get("observed_value")) is not None and "non_null" in config.type:
+    elif (found := observed.get("observed_value")) is not None and (
+        "non_null" in config.type or table == "filled"
+    ):
         detail = f"{1 - found:.1%} missing"
     elif found is not None:
         detail = f"found {_format_value(found, 6)}"
@@ -137,7 +156,11 @@ def _as_check(result: Any, table: str) -> Check:
         "check": config.description or default_name,
         "passed": bool(result.success),
         "severity": str(config.severity.value),
-        "columns": labels if table == "columns" else [column] if table == "rows" and column else [],
+        "columns": labels
+        if table == "columns"
+        else [column]
+        if table in ("rows", "filled") and column
+        else [],
         "detail": detail,
         "remedy": (config.meta or {}).get("remedy", ""),
     }
@@ -199,23 +222,24 @@ def column_statistics(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def class_statistics(codes: pd.Series, classes: list[str]) -> pd.DataFrame:
+def class_statistics(codes: pd.Series, classes: list[str], weights: Any = None) -> pd.DataFrame:
     """Return the number of rows in each class."""
-    return pd.DataFrame({"rows": np.bincount(codes, minlength=len(classes))}, index=classes)
+    counts = np.bincount(codes, weights, len(classes)).round().astype(int)
+    return pd.DataFrame({"rows": counts}, index=classes)
 
 
 def raw_statistics(
-    rows: pd.DataFrame, codes: pd.Series, classes: list[str], sparse: float
+    rows: pd.DataFrame, codes: pd.Series, classes: list[str], sparse: float, weights: Any = None
 ) -> Tables:
     """Return the "columns", "classes" and "summary" tables for rows before imputation.
 
     The summary has the fraction of sparse rows: those with more than the fraction `sparse` of their
-    values missing.
+    values missing. Any `weights` of a sample count towards the classes.
     """
     sparse_fraction = float((rows.isna().mean(axis=1) > sparse).mean())
     return {
         "columns": column_statistics(rows),
-        "classes": class_statistics(codes, classes),
+        "classes": class_statistics(codes, classes, weights),
         "summary": pd.DataFrame({"sparse_row_share": [sparse_fraction]}, index=["the table"]),
     }
 
@@ -248,6 +272,7 @@ def jumps(batch: pd.DataFrame, known: pd.DataFrame, suite: Path) -> pd.DataFrame
     the "gap_jump" of a column whose own expectation in the `suite` takes its place.
     """
     guarded = guarded_columns(suite, batch)
+    known = representative_rows(known)
 
     def significant_rise(rate: float, known_rate: float) -> float:
         rise = rate - known_rate

@@ -2,17 +2,19 @@
 
 import csv
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, counted, listing, muted
-from rarefold._core.findings import mended
+from rarefold._core.findings import gathering, mended
 from rarefold._core.numerics import Array
 from rarefold.history.streams import timeline_of
+from rarefold.reading.pilot import read_pilot
 from rarefold.reading.read import with_kinds
 from rarefold.reading.sources import read_table_pieces
 from rarefold.reading.spectra import (
@@ -33,6 +35,8 @@ from rarefold.schema.source import Roles, Source
 
 # A larger file is not read a second time just to improve an error message.
 MAX_PROBED_BYTES = 2**22
+# A table that cannot be sampled is read whole up to this many cells, which take about 10 GB.
+MAX_WHOLE_CELLS = 100_000_000
 
 
 def read_pieces(path: Path, reading: Reading, axis: Array | None = None) -> Iterator[Cells]:
@@ -67,22 +71,53 @@ def _has_spectra_in_columns(path: Path, reading: Reading) -> bool:
     return False
 
 
-def read_cells(path: Path, reading: Reading, axis: Array | None = None) -> Cells:
-    """Return all the untyped rows of a table or of spectra, as one chunk."""
-    return Cells.join(list(read_pieces(path, reading, axis)))
+def read_cells(path: Path, reading: Reading, axis: Array | None = None, rows: Any = None) -> Cells:
+    """Return the untyped rows of a table or of spectra as one chunk: all, or these by number."""
+    pieces = read_pieces(path, reading, axis)
+    if rows is not None:
+        pieces = (cells.where(np.isin(cells.rows, rows)) for cells in pieces)
+    return Cells.join(list(pieces))
+
+
+def require_room(path: Path, reading: Reading, max_rows: int, why: str) -> None:
+    """Raise as soon as a table that must be read whole proves too large. `why` says why it must."""
+    if not path.is_dir() and (not path.exists() or path.stat().st_size < MAX_PROBED_BYTES):
+        return
+    n_rows = 0
+    with suppress(RarefoldError), gathering(stop=False):  # the real reading reports any fault
+        for cells in () if holds_spectra(path, reading) else read_table_pieces(path, reading):
+            n_rows += len(cells.rows)
+            if n_rows > (limit := max(max_rows, MAX_WHOLE_CELLS // len(cells.names))):
+                break
+    if n_rows and n_rows > limit:
+        raise RarefoldError(
+            f"{path} is past the limit of {limit:,} rows for its width. {why} If the memory allows "
+            "for it, raise data.max_rows above its length."
+        )
 
 
 # Reading a training table from a file, with the role of each column.
 
 
-def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
+def read_training_pieces(path: Path, reading: Reading, roles: Roles) -> Iterator[Cells]:
+    """Yield the untyped rows of a training table."""
+    # A nested record that is dropped must not become a column for each of its fields.
+    return read_pieces(path, replace(reading, categorical=[*reading.categorical, *roles.drop]))
+
+
+def read_source(path: Path, reading: Reading, roles: Roles, seed: int = 0) -> Source:
     """Read a training table or a folder of spectra, and leave out the rows that have no label.
 
     Such rows are kept if they are part of an entity's history. The target, group, entity and id
-    columns are read as text, unless `roles.cut` makes the target numeric.
+    columns are read as text, unless `roles.cut` makes the target numeric. Of a table above
+    `data.max_rows`, the result is a pilot sample with this `seed`.
     """
-    # A nested record that is dropped must not become a column for each of its fields.
-    cells = read_cells(path, replace(reading, categorical=[*reading.categorical, *roles.drop]))
+    pieces = read_training_pieces(path, reading, roles)
+    if unsampled := [key for key in ("background", "follow_up", "every") if getattr(roles, key)]:
+        require_room(path, reading, roles.max_rows, f"With data.{unsampled[0]}, none is left out.")
+        cells, weights = Cells.join(list(pieces)), None
+    else:
+        cells, weights = read_pilot(pieces, reading, roles, seed)
     has_labels = reading.find(roles.target, cells.names) and not reading.find(
         roles.target, roles.drop
     )
@@ -121,10 +156,13 @@ def read_source(path: Path, reading: Reading, roles: Roles) -> Source:
         table[name] = Parser(reading).parse(cells, {name: parse.TEXT})[name]
     if roles.time:
         table[roles.time] = parser.as_dates_if_compact(table[roles.time]).array
-        table = _without_undated(table, roles.time, cells, reading)
+        with nullcontext() if weights is None else gathering():  # a pilot's count would mislead
+            table = _without_undated(table, roles.time, cells, reading)
     labelled = table[table[roles.target].notna()] if roles.target and not roles.entity else table
     unlabelled = len(table) - len(labelled)
-    return Source(labelled, roles, parser.reading, unlabelled, parser.sentinel_counts, is_file=True)
+    return Source(
+        labelled, roles, parser.reading, unlabelled, parser.sentinel_counts, True, weights
+    )
 
 
 def _without_undated(

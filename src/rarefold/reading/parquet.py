@@ -1,7 +1,7 @@
 """Reading a Parquet file, or a folder of them that together hold one table."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,23 +46,38 @@ def dataset_files(folder: Path) -> list[Path]:
                 f"{folder} is a {name} table, whose files also hold rows that were changed or "
                 "removed. Export its current version as Parquet or CSV."
             )
-    files = []
-    for path in folder.rglob("*"):
-        relative = path.relative_to(folder)
-        if not path.is_file() or any(name.startswith((".", "_")) for name in relative.parts):
-            continue
-        if not is_parquet(path) or not all("=" in name for name in relative.parent.parts):
-            return []
-        files.append(path)
-    # Files with a table of labels beside them, or with just an axis and values, are spectra.
-    if not files or any(path.stem.lower() == "labels" for path in files):
+    if not (files := part_files(folder, is_parquet)):
         return []
-    files.sort(key=_natural_order)
+    # Files with just an axis and values are spectra.
     with suppress(pa.ArrowInvalid):
         types = read_schema(files[0]).types if files[0].parent == folder else []
         if len(types) == 2 and all(map(pa.types.is_floating, types)):
             return []
     return files
+
+
+def part_files(folder: Path, is_part: Callable[[Path], bool]) -> list[Path]:
+    """Return a folder's files in order, if each `is_part` and any subfolders are partitions."""
+    files = []
+    for path in folder.rglob("*"):
+        relative = path.relative_to(folder)
+        if not path.is_file() or any(name.startswith((".", "_")) for name in relative.parts):
+            continue
+        is_placed = all("=" in name for name in relative.parent.parts)
+        # Files with a table of labels beside them are spectra.
+        if not (is_part(path) and is_placed) or path.stem.lower() == "labels":
+            return []
+        files.append(path)
+    return sorted(files, key=_natural_order)
+
+
+def partitions_of(file: Path, folder: Path) -> dict[str, pa.Scalar]:
+    """Return the column and the text that each of a file's folders, such as `year=2024`, gives."""
+    names = (name.partition("=") for name in file.relative_to(folder).parent.parts)
+    return {
+        key: pa.scalar(None if value == NO_VALUE else unquote(value), pa.string())
+        for key, _, value in names
+    }
 
 
 def _natural_order(path: Path) -> list[int | str]:
@@ -78,12 +93,10 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Cells]:
     next_row = 1
     stored_names: list[str] = []
     for file in dataset_files(path) if path.is_dir() else [path]:
-        partitions = [name.partition("=") for name in file.relative_to(path).parent.parts]
         for columns in _batches(file):
             n_rows = len(next(iter(columns.values())))
             stored_as_text = {name for name, column in columns.items() if _is_text(column.type)}
-            for key, _, value in partitions:
-                text = pa.scalar(None if value == NO_VALUE else unquote(value), pa.string())
+            for key, text in partitions_of(file, path).items():
                 columns.setdefault(key, pa.repeat(text, n_rows))
             stored_names = stored_names or list(columns)
             mismatched = set(stored_names) ^ set(columns)

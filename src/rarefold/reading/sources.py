@@ -19,6 +19,7 @@ from rarefold.reading.declared import (
     read_statistics,
 )
 from rarefold.reading.delimited import read_delimited
+from rarefold.reading.folders import read_parts, text_parts
 from rarefold.reading.instruments import reader_for, refuse_unread_format
 from rarefold.reading.parquet import dataset_files, is_parquet, read_parquet
 from rarefold.reading.unpacking import open_text
@@ -52,10 +53,19 @@ class NoRows(RarefoldError):
     names: Sequence[str] = ()
 
 
+def is_table_in_parts(folder: Path) -> bool:
+    """Return whether a folder's Parquet or CSV files together hold one table."""
+    return bool(dataset_files(folder) or text_parts(folder))
+
+
 def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield the untyped rows of a table in any supported format, in chunks where it allows."""
-    if not (dataset_files(path) if path.is_dir() else path.is_file()):
-        problem = "is a folder, and not of Parquet files" if path.is_dir() else "does not exist"
+    if not (is_table_in_parts(path) if path.is_dir() else path.is_file()):
+        problem = (
+            "is a folder, and not of Parquet files or of CSV files with one header"
+            if path.is_dir()
+            else "does not exist"
+        )
         raise RarefoldError(f"{path} {problem}. Name a CSV, Excel, Parquet or ARFF file.")
     if path.is_file() and path.stat().st_size == 0:
         raise RarefoldError(f"{path} is empty. It needs a header and rows below it.")
@@ -86,7 +96,10 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
 
 def _chunks(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield the chunks from the reader for the file's format, without the skipped rows."""
-    if path.is_dir() or is_parquet(path):
+    if path.is_dir() and not dataset_files(path):
+        parts = read_parts(path, lambda file: _chunks_of_text(file, reading))
+        yield from (replace(chunk, is_last=False) for chunk in parts)
+    elif path.is_dir() or is_parquet(path):
         yield from _machine_written(read_parquet(path, reading), reading)
     elif path.suffix.lower() in STATISTICS:
         yield from _machine_written(read_statistics(path, reading), reading)

@@ -54,7 +54,7 @@ class Cut:
         """The names of the majority class and the rare class, such as "<9" and ">=9"."""
         return [f"{side}{self.bound:.12g}" for side in (_OPPOSITE[self.operator], self.operator)]
 
-    def fixed_on(self, values: Array) -> Self:
+    def fixed_on(self, values: Array, weights: Array | None = None) -> Self:
         """Return the cut with the bound that puts nearest to `share` of these values beyond it.
 
         The bound is rounded as far as that leaves the same values beyond it. A cut that was given
@@ -62,9 +62,10 @@ class Cut:
         """
         if self.share is None:
             return self
-        distinct, counts = np.unique(-self.direction * values, return_counts=True)
+        distinct, positions = np.unique(-self.direction * values, return_inverse=True)
+        counts = np.bincount(positions, weights)
         # The least extreme value is left out, so that equal values cannot make every row rare.
-        fraction_beyond = counts.cumsum()[: max(1, len(distinct) - 1)] / len(values)
+        fraction_beyond = counts.cumsum()[: max(1, len(distinct) - 1)] / counts.sum()
         last = np.abs(fraction_beyond - self.share).argmin()
         bound = _rounded_up(distinct[last], distinct[min(last + 1, len(distinct) - 1)])
         return replace(self, bound=-self.direction * bound + 0.0)

@@ -4,6 +4,7 @@ Figures and heads use every row with its weight. What cannot take weights gets a
 `evened` ones to learn from, or `representative` ones to describe the table by.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,9 @@ from rarefold.schema.splits import TrainingRows
 # The column with the number of the table's rows that a sampled row stands for.
 STANDS_FOR = "rarefold:stands_for"
 # The largest class may have this many times the rows of any other, so that it stays the largest.
-MAJORITY_PARTS = 2
+MAJORITY_PARTS = 1.5
+# The conformed rows that a sample of entities has left out, in pieces in order of time.
+Pieces = Iterable[pd.DataFrame]
 
 
 def stands_for(rows: pd.DataFrame) -> Array:
@@ -47,12 +50,26 @@ def chances_for(counts: Array, most: float) -> Array:
     return np.minimum(parts * ((most - whole) / shared).max() / np.maximum(counts, 1), 1)
 
 
+def final_weights(drawn: Array, chances: Array, strata: Array, totals: Array, most: int) -> Array:
+    """Return the rows' weights, with 0 for all but at most `most` whose draw is below its chance.
+
+    A row that is sure to be kept stands for itself. The others add up to each stratum's total.
+    """
+    is_sure = chances >= 1
+    priorities = np.where(is_sure, 0, drawn / chances)
+    limit = min(1, np.partition(priorities, most)[most]) if len(drawn) > most else 1
+    weights = (~is_sure & (priorities < limit)) / chances
+    n_sure, n_drawn = (np.bincount(strata, each, len(totals)) for each in (is_sure, weights))
+    return is_sure + weights * ((totals - n_sure) / np.maximum(n_drawn, 1))[strata]
+
+
 def usual_weights(weights: Array, codes: Array) -> Array:
     """Return for each row the weight by which most of its class is represented."""
     usual = np.ones(len(weights))
     for code in np.unique(codes):
         own = weights[codes == code]
-        usual[codes == code] = np.quantile(own, 0.5, weights=own, method="inverted_cdf")
+        if own.any():
+            usual[codes == code] = np.quantile(own, 0.5, weights=own, method="inverted_cdf")
     return usual
 
 
@@ -90,6 +107,14 @@ def to_learn(rows: TrainingRows) -> TrainingRows:
     if not isinstance(rows, SampledRows):
         return rows
     return TrainingRows(**vars(rows.take(evened(rows.weights, rows.codes))) | {"weights": None})
+
+
+def with_margin(rate: float, scores: Array, weights: Array) -> float:
+    """Return a limit on false alarms, less one standard error of the sampling of these commons."""
+    ranked = weights[np.argsort(-scores, kind="stable")]
+    allowed = rate * ranked.sum()
+    alarms = ranked[ranked.cumsum() <= allowed]
+    return rate / (1 + np.sqrt(max(alarms @ (alarms - 1), 0)) / (allowed or 1))
 
 
 def described(schema: Schema, rows: TrainingRows) -> Schema:

@@ -95,6 +95,8 @@ class Source:
         For each column, how many cells held a sentinel value.
     is_file : bool
         Whether it was read from a file, and is not the user's own DataFrame.
+    weights : Series, optional
+        If `table` is only a large one's pilot, the rows that each stands for, by row number.
     """
 
     table: pd.DataFrame
@@ -103,6 +105,7 @@ class Source:
     unlabelled: int = 0
     sentinel_counts: dict[str, int] = field(default_factory=dict)
     is_file: bool = False
+    weights: pd.Series | None = None
 
 
 def settings_of(data: Any) -> tuple[Reading, Roles]:

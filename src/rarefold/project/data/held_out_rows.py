@@ -15,6 +15,7 @@ from rarefold.model.fitted import FittedModel
 from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.rows import BATCH, ROW
 from rarefold.project.data.split import TrainTestSplit
+from rarefold.schema.sampled import STANDS_FOR, is_sampled, representative_rows, stands_for
 from rarefold.schema.timeline import ticks
 
 SPLIT = "split.parquet"
@@ -56,7 +57,7 @@ def answers(split: TrainTestSplit, model: FittedModel) -> pd.DataFrame:
         "batch": rows[BATCH],
         "row": rows[ROW],
         "side": np.where(rows.index.isin(split.test.index), "test", "train"),
-    }
+    } | ({STANDS_FOR: stands_for(rows)} if is_sampled(rows) else {})
     return pd.DataFrame(row_details).join(probabilities[~probabilities.index.duplicated()])
 
 
@@ -88,7 +89,7 @@ def drift_sample(split: TrainTestSplit) -> pd.DataFrame:
     """Return the rows that `drift` compares later ones with. Their `attrs` have their `habits`."""
     names = columns_checked_for_drift(split.schema)
     n_rows = int(np.clip(SAMPLE_CELLS // max(1, len(names)), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
-    rows = distinct_rows(split)
+    rows = representative_rows(distinct_rows(split))
     subsample = rows[names].iloc[evenly(len(rows), n_rows)]
     subsample.attrs = {"format": SAMPLE_FORMAT, **_habits(split, rows, names)}
     return subsample

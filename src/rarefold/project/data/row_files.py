@@ -11,6 +11,7 @@ from rarefold.project.layout import Project
 from rarefold.reading.inputs import read_cells
 from rarefold.schema.parsing.options import Reading
 from rarefold.schema.parsing.parse import TEXT, Parser
+from rarefold.schema.sampled import is_sampled
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import settings_of
 
@@ -43,7 +44,9 @@ def columns_for(
     if to_read:
         origins = rows[[BATCH, ROW]][~rows.index.duplicated()]
         by_file = [
-            _read_columns(*files[number], to_read, schema, key)
+            _read_columns(
+                *files[number], to_read, schema, key, batch_rows[ROW] if is_sampled(rows) else None
+            )
             .loc[batch_rows[ROW]]
             .set_axis(batch_rows.index)
             for number, batch_rows in origins.groupby(BATCH)
@@ -53,10 +56,13 @@ def columns_for(
 
 
 def _read_columns(
-    path: Path, reading: Reading, names: list[str], schema: Schema, key: str
+    path: Path, reading: Reading, names: list[str], schema: Schema, key: str, rows: pd.Series | None
 ) -> pd.DataFrame:
-    """Return the named columns of one file. Text is normalised as categories are, except an id."""
-    cells = read_cells(path, reading, schema.axis)
+    """Return the named columns of one file. Text is normalised as categories are, except an id.
+
+    Of a large file, only the `rows` with these numbers are read.
+    """
+    cells = read_cells(path, reading, schema.axis, rows)
     spellings = [
         schema.reading.require(key, name, cells.names, f"column in {path.name}") for name in names
     ]

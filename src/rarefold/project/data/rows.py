@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError
-from rarefold._core.files import file_digest
+from rarefold._core.files import file_digest, step_seed
 from rarefold.parameters.params import Data, Params
 from rarefold.project.data import ledger
 from rarefold.project.data.ledger import Batch
-from rarefold.project.data.overlap import BATCH, new_rows_and_corrections
+from rarefold.project.data.overlap import BATCH, case_keys, new_rows_and_corrections
 from rarefold.project.layout import Project
-from rarefold.reading.inputs import read_cells, read_source
+from rarefold.reading.inputs import read_cells, read_source, require_room
 from rarefold.schema.infer import EMPTY
 from rarefold.schema.parsing.layout_keys import NONE
 from rarefold.schema.parsing.parse import Parser
+from rarefold.schema.sampled import STANDS_FOR, is_sampled, stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source, settings_of
 from rarefold.tasks.base import Task
@@ -32,13 +33,15 @@ ROW = "rarefold:row"
 FIRST_LABEL = "rarefold:first_label"
 # The batch number of the rows from `data.test`.
 SUPPLIED = -1
+# A batch may repeat this fraction of its rows from a sampled table. Fewer repeats show no fraction.
+MAX_REPEATED, MIN_REPEATS = 0.1, 5
 
 
-def read_data(path: Path, data: Data, labelled: bool = True) -> Source:
+def read_data(path: Path, data: Data, labelled: bool = True, seed: int = 0) -> Source:
     """Read a table as the `data` parameters say. Without `labelled`, ignore `data.target`."""
     reading, roles = settings_of(data)
     roles.target = roles.target if labelled else None
-    return read_source(path, reading, roles)
+    return read_source(path, reading, roles, step_seed(seed, "pilot"))
 
 
 def checked_columns(schema: Schema) -> list[str]:
@@ -77,7 +80,10 @@ def read_test_file(project: Project, params: Params, task: Task) -> pd.DataFrame
     """
     if not params.data.test:
         return None
-    typed, _ = read_batch(project.root / params.data.test, task, task.schema.parser())
+    path, parser = project.root / params.data.test, task.schema.parser()
+    why = "A test file is read whole, so give a random part of it."
+    require_room(path, parser.reading, params.data.max_rows, why)
+    typed, _ = read_batch(path, task, parser)
     rows = task.conform(typed)
     return numbered(rows, task.schema, SUPPLIED).set_axis(-rows.index)
 
@@ -180,4 +186,27 @@ def with_batch(known: pd.DataFrame, batch: pd.DataFrame, task: Task, number: int
     rows = pd.concat([known, appended])
     for name in task.label_columns:
         rows.loc[corrected.index, name] = corrected[name]
+    if is_sampled(known) and len(new) < len(batch):
+        # The unsampled rows that it stood for have come in as new ones.
+        rows.loc[known.index[_come_again(known, batch, task.schema)], STANDS_FOR] = 1.0
     return rows
+
+
+def _come_again(known: pd.DataFrame, batch: pd.DataFrame, schema: Schema) -> Any:
+    """Return which known rows the batch has too. One with copies may be in it by chance."""
+    keys = pd.Series(case_keys(known, schema))
+    return (keys.isin(case_keys(batch, schema)) & ~keys.duplicated(keep=False)).to_numpy()
+
+
+def repeats_of_sample(known: pd.DataFrame, batch: pd.DataFrame, schema: Schema) -> list[str]:
+    """Return a sentence if many of a batch's rows are those of a sampled table."""
+    if not is_sampled(known):
+        return []
+    n_unseen = (stands_for(known)[_come_again(known, batch, schema)] - 1).clip(min=0)
+    if np.count_nonzero(n_unseen) < MIN_REPEATS or n_unseen.sum() < MAX_REPEATED * len(batch):
+        return []
+    return [
+        "Many of its rows are in the project's table, which is past data.max_rows. Those that the "
+        "sample left out would pass for new ones. Give only the new rows, or put the file in place "
+        "of the table and use `rarefold run`."
+    ]

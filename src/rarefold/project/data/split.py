@@ -18,6 +18,16 @@ from rarefold.model.storage import dump_object, load_object
 from rarefold.parameters.params import Params
 from rarefold.project.data.ledger import Batch
 from rarefold.project.data.rows import BATCH, FIRST_LABEL
+from rarefold.project.data.streaming import require_whole_table
+from rarefold.schema.sampled import (
+    STANDS_FOR,
+    Pieces,
+    SampledRows,
+    draws,
+    is_sampled,
+    stands_for,
+    usual_weights,
+)
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Splitter, TrainingRows, first_test_time
 from rarefold.tasks.base import Task
@@ -272,7 +282,8 @@ class TrainTestSplit:
 
     def training_rows(self, rows: pd.DataFrame) -> TrainingRows:
         """Return some of this split's rows as a fit takes them, with labels, groups and times."""
-        return self.task.training_rows(rows, rows[UNIT].to_numpy(), self.method)
+        training = self.task.training_rows(rows, rows[UNIT].to_numpy(), self.method)
+        return SampledRows(**vars(training)) if is_sampled(rows) else training
 
     def save(self, folder: Path) -> None:
         """Write the tables and a description of the split into `folder`."""
@@ -303,12 +314,15 @@ def split_train_test(
     batches: list[Batch],
     supplied: pd.DataFrame | None = None,
     log: pd.DataFrame | None = None,
+    left_out: Pieces | None = None,
 ) -> TrainTestSplit:
     """Split the rows into a training set and a test set, as the `split` parameters say.
 
     `supplied` has the rows of `data.test`, which are then the only test rows. `log` has the events
-    of `data.events`. Entities' histories are computed first, over all of the rows.
+    of `data.events`. Entities' histories are computed first, over all of the rows, and any
+    that their sample has `left_out`.
     """
+    require_whole_table(rows, params)
     series = rows
     cohort = pd.concat([rows, supplied]) if task.schema.follow_up else None
     rows, task, history = task.for_split(params.split.method).examples(rows, log)
@@ -316,6 +330,8 @@ def split_train_test(
         supplied = task.later_examples(supplied, history, log)
     if rows is not series:  # an outcome has taken the label's place
         rows = rows.assign(**{FIRST_LABEL: rows[task.schema.target]})
+    if STANDS_FOR in rows:
+        rows = _with_batches_sampled(rows[stands_for(rows) > 0], task, params)
     is_holdout = task.evaluation(params) == "holdout"
     method = choose_method(rows, task, params)
     if is_holdout:
@@ -353,9 +369,23 @@ def split_train_test(
     if is_holdout and (needs_refit if params.split.refit is None else params.split.refit):
         every_row = rows.assign(**{JOINED: rows[BATCH]})
         split.whole = _as_learned(every_row, batches, last_retrained, params.seed)
-    if history:
-        split.history, split.series, split.log = history, series, log
+    split.history = history
+    if history and left_out is None:
+        split.series, split.log = series, log
     return split
+
+
+def _with_batches_sampled(rows: pd.DataFrame, task: Task, params: Params) -> pd.DataFrame:
+    """Return a sampled table's examples, with a sample of its batches' where those are many.
+
+    They may add half of `data.max_rows`, or more if the table's own rows are sampled less sparsely.
+    """
+    weights, codes, is_later = stands_for(rows), task.codes(rows), (rows[BATCH] > 0).to_numpy()
+    n_later = np.bincount(codes, is_later)[codes]
+    sparsest = np.minimum(usual_weights(weights, codes), 2 * n_later / params.data.max_rows)
+    weights = np.where(is_later, np.maximum(sparsest, 1), weights)
+    drawn = draws(rows.index.to_numpy(), step_seed(params.seed, "batches"))
+    return rows.assign(**{STANDS_FOR: weights})[~is_later | (drawn * weights < 1)]
 
 
 def _as_learned(

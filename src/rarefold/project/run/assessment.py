@@ -39,6 +39,7 @@ from rarefold.reading.write import write_table
 from rarefold.report.model import write_equation, write_report
 from rarefold.report.paper import write_paper
 from rarefold.schema.repeats import row_hashes
+from rarefold.schema.sampled import STANDS_FOR, is_sampled, representative_rows, stands_for
 from rarefold.schema.splits import UNKNOWN
 
 # Among the baselines, the key of the model's own settings on a subsample.
@@ -81,7 +82,9 @@ class Assessment:
             "split": self._describe_split(judged),
             "published": published,
             "imputation": imputation_report(
-                published, split.training_rows(split.unweighted), self.params.seed
+                published,
+                split.training_rows(self._to_describe(split.unweighted)),
+                self.params.seed,
             ),
         }
         cohort = self._with_censored(judged.rows)
@@ -92,6 +95,12 @@ class Assessment:
         )
         metrics = summary["metrics"]
         metrics |= self.trained.metrics
+        if is_sampled(split.train):
+            weights = np.append(stands_for(split.unweighted), stands_for(split.test))
+            metrics["sample"] = {
+                "rows": len(weights),
+                "left_out": round(weights.sum()) - len(weights),
+            }
         if model.schema.site and self.evaluation != "sites":
             left_out = self._by_other_sites().with_sites(model.schema)
             summary["sites"] = sites_of(left_out, self._with_censored(left_out.rows), model.schema)
@@ -107,8 +116,8 @@ class Assessment:
         out_of_fold = judged if split.test.empty else self._in_own_folds
         write_table([self._out_of_fold_table(out_of_fold)], folder / "out_of_fold.csv")
         cohorts = {
-            "development": self._with_censored(split.unweighted),
-            "test": self._with_censored(split.test),
+            "development": self._with_censored(self._to_describe(split.unweighted)),
+            "test": self._with_censored(self._to_describe(split.test)),
         }
         if split.cohort is not None and self.evaluation == "holdout":
             cohorts = {"whole cohort": split.cohort} | cohorts
@@ -127,6 +136,9 @@ class Assessment:
         }
         write_json(folder / STAMP, description)
         return metrics
+
+    def _to_describe(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return representative_rows(rows, self.task.schema.target)
 
     def _with_censored(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return the rows, with the censored ones that a split would have put among them.
@@ -173,7 +185,7 @@ class Assessment:
             "distinct": len(split.unweighted),
             "test": len(judged.rows),
             "set_aside": split.set_aside,
-            "refit": self.trained.model.schema.training_rows if self.trained.is_refitted else 0,
+            "refit": len(split.published.train) if self.trained.is_refitted else 0,
             "rounds": judged.rounds if split.test.empty else 0,
             "folds": self.params.split.folds,
             "supplied": self.params.data.test and Path(self.params.data.test).name,
@@ -340,6 +352,8 @@ class Assessment:
         identifiers = {"row": rows[ROW]}
         if self.split.batches:
             identifiers["batch"] = rows[BATCH]
+        if is_sampled(rows):
+            identifiers["weight"] = rows[STANDS_FOR]
         if task.schema.id and len(rows):
             with suppress(RarefoldError):  # a training file need not have the id column
                 identifiers |= dict(self._read_columns(rows, [task.schema.id], "data.id").items())

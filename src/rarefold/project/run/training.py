@@ -24,6 +24,7 @@ from rarefold.model.model_file import write_model
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
 from rarefold.project.data.split import JOINED, TrainTestSplit
+from rarefold.project.data.streaming import require_whole_table
 from rarefold.project.run.code_versions import code_identity
 from rarefold.schema.repeats import row_hashes
 
@@ -195,6 +196,7 @@ def train(
     `staged` is what the stages have made of the first's rows. `earlier` was fitted on the same rows
     but for batches that it can learn incrementally. Only those and its threshold are then fitted.
     """
+    require_whole_table(split.train, params)
     if split.later != for_classifier(split, params).later:
         # The stages left out batches that this classifier needs from the start.
         split, staged = for_classifier(split, params), None

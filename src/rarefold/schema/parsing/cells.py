@@ -123,6 +123,10 @@ class Cells:
     def names(self) -> list[str]:
         return self.table.column_names
 
+    def where(self, is_kept: Array) -> Self:
+        """Return the rows that a mask selects."""
+        return replace(self, table=self.table.filter(is_kept), rows=self.rows[is_kept])
+
     def text(self, name: str) -> pa.ChunkedArray:
         """Return a column as text. A whole number that is held as a float has all its digits."""
         column = self.table[name]

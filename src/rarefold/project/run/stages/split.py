@@ -21,8 +21,10 @@ def run(project: Project, params: Params) -> None:
     is_supplied = rows[BATCH] == SUPPLIED
     supplied = rows[is_supplied] if is_supplied.any() else None
     log = load_table(folder / "events.parquet") if task.needs_log else None
+    pieces = sorted(folder.glob("left_out/*.parquet"))
+    left_out = map(load_table, pieces) if pieces else None
     batches = ledger.learned(project)
-    split = split_train_test(rows[~is_supplied], task, params, batches, supplied, log)
+    split = split_train_test(rows[~is_supplied], task, params, batches, supplied, log, left_out)
     shutil.rmtree(project.interim("split"), ignore_errors=True)  # a split has optional files
     split.save(project.interim("split"))
     tested = (
