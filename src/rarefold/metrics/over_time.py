@@ -14,6 +14,7 @@ from rarefold.metrics.intervals import proportion
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import Threshold
 from rarefold.schema.parsing import parse
+from rarefold.schema.sampled import is_sampled, stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import MONTH, TICKS_PER_UNIT, duration_text, ticks, time_value
 
@@ -43,20 +44,29 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     caught = proportion(is_caught, cases)
     assert caught is not None
     n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
+    weights, exposure = stands_for(rows), tracks.exposure()
+    events_each = weights[tracks.is_rare].mean()
+    if is_sampled(rows):  # a sample cannot show runs, so each false alarm counts
+        n_runs = round(weights @ (alarms & ~tracks.is_rare))
+        exposure = weights.sum() * tracks.gap
     metrics = {
-        "count": len(is_caught),
+        "count": round(events_each * len(is_caught)),
         "caught": caught["share"],
         "caught_low": caught["low"],
         "caught_high": caught["high"],
         "false_alarm_runs": n_runs,
-        "false_alarms_per_entity": n_runs / tracks.exposure() * length,
+        "false_alarms_per_entity": n_runs / exposure * length,
         "period": period,
     }
     if timeline_of(schema).shared_calendar:
         times = np.unique(tracks.places.imag)
         n_periods = len(times) * (np.diff(times).mean() if times[1:].size else tracks.gap) / length
         n_periods = len(times) * tracks.gap / length if timeline_of(schema).every else n_periods
-        totals = {"alarms": alarms.sum(), "events": len(cases), "caught": is_caught.sum()}
+        totals = {
+            "alarms": weights @ alarms,
+            "events": events_each * len(cases),
+            "caught": events_each * is_caught.sum(),
+        }
         metrics["per_period"] = {name: float(n / n_periods) for name, n in totals.items()}
     unit = _unit_for(tracks) if of_dates else None
     leads = []
@@ -133,10 +143,10 @@ def first_and_last(rows: pd.DataFrame, schema: Schema) -> list[Any]:
 
 def ranking_in_period(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
     """Return the dates and counts of these rows, and how well their probabilities rank them."""
-    rows, codes, probabilities = judged.rows, judged.codes, judged.probabilities
-    first, last = first_and_last(rows, schema)
-    counts = {"rows": len(rows), "rare": int(np.isin(codes, schema.rare).sum())}
-    scores = {"roc_auc": np.nan, "average_precision": np.nan} | ranking(codes, probabilities)
+    first, last = first_and_last(judged.rows, schema)
+    counts = {"rows": round(judged.weights.sum()), "rare": round(judged.weights @ judged.truth)}
+    scores = {"roc_auc": np.nan, "average_precision": np.nan}
+    scores |= ranking(judged.codes, judged.probabilities, judged.weights)
     return {"first": first, "last": last, **counts, **scores}
 
 
@@ -158,7 +168,9 @@ def alarms_by_period(judged: HeldOutPredictions, schema: Schema) -> pd.DataFrame
     }
     if len(np.unique(times)) > MAX_OWN_PERIODS:
         times = start + (times - start) // length * length
-    table = pd.DataFrame(counts).groupby(times).sum()
+    table = (
+        pd.DataFrame(counts).mul(judged.weights, axis=0).groupby(times).sum().round().astype(int)
+    )
     table.insert(0, "first", [time_value(first, of_dates) for first in table.index])
     return table.reset_index(drop=True)
 
@@ -185,12 +197,16 @@ def alarms_over_limit(
     if len(times) < 2:
         return None
     n_periods = len(times) * np.diff(times).mean() / period_in_ticks(rule.period, schema)
-    n_alarms = int(judged.alarms[counted_rows].sum())
+    weights, alarms = judged.weights[counted_rows], judged.alarms[counted_rows]
+    n_alarms, n_seen = weights @ alarms, alarms.sum()
     allowed = limit * n_periods
-    if n_alarms <= OVER_LIMIT * allowed or poisson.sf(n_alarms - 1, allowed) > SIGNIFICANCE:
+    if (
+        n_alarms <= OVER_LIMIT * allowed
+        or poisson.sf(n_seen - 1, allowed * n_seen / n_alarms) > SIGNIFICANCE
+    ):
         return None
     figures = {"observed": n_alarms / n_periods, "limit": limit, "period": rule.period}
-    value = np.quantile(
-        judged.risk[counted_rows], 1 - allowed / counted_rows.sum(), method="higher"
-    )
+    order = np.argsort(-judged.risk[counted_rows])
+    n_within = np.searchsorted(weights[order].cumsum(), allowed * (1 - 1 / weights.sum()), "right")
+    value = judged.risk[counted_rows][order[n_within]]
     return figures | {"what": what, "value": float(value)}

@@ -53,9 +53,11 @@ class Rate:
     size: float
 
     @classmethod
-    def of(cls, hits: Array, units: Array) -> Self:
+    def of(cls, hits: Array, units: Array, weights: Array | None = None) -> Self:
         """Return the fraction of true `hits`. With no rows it is NaN, which exceeds nothing."""
-        return cls(float(hits.mean()), effective_size(hits, units)) if len(hits) else cls(np.nan, 0)
+        if not len(hits):
+            return cls(np.nan, 0)
+        return cls(float(np.average(hits, weights=weights)), effective_size(hits, units, weights))
 
     @property
     def rest(self) -> "Rate":
@@ -134,20 +136,21 @@ class Tally:
         units: Array,
         level: float,
         is_amount: bool,
+        weights: Array,
     ) -> Self:
         """Sum the rows that have both numbers, of a measure that should be at this `level`."""
         n_periods = periods.max(initial=0) + 1
         is_known = np.isfinite(observed + exposure)
-        observed, exposure, periods, units = (
-            values[is_known] for values in (observed, exposure, periods, units)
+        observed, exposure, periods, units, weights = (
+            values[is_known] for values in (observed, exposure, periods, units, weights)
         )
         seen, exposed, squares = (
-            np.bincount(periods, values, n_periods).astype(float).clip(min=0)
+            np.bincount(periods, weights * values, n_periods).astype(float).clip(min=0)
             for values in (observed, exposure, is_amount * (observed - exposure) ** 2)
         )
-        prior = PRIOR_ROWS * exposed.sum() / max(len(periods), 1) + TINY
+        prior = PRIOR_ROWS * exposed.sum() / max(weights.sum(), 1) + TINY
         errors = observed - exposure * ((seen + prior * level) / (exposed + prior))[periods]
-        effect = (np.bincount(units, errors) ** 2).sum() / max(errors @ errors, TINY)
+        effect = (np.bincount(units, weights * errors) ** 2).sum() / max(weights @ errors**2, TINY)
         return cls(seen, exposed, squares, exposed * max(effect, 1.0))
 
     @classmethod
@@ -202,14 +205,15 @@ Rates = dict[str, Rate]
 Promises = dict[str, Promise]
 
 
-def rates(truth: Array, alarms: Array, units: Array) -> Rates:
+def rates(truth: Array, alarms: Array, units: Array, weights: Array | None = None) -> Rates:
     """Return the rates of "any rare class" among labelled rows, by their names in the metrics."""
+    weights = np.ones(len(truth)) if weights is None else weights
     return {
-        "recall": Rate.of(alarms[truth], units[truth]),
-        "false_alarm_rate": Rate.of(alarms[~truth], units[~truth]),
-        "precision": Rate.of(truth[alarms], units[alarms]),
-        "alarm_share": Rate.of(alarms, units),
-        "rare_rate": Rate.of(truth, units),
+        "recall": Rate.of(alarms[truth], units[truth], weights[truth]),
+        "false_alarm_rate": Rate.of(alarms[~truth], units[~truth], weights[~truth]),
+        "precision": Rate.of(truth[alarms], units[alarms], weights[alarms]),
+        "alarm_share": Rate.of(alarms, units, weights),
+        "rare_rate": Rate.of(truth, units, weights),
     }
 
 
@@ -218,7 +222,7 @@ def tallies(scored: pd.DataFrame, periods: Array, promises: Promises) -> dict[st
 
     `scored` has "alarm", "probability", "unit" (rows that are one case) and "truth" (1, 0 or NaN).
     It may have a "value" and its "expected", and each row's part of a limit on alarms, under
-    "alarm_limit" or "false_alarm_limit".
+    "alarm_limit" or "false_alarm_limit". A sample's rows have a "weight".
     """
     names = ["alarm", "probability", "truth", "value", "expected", *RATIOS[2:]]
     alarm, probability, truth, value, expected, limit, false_limit = (
@@ -236,8 +240,9 @@ def tallies(scored: pd.DataFrame, periods: Array, promises: Promises) -> dict[st
         "false_alarm_limit": (alarm * (1 - truth), false_limit),
     }
     units = pd.factorize(scored["unit"])[0]
+    weights = np.asarray(scored.get("weight", np.ones(len(scored))))
     return {
-        name: Tally.of(*pair, periods, units, promises[name].share, is_amount=name == "total")
+        name: Tally.of(*pair, periods, units, promises[name].share, name == "total", weights)
         for name, pair in observed_and_exposure.items()
         if name in promises
     }
@@ -250,7 +255,9 @@ def make_promise(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
     same rows, so the recall is lowered by what it gained over the folds' own thresholds.
     """
     served = judged.as_published() or judged
-    found, tested = (rates(each.truth, each.alarms, each.units) for each in (served, judged))
+    found, tested = (
+        rates(each.truth, each.alarms, each.units, each.weights) for each in (served, judged)
+    )
     if served is not judged:
         recall, more_caught, more_false = (
             found["recall"],
@@ -264,7 +271,7 @@ def make_promise(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
         name: Promise(rate.share, rate.size, doubt) for name, rate in found.items() if rate.size
     }
     scored = pd.DataFrame({"alarm": served.alarms, "probability": served.risk})
-    scored = scored.assign(truth=served.truth, unit=served.units)
+    scored = scored.assign(truth=served.truth, unit=served.units, weight=served.weights)
     if served.truth.any():
         promises["calibration"] = Promise(1.0, doubt=doubt)
     if served.forecasts.shape[1]:

@@ -13,6 +13,7 @@ from rarefold.history.outcomes import coverage_of
 from rarefold.history.register import RegisterHistory
 from rarefold.history.state import History
 from rarefold.schema.register import Coverage, in_periods
+from rarefold.schema.sampled import Pieces
 from rarefold.schema.timeline import duration_text, ticks, time_value
 from rarefold.steps.heads import Head
 from rarefold.tasks.entities import EventLogTask
@@ -44,7 +45,7 @@ class RegisterTask(EventLogTask):
         )
 
     def examples(
-        self, rows: pd.DataFrame, log: pd.DataFrame | None = None
+        self, rows: pd.DataFrame, log: pd.DataFrame | None = None, left_out: Pieces | None = None
     ) -> tuple[pd.DataFrame, Self, History | None]:
         known = self.with_outcomes(rows, log)
         self.require_both_outcomes(known)
