@@ -36,6 +36,8 @@ LATEST_HALF_LIFE = 0.4
 FIRST_ROW_GAP = 200.0
 # An entity's spread starts as that of one earlier row, this many of the column's deviations away.
 PRIOR_SPREAD = 0.5
+# Its recent spread starts as this much of a row, one deviation away.
+PRIOR_SPREAD_ROWS = 0.1
 # Past this, one wild value would dominate a linear model or a distance.
 MAX_Z_SCORE = 20.0
 # After a long silence the recent weights vanish, and this much of the long-run mean takes over.
@@ -53,6 +55,8 @@ CLOCK_ROWS = 5_000
 # it also spans fewer than this many waits for an outcome, which each fold in time must leave out.
 SHORT_PERIODS = 5
 MIN_WAITS = 4
+# There, a column is left out if the periods explain more than this fraction of its variance.
+PERIOD_VARIANCE = 0.25
 
 OVERALL = "recent events overall"
 # These are computed for the words of a reason, and are not features.
@@ -133,16 +137,15 @@ def without_clocks(columns: pd.DataFrame, times: Array, timeline: Timeline) -> l
     """Return the history columns' names, less any that only count the time since the table began.
 
     Every later row lies beyond their range, so the alarms would drift from what was tested. In a
-    short panel, what all entities share only names the period, and the next has a new name.
+    short panel, a column that differs much between periods only names them, and the next is new.
     """
     if not timeline.shared_calendar:
         return list(columns)
     if is_short_panel(times, timeline):
-        shared = (OVERALL, *map(activity_topic, timeline.keys))
-        columns = columns[[name for name in columns if topic_of(name) not in shared]]
-        counters = [name for name in columns if topic_of(name) == activity_topic(timeline.entity)]
-        with_time = columns[counters].assign(time=times).corr("spearman")["time"][counters]
-        return list(columns.columns.drop(with_time.index[with_time.abs() > 0.5]))
+        _, ranks = np.unique(times, return_inverse=True)
+        by_period = columns.groupby(ranks * SHORT_PERIODS // (ranks.max() + 1))
+        names_period = by_period.transform("mean").var() > PERIOD_VARIANCE * columns.var()
+        return [name for name in columns if not (names_period[name] or topic_of(name) == OVERALL)]
     counters = [f"{activity_topic(timeline.entity)}: {name}" for name in ("ever", "age")]
     sample = columns[counters].assign(time=times).iloc[evenly(len(times), CLOCK_ROWS)]
     with_time = sample.corr("spearman")["time"][counters]
@@ -250,7 +253,7 @@ def _is_remembered(values: Array, name: str, schema: Schema) -> Array:
 
 
 def _number_columns(names: list[str], series: Series, schema: Schema, read: Reader) -> Columns:
-    """Yield each number's recent mean, and the row's distance from the entity's earlier values."""
+    """Yield each number's recent mean and spread, and the row's distance from earlier values."""
     timeline = timeline_of(schema)
     summed = []
     for name in names:
@@ -259,6 +262,12 @@ def _number_columns(names: list[str], series: Series, schema: Schema, read: Read
         summed += [is_filled, value, is_filled, value, value**2]
     half_lives = ([ENTITY_HALF_LIFE] * 2 + [np.inf] * 3) * len(names)
     sums = read.rows(number_topic(names[0]), series.places.real, summed, half_lives).sums
+    # These have a stream of their own, which a history of an earlier format lacks.
+    dense = [position for position, name in enumerate(names) if name in timeline.dense_numbers]
+    if dense:
+        squared = [summed[5 * position + 4] for position in dense]
+        stream = f"{number_topic(names[0])}: squares"
+        past = read.rows(stream, series.places.real, squared, [ENTITY_HALF_LIFE] * len(dense))
     for position, name in enumerate(names):
         own = series.numbers[name][read.asked]
         is_filled = ~np.isnan(own)
@@ -275,6 +284,10 @@ def _number_columns(names: list[str], series: Series, schema: Schema, read: Read
             spread = np.sqrt((scatter + PRIOR_SPREAD**2) / (count + 1))
             z_score = (value - long_run_mean) / spread * (is_filled & (count > 0))
             yield f"{number_topic(name)}: z-score", z_score.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
+            weight = recent_count + is_filled
+            scatter = np.maximum(past.sums[dense.index(position)] + value**2 - weight * mean**2, 0)
+            variance = (scatter + PRIOR_SPREAD_ROWS) / (weight + PRIOR_SPREAD_ROWS)
+            yield f"{number_topic(name)}: spread", np.log(variance) / 2
 
 
 # Saying in words what a row's history holds, for the reasons behind its prediction.
