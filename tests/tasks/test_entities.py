@@ -94,7 +94,7 @@ def test_a_gap_is_filled_from_the_entitys_own_past(pumps):
     rows = later.assign(vibration=later["vibration"].mask(later.index == later.index[5]))
     filled = model.pipeline_[0].transform(rows)["vibration"]
     assert filled.iloc[5] == later["vibration"].iloc[4]
-    with pytest.warns(UserWarning, match="name that column as data.entity"):
+    with pytest.warns(UserWarning, match="name data.entity"):
         RareClassifier(time="time", imputer="time_series", **LINEAR).fit(X.drop(columns="pump"), y)
 
 

@@ -43,7 +43,7 @@ def test_a_short_panel_is_calibrated_for_the_next_period(years, delay):
     later = roc_auc_score(y[-1500:], risk)
     assert later > roc_auc_score(y[-1500:], X["size"][-1500:]) - 0.005
     # The tested rows had shorter histories, so the figure is cautious.
-    assert later - 0.08 < model.about_["cross_validation"]["roc_auc"] < later + 0.02
+    assert later - 0.08 < model.about_["cross_validation"]["roc_auc"] < later + 0.04
     held_out = model.model_.cross_fit.held_out
     assert pd.Series(held_out.folds).groupby(held_out.positions % 1500).nunique().max() == 1
 

@@ -57,6 +57,8 @@ SHORT_PERIODS = 5
 MIN_WAITS = 4
 # There, a column is left out if the periods explain more than this fraction of its variance.
 PERIOD_VARIANCE = 0.25
+# All are, if under this fraction of the examples have an earlier row. Later rows will all have one.
+MIN_RETURNING = 0.1
 
 OVERALL = "recent events overall"
 # These are computed for the words of a reason, and are not features.
@@ -142,6 +144,8 @@ def without_clocks(columns: pd.DataFrame, times: Array, timeline: Timeline) -> l
     if not timeline.shared_calendar:
         return list(columns)
     if is_short_panel(times, timeline):
+        if (columns[f"{activity_topic(timeline.entity)}: ever"] > 0).mean() < MIN_RETURNING:
+            return []
         _, ranks = np.unique(times, return_inverse=True)
         by_period = columns.groupby(ranks * SHORT_PERIODS // (ranks.max() + 1))
         names_period = by_period.transform("mean").var() > PERIOD_VARIANCE * columns.var()
@@ -285,9 +289,10 @@ def _number_columns(names: list[str], series: Series, schema: Schema, read: Read
             z_score = (value - long_run_mean) / spread * (is_filled & (count > 0))
             yield f"{number_topic(name)}: z-score", z_score.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
             weight = recent_count + is_filled
-            scatter = np.maximum(past.sums[dense.index(position)] + value**2 - weight * mean**2, 0)
-            variance = (scatter + PRIOR_SPREAD_ROWS) / (weight + PRIOR_SPREAD_ROWS)
-            yield f"{number_topic(name)}: spread", np.log(variance) / 2
+            scatter = past.sums[dense.index(position)] + value**2
+            scatter -= (recent_total + value) ** 2 / np.maximum(weight, LONG_RUN_WEIGHT)
+            variance = (scatter.clip(0) + PRIOR_SPREAD_ROWS) / (weight + PRIOR_SPREAD_ROWS)
+            yield f"{number_topic(name)}: spread", (np.log(variance) / 2).round(MEAN_DECIMALS)
 
 
 # Saying in words what a row's history holds, for the reasons behind its prediction.
