@@ -104,11 +104,9 @@ class History:
         series = history.series(rows, schema, codes, history.logged(log, schema))
         # Labels that are still too young at the rows' end may yet change, so none is kept.
         times = series.places.imag
-        calendars = np.zeros(len(times)) if timeline.shared_calendar else series.places.real
-        ends = pd.Series(np.where(series.is_row, times, np.nan)).groupby(calendars).transform("max")
-        is_young = ~(later(times, timeline.delay) <= ends.to_numpy())
+        is_young = are_young(series, schema)
         series.events[is_young] = np.nan
-        reader = _Reader(history, series, schema, rows.index, keeps=True)
+        reader = SeriesReader(history, series, schema, rows.index, keeps=True)
         columns = reader.columns()
         history.streams = reader.tails
         history.row_ids = np.sort(series.ids[reader.is_row])
@@ -165,12 +163,12 @@ class History:
             series.events[is_unseen] = np.nan
         if others:
             series = Series.joined([series, *others])
-        reader = _Reader(self, series, schema, rows.index, fallback=fallback)
+        reader = SeriesReader(self, series, schema, rows.index, fallback=fallback)
         return Recalled(reader.columns(), self._doubts(reader))
 
     def extended(self, series: Series, schema: Schema) -> Self:
         """Return a history whose sums also have these entries, none of which may come again."""
-        reader = _Reader(self, series, schema, pd.RangeIndex(0), keeps=True)
+        reader = SeriesReader(self, series, schema, pd.RangeIndex(0), keeps=True)
         reader.columns()
         end = float(series.places.imag[series.is_row].max(initial=self.end))
         pace = doubts.pace_after(self.pace or {}, self.end, series, schema)
@@ -196,7 +194,7 @@ class History:
             events = np.where(np.isnan(events), np.nan, squashed(values, *scale))
         return Series.of(rows, schema, events, logged)
 
-    def _doubts(self, reader: "_Reader") -> Array:
+    def _doubts(self, reader: "SeriesReader") -> Array:
         """Return why each row that was asked about gets less history than it should, or ""."""
         series, schema = reader.series, reader.schema
         places = series.places[reader.asked]
@@ -210,7 +208,15 @@ class History:
         return doubts.causes_of(len(places), found)[np.argsort(series.order[reader.asked])]
 
 
-class _Reader:
+def are_young(series: Series, schema: Schema) -> Array:
+    """Return which entries' labels are not yet known at the end of their calendar's rows."""
+    timeline, times = timeline_of(schema), series.places.imag
+    calendars = np.zeros(len(times)) if timeline.shared_calendar else series.places.real
+    ends = pd.Series(np.where(series.is_row, times, np.nan)).groupby(calendars).transform("max")
+    return ~(later(times, timeline.delay) <= ends.to_numpy())
+
+
+class SeriesReader:
     """Reads the past of a series' rows from its own entries and a stored history. See `Reader`.
 
     The rows that are asked about have this `index`. With `keeps`, the streams' `tails` are
