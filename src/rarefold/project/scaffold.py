@@ -26,6 +26,7 @@ from rarefold.quality.gaps import expect_gaps
 from rarefold.reading.write import write_table
 from rarefold.schema.column import FREE_TEXT
 from rarefold.schema.infer import EMPTY
+from rarefold.schema.sampled import representative_rows
 from rarefold.schema.timeline import TICKS_PER_UNIT
 from rarefold.spectra.simulated import make_gamma_spectra
 
@@ -79,7 +80,7 @@ def init_table(
         changes = BACKGROUND | changes
     params = Params().changed(changes)
     table = examine(data, params)
-    task = table.task
+    source, task = table.source, table.task
     schema = task.schema
     rows = task.for_split(params.split.method).with_outcomes(table.rows, table.log)
     counts = np.bincount(rows[schema.target])
@@ -107,15 +108,17 @@ def init_table(
     for period in ("year", "month", "week"):  # a limit on alarms is then per the register's period
         if schema.timeline and schema.timeline.every == TICKS_PER_UNIT[period]:
             changes = {"train.threshold.period": period} | changes
-    inferred = {"data.target": schema.target, "data.drop": table.source.roles.drop + empty}
+    inferred = {"data.target": schema.target, "data.drop": source.roles.drop + empty}
     if schema.of_kind(FREE_TEXT) and params.train.classifier == "blend":
         encoder, line = for_new_project()
         changes = {"train.text_encoder": encoder} | changes
         print(line)
-    limits = _limits_for(rows.reindex(columns=list(schema.columns)), params)
+    limits = _limits_for(representative_rows(rows).reindex(columns=list(schema.columns)), params)
     with _undone_on_failure(folder):
         project = _write_template(folder, limits | changes | inferred | destinations)
-        expect_gaps(project.suite("raw"), table.source.table, schema, params.update.max_jump)
+        expect_gaps(
+            project.suite("raw"), source.table, schema, params.update.max_jump, source.weights
+        )
         for key, original in originals.items():
             _copy_data(original, project.root / destinations[key])
         refresh(project, Params().changed(destinations))

@@ -27,9 +27,8 @@ from rarefold.reading.instruments import (
     reader_for,
     refuse_unread_format,
 )
-from rarefold.reading.parquet import dataset_files
 from rarefold.reading.read import typed_table
-from rarefold.reading.sources import PARQUET, read_table_pieces
+from rarefold.reading.sources import PARQUET, is_table_in_parts, read_table_pieces
 from rarefold.reading.traces import (
     INTERMEDIATE,
     Spectrum,
@@ -417,10 +416,10 @@ def holds_spectra(path: Path, reading: Reading) -> bool:
     """Return whether the commands read this path as spectra, and not as an ordinary table.
 
     That holds for an instrument's file, for two-column text such as .xy, for a folder that is not
-    a Parquet dataset, and for any table if `spectra_in_columns` is set.
+    a table in parts, and for any table if `spectra_in_columns` is set.
     """
     if path.is_dir():
-        return reading.spectra_in_columns or not dataset_files(path)
+        return reading.spectra_in_columns or not is_table_in_parts(path)
     has_axis_column = path.suffix.lower() in TWO_COLUMNS or reading.spectra_in_columns
     return path.is_file() and (has_axis_column or reader_for(path) is not None)
 

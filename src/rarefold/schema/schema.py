@@ -240,10 +240,10 @@ class Schema:
         series = [self.entity, self.time] if self.entity and self.time else time
         return list(dict.fromkeys([*self.given, *series]))
 
-    def with_cut_fixed_on(self, values: Any) -> Self:
+    def with_cut_fixed_on(self, values: Any, weights: Array | None = None) -> Self:
         """Return a copy in which a cut such as "top 5%" has its bound set from these values."""
         assert self.cut is not None
-        cut = self.cut.fixed_on(np.asarray(values))
+        cut = self.cut.fixed_on(np.asarray(values), weights)
         return replace(self, cut=cut, classes=cut.classes)
 
     def parser(self, **settings: Any) -> Parser:

@@ -39,6 +39,7 @@ from rarefold.sampling.augment import ManifoldAugmenter
 from rarefold.sampling.base import Resampling
 from rarefold.schema.channels import COUNTS
 from rarefold.schema.column import FREE_TEXT, NUMBER
+from rarefold.schema.sampled import SampledRows
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import TrainingRows
 from rarefold.spectra.exposure import rate_for_limit
@@ -67,20 +68,21 @@ def threshold_rule(params: Params, schema: Schema, rows: TrainingRows) -> Thresh
     if rule.rule == TOP_PER:  # it needs no threshold
         check_capacity(schema, rule.model_dump())
         return Threshold()
+    in_sample = 1 / rows.weights.mean() if isinstance(rows, SampledRows) else 1
     if rule.rule == "alarms_per":
         max_fraction = rate_for_limit(
-            times, rule.max_alarms * schema.training_share, rule.period, True
+            times, rule.max_alarms * schema.training_share * in_sample, rule.period, True
         )
         return rule.model_copy(update={"rule": "share", "max_share": max_fraction})
     if rule.rule == "false_alarms_per":
         # A split by time removes whole periods, so the remaining rows arrive at the full rate.
         fraction_kept = schema.training_share if rows.times is None else 1
-        rate = rate_for_limit(times, rule.max_false_alarms * fraction_kept, rule.period)
+        rate = rate_for_limit(times, rule.max_false_alarms * fraction_kept * in_sample, rule.period)
         return rule.model_copy(update={"rule": "false_alarm_rate", "max_false_alarm_rate": rate})
     return rule
 
 
-def require_rows_for_limit(rule: Threshold, n_ordinary: int) -> None:
+def require_rows_for_limit(rule: Threshold, n_ordinary: int, is_sample: bool = False) -> None:
     """Stop if a false-alarm limit is below the least that this many held-out rows can set.
 
     A fit that is only tested is spared, since it has fewer rows than the published one.
@@ -94,9 +96,10 @@ def require_rows_for_limit(rule: Threshold, n_ordinary: int) -> None:
         f"rows would have about {least}."
     )
     limit = {"rule": "false_alarm_rate", "max_false_alarm_rate": least}
+    more = "raise data.max_rows, to train" if is_sample else "train"
     answers: dict[str, dict[str, Any]] = {
         "If that will do, under `train:`": {"train.threshold": limit},
-        f"Or train on {ceil(1 / rate):,} ordinary rows, and in time on half as many again": {},
+        f"Or {more} on {ceil(1 / rate):,} ordinary rows, and in time on half as many again": {},
     }
     ask(Question(text, answers))
 

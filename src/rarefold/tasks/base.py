@@ -20,6 +20,7 @@ from rarefold.schema.column import DATE, FREE_TEXT
 from rarefold.schema.near_copies import join_near_copies
 from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.repeats import find_split_groups, mostly_return, number_copies
+from rarefold.schema.sampled import Pieces, SampledRows, is_sampled, stands_for, with_margin
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.splits import UNKNOWN, Fold, TrainingRows, split_methods
@@ -173,9 +174,12 @@ class Task(ABC):
         return {}
 
     def examples(
-        self, rows: pd.DataFrame, log: pd.DataFrame | None = None
+        self, rows: pd.DataFrame, log: pd.DataFrame | None = None, left_out: Pieces | None = None
     ) -> tuple[pd.DataFrame, Self, History | None]:
-        """Return the rows to learn from, the task with any new columns, and any history."""
+        """Return the rows to learn from, the task with any new columns, and any history.
+
+        A history also sees the rows that a sample has `left_out`.
+        """
         known = self.with_outcomes(rows, log)
         self.require_both_outcomes(known)
         return known, self, None
@@ -202,11 +206,11 @@ class Task(ABC):
 
     def row_weights(self, rows: pd.DataFrame) -> Array | None:
         """Return the weights with which these examples stand for all rows, if they need any."""
-        return None
+        return stands_for(rows) if is_sampled(rows) else None
 
     def population_weights(self, rows: TrainingRows) -> Array | None:
         """Return the rows' weights if they make them like later rows, as a user's need not."""
-        return None
+        return rows.weights if isinstance(rows, SampledRows) else None
 
     # Folds
 
@@ -321,11 +325,18 @@ class Task(ABC):
     ) -> Head:
         """Return the head for the scores that the rows at `positions` got while held out."""
         weights = None if rows.weights is None else rows.weights[positions]
+        if isinstance(rows, SampledRows) and scores.ndim == 1:
+            common = rows.codes[positions] == 0
+            rate = with_margin(
+                rule.max_false_alarm_rate, scores[common], rows.weights[positions][common]
+            )
+            rule = rule.model_copy(update={"max_false_alarm_rate": rate})
         return Decision.fit(scores, rows.codes[positions], params.train.calibration, rule, weights)
 
     def review(self, head: Head, rule: Threshold, rows: TrainingRows, codes: Array) -> None:
         """Raise if the held-out rows, whose class indices are `codes`, cannot set the head."""
-        building.require_rows_for_limit(rule, int((~np.isin(codes, self.schema.rare)).sum()))
+        n_ordinary = int((~np.isin(codes, self.schema.rare)).sum())
+        building.require_rows_for_limit(rule, n_ordinary, isinstance(rows, SampledRows))
 
     def about(self, rows: TrainingRows) -> dict[str, Any]:
         """Return what else a model must record of its training rows."""

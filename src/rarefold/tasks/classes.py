@@ -14,6 +14,7 @@ from rarefold.schema.conform import as_numbers
 from rarefold.schema.cut import Cut
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.options import Reading
+from rarefold.schema.sampled import stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.splits import UNKNOWN, VALUE
@@ -151,7 +152,9 @@ class CutTask(Task):
 
     def fixed_on(self, rows: pd.DataFrame, is_training: Array) -> tuple[pd.DataFrame, Self]:
         """Turn a cut such as "top 5%" into a bound, and label every row by that bound."""
-        task = type(self)(self.schema.with_cut_fixed_on(rows[VALUE][is_training]))
+        task = type(self)(
+            self.schema.with_cut_fixed_on(rows[VALUE][is_training], stands_for(rows)[is_training])
+        )
         return rows.assign(**{self.schema.target: task.codes(rows)}), task
 
     def definition(self) -> Any:

@@ -21,12 +21,15 @@ from rarefold._core.findings import (
     questions_among,
 )
 from rarefold.parameters.params import Params
+from rarefold.project.data.census import Census
 from rarefold.project.data.rows import read_data
+from rarefold.project.data.streaming import Streamed, stream
 from rarefold.quality.advice import about_columns, about_rows, findings_of
 from rarefold.quality.profile import profile
 from rarefold.reading.inputs import read_event_log
 from rarefold.reading.logs import with_log_names
 from rarefold.schema.infer import infer_columns
+from rarefold.schema.sampled import Pieces
 from rarefold.schema.source import Source
 from rarefold.tasks.base import Task
 from rarefold.tasks.registry import infer_task
@@ -34,18 +37,30 @@ from rarefold.tasks.registry import infer_task
 
 @dataclass
 class Examined:
-    """A training table as it was read, its task, its conformed rows, any log, and its findings."""
+    """A training table as it was read, its task, its conformed rows, any log, and its findings.
+
+    Of a table that was `streamed`, the source is a pilot and the rows are a weighted sample.
+    """
 
     source: Source
     task: Task
     rows: pd.DataFrame
     log: pd.DataFrame | None
     findings: list[Finding]
+    streamed: Streamed | None = None
+
+    @property
+    def left_out(self) -> Pieces | None:
+        """The rows that a sample of entities has left out, which their history still needs."""
+        return self.streamed.left_out if self.streamed else None
 
     def profile(self) -> dict[str, Any]:
         """Return the description that `reports/profile.json` holds."""
         with gathering(stop=False):  # what conforming the rows finds is already listed
-            return profile(self.source, self.task, self.log) | _listed(self.findings)
+            described = profile(self.source, self.task, self.log, self.rows) | _listed(
+                self.findings
+            )
+        return self.streamed.census.in_profile(described) if self.streamed else described
 
 
 def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) -> Examined:
@@ -55,7 +70,7 @@ def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) 
     """
     try:
         with gathering(stop=False) as gathered:
-            source = read_data(path, params.data)
+            source = read_data(path, params.data, seed=params.seed)
             task = infer_task(source, repeats=params.split.repeats)
             rows = task.conform(source.table)
             events = params.data.events
@@ -63,15 +78,18 @@ def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) 
                 entities = rows[task.schema.entity]
                 task = task.changed(timeline=with_log_names(root / events, task.schema, entities))
             log = read_event_log(root / events, task.schema) if events else None
+            if streamed := stream(path, source, task, log, params, gathered):
+                task, rows = streamed.task, streamed.rows
             if log is not None:
                 _require_same_case(log[task.schema.entity], rows[task.schema.entity])
             findings = findings_of(source, task.for_split(params.split.method), rows, log)
     except OpenQuestions as error:
         raise _for_params(error, params) from error.__cause__
-    findings = [*_of_reading(gathered), *findings]
+    sampled = streamed.findings(log) if streamed else []
+    findings = [*sampled, *_of_reading(gathered), *findings]
     if stop:
         stop_for(findings, params)
-    return Examined(source, task, rows, log, findings)
+    return Examined(source, task, rows, log, findings, streamed)
 
 
 def _require_same_case(logged: pd.Series, entities: pd.Series) -> None:
@@ -91,7 +109,9 @@ def profile_unlabelled(path: Path, params: Params) -> dict[str, Any]:
         source = read_data(path, params.data, labelled=False)
         schema = infer_columns(source)
         rows = schema.conform(source.table)
-        described = profile(source, None)
+        described = profile(source, None, rows=rows)
+        if source.weights is not None:
+            described = Census(source, schema, sparse=1).of(path).in_profile(described)
     findings = [*about_columns(rows, schema), *about_rows(source, rows, schema)]
     return described | _listed([*_of_reading(gathered), *findings])
 
