@@ -91,7 +91,7 @@ def measured(folder: Path, *command: Any) -> tuple[float, float]:
 
 
 def on_fresh_rows(
-    risk_of: Any, rows: int, rate: float, threshold: float = np.nan
+    risk_of: Any, rows: int, rate: float, threshold: float | None = None
 ) -> dict[str, float]:
     truth, risk = [], []
     for table in pieces(rows, rate, FRESH_SEED):
@@ -101,7 +101,8 @@ def on_fresh_rows(
     return {
         "average precision": average_precision_score(truth, risk),
         "mean probability over the rate": risk.mean() / truth.mean(),
-        "false alarms over the limit": (risk[~truth] >= threshold).mean() / FALSE_ALARM_LIMIT,
+        "false alarms over the limit": threshold
+        and (risk[~truth] >= threshold).mean() / FALSE_ALARM_LIMIT,
     }
 
 

@@ -1,18 +1,22 @@
 """A real Dask scheduler and workers on loopback."""
 
+import os
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from distributed import Client, get_task_stream
 from pandas.testing import assert_frame_equal
 
 from benchmark_plans import run, write_data_sets
-from helpers import ROOT, cli, eventually, patients, start
+from helpers import ROOT, SMALL_BLEND, cli, eventually, make_project, patients, run_stages, start
 from rarefold._core import cluster
+from rarefold._core.environment import code_versions
 from rarefold._core.errors import Busy
 from rarefold._core.files import read_json
 from rarefold.evaluation.trials import read_cells
@@ -37,9 +41,9 @@ def dask(tmp_path):
             stack.callback(lambda: (process.kill(), process.wait()))
             return process
 
-        def workers(count, **options):
+        def workers(count, threads=1, **options):
             wanted = log.read_text().count("Registered to") + count
-            flags = ("--nthreads", 1, "--no-nanny")
+            flags = ("--nthreads", threads, "--no-nanny")
             started = [begin("worker", *flags, **options) for _ in range(count)]
             eventually(lambda: log.read_text().count("Registered to") == wanted)
             return started
@@ -51,7 +55,9 @@ def dask(tmp_path):
         )
 
 
-def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained):
+def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(
+    data, dask, trained, without_drawings
+):
     expected = run(data, trials=15).drop(columns="seconds")
     assert_frame_equal(run(data, "cores", jobs=2, trials=15).drop(columns="seconds"), expected)
     workers = dask.workers(2)
@@ -76,6 +82,35 @@ def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, t
     here, there = (pd.read_parquet(data / f"{name}.parquet") for name in ("here", "there"))
     assert len(here) == 300
     assert_frame_equal(there, here, check_exact=True)
+
+    dask.workers(1, threads=2)
+    check_a_run_that_loses(workers[1], dask.address, data)
+
+
+def check_a_run_that_loses(worker, address, folder):
+    changes = SMALL_BLEND | {"split.evaluation": "folds", "train.folds": 3}
+    here, there = (make_project(folder / name, patients(300), changes) for name in "ab")
+    run_stages(here)
+    with (
+        cluster.sending_fits(address, code_versions),
+        Client(address, set_as_default=False) as client,
+        get_task_stream(client) as fits,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def kill_during_a_fit():
+            pids = client.run(os.getpid)
+            (victim,) = (name for name, pid in pids.items() if pid == worker.pid)
+            eventually(lambda: client.processing()[victim], pause=0.002)
+            worker.kill()
+
+        killing = pool.submit(kill_during_a_fit)
+        run_stages(there)
+        killing.result()
+    # The final fit with its three folds, and the baseline's three.
+    assert len(fits.data) >= 7
+    for name in ("metrics.json", "out_of_fold.csv"):
+        assert (there.reports / name).read_text() == (here.reports / name).read_text()
 
 
 def test_no_worker_other_code_and_a_lost_scheduler_each_get_a_message(data, dask, monkeypatch):
