@@ -16,7 +16,7 @@ from rarefold._core.stored_classes import class_path
 from rarefold.classify.scores import WeightedScorer
 from rarefold.features.encode import AdditiveEncoder, Encoder
 from rarefold.features.spectrum import ContinuousFeatures, CountsFeatures, EitherFeatures
-from rarefold.history.features import event_columns
+from rarefold.history.features import event_columns, events_topic, topics
 from rarefold.impute.auto import AutoImputer
 from rarefold.impute.base import Imputer
 from rarefold.impute.simple import AdaptedImputer
@@ -134,6 +134,7 @@ def encoder(params: Params, schema: Schema, compares: bool) -> Encoder:
             f"{contents}. Leave it out, or say what the table holds with data.spectrum."
         )
     keys = schema.timeline.shared_keys if schema.timeline else []
+    keys = [key for key in keys if events_topic(key) in topics(schema)]
     kind = AdditiveEncoder if params.train.classifier in ADDITIVE else Encoder
     compared = schema.of_kind(NUMBER) if compares else []
     text = schema.of_kind(FREE_TEXT)
