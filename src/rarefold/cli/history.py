@@ -11,6 +11,8 @@ from rarefold.project.versions.scored import read_scored
 
 # The log of scored files grows without limit, so only about a screenful is shown.
 RECENT_FILES = 20
+# A file is stored as "held" if it was rejected and the journal has its labels.
+SHOWN = {"held": "rejected"}
 
 
 def print_history(project: Project, record: Record) -> None:
@@ -53,6 +55,7 @@ def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
         if state == "learned":
             number = _first_version_with(record, entry["batches"][0]["id"])
             reason = f"Since version {number}." if number else ""
+            reason += " It has been withdrawn." if entry["status"] == "withdrawn" else ""
         elif entry["status"] == "published":
             reason = f"Version {entry['version']} was rolled back. Give the file again to learn it."
         elif state == "waiting":
@@ -62,7 +65,7 @@ def _batch_rows(project: Project, record: Record) -> list[list[Any]]:
         n_rows = f"{n_labelled:,}" if n_labelled else "-"
         shares = map(entry.get("live", {}).get, ("recall", "false_alarm_rate"))
         live = ["-" if share is None else f"{share:.1%}" for share in shares]
-        rows.append([entry["time"], entry["file"], n_rows, state, *live, reason])
+        rows.append([entry["time"], entry["file"], n_rows, SHOWN.get(state, state), *live, reason])
     return rows
 
 

@@ -12,7 +12,7 @@ from rarefold._core.files import no_wider_than
 from rarefold.cli.display import print_rows
 from rarefold.project.versions.holders import holders, note_by_hand
 from rarefold.schema.parsing.options import as_key
-from rarefold.serving.journal.database import ACCEPTED, WITHDRAWN
+from rarefold.serving.journal.database import ACCEPTED, HELD, WITHDRAWN
 from rarefold.serving.journal.labels import places
 from rarefold.serving.journal.store import Journal
 from rarefold.serving.opening import ModelSource
@@ -46,9 +46,9 @@ def journal(given: Namespace) -> None:
 def _print_files(journal: Journal) -> None:
     rows = [
         [number, datetime.fromtimestamp(known_at, UTC).isoformat(timespec="seconds"), *about]
-        for number, known_at, *about in journal.files()[
-            ["known_at", "name", "kind", "state"]
-        ].itertuples()
+        for number, known_at, *about in journal.files()
+        .replace({"state": {HELD: "doubtful"}})[["known_at", "name", "kind", "state"]]
+        .itertuples()
     ]
     print_rows([["number", "given", "file", "facts", "state"], *rows])
 

@@ -39,7 +39,7 @@ class Situation:
     labels_file : str
         The latest file of labels or events.
     held, rejected : sequence of (str, str)
-        The files whose labels are held as suspect or could not be read, and the reasons.
+        The files whose labels are doubtful or could not be read, and the reasons.
     max_drift : float
         `update.max_drift`.
     threshold : float, optional
@@ -156,7 +156,7 @@ def _about_files(now: Situation) -> Iterator[Concern]:
     for name, reason in now.held:
         yield Concern(
             "watch",
-            f"The labels of {name} are held as suspect, and count here all the same. {reason}",
+            f"The labels of {name} are doubtful, and count here all the same. {reason}",
             f"check the labels in {name}. If they are right, run `rarefold update {quote(name)} "
             f"--force`, and otherwise `rarefold journal withdraw {quote(name)}`.",
         )

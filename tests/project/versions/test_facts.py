@@ -137,7 +137,7 @@ def test_an_infinite_value_is_set_aside_and_named(tmp_path):
     )
     answers = predict(project, table[500:])
     outcome = give(project, table[500:][["claim_id", "cost"]].replace(table["cost"][500], np.inf))
-    assert outcome.rows == 199 and "Row 2 is set aside" in outcome.notes[0]
+    assert outcome.rows == 199 and "Row 2 is left out" in outcome.notes[0]
     np.testing.assert_allclose(journal_of(project)["expected"], answers["expected"])
 
 

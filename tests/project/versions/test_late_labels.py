@@ -158,9 +158,8 @@ def test_confirmed_cases_week_by_week_settle_the_rows_that_are_old_enough(tmp_pa
     for start in (52, 59, 66, 73):
         predict(project, table[day.between(start, start + 6)].drop(columns="fraud"))
         confirmed = table[day.between(52, start + 2) & (table["fraud"] == 1)]
-        confirmed[["payment_id"]].to_csv(project.root / "cases.csv", index=False)
-        status, said = cli(project.root, "update", "cases.csv", "--force")
-        assert status == 0 and "another label" not in said, said
+        status, said = update(project, confirmed[["payment_id"]], "cases.csv")
+        assert status == 0 and "another label" not in said and "declined" not in said, said
     journal, later = journal_of(project), table[day >= 52]
     is_old = (later["paid"] + pd.Timedelta("7D") <= later["paid"].max()).to_numpy()
     np.testing.assert_array_equal(journal["settled"], is_old)

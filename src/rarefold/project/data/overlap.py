@@ -5,8 +5,10 @@ import pandas as pd
 from scipy.stats import binom
 
 from rarefold._core.numerics import Array
+from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
+from rarefold.schema.timeline import ticks
 from rarefold.tasks.base import Task
 
 # The column with a row's batch number: 0 for the project's own table, then 1, 2, ... in the ledger.
@@ -18,6 +20,11 @@ MAX_DUPLICATE_RATE = 0.1
 MIN_ROWS_IN_ORDER = 20
 # A batch can correct labels only if chance explains its known rows with at most this p-value.
 OVERLAP_P_VALUE = 0.01
+# Rows are the same cases, whatever other columns say, if this fraction of unusual labels recur.
+SAME_LABELS = 0.9
+# A row is compared with at most this many known rows that equal it.
+MAX_EQUAL_ROWS = 100
+DISTINCT, REPEAT = 1, 2
 
 
 def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:
@@ -26,6 +33,13 @@ def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:
     Numbers are compared in single precision, which is the seven digits that any file format keeps.
     """
     return row_hashes(rows[list(dict.fromkeys([*schema.given, *schema.context]))], np.float32)
+
+
+def journal_keys(rows: pd.DataFrame, schema: Schema) -> Array:
+    """Return `case_keys` that are the same whether or not every time is a whole number."""
+    if schema.time and schema.time_kind == parse.NUMBER:
+        rows = rows.assign(**{schema.time: ticks(rows[schema.time])})
+    return case_keys(rows, schema)
 
 
 def row_keys(rows: pd.DataFrame, schema: Schema) -> Array:
@@ -84,6 +98,30 @@ def new_rows_and_corrections(
     old_cases = old["case"][old["case"].isin(label_by_case.index)]
     corrections = label_by_case.loc[old_cases].set_axis(old_cases.index)
     return batch[~is_repeat & ~is_correction], corrections
+
+
+def told_apart(
+    batch: pd.DataFrame, own: pd.DataFrame, known: pd.DataFrame, others: pd.DataFrame, task: Task
+) -> Array:
+    """Return `DISTINCT`, `REPEAT` or 0 for each row of a batch, by the columns that are left out.
+
+    Those, such as a year under `data.drop`, are in `own` and `others`. A distinct row equals known
+    ones in all but them. A gap differs from nothing, since a row's file may have lacked the column.
+    """
+    new, old = (
+        _case_and_label_hashes(rows, task).reset_index(names="at") for rows in (batch, known)
+    )
+    pairs = new.merge(old.groupby("case").tail(MAX_EQUAL_ROWS), on="case", suffixes=("", " known"))
+    ours, theirs = own.loc[pairs["at"]], others.reindex(pairs["at known"], columns=own.columns)
+    differs = (ours.to_numpy() != theirs.to_numpy()) & ours.notna().to_numpy()
+    pairs["differs"] = (differs & theirs.notna().to_numpy()).any(axis=1)
+    repeats = pairs["at"][~pairs["differs"] & (pairs["label"] == pairs["label known"])]
+    pairs = pairs[pairs.groupby("at")["differs"].transform("all")]
+    # A column such as the day of an export differs too, but the rows then keep their labels.
+    telling = pairs[pairs["label known"] != old["label"].mode()[0]]
+    is_same = (telling["label"] == telling["label known"]).mean() >= SAME_LABELS
+    kinds = np.where(batch.index.isin(repeats), REPEAT, 0)
+    return np.where(batch.index.isin(pairs["at"]) & ~is_same, DISTINCT, kinds)
 
 
 def _case_and_label_hashes(rows: pd.DataFrame, task: Task) -> pd.DataFrame:

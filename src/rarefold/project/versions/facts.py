@@ -17,8 +17,7 @@ from pyarrow import parquet
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, counted, listing, muted
 from rarefold.history.outcomes import coverage_of
-from rarefold.project.data.overlap import are_often_equal, new_rows_and_corrections
-from rarefold.project.data.rows import BATCH, ROW, batch_parser
+from rarefold.project.data.overlap import DISTINCT, are_often_equal, new_rows_and_corrections
 from rarefold.project.versions.intake import (
     Rejected,
     checked_batch,
@@ -26,15 +25,22 @@ from rarefold.project.versions.intake import (
     unlike_training,
     unusual_rate,
 )
-from rarefold.project.versions.pending import Pending, usable_labels
+from rarefold.project.versions.pending import Pending
 from rarefold.reading.inputs import read_cells
 from rarefold.reading.sources import NoRows
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.doubts import doubting
-from rarefold.schema.source import settings_of
 from rarefold.schema.timeline import ticks, time_value
 from rarefold.serving.journal.access import entries_for
-from rarefold.serving.journal.cells import id_column, label_delay, normal_ids, with_labels
+from rarefold.serving.journal.cells import (
+    as_file_table,
+    id_column,
+    label_delay,
+    normal_ids,
+    parsed_labels,
+    with_labels,
+)
+from rarefold.serving.journal.database import HELD
 from rarefold.serving.journal.labels import (
     LabelFile,
     bad_labels,
@@ -44,12 +50,13 @@ from rarefold.serving.journal.labels import (
     label_facts,
     label_of_majority,
     undisputed,
+    usable_labels,
     with_truth,
 )
 from rarefold.serving.journal.log_file import read_log
 from rarefold.serving.journal.migration import EARLIER_BATCH
 
-# Rows with a bad cell are set aside. With more than this many, and this fraction, the file is bad.
+# Rows with a bad cell are left out. With more than this many, and this fraction, the file is bad.
 MAX_BAD_ROWS = 3
 MAX_BAD_FRACTION = 0.05
 
@@ -66,6 +73,8 @@ class Arrival:
         Whether it has rows that the live model has not learned.
     is_news : bool
         Whether it has facts that no batch can take yet.
+    number : int or None
+        The journal's number for its labels, once they are recorded.
     """
 
     pending: Pending
@@ -74,6 +83,7 @@ class Arrival:
     answered: pd.DataFrame | None = None
     is_waiting: bool = False
     is_news: bool = False
+    number: int | None = None
 
     def __post_init__(self) -> None:
         self.learner = self.pending.learner
@@ -107,7 +117,10 @@ class Arrival:
             raise
         except RarefoldError as error:
             raise reject(self.learner.project, self.path, [str(error)], []) from None
-        taken = pending.add_rows(pd.concat([covered, pending.take_back()]), self.path)
+        try:
+            taken = pending.add_rows(pd.concat([covered, pending.take_back()]), self.path)
+        except Rejected as error:
+            raise self._held(error) if self.doubt(" ".join(error.reasons)) else error from None
         if self.learner.task.needs_log:
             pending.add_events()
         after = self._with_truth()
@@ -117,6 +130,12 @@ class Arrival:
         self.answered = after[after["truth"].notna() & (is_new if pending.new else is_unlearned)]
         return None
 
+    def doubt(self, reason: str) -> bool:
+        """Keep the file's labels out of histories, and return whether the journal has any."""
+        if self.number:
+            self.access.journal.set_state(self.number, HELD, reason)
+        return bool(self.number)
+
     def _with_truth(self) -> pd.DataFrame:
         task = self.learner.live.model.task
         return with_truth(self.access.journal.table(), task, self.access.events(task.schema))
@@ -125,9 +144,9 @@ class Arrival:
         versions = self.access.journal.versions()
         return versions[versions["is_current"]]
 
-    def _set_aside(self, causes: dict[int, str], n_rows: int) -> None:
+    def _leave_out(self, causes: dict[int, str], n_rows: int) -> None:
         """Name the rows that have a bad cell, or raise `Rejected` if they are too many."""
-        sentences = [f"Row {row} is set aside, since {causes[row]}." for row in sorted(causes)]
+        sentences = [f"Row {row} is left out, since {causes[row]}." for row in sorted(causes)]
         if len(causes) > max(MAX_BAD_ROWS, MAX_BAD_FRACTION * n_rows) or 0 < len(causes) == n_rows:
             row = min(causes)
             reason = (
@@ -147,7 +166,7 @@ class Arrival:
         is_own_log = self.path.samefile(learner.project.root / str(learner.params.data.events))
         with suppress(NoRows):
             log, causes, entities = read_log(self.path, learner.schema, **self.reading)
-            self._set_aside(causes, len(log) + len(causes))
+            self._leave_out(causes, len(log) + len(causes))
             if not is_own_log:
                 events = {
                     "entity": log[learner.schema.entity],
@@ -184,7 +203,7 @@ class Arrival:
     def _record_labels(self, file: LabelFile) -> pd.Series:
         """Record the labels of rows in the journal, and return those rows' "original" numbers."""
         labels = undisputed(file, file.labels())
-        self._set_aside(file.set_aside, len(file.cells.rows))
+        self._leave_out(file.set_aside, len(file.cells.rows))
         if labels.empty and (len(file.cells.rows) or not self._is_list_of_cases(labels)):
             raise RarefoldError(f"No row of it has a label in {file.schema.target!r}.")
         rows = self._current()
@@ -194,6 +213,7 @@ class Arrival:
             unmatched = unmatched.drop(self._among_own_rows(file, unmatched))
             rows = self._current()
             found = join(file, labels, rows)
+        found = self._without_impossible(found)
         is_list = self._is_list_of_cases(labels)
         if 0 < len(unmatched) == len(labels):
             raise RarefoldError(
@@ -220,16 +240,31 @@ class Arrival:
         self.is_news = labels.empty or not had_label.all()
         return rows["original"][covered]
 
+    def _without_impossible(self, found: pd.DataFrame) -> pd.DataFrame:
+        """Leave out the joined labels that their rows cannot have, as a loss with no exposure."""
+        schema, task = self.learner.schema, self.learner.task
+        if not schema.exposure or found.empty:
+            return found
+        table = as_file_table(self.pending.journal_rows(found.index), schema)
+        table[schema.target] = parsed_labels(found["label"], task).array
+        with doubting() as doubts:
+            task.conform(table)
+        causes = {found["row"][number]: doubt.cause for doubt in doubts for number in doubt.rows}
+        self._leave_out(causes, len(found))
+        return found[~found["row"].isin(causes)]
+
     def _store_labels(self, facts: pd.DataFrame, hold: str = "") -> None:
         journal = self.access.journal
-        journal.add_labels(facts, journal.add_file(self.path.name, "labels", hold))
+        self.number = journal.add_file(self.path.name, "labels", hold)
+        journal.add_labels(facts, self.number)
 
     def _held(self, error: Rejected) -> Rejected:
-        """Return the error for a rejected file whose labels the journal has, as suspect."""
+        """Return the error for a rejected file whose labels the journal has, as doubtful."""
         name = shlex.quote(self.path.name)
         held = Rejected(
-            f"{error}\nIts labels are recorded for `rarefold monitor`, and reach no history. If "
-            f"they are wrong, take them out with `rarefold journal withdraw {name}`.",
+            f"{error}\nIts labels are recorded as doubtful: `rarefold monitor` reads them, and no "
+            "history does. If they are wrong, take them out with "
+            f"`rarefold journal withdraw {name}`.",
             error.checks,
             error.reasons,
         )
@@ -301,15 +336,8 @@ class Arrival:
 
     def _ids_of(self, known: pd.DataFrame, name: str) -> Iterator[pd.Series]:
         """Yield the ids of the project's rows, from each of its files that has them."""
-        project, params, schema = self.learner.project, self.learner.params, self.learner.schema
-        files = [(project.root / params.data.path, settings_of(params.data)[0])]
-        files += [
-            (project.batches / batch.file, batch_parser(schema, batch.reading).reading)
-            for batch in self.pending.batches
-        ]
-        for number in known[BATCH].unique().tolist():
-            rows, (path, reading) = known[ROW][known[BATCH] == number], files[number]
-            cells = read_cells(path, reading, schema.axis)
+        schema = self.learner.schema
+        for rows, cells in self.pending.files_of(known):
             if spelling := schema.reading.find(id_column(schema) or name, cells.names):
                 ids = pd.Series(normal_ids(cells.text(spelling).to_pylist()), cells.rows, object)
                 yield ids[rows].set_axis(rows.index)
@@ -322,16 +350,17 @@ class Arrival:
         path, reading, kept = self._without_bad_rows()
         try:
             batch, typed, rows, checks = checked_batch(learner, path, reading, self.path)
-            self._require_usual(rows, checks)
+            kinds = pending.kinds_of(path, batch, rows)
+            self._require_usual(rows, kinds, checks)
         except Rejected as error:
-            raise self._held(error) if self._record_as_suspect(error) else error from None
+            raise self._held(error) if self._record_as_doubtful(error) else error from None
         pending.outcome.checks = checks
         originals = self._record_rows(typed, rows, kept)
         if not self.access.exists:
-            pending.add(path, batch, rows)
+            pending.add_file(path, batch, rows, kinds)
             return
         corrected = pending.take_back()
-        is_added = pending.add(path, batch, rows)
+        is_added = pending.add_file(path, batch, rows, kinds)
         own = self._current().loc[lambda table: table["original"].isin(originals)]
         own = own if is_added else own[own["batch_label"].isna()]
         pending.mark(
@@ -339,11 +368,12 @@ class Arrival:
         )
         pending.add_rows(corrected, None)
 
-    def _require_usual(self, rows: pd.DataFrame, checks: list[Any]) -> None:
+    def _require_usual(self, rows: pd.DataFrame, kinds: np.ndarray, checks: list[Any]) -> None:
         """Raise `Rejected` if the new rows are unlike training, or have an unusual rate."""
         learner, task = self.learner, self.learner.task
         known = learner.known
-        new_rows, corrections = new_rows_and_corrections(rows, known, task)
+        new_rows, corrections = new_rows_and_corrections(rows[kinds == 0], known, task)
+        new_rows = pd.concat([new_rows, rows[kinds == DISTINCT]])
         self.is_waiting = bool(len(new_rows) or len(corrections))
         # An entity's row may have come earlier, without its label.
         first_labels = corrections[~task.is_labelled(known.loc[corrections.index])]
@@ -353,7 +383,7 @@ class Arrival:
         if reasons := [*unlike_training(learner, new_rows), *filter(None, [hold])]:
             raise reject(learner.project, self.path, reasons, checks)
 
-    def _record_as_suspect(self, error: Rejected) -> bool:
+    def _record_as_doubtful(self, error: Rejected) -> bool:
         """Record a rejected file's labels for the journal's rows. Return whether it has any."""
         file = self.file
         if file is None or self.learner.task.needs_log or not self.access.exists:
@@ -373,7 +403,7 @@ class Arrival:
     def _record_rows(self, typed: pd.DataFrame, rows: pd.DataFrame, kept: Any) -> list[int]:
         """Record the rows that have an id or an entity with their labels, and return them.
 
-        `kept` has the numbers in the user's file of the rows that were not set aside, if any were.
+        `kept` has the numbers in the user's file of the rows that were not left out, if any were.
         """
         file, schema, task = self.file, self.learner.schema, self.learner.task
         if file is None:
@@ -389,6 +419,7 @@ class Arrival:
             labels = labels[~labels.index.duplicated(keep="last")]
             facts = label_facts(labels, self.learner.live.model.task)
             journal.add_labels(facts.assign(settled=True, inferred=False), number)
+            self.number = number
         return originals
 
     def _without_bad_rows(self) -> tuple[Path, dict[str, Any], Any]:
@@ -409,7 +440,7 @@ class Arrival:
             if self.path.is_dir():
                 raise
             return self.path, self.reading, None  # the check of a batch says why
-        self._set_aside(causes, len(cells.rows))
+        self._leave_out(causes, len(cells.rows))
         if not (causes or is_undated or self.path.is_dir()):
             return self.path, self.reading, None
         is_kept = ~np.isin(cells.rows, list(causes))
@@ -438,6 +469,8 @@ class Arrival:
         with doubting() as doubts, muted():
             typed = schema.typed(cells, schema.parser(**self.reading), True, task.label_types)
             typed = task.labelled_rows(typed)
+            if schema.exposure:
+                task.conform(typed)
             numbers = typed.select_dtypes("float").drop(columns=schema.target, errors="ignore")
             is_infinite = np.isinf(numbers).loc[:, lambda table: table.any()]
             context = schema.conform_context(typed)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from rarefold._core.numerics import Array
 from rarefold._core.parallel import run_fits
@@ -16,6 +17,7 @@ from rarefold.model.fitted import FittedModel
 from rarefold.model.held_out import HeldOut, fold_jobs
 from rarefold.parameters.params import Params, Threshold, Update
 from rarefold.project.data import held_out_rows
+from rarefold.project.data.overlap import row_keys
 from rarefold.project.data.rows import BATCH
 from rarefold.project.data.split import UNIT, TrainTestSplit
 from rarefold.project.run.training import Trained
@@ -44,6 +46,13 @@ TOO_FEW = (
     "more. To publish without that check, use `rarefold update --force`."
 )
 FORCE = "If the batch's labels are complete and right, use `rarefold update --force`."
+RANDOM_LABELS = (
+    "The new labels have little to do with their rows, as if they had been shuffled or joined "
+    "wrongly, so the old model stays."
+)
+# A skill has been lost if it is this many standard errors short, and is there from this many.
+CERTAIN_Z, LIKELY_Z = 3.0, 2.5
+RISK = "rarefold:risk"
 Comparison = dict[str, dict[str, float]]
 
 
@@ -106,6 +115,7 @@ def compare(live: LiveModel, new: FittedModel, split: TrainTestSplit, params: Pa
         return HeldOutPredictions(table, codes[chosen], cases[chosen], *answers)
 
     comparison = {}
+    is_in_time = split.method == "time"
     for name, is_chosen in (("earlier", is_scored & ~is_recent), ("recent", is_scored & is_recent)):
         chosen = np.flatnonzero(is_chosen)
         chosen = chosen[as_if_followed(rows.iloc[chosen], codes[chosen], new_scores[chosen, 1])]
@@ -122,12 +132,15 @@ def compare(live: LiveModel, new: FittedModel, split: TrainTestSplit, params: Pa
             "rows": int(is_chosen.sum()),
             **task.losses_over(of_new, of_old),
         }
-        if name == "recent" and split.method == "time" and is_test[is_recent].all():
+        if name == "recent" and is_in_time and is_test[is_recent].all():
             # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
             comparison[name]["only_shown"] = True
+        seasons = _rates_in_time(rows[~is_recent], len(chosen), new) if is_in_time else []
         for side, model, judged in (("old", old, of_old), ("new", new, of_new)):
-            faults = _faults(model.schema, judged, rule)
+            faults = _faults(model.schema, judged, rule, seasons)
             comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
+    if comparison and _has_random_labels(live, new, split, params, old_scores, is_recent):
+        next(iter(comparison.values()))["random_labels"] = True
     return comparison
 
 
@@ -204,16 +217,84 @@ def _has_new_outcome(
     return is_missing & ~times.between(last_trained, first_tested).to_numpy()
 
 
-def _faults(schema: Schema, judged: HeldOutPredictions, rule: Threshold) -> dict[str, float]:
+def _rates_in_time(rows: pd.DataFrame, n_rows: int, model: FittedModel) -> list[float]:
+    """Return the lowest and the highest rate of rare rows in any stretch of this many rows."""
+    is_rare = model.is_rare(rows.sort_values(str(model.schema.time))[model.schema.target])
+    shares = pd.Series(is_rare).rolling(max(min(n_rows, len(rows) // 2), 1)).mean()
+    return [shares.min(), shares.max()]
+
+
+def _skill(truth: Array, risk: Array, cases: Array) -> tuple[float, float]:
+    """Return the AUC less a half, and its standard error if the labels were random."""
+    sizes = np.array([len(np.unique(cases[truth == side])) for side in (True, False)])
+    if sizes.min() < MIN_ROWS_PER_CLASS:
+        return 0.0, np.inf
+    return roc_auc_score(truth, risk) - 0.5, np.sqrt((1 / sizes).sum() / 12)
+
+
+def _has_random_labels(
+    live: LiveModel,
+    new: FittedModel,
+    split: TrainTestSplit,
+    params: Params,
+    old_scores: Array,
+    is_recent: Array,
+) -> bool:
+    """Return whether a batch's labels follow neither the live model nor a fit on that batch alone.
+
+    Such labels flatten every probability, and hardly harm a ranking. After a real change the live
+    model may fail too, but the batch's own rows then predict each other.
+    """
+    rows, rare = held_out_rows.distinct_rows(split), new.schema.rare
+    usual = live.model.about["cross_validation"].get("roc_auc", 0.5) - 0.5
+    rows = rows.assign(**{RISK: old_scores[:, rare].sum(axis=1)})[is_recent].dropna(subset=RISK)
+    for _, batch in rows.groupby(BATCH):
+        truth = new.is_rare(batch[split.schema.target].to_numpy())
+        skill, error = _skill(truth, batch[RISK], new.task.cases(batch, batch[UNIT].to_numpy()))
+        if skill >= min(usual / 2, usual - CERTAIN_Z * error):
+            continue
+        training = split.training_rows(batch)
+        half = pd.Series(truth).groupby(truth).cumcount().to_numpy() % 2
+        folds = [(np.flatnonzero(half != side), np.flatnonzero(half == side)) for side in (0, 1)]
+        own = _refitted(new, split, params, training, folds).reindex(batch.index)[rare].sum(axis=1)
+        skill, error = _skill(truth, own.groupby(half).rank(pct=True), np.arange(len(batch)))
+        if skill < LIKELY_Z * error:
+            return True
+    return False
+
+
+def has_random_corrections(live: LiveModel, known: pd.DataFrame, rows: pd.DataFrame) -> bool:
+    """Return whether `rows` move the rare labels of `known` rows to ones that look less rare.
+
+    That is so if a file's labels were shuffled. A real correction tends to agree with the model.
+    """
+    model, task = live.model, live.model.task
+    if live.rows is None:
+        return False
+    names = [f"probability_{code}" for code in model.schema.rare]
+    held_out = live.rows.drop_duplicates("key").set_index("key")[names].sum(axis=1, min_count=1)
+    known = known.assign(**{RISK: held_out.reindex(row_keys(known, task.schema)).to_numpy()})
+    known = known[task.is_labelled(known) & known[RISK].notna() & known.index.isin(rows.index)]
+    before, now = (model.is_rare(task.codes(table)) for table in (known, rows.loc[known.index]))
+    changed = np.flatnonzero(before != now)
+    skill, error = _skill(now[changed], known[RISK].iloc[changed], changed)
+    return skill < -CERTAIN_Z * error
+
+
+def _faults(
+    schema: Schema, judged: HeldOutPredictions, rule: Threshold, seasons: list[float]
+) -> dict[str, float]:
     """Return by what factor a model misses its "calibration", and the "promise" of its rule.
 
     A factor is 1 if the miss is small, or chance explains it. Only a rule with a limit on the
-    recall, the false alarms or the alarms makes a promise.
+    recall, the false alarms or the alarms makes a promise. A mean probability between the rates of
+    the `seasons` is no miss, since a sound model cannot know each stretch's own.
     """
     seen = rates(judged.truth, judged.alarms, judged.units)
     expected = Rate(judged.risk.mean(), schema.training_rows)
     faults = {"calibration": 1.0, "promise": 1.0}
-    if seen["rare_rate"].differs(expected, MISCALIBRATED):
+    is_seasonal = bool(seasons) and seasons[0] <= expected.share <= seasons[1]
+    if seen["rare_rate"].differs(expected, MISCALIBRATED) and not is_seasonal:
         ratio = seen["rare_rate"].share / expected.share
         faults["calibration"] = max(ratio, 1 / max(ratio, TINY))
     limits = {
@@ -282,6 +363,8 @@ def objection(
     one, unless it does better there on the recent rows. With `force`, by which the user
     insists, only the ranking is judged. `remedy` says how to insist.
     """
+    if any("random_labels" in result for result in comparison.values()) and not force:
+        return f"{RANDOM_LABELS} {remedy}".strip()
     comparison = {name: result for name, result in comparison.items() if "only_shown" not in result}
     for name, result in comparison.items():
         allowed = getattr(rule, LIMITS[name])

@@ -1,18 +1,25 @@
-"""Taking facts back by hand: noting it in the history, and finding the files that hold a row."""
+"""Taking facts back by hand: noting it in the history, and finding what still holds them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing, muted
 from rarefold.features.encoder_files import CACHE
+from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
-from rarefold.project.data.rows import batch_parser
+from rarefold.project.data.examined import examine
+from rarefold.project.data.overlap import journal_keys
+from rarefold.project.data.rows import BATCH, batch_parser, with_batches, with_events
 from rarefold.project.layout import Project
 from rarefold.project.versions.publishing import recovered_history
 from rarefold.project.versions.reading import read_record
-from rarefold.project.versions.record import now
+from rarefold.project.versions.record import Record, now
 from rarefold.reading.inputs import read_cells
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.parsing.options import Reading, as_key
@@ -20,11 +27,21 @@ from rarefold.schema.parsing.parse import Parser
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import settings_of
 from rarefold.schema.timeline import ticks
-from rarefold.serving.journal.cells import id_column, normal_ids
+from rarefold.serving.journal.cells import (
+    as_log,
+    from_cells,
+    id_column,
+    normal_ids,
+    stored_columns,
+    with_labels,
+)
+from rarefold.serving.journal.database import WITHDRAWN
+from rarefold.serving.journal.labels import usable_labels
+from rarefold.serving.journal.store import Journal
 
 
 def note_by_hand(project: Project, name: str, status: str) -> str | None:
-    """Note that the file of this name was "withdrawn" or is now "recorded", if it waits or is held.
+    """Note that the file of this name was "withdrawn" or is now "recorded", if that is a change.
 
     Return its state until now, or None if `update` was never given it. The caller holds the lock.
     """
@@ -34,10 +51,56 @@ def note_by_hand(project: Project, name: str, status: str) -> str | None:
     if not of_name:
         return None
     state, entry = max(of_name, key=lambda pair: history.record.updates.index(pair[1]))
-    if state == "held" or (state == "waiting" and status == "withdrawn"):
-        reason = f"By `rarefold journal`, when it was {state}."
-        history.note([entry | {"time": now(), "status": status, "reason": reason}])
+    if state == "held" or (entry["batches"] and status == "withdrawn"):
+        reason = "By `rarefold journal`."
+        history.note([entry | {"time": now(), "status": status, "reason": reason, "broken": []}])
     return state
+
+
+def misled_versions(
+    project: Project, params: Params, record: Record, journal: Journal, lineage: list[int]
+) -> list[int]:
+    """Return the latest versions of the `lineage` that have all learned facts since withdrawn.
+
+    Each is judged by its own rows, since a correction may be waiting, declined or rolled back.
+    """
+    withdrawn = journal.files().loc[lambda files: files["state"] == WITHDRAWN].index
+    if withdrawn.empty:
+        return []
+    facts, events = journal.versions(), journal.events()
+    is_gone = facts["file"].isin(withdrawn) & ~facts["is_current"]
+    facts = facts[facts["batch"].notna() & (is_gone | facts["lost_label"] & facts["is_current"])]
+    if facts.empty and events["stands"].all():
+        return []
+    table = examine(project.root / params.data.path, params, project.root, stop=False)
+    task, schema = table.task, table.task.schema
+    cells = journal.cells_of(facts.index.tolist())[facts.index]
+    keys = journal_keys(from_cells(cells, schema, stored_columns(schema)), schema)
+    labels, name = usable_labels(facts), task.label_columns[-1]
+    right = pd.DataFrame(index=facts.index)
+    right = right.assign(**{name: 0}) if task.needs_log else with_labels(right, labels, task)
+
+    def is_misled(number: int) -> bool:
+        version = record.version(number)
+        batches = [ledger.Batch(**fields) for fields in version["batches"]] if version else []
+        log = with_events(None, project, batches)
+        if log is not None and len(log.merge(as_log(events[~events["stands"]], schema))):
+            return True
+        rows = with_batches(table.rows, project, task, batches)
+        # The table's own rows and labels came from no file that can be withdrawn.
+        rows = rows[(rows[BATCH] > 0) | (rows[name] != table.rows[name].reindex(rows.index))]
+        rows = rows.set_axis(journal_keys(rows, schema))
+        learned = rows[task.is_labelled(rows)]
+        pairs = pd.MultiIndex.from_arrays([keys, right[name].where(labels.notna())])
+        is_wrong = np.isin(keys, learned.index) & ~pairs.isin(list(learned[name].items()))
+        is_wrong = np.where(facts["is_current"], is_wrong, np.isin(keys, rows.index))
+        # An equal row may be another case, so the journal's word counts if it says so.
+        is_mended = facts["batch"].isin([batch.id for batch in batches]) & (
+            facts["batch_label"].isna() | facts["is_current"] & (facts["batch_label"] == labels)
+        )
+        return bool((is_wrong & ~is_mended).any())
+
+    return list(takewhile(is_misled, lineage[::-1]))
 
 
 def holders(project: Project, schema: Schema, name: str, at: float | None) -> Iterator[str]:

@@ -34,8 +34,10 @@ from rarefold.quality.suites import (
     raw_statistics,
     run_suite,
 )
+from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
+from rarefold.serving.journal.cells import id_column
 from rarefold.serving.journal.labels import promise_of_version
 from rarefold.tasks.base import Task
 
@@ -143,7 +145,7 @@ RECORDED_OPTIONS = (
 class Rejected(CheckFailed):
     """A batch could not be read or failed its checks, and was copied to `data/rejected/`.
 
-    Its `status` is "held" if the journal has its labels, as suspect.
+    Its `status` is "held" if the journal has its labels, as doubtful.
     """
 
     status = "rejected"
@@ -170,7 +172,7 @@ def checked_batch(
         typed, n_unlabelled = read_batch(path, task, parser)
         rows = task.conform(typed)
     except RarefoldError as error:
-        raise reject(project, given, [str(error)], []) from None
+        raise reject(project, given, [str(error), *_about_ids(error, schema)], []) from None
     if n_unlabelled:
         print(f"Left out {counted(n_unlabelled, 'row')} with no label.")
     features = rows[list(schema.features)]
@@ -190,6 +192,16 @@ def checked_batch(
     options |= {key: value for key, value in reading.items() if key not in RECORDED_OPTIONS}
     batch = Batch(batch_id, f"{batch_id}-{checksum[:8]}{suffix.lower()}", checksum, options)
     return batch, typed, rows, checks
+
+
+def _about_ids(error: RarefoldError, schema: Schema) -> list[str]:
+    """Return advice for a file that lacks columns, and may be of labels that no id can join."""
+    if "that the model needs" not in str(error) or id_column(schema) or schema.entity:
+        return []
+    return [
+        "To give labels alone, name each row's id as data.id, run `rarefold run`, and score the "
+        "rows again. Without an id no scored row is recorded."
+    ]
 
 
 def reject(project: Project, path: Path, reasons: list[str], checks: list[Check]) -> Rejected:
@@ -236,11 +248,14 @@ def unlike_training(learner: Learner, rows: pd.DataFrame) -> list[str]:
     check.add(rows, model.is_rare(model.task.codes(rows)))
     advice = " If the rows are right as they are, use `rarefold update --force`."
     guarded = guarded_columns(learner.project.suite("raw"), rows)
-    return [fault + advice for fault in check.faults(guarded)]
+    with doubting() as doubts:
+        model.task.check_rows(rows)
+    of_most = [f"{doubt.cause}." for doubt in doubts if 2 * len(doubt.rows) > len(rows)]
+    return [fault + advice for fault in (*check.faults(guarded), *of_most)]
 
 
 def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
-    """Return why newly labelled rows are held for their rate of rare rows, or "" if not."""
+    """Return why newly labelled rows are rejected for their rate of rare rows, or "" if not."""
     factor = learner.params.update.max_rate_change
     task = learner.live.model.task
     known = task.settled(learner.known, learner.known)

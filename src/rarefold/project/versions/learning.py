@@ -104,14 +104,17 @@ class Learner:
         params = self.params
         live_model = self.live.model
         rows = self.rows_with(added)
+        corrects = self._changes_known_labels(rows)
         # An incremental learner cannot unlearn a wrong label.
-        mode = "retrain" if self._changes_known_labels(rows) else params.update.mode
+        mode = "retrain" if corrects else params.update.mode
         update_number = max((batch.update for batch in self.learned), default=0) + 1
         added = [
             replace(batch, update=update_number, mode=mode, weight=params.update.new_weight)
             for batch in added
         ]
         split = self._split(rows, [*self.learned, *added])
+        if corrects and not self.force and gate.has_random_corrections(self.live, self.known, rows):
+            return Candidate(added, split, {}, f"{gate.RANDOM_LABELS} {gate.FORCE}")
         can_continue = (
             mode == "incremental"
             and live_model.about.get("fit") == identities(self.before, params)["fit"]

@@ -1,5 +1,6 @@
 """The batches that bring a project's rows in line with the journal's facts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -12,8 +13,14 @@ from rarefold._core.errors import counted, listing
 from rarefold._core.files import digest, file_digest
 from rarefold.project.data import ledger
 from rarefold.project.data.ledger import Batch, Entry
-from rarefold.project.data.overlap import case_keys, new_rows_and_corrections
-from rarefold.project.data.rows import BATCH, origins, with_events
+from rarefold.project.data.overlap import (
+    DISTINCT,
+    are_often_equal,
+    journal_keys,
+    new_rows_and_corrections,
+    told_apart,
+)
+from rarefold.project.data.rows import BATCH, ROW, batch_parser, origins, with_events
 from rarefold.project.versions.intake import (
     Outcome,
     Rejected,
@@ -23,28 +30,30 @@ from rarefold.project.versions.intake import (
     unlike_training,
 )
 from rarefold.project.versions.learning import Learner
-from rarefold.schema.parsing import parse
-from rarefold.schema.timeline import ticks
+from rarefold.reading.inputs import read_cells
+from rarefold.schema.infer import NUMBERED
+from rarefold.schema.parsing.cells import Cells
+from rarefold.schema.parsing.layout_keys import NONE
+from rarefold.schema.schema import Schema
+from rarefold.schema.source import settings_of
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.serving.journal.cells import (
     as_file_table,
     as_log,
     from_cells,
     id_column,
+    normal_ids,
     parsed_labels,
     stored_columns,
     with_labels,
 )
-from rarefold.serving.journal.labels import strays_among
+from rarefold.serving.journal.labels import strays_among, usable_labels
 from rarefold.serving.journal.migration import EARLIER_BATCH
 
 # In place of a batch's id, for rows that failed its checks.
 REJECTED = "rejected"
-
-
-def usable_labels(versions: pd.DataFrame) -> pd.Series:
-    """Return the labels of the journal's rows, without those that are too young or suspect."""
-    return versions["label"].where(versions["settled"] & ~versions["suspect"])
+# The reading options that still apply once a file's cells are stored as Parquet.
+NOTATION = ("decimal", "dayfirst", "usual_decimal", "usual_dayfirst", "timezone")
 
 
 @dataclass
@@ -82,11 +91,7 @@ class Pending:
         return from_cells(cells, schema, stored_columns(schema)).set_axis(numbers)
 
     def keys(self, rows: pd.DataFrame) -> np.ndarray:
-        """Return `case_keys` that are the same whether or not every time is a whole number."""
-        schema = self.learner.schema
-        if schema.time and schema.time_kind == parse.NUMBER:
-            rows = rows.assign(**{schema.time: ticks(rows[schema.time])})
-        return case_keys(rows, schema)
+        return journal_keys(rows, self.learner.schema)
 
     def add(self, path: Path, batch: Batch, rows: pd.DataFrame) -> bool:
         """Add a batch with these conformed rows if it has anything new, and return whether so."""
@@ -100,6 +105,51 @@ class Pending:
         self.outcome.corrected += int(task.is_labelled(known.loc[corrections.index]).sum())
         self._keep(path, batch)
         return True
+
+    def kinds_of(self, path: Path, batch: Batch, rows: pd.DataFrame) -> np.ndarray:
+        """Return `told_apart` for a file's rows, or zeros if no unused column has yet mattered."""
+        schema = self.learner.schema
+        names = [name for name, reason in schema.left_out.items() if reason != NUMBERED]
+        names = [name for name in names if not name.lower().startswith("unnamed")]
+        keys = self.keys(known := self.rows())
+        is_by_chance = are_often_equal(keys[known[BATCH] == 0])
+        known = known[np.isin(keys, self.keys(rows))]
+        if known.empty or not names or schema.entity or is_by_chance:
+            return np.zeros(len(rows), int)
+        cells = read_cells(path, batch_parser(schema, batch.reading).reading, schema.axis)
+        others = [_texts(at, file, names, schema) for at, file in self.files_of(known)]
+        own = _texts(rows.index.to_series(), cells, names, schema)
+        kinds = told_apart(rows, own, known, pd.concat(others), self.learner.task)
+        has_mattered = any(other.kind == ledger.DISTINCT for other in self.batches)
+        return kinds * (has_mattered or DISTINCT in kinds)
+
+    def add_file(self, path: Path, batch: Batch, rows: pd.DataFrame, kinds: np.ndarray) -> bool:
+        """Do `add` for a user's file. Its distinct rows are a batch that corrects no other."""
+        if not kinds.any():
+            return self.add(path, batch, rows)
+        schema = self.learner.schema
+        cells = read_cells(path, batch_parser(schema, batch.reading).reading, schema.axis)
+        table = cells.table.to_pandas().set_axis(cells.rows).loc[rows.index]
+        options = {key: value for key, value in batch.reading.items() if key in NOTATION}
+        options["skip"], n_before = NONE, len(self.new)
+        if 0 in kinds:
+            path, batch = self._written(table[kinds == 0])
+            self.add(path, replace(batch, reading=options), rows[kinds == 0])
+        if DISTINCT in kinds:
+            path, batch = self._written(table[kinds == DISTINCT], f".{ledger.DISTINCT}")
+            self._keep(path, replace(batch, reading=options))
+        return len(self.new) > n_before
+
+    def files_of(self, rows: pd.DataFrame) -> Iterator[tuple[pd.Series, Cells]]:
+        """Yield each file that some of the project's rows came from, after their numbers there."""
+        project, data, schema = self.learner.project, self.learner.params.data, self.learner.schema
+        files = [(project.root / data.path, settings_of(data)[0])]
+        files += [
+            (project.batches / batch.file, batch_parser(schema, batch.reading).reading)
+            for batch in self.batches
+        ]
+        for number in rows[BATCH].unique().tolist():
+            yield rows[ROW][rows[BATCH] == number], read_cells(*files[number], schema.axis)
 
     def _keep(self, path: Path, batch: Batch) -> None:
         ids = [other.id for other in self.batches]
@@ -196,9 +246,9 @@ class Pending:
         is_same = versions["batch_label"] == labels.fillna("")
         may_be_missing = is_covered & (versions["batch"] == EARLIER_BATCH) & labels.notna()
         is_stored = is_same & self._is_in_project(versions) & ~may_be_missing
-        is_refused = (
-            is_same & versions["batch"].isin(self._refused()) & ~is_covered & labels.notna()
-        )
+        # A label that corrects a withdrawn one is tried until a model has it.
+        is_refused = is_same & versions["batch"].isin(self._refused()) & ~versions["lost_label"]
+        is_refused &= ~is_covered & labels.notna()
         is_wanted = labels.notna()
         if schema.entity or schema.label_delay:
             is_wanted |= is_covered | bool(given)
@@ -274,6 +324,13 @@ class Pending:
         if not task.needs_log:
             table[schema.target] = parsed_labels(usable_labels(versions), task).array
         return table
+
+
+def _texts(numbers: pd.Series, cells: Cells, names: list[str], schema: Schema) -> pd.DataFrame:
+    """Return these rows' cells as keys, in those of the named columns that their file has."""
+    spellings = {name: schema.reading.find(name, cells.names) for name in names}
+    columns = {name: normal_ids(cells.text(at).to_pylist()) for name, at in spellings.items() if at}
+    return pd.DataFrame(columns, cells.rows, dtype=object).loc[numbers].set_axis(numbers.index)
 
 
 def _numbered_copies(keys: np.ndarray) -> pd.MultiIndex:

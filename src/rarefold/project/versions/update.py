@@ -20,7 +20,13 @@ from rarefold.project.layout import Project
 from rarefold.project.recipe import differing, model_settings, recipe_of, with_settings
 from rarefold.project.run.training import Trained
 from rarefold.project.versions.facts import Arrival
-from rarefold.project.versions.gate import TOO_FEW, LiveModel, can_judge, has_same_columns
+from rarefold.project.versions.gate import (
+    RANDOM_LABELS,
+    TOO_FEW,
+    LiveModel,
+    can_judge,
+    has_same_columns,
+)
 from rarefold.project.versions.intake import Outcome, Rejected, score_before_learning
 from rarefold.project.versions.learning import Learner
 from rarefold.project.versions.loading import load_version
@@ -96,6 +102,8 @@ def _decide(history: History, pending: Pending, arrival: Arrival) -> None:
     score_before_learning(outcome, learner, added, len(new), arrival.answered)
     if reason := _reason_to_update(outcome, learner, added):
         _learn_and_decide(history, learner, outcome, waiting, new, reason)
+        if outcome.reason.startswith(RANDOM_LABELS):
+            arrival.doubt(RANDOM_LABELS)
     elif is_again:
         outcome.status, outcome.reason = "duplicate", "Its rows are already waiting."
     else:

@@ -271,6 +271,11 @@ def is_stray(times: Array, arrivals: Array, schema: Schema) -> Array:
     return strays
 
 
+def usable_labels(versions: pd.DataFrame) -> pd.Series:
+    """Return the labels of the journal's rows, without those that are too young or doubtful."""
+    return versions["label"].where(versions["settled"] & ~versions["suspect"])
+
+
 def strays_among(rows: pd.DataFrame, schema: Schema) -> Array:
     """Return `is_stray` for the journal's rows."""
     return is_stray(rows["time"].to_numpy(), rows["file"].to_numpy(), schema)
@@ -298,7 +303,7 @@ def with_truth(
 ) -> pd.DataFrame:
     """Return `Journal.table` with the columns "truth", "value", "unit", "stray" and "overdue".
 
-    The labels that are held as suspect count too. A row is overdue if it has no label, or the log
+    The labels that are doubtful count too. A row is overdue if it has no label, or the log
     does not reach it, although `data.label_delay` and the horizon have passed.
     """
     schema = task.schema

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,10 @@ from rarefold.model.fitted import FittedModel
 from rarefold.model.live import version_folder
 from rarefold.parameters.params import Params, Threshold
 from rarefold.project.data.held_out_rows import SAMPLE_ROWS, SPLIT
-from rarefold.project.data.ledger import Batch
 from rarefold.project.data.overlap import MAX_DUPLICATE_RATE, case_keys
-from rarefold.project.data.rows import with_events
 from rarefold.project.layout import Project
 from rarefold.project.versions.folders import read_stored_table
+from rarefold.project.versions.holders import misled_versions
 from rarefold.project.versions.reading import read_record
 from rarefold.project.versions.record import Record
 from rarefold.report.page import write_live_page
@@ -33,7 +31,7 @@ from rarefold.schema.repeats import row_hashes
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import TICKS_PER_UNIT, period_numbers, time_value
 from rarefold.serving.journal.access import JournalAccess
-from rarefold.serving.journal.cells import as_log, from_cells, stored_columns
+from rarefold.serving.journal.cells import from_cells, stored_columns
 from rarefold.serving.journal.database import HELD, WITHDRAWN
 from rarefold.serving.journal.labels import promise_of_version, with_truth
 from rarefold.serving.journal.store import Journal
@@ -75,7 +73,7 @@ def monitor(project: Project, params: Params) -> LiveReport:
         events = access.events(schema)
         scored = with_truth(journal.table(), model.task, events, params.data.label_delay)
         situation = _situation(record, params, model, journal, scored)
-        misled = _misled_versions(project, record, journal, schema, lineage)
+        misled = misled_versions(project, params, record, journal, lineage)
         situation.has_learned_withdrawn = bool(misled)
         situation.sound_version = lineage[-len(misled) - 1] if len(misled) < len(lineage) else None
         scored, notes = _to_judge(project, journal, scored, schema)
@@ -105,35 +103,10 @@ def monitor(project: Project, params: Params) -> LiveReport:
 
 
 def _held_files(journal: Journal, scored: pd.DataFrame) -> dict[str, str]:
-    """Return why each file of labels is held, unless accepted labels have taken its place."""
+    """Return why each file's labels are doubtful, unless accepted labels have taken its place."""
     files = journal.files().drop_duplicates(["name", "kind"], keep="last")
     is_held = (files["state"] == HELD) & scored["suspect"].any()
     return dict(files.loc[is_held, ["name", "reason"]].fillna("").to_numpy())
-
-
-def _misled_versions(
-    project: Project, record: Record, journal: Journal, schema: Schema, lineage: list[int]
-) -> list[int]:
-    """Return the latest versions of the `lineage` that have all learned facts since withdrawn."""
-    withdrawn = journal.files().loc[lambda files: files["state"] == WITHDRAWN].index
-    if withdrawn.empty:
-        return []
-    rows, events = journal.versions(), journal.events()
-    lost_label = rows["lost_label"] & (rows["batch_label"] != "")
-    lost_label &= rows["is_current"] & (rows["batch_label"] != rows["label"])
-    lost_row = rows["file"].isin(withdrawn) & ~rows["is_current"]
-    # A row that an update has taken back has no label in its batch.
-    wrong_batches = set(rows["batch"][(lost_label | lost_row) & rows["batch_label"].notna()])
-    wrong_events = as_log(events[~events["stands"]], schema) if schema.entity else pd.DataFrame()
-
-    def is_misled(number: int) -> bool:
-        version = record.version(number)
-        batches = [Batch(**fields) for fields in version["batches"]] if version else []
-        log = with_events(None, project, batches) if len(wrong_events) else None
-        has_wrong_event = log is not None and len(log.merge(wrong_events)) > 0
-        return has_wrong_event or any(batch.id in wrong_batches for batch in batches)
-
-    return list(takewhile(is_misled, lineage[::-1]))
 
 
 def _situation(

@@ -164,17 +164,18 @@ class Journal(Database):
 
     # Correcting and deleting
 
-    def set_state(self, file: int, state: str) -> None:
-        """Accept a file's labels and doubtful rows, or withdraw all of its facts."""
+    def set_state(self, file: int, state: str, reason: str | None = None) -> None:
+        """Accept a file's labels and doubtful rows, doubt its labels, or withdraw all its facts."""
         with self._write("state") as (connection, write):
-            connection.execute(WRITES.update().where(WRITES.c.number == file).values(state=state))
+            its_write = WRITES.update().where(WRITES.c.number == file)
+            connection.execute(its_write.values(state=state, reason=reason))
             if state == WITHDRAWN:
                 connection.execute(ROWS.update().where(ROWS.c.again == file).values(again=None))
                 is_confirmed = (ROWS.c.file == file) & ROWS.c.again.is_not(None)
                 connection.execute(
                     ROWS.update().where(is_confirmed).values(file=ROWS.c.again, again=None)
                 )
-            else:
+            elif state == ACCEPTED:
                 is_own = (ROWS.c.file == file) | (ROWS.c.again == file)
                 connection.execute(ROWS.update().where(is_own).values(doubtful=None, changed=write))
             of_file = sql.union(
