@@ -153,8 +153,9 @@ def under_another_fill(
     leading = [list(names) for names in top_importances(importances)]
     numbers = model.steps.imputer_columns(rows).select_dtypes(np.float64)
     names = dict.fromkeys([*(name for band in leading for name in band), *numbers])
-    names = [name for name in names if name in numbers and name not in model.steps.context]
-    numbers = numbers[names[:REFILLED_COLUMNS]]
+    given = model.schema.given.keys() - set(model.steps.context)  # a history's gaps are no fault
+    numbers = numbers[[name for name in names if name in numbers and name in given]]
+    numbers = numbers.iloc[:, :REFILLED_COLUMNS]
     if not numbers.isna().any(axis=None):
         return {}
     is_typical = type(getattr(imputer, "imputer_", imputer)) is TypicalImputer
