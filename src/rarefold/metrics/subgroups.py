@@ -16,13 +16,14 @@ from rarefold.history.censoring import WEIGHT
 from rarefold.metrics.intervals import (
     Z_95,
     Estimate,
+    alarm_rates,
     calibration_line,
-    proportion,
     ranking_intervals,
 )
 from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.metrics.promises import MISCALIBRATED, Rate
 from rarefold.schema.repeats import are_sites
+from rarefold.schema.sampled import stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN
 
@@ -72,29 +73,30 @@ def by_subgroup(
     """
     results = []
     positions = values.index.get_indexer(judged.rows.index)
+    sizes = np.ones(len(values))
+    sizes[positions] = stands_for(judged.rows)
     for name, mask in _subgroups(values, edges).items():
         if not mask[positions].any():
             continue
         subgroup = judged.where(mask[positions])
         truth = subgroup.truth
-        alarms = subgroup.alarms
-        units = subgroup.units
+        units, weights = subgroup.units, subgroup.weights
+        is_scored = mask & risks.notna().to_numpy()
+        mean_risk = float(np.average(risks[is_scored], weights=sizes[is_scored]))
         results.append(
             {
                 "name": name,
                 "mask": mask[positions],
-                "rows": int(mask.sum()),
-                "rare_rows": int(np.isin(codes[mask], judged.rare).sum()),
-                "caught": proportion(alarms[truth], units[truth]),
-                "false_alarms": proportion(alarms[~truth], units[~truth]),
-                "alarms_right": proportion(truth[alarms], units[alarms]),
-                "roc_auc": ranking_intervals(truth.astype(int), subgroup.risk, units).get(
-                    "roc_auc"
-                ),
-                "mean_probability": float(risks[mask].mean()),
-                "rare_rate": float(truth.mean()),
-                "is_miscalibrated": Rate.of(truth, units).differs(
-                    Rate(float(risks[mask].mean()), len(judged.rows)), MISCALIBRATED
+                "rows": round(sizes @ mask),
+                "rare_rows": round(sizes @ (mask & np.isin(codes, judged.rare))),
+                **alarm_rates(subgroup, truth, subgroup.alarms),
+                "roc_auc": ranking_intervals(
+                    truth.astype(int), subgroup.risk, units, weights=weights
+                ).get("roc_auc"),
+                "mean_probability": mean_risk,
+                "rare_rate": float(np.average(truth, weights=weights)),
+                "is_miscalibrated": Rate.of(truth, units, weights).differs(
+                    Rate(mean_risk, len(judged.rows)), MISCALIBRATED
                 ),
             }
         )
@@ -228,8 +230,16 @@ def by_site(judged: HeldOutPredictions, cohort: pd.DataFrame | None = None) -> d
     sites = given.astype(str).where(given.isin(nameable(given)), "(small sites)")
     of_judged = sites.loc[judged.rows.index].to_numpy()
     lines = []
+    stood_for = (
+        pd.Series(stands_for(judged.rows), judged.rows.index).reindex(cohort.index).fillna(1)
+    )
     for name, codes in cohort["code"].groupby(sites):
-        line = {"site": name, "rows": len(codes), "rare": codes.isin(judged.rare).sum()}
+        own = stood_for[codes.index]
+        line = {
+            "site": name,
+            "rows": round(own.sum()),
+            "rare": round(own @ codes.isin(judged.rare)),
+        }
         if (cohort["code"] == UNKNOWN).any():
             line["censored"] = (codes == UNKNOWN).sum()
         lines.append(line | _site_figures(judged.where(of_judged == name)))
@@ -280,7 +290,7 @@ def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
     n_cases = len(np.unique(site.units[site.truth]))
     estimates: dict[str, Estimate] = {}
     variance = log_variance = np.nan
-    weights = np.tile(site.rows.get(WEIGHT, np.ones(len(site.rows))), site.rounds)
+    weights = np.tile(site.rows.get(WEIGHT, np.ones(len(site.rows))), site.rounds) * site.weights
     observed, expected = weights @ site.truth, weights @ site.risk
     if 0 < site.truth.sum() < len(site.truth):
         by_unit = np.bincount(pd.factorize(site.units)[0], weights * site.truth)
@@ -288,8 +298,8 @@ def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
         log_variance = (1 - observed / weights.sum()) * (by_unit @ by_unit) / observed**2
         followed = site.take(site.followed)
         truth, risk, units = followed.truth, followed.risk, followed.units
-        estimates = ranking_intervals(truth.astype(int), risk, units)
-        estimates |= calibration_line(truth, risk, units)
+        estimates = ranking_intervals(truth.astype(int), risk, units, weights=followed.weights)
+        estimates |= calibration_line(truth, risk, units, followed.weights)
         estimates["observed_over_expected"] = {"value": observed / expected}
         variance = _auc_variance(truth, risk, units)
     figures = {

@@ -27,6 +27,7 @@ from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED
 from rarefold.schema.near_copies import find_alike
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
+from rarefold.schema.sampled import stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.splits import VALUE
@@ -259,7 +260,7 @@ def _about_leaks(
     if target is not None:
         spaced = evenly(len(rows), SUBSAMPLE_ROWS)
         leaks = copies_of_number(rows.iloc[spaced], target[spaced], units[spaced], schema)
-    counts = np.bincount(codes)
+    counts = np.bincount(codes, stands_for(rows))
     by_class = [np.flatnonzero(codes == code) for code in range(len(counts))]
     chosen = np.concatenate(
         [positions[evenly(len(positions), SUBSAMPLE_ROWS // len(counts))] for positions in by_class]

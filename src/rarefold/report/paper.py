@@ -83,6 +83,9 @@ def _flow(summary: dict[str, Any]) -> Iterator[tuple[str, int]]:
         yield "Censored before the horizon, and used for the weights", split["without_outcome"]
     used = split["distinct"] + (split["test"] if split["evaluation"] == "holdout" else 0)
     others = profile["rows"] - profile["unlabelled_rows"] - split["without_outcome"] - used
+    if sample := summary["metrics"].get("sample"):
+        yield "Left out by sampling, and made up for by weights", sample["left_out"]
+        others -= sample["left_out"]
     if others > 0:
         yield "Left out: outcome not known, or too close to a test row", others
     elif others:
@@ -125,6 +128,12 @@ def _methods(
     yield from model.task.methods()
     if model.schema.follow_up:
         yield from _on_censoring(model.schema, summary["split"], next(iter(cohorts.values())))
+    if sample := summary["metrics"].get("sample"):
+        yield (
+            f"We sampled {sample['rows']:,} rows by outcome, and weighted them by the inverse "
+            "of their chances in the calibration and every figure. The characteristics are of a "
+            "simple random sample."
+        )
     yield from _on_the_model(model, cohorts)
     if summary["split"]["train"] and (fits := describe_fits(summary["published"].steps)):
         yield fits

@@ -16,6 +16,7 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array, codes_in, generator, spread, subsample_classes
 from rarefold.features.encode import FEW_LEVELS
 from rarefold.impute.multiple import imputations, pooled
+from rarefold.schema.sampled import SampledRows, to_learn
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import TrainingRows
 from rarefold.steps.equation import LEVEL, OTHER, PER_UNIT, Term, Terms, require_equation
@@ -72,6 +73,8 @@ def record_odds(schema: Schema, steps: Steps, rows: TrainingRows, draws: int, se
     except RarefoldError:
         return
     rng = generator(seed)
+    totals = np.bincount(rows.codes, rows.weights if isinstance(rows, SampledRows) else None)
+    rows = to_learn(rows)
     has_gaps = rows.X[list(schema.given)].isna().any(axis=None)
     most_rows = (IMPUTED_CELLS if has_gaps else FIT_CELLS) // estimator.n_features_in_
     positions = subsample_classes(rows.codes, most_rows, rng)
@@ -99,7 +102,7 @@ def record_odds(schema: Schema, steps: Steps, rows: TrainingRows, draws: int, se
             for label, changed in zip(design.labels, is_changed[1:], strict=True)
             if label and changed
         ]
-    fractions_kept = np.bincount(kept.codes) / np.bincount(rows.codes)
+    fractions_kept = np.bincount(kept.codes) / totals
     limits[0] -= np.log(fractions_kept[1] / fractions_kept[0])
     is_repeated = by_label(np.ptp(limits, axis=1) * np.append(0, spread(design.filled)) > WIDEST)
     steps.classifier.odds_intervals_ = {

@@ -22,6 +22,7 @@ from rarefold.schema.column import DURATION, NUMBER, Column
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.doubts import Doubt, doubt
 from rarefold.schema.repeats import row_hashes
+from rarefold.schema.sampled import SampledRows, representative, stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.splits import VALUE, Fold, TrainingRows
@@ -175,6 +176,8 @@ class ValueTask(CutTask):
 
     def about(self, rows: TrainingRows) -> dict[str, Any]:
         values = self.values(rows.with_weight())
+        if isinstance(rows, SampledRows):
+            values = values[representative(rows.weights, rows.codes)]
         return {"without_skill": [values.mean(), *np.quantile(values, LEVELS).tolist()]}
 
     def check_request(self, has_levels: bool, by_sample: bool) -> None:
@@ -257,7 +260,7 @@ class ValueTask(CutTask):
     def _loss_ratios(self, own: HeldOutPredictions, other: HeldOutPredictions) -> dict[str, Any]:
         values = own.rows[VALUE].to_numpy()
         losses = [row_losses(values, side.forecasts, self.cut.direction) for side in (own, other)]
-        return loss_ratios(losses[0], losses[1], own.units)
+        return loss_ratios(losses[0], losses[1], own.units, own.weights)
 
     def describe_fit(self, classifier: str, rebalancing: str, calibration: str) -> tuple[str, str]:
         regressor = classifier.replace("classifier", "regressor")
@@ -282,7 +285,8 @@ def _add_totals(summary: dict[str, Any], judged: HeldOutPredictions) -> None:
     }
     expected = judged.forecasts[:, 0].reshape(judged.rounds, -1).mean(axis=0)
     values = judged.rows[VALUE].to_numpy()
-    table = totals(values, expected, judged.units[: len(values)], masks)
+    weights = stands_for(judged.rows)
+    table = totals(weights * values, weights * expected, judged.units[: len(values)], masks)
     summary["of_values"]["totals"] = summary["plots"]["totals"] = table
     keys = ["column", "subgroup"]
     metrics = summary["metrics"]

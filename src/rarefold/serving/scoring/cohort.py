@@ -87,6 +87,12 @@ def evaluate_file(
     cohort = (given if schema.follow_up else rows).drop(rows.index[is_learned])
     rows = rows[~is_learned]
     n_learned = int(is_learned.sum())
+    if n_learned and "sampled_from" in model.about:
+        raise CheckFailed(
+            f"{path} has {counted(n_learned, 'row')} that the model has learned. Its table passed "
+            "data.max_rows, so the rows that its sample left out would pass for new ones, and "
+            "nearly all are common. Give only rows that were not in that table."
+        )
     class_indices = rows[schema.target].to_numpy()
     has_both = len(np.unique(np.isin(class_indices, schema.rare))) == 2
     unknown = unknown_figures(model, rows, unseen)
