@@ -50,12 +50,9 @@ def questions(*arguments):
     return stop.value.questions
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("register")
-    register, log = mains()
+def trained(folder, register, log):
     register.to_csv(folder / "mains.csv", index=False)
-    log[log["when"] < "2018"].to_csv(folder / "breaks.csv", index=False)
+    log.to_csv(folder / "breaks.csv", index=False)
     keys = KEYS | {
         "data.events": str(folder / "breaks.csv"),
         "train.classifier": "logistic_regression",
@@ -68,6 +65,12 @@ def project(tmp_path_factory):
     project = init_table(folder / "project", folder / "mains.csv", keys)[0]
     run_stages(project)
     return project
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    register, log = mains()
+    return trained(tmp_path_factory.mktemp("register"), register, log[log["when"] < "2018"])
 
 
 def test_each_pipe_has_a_row_in_each_covered_year_with_the_breaks_of_that_year(tmp_path):
@@ -174,6 +177,14 @@ def test_a_register_with_two_rows_of_a_pipe_is_refused(tmp_path):
     register, log = mains()
     with pytest.raises(RarefoldError, match="one row for each 'pipe', and 'P0'"):
         examined(tmp_path, pd.concat([register, register[:1].assign(length=1)]), log)
+
+
+def test_a_log_of_three_years_is_enough(tmp_path):
+    register, log = mains(800)
+    project = trained(tmp_path, register, log[log["when"].between("2016", "2018-12-31")])
+    broke = register["pipe"].isin(log["asset"][log["when"] >= "2019"])
+    risk = predict(project, register)["probability"]
+    assert roc_auc_score(broke, risk) > 0.75 and 0.7 < risk.mean() / broke.mean() < 1.4
 
 
 def test_the_test_keeps_the_crews_limit_and_counts_every_break(project):

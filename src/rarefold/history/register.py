@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import exprel
 
 from rarefold._core.errors import RarefoldError, counted
+from rarefold._core.numerics import Array
 from rarefold.history.features import FACTS, events_topic, topic_of
 from rarefold.history.state import History, Recalled
 from rarefold.history.streams import (
@@ -50,19 +51,16 @@ class RegisterHistory(History):
         events = np.unique(entity_places(log, schema))
         return cls(end=float(coverage.periods[-1]), later_events=events, start=coverage.start)
 
-    def coming(self, log: pd.DataFrame | None, schema: Schema) -> float:
-        """Return the start of the period to plan for, after these events and any in `log`."""
-        return Coverage.of(np.unique(self.logged(log, schema)).imag, timeline_of(schema)).coming
-
     def recall(  # type: ignore[override]
         self, rows: pd.DataFrame, schema: Schema, *, log: pd.DataFrame | None = None, **others: Any
     ) -> Recalled:
-        """Return the rows' ages, earlier events and time, which by default is `coming`."""
+        """Return the rows' ages, earlier events and time: by default, the coming period."""
         if others.get("codes") is not None:
             raise RarefoldError("A register has no labels. Give its events to `rarefold update`.")
         timeline = timeline_of(schema)
-        coming = self.coming(log, schema)
-        times = np.nan_to_num(ticks(rows[schema.time]), nan=coming)
+        events = np.unique(self.logged(log, schema))
+        coverage = Coverage.of(events.imag, timeline)
+        times = np.nan_to_num(ticks(rows[schema.time]), nan=coverage.coming)
         columns: dict[Any, Any] = {schema.time: as_dates(times)}
         for name in schema.of_kind(DATE):
             ages = (times - ticks(rows[name])) / YEAR
@@ -73,20 +71,19 @@ class RegisterHistory(History):
         if timeline.since:  # what was built in one era is alike, whatever its age
             vintage = f"{topic_of(age_column(timeline.since))}: vintage"
             columns[vintage] = 1970 + ticks(rows[timeline.since]) / YEAR
-        columns |= self._event_columns(rows, schema, times - timeline.delay, log)
+        columns |= self._event_columns(rows, schema, times - timeline.delay, events)
         cause = (
             f"{OF_HISTORY}the log of events ends before this time. Give any later ones to "
             "`rarefold update`"
         )
-        causes = np.where(times > coming, cause, "").astype(object)
+        causes = np.where(times > coverage.stale, cause, "").astype(object)
         return Recalled(pd.DataFrame(columns, rows.index), causes)
 
     def _event_columns(
-        self, rows: pd.DataFrame, schema: Schema, times: Any, log: pd.DataFrame | None
+        self, rows: pd.DataFrame, schema: Schema, times: Array, events: Array
     ) -> dict[str, Any]:
         """Return the decayed rates of each entity's events from its start until these times."""
         timeline = timeline_of(schema)
-        events = np.unique(self.logged(log, schema))
         half_lives = np.array(list(HALF_LIVES.values())) * timeline.every
         stream = Stream.of(events, np.ones((len(half_lives), len(events))), half_lives)
         entities = hashed_levels(rows[timeline.entity])

@@ -87,9 +87,9 @@ def _about_periods(
         time_value(time, True) for time in (*coverage.periods[[0, -1]], coverage.coming)
     )
     yield Finding(MEND, "periods", [], (
-        f"The register becomes {len(known):,} rows, in the {len(coverage.periods):,} periods of "
-        f"{duration_text(timeline.every, True)} that the log covers: those from {first} to {last}. "
-        f"The coming one begins on {coming}."
+        f"The register becomes {len(known):,} rows, in {counted(len(coverage.periods), 'period')} "
+        f"of {duration_text(timeline.every, True)} that the log covers: the first begins on "
+        f"{first} and the last on {last}. The coming one begins on {coming}."
     ))  # fmt: skip
     if holes := [time_value(time, True) for time in coverage.holes]:
         text = f"The log seems to lack the periods of {listing(holes)}, so they are not learned."

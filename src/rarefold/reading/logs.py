@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rarefold._core.errors import muted
+from rarefold._core.errors import RarefoldError, listing, muted
 from rarefold._core.numerics import evenly
 from rarefold.history.streams import timeline_of
 from rarefold.reading.inputs import read_cells
@@ -35,7 +35,13 @@ def with_log_names(path: Path, schema: Schema, entities: pd.Series) -> Timeline:
         if not schema.reading.find(name, [*roles, *schema.given])
     }
     if not time and schema.time_kind == parse.DATE:
-        time = _only([name for name, texts in others.items() if _are_dates(texts)])
+        dated = [name for name, texts in others.items() if _are_dates(texts)]
+        if len(dated) > 1:
+            raise RarefoldError(
+                f"The log of events {path} has dates in {listing(dated)}. Keep only the one of "
+                f"the events, or name it {schema.time!r}."
+            )
+        time = _only(dated)
     names = [name for name in others if name != time]
     if not entity and len(names) > 1:
         known = set(entities.dropna().str.casefold())

@@ -9,6 +9,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
 from rarefold.schema.data_keys import RoleKeys
+from rarefold.schema.parsing import dates
 from rarefold.schema.timeline import (
     TICKS_PER_UNIT,
     Timeline,
@@ -50,6 +51,13 @@ def check_register_roles(roles: RoleKeys, table: pd.DataFrame) -> None:
         raise RarefoldError(f"data.every cannot go with data.{used[0]}. Keep one of them.")
     if roles.since in (roles.entity, *roles.drop):
         raise RarefoldError(f"{roles.since!r} is data.since, so it can have no other role.")
+    if roles.since and table[roles.since].dtype.kind != "M":
+        starts = table[roles.since].dropna().astype("str")
+        if len(odd := starts[~starts.str.fullmatch(f"{dates.YEAR}|{dates.COMPACT}")]):
+            raise RarefoldError(
+                f"data.since needs dates or years, and {roles.since!r} has {listing(odd.unique())}."
+                " If those stand for an unknown start, list them under data.missing (--missing)."
+            )
     entities = table.drop_duplicates()[roles.entity].dropna()
     if len(repeated := entities[entities.duplicated()].unique()):
         raise RarefoldError(
@@ -93,6 +101,8 @@ class Coverage:
         The starts of the periods in between for which it has no events, although many were due.
     coming : float
         The start of the period to plan for: the first of which it covers less than half.
+    stale : float
+        The latest time that a row can have without showing that events are missing.
     """
 
     start: float
@@ -100,6 +110,7 @@ class Coverage:
     periods: Array
     holes: Array
     coming: float
+    stale: float
 
     @classmethod
     def of(cls, times: Array, timeline: Timeline) -> Self:
@@ -118,10 +129,12 @@ class Coverage:
         starts = starts[later(later(starts, timeline.horizon), timeline.delay) <= end]
         following = np.searchsorted(times, starts).clip(1, len(times) - 1)
         silence = times[following] - times[following - 1]
-        is_hole = silence > max(YEAR, HOLE_EVENTS * np.ptp(times) / len(times))
+        interval = np.ptp(times) / len(times)
+        is_hole = silence > max(YEAR, HOLE_EVENTS * interval)
         is_hole &= (times[following - 1] < starts) & (later(starts, every) <= times[following])
         coming = float(period_starts(last + (after <= 0.5), every))
-        return cls(start, end, starts[~is_hole], starts[is_hole], coming)
+        stale = max(coming, times[-1] + FEW_EVENTS * interval + timeline.delay)
+        return cls(start, end, starts[~is_hole], starts[is_hole], coming, stale)
 
 
 def _without_strays(times: Array) -> Array:
@@ -147,7 +160,9 @@ def in_periods(rows: pd.DataFrame, time: str, timeline: Timeline, periods: Array
     """Return a row for each entity of a conformed register, in each of these periods that it has.
 
     A row with a `time` is of a later register, and takes the place of its entity's from then on.
+    The result shares no index with `rows`, whose rows they are not.
     """
+    unused = rows.index.max() + 1
     dated = pd.Series(ticks(rows[time]), rows.index).fillna(-np.inf)
     sizes = rows[timeline.entity].groupby(dated).nunique()
     whole = np.append(sizes.index[sizes >= WHOLE_FRACTION * sizes.iloc[0]], np.inf)
@@ -169,5 +184,5 @@ def in_periods(rows: pd.DataFrame, time: str, timeline: Timeline, periods: Array
     positions = np.repeat(np.arange(len(rows)), counts)
     numbers = np.arange(len(positions)) + (first - (counts.cumsum() - counts))[positions]
     order = np.argsort(numbers, kind="stable")
-    repeated = rows.iloc[positions[order]].reset_index(drop=True)
+    repeated = rows.iloc[positions[order]].set_axis(np.arange(len(order)) + unused)
     return repeated.assign(**{time: as_dates(periods)[numbers[order]]})

@@ -73,12 +73,6 @@ class RegisterTask(EventLogTask):
         columns = history.recall(rows, self.schema, log=log).columns.drop(columns=self.schema.time)
         return columns[[name for name in columns if not name.endswith(FACTS)]]
 
-    def without_new_labels(
-        self, rows: pd.DataFrame, log: pd.DataFrame | None, tests: list[pd.DataFrame]
-    ) -> list[pd.DataFrame]:
-        """Return nothing: without new events, a register is ranked for no later period."""
-        return []
-
     def for_split(self, method: str) -> Self:
         if method not in ("auto", "time"):
             raise RarefoldError("A register is tested on later periods. Set split.method to auto.")
