@@ -38,6 +38,8 @@ FIRST_ROW_GAP = 200.0
 PRIOR_SPREAD = 0.5
 # Its recent spread starts as this much of a row, one deviation away.
 PRIOR_SPREAD_ROWS = 0.1
+# It is noise, and is left out, unless most examples have this many earlier rows.
+MIN_SPREAD_ROWS = 5
 # Past this, one wild value would dominate a linear model or a distance.
 MAX_Z_SCORE = 20.0
 # After a long silence the recent weights vanish, and this much of the long-run mean takes over.
@@ -135,16 +137,20 @@ def is_short_panel(times: Array, timeline: Timeline) -> bool:
     return bool(is_brief) or len(np.unique(times)) <= SHORT_PERIODS
 
 
-def without_clocks(columns: pd.DataFrame, times: Array, timeline: Timeline) -> list[str]:
-    """Return the history columns' names, less any that only count the time since the table began.
+def chosen_columns(columns: pd.DataFrame, times: Array, timeline: Timeline) -> list[str]:
+    """Return the names of the examples' history columns that are worth learning from.
 
-    Every later row lies beyond their range, so the alarms would drift from what was tested. In a
-    short panel, a column that differs much between periods only names them, and the next is new.
+    Those that only count the time since the table began are not: every later row lies beyond their
+    range, so the alarms would drift from what was tested. Nor, in a short panel, are those that
+    differ much between periods: they only name the period, and the next one is new.
     """
+    n_earlier = np.expm1(columns[f"{activity_topic(timeline.entity)}: ever"]).round()
+    if n_earlier.median() < MIN_SPREAD_ROWS:
+        columns = columns[[name for name in columns if not name.endswith(": spread")]]
     if not timeline.shared_calendar:
         return list(columns)
     if is_short_panel(times, timeline):
-        if (columns[f"{activity_topic(timeline.entity)}: ever"] > 0).mean() < MIN_RETURNING:
+        if (n_earlier > 0).mean() < MIN_RETURNING:
             return []
         _, ranks = np.unique(times, return_inverse=True)
         by_period = columns.groupby(ranks * SHORT_PERIODS // (ranks.max() + 1))

@@ -12,11 +12,11 @@ from rarefold._core.numerics import Array
 from rarefold.history.features import (
     FACTS,
     OVERALL,
+    chosen_columns,
     events_topic,
     is_short_panel,
     late_column,
     with_history_columns,
-    without_clocks,
 )
 from rarefold.history.outcomes import (
     EVENT_TIME,
@@ -83,7 +83,7 @@ class EntityTask(Task):
         known = self._with_history(rows, columns, log)
         self.require_both_outcomes(known)
         features = known[[name for name in columns if name in known]]
-        names = without_clocks(features, ticks(known[self.schema.time]), self.timeline)
+        names = chosen_columns(features, ticks(known[self.schema.time]), self.timeline)
         return known, type(self)(with_history_columns(self.schema, names)), history
 
     def later_examples(
