@@ -25,6 +25,7 @@ from rarefold.history.outcomes import (
     period_in_ticks,
     with_event_counts,
 )
+from rarefold.history.pieces import history_in_pieces
 from rarefold.history.state import History, rates_of
 from rarefold.history.streams import timeline_of
 from rarefold.metrics.over_time import by_event
@@ -32,6 +33,7 @@ from rarefold.metrics.predictions import HeldOutPredictions
 from rarefold.parameters.params import EVENT_RULES, Params, Threshold
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import find_split_groups
+from rarefold.schema.sampled import Pieces
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.splits import UNKNOWN, TrainingRows
@@ -74,10 +76,15 @@ class EntityTask(Task):
             )
 
     def examples(
-        self, rows: pd.DataFrame, log: pd.DataFrame | None = None
+        self, rows: pd.DataFrame, log: pd.DataFrame | None = None, left_out: Pieces | None = None
     ) -> tuple[pd.DataFrame, Self, History | None]:
         """Feed every row to the history, and return those with an outcome, with its columns."""
-        history, columns = History.of(rows, self.schema, rows[self.schema.target].to_numpy(), log)
+        if left_out is None:
+            history, columns = History.of(
+                rows, self.schema, rows[self.schema.target].to_numpy(), log
+            )
+        else:
+            history, columns = history_in_pieces(rows, self.schema, log, left_out)
         # The steps learn from the labels as they came. `fit_lateness` sees to later ones.
         columns[late_column(self.timeline)] = 0.0
         known = self._with_history(rows, columns, log)
@@ -251,17 +258,18 @@ class EntityValueTask(EntityTask, ValueTask):
     """Each row of an entity has a number to predict, and its history has the earlier ones."""
 
     def examples(
-        self, rows: pd.DataFrame, log: pd.DataFrame | None = None
+        self, rows: pd.DataFrame, log: pd.DataFrame | None = None, left_out: Pieces | None = None
     ) -> tuple[pd.DataFrame, Self, History | None]:
         """First fix the scale on which the history sums values, by the earlier half of the rows."""
         if self.timeline.value_scale:
-            return super().examples(rows, log)
+            return super().examples(rows, log, left_out)
         rates = rates_of(rows, self.schema)
         times = ticks(rows[self.schema.time])[rates.notna()]
         early = rates.dropna()[times <= np.median(times)]
         low, centre, high = early.quantile([0.02, 0.5, 0.98])
         scale = [centre, high - low or float(np.ptp(early)) or 1.0]
-        return self.changed(timeline=replace(self.timeline, value_scale=scale)).examples(rows, log)
+        scaled = self.changed(timeline=replace(self.timeline, value_scale=scale))
+        return scaled.examples(rows, log, left_out)
 
 
 class EventLogTask(EntityTask):
