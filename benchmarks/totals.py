@@ -82,7 +82,9 @@ def yearly(folder: Path, form: str, seed: int) -> dict[str, float]:
     """Return the fourth year's expected total over the true one, after training on three."""
     table, losses, truth = fund(seed)
     is_past = (table["year"] < 2009).to_numpy()
-    model = RareRegressor(n_jobs=1, **YEARLY[form]).fit(table[is_past], losses[is_past])
+    model = RareRegressor(n_jobs=1, **YEARLY[form])
+    model.set_params(settings=(model.settings or {}) | {"data.keep": ["class"]})  # giants are real
+    model.fit(table[is_past], losses[is_past])
     return {
         "total over the true one": model.predict(table[~is_past]).sum() / truth[~is_past].sum(),
         "training's own total": losses[is_past].sum() / truth[is_past].sum(),

@@ -41,6 +41,7 @@ def test_the_figure_under_the_median_is_that_of_fresh_rows_so_filled():
         assert found[side]["roc_auc"] == pytest.approx(auc, abs=0.025)
     assert found["other"]["roc_auc"] < found["own"]["roc_auc"]
     assert found["own"]["leading"][0] == "lab"
+    assert not found["has_other_leader"]
 
 
 def test_a_values_error_is_compared_only_if_the_fills_can_differ():

@@ -95,8 +95,8 @@ def test_a_file_without_the_group_is_evaluated_only_if_its_rows_are_separate_cas
 def test_a_batch_whose_exposure_has_another_unit_is_marked(trained_in, scored_in, is_marked):
     X = costs(300)
     years = np.random.default_rng(0).uniform(0.05, 1, 300)
-    years[0] = 30
     y = X.pop("cost") * years
+    years[0] = 30  # which must not hide another unit
     model = RareRegressor(exposure="held", **RIDGE).fit(X.assign(held=years * trained_in), y)
     causes = pd.Series(model.doubtful(X.assign(held=years * scored_in)[1:]))
     assert causes.str.contains("another unit").mean() == is_marked

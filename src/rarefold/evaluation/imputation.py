@@ -35,6 +35,8 @@ MIN_HIDDEN = 10
 # Another fill is tried in at most this many columns, and this many leading ones are ranked again.
 REFILLED_COLUMNS = 40
 LEADING_COLUMNS = 5
+# Another column leads only if its importance is higher by this much.
+CLEAR_LEAD = 0.05
 
 
 def imputation_report(model: FittedModel, rows: TrainingRows, seed: int) -> dict[str, Any]:
@@ -186,13 +188,15 @@ def under_another_fill(
         return {"another_fill": found}
     judged = rows.iloc[own.positions]
     weights = model.task.row_weights(judged)
+    bands, ranked = leading[:LEADING_COLUMNS], {}
     for side, answers in (("own", own), ("other", other)):
         found[side] = ranking(model.task.codes(judged), answers.probabilities, weights)
         if model.task.forecast_names:
             squares = np.square(answers.forecasts[:, 0] - judged[VALUE])
             found[side]["rmse"] = float(np.sqrt(np.average(squares, weights=weights)))
-        lost = leading and permutation_importances(tests[side], rows, leading[:LEADING_COLUMNS])
-        found[side]["leading"] = [
-            band_name(band, model.schema) for band in top_importances(lost or {})
-        ]
+        lost = permutation_importances(tests[side], rows, bands) if bands else {}
+        ranked[side] = top_importances(lost)
+        found[side]["leading"] = [band_name(band, model.schema) for band in ranked[side]]
+    former = ranked["other"].get(next(iter(ranked["own"]), ()), 0)
+    found["has_other_leader"] = any(lost > former + CLEAR_LEAD for lost in ranked["other"].values())
     return {"another_fill": found}

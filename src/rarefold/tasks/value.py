@@ -37,9 +37,9 @@ from rarefold.tasks.classes import CutTask, with_cut
 MIN_ROWS = 6
 # An exposure of this many times the top of the training range is likelier to be in another unit.
 MAX_EXPOSURE = 10
-# So are those of this many rows, if most are over twice training's 95th percentile, or nearly all
-# are under a fifth of its 5th.
-MIN_UNIT_ROWS, LONGER, SHORTER = 10, 2, 5
+# So are those of this many rows, if most are over training's 95th percentile and seven times its
+# median, or nearly all are under a fifth of its 5th.
+MIN_UNIT_ROWS, LONGER, SHORTER = 10, 7, 5
 OTHER_UNIT = "is far from those in training, as in another unit"
 RIDGE = "sklearn.linear_model.RidgeCV"
 
@@ -302,8 +302,9 @@ def _has_other_unit(exposures: pd.Series, training: Column) -> bool:
     known = exposures[(exposures > 0) & np.isfinite(exposures)]
     if not training.usual or len(known) < MIN_UNIT_ROWS or known.min() == known.max() <= 1:
         return False
-    shortest, _, longest = training.usual
-    return bool(known.median() > LONGER * longest or known.quantile(0.95) < shortest / SHORTER)
+    shortest, median, longest = training.usual
+    is_longer = known.median() > max(longest, LONGER * median)
+    return bool(is_longer or known.quantile(0.95) < shortest / SHORTER)
 
 
 def _doubt_unusable(exposures: pd.Series) -> None:
