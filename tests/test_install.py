@@ -1,6 +1,7 @@
 """The package as users get it, in an environment outside the checkout."""
 
 import os
+import shutil
 import sys
 import sysconfig
 import venv
@@ -9,6 +10,7 @@ import pytest
 
 from dvc_repo import dvc_repo, dvc_status
 from helpers import AS_A_USER, ROOT, shell
+from manual import from_manual
 from rarefold import __version__
 from rarefold._core.files import read_json
 from rarefold.project.layout import STAGES, Project
@@ -43,7 +45,14 @@ def test_a_wheel_runs_the_demo_and_an_upgrade_reruns_the_stages(tmp_path):
     demo.edit_params({"evaluate.baselines": False, "train.folds": 2, "split.evaluation": "holdout"})
     demo.edit_params({"train.options.blend": {"n_estimators": 20, "boosting_rounds": 20}})
     demo.edit_params({"oversample.options.autoencoder": {"steps": 20, "n_candidates": 2}})
-    assert "version 1" in shell(demo.root, programs / "rarefold", "run", **inactive)
+    for name in ("Makefile", ".gitignore"):  # with the empty lock, these make it like a clone
+        shutil.copy(ROOT / name, demo.root)
+    (demo.root / "dvc.lock").write_text("schema: '2.0'\nstages: {}\n")
+    shell(demo.root, "git", "add", "--all")
+    shell(demo.root, "git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Clone")
+    make = (*from_manual("make run"), "--old-file=.venv/.installed", f"BIN={programs}")
+    assert "version 1" in shell(demo.root, *make, **inactive)
+    assert shell(demo.root, "git", "status", "--porcelain") == ""
     assert "Its network was trained on the " in (demo.reports / "report.html").read_text()
     assert read_json(demo.state / "versions.json")["rarefold"] == __version__
 

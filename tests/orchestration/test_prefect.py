@@ -22,6 +22,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from helpers import descendant, eventually, is_gone, patients, predict, shell, start
+from manual import from_manual
 from rarefold._core.errors import Busy, CheckFailed, RarefoldError, StageFailed
 from rarefold._core.files import digest
 from rarefold.orchestration import inboxes
@@ -36,6 +37,7 @@ from rarefold.project.versions.publishing import History
 from rarefold.serving.journal.store import Journal
 
 PROMPT = {
+    "PREFECT_CLI_PROMPT": "false",
     "PREFECT_RUNNER_POLL_FREQUENCY": "1",
     "PREFECT_WORKER_QUERY_SECONDS": "1",
     "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
@@ -70,7 +72,7 @@ def stop(process):
 def paused_after_schedule(project, api, variables):
     """Run `rarefold schedule` until it serves, press Ctrl-C, and say what is paused."""
     variables = {**variables, "PYTHONUNBUFFERED": "1"}
-    with start(project.root, "rarefold", "schedule", variables=variables) as served:
+    with start(project.root, *from_manual("rarefold schedule"), variables=variables) as served:
         try:
             assert any("are being served" in line for line in served.stdout)
             assert not any(one["paused"] for one in listed(api, "deployments"))
@@ -198,13 +200,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         variables = {**PROMPT, "PREFECT_API_URL": api, "PREFECT_HOME": str(tmp_path / "home")}
         worker = start(
             trained.root,
-            "prefect",
-            "worker",
-            "start",
-            "--pool",
-            "rarefold",
-            "--type",
-            "process",
+            *from_manual("prefect worker"),
             variables=variables,
             stdout=log,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -212,7 +208,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         try:
             assert paused_after_schedule(trained, api, variables) == [True] * 4
             eventually(lambda: listed(api, "work_pools"), pause=0.5)
-            shell(trained.root, "prefect", "--no-prompt", "deploy", "--all", variables=variables)
+            shell(trained.root, *from_manual("prefect deploy"), variables=variables)
             assert [one["paused"] for one in listed(api, "deployments")] == [False] * 4
             eventually(lambda: listed(api, "flow_runs"), pause=0.5)
             named = {tuple(one["name"].split("-")): one for one in listed(api, "deployments")}
