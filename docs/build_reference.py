@@ -29,7 +29,7 @@ ABOUT_KEYS = """\
 ## Keys
 
 These are the keys of `params.yaml`, with the values that `init` writes. In Python they go in
-`settings`, as `{"data.drop": ["bill"]}`, and those on reading a file are keywords of `read_table`."""
+`settings`, as `{"data.drop": ["bill"]}`, and those on reading are keywords of `read_table`."""
 ABOUT_PYTHON = """\
 ## Python
 
