@@ -208,6 +208,9 @@ SHIFTED_TAIL = 0.5
 LIFTED_TAIL = 0.25
 # A model has learned to do without a column that was this often empty, short of its dying.
 OFTEN_EMPTY = 0.25
+# A stretch of gaps may be this many times the longest in training: the column's own, or the usual
+# one if this many columns had any.
+RECORD_MARGIN, MANY_COLUMNS = 2, 10
 # The odds of an alarm must fall by this factor. They differ a little anyway between the folds'
 # models, which gave the expected rate, and the final one.
 ALARM_ODDS_RATIO = 5
@@ -383,6 +386,10 @@ class BatchCheck(BatchCounts):
     def _missing_values(self) -> Iterator[Finding]:
         """Yield a finding for each column with far more missing values than in training."""
         n_train = self.schema.training_rows
+        # Where many sensors fell silent for a while in training, any other may do so too.
+        stretches = [norms.get("longest_gap", 0) for norms in self.norms.values()]
+        stretches = [length for length in stretches if length >= MIN_MISSING_ROWS]
+        usual_gap = RECORD_MARGIN * np.median(stretches) if len(stretches) >= MANY_COLUMNS else 0
         for (name, column), n_missing in zip(self.columns.items(), self.gaps.tolist(), strict=True):
             if n_missing < MIN_MISSING_ROWS:
                 continue
@@ -400,7 +407,8 @@ class BatchCheck(BatchCounts):
                     "fills it."
                 )
                 # Some patients never have a certain test, so gaps can come in long stretches.
-                is_fault = n_missing > norms.get("longest_gap", 0)
+                longest = RECORD_MARGIN * norms.get("longest_gap", 0)
+                is_fault = n_missing > max(longest, usual_gap * (n_missing < self.rows))
                 is_fault &= column.gap_share < OFTEN_EMPTY or n_missing == self.rows
                 yield Finding(name, message, "empty" if is_fault else "", column.gaps)
 

@@ -93,7 +93,8 @@ def training_norms(
 def is_far_off(times: Array, norms: dict[str, Any], are_later: bool) -> Array:
     """Return which of a batch's times lie far from both its others and the training rows'.
 
-    `norms` are the time column's. If the rows `are_later` than training, one alone can be early.
+    `norms` are the time column's. If the rows `are_later` than training, one alone can be early,
+    and more than a few that lie apart have followed a silence.
     """
     if "span" not in norms or np.isnan(times).all():
         return np.zeros(len(times), bool)
@@ -103,7 +104,8 @@ def is_far_off(times: Array, norms: dict[str, Any], are_later: bool) -> Array:
         low = max(low, first)
     spread = FAR_OFF_SPREADS * (high - low)
     reach = max(spread, SILENCE_MARGIN * norms["silence"], (last - first) / 10)
-    return (times < min(low, first) - reach) | (times > max(high, last) + reach)
+    is_far = (times < min(low, first) - reach) | (times > max(high, last) + reach)
+    return is_far & (is_far.sum() <= FEW_ROWS or not are_later)
 
 
 def _non_zero_subsample(numbers: pd.DataFrame) -> Array:
@@ -203,6 +205,9 @@ def is_other_unit(values: Array, column: Column, norms: dict[str, Any]) -> bool:
     if _differ_by_a_unit(typical, nearest) or is_tiny(values, column, norms):
         return True
     medians = [column.usual[1], *norms.get("rare_usual", [])[1:2]]
+    low, middle, high = column.usual
+    if typical == nearest and low < 0 < high and typical * middle < 0:
+        return False  # it has wandered across zero, which no change of unit does
     is_rescaled = all(_differ_by_a_unit(typical, median) for median in medians)
     min_values = MIN_VALUES_IN_RANGE if typical == nearest else MIN_VALUES_OUT_OF_RANGE
     return is_rescaled and len(values) >= min_values and _is_whole_population(values, norms)

@@ -18,6 +18,7 @@ from pyarrow import parquet
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, counted, listing, muted
 from rarefold.history.outcomes import coverage_of
 from rarefold.project.data.overlap import DISTINCT, are_often_equal, new_rows_and_corrections
+from rarefold.project.data.rows import repeats_of_sample
 from rarefold.project.versions.intake import (
     Rejected,
     checked_batch,
@@ -380,7 +381,8 @@ class Arrival:
         newly_labelled = known.loc[first_labels.index, new_rows.columns].assign(**first_labels)
         fresh = pd.concat([new_rows, newly_labelled])
         hold = unusual_rate(learner, task.settled(fresh, pd.concat([known, fresh])))
-        if reasons := [*unlike_training(learner, new_rows), *filter(None, [hold])]:
+        repeats = [] if learner.force else repeats_of_sample(known, rows, task.schema)
+        if reasons := repeats or [*unlike_training(learner, new_rows), *filter(None, [hold])]:
             raise reject(learner.project, self.path, reasons, checks)
 
     def _record_as_doubtful(self, error: Rejected) -> bool:

@@ -290,8 +290,8 @@ def _faults(
     recall, the false alarms or the alarms makes a promise. A mean probability between the rates of
     the `seasons` is no miss, since a sound model cannot know each stretch's own.
     """
-    seen = rates(judged.truth, judged.alarms, judged.units)
-    expected = Rate(judged.risk.mean(), schema.training_rows)
+    seen = rates(judged.truth, judged.alarms, judged.units, judged.weights)
+    expected = Rate(np.average(judged.risk, weights=judged.weights), schema.training_rows)
     faults = {"calibration": 1.0, "promise": 1.0}
     is_seasonal = bool(seasons) and seasons[0] <= expected.share <= seasons[1]
     if seen["rare_rate"].differs(expected, MISCALIBRATED) and not is_seasonal:

@@ -36,6 +36,7 @@ from rarefold.quality.suites import (
 )
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.repeats import row_hashes
+from rarefold.schema.sampled import representative_rows
 from rarefold.schema.schema import Schema
 from rarefold.serving.journal.cells import id_column
 from rarefold.serving.journal.labels import promise_of_version
@@ -258,7 +259,7 @@ def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
     """Return why newly labelled rows are rejected for their rate of rare rows, or "" if not."""
     factor = learner.params.update.max_rate_change
     task = learner.live.model.task
-    known = task.settled(learner.known, learner.known)
+    known = representative_rows(task.settled(learner.known, learner.known), task.schema.target)
     if factor is None or learner.force or rows.empty or known.empty:
         return ""
     usual, seen = _rare_rate(known, task), _rare_rate(rows, task)

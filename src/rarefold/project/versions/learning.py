@@ -82,7 +82,9 @@ class Learner:
 
     def _split(self, rows: pd.DataFrame, batches: list[Batch]) -> TrainTestSplit:
         log = with_events(self.table.log, self.project, batches)
-        return split_train_test(rows, self.task, self.params, batches, self.supplied, log)
+        return split_train_test(
+            rows, self.task, self.params, batches, self.supplied, log, self.table.left_out
+        )
 
     @cached_property
     def before(self) -> TrainTestSplit:

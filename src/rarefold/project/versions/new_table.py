@@ -23,6 +23,7 @@ from rarefold.project.versions import gate
 from rarefold.project.versions.folders import METRICS
 from rarefold.project.versions.loading import load_version
 from rarefold.project.versions.record import Version
+from rarefold.schema.sampled import representative_rows, stands_for
 
 # A stray bad cell is left to the checks that any first table gets.
 MAX_DOUBTFUL_FRACTION = 0.1
@@ -51,12 +52,14 @@ def objection_to_table(
     if not new.model.schema.cut and (was := old.model.schema.classes) != split.schema.classes:
         return f"Its classes are {listing(split.schema.classes)}, and were {listing(was)}."
     rows = distinct_rows(split)
-    if live.rows is not None and len(rows) < MIN_SIZE_FRACTION * len(live.rows):
-        return f"It has {len(rows):,} rows, and the live model's had {len(live.rows):,}."
+    if live.rows is not None:
+        n_now, n_before = stands_for(rows).sum(), stands_for(live.rows).sum()
+        if n_now < MIN_SIZE_FRACTION * n_before:
+            return f"It has {n_now:,.0f} rows, and the live model's had {n_before:,.0f}."
     comparison: gate.Comparison = {}
     if live.rows is not None and _can_score(old.model, new.model, rows):
         is_known = np.isin(row_keys(rows, split.schema), live.rows["key"])
-        if reason := _broken_rows(old.model, rows[~is_known]):
+        if reason := _broken_rows(old.model, representative_rows(rows[~is_known])):
             return reason
         if is_known.any() and new.model.task.has_rare_rows:
             has_grown = is_known.sum() >= MIN_KEPT_FRACTION * len(live.rows)

@@ -149,7 +149,8 @@ class Pending:
             for batch in self.batches
         ]
         for number in rows[BATCH].unique().tolist():
-            yield rows[ROW][rows[BATCH] == number], read_cells(*files[number], schema.axis)
+            wanted = rows[ROW][rows[BATCH] == number]
+            yield wanted, read_cells(*files[number], schema.axis, wanted)
 
     def _keep(self, path: Path, batch: Batch) -> None:
         ids = [other.id for other in self.batches]

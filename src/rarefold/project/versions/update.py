@@ -38,6 +38,9 @@ from rarefold.project.versions.publishing import (
     require_table_not_declined,
 )
 from rarefold.quality.advice import about_labels
+from rarefold.reading.inputs import require_room
+from rarefold.schema.sampled import stands_for
+from rarefold.schema.source import settings_of
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.steps.building import check_options
 from rarefold.tasks.base import Task
@@ -65,6 +68,8 @@ def update(
         JournalAccess.of(project, params.journal) as access,
         TemporaryDirectory() as scratch,
     ):
+        why = "A batch is read whole. Give it in parts, or add it to the table and run."
+        require_room(path, settings_of(params.data)[0], params.data.max_rows, why)
         learner = learner_for(history, params, force)
         pending = Pending(learner, access, history.record.updates, Path(scratch), outcome)
         arrival = Arrival(pending, path, reading)
@@ -231,8 +236,8 @@ def _class_counts(learner: Learner, added: list[Batch]) -> np.ndarray:
     task = learner.live.model.task
     rows = learner.rows_with(added)
     rows = rows.assign(**{task.schema.target: task.codes(rows)})
-    outcomes = task.with_outcomes(rows, learner.log_with(added))[task.schema.target]
-    return np.bincount(outcomes, minlength=len(task.schema.classes))
+    known = task.with_outcomes(rows, learner.log_with(added))
+    return np.bincount(known[task.schema.target], stands_for(known), len(task.schema.classes))
 
 
 def _reason_to_update(outcome: Outcome, learner: Learner, added: list[Batch]) -> str:
