@@ -325,7 +325,7 @@ def split_train_test(
     require_whole_table(rows, params)
     series = rows
     cohort = pd.concat([rows, supplied]) if task.schema.follow_up else None
-    rows, task, history = task.for_split(params.split.method).examples(rows, log)
+    rows, task, history = task.for_split(params.split.method).examples(rows, log, left_out)
     if supplied is not None:
         supplied = task.later_examples(supplied, history, log)
     if rows is not series:  # an outcome has taken the label's place
