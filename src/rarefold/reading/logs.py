@@ -36,10 +36,10 @@ def with_log_names(path: Path, schema: Schema, entities: pd.Series) -> Timeline:
     }
     if not time and schema.time_kind == parse.DATE:
         dated = [name for name, texts in others.items() if _are_dates(texts)]
-        if len(dated) > 1:
+        if len(dated) != 1 and len(cells.names) > 2:
             raise RarefoldError(
-                f"The log of events {path} has dates in {listing(dated)}. Keep only the one of "
-                f"the events, or name it {schema.time!r}."
+                f"The log of events {path} needs one column of dates, and has "
+                f"{listing(dated) or 'none'}. Name the events' time {schema.time!r}."
             )
         time = _only(dated)
     names = [name for name in others if name != time]
