@@ -1,6 +1,6 @@
 """The material for a paper: tables, figures as SVG files, and a paragraph of methods.
 
-`docs/studies.md` says which items of TRIPOD+AI each file answers.
+`docs/study.md` says which items of TRIPOD+AI each file answers.
 """
 
 import base64
