@@ -23,12 +23,14 @@ MAX_LEVELS = 50
 # Fewer events than this show nothing.
 MIN_EVENTS = 15
 # Events are too evenly spread by this factor, and this many standard errors.
-MORE_EVEN, EVEN_ERRORS = 1.25, 3.0
+MORE_EVEN, EVEN_ERRORS = 1.15, 2.5
 # A column's ROC AUC differs between the earlier and the later events by this much, and this many
 # standard errors, which allow for the choice of the date that divides them.
-AUC_STEP, STEP_ERRORS = 0.05, 4.0
+AUC_STEP, STEP_ERRORS = 0.05, 3.2
+# It takes more where an entity has no second event, since every sound column then fades.
+FADING_ERRORS = 5.0
 # It is far better than an entity's own events in other periods by this much ROC AUC.
-BETTER_THAN_OWN = 0.05
+BETTER_THAN_OWN = 0.03
 # It all but names the entities that had an event: by this ROC AUC, or by a value with which this
 # many have exactly one for each that has none. Under any risk, that takes as many events each.
 NAMING_AUC, NAMING_ODDS = 0.97, 20
@@ -104,7 +106,8 @@ class Record:
         events that use up the riskiest entities, so the change must also show in first events.
         """
         ranks = pd.Series(risk).where(self.periods == self.periods.max()).rank(pct=True).to_numpy()
-        early, late = _step_in(ranks[self.entities], self.times)
+        least = STEP_ERRORS if self.own_auc > 0.5 else FADING_ERRORS
+        early, late = _step_in(ranks[self.entities], self.times, least)
         if early <= late:
             return early, late
         first = pd.Series(self.times).groupby(self.entities).min().reindex(range(len(risk)))
@@ -112,9 +115,8 @@ class Record:
         for time in np.unique(self.times):
             spared = pd.Series(ranks).mask(first < time).rank(pct=True)
             among_spared[first == time] = spared[first == time]
-        return (
-            (early, late) if np.subtract(*_step_in(among_spared, first.to_numpy())) > 0 else (0, 0)
-        )
+        fall = np.subtract(*_step_in(among_spared, first.to_numpy(), least))
+        return (early, late) if fall > 0 else (0, 0)
 
     def _by_count(self, bins: Array, chosen: Array) -> list[Array]:
         """Return each bin's number of the chosen entities with no event, with one and with two."""
@@ -138,8 +140,11 @@ class Record:
         return bool(excess > EVEN_ERRORS * np.sqrt(variance.sum()))
 
 
-def _step_in(ranks: Array, times: Array) -> tuple[float, float]:
-    """Return the means of events' ranks on either side of their clearest change, or else zeros."""
+def _step_in(ranks: Array, times: Array, least: float) -> tuple[float, float]:
+    """Return the means of events' ranks on either side of their clearest change.
+
+    They are zeros unless that has the `least` number of standard errors.
+    """
     by_time = pd.DataFrame({"n": 1, "sum": ranks, "squares": ranks**2}, times).dropna()
     before = by_time.groupby(level=0).sum().cumsum().to_numpy()
     sides = np.array([before, before[-1:] - before])
@@ -149,7 +154,7 @@ def _step_in(ranks: Array, times: Array) -> tuple[float, float]:
     variance = (squares / n - means**2).max(axis=0) * (1 / n).sum(axis=0)
     steps = np.abs(means[0] - means[1])
     errors = np.where(steps >= AUC_STEP, steps / np.sqrt(np.maximum(variance, 1e-12)), 0)
-    return tuple(means[:, errors.argmax()]) if errors.max(initial=0) > STEP_ERRORS else (0, 0)
+    return tuple(means[:, errors.argmax()]) if errors.max(initial=0) > least else (0, 0)
 
 
 def _bins(values: pd.Series) -> Array:
