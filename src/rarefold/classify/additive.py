@@ -83,7 +83,7 @@ class AdditiveClassifier(ClassifierMixin, BaseEstimator):
 
     References
     ----------
-    .. [1] Rarefold's manual, "A model that can be read".
+    .. [1] Rarefold's manual, "A study": an equation.
 
     Examples
     --------

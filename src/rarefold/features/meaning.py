@@ -17,7 +17,7 @@ RIDGE = 6.0
 # This bounds the time and memory of a fit. The largest classes are subsampled first.
 FIT_ROWS = 20_000
 # A column counts only if its held-out scores rank a class this many standard errors above chance.
-MIN_EVIDENCE = 3.0
+MIN_EVIDENCE = 2.5
 
 
 class EmbeddingScore:
@@ -107,4 +107,5 @@ def _evidence(scores: Array, target: Array, texts: Array) -> float:
         return 0.0
     ranks = rankdata(scores) / len(scores)
     difference = ranks[is_in].mean() - ranks[~is_in].mean()
-    return float(difference / np.sqrt((1 / sizes[0] + 1 / sizes[1]) / 12))
+    # Two rows of different folds each help to score the other, which doubles the variance.
+    return float(difference / np.sqrt(2 * (1 / sizes[0] + 1 / sizes[1]) / 12))
