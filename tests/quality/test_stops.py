@@ -90,7 +90,7 @@ def test_a_file_without_the_group_is_evaluated_only_if_its_rows_are_separate_cas
 
 @pytest.mark.parametrize(
     ("trained_in", "scored_in", "is_marked"),
-    [(1, 1, False), (1, 12, True), (1, 365, True), (365, 1, True), (12, 12, False)],
+    [(1, 1, False), (1, 12, True), (1, 365, True), (365, 1, True), (12, 1, True), (12, 12, False)],
 )
 def test_a_batch_whose_exposure_has_another_unit_is_marked(trained_in, scored_in, is_marked):
     X = costs(300)

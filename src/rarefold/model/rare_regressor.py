@@ -72,7 +72,7 @@ class RareRegressor(RegressorMixin, RareEstimator):
 
     References
     ----------
-    .. [1] Rarefold's manual, "Predicting a value": the method, which is our own.
+    .. [1] Rarefold's manual, "Methods": the method, which is our own.
 
     Examples
     --------

@@ -117,7 +117,7 @@ def _manifold_sampler(path: str, **settings: Any) -> Method:
 
 
 # A `max_rows` refuses a method, before it starts, on tables where its time or memory would be
-# impractical. docs/parameters.md lists the limits.
+# impractical. docs/table.md lists the limits.
 IMPUTERS = {
     "median": _simple_imputer("median"),
     "mean": _simple_imputer("mean"),

@@ -38,8 +38,8 @@ MIN_ROWS = 6
 # An exposure of this many times the top of the training range is likelier to be in another unit.
 MAX_EXPOSURE = 10
 # So are those of this many rows, if most are over training's 95th percentile and seven times its
-# median, or nearly all are under a fifth of its 5th.
-MIN_UNIT_ROWS, LONGER, SHORTER = 10, 7, 5
+# median, or if their own median and 95th percentile are both under a seventh of training's.
+MIN_UNIT_ROWS, UNIT_FACTOR = 10, 7
 OTHER_UNIT = "is far from those in training, as in another unit"
 RIDGE = "sklearn.linear_model.RidgeCV"
 
@@ -302,9 +302,10 @@ def _has_other_unit(exposures: pd.Series, training: Column) -> bool:
     known = exposures[(exposures > 0) & np.isfinite(exposures)]
     if not training.usual or len(known) < MIN_UNIT_ROWS or known.min() == known.max() <= 1:
         return False
-    shortest, median, longest = training.usual
-    is_longer = known.median() > max(longest, LONGER * median)
-    return bool(is_longer or known.quantile(0.95) < shortest / SHORTER)
+    _, median, longest = training.usual
+    is_longer = known.median() > max(longest, UNIT_FACTOR * median)
+    is_shorter = (known.quantile([0.5, 0.95]) * UNIT_FACTOR < [median, longest]).all()
+    return bool(is_longer or is_shorter)
 
 
 def _doubt_unusable(exposures: pd.Series) -> None:
