@@ -14,9 +14,19 @@ from distributed import Client, get_task_stream
 from pandas.testing import assert_frame_equal
 
 from benchmark_plans import run, write_data_sets
-from helpers import ROOT, SMALL_BLEND, cli, eventually, make_project, patients, run_stages, start
+from helpers import (
+    ROOT,
+    SMALL_BLEND,
+    cli,
+    eventually,
+    make_project,
+    patients,
+    run_stages,
+    shell,
+    start,
+)
+from manual import from_manual
 from rarefold._core import cluster
-from rarefold._core.environment import code_versions
 from rarefold._core.errors import Busy
 from rarefold._core.files import read_json
 from rarefold.evaluation.trials import read_cells
@@ -36,19 +46,19 @@ def dask(tmp_path):
         output = stack.enter_context(log.open("w"))
 
         def begin(*command, **options):
-            flags = (*LOCAL, "--scheduler-file", file)
-            process = start(tmp_path, "dask", *command, *flags, stdout=output, **options)
+            process = start(tmp_path, *command, *LOCAL, stdout=output, **options)
             stack.callback(lambda: (process.kill(), process.wait()))
             return process
 
         def workers(count, threads=1, **options):
             wanted = log.read_text().count("Registered to") + count
             flags = ("--nthreads", threads, "--no-nanny")
-            started = [begin("worker", *flags, **options) for _ in range(count)]
+            command = from_manual("dask worker", read_json(file)["address"])
+            started = [begin(*command, *flags, **options) for _ in range(count)]
             eventually(lambda: log.read_text().count("Registered to") == wanted)
             return started
 
-        scheduler = begin("scheduler", "--port", 0)
+        scheduler = begin(*from_manual("dask scheduler"), "--port", 0, "--scheduler-file", file)
         eventually(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
         yield SimpleNamespace(
             address=read_json(file)["address"], scheduler=scheduler, workers=workers
@@ -92,7 +102,6 @@ def check_a_run_that_loses(worker, address, folder):
     here, there = (make_project(folder / name, patients(300), changes) for name in "ab")
     run_stages(here)
     with (
-        cluster.sending_fits(address, code_versions),
         Client(address, set_as_default=False) as client,
         get_task_stream(client) as fits,
         ThreadPoolExecutor() as pool,
@@ -105,7 +114,7 @@ def check_a_run_that_loses(worker, address, folder):
             worker.kill()
 
         killing = pool.submit(kill_during_a_fit)
-        run_stages(there)
+        shell(there.root, *from_manual("rarefold run --cluster", address))
         killing.result()
     # The final fit with its three folds, and the baseline's three.
     assert len(fits.data) >= 7

@@ -298,7 +298,7 @@ Estimate = dict[str, float]
 RESAMPLES = 200
 # A sample that happens to rank well also shows too little variance. So the effective sample size is
 # capped at this much for each independent case of the rarest class. The caps were chosen on
-# simulations (see "Intervals" in docs/benchmarks.md).
+# simulations (see benchmarks/README.md).
 MAX_SIZE_PER_CASE = {"roc_auc": 3.0, "average_precision": 1.5}
 # Keeps the log-odds finite.
 MIN_PROBABILITY = 1e-9
