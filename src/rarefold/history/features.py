@@ -2,7 +2,7 @@
 
 A column's name is its topic, a colon, and what it measures. A topic's columns are explained
 together. Half-lives are in the entities' typical gap between rows. They were chosen on five of the
-sets in `docs/benchmarks.md`, where their exact values mattered little.
+sets in `benchmarks/README.md`, where their exact values mattered little.
 """
 
 from collections.abc import Iterator

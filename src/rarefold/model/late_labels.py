@@ -8,7 +8,7 @@ from rarefold.history.features import follows_each_entity, late_column
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.splits import VALUE
 from rarefold.schema.timeline import ticks
-from rarefold.steps.lateness import Lateness
+from rarefold.steps.lateness import Lateness, ScoredTwice
 from rarefold.tasks.entities import EntityTask
 
 # The labels are stopped after these fractions of the rows. An early stop gives the oldest labels.
@@ -81,6 +81,6 @@ def fit_lateness(
         weights *= 1 if own_weights is None else own_weights[chosen]
         punctual = examples.iloc[chosen]
         held = punctual.assign(**{key: late[key].to_numpy()[entries] for key in late})
-        pair = (scores(table, fold_of_row[chosen]) for table in (punctual, held))
-        by_age[float(ages[entries].mean())] = (*pair, truth[chosen], weights)
+        before, after = (scores(table, fold_of_row[chosen]) for table in (punctual, held))
+        by_age[float(ages[entries].mean())] = ScoredTwice(before, after, truth[chosen], weights)
     return Lateness.fit(model.head, by_age) if by_age else None

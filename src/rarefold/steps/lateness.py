@@ -1,10 +1,11 @@
 """`Lateness`: how far to trust a score whose history lacks its latest labels."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from rarefold._core.numerics import Array
 from rarefold.regress.calibration import Stack, ValueCalibration
@@ -16,8 +17,18 @@ from rarefold.steps.heads import Calibration, Decision, Head, ValueHead
 COVERED = (0.8, 0.85, 0.9, 0.95)
 # The scores' shift is sought within this many log-odds of the one that keeps their mean.
 MAX_SHIFT = 20.0
-# The line that leaves a score as it is: a slope and an intercept.
+# A slope and an intercept.
+Line = tuple[float, float]
 SAME = (1.0, 0.0)
+
+
+class ScoredTwice(NamedTuple):
+    """Held-out rows' scores with labels on time and late, and their own labels and weights."""
+
+    punctual: Array
+    late: Array
+    truth: Array
+    weights: Array
 
 
 @dataclass
@@ -43,13 +54,19 @@ class Lateness:
     variances: Array
 
     @classmethod
-    def fit(cls, head: Head, by_age: dict[float, tuple[Array, Array, Array, Array]]) -> Self:
-        """Fit on each age's scores on time, its late scores, its labels and its rows' weights."""
+    def fit(cls, head: Head, by_age: dict[float, ScoredTwice]) -> Self:
+        """Fit on the rows that were scored with labels of each age."""
         if isinstance(head, ValueHead):
             fits = {age: _of_values(head.calibration, *rows) for age, rows in by_age.items()}
         else:
             assert isinstance(head, Decision)
-            fits = {age: (_of_classes(head, *rows), 1.0) for age, rows in by_age.items()}
+            # Holding a state changes the total once. What older labels add to that is the luck of
+            # the few states that were held, and those from early in the table are half empty.
+            youngest = min((age for age in by_age if age > 0), default=-1)
+            fits = {
+                age: (_of_classes(head, rows, by_age[min(age, youngest)]), 1.0)
+                for age, rows in by_age.items()
+            }
         fits[0] = [SAME] * len(next(iter(fits.values()))[0]), 1.0
         ages = sorted(fits)
         return cls(np.array(ages), *map(np.array, zip(*(fits[age] for age in ages), strict=True)))
@@ -74,34 +91,39 @@ class Lateness:
         return records
 
 
-def _of_classes(
-    head: Decision, punctual: Array, late: Array, codes: Array, weights: Array
-) -> list[tuple[float, float]]:
-    """Return for each scored class the line that keeps its calibration's slope and its total."""
+def _of_classes(head: Decision, rows: ScoredTwice, youngest: ScoredTwice) -> list[Line]:
+    """Return each scored class's line, which keeps the slope of its calibration and its total.
 
-    def line(curve: Any, punctual: Array, late: Array, truth: Array) -> tuple[float, float]:
+    The total is corrected by as much as that of the `youngest` labels needs.
+    """
+
+    def line(column: int, code: int) -> Line:
+        curve, weights = head.calibrations[column], rows.weights
+        punctual, late, *young = (
+            scores.reshape(len(scores), -1)[:, column] for scores in (*rows[:2], *youngest[:2])
+        )
         before, after = (
-            Calibration.fit(scores, truth, "sigmoid", weights).slope for scores in (punctual, late)
+            Calibration.fit(scores, rows.truth == code, "sigmoid", weights).slope
+            for scores in (punctual, late)
         )
         slope = min(after / before, 1.0)
-        total = weights @ curve(punctual)
-        guess = np.average(punctual - slope * late, weights=weights)
-        reach = MAX_SHIFT / curve.slope
-        return slope, brentq(
-            lambda shift: weights @ curve(slope * late + shift) - total,
-            guess - reach,
-            guess + reach,
-        )
+        right, held = (logit(np.average(curve(part), weights=youngest.weights)) for part in young)
+        wanted = expit(logit(np.average(curve(late), weights=weights)) + right - held)
 
-    if punctual.ndim == 1:
-        return [line(head.calibrations[0], punctual, late, codes == 1)]
-    columns = enumerate(zip(head.calibrations, punctual.T, late.T, strict=True))
-    return [line(*parts, codes == code) for code, parts in columns]
+        def excess(shift: float) -> float:
+            return np.average(curve(slope * late + shift), weights=weights) - wanted
+
+        guess, reach = (1 - slope) * np.average(late, weights=weights), MAX_SHIFT / curve.slope
+        ends = guess - reach, guess + reach
+        # An isotonic curve is flat at its ends, and may not reach the total.
+        return slope, brentq(excess, *ends) if excess(ends[0]) * excess(ends[1]) < 0 else guess
+
+    return [line(0, 1)] if rows.late.ndim == 1 else [line(k, k) for k in range(rows.late.shape[1])]
 
 
 def _of_values(
     fitted: ValueCalibration, punctual: Array, late: Array, values: Array, weights: Array
-) -> tuple[list[tuple[float, float]], float]:
+) -> tuple[list[Line], float]:
     """Return the lines of the locations and of the chances, and the factor of the variance."""
     if isinstance(fitted, ExposedCalibration):
         kept = punctual["exposure"] > 0
@@ -129,9 +151,7 @@ def _of_values(
     return [(slope, shift), of_chances], max(after.mean() / (before.mean() or 1), 1.0) ** 2
 
 
-def _stacked_line(
-    stack: Stack, punctual: Array, late: Array, y: Array, weights: Array
-) -> tuple[float, float]:
+def _stacked_line(stack: Stack, punctual: Array, late: Array, y: Array, weights: Array) -> Line:
     """Return the members' line that keeps their stack's mean, and the slope of `y` on it."""
     stacked = np.array([punctual @ stack.weights, late @ stack.weights])
     covariances = np.cov(stacked, y, aweights=weights, ddof=0)
