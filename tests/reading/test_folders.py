@@ -18,6 +18,14 @@ def test_a_folder_of_csv_files_is_one_table(tmp_path):
     for name, start in {"part-2.csv": 0, "part-10.csv.gz": 40, "part-11.csv": 80}.items():
         table[start : start + 40].to_csv(parts / name, index=False)
     assert_frame_equal(read_table(parts), read_table(tmp_path / "whole.csv"))
+    table[:40].astype(str).replace({"number": {"30": "x"}}).to_csv(
+        parts / "part-12.csv", index=False
+    )
+    with pytest.raises(RarefoldError, match=r"part-12\.csv has 'x' in row 32"):
+        read_table(parts)
+    with pytest.raises(RarefoldError, match="first cell instead"):
+        read_table(parts, skip=[32])
+    assert len(read_table(parts, skip=["x"])) == 159
     table.drop(columns="echo").to_csv(parts / "part-12.csv", index=False)
     with pytest.raises(RarefoldError, match=r"part-12\.csv differs .* in 'echo'"):
         read_table(parts)

@@ -57,8 +57,10 @@ def print_profile(profile: dict[str, Any]) -> None:
     for label, rare in profile.get("rare_classes", {}).items():
         line = (
             f"By their neighbours, {rare['safe']} rows of {label!r} are safe, {rare['danger']} in "
-            f"danger and {rare['noise']} noise."
+            f"danger and {rare['noise']} noise"
         )
+        n_checked = rare["safe"] + rare["danger"] + rare["noise"]
+        line += ", in a subsample." if n_checked < profile["classes"][label] else "."
         if rare["intrinsic_dimension"]:
             line += f" Its intrinsic dimension is about {rare['intrinsic_dimension']:.1f}."
         print(line)

@@ -49,8 +49,10 @@ def read_parts(folder: Path, read: Callable[[Path], Iterator[Cells]]) -> Iterato
     A partition's folder, such as `year=2024`, adds a column.
     """
     names: list[str] = []
+    parts = {}
     n_before = last = 0
     for file in text_parts(folder):
+        parts[n_before] = str(file)
         for cells in read(file):
             table = cells.table
             for key, value in partitions_of(file, folder).items():
@@ -63,5 +65,7 @@ def read_parts(folder: Path, read: Callable[[Path], Iterator[Cells]]) -> Iterato
                 )
             rows = n_before + cells.rows
             last = rows.max(initial=last)
-            yield replace(cells, source=str(folder), table=table.select(names), rows=rows)
+            yield replace(
+                cells, source=str(folder), table=table.select(names), rows=rows, parts=parts
+            )
         n_before = last

@@ -97,6 +97,11 @@ def read_table_pieces(path: Path, reading: Reading) -> Iterator[Cells]:
 def _chunks(path: Path, reading: Reading) -> Iterator[Cells]:
     """Yield the chunks from the reader for the file's format, without the skipped rows."""
     if path.is_dir() and not dataset_files(path):
+        if any(isinstance(entry, int) and entry > 0 for entry in reading.skipped):
+            raise RarefoldError(
+                f"data.skip has a row's number, and each file of {path} has such a row. List the "
+                "row's first cell instead, or correct its file."
+            )
         parts = read_parts(path, lambda file: _chunks_of_text(file, reading))
         yield from (replace(chunk, is_last=False) for chunk in parts)
     elif path.is_dir() or is_parquet(path):

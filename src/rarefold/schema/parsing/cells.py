@@ -49,6 +49,8 @@ class Cells:
         The columns of lists or records, which are held as text but cannot be given a type.
     unit : str, optional
         The unit of the signal, if the rows are spectra whose files declare one.
+    parts : dict
+        For a folder of text files, each one's name by the number of rows that come before it.
     """
 
     source: str
@@ -62,6 +64,7 @@ class Cells:
     is_file: bool = True
     nested: Sequence[str] = ()
     unit: str | None = None
+    parts: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def build(
@@ -145,7 +148,10 @@ class Cells:
     def place(self, name: str, position: int) -> str:
         """Return the start of an error message that gives a cell's column, value and row."""
         value = self.table[name][int(position)].as_py()
-        return f"Column {name!r} of {self.source} has {value!r:.60} in row {self.rows[position]}"
+        row = self.rows[position]
+        n_before = max((count for count in self.parts if count < row), default=0)
+        source = self.parts.get(n_before, self.source)
+        return f"Column {name!r} of {source} has {value!r:.60} in row {row - n_before}"
 
 
 def name_blanks(names: list[str]) -> list[str]:
