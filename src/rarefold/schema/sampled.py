@@ -86,11 +86,11 @@ def representative(weights: Array, codes: Array) -> Array:
 
 
 def representative_rows(rows: pd.DataFrame, target: str | None = None) -> pd.DataFrame:
-    """Return the `representative` rows of a sample, or all those of any other table."""
+    """Return the `representative` rows of a sample, unweighted, or all of another table's."""
     if not is_sampled(rows):
         return rows
     codes = rows[target].to_numpy() if target else np.zeros(len(rows))
-    return rows.iloc[representative(stands_for(rows), codes)]
+    return rows.iloc[representative(stands_for(rows), codes)].drop(columns=STANDS_FOR)
 
 
 class SampledRows(TrainingRows):
