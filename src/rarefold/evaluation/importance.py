@@ -22,6 +22,7 @@ from rarefold.metrics.classification import one_against_rest
 from rarefold.metrics.subgroups import nameable, people_of
 from rarefold.model.fitted import FittedModel
 from rarefold.schema.column import CATEGORY, DATE, FLAG, FREE_TEXT, HISTORY
+from rarefold.schema.sampled import evened, is_sampled, stands_for
 from rarefold.schema.schema import Schema
 
 # Permutation importance: the columns that a model relies on most.
@@ -95,6 +96,8 @@ def _shuffled_scores(
 ) -> tuple[Array, Array]:
     """Return some rows' class indices, and their scores: intact, and with each band shuffled."""
     rng = generator(0)
+    if is_sampled(test):
+        test = test.iloc[evened(stands_for(test), test[model.schema.target].to_numpy())]
     codes = test[model.schema.target].to_numpy()
     columns = model.steps.inputs
     # A small class's rows are repeated, so that each meets several shuffled values.
