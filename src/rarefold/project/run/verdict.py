@@ -1,11 +1,13 @@
 """The few lines that end a run: how good the live model is, and what was mended."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rarefold._core.errors import counted
 from rarefold._core.files import read_json
 from rarefold._core.findings import MEND
 from rarefold.metrics.classification import is_near_guessing
+from rarefold.metrics.promises import percent
 from rarefold.model.live import version_folder
 from rarefold.parameters.params import Params
 from rarefold.project.layout import Project
@@ -44,7 +46,9 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
     if "roc_auc" not in metrics:
         tested = f"On later background: false alarms {_figure(metrics, 'false_alarm_rate')}."
         return [tested + _promise(metrics)]
-    auc, precision = (_figure(metrics, name, ".3f") for name in ("roc_auc", "average_precision"))
+    auc, precision = (
+        _figure(metrics, name, "{:.3f}".format) for name in ("roc_auc", "average_precision")
+    )
     lines = [f"On held-out rows, with 95% intervals: ROC AUC {auc}, average precision {precision}."]
     if "recall_low" in metrics:
         rates = [
@@ -80,14 +84,20 @@ def _promise(metrics: dict[str, Any]) -> str:
     """Return a further sentence with the promise, or "" if it equals the tested figures."""
     promise = metrics.get("promise", {})
     names = [name for name in ("recall", "false_alarm_rate") if name in promise]
-    shares = {name: f"{promise[name]['share']:.1%}" for name in names}
-    if all(share == f"{metrics.get(name) or 0:.1%}" for name, share in shares.items()):
+    shares = {name: _percent(promise[name]["share"]) for name in names}
+    if all(share == _percent(metrics.get(name) or 0) for name, share in shares.items()):
         return ""
     rates = " and ".join(f"{RATES[name].lower()} {share}" for name, share in shares.items())
     return f" For the published model at its own threshold, the promise is {rates}."
 
 
-def _figure(metrics: dict[str, Any], name: str, style: str = ".1%") -> str:
+def _figure(metrics: dict[str, Any], name: str, text: Callable[[float], str] | None = None) -> str:
+    text = text or _percent
     low, high = metrics.get(f"{name}_low"), metrics.get(f"{name}_high")
-    interval = "" if low is None or high is None else f" ({low:{style}} to {high:{style}})"
-    return f"{metrics[name]:{style}}{interval}"
+    interval = "" if low is None or high is None else f" ({text(low)} to {text(high)})"
+    return f"{text(metrics[name])}{interval}"
+
+
+def _percent(share: float) -> str:
+    """Return a percentage with one decimal, or a small one with two significant digits."""
+    return percent(share) if 0 < share < 0.01 else f"{share:.1%}"
