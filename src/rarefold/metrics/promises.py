@@ -36,6 +36,8 @@ WANDER = 0.75
 # A swing is measured over this many stretches of the held-out rows, or as many as show seasons.
 MIN_STRETCHES = 12
 LONGEST_STRETCH = 61 * TICKS_PER_UNIT["day"]
+# Seasons are looked for in this many of the learned rows, which bounds the time.
+SEASON_ROWS = 20_000
 # Periods swing only by what their chi-squared has beyond this many of its standard deviations.
 SWING_Z = 2.0
 # A small period's level is taken to lie near the promise, as if that had this many rows in it.
@@ -248,11 +250,16 @@ def tallies(scored: pd.DataFrame, periods: Array, promises: Promises) -> dict[st
     }
 
 
-def make_promise(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
+def make_promise(
+    judged: HeldOutPredictions, schema: Schema, learned: HeldOutPredictions | None = None
+) -> dict[str, Any]:
     """Return what held-out rows show of the served model, as `metrics.json` holds it.
 
     Of a model's own folds these are the answers at its final threshold. That was chosen on the
     same rows, so the recall is lowered by what it gained over the folds' own thresholds.
+
+    Its answers on rows that it has `learned` give no level. They show how it swings with seasons
+    that the folds' fits had not yet learned, or that no held-out row had.
     """
     served = judged.as_published() or judged
     found, tested = (
@@ -270,19 +277,37 @@ def make_promise(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
     promises = {
         name: Promise(rate.share, rate.size, doubt) for name, rate in found.items() if rate.size
     }
-    scored = pd.DataFrame({"alarm": served.alarms, "probability": served.risk})
-    scored = scored.assign(truth=served.truth, unit=served.units, weight=served.weights)
     if served.truth.any():
         promises["calibration"] = Promise(1.0, doubt=doubt)
     if served.forecasts.shape[1]:
         promises["total"] = Promise(1.0, doubt=OTHER_FIT_OF_TOTAL)
-        values = np.tile(served.rows[VALUE], served.rounds)
-        scored = scored.assign(value=values, expected=served.forecasts[:, 0])
-    stretches = _stretches(served.rows, schema) if is_in_time else np.zeros(len(served.rows), int)
-    for name, tally in tallies(scored, np.tile(stretches, served.rounds), promises).items():
-        wander = WANDER * promises[name].doubt if schema.timeline else 0.0
-        promises[name] = replace(tally.described(promises[name], name in RATIOS), wander=wander)
+    of_seasons = _described(promises, learned, schema, is_in_time) if learned else {}
+    for name, promise in _described(promises, served, schema, is_in_time).items():
+        wander = WANDER * promise.doubt if schema.timeline else 0.0
+        swing = max(promise.swing, of_seasons.get(name, promise).swing)
+        promises[name] = replace(promise, wander=wander, swing=swing)
     return {name: asdict(promise) for name, promise in promises.items() if promise.size}
+
+
+def has_seasons(rows: pd.DataFrame, schema: Schema) -> bool:
+    """Return whether rows have dates over enough of a year to show its seasons."""
+    return schema.time_kind == parse.DATE and np.ptp(ticks(rows[schema.time])) > 4 * LONGEST_STRETCH
+
+
+def _described(
+    promises: Promises, answers: HeldOutPredictions, schema: Schema, is_in_time: bool
+) -> Promises:
+    """Return the promises that have a tally, with what these answers show of their precision."""
+    scored = pd.DataFrame({"alarm": answers.alarms, "probability": answers.risk})
+    scored = scored.assign(truth=answers.truth, unit=answers.units, weight=answers.weights)
+    if answers.forecasts.shape[1]:
+        values = np.tile(answers.rows[VALUE], answers.rounds)
+        scored = scored.assign(value=values, expected=answers.forecasts[:, 0])
+    stretches = _stretches(answers.rows, schema) if is_in_time else np.zeros(len(answers.rows), int)
+    return {
+        name: tally.described(promises[name], name in RATIOS)
+        for name, tally in tallies(scored, np.tile(stretches, answers.rounds), promises).items()
+    }
 
 
 def _stretches(rows: pd.DataFrame, schema: Schema) -> Array:
