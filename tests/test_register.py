@@ -14,7 +14,7 @@ from rarefold.project.data.examined import examine
 from rarefold.project.run.verdict import closing_lines
 from rarefold.project.scaffold import init_table
 from rarefold.schema.register import Coverage, in_periods
-from rarefold.schema.timeline import MONTH, Timeline, as_dates, ticks
+from rarefold.schema.timeline import MONTH, Timeline, as_dates, duration_in_ticks, ticks
 
 KEYS = {"data.entity": "pipe", "data.since": "laid", "data.every": "1Y"}
 YEARLY = Timeline("pipe", 12 * MONTH, every=12 * MONTH, since="laid")
@@ -132,6 +132,14 @@ def test_only_whole_periods_are_learned_whatever_strays_and_holes(first, last, l
     coverage = Coverage.of(ticks(days), YEARLY)
     years = pd.DatetimeIndex(as_dates([*coverage.periods, coverage.coming])).year
     assert years.tolist() == [*(year for year in learned if year != 2005), coming]
+
+
+def test_a_date_covers_its_day_among_events_with_times():
+    week = duration_in_ticks("data.every", "1W", of_dates=True)
+    weekly = Timeline("pipe", week, every=week)
+    times = pd.date_range("2024-01-01", "2024-03-03 01:00", freq="h")
+    n_periods = [len(Coverage.of(ticks(each), weekly).periods) for each in (times[:-1], times)]
+    assert n_periods == [9, 8]
 
 
 def test_a_later_register_corrects_adds_and_retires_from_its_period_on():

@@ -23,7 +23,7 @@ from rarefold.schema.timeline import (
 
 # The column with the start of each row's period. A register need not have it.
 PERIOD = "period"
-YEAR = TICKS_PER_UNIT["year"]
+YEAR, DAY = TICKS_PER_UNIT["year"], TICKS_PER_UNIT["day"]
 # Events at either end of a log are strays while they come at under this fraction of its usual rate.
 STRAY_RATE = 0.2
 # A period at either end is covered if the part that the log lacks usually has this few events,
@@ -121,7 +121,9 @@ class Coverage:
         first, last = numbers[[0, -1]]
         # Events may have a season, so a part of a period is measured by its share of them.
         phases = times - period_starts(numbers, every)
-        before, after = (phases < phases[0]).mean(), (phases > phases[-1]).mean()
+        # A date without a time covers its day.
+        rest_of_day = DAY - 1 if every >= DAY and not times[-1] % DAY else 0
+        before, after = (phases < phases[0]).mean(), (phases > phases[-1] + rest_of_day).mean()
         allowed = np.clip(FEW_EVENTS * (last - first + 1) / len(times), *UNCOVERED_SHARE)
         starts = period_starts(np.arange(first + (before > allowed), last + 1), every)
         end = max(float(period_starts(last + (after <= allowed), every)), times[-1])
