@@ -39,11 +39,14 @@ def _version_rows(record: Record) -> list[list[Any]]:
         ["version", "parent", "published", "by", "batches", "roc_auc", "average_precision", ""]
     ]
     states = dict.fromkeys(record.withdrawn, "withdrawn") | {record.current: "current"}
+    last_of_files = {batch["id"] for entry in record.updates for batch in entry["batches"][-1:]}
     for version in record.versions:
         number = version["version"]
         origin = [version["parent"] or "-", version["published"], version["source"]]
         scores = ["-" if score is None else f"{score:.3f}" for score in version["metrics"].values()]
-        rows.append([number, *origin, len(version["batches"]), *scores, states.get(number, "")])
+        # One file may be stored as several batches, and is known by its last.
+        n_files = len({batch["id"] for batch in version["batches"]} & last_of_files)
+        rows.append([number, *origin, n_files, *scores, states.get(number, "")])
     return rows
 
 

@@ -104,6 +104,6 @@ def _set_state(journal: Journal, source: ModelSource, name: str, withdraws: bool
     print(f"{name} is {'withdrawn' if withdraws else 'accepted'}, and histories follow at once.")
     if withdraws and state == "learned":
         print(
-            "The live model has learned it. Undo that with `rarefold rollback`, or give the right "
-            "file to `rarefold update`, which retrains without this one."
+            "But the live model has learned it, and its own history holds it. Undo that with "
+            "`rarefold rollback`, or give the right file to `rarefold update`, which retrains."
         )

@@ -18,6 +18,8 @@ from rarefold.schema.timeline import TICKS_PER_UNIT, duration_text, later, time_
 FORGOTTEN_AFTER = 12
 # Fewer events than this say little about how long the wait for the next may be.
 MIN_EVENTS = 5
+# A file of events is missing if a silence lacks this many, beyond the longest usual one.
+MISSING_EVENTS = 10
 # Entities are written differently if under this fraction of the usual number are known.
 KNOWN_FRACTION = 0.1
 STRANGERS = (
@@ -76,6 +78,26 @@ def of_time(
                 is_stale & (latest == time),
                 f"the log has no event after {time_value(time, of_dates)}. Bring it up to date",
             )
+
+
+def about_silent_logs(events: Array, end: float, schema: Schema) -> Iterator[tuple[float, str]]:
+    """Yield the start of each silence in a log's times after `end` that a skipped file would leave.
+
+    A sentence on it comes second. The events up to `end` show what is usual.
+    """
+    times = np.unique(events)
+    end = later(end, timeline_of(schema).every)  # a register's is the start of its last period
+    silences, is_usual = np.diff(times), times[1:] <= end
+    if is_usual.sum() < MIN_EVENTS or not timeline_of(schema).shared_calendar:
+        return
+    usual = silences[is_usual][is_usual.sum() // 50 :]  # a log may begin with a few stray events
+    longest, rate = usual.max(), (events <= end).sum() / usual.sum()
+    # Nearly twice will do, since calendar periods differ in length.
+    is_long = ~is_usual & (silences > 0.95 * SILENCE_MARGIN * longest)
+    for at in np.flatnonzero(is_long & (rate * (silences - longest) >= MISSING_EVENTS)):
+        start, resumed = (time_value(t, schema.time_kind == parse.DATE) for t in times[at : at + 2])
+        advice = "Give the missing file to `rarefold update`, or if there were none, use --force"
+        yield times[at], f"the log has no event between {start} and {resumed}. {advice}"
 
 
 def strangers(entities: Array, known: Array, schema: Schema) -> Array:

@@ -134,6 +134,18 @@ def test_a_bad_event_marks_its_entity_until_it_is_corrected(pumps):
         assert (marks(pumps, days(150, 160), "--dry-run") != "").tolist() == expected
 
 
+def test_a_skipped_file_of_events_is_not_learned_and_marks_the_rows_after_it(pumps):
+    write_log(pumps, days(0, 140, FAILURES))
+    marks(pumps, days(140, 230))
+    FAILURES.assign(pump=FAILURES["pump"].str.lower()).to_csv(pumps.root / "p.csv", index=False)
+    assert "letter case" in cli(pumps.root, "update", "p.csv")[1]
+    for first, end, status in ((200, 240, 3), (140, 200, 0)):
+        days(first, end, FAILURES).to_csv(pumps.root / f"{first}.csv", index=False)
+        assert cli(pumps.root, "update", f"{first}.csv")[0] == status
+        found = marks(pumps, days(230, 232), "--dry-run")
+        assert found.str.contains("no event between").all() if status else not found.any()
+
+
 def test_a_damaged_row_marks_its_entity_until_it_is_scored_again(pumps):
     marks(pumps, first := days(140, 142))
     with contextlib.closing(sqlite3.connect(pumps.journal)) as stored, stored:

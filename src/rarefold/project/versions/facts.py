@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, counted, listing, muted
+from rarefold.history.doubts import about_silent_logs
 from rarefold.history.outcomes import coverage_of
 from rarefold.project.data.overlap import DISTINCT, are_often_equal, new_rows_and_corrections
 from rarefold.project.data.rows import repeats_of_sample
@@ -168,6 +169,10 @@ class Arrival:
         with suppress(NoRows):
             log, causes, entities = read_log(self.path, learner.schema, **self.reading)
             self._leave_out(causes, len(log) + len(causes))
+            if not is_own_log and len(log):
+                self._require_known(log[learner.schema.entity])
+                first, last = log[learner.schema.time].agg(["min", "max"])
+                self.notes.append(f"It has {counted(len(log), 'event')}, from {first} to {last}.")
             if not is_own_log:
                 events = {
                     "entity": log[learner.schema.entity],
@@ -176,8 +181,27 @@ class Arrival:
                 hold = json.dumps(list(entities.values())) if entities else ""
                 number = journal.add_file(self.path.name, "events", hold)
                 journal.add_events(pd.DataFrame(events), number)
+        history, events = learner.live.model.history, self.access.events(learner.schema)
+        assert history is not None and events is not None
+        times = ticks(events.drop_duplicates()[learner.schema.time])
+        silence = next(about_silent_logs(times, history.end, learner.schema), None)
+        if silence and not learner.force:
+            raise RarefoldError(f"Its events are recorded, but {silence[1]}.")
         self.is_news = True
         return self._current()["original"]
+
+    def _require_known(self, entities: pd.Series) -> None:
+        """Raise if a log writes its entities otherwise than the rows do, and so would be lost."""
+        known = pd.concat([self.learner.known[entities.name], self._current()["entity"]])
+        known = pd.Series(known.dropna().unique(), dtype="str")
+        strangers = entities[~entities.isin(known)].astype("str")
+        is_misspelt = strangers.str.casefold().isin(known.str.casefold()).any()
+        are_most = len(strangers) > max(MAX_BAD_ROWS, len(entities) / 2)
+        if (is_misspelt or are_most) and not self.learner.force:
+            raise RarefoldError(
+                f"It has events of {listing(strangers.unique(), 3)}, which no row has. Write them "
+                "as the rows do, in the same letter case. If they are new, score their rows first."
+            )
 
     # Late labels
 

@@ -132,7 +132,8 @@ def compare(live: LiveModel, new: FittedModel, split: TrainTestSplit, params: Pa
             "rows": int(is_chosen.sum()),
             **task.losses_over(of_new, of_old),
         }
-        if name == "recent" and is_in_time and is_test[is_recent].all():
+        is_same_fit = gain["low"] == gain["high"] == 0
+        if name == "recent" and is_in_time and (is_test[is_recent].all() or is_same_fit):
             # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
             comparison[name]["only_shown"] = True
         seasons = _rates_in_time(rows[~is_recent], len(chosen), new) if is_in_time else []

@@ -128,6 +128,7 @@ class Outcome:
             f"On {rows} held-out rows the old model scores {result['old']:.3f} and the new "
             f"{result['new']:.3f} (a gain of {result['low']:+.3f} to {result['high']:+.3f})."
             for rows, result in self.comparison.items()
+            if not ("only_shown" in result and result["low"] == result["high"])
         ]
         version = f" The new model is version {self.version}." if self.version else ""
         return [*lines, f"{self.file}: {self.status}. {self.reason}{version}"]

@@ -72,7 +72,8 @@ def highest_published(project: Project) -> int:
 def notices(project: Project, record: Record) -> list[str]:
     """Return warnings that the live model may not be the one that the user expects.
 
-    That is so if an older history was restored, or if `params.yaml` has unpublished changes.
+    That is so if an older history was restored, if it has learned a withdrawn file, or if
+    `params.yaml` has unpublished changes.
     """
     messages: list[str] = []
     live = record.live
@@ -84,6 +85,14 @@ def notices(project: Project, record: Record) -> list[str]:
             f"This folder had published version {highest}, which the history no longer lists: Git "
             f"or `dvc exp apply` has put back an older one. Version {live['version']} is served. "
             f"If its folder is still there, `rarefold rollback {highest}` restores it."
+        )
+    learned = {batch["id"] for batch in live["batches"]}
+    entries = [one for one in record.updates if learned & {batch["id"] for batch in one["batches"]}]
+    # An update after the withdrawal has taken the file's facts out.
+    if entries and entries[-1]["status"] == "withdrawn":
+        messages.append(
+            f"Version {live['version']} has learned {entries[-1]['file']}, which was withdrawn. "
+            "Give the right file to `rarefold update`, or use `rarefold rollback`."
         )
     with suppress(RarefoldError):  # a mistake in params.yaml must not stop the scoring
         settings = model_settings(project.params())

@@ -10,6 +10,7 @@ import numpy as np
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold.features.encoder_files import training_in
+from rarefold.history.streams import entity_places, timeline_of
 from rarefold.model.live import version_folder
 from rarefold.parameters.methods import INCREMENTAL
 from rarefold.parameters.params import Params
@@ -41,6 +42,7 @@ from rarefold.quality.advice import about_labels
 from rarefold.reading.inputs import require_room
 from rarefold.schema.sampled import stands_for
 from rarefold.schema.source import settings_of
+from rarefold.schema.timeline import later
 from rarefold.serving.journal.access import JournalAccess
 from rarefold.steps.building import check_options
 from rarefold.tasks.base import Task
@@ -240,6 +242,17 @@ def _class_counts(learner: Learner, added: list[Batch]) -> np.ndarray:
     return np.bincount(known[task.schema.target], stands_for(known), len(task.schema.classes))
 
 
+def _changes_learned_outcomes(learner: Learner, added: list[Batch]) -> bool:
+    """Return whether these batches add or take out an event of the live model's own time."""
+    old, new, history = learner.log_with([]), learner.log_with(added), learner.live.model.history
+    if old is None or new is None or history is None:
+        return False
+    # A register's history ends with the start of its last period.
+    end = later(history.end, timeline_of(learner.schema).every)
+    changed = np.setxor1d(*(entity_places(log, learner.schema) for log in (old, new)))
+    return bool((changed.imag < end).any())
+
+
 def _reason_to_update(outcome: Outcome, learner: Learner, added: list[Batch]) -> str:
     """Return why the live model must learn these batches now, or "" if it is still sufficient."""
     if learner.task.reason_to_learn:
@@ -255,6 +268,8 @@ def _reason_to_update(outcome: Outcome, learner: Learner, added: list[Batch]) ->
         return "It corrects labels."
     if any(batch.kind == ledger.WITHDRAWN for batch in added):
         return "It takes back rows that have been corrected or withdrawn."
+    if _changes_learned_outcomes(learner, added):
+        return "It changes the events of a time that has been learned."
     if outcome.broken:
         return "The model had broken a promise of its report."
     if expected - observed > rule.max_drop:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -39,7 +39,7 @@ from rarefold.serving.journal.cells import (
     to_cells,
     with_logged,
 )
-from rarefold.serving.journal.log_file import LogFile, holes_in_logs, with_holes
+from rarefold.serving.journal.log_file import LogFile, logged_with_holes, with_holes
 from rarefold.tasks.registry import task_of
 
 # SQLAlchemy is imported on first use, so that a model without ids or entities starts sooner.
@@ -171,8 +171,9 @@ class JournalAccess:
     ) -> Recalled | None:
         """Return the history of conformed rows, or None if there is no journal to add to it."""
         if isinstance(model.history, RegisterHistory):
-            past = model.history.recall(rows, model.schema, log=self.events(model.schema))
-            holes = holes_in_logs(self._log_file(model.schema), self.journal.files())
+            log = self._log_file(model.schema)
+            logged, holes = logged_with_holes(model.history, log, self.journal, model.schema)
+            past = replace(model.history, later_events=logged).recall(rows, model.schema)
             return with_holes(past, holes, rows, model.schema)
         if not (follower := self.follower(model)):
             return None

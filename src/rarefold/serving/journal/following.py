@@ -16,8 +16,8 @@ from rarefold.history.state import History, Recalled, is_among
 from rarefold.history.streams import Series, hashed_levels, timeline_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.timeline import later, ticks, time_value
-from rarefold.serving.journal.cells import from_cells, with_labels, with_logged
-from rarefold.serving.journal.log_file import Hole, Log, LogFile, holes_in_logs, with_holes
+from rarefold.serving.journal.cells import from_cells, with_labels
+from rarefold.serving.journal.log_file import Hole, Log, LogFile, logged_with_holes, with_holes
 from rarefold.serving.journal.matching import Entry
 from rarefold.serving.journal.store import Journal, Position
 from rarefold.tasks.base import Task
@@ -137,16 +137,16 @@ class Follower:
             log = self._log_file and self._log_file.current()
             has_events = any(write.kind != "rows" for write in writes)
             if self._logged is None or log is not self._log or has_events:
-                events = with_logged(log and log.events, self._journal.events(), self._schema)
-                logged = self._of_model.logged(events, self._schema)
+                logged, self._unread_events = logged_with_holes(
+                    self._of_model, self._log_file, self._journal, self._schema
+                )
                 if not self._of_model.assumes_quiet and (logged.imag > self._of_model.end).any():
                     # Before format 5, a model counted no later row among its labels.
                     self._of_model = replace(self._of_model, assumes_quiet=True)
                     self._start_again()
                     return self._read_changes()
-                self._set_logged(np.unique(logged))
+                self._set_logged(logged)
                 self._log = log
-                self._unread_events = holes_in_logs(self._log_file, self._journal.files())
         if not writes:
             return None
         self._drop_rows(

@@ -2,19 +2,24 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rarefold._core.errors import RarefoldError, StageFailed
-from rarefold.history.doubts import causes_of
-from rarefold.history.state import Recalled
-from rarefold.history.streams import NO_LEVEL, hashed_levels
+from rarefold._core.numerics import Array
+from rarefold.history.doubts import about_silent_logs, causes_of
+from rarefold.history.state import History, Recalled
+from rarefold.history.streams import NO_LEVEL, entity_places, hashed_levels
 from rarefold.reading.inputs import read_cells, read_event_log
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.schema import Schema
 from rarefold.schema.timeline import ticks
+from rarefold.serving.journal.cells import as_log, with_logged
+
+if TYPE_CHECKING:
+    from rarefold.serving.journal.store import Journal
 
 
 class Log(NamedTuple):
@@ -73,14 +78,25 @@ class Hole(NamedTuple):
     cause: str
 
 
-def holes_in_logs(file: LogFile | None, files: pd.DataFrame) -> list[Hole]:
-    """Return a hole for each bad row of `data.events`, and of the journal's `files` of events."""
-    holes = []
-    if file:
-        log = file.current()
+def logged_with_holes(
+    history: History, file: LogFile | None, journal: "Journal", schema: Schema
+) -> tuple[Array, list[Hole]]:
+    """Return the places of the events that stand, and a hole for each bad row or skipped file.
+
+    The events are the model's `later_events`, those of `data.events` and the journal's.
+    """
+    log, events = file and file.current(), journal.events()
+    withdrawn = entity_places(as_log(events[~events["stands"]], schema), schema)
+    given = entity_places(with_logged(log and log.events, events, schema), schema)
+    logged = np.union1d(np.setdiff1d(history.logged(None, schema), withdrawn), given)
+    holes = [
+        Hole(NO_LEVEL, *found) for found in about_silent_logs(logged.imag, history.end, schema)
+    ]
+    if file and log:
         for row, entity in log.entities.items():
             cause = f"correct row {row} of {file.path.name}: {log.causes[row]}"
             holes.append(Hole(entity, -np.inf, cause))
+    files = journal.files()
     files = files[files["kind"] == "events"].drop_duplicates("name", keep="last")
     for name, entities in files.loc[files["state"] == "held", ["name", "reason"]].to_numpy():
         cause = (
@@ -88,7 +104,7 @@ def holes_in_logs(file: LogFile | None, files: pd.DataFrame) -> list[Hole]:
             "under that name, or use `rarefold journal accept`"
         )
         holes += [Hole(entity, -np.inf, cause) for entity in json.loads(entities)]
-    return holes
+    return logged, holes
 
 
 def with_holes(past: Recalled, holes: list[Hole], rows: pd.DataFrame, schema: Schema) -> Recalled:

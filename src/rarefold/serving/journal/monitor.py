@@ -173,6 +173,8 @@ def _times(scored: pd.DataFrame, schema: Schema) -> pd.Series:
 
 def _periods(scored: pd.DataFrame, schema: Schema, period: str | float | None) -> pd.Series:
     """Return the start of each row's period."""
+    if period is None and schema.is_register:  # each row's time is the start of its own period
+        period = "day"
     of_dates = not _has_times(scored, schema) or schema.time_kind == parse.DATE
     if period is not None and len(scored) and of_dates != isinstance(period, str):
         expected = (

@@ -1,4 +1,4 @@
-"""`Journal`: a project's facts, which are rows, labels and events. See `docs/live.md`.
+"""`Journal`: a project's facts, which are rows, labels and events. See `docs/running.md`.
 
 A fact is never overwritten. A later one takes its place, and gives it back if it is withdrawn.
 """
