@@ -72,11 +72,6 @@ class HeldOutPredictions:
         return len(self.codes) // len(self.rows) if len(self.rows) else 1
 
     @property
-    def rows_by_entry(self) -> pd.DataFrame:
-        """The rows, repeated for each round."""
-        return pd.concat([self.rows] * self.rounds)
-
-    @property
     def weights(self) -> Array:
         """The number of the table's rows that each stands for, which is 1 unless it was sampled."""
         return np.tile(stands_for(self.rows), self.rounds)
