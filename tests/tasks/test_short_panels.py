@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score
 
 from helpers import LINEAR, QUICK, make_project, predict, run_stages, update
-from rarefold import RareClassifier, RareRegressor
+from rarefold import RareClassifier, RareRegressor, load_model
 from rarefold.project.run.verdict import verdict
 
 
@@ -56,6 +57,14 @@ def test_a_short_panels_total_is_that_of_all_its_years():
     model = RareRegressor(entity="policy", time="year", cut=">2000", regressor=RidgeCV())
     model.fit(table[is_past], y[is_past])
     assert model.predict(table[~is_past]).mean() == pytest.approx(y[is_past].mean(), rel=0.1)
+
+
+def test_a_stored_history_keeps_the_hash_by_which_a_run_knows_its_model(tmp_path):
+    table, _ = policies(2, count=300)
+    model = RareClassifier(entity="policy", time="year", **LINEAR)
+    model.fit(table.drop(columns="claim"), table["claim"]).save(tmp_path / "model.skops")
+    stored = load_model(tmp_path / "model.skops")
+    assert joblib.hash(stored.model_.history) == joblib.hash(model.model_.history)
 
 
 def test_a_project_of_two_years_says_what_its_test_shows_and_learns_a_third(tmp_path):

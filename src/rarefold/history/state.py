@@ -316,7 +316,9 @@ class SeriesReader:
         stream = own_stream(counts & is_new)
         stored = self.stored.streams.get(name)
         if self.keeps and (stored is None or len(stream.places)):
-            self.tails[name] = (stream if stored is None else stored.joined(stream)).tail(n_kept)
+            tail = (stream if stored is None else stored.joined(stream)).tail(n_kept)
+            # A model's identity hashes the layout too, so it must be one that a file gives back.
+            self.tails[name] = replace(tail, values=tail.values.copy())
         past = past_in(self.stored, stream, slice(None))
         if stored is not None and len(too_early := np.flatnonzero(stored.has_lost(asked, n_kept))):
             self.lacks_past[too_early] = True
