@@ -60,8 +60,8 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     }
     if timeline_of(schema).shared_calendar:
         times = np.unique(tracks.places.imag)
-        n_periods = len(times) * (np.diff(times).mean() if times[1:].size else tracks.gap) / length
-        n_periods = len(times) * tracks.gap / length if timeline_of(schema).every else n_periods
+        step = np.diff(times).mean() if len(times) > 1 else tracks.gap
+        n_periods = len(times) * (_calendar_step(tracks, schema) or step) / length
         totals = {
             "alarms": weights @ alarms,
             "events": events_each * len(cases),
@@ -94,10 +94,19 @@ def _own_period(period: str | float, tracks: Tracks, schema: Schema) -> tuple[st
     length = period_in_ticks(period, schema)
     if not of_dates:
         return length, length
-    steps = np.diff(np.unique(tracks.places.imag))
-    step = np.median(steps) if len(steps) else tracks.gap
-    own = timeline_of(schema).every or round(step / MONTH) * MONTH
+    own = _calendar_step(tracks, schema)
     return (duration_text(own, True).removeprefix("1 "), own) if own > length else (period, length)
+
+
+def _calendar_step(tracks: Tracks, schema: Schema) -> float:
+    """Return a register's period, or the whole months from one of the rows' times to the next.
+
+    It is 0 for other rows.
+    """
+    steps = np.diff(np.unique(tracks.places.imag))
+    months = (np.median(steps) if len(steps) else tracks.gap) / MONTH
+    is_monthly = schema.time_kind == parse.DATE and abs(months - round(months)) < 0.1
+    return timeline_of(schema).every or is_monthly * round(months) * MONTH
 
 
 def _window(tracks: Tracks) -> float:
