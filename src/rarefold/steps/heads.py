@@ -60,6 +60,8 @@ class Head(ABC):
 MIN_SLOPE = 0.01
 # Isotonic regression has flat steps. A little of the sigmoid keeps the ranking within each step.
 ISOTONIC_WEIGHT, SIGMOID_WEIGHT = 0.999, 0.001
+# No class is rare if the largest has under this many times the rows of the smallest.
+EVEN_CLASSES = 1.5
 
 
 @dataclass
@@ -180,7 +182,11 @@ class Decision(Head):
             for code, column in enumerate(scores.T)
         ]
         decision = cls(curves, np.empty(len(curves)))
-        majority = np.bincount(codes, weights).argmax()
+        counts = np.bincount(codes, weights)
+        # Where no class is rare, a search only adds noise to the best rule, which is known.
+        if rule.rule == "balanced_accuracy" and counts.max() < EVEN_CLASSES * counts.min():
+            return cls(curves, counts / counts.sum())
+        majority = counts.argmax()
         for code, column in enumerate(decision.probabilities(scores).T):
             if code == majority:
                 # The rule is about rare cases, so here the positive class is "any other class".
