@@ -23,6 +23,8 @@ REST_FACTOR = 1.5
 RECOVERY_Z = 2.0
 # A model's answers wander for about this many periods at a time.
 WANDER_PERIODS = 3
+# Such a model also lies further from its promise than others do, so no check has a lower z.
+WANDER_Z = 3.0
 WINDOWS = np.unique(np.round(np.sqrt(2) ** np.arange(40))).astype(int)
 
 
@@ -147,7 +149,7 @@ class SequentialTest:
         n_cases = window.size(promise.dispersion) * abs(window.level - usual)
         z *= check.is_worse(window.level, usual) & (n_cases >= MIN_CASES)
         best = z.argmax()
-        if z[best] < check.z:
+        if z[best] < max(check.z, WANDER_Z * bool(promise.wander)):
             return None
         start = starts[best] + (self._terms[1, starts[best] : end] > 0).argmax()
         seen = float(window.level[best])

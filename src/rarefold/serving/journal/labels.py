@@ -181,7 +181,10 @@ def bad_labels(labels: pd.Series, task: Task) -> dict[int, str]:
     bad = labels[labels.notna() & parsed_labels(labels, task).isna().to_numpy()]
     if task.label_type == parse.NUMBER:
         return {row: f"its label is {value:g}" for row, value in bad.items()}
-    cause = "it has the label {!r}, which the model has never seen. Its labels are {}"
+    cause = (
+        "it has the label {!r}, which the model has never seen. Its labels are {}. To add a class, "
+        "put its rows in the table and use `rarefold run --accept`"
+    )
     return {row: cause.format(text, listing(task.schema.labels, 20)) for row, text in bad.items()}
 
 
