@@ -143,3 +143,24 @@ def test_a_model_reads_later_spectra_in_columns_under_their_classes(model, tmp_p
     assert status == 0, said
     figures = read_json(tmp_path / "e/metrics.json")["unknown"]
     assert (figures["by_class"], figures["known_rows"]) == ({"foreign": 1.0}, 20)
+
+
+def test_one_samples_replicates_in_columns_keep_their_sample_and_class(model, tmp_path):
+    table = oils(5, cut=1)
+    head = [["sample", *table["sample"]], ["Wavenumbers", *table["kind"]]]
+    sheet = pd.DataFrame([*head, *np.column_stack([AXIS, table[CHANNELS].T])])
+    sheet.to_csv(tmp_path / "one.csv", header=False, index=False)
+    model.save(tmp_path / "model.skops")
+    flags = ("--model", "model.skops", "--by", "sample", "-o", "out.csv")
+    status, said = cli(tmp_path, "predict", "one.csv", *flags)
+    assert status == 0, said
+    assert pd.read_csv(tmp_path / "out.csv")[["sample", "nearest"]].values.tolist() == [
+        ["5-0", "cut"]
+    ]
+
+
+def test_a_short_axis_is_named_and_not_taken_for_another_instrument(model):
+    short = oils(5, plain=10)[CHANNELS].assign(**dict.fromkeys(CHANNELS[:17], np.nan))
+    with pytest.warns(BatchWarning) as said:
+        model.predict_proba(short)
+    assert "axis lacks 17 channels" in " ".join(str(one.message) for one in said)

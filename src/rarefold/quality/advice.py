@@ -175,8 +175,9 @@ def about_mends(
 ) -> Iterator[Finding]:
     """Yield what is mended: a group that was found, near-copies, and labels that wait."""
     if schema.group and not roles.group:
+        but = ", but for its replicate's number," * schema.names_replicates
         yield Finding(MEND, "repeated_identifier", [schema.group], (
-            f"Rows that share a {schema.group!r} stay on one side of every split, as with "
+            f"Rows that share a {schema.group!r}{but} stay on one side of every split, as with "
             "data.group. If they are separate cases, list it under data.drop and set "
             "split.repeats: independent."
         ))  # fmt: skip

@@ -100,7 +100,7 @@ def _columns_in(lines: list[str], path: Path, reading: Reading) -> list[Spectrum
     table = Parser(reading).parse(cells, dict.fromkeys(columns, NUMBER))
     table = table.set_axis(names if any(names) else columns, axis=1)
     spectra = from_columns(table, path, headers[0] if headers else names)
-    notes = _notes_above(headers, names)
+    notes = _notes_above(headers, names, is_later=bool(reading.expected))
     return [
         replace(spectrum, notes={title: cells[position] for title, cells in notes.items()})
         for position, spectrum in enumerate(spectra)
@@ -131,16 +131,19 @@ def has_labelled_columns(path: Path, reading: Reading) -> bool:
     return False
 
 
-def _notes_above(headers: list[list[str]], names: list[str]) -> dict[str, list[Any]]:
+def _notes_above(
+    headers: list[list[str]], names: list[str], is_later: bool
+) -> dict[str, list[Any]]:
     """Return the header rows that tell spectra apart, but for names and units, by their titles.
 
     A row's title is its first cell. In the lowest row that names the axis, so there it is "class".
+    A file that `is_later` than training may well hold one class, or one sample's replicates.
     """
     notes: dict[str, list[Any]] = {}
     for height, row in reversed(list(enumerate(headers))):
         title, *cells = (cell.strip() for cell in row)
         are_units = all(unit_in_header(cell, np.zeros(1)) for cell in cells)
-        if len(set(cells)) < 2 or cells == names[1:] or are_units:
+        if len(cells if is_later else set(cells)) < 2 or cells == names[1:] or are_units:
             continue
         is_titled = title.endswith(":") or (height and title)
         title = unused_name(title.rstrip(": ") if is_titled else LABEL, notes)

@@ -17,6 +17,18 @@ SUBJECTS = PEOPLE | {
     "household", "loan", "lot", "machine", "member", "policy", "sample", "sensor", "session",
     "vehicle", "wafer",
 }  # fmt: skip
+_REPLICATE = re.compile(
+    r"(?i)[\W_]+(run|rep|replicate|repeat|scan|measurement)[\W_]?(\d{1,2}|[a-z])(\.\w{1,5})?$"
+)
+
+
+def without_replicate(name: str) -> str:
+    """Return the name of a measurement's sample, if it ends in the number of a replicate.
+
+    >>> [without_replicate(name) for name in ("S12_RunA", "oil 3 rep 2.csv", "S_12", "my_report")]
+    ['S12', 'oil 3', 'S_12', 'my_report']
+    """
+    return _REPLICATE.sub("", name)
 
 
 def words_of(name: object) -> list[str]:

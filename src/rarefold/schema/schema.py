@@ -30,6 +30,7 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.conform import RULES, as_categories, as_keys, as_times, training_levels
 from rarefold.schema.cut import Cut
+from rarefold.schema.names import without_replicate
 from rarefold.schema.norms import Norms, training_norms
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.calendar import UTC_COLUMNS, in_utc
@@ -122,6 +123,8 @@ class Schema:
         Without entities, how long a label takes to be known, in ticks.
     exposure : str, optional
         The column to which a row's expected value is proportional.
+    names_replicates : bool
+        Whether the `group` has names such as "S12_run2", of which the sample's part counts.
     """
 
     columns: dict[str, Column]
@@ -152,6 +155,7 @@ class Schema:
     horizon: float = 0.0
     label_delay: float = 0.0
     exposure: str | None = None
+    names_replicates: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""
@@ -460,8 +464,11 @@ class Schema:
                 continue
             if self.timeline and self.timeline.exact_entities and name == self.entity:
                 columns[name] = as_keys(table[name], parser)
-            else:
-                columns[name] = as_categories(table[name], Column(CATEGORY, parse.TEXT), parser)
+                continue
+            values = table[name]
+            if self.names_replicates and name == self.group:
+                values = values.astype("str").map(without_replicate, na_action="ignore")
+            columns[name] = as_categories(values, Column(CATEGORY, parse.TEXT), parser)
         return columns
 
     def amounts(self, rows: pd.DataFrame) -> Array:

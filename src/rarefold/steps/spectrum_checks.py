@@ -260,6 +260,7 @@ class InstrumentWatch:
         self.chunks: list[Array] = []
         self.stride = 1
         self.swapped: Counter[str] = Counter()
+        self.lacked = np.ones(len(checks.channels), bool)  # by every spectrum so far
 
     def add(self, rows: pd.DataFrame) -> None:
         """Take in a chunk of conformed rows."""
@@ -271,7 +272,9 @@ class InstrumentWatch:
             self.stride *= 2
         rows = rows.iloc[:: self.stride]
         # A spectrum that is mostly missing has a finding of its own.
-        rows = rows[np.isnan(as_floats(rows[self.checks.channels])).mean(axis=1) < 0.2]
+        gaps = np.isnan(as_floats(rows[self.checks.channels]))
+        self.lacked &= gaps.all(axis=0)
+        rows = rows[gaps.mean(axis=1) < 0.2]
         if len(rows):
             self.chunks.append(self.checks.comparable(rows))
 
@@ -301,4 +304,9 @@ class InstrumentWatch:
             return []
         spectra = np.vstack(self.chunks)
         finding = self.checks.instrument.finding(spectra[evenly(len(spectra), BATCH_ROWS)])
+        if finding and self.lacked[[0, -1]].any():
+            finding = (
+                f"The spectra's axis lacks {counted(int(self.lacked.sum()), 'channel')} of the "
+                "model's. Export their whole range, or train on the range that they have."
+            )
         return [finding] if finding else []

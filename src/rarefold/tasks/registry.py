@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
 from rarefold._core.errors import RarefoldError
 from rarefold._core.findings import Question, ask
 from rarefold.schema.data_keys import RoleKeys
 from rarefold.schema.infer import REPEATED, UNIQUE, identifier_reason, infer_columns
+from rarefold.schema.names import without_replicate
 from rarefold.schema.parsing import parse
 from rarefold.schema.repeats import label_tie, mostly_return
 from rarefold.schema.schema import Schema
@@ -45,6 +47,8 @@ WITH_ENTITIES: dict[type[Task], type[Task]] = {
 _BY_KIND = {task.kind: task for task in TASKS.values()}
 # An identifier of single rows is a group all the same if this fraction of the rare rows share it.
 MIN_SHARED = 0.1
+# Named replicates are grouped if every class then has this many samples.
+MIN_SAMPLES = 3
 # From this `label_tie`, a label belongs to the patient or the customer more than to the row.
 FIXED_LABEL = 0.5
 MOST_ANSWERS = 5
@@ -93,6 +97,9 @@ def infer_task(
     if find_group and not roles.group:
         dropped = [] if repeats == "independent" else roles.dropped_subjects
         task = task.changed(group=_found_group(task, source.table, dropped))
+        if not (task.schema.group or roles.time or repeats == "independent"):
+            name = _named_replicates(task, source.table)
+            task = task.changed(group=name, names_replicates=name is not None)
     return task
 
 
@@ -155,6 +162,21 @@ def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | N
             ties[name] = tie
     followed = [name for name, tie in ties.items() if tie >= max(ties.values()) / 2]
     return min(followed, key=lambda name: table[name].nunique(), default=None)
+
+
+def _named_replicates(task: Task, table: pd.DataFrame) -> str | None:
+    """Return a left-out column whose names, such as "S12_run2", show each sample's replicates."""
+    schema = task.schema
+    for name in filter(table.__contains__, [*schema.left_out, schema.id]):
+        if not is_string_dtype(table[name].dropna()):
+            continue
+        samples = table[name].astype("str").map(without_replicate, na_action="ignore")
+        # Names such as "Cs137_run12" number the rows of a class, and not those of a sample.
+        if samples.dropna().duplicated(keep=False).mean() >= MIN_SHARED:
+            codes = task.label_codes(table[schema.target])
+            if samples.groupby(codes).nunique().min() >= MIN_SAMPLES:
+                return name
+    return None
 
 
 def task_of(schema: Schema) -> Task:
