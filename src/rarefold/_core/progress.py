@@ -1,6 +1,7 @@
 """Progress bars, which commands show and the library does not unless it is asked."""
 
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,8 @@ from tqdm import tqdm
 VARIABLE = "RAREFOLD_PROGRESS"
 # Quicker work shows no bar, which would only clutter the output.
 AFTER_SECONDS = 10
+# A log keeps every state of a bar, so it gets one only so often.
+LOGGED_EVERY_SECONDS = 30
 
 
 def progress(items: Iterable[Any] | None, title: str, unit: str = "it", **options: Any) -> Any:
@@ -19,4 +22,6 @@ def progress(items: Iterable[Any] | None, title: str, unit: str = "it", **option
     """
     is_wanted = os.environ.get(VARIABLE) == "1"
     settings = {"delay": AFTER_SECONDS, "disable": not is_wanted, **options}
+    if is_wanted and not sys.stderr.isatty():
+        settings |= {"mininterval": LOGGED_EVERY_SECONDS, "position": 0}
     return tqdm(items, title, unit=unit, **settings)

@@ -59,7 +59,13 @@ class TextEncoder:
         self.name = name
         self._require_library()
         folder = folder_named(name)
-        self.folder = folder or downloaded(name)
+        try:
+            self.folder = folder or downloaded(name)
+        except RarefoldError as error:
+            raise RarefoldError(
+                f"{error} Check the spelling of train.text_encoder, and the network. A private "
+                "model needs HF_TOKEN. To go without an encoder, set that key to null."
+            ) from None
         self.revision = None if folder else self.folder.name
         self.fingerprint = fingerprint_of(self.folder)
 
@@ -146,13 +152,16 @@ class Embedder:
         if root:
             self.recent.update(_stored(root / CACHE, list(texts)))
         new = sorted((key for key in texts if key not in self.recent), key=lambda k: len(texts[k]))
+        if not new:
+            return
         # By characters, since the short texts come first and take far less time.
         total = sum(len(texts[key]) for key in new)
+        self._load()
         title = f"Embedding {len(new):,} texts"
         with progress(None, title, "char", total=total, unit_scale=True) as bar:
             for start in range(0, len(new), CHUNK_TEXTS):
                 chunk = new[start : start + CHUNK_TEXTS]
-                for positions, vectors in self._loaded().embed([texts[key] for key in chunk]):
+                for positions, vectors in self.network.embed([texts[key] for key in chunk]):
                     keys = [chunk[position] for position in positions]
                     self.recent.update(zip(keys, map(np.copy, vectors), strict=True))
                     bar.update(sum(len(texts[key]) for key in keys))
@@ -161,15 +170,14 @@ class Embedder:
                     with database:
                         database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
 
-    def _loaded(self) -> Any:
-        """Return the network. It takes seconds to load, and a rerun may have no new text."""
+    def _load(self) -> None:
+        """Load the network if need be. That takes seconds, and a rerun may have no new text."""
         if self.network is None:
             from rarefold.features.pretrained import Network
 
             if fingerprint_of(self.folder) != self.fingerprint:
                 raise RarefoldError(f"The text encoder in {self.folder} has changed or gone.")
             self.network = Network(self.folder)
-        return self.network
 
 
 _EMBEDDERS_LOCK = Lock()

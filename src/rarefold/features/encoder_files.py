@@ -110,9 +110,13 @@ def downloaded(name: str) -> Path:
             )
         )
     except Exception as error:  # the hub's errors, and those of its HTTP library, share no class
+        answer = getattr(error.__cause__ or error, "response", None)
+        cause = (
+            f"its answer was {answer.status_code}" if answer is not None else type(error).__name__
+        )
         raise RarefoldError(
             f"The text encoder {name} is no folder, and could not be fetched from Hugging Face "
-            f"({' '.join(str(error).split())[:200]})."
+            f"({cause})."
         ) from None
 
 
