@@ -58,10 +58,12 @@ def column_positions(
             by_key.setdefault(_name_key(name, reading), []).extend(positions[name])
         positions |= {name: by_key.get(_name_key(name, reading), []) for name in unmatched}
     if absent := [name for name in wanted if not positions[name]]:
+        others = [name for name in present if name not in wanted]
+        renaming = f"If they are among its others ({listing(others)}), rename them. " * bool(others)
         raise RarefoldError(
             f"{source} is missing {counted(len(absent), 'column')} that the model needs: "
-            f"{listing(absent, 20)}. Add them; their cells may be empty. If the names are in "
-            "another row or in none, say so with --header."
+            f"{listing(absent, 20)}. {renaming}If the names are in another row or in none, "
+            "say so with --header."
         )
     if repeated := [name for name in wanted if len(positions[name]) > 1]:
         raise RarefoldError(f"{source} has repeated names: {listing(repeated)}. Keep one each.")
