@@ -6,6 +6,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 from rarefold._core.errors import counted, listing
+from rarefold.metrics.promises import MISCALIBRATED
 
 Period = dict[str, Any]
 # The promises are only said to hold once this many rare rows have been judged.
@@ -104,7 +105,20 @@ def verdict(periods: list[Period], now: Situation) -> tuple[str, list[str]]:
     return "ok", [
         "No action is needed.",
         f"The promises hold up to the period from {latest['period']}, the latest with labels.",
+        *_about_rate([period for period in periods if period["judged"]][-2:]),
     ]
+
+
+def _about_rate(periods: list[Period]) -> Iterator[str]:
+    """Yield a sentence if the rare rows are far from their expected count, and no fault yet."""
+    seen = sum(period["rare"] for period in periods)
+    expected = sum(period["judged"] * period["mean_probability"] for period in periods)
+    fewer, more = sorted((seen, expected))
+    if more > MISCALIBRATED * fewer and more - fewer > 3 * more**0.5:
+        yield (
+            f"Lately {seen:,} rare rows came where the probabilities expected {expected:,.0f}. A "
+            "model can be that far out for a while, but check that no case is missing or doubled."
+        )
 
 
 def _replaced_at_fault(periods: list[Period], version: int) -> tuple[Period | None, int]:

@@ -139,6 +139,9 @@ def test_a_skipped_file_of_events_is_not_learned_and_marks_the_rows_after_it(pum
     marks(pumps, days(140, 230))
     FAILURES.assign(pump=FAILURES["pump"].str.lower()).to_csv(pumps.root / "p.csv", index=False)
     assert "letter case" in cli(pumps.root, "update", "p.csv")[1]
+    swapped = pd.DataFrame({"pump": "P1", "time": ["01/06/2024", "02/06/2024", "03/06/2024"]})
+    swapped.to_csv(pumps.root / "p.csv", index=False)
+    assert "swapped" in cli(pumps.root, "update", "p.csv", "--dayfirst", "false")[1]
     for first, end, status in ((200, 240, 3), (140, 200, 0)):
         days(first, end, FAILURES).to_csv(pumps.root / f"{first}.csv", index=False)
         assert cli(pumps.root, "update", f"{first}.csv")[0] == status

@@ -61,6 +61,8 @@ from rarefold.serving.journal.migration import EARLIER_BATCH
 # Rows with a bad cell are left out. With more than this many, and this fraction, the file is bad.
 MAX_BAD_ROWS = 3
 MAX_BAD_FRACTION = 0.05
+# Events on the same day of this many months are likelier to be of as many days in one month.
+MIN_SWAPPED = 3
 
 
 @dataclass
@@ -171,6 +173,7 @@ class Arrival:
             self._leave_out(causes, len(log) + len(causes))
             if not is_own_log and len(log):
                 self._require_known(log[learner.schema.entity])
+                self._require_unswapped(log[learner.schema.time])
                 first, last = log[learner.schema.time].agg(["min", "max"])
                 self.notes.append(f"It has {counted(len(log), 'event')}, from {first} to {last}.")
             if not is_own_log:
@@ -201,6 +204,20 @@ class Arrival:
             raise RarefoldError(
                 f"It has events of {listing(strangers.unique(), 3)}, which no row has. Write them "
                 "as the rows do, in the same letter case. If they are new, score their rows first."
+            )
+
+    def _require_unswapped(self, times: pd.Series) -> None:
+        """Raise if a log's dates would be a few days, were their days and months changed round."""
+        if times.dtype.kind != "M" or times.dt.month.nunique() < MIN_SWAPPED or self.learner.force:
+            return
+        usual = self.learner.log_with([])
+        assert usual is not None
+        # A monthly log rightly has one day of each month.
+        if times.dt.day.nunique() <= 2 and usual[times.name].dt.day.nunique() > 12:
+            raise RarefoldError(
+                f"Its {len(times):,} events fall on the same days of several months, so the day "
+                "and the month seem to be swapped. Say which comes first with --dayfirst, or if "
+                "the dates are right, use --force."
             )
 
     # Late labels
