@@ -23,6 +23,7 @@ from rarefold.schema.column import (
     CHANNEL,
     FAR_OUT_WIDTHS,
     FLAG,
+    FREE_TEXT,
     MEASURED,
     Column,
     count_levels,
@@ -36,6 +37,7 @@ from rarefold.schema.norms import (
     rare_class_lies,
 )
 from rarefold.schema.schema import Schema
+from rarefold.schema.texts import TextCounts
 
 # One value this many range widths outside the training range is a finding by itself, unless
 # training had outliers too. `FAR_OUT_WIDTHS` are enough for a column with short tails, whose range
@@ -88,6 +90,7 @@ class BatchCounts:
         self.unseen: dict[str, Counter[str]] = defaultdict(Counter)
         self.unseen_rows: Counter[str] = Counter()
         self.seen: dict[str, set[str]] = defaultdict(set)
+        self.texts: dict[str, TextCounts] = defaultdict(TextCounts)
         self._sample_step = 1
 
     def add(self, rows: pd.DataFrame, alarms: Array) -> None:
@@ -100,6 +103,8 @@ class BatchCounts:
             n_missing[name] = int(column.gaps(values).sum())
             if column.kind in (CATEGORY, FLAG):
                 self._add_categories(name, values)
+            elif column.kind == FREE_TEXT:
+                self.texts[name].add(values)
         self.gaps += np.array([n_missing[name] for name in self.columns], np.int64)
         if self.measured:
             self._add_numbers(numbers)
@@ -362,6 +367,11 @@ class BatchCheck(BatchCounts):
             [*self._missing_values()],
             out_of_range,
             [*self._unseen_categories()],
+            [
+                Finding(name, *fault)
+                for name, texts in sorted(self.texts.items())
+                for fault in texts.faults(name, self._norms(name), 2 * self.alarms > self.rows)
+            ],
             moved,
         ]
 

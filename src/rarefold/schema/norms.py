@@ -12,7 +12,8 @@ import pandas as pd
 
 from rarefold._core.disclosure import pooled_quantiles
 from rarefold._core.numerics import Array, as_floats, columns_of, evenly
-from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, MEASURED, Column
+from rarefold.schema.column import CATEGORY, CELLS_AT_ONCE, DATE, FREE_TEXT, MEASURED, Column
+from rarefold.schema.texts import text_norms
 from rarefold.schema.timeline import ticks
 
 # Each column's norms by name. One that does not apply to a column is left out.
@@ -24,6 +25,7 @@ from rarefold.schema.timeline import ticks
 #   trend        1 if it rose with time, as an age does, and -1 if it fell
 #   span         for the time column, its first and last time in ticks
 #   silence      for the time column, the longest time between two rows
+# A column of free text also has those of `text_norms`.
 Norms = dict[str, dict[str, Any]]
 SIZE_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 # The turnover is measured on this last fraction of the rows, which is the default test size.
@@ -75,6 +77,8 @@ def training_norms(
             gaps = column.gaps(rows[name])
             norms[name]["longest_gap"] = _longest_run(gaps[in_series])
             norms[name]["rare_gaps"] = float(gaps[is_rare].mean()) if is_rare.any() else 0.0
+        if column.kind == FREE_TEXT:
+            norms[name] |= text_norms(rows[name])
         n_levels = len(column.levels) + column.pooled_levels
         if column.kind == CATEGORY and n_levels > MIN_NEWCOMERS:
             levels = pd.factorize(rows[name])[0]
