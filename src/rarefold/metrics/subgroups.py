@@ -87,8 +87,8 @@ def by_subgroup(
             {
                 "name": name,
                 "mask": mask[positions],
-                "rows": round(sizes @ mask),
-                "rare_rows": round(sizes @ (mask & np.isin(codes, judged.rare))),
+                "rows": round(sizes[mask].sum()),
+                "rare_rows": round(sizes[mask & np.isin(codes, judged.rare)].sum()),
                 **alarm_rates(subgroup, truth, subgroup.alarms),
                 "roc_auc": ranking_intervals(
                     truth.astype(int), subgroup.risk, units, weights=weights

@@ -79,8 +79,8 @@ class BySample:
         given, prepared = (pd.concat(parts).loc[names] for parts in zip(*self.kept, strict=True))
         explainer = self.scorer.model.explainer()
         by_row = pd.DataFrame(explainer.by_group(prepared.reset_index(drop=True)), prepared.index)
-        means = map(_mean_rows, (given, prepared))
-        return leading_reasons(explainer, *means, alarms, _mean_rows(by_row).to_numpy())
+        given, prepared, by_row = map(_mean_rows, (given, prepared, by_row))
+        return leading_reasons(explainer, given, prepared, alarms, by_row.to_numpy())
 
 
 def _mean_rows(rows: pd.DataFrame) -> pd.DataFrame:
