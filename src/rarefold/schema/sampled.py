@@ -19,6 +19,8 @@ from rarefold.schema.splits import TrainingRows
 STANDS_FOR = "rarefold:stands_for"
 # The largest class may have this many times the rows of any other, so that it stays the largest.
 MAJORITY_PARTS = 1.5
+# A limit on false alarms is lowered by this many standard errors of their weighted count.
+MARGIN_ERRORS = 1.5
 # The conformed rows that a sample of entities has left out, in pieces in order of time.
 Pieces = Iterable[pd.DataFrame]
 
@@ -110,11 +112,11 @@ def to_learn(rows: TrainingRows) -> TrainingRows:
 
 
 def with_margin(rate: float, scores: Array, weights: Array) -> float:
-    """Return a limit on false alarms, less one standard error of the sampling of these commons."""
+    """Return a limit on false alarms, lowered for the chance in these few common rows."""
     ranked = weights[np.argsort(-scores, kind="stable")]
     allowed = rate * ranked.sum()
     alarms = ranked[ranked.cumsum() <= allowed]
-    return rate / (1 + np.sqrt(max(alarms @ (alarms - 1), 0)) / (allowed or 1))
+    return rate / (1 + MARGIN_ERRORS * np.sqrt(alarms @ alarms) / (allowed or 1))
 
 
 def described(schema: Schema, rows: TrainingRows) -> Schema:

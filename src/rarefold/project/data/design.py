@@ -157,8 +157,8 @@ class Scout:
         chosen = np.flatnonzero(~is_spare)
         chosen = chosen[subsample_classes(is_rare[chosen].astype(int), most, generator(seed))]
         self.booster = HistGradientBoostingClassifier(
-            learning_rate=0.2,
-            max_iter=50,
+            learning_rate=0.3,
+            max_iter=30,
             max_leaf_nodes=16,
             l2_regularization=10,
             max_bins=2 * SCOUT_LEVELS,
@@ -180,7 +180,12 @@ class Scout:
     def _matrix(self, table: pd.DataFrame) -> Array:
         """Return numbers and the levels' ranks, after a constant for a table that has neither."""
         columns = [
-            codes_in(table[name], levels) if levels else pd.to_numeric(table[name], "coerce")
+            codes_in(table[name], levels) if levels else _as_numbers(table[name])
             for name, levels in self.levels.items()
         ]
-        return np.column_stack([np.zeros(len(table)), *columns])
+        return np.array([np.zeros(len(table)), *columns]).T
+
+
+def _as_numbers(values: pd.Series) -> Array:
+    """Return a column as numbers. A flag may be in words in one piece of a file."""
+    return (values if is_number(values.dtype) else pd.to_numeric(values, "coerce")).to_numpy()

@@ -288,7 +288,10 @@ class Assessment:
             return
         split = self.split
         train = split.unweighted if self.evaluation in ("nested", "sites") else split.train
-        kept = stratified_subsample(self.task.codes(train), self.params.seed)
+        # A sample is small enough, and a part of it would take another fit of the model itself.
+        kept = np.arange(len(train))
+        if not is_sampled(train):
+            kept = stratified_subsample(self.task.codes(train), self.params.seed)
         n_rows = len(kept) if len(kept) < len(train) else None
         if n_rows:
             to_fit[OWN] = self.params
