@@ -124,13 +124,21 @@ def lightgbm(path: Path, fresh_rows: int, rate: float) -> dict[str, float]:
     return {"run, CPU s": seconds} | fresh
 
 
-def rarefold(path: Path, flags: list[str], fresh_rows: int = 0, rate: float = 0) -> dict:
+def rarefold(
+    path: Path, flags: list[str], fresh_rows: int = 0, rate: float = 0, first: Path | None = None
+) -> dict[str, float]:
+    """Measure `init` and `run`. To save time, `init` may be given a smaller table `first`."""
     folder = path.parent / "project"
     shutil.rmtree(folder, ignore_errors=True)
-    init = measured(path.parent, "init", folder, "--data", path, "--target", "label", *flags)
+    init = measured(
+        path.parent, "init", folder, "--data", first or path, "--target", "label", *flags
+    )
     project = Project(folder)
     rule = {"rule": "false_alarm_rate", "max_false_alarm_rate": FALSE_ALARM_LIMIT}
     project.edit_params({f"train.threshold.{key}": value for key, value in rule.items()})
+    if first:
+        project.edit_params({"data.path": str(path)})
+        init = np.nan, np.nan
     run = measured(folder, "run")
     figures = dict(
         zip(["init, CPU s", "init, GB", "run, CPU s", "run, GB"], init + run, strict=True)
@@ -161,11 +169,12 @@ if __name__ == "__main__":
         rows = times * args.rows
         return written(args.folder / f"{rows}{suffix}", pieces(rows, args.rate / times))
 
+    small = written(args.folder / "small.parquet", iter([numbers(20_000, COLUMNS, 0.01)]))
     cases = {
         "lightgbm": lambda: lightgbm(table(".parquet"), args.fresh_rows, args.rate),
         "parquet": lambda: rarefold(table(".parquet"), [], args.fresh_rows, args.rate),
-        "five_times": lambda: rarefold(table(".parquet", 5), []),
-        "csv": lambda: rarefold(table(".csv"), []),
+        "five_times": lambda: rarefold(table(".parquet", 5), [], first=small),
+        "csv": lambda: rarefold(table(".csv"), [], first=small),
         "entity": lambda: rarefold(
             written(args.folder / f"{args.entity_rows}_cards.parquet", payments(args.entity_rows)),
             ["--entity", "card", "--time", "time", "--label-delay", "7D"],
