@@ -81,7 +81,7 @@ def proportion(
         "share": rate,
         "low": float(low),
         "high": float(high),
-        "hits": round(weights @ hits),
+        "hits": round(float(weights @ hits)),
         "of": round(weights.sum()),
     }
 

@@ -108,7 +108,7 @@ def to_learn(rows: TrainingRows) -> TrainingRows:
     """
     if not isinstance(rows, SampledRows):
         return rows
-    return TrainingRows(**vars(rows.take(evened(rows.weights, rows.codes))) | {"weights": None})
+    return replace(TrainingRows(**vars(rows.take(evened(rows.weights, rows.codes)))), weights=None)
 
 
 def with_margin(rate: float, scores: Array, weights: Array) -> float:

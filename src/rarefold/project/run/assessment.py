@@ -341,7 +341,7 @@ class Assessment:
         fold_of_row = np.full(len(split.train), -1)
         fold_of_row[predictions.positions] = predictions.folds
         folds = fold_of_row[(fold_of_row >= 0) & ~split.train.index.duplicated()]
-        in_time = [] if "periods" in self.model.about else np.unique(folds)
+        in_time = folds[:0] if "periods" in self.model.about else np.unique(folds)
         parts = [self._in_own_folds.take(np.flatnonzero(folds == fold)) for fold in in_time]
         parts += [judged] if len(split.test) else []
         if backtest := [over_time.ranking_in_period(part, schema) for part in parts]:

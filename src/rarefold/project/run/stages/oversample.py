@@ -1,6 +1,7 @@
 """The `oversample` stage, which rebalances the classes of the training rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,8 @@ def run(project: Project, params: Params) -> None:
     guard(checks, project.check_report("resampled"))
     folder = project.interim("oversample")
     write_text(folder / FINGERPRINT, fingerprint_of(marked))
-    searches = [{key: np.asarray(one[key]).tolist() for key in one} for one in steps.searches_]
+    found: list[dict[str, Any]] = list(steps.searches_)
+    searches = [{key: np.asarray(one[key]).tolist() for key in one} for one in found]
     write_json(folder / SEARCHES, {"searches": searches})
     (folder / RESAMPLED).unlink(missing_ok=True)
     if steps.downsampler or steps.oversampler:
