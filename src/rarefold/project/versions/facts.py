@@ -184,9 +184,9 @@ class Arrival:
                 hold = json.dumps(list(entities.values())) if entities else ""
                 number = journal.add_file(self.path.name, "events", hold)
                 journal.add_events(pd.DataFrame(events), number)
-        history, events = learner.live.model.history, self.access.events(learner.schema)
-        assert history is not None and events is not None
-        times = ticks(events.drop_duplicates()[learner.schema.time])
+        history, logged = learner.live.model.history, self.access.events(learner.schema)
+        assert history is not None and logged is not None
+        times = ticks(logged.drop_duplicates()[learner.schema.time])
         silence = next(about_silent_logs(times, history.end, learner.schema), None)
         if silence and not learner.force:
             raise RarefoldError(f"Its events are recorded, but {silence[1]}.")

@@ -150,7 +150,8 @@ class Pending:
         ]
         for number in rows[BATCH].unique().tolist():
             wanted = rows[ROW][rows[BATCH] == number]
-            yield wanted, read_cells(*files[number], schema.axis, wanted)
+            path, reading = files[number]
+            yield wanted, read_cells(path, reading, schema.axis, wanted)
 
     def _keep(self, path: Path, batch: Batch) -> None:
         ids = [other.id for other in self.batches]

@@ -249,7 +249,7 @@ def _changes_learned_outcomes(learner: Learner, added: list[Batch]) -> bool:
         return False
     # A register's history ends with the start of its last period.
     end = later(history.end, timeline_of(learner.schema).every)
-    changed = np.setxor1d(*(entity_places(log, learner.schema) for log in (old, new)))
+    changed = np.setxor1d(entity_places(old, learner.schema), entity_places(new, learner.schema))
     return bool((changed.imag < end).any())
 
 

@@ -253,13 +253,18 @@ def _entries(model: FittedModel, rows: Rows, answers: Answers) -> Entries:
     answer = {
         "version": np.full(len(table), model.version),
         # A row without a flag is no missed case, so it is recorded as one that was not scored.
-        "probability": np.where(answers.unflagged, None, answers.risk),
+        "probability": _blanked(answers.risk, answers.unflagged),
         "alarm": answers.usual_alarms,
-        "doubtful": np.where(is_doubtful, answers.doubtful, None),
+        "doubtful": _blanked(answers.doubtful, ~is_doubtful),
     }
     if "expected" in answers.columns:
         answer["expected"] = answers.columns["expected"]
     return entries_for(schema, table, ids, **answer)
+
+
+def _blanked(values: Array, mask: Array | None) -> Array:
+    """Return the values with None wherever any mask is true."""
+    return values if mask is None else np.where(mask, np.array(None), values)
 
 
 def entries_for(
@@ -271,7 +276,7 @@ def entries_for(
     """
     from rarefold.serving.journal.matching import place_of
 
-    entities = map(storable, rows[schema.entity]) if schema.entity else [None] * len(rows)
+    entities = list(map(storable, rows[schema.entity] if schema.entity else [None] * len(rows)))
     rows = rows[[name for name in stored_columns(schema) if name in rows]]
     times: list[float | None] = [None] * len(rows)
     if schema.time in rows:
@@ -280,11 +285,14 @@ def entries_for(
         if rows[schema.time].dtype.kind == "f":
             whole = [int(tick) if tick.is_integer() else tick for tick in rows[schema.time]]
             rows = rows.assign(**{str(schema.time): np.array(whole, object)})
-    columns = {"id": ids, "entity": entities, "time": times, "cells": to_cells(rows)}
+    columns: dict[str, Any] = {
+        "id": ids,
+        "entity": entities,
+        "time": times,
+        "cells": to_cells(rows),
+    }
+    columns["place"] = map(place_of, entities, times) if schema.entity else entities
     columns |= {name: values.tolist() for name, values in answer.items()}
     entries = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return [
-        entry | {"place": place_of(entry["entity"], entry["time"]) if schema.entity else None}
-        for entry in entries
-        if entry["id"] or schema.entity  # with no entity it still adds to its categories' history
-    ]
+    # A row with no entity still adds to its categories' history.
+    return [entry for entry in entries if entry["id"] or schema.entity]

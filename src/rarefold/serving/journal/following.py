@@ -134,7 +134,7 @@ class Follower:
             self._start_again()
             writes = self._journal.writes_after(self._position) or []
         if self._task.needs_log:
-            log = self._log_file and self._log_file.current()
+            log = self._log_file.current() if self._log_file else None
             has_events = any(write.kind != "rows" for write in writes)
             if self._logged is None or log is not self._log or has_events:
                 logged, self._unread_events = logged_with_holes(

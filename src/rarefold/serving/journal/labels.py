@@ -94,7 +94,7 @@ class LabelFile:
             id = next(filter(is_named_as_id, others), None)
         task = task_of(schema)
         has_entity = schema.entity and find(schema.entity, cells.names)
-        has_place = has_entity and (task.needs_log or find(schema.time, cells.names))
+        has_place = bool(has_entity and (task.needs_log or find(schema.time, cells.names)))
         has_place = has_place or (task.needs_log and is_list)  # a log has names of its own
         is_labelled_in_one_column = task.needs_log or list(task.label_types) == [schema.target]
         if not (is_labelled_in_one_column and (id or has_place)):

@@ -58,7 +58,12 @@ def earlier_rows(
     scored row by the labelled one.
     """
     earlier = _by_id(connection, entries)
-    unknown = [position for position, row in enumerate(earlier) if row is None]
+    # Rows that have ids of their own and no place are not known in any other way.
+    unknown = [
+        position
+        for position, (row, entry) in enumerate(zip(earlier, entries, strict=True))
+        if row is None and not (entry["id"] and entry["place"] is None)
+    ]
     at_place = defaultdict(list)
     for row in _current(connection, ROWS.c.place, {entries[at]["place"] for at in unknown}):
         at_place[row["place"]].append(row)
@@ -85,8 +90,11 @@ def earlier_rows(
 def _by_id(connection: sql.Connection, entries: Sequence[Entry]) -> list[Entry | None]:
     """Return for each entry the latest row or earlier entry with its id, or one that is equal."""
     ids = {entry["id"] for entry in entries if entry["id"]}
+    stored = _current(connection, ROWS.c.id, ids | {id.casefold() for id in ids})
+    if not stored and len(ids) == len(entries):  # all are new, as in most files
+        return [None] * len(entries)
     with_id = defaultdict(list)
-    for row in _current(connection, ROWS.c.id, ids | {id.casefold() for id in ids}):
+    for row in stored:
         with_id[row["id"]].append(row)
     earlier: list[Entry | None] = []
     for entry in entries:

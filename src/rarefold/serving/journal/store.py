@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import takewhile
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ from rarefold.serving.journal.matching import Entry, earlier_rows
 ROWS_AT_ONCE = 50_000
 ANSWER = ("version", "probability", "alarm", "expected")
 _FLAGS = ["is_current", "folded", "alarm", "settled", "inferred", "suspect", "lost_label"]
-_NO_ROW = dict.fromkeys(["entity", "doubtful", *ANSWER])
+_NO_ROW = ("entity", "doubtful", *ANSWER)
 # Of a row's labels, a given one outranks an inferred one, then an accepted one a held one, and then
 # the later the earlier.
 _COPY_LABELS = sql.text(f"""
@@ -387,7 +388,9 @@ def _record(
             _confirm(earlier, entry, file, write)
             entry["original"] = earlier["original"]
             continue
-        entry |= _NO_ROW | entry | arrival
+        entry |= arrival
+        for name in _NO_ROW:
+            entry.setdefault(name)
         entry["number"] = entry["original"] = first + len(added)
         added.append(entry)
         if earlier:
@@ -399,7 +402,11 @@ def _record(
             if entry["time"] != earlier["time"]:
                 moved.append(entry["original"])
     if added:
-        connection.execute(ROWS.insert(), added)
+        # Straight to the driver: SQLAlchemy's work on each value would be a third of the time.
+        insert: Any = ROWS.insert().compile(connection, column_keys=list(added[0]))
+        order = insert.positiontup
+        values: Any = list(map(itemgetter(*order), added)) if order else added
+        connection.exec_driver_sql(str(insert), values)
     if altered:
         names = "is_current", "again", "changed", "id", "doubtful", *ANSWER
         changes = [{name: row[name] for name in names} | {"row": at} for at, row in altered.items()]
