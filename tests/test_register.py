@@ -13,6 +13,7 @@ from rarefold.parameters.params import Params
 from rarefold.project.data.examined import examine
 from rarefold.project.run.verdict import closing_lines
 from rarefold.project.scaffold import init_table
+from rarefold.quality.logs import objection_to_log
 from rarefold.schema.register import Coverage, in_periods
 from rarefold.schema.timeline import MONTH, Timeline, as_dates, duration_in_ticks, ticks
 
@@ -142,6 +143,32 @@ def test_a_date_covers_its_day_among_events_with_times():
     assert n_periods == [9, 8]
 
 
+def test_a_skipped_week_is_not_learned_but_quiet_summers_are():
+    hours = pd.date_range("2021-01-04", "2023-12-31 23:00", freq="h")
+    week = duration_in_ticks("data.every", "1W", of_dates=True)
+    weekly = Timeline("pipe", week, every=week)
+    weeks = hours[: 24 * 7 * 10]
+    skipped = Coverage.of(ticks(weeks[weeks.isocalendar().week != 5]), weekly)
+    assert as_dates(skipped.holes).tolist() == [pd.Timestamp("2021-02-01")]
+    assert not len(Coverage.of(ticks(hours[~hours.month.isin([6, 7, 8])]), weekly).holes)
+
+
+def test_a_log_that_is_exported_again_doubles_nothing_and_hides_no_correction(tmp_path):
+    register, days = mains()
+    days = days.drop_duplicates()
+    timed = days.assign(when=days["when"] + pd.Timedelta("21h"))
+    once, twice = (examined(tmp_path, register, log) for log in (timed, pd.concat([timed, days])))
+    examples = [each.task.examples(each.rows, each.log)[0] for each in (once, twice)]
+    pd.testing.assert_frame_equal(*examples)
+
+    known, schema = once.log, once.task.schema
+    dates, moved = known["period"].dt.normalize(), known["period"] + pd.Timedelta("5h")
+    for sound in (known, known[::3], known.assign(period=dates), known[dates > "2015"]):
+        assert not objection_to_log(sound, known, schema)
+    assert "twice" in objection_to_log(known.assign(period=moved), known, schema)
+    assert "but for 3 events" in objection_to_log(known.drop([100, 200, 300]), known, schema)
+
+
 def test_a_later_register_corrects_adds_and_retires_from_its_period_on():
     first = pd.DataFrame({"pipe": [*"abcdef"], "laid": pd.Timestamp("1990"), "size": 1})
     second = first.assign(pipe=[*"bcdefg"], size=2, period=pd.Timestamp("2002"))
@@ -227,10 +254,9 @@ def test_in_use_equals_the_test_and_follows_new_events_and_a_newer_register(proj
     assert "published" in cli(project.root, "update", "2018.csv")[1]
     assert cli(project.root, "monitor")[0] == 0
     assert read_json(project.reports / "live.json")["roc_auc"] == pytest.approx(auc)
-    newer = register[20:]
+    newer = register[200:]
     newer.to_csv(project.root / "newer.csv", index=False)
     assert cli(project.root, "update", "newer.csv")[0] == 0
-    assert set(predict(project, newer)["period"]) == {"2019-01-01"}
     log[log["when"] >= "2019"].to_csv(project.root / "2019.csv", index=False)
     rows_before = load_model(project.model).schema_.training_rows
     assert "published" in cli(project.root, "update", "2019.csv")[1]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rarefold._core.errors import RarefoldError, listing
 from rarefold._core.numerics import Array
-from rarefold.history.streams import NO_LEVEL, entity_places, places_of, timeline_of
+from rarefold.history.streams import NO_LEVEL, entity_places, logged_places, places_of, timeline_of
 from rarefold.schema.parsing import parse
 from rarefold.schema.register import Coverage
 from rarefold.schema.schema import Schema
@@ -55,7 +55,7 @@ def outcomes(
     if log is not None:
         events = np.append(events, entity_places(log, schema))
     # An infinite last event gives every row a next one.
-    events = np.append(np.unique(events), complex(np.inf, np.inf))
+    events = np.append(logged_places(events, timeline), complex(np.inf, np.inf))
     following = events[np.searchsorted(events, places, "right")]
     has_later_event = following.real == places.real
     is_warned = has_later_event & (following.imag <= ends)
@@ -70,7 +70,8 @@ def outcomes(
 
 def coverage_of(log: pd.DataFrame, schema: Schema) -> Coverage:
     """Return the time that a register's log covers. A repeated event counts once."""
-    return Coverage.of(np.unique(entity_places(log, schema)).imag, timeline_of(schema))
+    timeline = timeline_of(schema)
+    return Coverage.of(logged_places(entity_places(log, schema), timeline).imag, timeline)
 
 
 def _horizons(rows: pd.DataFrame, schema: Schema) -> tuple[Array, Array]:
@@ -87,7 +88,7 @@ def _horizons(rows: pd.DataFrame, schema: Schema) -> tuple[Array, Array]:
 def with_event_counts(known: pd.DataFrame, schema: Schema, log: pd.DataFrame) -> pd.DataFrame:
     """Return rows that have their `EVENT_TIME` with their `EVENT_COUNT`, within the horizon."""
     places, ends = _horizons(known, schema)
-    events = np.unique(entity_places(log, schema))
+    events = logged_places(entity_places(log, schema), timeline_of(schema))
     first = places_of(places.real, known[EVENT_TIME].fillna(np.inf).to_numpy())
     in_order = np.append(np.sort(places), complex(np.inf, np.inf))
     next_row = in_order[np.searchsorted(in_order, first)]

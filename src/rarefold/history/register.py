@@ -18,6 +18,7 @@ from rarefold.history.streams import (
     Stream,
     entity_places,
     hashed_levels,
+    logged_places,
     places_of,
     timeline_of,
 )
@@ -58,7 +59,7 @@ class RegisterHistory(History):
         if others.get("codes") is not None:
             raise RarefoldError("A register has no labels. Give its events to `rarefold update`.")
         timeline = timeline_of(schema)
-        events = np.unique(self.logged(log, schema))
+        events = logged_places(self.logged(log, schema), timeline)
         coverage = Coverage.of(events.imag, timeline)
         times = np.nan_to_num(ticks(rows[schema.time]), nan=coverage.coming)
         columns: dict[Any, Any] = {schema.time: as_dates(times)}

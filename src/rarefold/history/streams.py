@@ -16,7 +16,7 @@ from scipy.linalg.lapack import dtbtrs
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 from rarefold.schema.schema import Schema
-from rarefold.schema.timeline import Timeline, ticks
+from rarefold.schema.timeline import TICKS_PER_UNIT, Timeline, ticks
 
 # A table's rows as arrays of hashed entities and times, from which histories are computed.
 
@@ -52,6 +52,18 @@ def entity_places(rows: pd.DataFrame, schema: Schema) -> Array:
             "leave the row out."
         )
     return places_of(hashed_levels(rows[schema.entity]), times)
+
+
+def logged_places(places: Array, timeline: Timeline) -> Array:
+    """Return the places of logged events in order, once each.
+
+    In a register, one with a date alone repeats any that its entity has at a time of that day.
+    """
+    places, day = np.unique(places), TICKS_PER_UNIT["day"]
+    if timeline.every < day:
+        return places
+    steps = np.diff(places, append=np.inf)
+    return places[(places.imag % day > 0) | (steps.real != 0) | (steps.imag >= day)]
 
 
 @dataclass

@@ -9,7 +9,7 @@ from rarefold._core.errors import counted, listing
 from rarefold._core.findings import MEND, NOTE, STOP, Finding
 from rarefold.history.outcomes import coverage_of
 from rarefold.history.streams import timeline_of
-from rarefold.quality.hindsight import MIN_EVENTS, Record
+from rarefold.quality.hindsight import Record
 from rarefold.schema.parsing import parse
 from rarefold.schema.register import entity_starts
 from rarefold.schema.schema import Schema
@@ -110,15 +110,6 @@ def _about_periods(
     }
     if fates := [f"{count:,} {fate}" for fate, count in counts.items() if count]:
         yield Finding(NOTE, "events", [], f"Of the log's {len(log):,} events, {'; '.join(fates)}.")
-    is_strange = np.isnan(own_start[times >= coverage.periods[-1]])
-    if len(is_strange) >= MIN_EVENTS and is_strange.mean() > max(
-        0.5, 2 * np.isnan(own_start).mean()
-    ):
-        text = f"Most events since {last} are of entities that the register lacks."
-        yield Finding(STOP, "unknown_entities", [], text, {
-            "If the entities are new or were renamed, give the register that has them": {},
-            "If `update` was given a wrong log, use `rarefold journal withdraw FILE`": {},
-        })  # fmt: skip
     if timeline.since and (n_undated := int(np.isinf(starts).sum())):
         yield Finding(NOTE, "no_start", [timeline.since], (
             f"{counted(n_undated, 'entity has', 'entities have')} no {timeline.since!r}. Such an "

@@ -19,6 +19,7 @@ from rarefold.schema.timeline import (
     period_numbers,
     period_starts,
     ticks,
+    time_value,
 )
 
 # The column with the start of each row's period. A register need not have it.
@@ -30,11 +31,15 @@ STRAY_RATE = 0.2
 # within these bounds on their share of the period's.
 FEW_EVENTS = 5
 UNCOVERED_SHARE = (0.05, 1 / 3)
-# A silence of over a year is a hole in the log if this many events were due in it.
-HOLE_EVENTS = 20
-# A later register is whole, so that the entities which it lacks are gone, if it has this fraction
-# of the first one's rows. A smaller one only adds or corrects entities.
-WHOLE_FRACTION = 0.8
+# A silence is a hole in the log if this many events were due in it, and if it is this many times as
+# long as those that recur, as with weekends or summers. A short log may have this many holes.
+HOLE_EVENTS, HOLE_FACTOR, MOST_HOLES = 20, 2, 3
+# A later register is whole, so that the entities which it lacks are gone, if it has over this
+# fraction of the last whole one's rows. A smaller one only adds or corrects entities.
+WHOLE_FRACTION = 0.5
+# A register that is given to an update is dated this long after its period's start. It counts from
+# that start, and so outranks any rows that were scored for the period.
+GIVEN_AFTER = TICKS_PER_UNIT["second"]
 # Beyond this many rows, the period was probably a mistake, and the memory would run out.
 MAX_ROWS = 20_000_000
 
@@ -132,7 +137,9 @@ class Coverage:
         following = np.searchsorted(times, starts).clip(1, len(times) - 1)
         silence = times[following] - times[following - 1]
         interval = np.ptp(times) / len(times)
-        is_hole = silence > max(YEAR, HOLE_EVENTS * interval)
+        n_longer = round(np.ptp(times) / YEAR) // 2 or MOST_HOLES
+        usual = np.sort(np.diff(times, prepend=times[0]))[-n_longer - 1 :][0]
+        is_hole = silence > max(min(HOLE_FACTOR * usual, YEAR), HOLE_EVENTS * interval)
         is_hole &= (times[following - 1] < starts) & (later(starts, every) <= times[following])
         coming = float(period_starts(last + (after <= 0.5), every))
         stale = max(coming, times[-1] + FEW_EVENTS * interval + timeline.delay)
@@ -158,6 +165,37 @@ def entity_starts(rows: pd.DataFrame, timeline: Timeline) -> Array:
     return np.where(np.isnan(starts), -np.inf, starts)
 
 
+def whole_registers(rows: pd.DataFrame, time: str, timeline: Timeline) -> list[float]:
+    """Return the times of the whole registers among these rows. The first one's is -inf."""
+    dated = np.nan_to_num(ticks(rows[time]), nan=-np.inf)
+    times, least = [], 0.0
+    for at, size in rows[timeline.entity].groupby(dated).nunique().items():
+        if size > least:
+            times.append(at)
+            least = WHOLE_FRACTION * size
+    return times
+
+
+def describe_later_register(
+    rows: pd.DataFrame, known: pd.DataFrame, time: str, timeline: Timeline
+) -> str:
+    """Return what a later register's conformed rows will mean for the entities of the `known`."""
+    start = period_starts(period_numbers(ticks(rows[time][:1]), timeline.every), timeline.every)
+    before, after = (
+        set(in_periods(table, time, timeline, start)[timeline.entity])
+        for table in (known, pd.concat([known, rows], ignore_index=True))
+    )
+    text = f"It is the register from the period of {time_value(start[0], True)} on."
+    if gone := before - after:
+        return f"{text} It lacks {len(gone):,} of {len(before):,} entities, which are then gone."
+    if lacked := before - set(rows[timeline.entity]):
+        return (
+            f"{text} The {len(lacked):,} entities that it lacks stay, since it has no more than "
+            "half of them or another was given for that period."
+        )
+    return text
+
+
 def in_periods(rows: pd.DataFrame, time: str, timeline: Timeline, periods: Array) -> pd.DataFrame:
     """Return a row for each entity of a conformed register, in each of these periods that it has.
 
@@ -166,17 +204,15 @@ def in_periods(rows: pd.DataFrame, time: str, timeline: Timeline, periods: Array
     """
     unused = rows.index.max() + 1
     dated = pd.Series(ticks(rows[time]), rows.index).fillna(-np.inf)
-    sizes = rows[timeline.entity].groupby(dated).nunique()
-    whole = np.append(sizes.index[sizes >= WHOLE_FRACTION * sizes.iloc[0]], np.inf)
+    whole = np.append(whole_registers(rows, time, timeline), np.inf)
     dated = dated[rows[timeline.entity].notna()].sort_values(kind="stable")
     rows = rows.loc[dated.index]
     by_entity = dated.groupby(rows[timeline.entity])
     ends = np.fmin(by_entity.shift(-1), whole[np.searchsorted(whole, dated, "right")])
     # An entity may be older than the first register that lists it.
-    begins = np.maximum(
-        dated.where(by_entity.cumcount() > 0, -np.inf), entity_starts(rows, timeline)
-    )
-    first, stop = np.searchsorted(periods, [begins, ends])
+    begins = dated.where(by_entity.cumcount() > 0, -np.inf) - GIVEN_AFTER
+    begins = np.maximum(begins, entity_starts(rows, timeline))
+    first, stop = np.searchsorted(periods, [begins, ends - GIVEN_AFTER])
     counts = np.maximum(stop - first, 0)
     if counts.sum() > MAX_ROWS:
         raise RarefoldError(
