@@ -47,7 +47,7 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     weights, exposure = stands_for(rows), tracks.exposure()
     events_each = weights[tracks.is_rare].mean()
     if is_sampled(rows):  # a sample cannot show runs, so each false alarm counts
-        n_runs = round(weights @ (alarms & ~tracks.is_rare))
+        n_runs = round(weights[alarms & ~tracks.is_rare].sum())
         exposure = weights.sum() * tracks.gap
     metrics = {
         "count": round(events_each * len(is_caught)),
@@ -153,7 +153,10 @@ def first_and_last(rows: pd.DataFrame, schema: Schema) -> list[Any]:
 def ranking_in_period(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
     """Return the dates and counts of these rows, and how well their probabilities rank them."""
     first, last = first_and_last(judged.rows, schema)
-    counts = {"rows": round(judged.weights.sum()), "rare": round(judged.weights @ judged.truth)}
+    counts = {
+        "rows": round(judged.weights.sum()),
+        "rare": round(judged.weights[judged.truth].sum()),
+    }
     scores = {"roc_auc": np.nan, "average_precision": np.nan}
     scores |= ranking(judged.codes, judged.probabilities, judged.weights)
     return {"first": first, "last": last, **counts, **scores}

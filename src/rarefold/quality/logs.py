@@ -50,6 +50,6 @@ def objection_to_log(log: pd.DataFrame, known: pd.DataFrame, schema: Schema) -> 
     return (
         f"It repeats the known events of its span, but for {counted(len(names), 'event')}: "
         f"{listing(names, 3)}. If those were wrong, take out the file that gave them with "
-        "`rarefold journal withdraw FILE`, or delete them from data.events, and give this one "
-        "again. If they are right, use --force."
+        "`rarefold journal withdraw FILE`, or delete them from data.events and use `rarefold "
+        "run`. Then give this one again. If they are right, use --force."
     )
