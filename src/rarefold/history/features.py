@@ -57,7 +57,8 @@ CLOCK_ROWS = 5_000
 # it also spans fewer than this many waits for an outcome, which each fold in time must leave out.
 SHORT_PERIODS = 5
 MIN_WAITS = 4
-# There, a column is left out if the periods explain more than this fraction of its variance.
+# With this many periods or fewer, a column is left out if they explain this much of its variance.
+FEW_PERIODS = 12
 PERIOD_VARIANCE = 0.25
 # All are, if under this fraction of the examples have an earlier row. Later rows will all have one.
 MIN_RETURNING = 0.1
@@ -141,7 +142,7 @@ def chosen_columns(columns: pd.DataFrame, times: Array, timeline: Timeline) -> l
     """Return the names of the examples' history columns that are worth learning from.
 
     Those that only count the time since the table began are not: every later row lies beyond their
-    range, so the alarms would drift from what was tested. Nor, in a short panel, are those that
+    range, so the alarms would drift from what was tested. Nor, with few periods, are those that
     differ much between periods: they only name the period, and the next one is new.
     """
     n_earlier = np.expm1(columns[f"{activity_topic(timeline.entity)}: ever"]).round()
@@ -149,11 +150,11 @@ def chosen_columns(columns: pd.DataFrame, times: Array, timeline: Timeline) -> l
         columns = columns[[name for name in columns if not name.endswith(": spread")]]
     if not timeline.shared_calendar:
         return list(columns)
-    if is_short_panel(times, timeline):
+    distinct, ranks = np.unique(times, return_inverse=True)
+    if len(distinct) <= FEW_PERIODS or is_short_panel(times, timeline):
         if (n_earlier > 0).mean() < MIN_RETURNING:
             return []
-        _, ranks = np.unique(times, return_inverse=True)
-        by_period = columns.groupby(ranks * SHORT_PERIODS // (ranks.max() + 1))
+        by_period = columns.groupby(ranks * FEW_PERIODS // len(distinct))
         names_period = by_period.transform("mean").var() > PERIOD_VARIANCE * columns.var()
         return [name for name in columns if not (names_period[name] or topic_of(name) == OVERALL)]
     counters = [f"{activity_topic(timeline.entity)}: {name}" for name in ("ever", "age")]

@@ -99,6 +99,7 @@ def _of_classes(head: Decision, rows: ScoredTwice, youngest: ScoredTwice) -> lis
 
     def line(column: int, code: int) -> Line:
         curve, weights = head.calibrations[column], rows.weights
+        assert isinstance(curve, Calibration)
         punctual, late, *young = (
             scores.reshape(len(scores), -1)[:, column] for scores in (*rows[:2], *youngest[:2])
         )
