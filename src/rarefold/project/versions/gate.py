@@ -52,6 +52,8 @@ RANDOM_LABELS = (
 )
 # A skill has been lost if it is this many standard errors short, and is there from this many.
 CERTAIN_Z, LIKELY_Z = 3.0, 2.5
+# Fewer rare rows may be one burst that the live model missed, and cannot predict each other.
+MIN_RARE_TO_FIT = 20
 RISK = "rarefold:risk"
 Comparison = dict[str, dict[str, float]]
 
@@ -249,10 +251,11 @@ def _has_random_labels(
     rows, rare = held_out_rows.distinct_rows(split), new.schema.rare
     usual = live.model.about["cross_validation"].get("roc_auc", 0.5) - 0.5
     rows = rows.assign(**{RISK: old_scores[:, rare].sum(axis=1)})[is_recent].dropna(subset=RISK)
-    for _, batch in rows.groupby(BATCH):
+    # Earlier rows whose outcomes have only now become known count with the first new batch.
+    for _, batch in rows.groupby(rows[BATCH].clip(lower=live.batches + 1)):
         truth = new.is_rare(batch[split.schema.target].to_numpy())
         skill, error = _skill(truth, batch[RISK], new.task.cases(batch, batch[UNIT].to_numpy()))
-        if skill >= min(usual / 2, usual - CERTAIN_Z * error):
+        if truth.sum() < MIN_RARE_TO_FIT or skill >= min(usual / 2, usual - CERTAIN_Z * error):
             continue
         training = split.training_rows(batch)
         half = pd.Series(truth).groupby(truth).cumcount().to_numpy() % 2
