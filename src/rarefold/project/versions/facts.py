@@ -18,6 +18,7 @@ from pyarrow import parquet
 from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, counted, listing, muted
 from rarefold.history.doubts import about_silent_logs
 from rarefold.history.outcomes import coverage_of
+from rarefold.history.streams import timeline_of
 from rarefold.project.data.overlap import DISTINCT, are_often_equal, new_rows_and_corrections
 from rarefold.project.data.rows import repeats_of_sample
 from rarefold.project.versions.intake import (
@@ -28,10 +29,12 @@ from rarefold.project.versions.intake import (
     unusual_rate,
 )
 from rarefold.project.versions.pending import Pending
+from rarefold.quality.logs import objection_to_log
 from rarefold.reading.inputs import read_cells
 from rarefold.reading.sources import NoRows
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.doubts import doubting
+from rarefold.schema.register import GIVEN_AFTER, describe_later_register
 from rarefold.schema.timeline import ticks, time_value
 from rarefold.serving.journal.access import entries_for
 from rarefold.serving.journal.cells import (
@@ -173,6 +176,10 @@ class Arrival:
             self._leave_out(causes, len(log) + len(causes))
             if not is_own_log and len(log):
                 self._require_known(log[learner.schema.entity])
+                known = self.access.events(learner.schema)
+                assert known is not None
+                if not learner.force and (reason := objection_to_log(log, known, learner.schema)):
+                    raise RarefoldError(reason)
                 self._require_unswapped(log[learner.schema.time])
                 first, last = log[learner.schema.time].agg(["min", "max"])
                 self.notes.append(f"It has {counted(len(log), 'event')}, from {first} to {last}.")
@@ -397,6 +404,9 @@ class Arrival:
         except Rejected as error:
             raise self._held(error) if self._record_as_doubtful(error) else error from None
         pending.outcome.checks = checks
+        if (schema := learner.schema).is_register:
+            roles = str(schema.time), timeline_of(schema)
+            self.notes.append(describe_later_register(rows, pending.rows(), *roles))
         originals = self._record_rows(typed, rows, kept)
         if not self.access.exists:
             pending.add_file(path, batch, rows, kinds)
@@ -501,8 +511,7 @@ class Arrival:
         schema = self.learner.schema
         log = self.access.events(schema)
         assert log is not None
-        coming = time_value(coverage_of(log, schema).coming, True)
-        self.notes.append(f"It is the register from the period of {coming} on.")
+        coming = time_value(coverage_of(log, schema).coming + GIVEN_AFTER, True)
         periods = pa.repeat(coming, len(cells.rows))
         return replace(cells, table=cells.table.append_column(schema.time, periods))
 
