@@ -4,7 +4,7 @@ Figures and heads use every row with its weight. What cannot take weights gets a
 `evened` ones to learn from, or `representative` ones to describe the table by.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,10 @@ STANDS_FOR = "rarefold:stands_for"
 MAJORITY_PARTS = 1.5
 # A limit on false alarms is lowered by this many standard errors of their weighted count.
 MARGIN_ERRORS = 1.5
+# A sample has hard rows if this share of its common rows weighs at most half of the usual. Beside
+# them, a booster needs only one in so many of the others.
+HARD_SHARE = 0.1
+EASY_ROWS_PER_KEPT = 10
 # The conformed rows that a sample of entities has left out, in pieces in order of time.
 Pieces = Iterable[pd.DataFrame]
 
@@ -109,6 +113,28 @@ def to_learn(rows: TrainingRows) -> TrainingRows:
     if not isinstance(rows, SampledRows):
         return rows
     return replace(TrainingRows(**vars(rows.take(evened(rows.weights, rows.codes)))), weights=None)
+
+
+def hard_table(
+    rows: TrainingRows, learned: Array, encode: Callable[[pd.DataFrame], Array]
+) -> tuple[Array, Array, Array] | None:
+    """Return the matrix, classes and weights of a sample's rare and hard rows, and a few others.
+
+    `learned` is the training matrix of `to_learn(rows)`. Without hard rows the result is None.
+    """
+    if not isinstance(rows, SampledRows) or rows.codes.max() > 1 or not rows.is_real.all():
+        return None
+    is_common = rows.codes == np.bincount(rows.codes, rows.weights).argmax()
+    is_easy = is_common & (2 * rows.weights > usual_weights(rows.weights, rows.codes))
+    if is_easy[is_common].mean() > 1 - HARD_SHARE:
+        return None
+    factors = np.where(is_easy, EASY_ROWS_PER_KEPT, 1)
+    kept = np.flatnonzero(generator(1).random(len(rows)) * factors < 1)
+    matrix = np.array(encode(rows.X.iloc[kept]))
+    # The encoder has seen these rows' labels, so they need its out-of-fold features.
+    _, here, there = np.intersect1d(kept, evened(rows.weights, rows.codes), return_indices=True)
+    matrix[here] = learned[there]
+    return matrix, rows.codes[kept], (rows.weights * factors)[kept]
 
 
 def with_margin(rate: float, scores: Array, weights: Array) -> float:
