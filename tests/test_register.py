@@ -254,6 +254,7 @@ def test_in_use_equals_the_test_and_follows_new_events_and_a_newer_register(proj
     assert "published" in cli(project.root, "update", "2018.csv")[1]
     assert cli(project.root, "monitor")[0] == 0
     assert read_json(project.reports / "live.json")["roc_auc"] == pytest.approx(auc)
+    assert set(predict(project, register)["period"]) == {"2019-01-01"}
     newer = register[200:]
     newer.to_csv(project.root / "newer.csv", index=False)
     assert cli(project.root, "update", "newer.csv")[0] == 0
