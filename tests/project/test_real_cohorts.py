@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from helpers import QUICK, cli, cohort, make_project, predict, run_stages
+from rarefold._core.findings import OpenQuestions
 from rarefold.history.censoring import Censoring
 from rarefold.impute.multiple import imputations
 from rarefold.metrics.predictions import HeldOutPredictions
@@ -121,3 +122,46 @@ def test_more_visits_tell_nothing_more_of_a_value_that_a_patient_lacks(is_flag):
         tables = imputations(X, y[patient], 60, rng, units=patient)
         widths.append(np.ptp(confidence_limits(tables, y[patient], np.ones(len(X)), patient)[0][1]))
     assert widths[1] == pytest.approx(widths[0], rel=0.2)
+
+
+def trial(rows, seed):
+    """Patients who are followed for 300 to 1,500 days, unless they die."""
+    rng = np.random.default_rng(seed)
+    marker, left = rng.normal(size=rows).round(3), rng.uniform(300, 1500, rows)
+    death = rng.exponential(1200 * np.exp(-marker))
+    table = pd.DataFrame({"marker": marker, "era": rng.choice(["early", "late"], rows)})
+    return table.assign(days=np.minimum(death, left).round(1), died=(death <= left) * 1)
+
+
+def test_an_outside_cohort_is_judged_only_where_its_outcomes_can_be_known(tmp_path):
+    project = make_project(tmp_path, trial(600, 0), FOLLOWED, target="died")
+    run_stages(project)
+
+    def evaluated(table, name):
+        table.to_csv(tmp_path / "outside.csv", index=False)
+        return cli(project.root, "evaluate", "../outside.csv", "--out", tmp_path / name)
+
+    outside = trial(800, 1)
+    is_late = outside["era"] == "late"
+    ends = np.random.default_rng(0).uniform(50, 350, 800).round(1)
+    short = outside.assign(
+        died=outside["died"] * ~(is_late & (outside["days"] > ends)),
+        days=outside["days"].mask(is_late, np.minimum(outside["days"], ends)),
+    )
+    short.loc[is_late.idxmax(), ["days", "died"]] = 360, 1  # the era's last patient dies
+    assert evaluated(short, "whole")[0] == evaluated(short[~is_late], "early")[0] == 0
+    whole, early = (
+        json.loads((tmp_path / name / "metrics.json").read_text()) for name in ("whole", "early")
+    )
+    for name in ("roc_auc", "rare_rate", "mean_probability"):
+        assert whole[name] == pytest.approx(early[name])
+    flow = pd.read_csv(tmp_path / "whole/paper/flow.csv")["rows"].tolist()
+    assert (flow[0], flow[2], sum(flow[1:])) == (800, is_late.sum(), 800)
+    assert f"Of the {is_late.sum()} rows" in (tmp_path / "whole/paper/methods.txt").read_text()
+
+    in_hours, opposite = outside.eval("days = days * 24"), outside.eval("died = 1 - died")
+    for table, remedy in ((in_hours, "Convert it"), (opposite, "Code 'died'")):
+        status, said = evaluated(table, "wrong")
+        assert (status, remedy in said) == (3, True), said
+    with pytest.raises(OpenQuestions, match="Which label is the event"):
+        make_project(tmp_path / "opposite", opposite, FOLLOWED, target="died")

@@ -180,6 +180,8 @@ class Censoring:
 
     def _is_out_of_reach(self, rows: Array) -> bool:
         n_lost = rows.sum() - self._plain_weights(rows).sum()
+        if not self.has_reached[rows].any():  # a last death would take all the others' weight
+            n_lost = self.is_censored[rows].sum()
         is_lost = n_lost >= max(MAX_LOST_ROWS, MAX_LOST_FRACTION * rows.sum())
         return is_lost or not self.has_reached.any()
 

@@ -66,14 +66,14 @@ def _flow(summary: dict[str, Any]) -> Iterator[tuple[str, int]]:
     split = summary["split"]
     if not split["train"]:
         learned = summary["metrics"].get("learned_rows_left_out", 0)
-        yield (
-            "In the file",
-            split["test"] + split["unlabelled"] + split["without_outcome"] + learned,
-        )
-        yield "Left out: no label", split["unlabelled"]
-        yield "Left out: outcome not known at the horizon", split["without_outcome"]
+        left_out = {"no label": split["unlabelled"]}
+        if split["out_of_reach"]:
+            left_out["of a kind that was not followed to the horizon"] = split["out_of_reach"]
+        left_out["outcome not known at the horizon"] = split["without_outcome"]
         if learned:
-            yield "Left out: learned by the model", learned
+            left_out["learned by the model"] = learned
+        yield "In the file", split["test"] + sum(left_out.values())
+        yield from ((f"Left out: {reason}", n_rows) for reason, n_rows in left_out.items())
         yield "Evaluated", split["test"]
         return
     profile = summary["profile"]
@@ -126,6 +126,8 @@ def _methods(
 ) -> Iterator[str]:
     """Yield the sentences that say what was run."""
     yield from model.task.methods()
+    if not summary["split"]["train"]:  # what was left out of the file, or looked wrong in it
+        yield from (*summary["notes"], *summary["doubts"])
     if model.schema.follow_up:
         yield from _on_censoring(model.schema, summary["split"], next(iter(cohorts.values())))
     if sample := summary["metrics"].get("sample"):

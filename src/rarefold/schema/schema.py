@@ -127,6 +127,8 @@ class Schema:
         The column to which a row's expected value is proportional.
     names_replicates : bool
         Whether the `group` has names such as "S12_run2", of which the sample's part counts.
+    usual_follow_up : list of float
+        The training table's `Course`, with which later rows' follow-up is compared.
     """
 
     columns: dict[str, Column]
@@ -158,6 +160,7 @@ class Schema:
     label_delay: float = 0.0
     exposure: str | None = None
     names_replicates: bool = False
+    usual_follow_up: list[float] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain data for JSON, with its format version."""

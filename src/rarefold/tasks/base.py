@@ -184,6 +184,10 @@ class Task(ABC):
         self.require_both_outcomes(known)
         return known, self, None
 
+    def in_reach(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return those of some later, labelled rows of whose kind the outcome can be known."""
+        return rows
+
     def later_examples(
         self, rows: pd.DataFrame, history: History | None, log: pd.DataFrame | None = None
     ) -> pd.DataFrame:

@@ -1,12 +1,12 @@
 """The task of predicting an event by a horizon, where some rows were not followed that long."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError, listing
+from rarefold._core.errors import CheckFailed, RarefoldError, listing
 from rarefold._core.findings import Question, ask, mended
 from rarefold._core.numerics import Array
 from rarefold.history.censoring import WEIGHT, Censoring, weights_of
@@ -22,6 +22,31 @@ from rarefold.tasks.classes import ClassTask, find_classes
 
 # A shorter horizon is proposed only if it leaves this many events to learn from.
 MIN_EVENTS = 10
+# Follow-up is compared with training's in this many rows. It has another unit if it is so many
+# times as long, with under half of the events.
+MIN_COMPARED, UNIT_FACTOR = 30, 5
+# Events that come this many times as late as the other rows' follow-up ends seem to be reversed.
+REVERSED = 1.5
+
+
+class Course(NamedTuple):
+    """A cohort's median follow-up, its share of events by the horizon, and how late events are.
+
+    `lateness` is their median time over the other rows', or 1 if there are too few to tell.
+    """
+
+    time: float
+    events: float
+    lateness: float
+
+    @classmethod
+    def of(cls, followed: Array, horizon: float) -> Self:
+        is_event, times = np.signbit(followed), np.abs(followed)
+        lateness = 1.0
+        if min(is_event.sum(), (~is_event).sum()) >= MIN_COMPARED:
+            lateness = np.median(times[is_event]) / (np.median(times[~is_event]) or np.inf)
+        figures = np.median(times), (is_event & (times <= horizon)).mean(), lateness
+        return cls(*(float(f"{figure:.2g}") for figure in figures))
 
 
 class FollowUpTask(ClassTask):
@@ -36,7 +61,9 @@ class FollowUpTask(ClassTask):
         positive = source.roles.positive or event_labels(labels.dropna().unique())
         classes, class_of_label = find_classes(labels, positive, source.reading)
         schema = replace(schema, classes=classes, labels=class_of_label)
-        return with_follow_up(schema, source.roles, source.table)
+        task = cls(with_follow_up(schema, source.roles, source.table))
+        followed = task.encode(task.labelled_rows(source.table))[FOLLOWED].to_numpy()
+        return replace(task.schema, usual_follow_up=list(Course.of(followed, task.schema.horizon)))
 
     @property
     def label_types(self) -> dict[str, str | None]:
@@ -63,7 +90,26 @@ class FollowUpTask(ClassTask):
         is_event = (ended_in_event == 1) & (times <= self.schema.horizon)
         codes = np.where(is_event, 1, np.where(times >= self.schema.horizon, 0, UNKNOWN))
         followed = np.where(ended_in_event == 1, -times, times)
+        if self.schema.usual_follow_up and len(followed) >= MIN_COMPARED:
+            self._require_usual(Course.of(followed, self.schema.horizon))
         return {self.schema.target: pd.Series(codes), FOLLOWED: pd.Series(followed)}
+
+    def _require_usual(self, course: Course) -> None:
+        """Raise if later rows' follow-up seems to have another unit, or the opposite event."""
+        schema, usual = self.schema, Course(*self.schema.usual_follow_up)
+        if course.time > UNIT_FACTOR * usual.time and course.events < usual.events / 2:
+            cause = f"is typically {course.time:g}, and was {usual.time:g}. Convert it to that unit"
+        elif course.lateness > REVERSED and usual.lateness < 1:
+            cause = (
+                f"is longer for {schema.classes[1]!r} than for the other rows, and was shorter. "
+                f"Code {schema.target!r} as training did"
+            )
+        else:
+            return
+        raise CheckFailed(
+            f"Unlike in training, {schema.follow_up!r} {cause}. If it is right, censor the rows at "
+            f"the horizon of {schema.horizon:g}, which changes no figure."
+        )
 
     def is_labelled(self, rows: pd.DataFrame) -> Array:
         """Return that every row is, since a censored one has its follow-up."""
@@ -81,18 +127,20 @@ class FollowUpTask(ClassTask):
                 raise RarefoldError(question.text)
         return rows.assign(**{WEIGHT: censoring.weights()})[~censoring.is_censored]
 
+    def in_reach(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Leave out whole the kinds of rows that are out of reach, since the horizon is fixed."""
+        while (censoring := Censoring.of(rows, self.schema)).out_of_reach:
+            is_out = _rows_out_of_reach(censoring)
+            if is_out.all() or not censoring.has_reached.any():
+                raise RarefoldError(f"{self._lack_of_reach(censoring)} Is it in training's unit?")
+            mended(f"{self._lack_of_reach(censoring)} They are left out of the figures.")
+            rows = rows[~is_out]
+        return rows
+
     def later_examples(
         self, rows: pd.DataFrame, history: History | None, log: pd.DataFrame | None = None
     ) -> pd.DataFrame:
-        """Leave out whole the kinds of rows that are out of reach, since the horizon is fixed."""
-        censoring = Censoring.of(rows, self.schema)
-        if not censoring.has_reached.any():
-            raise RarefoldError(self._lack_of_reach(censoring))
-        is_kept = ~censoring.is_censored
-        if censoring.out_of_reach:
-            mended(f"{self._lack_of_reach(censoring)} They are left out of the figures.")
-            is_kept &= ~_rows_out_of_reach(censoring)
-        return rows.assign(**{WEIGHT: censoring.weights()})[is_kept]
+        return self.with_outcomes(self.in_reach(rows))
 
     def _lack_of_reach(self, censoring: Censoring) -> str:
         """Return the sentences that say which rows were not followed to the horizon."""

@@ -22,7 +22,7 @@ from rarefold.tasks.background import BackgroundTask
 from rarefold.tasks.base import Task
 from rarefold.tasks.classes import ClassTask, CutTask
 from rarefold.tasks.entities import EntityClassTask, EntityCutTask, EntityValueTask, EventLogTask
-from rarefold.tasks.follow_up import FollowUpTask
+from rarefold.tasks.follow_up import REVERSED, Course, FollowUpTask
 from rarefold.tasks.register import RegisterTask
 from rarefold.tasks.value import ValueTask
 
@@ -120,9 +120,9 @@ def _question_event(task: Task, table: pd.DataFrame) -> None:
     is_event, times = np.signbit(followed), followed.abs()
     others, event = schema.classes
     is_later = times[is_event].median() > times[~is_event].median()
-    if not (
-        _NO_EVENT_LABEL.fullmatch(event.lower()) or (is_later and is_event.mean() > MOSTLY_EVENTS)
-    ):
+    is_reversed = is_later and is_event.mean() > MOSTLY_EVENTS
+    is_reversed |= Course(*schema.usual_follow_up).lateness > REVERSED
+    if not (_NO_EVENT_LABEL.fullmatch(event.lower()) or is_reversed):
         return
     labels = [label for label, name in schema.labels.items() if name == others][:MOST_ANSWERS]
     text = (

@@ -79,7 +79,9 @@ def evaluate_file(
             "column. Without it the intervals would be too narrow. Add it, or give --independent "
             "if each row is a separate case."
         )
+    n_given = len(given)
     with gathering() as gathered:
+        given = task.in_reach(given)
         rows = task.later_examples(given, model.history, log)
     n_without_outcome = len(given) - rows[ROW].nunique()  # a register's row has many periods
     is_learned = _learned_rows(scorer, rows, path)
@@ -132,6 +134,7 @@ def evaluate_file(
     }
     summary: dict[str, Any] = dict.fromkeys(("profile", "synthetic", "helped"))
     split |= {"unlabelled": n_unlabelled, "without_outcome": n_without_outcome}
+    split["out_of_reach"] = n_given - len(given)
     summary |= {"split": split, "checks": {}, "doubts": caveats, "notes": notes}
     files = {0: (path, parser.reading)}
     read_columns = partial(columns_for, cohort, schema=schema, files=files, key="evaluate.by")
