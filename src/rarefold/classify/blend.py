@@ -121,11 +121,13 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         sample_weight: Any = None,
         extremity: Any = None,
         given_scores: Any = None,
+        hard_table: Any = None,
     ) -> Self:
         """Fit the members that `MEMBERS` chooses for these rows.
 
         `extremity` is the numeric target that the labels were cut from, highest in the rare class.
         `given_scores` maps the columns that already score the rare class to their weights.
+        `hard_table` is a second X, y and weights, rich in the common rows that look rare.
         """
         require_number("n_estimators", self.n_estimators, 1, whole=True)
         require_number("boosting_rounds", self.boosting_rounds, 1, whole=True)
@@ -161,6 +163,7 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             boosting_rounds=self.boosting_rounds,
             values=None if extremity is None else np.asarray(extremity)[order],
             given_scores=given_scores,
+            hard_table=hard_table if self.kept_ is None else None,
         )
         fitted = list(fit_members(data, MEMBERS))
         self.scale_ = sum(entry.weight * (entry.spread or 0) for entry in fitted)

@@ -28,6 +28,7 @@ from rarefold.classify.trees import (
     deep_booster,
     fewest_leaf_rows,
     shallow_booster,
+    weighted_booster,
 )
 
 # The training rows of a blend, and the samples of them that its members are fitted on.
@@ -93,6 +94,8 @@ class TrainingSet:
         The number behind each label, which is highest in the rare class.
     given_scores : dict
         The columns that already score the rare class, and each one's weight.
+    hard_table : tuple or None
+        The rows, class indices and weights of a sample that favours the common rows that look rare.
     fitted : list of Member
         The members that have been fitted so far.
     """
@@ -108,6 +111,7 @@ class TrainingSet:
     boosting_rounds: int
     values: Any = None
     given_scores: dict[Any, float] = field(default_factory=dict)
+    hard_table: Any = None
     fitted: list[Member] = field(default_factory=list)
 
     def seed(self) -> int:
@@ -239,6 +243,16 @@ def plenty_rare(data: TrainingSet) -> float:
     return MOST_STEPS if data.rare_rows >= PLENTY_OF_RARE_ROWS else 0.0
 
 
+def has_hard_table(data: TrainingSet) -> float:
+    """Return what `plenty_rare` does, if a larger table has given its hard rows."""
+    return plenty_rare(data) if data.hard_table else 0.0
+
+
+def growing_until_hard(data: TrainingSet) -> float:
+    """Return what `growing` does, but 0 where the booster of the hard rows joins."""
+    return 0.0 if has_hard_table(data) else growing(data)
+
+
 def has_values(data: TrainingSet) -> float:
     """Return 1 if the labels were cut from a numeric target, and otherwise 0."""
     return float(data.values is not None)
@@ -282,6 +296,13 @@ def boosting_rows(data: TrainingSet) -> Sample:
     return near_the_boundary(pool, data.fitted[-1], n_wanted, data.rng)
 
 
+def hard_rows(data: TrainingSet) -> Sample:
+    """Return the hard table, with the offset from its rate of rare rows to the other members'."""
+    X, y, weights = data.hard_table
+    shifts = np.log(data.class_masses / np.bincount(y, weights))
+    return Sample(X, y, weights, shifts[1] - shifts[0])
+
+
 def linear_rows(data: TrainingSet) -> Sample:
     """Draw the rows of the linear members, which get fewer of a wide table."""
     return data.natural_sample(min(LINEAR_ROWS, LINEAR_CELLS // data.X.shape[1]))
@@ -322,6 +343,11 @@ def _deep(data: TrainingSet) -> dict[str, Any]:
 
 def _shallow(data: TrainingSet) -> dict[str, Any]:
     booster = shallow_booster(data.X.shape[1], data.rare_rows, data.boosting_rounds, data.seed())
+    return {"booster": booster}
+
+
+def _weighted(data: TrainingSet) -> dict[str, Any]:
+    booster = weighted_booster(data.X.shape[1], data.rare_rows, data.boosting_rounds, data.seed())
     return {"booster": booster}
 
 
@@ -414,7 +440,8 @@ MEMBERS = [
     MemberSpec(SplineScorer, very_few_rare, 0.35, 0.0, kernel_rows),
     MemberSpec(ForestScorer, many_rare, 0.7, LOG_ODDS_SPREAD, forest_rows, _forest),
     MemberSpec(BoostedScorer, plenty_rare, 1.0, LOG_ODDS_SPREAD, boosting_rows, _deep),
-    MemberSpec(BoostedScorer, growing, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
+    MemberSpec(BoostedScorer, growing_until_hard, 1.0, LOG_ODDS_SPREAD, boosting_rows, _shallow),
+    MemberSpec(BoostedScorer, has_hard_table, 1.0, LOG_ODDS_SPREAD, hard_rows, _weighted),
     MemberSpec(SplineScorer, growing_until_plenty, 0.5, LOG_ODDS_SPREAD, linear_rows, _lasso),
     MemberSpec(SplineScorer, growing, 0.5, LOG_ODDS_SPREAD, linear_rows),
     MemberSpec(ValueTrees, has_values, 1.0, None, value_rows(FOREST_ROWS), _value_forest),

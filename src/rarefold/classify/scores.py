@@ -184,10 +184,11 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         sample_weight: Any = None,
         extremity: Any = None,
         given_scores: Any = None,
+        hard_table: Any = None,
     ) -> Self:
         """Fit a clone of the classifier on class indices, with the class weights applied.
 
-        `extremity` and `given_scores` are passed on only to a classifier whose `fit` takes them.
+        The last three arguments are passed on only to a classifier whose `fit` takes them.
         `BlendClassifier.fit` describes them.
         """
         self.classes_, class_indices = np.unique(y, return_inverse=True)
@@ -211,7 +212,8 @@ class WeightedScorer(ClassifierMixin, BaseEstimator):
         else:
             self.vote_weights_ = weights
         fit_arguments = {} if sample_weight is None else {"sample_weight": sample_weight}
-        for name, value in (("extremity", extremity), ("given_scores", given_scores)):
+        extras = {"extremity": extremity, "given_scores": given_scores, "hard_table": hard_table}
+        for name, value in extras.items():
             if value is not None and has_fit_parameter(self.estimator_, name):
                 fit_arguments[name] = value
         self.estimator_.fit(X, class_indices, **fit_arguments)

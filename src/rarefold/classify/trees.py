@@ -151,6 +151,16 @@ def shallow_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) ->
     )
 
 
+def weighted_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -> Boosting:
+    """Return the shallow booster for weights that add up to a large table's rows.
+
+    At the true rate of rare rows a leaf has little curvature, so it needs a strong penalty.
+    """
+    return shallow_booster(n_columns, rare_rows, rounds, seed).set_params(
+        max_iter=4 * rounds // 3, learning_rate=0.2, min_samples_leaf=20, l2_regularization=50
+    )
+
+
 def _shared_settings(n_columns: int, rare_rows: float, seed: int) -> dict[str, Any]:
     """Return the arguments that the deep and the shallow booster have in common."""
     finest = 255 if rare_rows >= PLENTY_OF_RARE_ROWS else 64

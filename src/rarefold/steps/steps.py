@@ -15,7 +15,7 @@ from rarefold.classify.scores import StrongSources
 from rarefold.features.embeddings import TextEncoder
 from rarefold.features.meaning import EmbeddingScore
 from rarefold.schema.channels import COUNTS
-from rarefold.schema.sampled import to_learn
+from rarefold.schema.sampled import hard_table, to_learn
 from rarefold.schema.splits import VALUE, TrainingRows
 
 # Rows are scored in chunks of at most this size, to bound the memory that their features take.
@@ -129,12 +129,13 @@ class Steps(CompactState):
 
     def fit_classifier(self, rows: TrainingRows) -> None:
         """Fit the encoder and the classifier in place, on rows that are imputed and resampled."""
-        rows = to_learn(rows)
+        sample, rows = rows, to_learn(rows)
         self.encoder = clone(self.encoder)
         matrix = self.encoder.fit_rows(rows)
         self.classifier = clone(self.classifier)
+        hard = hard_table(sample, matrix, self.matrix) if self.classifier.has_members else None
         self.classifier.fit(
-            matrix, rows.codes, rows.weights, rows.extremity, self.encoder.given_scores_
+            matrix, rows.codes, rows.weights, rows.extremity, self.encoder.given_scores_, hard
         )
         spectrum = getattr(self.encoder, "spectrum_", None)
         if getattr(spectrum, "kind", None) == COUNTS and self.encoder.given_scores_:
