@@ -168,10 +168,13 @@ def history(given: Namespace) -> None:
 def rollback(given: Namespace) -> None:
     """Run `rarefold rollback`: make an earlier version the live model."""
     from rarefold.project.versions.publishing import roll_back
+    from rarefold.project.versions.reading import notices, read_record
 
     project = Project.find()
     with project.lock():
         print(f"The model is now version {roll_back(project, given.version)}.")
+    for notice in notices(project, read_record(project)):
+        warn(notice)
 
 
 def schedule(given: Namespace) -> None:

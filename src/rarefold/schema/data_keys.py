@@ -84,7 +84,7 @@ class RoleKeys:
     exact_entities: bool = _key(True)
     exposure: str | None = _column(None, "the time or size to which a value is proportional")
     max_rows: int = _key(
-        300_000, "above this, common rows are sampled, with weights", "N", files_only=True
+        200_000, "above this, common rows are sampled, with weights", "N", files_only=True
     )
     every: str | None = _key(
         None,

@@ -26,7 +26,7 @@ data:
   complete_log: false  # true: the log misses no event, although it has a long silence or unknown entities
   label_delay: null  # how long a label takes to be known, such as 30D; with time, younger rows wait
   amount: null  # a column of what each row is worth, for its expected loss and the cost rule
-  max_rows: 300000  # a larger table is streamed: every rare row is kept, with a weighted sample of the others
+  max_rows: 200000  # a larger table is streamed: every rare row is kept, with a weighted sample of the others
   spectrum: null  # what the columns are: counts, continuous, true for either, false, or null to detect it
   live_time: null  # a column of the seconds that each spectrum was counted for; null: live_time
   background: false  # true: every spectrum is background, and anything unlike it raises an alarm
