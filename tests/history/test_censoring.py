@@ -85,7 +85,7 @@ def test_a_kind_of_row_that_seldom_reaches_the_horizon_has_its_true_risk():
 
 def test_the_event_need_not_be_the_rarer_label_and_days_may_be_a_duration():
     table, _ = cohort(600)
-    died = table.pop("died") | (table["days"] > 200)
+    died = table.pop("died") | (np.random.default_rng(0).random(600) < 0.55)
     assert died.mean() > 0.5
     plain = RareClassifier(**LINEAR, **FOLLOWED).fit(table, died)
     timed = RareClassifier(**LINEAR, **FOLLOWED | {"horizon": "365D"})
