@@ -10,7 +10,6 @@ import pandas as pd
 
 from rarefold._core.numerics import Array
 from rarefold.evaluation import importance, spectra
-from rarefold.history.censoring import Censoring
 from rarefold.metrics import curves, intervals, subgroups
 from rarefold.metrics.intervals import calibration_line, flat, ranking_intervals
 from rarefold.metrics.predictions import HeldOutPredictions
@@ -180,11 +179,7 @@ def _risks(model: FittedModel, judged: HeldOutPredictions, cohort: pd.DataFrame)
     is_censored = (cohort[model.schema.target] == UNKNOWN).to_numpy()
     if not (model.schema.follow_up and is_censored.any()):
         return risks
-    for kind in Censoring.of(cohort, model.schema).out_of_reach:
-        if risks[kind.rows].isna().all():
-            is_censored = is_censored & ~kind.rows
-    if is_censored.any():
-        risks[is_censored] = model.head.probabilities(model.scores(cohort[is_censored]))[:, 1]
+    risks[is_censored] = model.head.probabilities(model.scores(cohort[is_censored]))[:, 1]
     return risks
 
 
