@@ -12,12 +12,13 @@ from rarefold import load_model
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import read_json
 from rarefold._core.findings import OpenQuestions
+from rarefold.classify.blend import BlendClassifier
 from rarefold.history.outcomes import EVENT_TIME
 from rarefold.metrics.intervals import proportion
 from rarefold.parameters.params import Params
 from rarefold.project.data.examined import examine
 from rarefold.project.data.streaming import require_whole_table
-from rarefold.schema.sampled import STANDS_FOR
+from rarefold.schema.sampled import STANDS_FOR, SampledRows, hard_table, to_learn
 
 MOST = 2_000
 SAMPLED = {"data.max_rows": MOST, "split.evaluation": "folds", "evaluate.baselines": False}
@@ -101,6 +102,24 @@ def test_a_percentage_is_cut_where_the_whole_table_has_it(tmp_path):
     assert sample.rows["label"].sum() == 200
 
 
+def test_the_hard_rows_teach_a_member_on_the_scale_of_the_others():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100_000, 2))
+    codes = (rng.random(len(X)) < expit(2 * X[:, 0] - 6)).astype(int)
+    weights = np.where(codes, 1, np.where(X[:, 0] > 1.2, 4, 40))
+    kept = rng.random(len(X)) * weights < 1
+    rows = SampledRows(pd.DataFrame(X[kept]), codes[kept], kept.nonzero()[0], weights=weights[kept])
+    plain = to_learn(rows)
+    hard = hard_table(rows, -plain.X.to_numpy(), np.asarray)
+    assert np.bincount(*hard[1:]) == pytest.approx(np.bincount(codes), rel=0.15)
+    assert sorted(hard[0][hard[1] == 1, 0]) == sorted(-X[codes == 1, 0])
+    hard = hard_table(rows, plain.X.to_numpy(), np.asarray)
+    blend = BlendClassifier(4, 60, random_state=0).fit(plain.X, plain.codes, hard_table=hard)
+    usual, weighted = blend.member_scores(plain.X[plain.codes == 1])[:, 2:4].T
+    assert blend.members_[3][1].booster.l2_regularization == 50
+    assert np.median(usual - weighted) == pytest.approx(0, abs=0.4)
+
+
 def test_weights_move_a_rate_and_add_nothing_to_its_sample_size():
     hits, units = np.arange(100) < 20, np.arange(100)
     plain, heavy = proportion(hits, units), proportion(hits, units, np.full(100, 30.0))
@@ -151,6 +170,17 @@ def test_what_needs_every_row_is_refused_with_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("rarefold.reading.inputs.MAX_WHOLE_CELLS", 25_000)
     with pytest.raises(RarefoldError, match=r"limit of 5,000 rows.*data\.follow_up"):
         examined(path, follow_up="days", horizon="300", positive=["bad"])
+
+
+def test_a_register_is_never_sampled(tmp_path):
+    pipes = pd.DataFrame({"pipe": np.arange(1_200), "laid": "2000-01-01"})
+    pipes["width"] = pipes["pipe"] % 7
+    breaks = pipes[::10].assign(date=pd.date_range("2010-01-01", periods=120, freq="15D"))
+    log = saved(breaks[["pipe", "date"]], tmp_path / "breaks.parquet")
+    keys = {"entity": "pipe", "since": "laid", "every": "1Y", "horizon": "1Y"}
+    whole = examined(saved(pipes, tmp_path / "pipes.parquet"), 1_000, events=str(log), **keys)
+    assert whole.streamed is None and STANDS_FOR not in whole.rows and len(whole.rows) == 1_200
+    require_whole_table(whole.rows, Params().changed({"impute.method": "time_series"}))
 
 
 def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path, without_drawings):
