@@ -127,6 +127,9 @@ def test_a_bad_event_marks_its_entity_until_it_is_corrected(pumps):
     is_touched = (rows["pump"] == events["pump"].iloc[0]).tolist()
     write_log(pumps, pd.concat([days(0, 140, FAILURES).astype("str"), spoilt]))
     assert (marks(pumps, rows) != "").tolist() == is_touched
+    misspelt = events.assign(pump=[events["pump"].iloc[0].lower(), *events["pump"][1:]])
+    write_log(pumps, pd.concat([days(0, 140, FAILURES), misspelt]))
+    assert marks(pumps, rows).str.contains("letter case").tolist() == is_touched
     write_log(pumps, days(0, 140, FAILURES))
     for given, expected in ((spoilt, is_touched), (events, [False] * len(rows))):
         given.to_csv(pumps.root / "new.csv", index=False)

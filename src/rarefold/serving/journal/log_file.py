@@ -71,11 +71,15 @@ class LogFile:
 
 
 class Hole(NamedTuple):
-    """A fact that cannot be read, of a hashed `entity`. With `NO_LEVEL` it may be anyone's."""
+    """A fact that cannot be read, of a hashed `entity`. With `NO_LEVEL` it may be anyone's.
+
+    With `spellings`, which are a log's new names, it is of those who write one in another case.
+    """
 
     entity: float
     time: float
     cause: str
+    spellings: pd.Series | None = None
 
 
 def logged_with_holes(
@@ -96,6 +100,10 @@ def logged_with_holes(
         for row, entity in log.entities.items():
             cause = f"correct row {row} of {file.path.name}: {log.causes[row]}"
             holes.append(Hole(entity, -np.inf, cause))
+        names, is_new = log.events[schema.entity], ticks(log.events[schema.time]) > history.end
+        if len(new := names[is_new & ~names.isin(names[~is_new])].astype("str")):
+            cause = f"{file.path.name} has this entity in another letter case. Write them alike"
+            holes.append(Hole(NO_LEVEL, history.end, cause, new))
     files = journal.files()
     files = files[files["kind"] == "events"].drop_duplicates("name", keep="last")
     for name, entities in files.loc[files["state"] == "held", ["name", "reason"]].to_numpy():
@@ -112,9 +120,12 @@ def with_holes(past: Recalled, holes: list[Hole], rows: pd.DataFrame, schema: Sc
     if not holes:
         return past
     entities, times = hashed_levels(rows[schema.entity]), ticks(rows[schema.time])
-    found = (
-        (((entities == entity) | (entity == NO_LEVEL)) & ~(times <= time), cause)
-        for entity, time, cause in holes
-    )
+    names, found = rows[schema.entity].astype("str"), []
+    for entity, time, cause, spellings in holes:
+        is_own = (entities == entity) | (entity == NO_LEVEL)
+        if spellings is not None:
+            strangers = spellings[~spellings.isin(names)]
+            is_own = names.str.casefold().isin(strangers.str.casefold()).to_numpy()
+        found.append((is_own & ~(times <= time), cause))
     causes = np.where(past.causes == "", causes_of(len(rows), found), past.causes)
     return Recalled(past.columns, causes)
