@@ -93,7 +93,8 @@ def test_the_published_model_has_learned_every_row_and_gives_no_figure(tmp_path)
     assert held_back.schema_.training_rows == 450
     assert with_refit.pop("tested_threshold") == held_back.threshold_ == published.threshold_
     without = metrics_of(project)
-    assert without.pop("promise") != with_refit.pop("promise")  # it is the published model's
+    for key in ("promise", "another_fill"):  # these are of the published model's own folds
+        assert without.pop(key) != with_refit.pop(key)
     assert without == with_refit
 
 
