@@ -225,6 +225,7 @@ def test_a_supplied_test_file_and_evaluate_give_the_same_figures(tmp_path):
     )
     found = read_json(project.root / "cohort/metrics.json")
     del metrics["promise"]  # what `monitor` holds the project's own model to
+    del metrics["another_fill"]  # of the training rows' folds
     assert (found.pop("version"), len(found.pop("subgroups")["site"]), found) == (1, 4, metrics)
     assert cli(project.root, "evaluate", "../test.csv", "--out", "c")[0] == 0
     assert read_json(project.root / "c/metrics.json")["learned_rows_left_out"] == 10

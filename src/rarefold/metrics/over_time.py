@@ -43,19 +43,21 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     is_caught = np.arange(len(cases)) - np.searchsorted(cases, cases) < n_caught[cases]
     caught = proportion(is_caught, cases)
     assert caught is not None
-    n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
-    weights, exposure = stands_for(rows), tracks.exposure()
+    weights = stands_for(rows)
     events_each = weights[tracks.is_rare].mean()
-    if is_sampled(rows):  # a sample cannot show runs, so each false alarm counts
-        n_runs = round(weights[alarms & ~tracks.is_rare].sum())
-        exposure = weights.sum() * tracks.gap
+    if is_sampled(rows):  # a sample cannot show runs
+        rate = np.average(alarms & ~tracks.is_rare, weights=weights) / tracks.gap
+        false_alarms = {"false_alarm_rows_per_entity": rate * length}
+    else:
+        n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
+        rate = n_runs / tracks.exposure()
+        false_alarms = {"false_alarm_runs": n_runs, "false_alarms_per_entity": rate * length}
     metrics = {
         "count": round(events_each * len(is_caught)),
         "caught": caught["share"],
         "caught_low": caught["low"],
         "caught_high": caught["high"],
-        "false_alarm_runs": n_runs,
-        "false_alarms_per_entity": n_runs / exposure * length,
+        **false_alarms,
         "period": period,
     }
     if timeline_of(schema).shared_calendar:
