@@ -1,6 +1,6 @@
 """The material for a paper: tables, figures as SVG files, and a paragraph of methods.
 
-`docs/study.md` says which items of TRIPOD+AI each file answers.
+`docs/study.md` lists the files.
 """
 
 import base64
