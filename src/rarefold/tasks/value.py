@@ -38,8 +38,10 @@ MIN_ROWS = 6
 # An exposure of this many times the top of the training range is likelier to be in another unit.
 MAX_EXPOSURE = 10
 # So are those of this many rows, if most are over training's 95th percentile and seven times its
-# median, or if their own median and 95th percentile are both under a seventh of training's.
-MIN_UNIT_ROWS, UNIT_FACTOR = 10, 7
+# median, or nearly all are under a fifth of its 5th.
+MIN_UNIT_ROWS, LONGER, SHORTER = 10, 7, 5
+# Exposures that reach about 1, and are a seventh of training's, are taken for years.
+NEARLY_A_YEAR = 0.9
 OTHER_UNIT = "is far from those in training, as in another unit"
 RIDGE = "sklearn.linear_model.RidgeCV"
 
@@ -302,10 +304,10 @@ def _has_other_unit(exposures: pd.Series, training: Column) -> bool:
     known = exposures[(exposures > 0) & np.isfinite(exposures)]
     if not training.usual or len(known) < MIN_UNIT_ROWS or known.min() == known.max() <= 1:
         return False
-    _, median, longest = training.usual
-    is_longer = known.median() > max(longest, UNIT_FACTOR * median)
-    is_shorter = (known.quantile([0.5, 0.95]) * UNIT_FACTOR < [median, longest]).all()
-    return bool(is_longer or is_shorter)
+    shortest, median, longest = training.usual
+    middle, high = known.quantile([0.5, 0.95])
+    is_in_years = NEARLY_A_YEAR <= high < longest / LONGER and middle < median / LONGER
+    return bool(middle > max(longest, LONGER * median) or high < shortest / SHORTER or is_in_years)
 
 
 def _doubt_unusable(exposures: pd.Series) -> None:
