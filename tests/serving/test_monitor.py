@@ -152,7 +152,10 @@ def test_an_update_retrains_for_drift_but_not_for_an_age(shop):
 def test_a_mistyped_year_leaves_the_periods_whole(tmp_path):
     table = orders(900).assign(year=np.repeat(np.arange(1969, 1978), 100))
     project = ran(tmp_path, table, {"data.time": "year", "data.id": "order_id"})
-    predict(project, orders(401, 1).assign(year=[1978] * 200 + [1890] + [1980] * 200))
+    rows = orders(401, 1).assign(year=[1978] * 200 + [1890] + [1980] * 200)
+    rows.to_csv(project.root / "rows.csv", index=False)
+    status, said = cli(project.root, "predict", "rows.csv", "-o", "out.csv")
+    assert status == 3 and "in 1 row, first in row 202" in said
     assert [period["period"] for period in monitored(project)["periods"]] == [1978, 1980]
 
 

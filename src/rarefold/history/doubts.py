@@ -58,8 +58,10 @@ def of_time(
     """
     timeline, times = timeline_of(schema), places.imag
     of_dates = schema.time_kind == parse.DATE
-    # A table that begins where training did is its own history.
-    first = schema.norms.get(str(schema.time), {}).get("span", [-np.inf])[0]
+    # A table that begins where training did is its own history. An older model has no record of
+    # that time, so a table as long as its own must do.
+    unrecorded = [np.inf if len(times) >= schema.training_rows else -np.inf]
+    first = schema.norms.get(str(schema.time), {}).get("span", unrecorded)[0]
     if times.min(initial=np.inf) > first + timeline.gap:
         yield lacks_past, "the model's own has gone past this time, and cannot be wound back"
     if not timeline.shared_calendar:

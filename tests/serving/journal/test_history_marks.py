@@ -85,7 +85,9 @@ def test_nights_and_weekends_that_training_had_are_no_gap():
     y = X["x"] + rng.normal(size=3300) > 2
     model = RareClassifier(entity="till", time="at", **LINEAR).fit(X[:2400], y[:2400])
     assert not model.doubtful(X[2400:]).any()
-    assert model.doubtful(X[2700:2730]).all() and model.doubtful(X[2000:2100]).all()
+    # A gap is forgotten in twelve hours, as every night's was in training.
+    assert np.flatnonzero(model.doubtful(X[2700:2730])).tolist() == list(range(12))
+    assert model.doubtful(X[2000:2100]).all()
     assert not model.doubtful(X[:2400]).any()
 
 
