@@ -17,6 +17,8 @@ from rarefold.project.run.code_versions import own_code
 
 # The sections of params.yaml that affect the trained model.
 MODEL_SECTIONS = ("seed", "data", "split", "impute", "manifold-augment", "oversample", "train")
+# An older project has another value of this than the default, though its recipes say nothing.
+UNRECORDED = "data.exact_entities"
 # Parameter values by dotted key.
 Settings = dict[str, Any]
 
@@ -47,7 +49,8 @@ def model_settings(params: Params) -> Settings:
     Defaults are left out, so that a release can add keys without changing any stored recipe.
     """
     values = flattened(params.to_dict())
-    return {key: values[key] for key in changed_keys(params) if key.split(".")[0] in MODEL_SECTIONS}
+    keys = [key for key in changed_keys(params) if key != UNRECORDED]
+    return {key: values[key] for key in keys if key.split(".")[0] in MODEL_SECTIONS}
 
 
 def with_settings(params: Params, settings: Settings) -> Params:
@@ -55,7 +58,7 @@ def with_settings(params: Params, settings: Settings) -> Params:
 
     The other sections, such as those for updates, checks and schedules, are kept.
     """
-    restored = Params().changed(settings).to_dict()
+    restored = Params().changed(settings | {UNRECORDED: params.data.exact_entities}).to_dict()
     model_sections = {name: restored[name] for name in MODEL_SECTIONS}
     return Params.model_validate(params.to_dict() | model_sections)
 
