@@ -179,8 +179,12 @@ def history_columns(series: Series, schema: Schema, read: Reader) -> Columns:
         everyone = np.zeros(len(series.places))
         sums = read.labels(OVERALL, everyone, [1 / 8, 2.0, np.inf]).sums
         base_rate = (sums[5] + PRIOR_EVENTS) / (sums[4] + PRIOR_EVENTS / prior_rate)
-        yield f"{OVERALL}: just now", _log_lift(sums[0:2], base_rate)
-        yield f"{OVERALL}: lately", _log_lift(sums[2:4], base_rate)
+        # Held for ever, one spell of many events would raise every later answer. So while no label
+        # comes it fades to the usual rate, except in a model from before the `late_column`.
+        fades = late_column(timeline) in schema.columns or not schema.of_kind(HISTORY)
+        kept = np.exp2(-fades * np.round(read.silence / timeline.gap) / ENTITY_HALF_LIFE)
+        yield f"{OVERALL}: just now", kept * _log_lift(sums[0:2], base_rate)
+        yield f"{OVERALL}: lately", kept * _log_lift(sums[2:4], base_rate)
     yield from _entity_columns(series, timeline, read, base_rate)
     for key, levels in series.levels.items():
         yield from _key_columns(key, levels, read, base_rate)

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, logit
 
 from rarefold._core.numerics import Array
 from rarefold.regress.calibration import Stack, ValueCalibration
@@ -60,13 +59,7 @@ class Lateness:
             fits = {age: _of_values(head.calibration, *rows) for age, rows in by_age.items()}
         else:
             assert isinstance(head, Decision)
-            # Holding a state changes the total once. What older labels add to that is the luck of
-            # the few states that were held, and those from early in the table are half empty.
-            youngest = min((age for age in by_age if age > 0), default=-1)
-            fits = {
-                age: (_of_classes(head, rows, by_age[min(age, youngest)]), 1.0)
-                for age, rows in by_age.items()
-            }
+            fits = {age: (_of_classes(head, rows, age > 0), 1.0) for age, rows in by_age.items()}
         fits[0] = [SAME] * len(next(iter(fits.values()))[0]), 1.0
         ages = sorted(fits)
         return cls(np.array(ages), *map(np.array, zip(*(fits[age] for age in ages), strict=True)))
@@ -91,25 +84,23 @@ class Lateness:
         return records
 
 
-def _of_classes(head: Decision, rows: ScoredTwice, youngest: ScoredTwice) -> list[Line]:
+def _of_classes(head: Decision, rows: ScoredTwice, is_held: bool) -> list[Line]:
     """Return each scored class's line, which keeps the slope of its calibration and its total.
 
-    The total is corrected by as much as that of the `youngest` labels needs.
+    A state that `is_held` keeps its own total, since the punctual one differs only by the luck of
+    the few states that training held. Without any label, the total is the punctual one.
     """
 
     def line(column: int, code: int) -> Line:
         curve, weights = head.calibrations[column], rows.weights
         assert isinstance(curve, Calibration)
-        punctual, late, *young = (
-            scores.reshape(len(scores), -1)[:, column] for scores in (*rows[:2], *youngest[:2])
-        )
+        punctual, late = (scores.reshape(len(scores), -1)[:, column] for scores in rows[:2])
         before, after = (
             Calibration.fit(scores, rows.truth == code, "sigmoid", weights).slope
             for scores in (punctual, late)
         )
         slope = min(after / before, 1.0)
-        right, held = (logit(np.average(curve(part), weights=youngest.weights)) for part in young)
-        wanted = expit(logit(np.average(curve(late), weights=weights)) + right - held)
+        wanted = np.average(curve(late if is_held else punctual), weights=weights)
 
         def excess(shift: float) -> float:
             return np.average(curve(slope * late + shift), weights=weights) - wanted
