@@ -9,12 +9,13 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from ruamel.yaml import YAML
 from sklearn.base import is_regressor
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import all_estimators
 
-from helpers import ROOT, cli, patients, predict, run_stages, served, states, update
+from helpers import ROOT, cli, orders, patients, predict, run_stages, served, states, update
 from rarefold import load_model
 from rarefold.evaluation.trials import read_cells
 from rarefold.model.storage import with_present_classes
@@ -23,11 +24,14 @@ from rarefold.project.layout import Project
 from rarefold.project.run.running import prepare
 from rarefold.project.scaffold import TEMPLATE
 from rarefold.project.versions.publishing import History
+from rarefold.serving.opening import ModelSource
+from rarefold.serving.service.app import LiveModelWatcher, build_app
 
 FORMAT_1 = ROOT / "tests/fixtures/format_1"
 FORMAT_2 = ROOT / "tests/fixtures/format_2"
 FORMAT_3 = ROOT / "tests/fixtures/format_3"
 FORMAT_4 = ROOT / "tests/fixtures/format_4"
+FORMAT_5 = ROOT / "tests/fixtures/format_5"
 
 
 @pytest.mark.parametrize(
@@ -44,7 +48,7 @@ def test_a_model_predicts_what_it_predicted_when_it_was_saved(name):
     "path",
     [
         path
-        for folder in (FORMAT_2, FORMAT_3, FORMAT_4)
+        for folder in (FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5)
         for path in sorted(folder.glob("*.skops"))
         if path.with_suffix(".parquet").exists()
     ],
@@ -58,6 +62,51 @@ def test_a_model_of_a_later_format_predicts_what_it_predicted_when_it_was_saved(
     np.testing.assert_allclose(answers, expected, rtol=1e-6, atol=1e-5)
 
 
+def test_a_model_of_format_5_reads_text_with_the_encoder_beside_it():
+    """The encoder is tiny and untrained, and the notes are simulated."""
+    pytest.importorskip("sentence_transformers")
+    rows = pd.read_parquet(FORMAT_5 / "text/model.parquet")
+    expected, model = rows.pop("expected"), load_model(FORMAT_5 / "text/model.skops")
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected, atol=1e-4)
+    app = build_app(LiveModelWatcher(ModelSource.named(FORMAT_5 / "text/model.skops", [])))
+    reply = TestClient(app).post("/predict", json={"rows": rows.to_dict("records")})
+    answers = [answer["probability"] for answer in reply.json()["predictions"]]
+    np.testing.assert_allclose(answers, expected, atol=1e-4)
+
+
+def project_of_format_5(name, folder):
+    """A project of simulated rows, some rows to score, and its live model's answers to them."""
+    shutil.unpack_archive(FORMAT_5 / f"{name}_project.zip", folder / "project")
+    rows = pd.read_parquet(FORMAT_5 / f"{name}_project.parquet")
+    expected = pytest.approx(rows.pop("expected").tolist(), abs=1e-5)
+    return Project(folder / "project"), rows, expected
+
+
+@pytest.mark.usefixtures("without_drawings")
+def test_a_sampled_project_keeps_its_journal_and_ledger_of_format_2_and_goes_on(tmp_path):
+    project, rows, expected = project_of_format_5("sampled", tmp_path)
+    assert predict(project, rows, "--dry-run")["probability"].tolist() == expected
+    assert (states(project), len(ledger.learned(project))) == ({"first.csv": "learned"}, 1)
+    stored = json.loads((project.reports / "live.json").read_text())
+    assert cli(project.root, "monitor")[0] == 0
+    again = json.loads((project.reports / "live.json").read_text())
+    assert stored["format"] == 2
+    for key in ("rows", "alarms"):
+        assert sum(one[key] for one in again["periods"]) == sum(
+            one[key] for one in stored["periods"]
+        )
+    # These rows were scored before, and only the journal has their columns.
+    status, said = update(project, orders(200, 2)[["order_id", "label"]], "second.csv")
+    assert (status, set(states(project).values())) == (0, {"learned"}), said
+
+
+def test_a_register_of_format_5_ranks_the_year_after_its_journals_events(tmp_path):
+    project, rows, expected = project_of_format_5("register", tmp_path)
+    plan = predict(project, rows, "--dry-run")
+    assert (plan["probability"].tolist(), plan["period"][0][:4]) == (expected, "2025")
+    assert (plan["prediction"] == "event").sum() == 30
+
+
 def test_a_project_of_format_4_goes_on_from_its_journal(tmp_path):
     """Its pumps are simulated. The last day's answers depend on the days in the journal."""
     shutil.unpack_archive(FORMAT_4 / "project.zip", tmp_path / "project")
@@ -65,6 +114,7 @@ def test_a_project_of_format_4_goes_on_from_its_journal(tmp_path):
     rows = pd.read_parquet(FORMAT_4 / "project.parquet")
     expected = rows.pop("expected")
     np.testing.assert_allclose(predict(project, rows)["probability"], expected, atol=1e-6)
+    assert "params.yaml differs" not in cli(project.root, "history")[1]
     project.journal.unlink()
     assert np.abs(predict(project, rows)["probability"] - expected).max() > 0.01
 
