@@ -72,20 +72,6 @@ def test_a_model_that_has_withdrawn_labels_is_named_until_one_without_them_is_li
     assert "withdrawn" in line and "again" not in line
 
 
-def test_renewals_keep_their_ids_and_replace_neither_last_years_rows_nor_labels(shop):
-    shop.edit_params({"update.max_growth": 9.0, "update.max_drop": 1.0})
-    give(shop, LABELS)
-    renewed = orders(300, 2).assign(order_id=LATER["order_id"], shop=LATER["shop"])
-    renewed["amount"] = LATER["amount"]
-    for _ in range(2):
-        predict(shop, renewed)
-    assert give(shop, LABELS).status == "duplicate"
-    assert give(shop, renewed[["order_id", "label"]]).rows == 300
-    assert journal_of(shop)["label"].tolist() == [*LATER["label"], *renewed["label"]]
-    predict(shop, renewed.eval("x = x + 0.01"), "--replace")
-    assert len(journal_of(shop)) == 600
-
-
 def test_a_new_year_is_new_although_its_year_is_dropped_and_a_new_export_is_not(tmp_path):
     book = orders(400).drop(columns="order_id")
     first = book.assign(year=2023, exported="Monday")

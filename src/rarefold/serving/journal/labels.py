@@ -15,7 +15,6 @@ from rarefold._core.numerics import Array
 from rarefold.history.outcomes import EVENT_TIME, coverage_of, outcomes
 from rarefold.metrics.promises import Promises, promised
 from rarefold.model.live import version_folder
-from rarefold.project.data.overlap import SAME_LABELS
 from rarefold.project.layout import Project
 from rarefold.reading.inputs import read_cells
 from rarefold.reading.sources import NoRows
@@ -236,8 +235,6 @@ def join(file: LabelFile, labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFr
         is_folded = folded.isin(rows["id"][rows["folded"]]) & ~labels["id"].isin(rows["id"])
         labels["id"] = labels["id"].mask(is_folded, folded)
     found = rows[file.keys].reset_index().merge(labels, on=file.keys).drop_duplicates("number")
-    if file.id and not labels["rare"].all():  # a list of cases may repeat those of earlier years
-        found = _of_latest_renewals(found, rows)
     n_shared = found["row"][found["row"].duplicated()].nunique()
     if n_shared > MAX_REPEATED_KEYS * found["row"].nunique():
         raise RarefoldError(
@@ -246,17 +243,6 @@ def join(file: LabelFile, labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFr
             "with `rarefold journal withdraw FILE`."
         )
     return found.set_index("number")
-
-
-def _of_latest_renewals(found: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """Return the joined labels without those of labelled rows whose ids have come again.
-
-    If the file repeats nearly all their unusual labels, it is their own file once more.
-    """
-    known = found["number"].map(usable_labels(rows))
-    is_past = known.notna() & (found["number"] < found.groupby("row")["number"].transform("max"))
-    is_again = (found["label"] == known)[is_past & ~known.isin(known.mode())].mean() >= SAME_LABELS
-    return found[is_past | ~found["row"].isin(found["row"][is_past]) if is_again else ~is_past]
 
 
 # The journal's present, and the known outcome of each of its rows.

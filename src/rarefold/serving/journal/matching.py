@@ -13,7 +13,7 @@ from rarefold.serving.journal.database import ROWS, pieces
 # A row as the table `ROWS` has it.
 Entry = dict[str, Any]
 # Where this many of a file's rows, and most of those with known ids, are nothing like the rows that
-# have their ids or are renewals of them, the ids have begun again and correct nothing.
+# have their ids, the ids have begun again and correct nothing.
 MIN_REUSED_IDS = 20
 
 
@@ -37,13 +37,6 @@ def are_unlike(one: Entry, other: Entry) -> bool:
     return 2 * sum(cells.get(name) != others.get(name) for name in names) > len(names)
 
 
-def is_renewal(row: Entry, entry: Entry) -> bool:
-    """Return whether an entry comes after a sound row's time, or with none, after its label."""
-    if row["time"] is None or entry["time"] is None:
-        return row["time"] == entry["time"] and bool(row.get("settled"))
-    return entry["time"] > row["time"] and not row.get("doubtful")
-
-
 def _current(connection: sql.Connection, column: sql.Column[Any], values: set[Any]) -> list[Entry]:
     """Return the current rows that have one of these values, oldest first."""
     query = sql.select(ROWS).where(column.in_(sql.bindparam("values")), ROWS.c.is_current)
@@ -64,7 +57,7 @@ def earlier_rows(
     unless it `replaces` a row of its entity and time. A doubtful row is always replaced so, and a
     scored row by the labelled one.
     """
-    earlier = _by_id(connection, entries, replaces)
+    earlier = _by_id(connection, entries)
     # Rows that have ids of their own and no place are not known in any other way.
     unknown = [
         position
@@ -94,9 +87,7 @@ def earlier_rows(
     return earlier
 
 
-def _by_id(
-    connection: sql.Connection, entries: Sequence[Entry], replaces: bool
-) -> list[Entry | None]:
+def _by_id(connection: sql.Connection, entries: Sequence[Entry]) -> list[Entry | None]:
     """Return for each entry the latest row or earlier entry with its id, or one that is equal."""
     ids = {entry["id"] for entry in entries if entry["id"]}
     stored = _current(connection, ROWS.c.id, ids | {id.casefold() for id in ids})
@@ -111,14 +102,14 @@ def _by_id(
         rows = with_id[id] or [row for row in with_id[id.casefold()] if row.get("folded")]
         # An entry of this file has already taken the place of the rows before it.
         rows = rows[-1:] if rows and "number" not in rows[-1] else rows
-        equal = (row for row in rows[::-1] if row["cells"] == entry["cells"])
+        equal = (row for row in rows if row["cells"] == entry["cells"])
         earlier.append(next(equal, rows[-1] if rows else None))
         if id and not (earlier[-1] and earlier[-1]["cells"] == entry["cells"]):
             with_id[id].append(entry)
-    pairs = [(row, entry) for row, entry in zip(earlier, entries, strict=True) if row]
-    changed = [pair for pair in pairs if pair[0]["cells"] != pair[1]["cells"]]
-    for is_new in [are_unlike] if replaces else [is_renewal, are_unlike]:
-        if sum(is_new(*pair) for pair in changed) >= max(MIN_REUSED_IDS, len(pairs) / 2):
-            both = zip(earlier, entries, strict=True)
-            return [None if row and is_new(row, entry) else row for row, entry in both]
-    return earlier
+    is_unlike = [
+        row is not None and row["cells"] != entry["cells"] and are_unlike(row, entry)
+        for row, entry in zip(earlier, entries, strict=True)
+    ]
+    if sum(is_unlike) < max(MIN_REUSED_IDS, sum(map(bool, earlier)) / 2):
+        return earlier
+    return [None if unlike else row for row, unlike in zip(earlier, is_unlike, strict=True)]
