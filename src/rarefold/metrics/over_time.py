@@ -46,7 +46,7 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     weights = stands_for(rows)
     events_each = weights[tracks.is_rare].mean()
     if is_sampled(rows):  # a sample cannot show runs
-        rate = np.average(alarms & ~tracks.is_rare, weights=weights) / tracks.gap
+        rate = float(np.average(alarms & ~tracks.is_rare, weights=weights)) / tracks.gap
         false_alarms = {"false_alarm_rows_per_entity": rate * length}
     else:
         n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
