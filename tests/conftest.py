@@ -1,6 +1,8 @@
 import gc
 import os
 import shutil
+from copy import copy
+from pkgutil import resolve_name
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -44,7 +46,13 @@ LONGEST_FILES = [
     "test_values.py",
     "test_rare_regressor.py",
     "test_live.py",
+    "test_monitor.py",
     "test_journal.py",
+    "test_facts.py",
+    "test_new_table.py",
+    "test_folds.py",
+    "test_stored_formats.py",
+    "test_findings.py",
     "test_versions.py",
     "test_install.py",
     "test_state_machine.py",
@@ -76,10 +84,48 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+# These parts of publishing a version are a third of its time, and bear on no model or figure. Each
+# runs in the files that test it, in the manual's walk-throughs and in every real process.
+DRAWN = {"test_report.py", "test_studies.py", "test_spectra_projects.py"}
+TRACKED = {
+    "test_dvc.py",
+    "test_faults.py",
+    "test_prefect.py",
+    "test_privacy.py",
+    "test_state_machine.py",
+    "test_stored_formats.py",
+    "test_versions.py",
+    "test_damage.py",
+    "test_text_encoder.py",
+    "test_cluster.py",
+}
+CHECKED = {"test_stages.py", "test_suites.py", "test_report.py", "test_dvc.py", "test_folds.py"}
+SPARED = {
+    "rarefold.report.plots.svg": ("<svg/>", DRAWN),
+    "rarefold.project.scaffold.track": (None, TRACKED),
+    "rarefold.project.versions.folders.track": (None, TRACKED),
+    "rarefold.project.versions.intake.track": (None, TRACKED),
+    "rarefold.project.run.stages.handover.run_suite": ([], CHECKED),
+}
+REAL = {name: resolve_name(name) for name in SPARED}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sparing(request):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, (result, files) in SPARED.items():
+            if request.path.name not in {*files, "test_docs.py"}:
+                patch.setattr(name, lambda *_, result=result, **__: copy(result))
+        yield
+
+
 @pytest.fixture(scope="session")
 def trained_once(tmp_path_factory):
-    project = make_project(tmp_path_factory.mktemp("trained"), patients(), QUICK)
-    run_stages(project)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, real in REAL.items():
+            patch.setattr(name, real)
+        project = make_project(tmp_path_factory.mktemp("trained"), patients(), QUICK)
+        run_stages(project)
     return project
 
 
@@ -88,12 +134,6 @@ def trained(trained_once, tmp_path):
     """A copy of a project with a published model, for a test to change."""
     shutil.copytree(trained_once.root, tmp_path / "project", symlinks=True)
     return type(trained_once)(tmp_path / "project")
-
-
-@pytest.fixture
-def without_drawings(monkeypatch):
-    """For tests that publish many versions. Drawing is a quarter of the work of each."""
-    monkeypatch.setattr("rarefold.report.plots.svg", lambda *_, **__: "<svg/>")
 
 
 @pytest.fixture

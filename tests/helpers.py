@@ -28,6 +28,7 @@ from rarefold.project.scaffold import init_table
 ROOT = Path(__file__).parent.parent
 # One fit of a small model. The tests of time, of the journal and of the defaults have the refit.
 QUICK = {"train.classifier": "logistic_regression", "train.folds": 3, "split.refit": False}
+QUICK["impute.draws"] = 2
 LINEAR = {"classifier": "logistic_regression", "folds": 3}
 # The default blend with few trees, for tests that need its members and not its accuracy.
 SMALL_BLEND = {"train.options.blend": {"n_estimators": 20, "boosting_rounds": 20}}

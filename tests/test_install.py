@@ -43,6 +43,7 @@ def test_a_wheel_runs_the_demo_and_an_upgrade_reruns_the_stages(tmp_path):
     shell(tmp_path, programs / "rarefold", "init", "demo", "--demo", **inactive)
     demo = Project(tmp_path / "demo")
     demo.edit_params({"evaluate.baselines": False, "train.folds": 2, "split.evaluation": "holdout"})
+    demo.edit_params({"split.refit": False})
     demo.edit_params({"train.options.blend": {"n_estimators": 20, "boosting_rounds": 20}})
     demo.edit_params({"oversample.options.autoencoder": {"steps": 20, "n_candidates": 2}})
     for name in ("Makefile", ".gitignore"):  # with the empty lock, these make it like a clone

@@ -100,7 +100,7 @@ def test_a_model_is_the_same_on_any_number_of_cores(cores, make, model):
 
 
 @pytest.mark.slow
-def test_a_report_is_the_same_on_any_number_of_cores(tmp_path, without_drawings, cores):
+def test_a_report_is_the_same_on_any_number_of_cores(tmp_path, cores):
     table, fraud = claims(240)
     changes = {"train.classifier": "logistic_regression", "train.folds": 2, "split.rounds": 1}
     changes |= {

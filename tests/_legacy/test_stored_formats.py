@@ -82,7 +82,6 @@ def project_of_format_5(name, folder):
     return Project(folder / "project"), rows, expected
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_a_sampled_project_keeps_its_journal_and_ledger_of_format_2_and_goes_on(tmp_path):
     project, rows, expected = project_of_format_5("sampled", tmp_path)
     assert predict(project, rows, "--dry-run")["probability"].tolist() == expected
@@ -126,7 +125,6 @@ def stored_project(name, folder):
     return Project(folder / "project"), pytest.approx(expected.tolist(), abs=1e-5)
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_a_holdout_project_of_format_4_keeps_its_tested_fit_and_its_batch_and_goes_on(tmp_path):
     project, expected = stored_project("holdout", tmp_path)
     assert (served(project), states(project)) == ((2, expected), {"first.csv": "learned"})
@@ -138,7 +136,6 @@ def test_a_holdout_project_of_format_4_keeps_its_tested_fit_and_its_batch_and_go
     assert (cli(project.root, "rollback", 2)[0], served(project)) == (0, (2, expected))
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_a_cross_validated_project_of_format_4_keeps_its_evaluation_and_goes_on(tmp_path):
     project, expected = stored_project("cross_validation", tmp_path)
     assert served(project) == (1, expected)
@@ -150,7 +147,6 @@ def test_a_cross_validated_project_of_format_4_keeps_its_evaluation_and_goes_on(
     assert after["roc_auc"] == pytest.approx(before["roc_auc"], abs=0.03)
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_an_incremental_project_of_format_4_goes_on_learning_with_its_fold_models(tmp_path):
     project, expected = stored_project("incremental", tmp_path)
     assert served(project) == (1, expected)

@@ -65,9 +65,7 @@ def dask(tmp_path):
         )
 
 
-def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(
-    data, dask, trained, without_drawings
-):
+def test_a_cluster_that_loses_a_worker_gives_what_local_cores_give(data, dask, trained):
     expected = run(data, trials=15).drop(columns="seconds")
     assert_frame_equal(run(data, "cores", jobs=2, trials=15).drop(columns="seconds"), expected)
     workers = dask.workers(2)

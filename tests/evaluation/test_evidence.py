@@ -90,7 +90,6 @@ def test_fifty_alarms_a_week_allow_for_nights_weekends_and_the_test_rows(tmp_pat
     [{}, IN_FOLDS, {"split.evaluation": "folds"}, {"split.refit": True}],
     ids=["holdout", "nested", "folds", "refit"],
 )
-@pytest.mark.usefixtures("without_drawings")
 def test_another_threshold_refits_nothing_and_equals_a_fresh_fit(trained, monkeypatch, changes):
     if changes:
         trained.edit_params(changes | {"split.rounds": 1, "split.folds": 3})
@@ -108,7 +107,6 @@ def test_another_threshold_refits_nothing_and_equals_a_fresh_fit(trained, monkey
     assert read_json(trained.reports / "metrics.json") == reused
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_nested_cross_validation_judges_every_row_in_each_round(tmp_path):
     project = make_project(
         tmp_path, patients(400), QUICK | IN_FOLDS | {"evaluate.baselines": False}
@@ -156,7 +154,6 @@ def test_each_outer_fold_is_judged_by_the_model_that_a_user_would_fit_on_the_res
     assert not np.allclose(risk[fold == 1], own.predict_proba(X[fold == 1])[:, 0], atol=1e-3)
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_a_model_of_noise_is_called_near_guessing_and_a_good_one_is_not(tmp_path, trained_once):
     table = patients(400).assign(label=patients(400, 1)["label"])
     changes = {
@@ -173,7 +170,6 @@ def test_a_model_of_noise_is_called_near_guessing_and_a_good_one_is_not(tmp_path
     ]
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_subgroups_show_what_the_average_hides_even_for_a_column_that_is_dropped(tmp_path):
     table = patients(2_400).assign(age=np.random.default_rng(0).integers(20, 90, 2_400))
     table["marker"] += 1.5 * (table["age"] > 55)
@@ -202,7 +198,6 @@ def test_subgroups_show_what_the_average_hides_even_for_a_column_that_is_dropped
         run_stages(project, "evaluate")
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_a_supplied_test_file_and_evaluate_give_the_same_figures(tmp_path):
     patients().to_csv(tmp_path / "table.csv", index=False)
     other = patients(300, 5)

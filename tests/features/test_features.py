@@ -149,7 +149,6 @@ def test_every_sampler_and_imputer_takes_a_table_of_every_kind(slot):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_drawings")
 def test_a_table_of_text_alone_goes_through_the_pipeline(tmp_path):
     X, y = claims()
     changes = QUICK | {"oversample.method": "tangent", "impute.method": "em"}
@@ -158,7 +157,6 @@ def test_a_table_of_text_alone_goes_through_the_pipeline(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_drawings")
 def test_the_pipeline_uses_every_column_and_says_how(tmp_path):
     X, y = claims()
     table = X.assign(label=y, serial=[f"S{n}" for n in range(600)], site=X["job"])

@@ -163,7 +163,6 @@ def test_a_model_that_unpacks_to_far_more_than_its_size_is_refused(trained, monk
         load_model(padded)
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_the_users_own_classes_train_and_are_imported_only_on_their_word(trained, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (trained.root / "own_methods.py").write_text(OWN_MODULE)

@@ -92,6 +92,24 @@ def logs_of(api, run):
     return said
 
 
+def check_that_it_answers_its_own_pages_and_no_other_sites(api):
+    port = httpx.URL(api).port
+
+    def status(**headers):
+        return httpx.post(f"{api}/variables/count", headers=headers, timeout=60).status_code
+
+    assert status() == status(origin=f"http://localhost:{port}") == 200
+    for origin in ("https://example.invalid", "null", f"http://127.0.0.1:{port + 1}"):
+        assert status(origin=origin) == 403
+    assert status(host=f"example.invalid:{port}") == 403
+    events = f"{api.replace('http', 'ws')}/events/out"
+    with connect(events, proxy=None):
+        pass
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(events, origin="https://example.invalid", proxy=None).close()
+    assert not asked("GET", f"{api}/admin/settings")["server"]["analytics_enabled"]
+
+
 def test_a_schedule_fires_publishes_rejects_scores_and_resumes_after_a_kill(trained, tmp_path):
     trained.edit_params(
         {
@@ -206,6 +224,7 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
+            check_that_it_answers_its_own_pages_and_no_other_sites(api)
             assert paused_after_schedule(trained, api, variables) == [True] * 4
             eventually(lambda: listed(api, "work_pools"), pause=0.5)
             shell(trained.root, *from_manual("prefect deploy"), variables=variables)
@@ -301,24 +320,6 @@ def test_a_worker_runs_the_deployment_with_overrides_retries_and_cancels(trained
         params,
         model,
     )
-
-
-def test_the_server_answers_its_own_pages_and_no_other_sites(tmp_path):
-    with local_server(tmp_path, port := free_port()) as api:
-
-        def status(**headers):
-            return httpx.post(f"{api}/variables/count", headers=headers, timeout=60).status_code
-
-        assert status() == status(origin=f"http://localhost:{port}") == 200
-        for origin in ("https://example.invalid", "null", f"http://127.0.0.1:{port + 1}"):
-            assert status(origin=origin) == 403
-        assert status(host=f"example.invalid:{port}") == 403
-        events = f"{api.replace('http', 'ws')}/events/out"
-        with connect(events, proxy=None):
-            pass
-        with pytest.raises(InvalidStatus, match="403"):
-            connect(events, origin="https://example.invalid", proxy=None).close()
-        assert not asked("GET", f"{api}/admin/settings")["server"]["analytics_enabled"]
 
 
 def test_prefects_own_commands_have_no_telemetry_in_a_project(trained, tmp_path, monkeypatch):

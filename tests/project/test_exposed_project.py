@@ -9,8 +9,6 @@ from rarefold import load_model
 from rarefold._core.files import read_json
 from rarefold.project.layout import Project
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
-
 
 def policies(n, seed, level=1.0):
     rng = np.random.default_rng(seed)

@@ -19,7 +19,7 @@ from rarefold.project.run.training import load_cross_fit, train
 from rarefold.project.versions.gate import objection
 from rarefold.steps.steps import Steps
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_drawings")]
+pytestmark = pytest.mark.slow
 FOLDS = {"split.evaluation": "folds", "evaluate.baselines": False}
 LINEAR = FOLDS | {"train.classifier": "logistic_regression"}
 IN_TIME = LINEAR | {"data.time": "day"}

@@ -183,7 +183,7 @@ def test_a_register_is_never_sampled(tmp_path):
     require_whole_table(whole.rows, Params().changed({"impute.method": "time_series"}))
 
 
-def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path, without_drawings):
+def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path):
     table, fresh, limit = loans(40_000), loans(200_000, seed=1), 0.005
     rule = {"rule": "false_alarm_rate", "max_false_alarm_rate": limit}
     changes = {"train.threshold": rule, "evaluate.by": ["region"], "update.when": "always"}
@@ -229,7 +229,7 @@ def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path, without_
     assert np.sum(metrics["confusion_matrix"]) == pytest.approx(50_000, rel=0.02)
 
 
-def test_a_sample_of_values_keeps_the_total(tmp_path, without_drawings):
+def test_a_sample_of_values_keeps_the_total(tmp_path):
     def amounts(rows, seed):
         table = loans(rows, seed)
         noise = np.random.default_rng(seed + 9).normal(0, 0.6, rows)

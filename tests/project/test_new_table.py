@@ -9,7 +9,7 @@ from rarefold._core.errors import CheckFailed
 from rarefold.project.versions.publishing import accept_table
 from rarefold.project.versions.reading import read_record
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_drawings")]
+pytestmark = pytest.mark.slow
 SETTINGS = QUICK | {"split.evaluation": "folds", "evaluate.baselines": False}
 TABLE = patients(900)
 SHUFFLED = TABLE.sample(frac=1, random_state=0, ignore_index=True)

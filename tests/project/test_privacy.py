@@ -71,7 +71,7 @@ def test_an_older_project_keeps_predictions_out_of_git_and_its_users_rules_hold(
     assert staged(tmp_path) == own | {"prefect.toml"}
 
 
-def test_a_level_that_few_people_have_is_named_in_no_result(tmp_path, without_drawings):
+def test_a_level_that_few_people_have_is_named_in_no_result(tmp_path):
     table = patients(600)
     is_ill = table["label"] == "ill"
     kin = np.where(table.index % 2, "spouse", [f"Zorbek {n // 4}" for n in table.index])

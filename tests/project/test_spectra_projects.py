@@ -98,7 +98,6 @@ def test_background_is_never_assumed(tmp_path):
     assert (status, "--background" in said) == (2, True)
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_spectra_in_columns_with_a_sheet_and_a_single_text_file(tmp_path):
     rng, axis, y = np.random.default_rng(0), np.arange(400.5, 600, 4), np.arange(80) % 5 == 0
     rows = (

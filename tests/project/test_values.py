@@ -16,7 +16,6 @@ SMALL = {
     "train.options.blend": {"n_estimators": 20, "boosting_rounds": 30},
 }
 RIDGE = {"data.value": True, "train.classifier": "sklearn.linear_model.Ridge", "train.folds": 3}
-pytestmark = pytest.mark.usefixtures("without_drawings")
 
 
 def test_the_life_of_a_project(tmp_path):

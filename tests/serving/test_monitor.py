@@ -12,7 +12,6 @@ from helpers import QUICK, cli, copy_of, make_project, orders, predict, run_stag
 from rarefold.project.run.verdict import closing_lines
 from rarefold.spectra.simulated import make_gamma_spectra
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
 PLAIN = QUICK | {"evaluate.baselines": False, "split.evaluation": "folds", "split.refit": True}
 START = pd.Timestamp("2024-01-01")
 

@@ -28,7 +28,7 @@ from rarefold.orchestration import inboxes, monitoring
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import LiveModelWatcher, build_app
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_drawings")]
+pytestmark = pytest.mark.slow
 SMALL = {"evaluate.baselines": False, "schedule.settle_seconds": 0}
 ROWS = patients(40, 3)
 
@@ -130,7 +130,6 @@ def own_once(tmp_path_factory):
     project.edit_params(changes)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [*sys.path])
-        patch.setattr("rarefold.report.plots.svg", lambda *_, **__: "<svg/>")
         run_stages(project)
     return project, predict(project, ROWS)["probability"]
 

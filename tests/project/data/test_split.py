@@ -22,7 +22,6 @@ from tables import sites, with_a_frequent_row
 
 
 @pytest.mark.parametrize(("group", "method"), [(None, "time"), ("ward", "grouped")])
-@pytest.mark.usefixtures("without_drawings")
 def test_dates_with_times_of_day_order_the_split_and_the_interpolation(tmp_path, group, method):
     moments = pd.date_range("2024-01-01", periods=600, freq="h")
     table = patients().assign(
@@ -40,7 +39,6 @@ def test_dates_with_times_of_day_order_the_split_and_the_interpolation(tmp_path,
     assert cli(project.root, "predict", "data/raw/table.csv")[1].startswith("row,day,")
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_a_project_splits_a_table_of_few_distinct_rows(tmp_path):
     X, y = sites()
     run_stages(project := make_project(tmp_path, X.assign(label=y), QUICK))

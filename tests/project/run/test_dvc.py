@@ -9,6 +9,7 @@ import pytest
 from dvc_repo import dvc_repo, dvc_status
 from helpers import OWN_MODULE, QUICK, cli, make_project, patients, shell
 from rarefold import load_model
+from rarefold._core.files import read_json
 from rarefold.project.layout import STAGES
 
 FILE = 'it\'s a "$HOME" é.csv'
@@ -169,11 +170,11 @@ def test_an_edit_to_the_users_own_module_reruns_its_stages(project, tmp_path):
     (copy / "own_methods.py").write_text(f"import own_helper\n{OWN_MODULE}")
     (copy / "own_helper.py").touch()
     type(project)(copy).edit_params({"train.classifier": "own_methods.Centroids"})
-    assert ran(shell(copy, "dvc", "repro")) == list(STAGES[2:])
+    assert ran(shell(copy, "rarefold", "run", "--verbose")) == list(STAGES[2:])
     assert dvc_status(copy) == {}
     (copy / "own_helper.py").write_text("EDITED = True")
     assert list(dvc_status(copy)) == ["train", "evaluate"]
     (copy / "own_methods.py").write_text(OWN_MODULE.replace("[1, -1]", "[-1, 1]"))
-    said = shell(copy, "rarefold", "run", "--verbose")
-    assert (ran(said), "version 3" in said) == (["train", "evaluate"], True)
+    assert ran(shell(copy, "dvc", "repro")) == ["train", "evaluate"]
+    assert read_json(copy / "models/history.json")["current"] == 3
     assert json.loads((copy / "reports/metrics.json").read_text())["roc_auc"] < 0.3

@@ -65,7 +65,6 @@ def test_changing_test_rows_changes_nothing_fitted(trained):
     assert fitted(parts.train.index[:1]) != before
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_shuffled_labels_score_as_chance(tmp_path, trained_once):
     table = patients(3_000)
     table["label"] = np.random.default_rng(1).permutation(table["label"].to_numpy(copy=True))
@@ -98,7 +97,6 @@ def test_the_metrics_are_those_of_predict_on_the_test_rows(trained):
     assert {name: stored[name] for name in expected} == pytest.approx(expected)
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_several_labels_make_one_rare_class_or_several_classes(tmp_path):
     table = patients()
     table.loc[(table["label"] == "ill") & (table["weight"] > 77), "label"] = "=worse"

@@ -24,7 +24,7 @@ from rarefold.project.versions.intake import Rejected
 from rarefold.project.versions.publishing import recovered_history
 from rarefold.project.versions.update import learner_for, update
 
-pytestmark = [pytest.mark.usefixtures("without_drawings"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 PATIENT = {"update.max_growth": 99.0, "update.max_drop": 1.0, "update.max_drift": 1.0}
 PLAIN = QUICK | PATIENT | {"evaluate.baselines": False, "split.evaluation": "folds"}
 TABLE = orders(1400).assign(day=np.arange(1400) // 10)

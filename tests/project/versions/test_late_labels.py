@@ -22,7 +22,6 @@ from helpers import (
 )
 from rarefold import load_model
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
 PLAIN = QUICK | {"evaluate.baselines": False, "split.refit": True}
 LATER = orders(seed=1)
 FRAUDS = LATER[LATER["label"] == "fraud"]

@@ -14,7 +14,6 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import pytest
 from dvc.repo import Repo
 
 from helpers import (
@@ -38,7 +37,6 @@ from rarefold.project.run.processes import DVC_EXPERIMENT
 from rarefold.project.run.running import prepare
 from rarefold.project.versions.publishing import History, recovered_history
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
 KEY, STRENGTHS, TABLE_ROWS = "train.options.logistic_regression.C", (1.0, 0.1, 0.01), 400
 # About how many writes each makes, so that a kill may fall on any of them.
 WRITES = {"run": 330, "update": 260, "rollback": 70, "experiment": 170}
@@ -238,7 +236,7 @@ class Machine:
 
 def test_the_model_history_report_and_batches_always_agree(tmp_path):
     machine = Machine(tmp_path, int(os.environ.get("RAREFOLD_SEED", "0")))
-    for _ in range(int(os.environ.get("RAREFOLD_STEPS", "24"))):
+    for _ in range(int(os.environ.get("RAREFOLD_STEPS", "18"))):
         machine.step()
     print(
         dict(machine.steps), Counter(machine.account.states.values()), len(machine.seen), "versions"

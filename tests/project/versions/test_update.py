@@ -14,8 +14,6 @@ from rarefold.project.run.training import train
 from rarefold.project.versions.publishing import History, recovered_history
 from rarefold.project.versions.update import learner_for
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
-
 
 def probabilities(path):
     return load_model(path).predict_proba(patients(seed=9))

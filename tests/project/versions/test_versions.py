@@ -19,7 +19,6 @@ from rarefold.project.run import assessment, code_versions, running
 from rarefold.project.versions import folders
 from rarefold.project.versions.publishing import History, recovered_history
 
-pytestmark = pytest.mark.usefixtures("without_drawings")
 KNN = {"train.classifier": "knn"}
 
 

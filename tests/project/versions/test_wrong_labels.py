@@ -11,7 +11,7 @@ from rarefold.project.data import ledger
 from rarefold.project.versions.publishing import recovered_history
 from rarefold.project.versions.update import learner_for, update
 
-pytestmark = [pytest.mark.usefixtures("without_drawings"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 PLAIN = QUICK | {"evaluate.baselines": False, "split.evaluation": "folds"}
 TABLE, LATER = orders(600), orders(300, 1)
 LABELS = LATER[["order_id", "label"]]

@@ -15,7 +15,7 @@ from rarefold.serving.journal import following
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import LiveModelWatcher, build_app
 
-pytestmark = [pytest.mark.usefixtures("without_drawings"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 READINGS, FAILURES = fleet(days=240)
 READINGS = READINGS.drop(columns="failed").sort_values("time", kind="stable", ignore_index=True)
 START = READINGS["time"].min()

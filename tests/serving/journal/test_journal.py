@@ -51,7 +51,6 @@ from rarefold.serving.service.app import LiveModelWatcher, build_app
 from rarefold.tasks.registry import task_of
 
 pytestmark = [
-    pytest.mark.usefixtures("without_drawings"),
     pytest.mark.filterwarnings("ignore:.*raise an alarm"),
 ]
 TABLE = payments().rename_axis("payment_id").reset_index()

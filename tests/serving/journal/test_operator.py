@@ -23,7 +23,7 @@ from rarefold.serving.journal import following
 from rarefold.serving.opening import ModelSource
 from rarefold.serving.service.app import LiveModelWatcher, build_app
 
-pytestmark = [pytest.mark.usefixtures("without_drawings"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 SEED, ROUNDS = (
     int(os.environ.get(f"RAREFOLD_{name}", n)) for name, n in (("SEED", 0), ("ROUNDS", 2))
 )

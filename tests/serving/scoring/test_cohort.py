@@ -12,7 +12,7 @@ from helpers import cli, make_project, patients, run_stages
 from rarefold import load_model
 from rarefold.model.sketch import rows_in_common, sketch_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_drawings")]
+pytestmark = pytest.mark.slow
 OLD, FRESH = patients(600, shift=0.5), patients(400, seed=1, shift=0.5)
 MIXED = pd.concat([OLD, FRESH]).sample(frac=1, random_state=0)
 

@@ -46,7 +46,6 @@ def mixed(tmp_path_factory):
     return model, X[:20], LiveModelWatcher(ModelSource(path))
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_clients_get_each_new_version_and_no_error(trained):
     rows, replies, done = patients(5, 3).drop(columns="label"), [], threading.Event()
     with serving(trained.root, "rarefold", "serve") as client:
@@ -173,7 +172,6 @@ def environment_with_only(requirements, folder):
     return folder / "bin"
 
 
-@pytest.mark.usefixtures("without_drawings")
 def test_an_export_predicts_the_same_without_the_libraries_for_training(
     trained, tmp_path, monkeypatch
 ):

@@ -11,6 +11,7 @@ key that may be null.
 import json
 import os
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import PathFinder
 from importlib.metadata import packages_distributions
 from modulefinder import ModuleFinder
@@ -26,6 +27,9 @@ from rarefold.project.upgrade import METHODS, SECTIONS, TEST_FILE, VERSIONS, upg
 
 # Written even if empty: Git keeps no empty folder, and DVC stops at a missing dependency.
 LISTING = "packages.txt"
+
+# It reads every installed package's list of files, which takes a second.
+_providers = cache(packages_distributions)
 
 
 def refresh(project: Project, params: Params) -> bool:
@@ -102,7 +106,7 @@ def code_of(class_path: str) -> tuple[str, list[Path]]:
     locations = spec.submodule_search_locations or [spec.origin or ""]
     import_root = Path(next(iter(locations))).parent
     if is_installed(import_root):
-        names = sorted(packages_distributions().get(package, []))
+        names = sorted(_providers().get(package, []))
         return "".join(f"{name}=={installed_version(name)}\n" for name in names), []
     if spec.origin is None:
         # ModuleFinder cannot enter a folder that has no __init__.py.
