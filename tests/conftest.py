@@ -104,7 +104,7 @@ SPARED = {
     "rarefold.report.plots.svg": ("<svg/>", DRAWN),
     "rarefold.project.scaffold.track": (None, TRACKED),
     "rarefold.project.versions.folders.track": (None, TRACKED),
-    "rarefold.project.versions.intake.track": (None, TRACKED),
+    "rarefold.project.versions.intake.track": (None, {*TRACKED, "test_update.py"}),
     "rarefold.project.run.stages.handover.run_suite": ([], CHECKED),
 }
 REAL = {name: resolve_name(name) for name in SPARED}
