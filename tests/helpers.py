@@ -191,6 +191,14 @@ def is_gone(process):
         return True
 
 
+def compared_baseline(project):
+    """Run a short `compare`, and return the figures of the project's own settings."""
+    flags = "--samplers", "none", "--folds", 2, "--repeats", 1, "--jobs", 1
+    status, said = cli(project.root, "compare", *flags)
+    assert status == 0, said
+    return pd.read_csv(project.reports / "compare/ranking.csv").query("baseline").iloc[0]
+
+
 def update(project, table, name="batch.csv", **options):
     table.to_csv(project.root / name, index=False, **options)
     return cli(project.root, "update", name)

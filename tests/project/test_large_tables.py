@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from helpers import QUICK, cli, make_project, run_stages, update
+from helpers import QUICK, cli, compared_baseline, make_project, run_stages, update
 from rarefold import load_model
 from rarefold._core.errors import RarefoldError
 from rarefold._core.files import read_json
@@ -216,6 +216,12 @@ def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path):
     assert west["rare_rate"] == pytest.approx(truth[table["region"] == "west"].mean(), rel=0.15)
     n_rare = (table["label"] == "bad").sum()
     assert f"all {n_rare:,} rows of" in (project.reports / "report.html").read_text()
+
+    compared = compared_baseline(project)
+    assert compared["average_precision"] == pytest.approx(
+        average_precision_score(truth, risk), abs=0.03
+    )
+    assert compared["roc_auc"] == pytest.approx(roc_auc_score(truth, risk), abs=0.015)
 
     status, said = update(project, pd.concat([table[:5_000], loans(500, seed=2)]))
     assert (status, "Give only the new rows" in said) == (3, True), said

@@ -8,9 +8,19 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from scipy.stats import CensoredData, ecdf
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
-from helpers import QUICK, cli, cohort, make_project, patients, predict, run_stages, update
+from helpers import (
+    QUICK,
+    cli,
+    cohort,
+    compared_baseline,
+    make_project,
+    patients,
+    predict,
+    run_stages,
+    update,
+)
 from rarefold import RareClassifier
 from rarefold.metrics.subgroups import pooled
 
@@ -108,6 +118,17 @@ def test_censored_rows_count_in_every_figure_and_longer_follow_up_is_learned(tmp
     assert described["external: all"].item() == 3000
     status, said = update(project, later)
     assert status == 0 and "published" in said and "Warning" not in said, said
+
+
+def test_compare_ranks_as_if_nobody_were_censored(tmp_path):
+    rng = np.random.default_rng(0)
+    marker = rng.normal(size=6000)
+    death, left = rng.exponential(3000 * np.exp(-marker)), rng.exponential(300, 6000)
+    table = pd.DataFrame({"marker": marker, "days": np.minimum(death, left), "died": death < left})
+    changes = PLAIN | FOLLOWED | {"split.evaluation": "folds"}
+    compared = compared_baseline(make_project(tmp_path, table, changes, target="died"))
+    real = average_precision_score(death <= 365, marker)
+    assert compared["average_precision"] == pytest.approx(real, abs=0.04)
 
 
 def test_equal_sites_with_their_own_censoring_agree_and_the_paper_counts_real_patients(tmp_path):

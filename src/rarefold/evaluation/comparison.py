@@ -27,7 +27,6 @@ from rarefold.evaluation.trials import (
 )
 from rarefold.parameters.params import Params, rebalancing
 from rarefold.schema.repeats import row_hashes
-from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold, TrainingRows
 from rarefold.tasks.base import Task
 
@@ -110,21 +109,24 @@ def candidates(params: Params, task: Task) -> list[ModelCandidate]:
     ]
 
 
-def plan(
-    rows: TrainingRows, schema: Schema, params: Params, code: str
-) -> tuple[list[Trial], float]:
+def plan(rows: TrainingRows, task: Task, params: Params, code: str) -> tuple[list[Trial], float]:
     """Return a trial for each fold and repeat, and the mean ratio of test rows to training rows.
 
     The trials have no candidates yet. `code` is a fingerprint of the user's own methods, so that
     stored results are not reused once those change. `corrected_margin` needs the ratio.
     """
     compare = params.compare
-    codes = rows.codes
-    source = digest(joblib.hash((row_hashes(rows.X), codes, rows.units, rows.extremity)), code)
+    codes, schema, weights = rows.codes, task.schema, task.population_weights(rows)
+    arrays = row_hashes(rows.X), codes, rows.units, rows.extremity, weights
+    source = digest(joblib.hash(arrays), code)
+    # The copies that give a batch its weight are for learning only.
+    is_copy = rows.X.index.duplicated()
 
     def split(fold: Fold) -> Split:
         train, test = fold
-        return Split(rows.take(train), codes[train], rows.X.iloc[test], codes[test])
+        test = test[~is_copy[test]]
+        parts = rows.take(train), codes[train], rows.X.iloc[test], codes[test]
+        return Split(*parts, test_weights=None if weights is None else weights[test])
 
     trials = []
     ratios = []

@@ -66,6 +66,7 @@ class Split:
     test: Any
     test_labels: Array
     scaler: Any = None  # already fitted, and applied just before the classifier
+    test_weights: Array | None = None  # of a sample, or for censoring
 
 
 class Candidate:
@@ -145,10 +146,10 @@ def _score(names: Any, split: Split, candidate: Candidate, prepared: dict[str, A
     if time.time() > candidate.deadline:
         return {"error": OUT_OF_TIME}
     scores = candidate.scores(names, split, prepared)
-    truth = split.test_labels
+    truth, weights = split.test_labels, split.test_weights
     return {
-        **ranking(truth, scores),
-        "balanced_accuracy": balanced_accuracy(truth, best_class_indices(scores)),
+        **ranking(truth, scores, weights),
+        "balanced_accuracy": balanced_accuracy(truth, best_class_indices(scores), weights),
         "train_rows": len(split.train),
         "train_rare": int(np.bincount(split.train_labels).min()),
     }
@@ -170,7 +171,7 @@ def _apply(step: Any, split: Split) -> Split:
         rows, labels = step.fit_resample(split.train, split.train_labels)
         return replace(split, train=rows, train_labels=labels)
     rows = step.fit_transform(split.train, split.train_labels)
-    return Split(rows, split.train_labels, step.transform(split.test), split.test_labels)
+    return replace(split, train=rows, test=step.transform(split.test), scaler=None)
 
 
 # Running trials on local cores or a Dask cluster, and storing each result so that runs resume.

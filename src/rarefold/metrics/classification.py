@@ -37,9 +37,12 @@ def ranking(y: Array, scores: Array, weights: Array | None = None) -> dict[str, 
     }
 
 
-def balanced_accuracy(y: Array, predicted: Array) -> float:
+def balanced_accuracy(y: Array, predicted: Array, weights: Array | None = None) -> float:
     """Return the mean recall of the classes that occur in `y`."""
-    return float(np.mean([np.mean(predicted[y == code] == code) for code in np.unique(y)]))
+    scores = metrics.recall_score(
+        y, predicted, labels=np.unique(y), average="macro", sample_weight=weights
+    )
+    return float(scores)
 
 
 def all_metrics(

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from rarefold._core.errors import warn
 from rarefold._core.files import digest
 from rarefold.evaluation import comparison
 from rarefold.evaluation.trials import Workers, run_trials
@@ -20,7 +19,6 @@ from rarefold.project.layout import Project
 from rarefold.project.run.code_versions import code_identity, methods_versions
 from rarefold.reading.write import write_table
 from rarefold.report.page import write_comparison_report
-from rarefold.schema.sampled import is_sampled, to_learn
 from rarefold.steps.building import check_options
 
 
@@ -41,18 +39,10 @@ def compare(
     supplied = read_test_file(project, params, task)
     log = with_events(table.log, project, batches)
     split = split_train_test(rows, task, params, batches, supplied, log, table.left_out)
-    if is_sampled(split.train):
-        warn(
-            "The table is past data.max_rows, so the methods are compared on a sample with all its "
-            "rare rows. Average precision is higher there than in the table."
-        )
-    schema = split.schema
     folder = project.reports / "compare"
     candidates = comparison.candidates(params, split.task)
     code_hash = digest(sorted({code_identity(candidate.params) for candidate in candidates}))
-    trials, ratio = comparison.plan(
-        to_learn(split.training_rows(split.train)), schema, params, code_hash
-    )
+    trials, ratio = comparison.plan(split.training_rows(split.train), split.task, params, code_hash)
 
     class_paths: set[str] = set()
     for candidate in candidates:
