@@ -36,8 +36,6 @@ WANDER = 0.75
 # A swing is measured over this many stretches of the held-out rows, or as many as show seasons.
 MIN_STRETCHES = 12
 LONGEST_STRETCH = 61 * TICKS_PER_UNIT["day"]
-# Seasons are looked for in this many of the learned rows, which bounds the time.
-SEASON_ROWS = 20_000
 # Periods swing only by what their chi-squared has beyond this many of its standard deviations.
 SWING_Z = 2.0
 # A small period's level is taken to lie near the promise, as if that had this many rows in it.
@@ -250,16 +248,11 @@ def tallies(scored: pd.DataFrame, periods: Array, promises: Promises) -> dict[st
     }
 
 
-def make_promise(
-    judged: HeldOutPredictions, schema: Schema, learned: HeldOutPredictions | None = None
-) -> dict[str, Any]:
+def make_promise(judged: HeldOutPredictions, schema: Schema) -> dict[str, Any]:
     """Return what held-out rows show of the served model, as `metrics.json` holds it.
 
     Of a model's own folds these are the answers at its final threshold. That was chosen on the
     same rows, so the recall is lowered by what it gained over the folds' own thresholds.
-
-    Its answers on rows that it has `learned` give no level. They show how it swings with seasons
-    that the folds' fits had not yet learned, or that no held-out row had.
     """
     served = judged.as_published() or judged
     found, tested = (
@@ -281,17 +274,10 @@ def make_promise(
         promises["calibration"] = Promise(1.0, doubt=doubt)
     if served.forecasts.shape[1]:
         promises["total"] = Promise(1.0, doubt=OTHER_FIT_OF_TOTAL)
-    of_seasons = _described(promises, learned, schema, is_in_time) if learned else {}
     for name, promise in _described(promises, served, schema, is_in_time).items():
         wander = WANDER * promise.doubt if schema.timeline else 0.0
-        swing = max(promise.swing, of_seasons.get(name, promise).swing)
-        promises[name] = replace(promise, wander=wander, swing=swing)
+        promises[name] = replace(promise, wander=wander)
     return {name: asdict(promise) for name, promise in promises.items() if promise.size}
-
-
-def has_seasons(rows: pd.DataFrame, schema: Schema) -> bool:
-    """Return whether rows have dates over enough of a year to show its seasons."""
-    return schema.time_kind == parse.DATE and np.ptp(ticks(rows[schema.time])) > 4 * LONGEST_STRETCH
 
 
 def _described(

@@ -23,7 +23,7 @@ from rarefold.evaluation.summary import evaluate, site_metrics, sites_of, with_p
 from rarefold.evaluation.validation import baselines_for, stratified_subsample
 from rarefold.metrics import over_time
 from rarefold.metrics.predictions import HeldOutPredictions
-from rarefold.metrics.promises import SEASON_ROWS, has_seasons, make_promise
+from rarefold.metrics.promises import make_promise
 from rarefold.model.fitted import FittedModel
 from rarefold.model.held_out import OutOfFold
 from rarefold.model.live import STAMP
@@ -112,7 +112,7 @@ class Assessment:
             metrics |= {"tested_threshold": metrics["threshold"], "threshold": published.threshold}
         served = self._as_served() or judged
         served = served.with_sites(model.schema).take(served.followed)
-        metrics["promise"] = make_promise(served, model.schema, self._over_seasons())
+        metrics["promise"] = make_promise(served, model.schema)
         out_of_fold = judged if split.test.empty else self._in_own_folds
         write_table([self._out_of_fold_table(out_of_fold)], folder / "out_of_fold.csv")
         cohorts = {
@@ -223,14 +223,6 @@ class Assessment:
             return None
         in_folds = self._of_rows(table, predictions)
         return _with_final_head(in_folds, model, table) if in_folds.truth.any() else None
-
-    def _over_seasons(self) -> HeldOutPredictions | None:
-        """Return the published model's answers on some of its own rows, if those span seasons."""
-        rows = self.split.published.train
-        if self.split.method != "time" or not has_seasons(rows, self.model.schema):
-            return None
-        rows = rows.sample(min(len(rows), SEASON_ROWS), random_state=0).reset_index(drop=True)
-        return self.trained.model.predictions_for(rows, rows[UNIT].to_numpy())
 
     @cached_property
     def _in_own_folds(self) -> HeldOutPredictions:
