@@ -120,6 +120,18 @@ def test_the_hard_rows_teach_a_member_on_the_scale_of_the_others():
     assert np.median(usual - weighted) == pytest.approx(0, abs=0.4)
 
 
+def test_a_sample_loses_the_seldom_flags_that_say_nothing():
+    rng = np.random.default_rng(0)
+    codes = (np.arange(6_000) < 1_200) * 1
+    idle = np.arange(6_000) % 50 == 0
+    telling = rng.random(6_000) < np.where(codes, 0.06, 0.01)
+    X = np.column_stack([idle, rng.normal(size=6_000), telling, np.arange(6_000) % 2])
+    blend = BlendClassifier(4, 6, random_state=0)
+    assert blend.fit(X, codes).kept_ is None
+    assert blend.fit(X, codes, hard_table=(X, codes, np.ones(6_000))).kept_.tolist() == [1, 2, 3]
+    assert np.diff(blend.decision_function([[0, 0, 0, 0], [0, 0, 1, 0]])) > 0
+
+
 def test_weights_move_a_rate_and_add_nothing_to_its_sample_size():
     hits, units = np.arange(100) < 20, np.arange(100)
     plain, heavy = proportion(hits, units), proportion(hits, units, np.full(100, 30.0))

@@ -14,6 +14,7 @@ from rarefold.classify.member import SortedColumns, threaded_scores
 from rarefold.classify.member_table import MEMBERS, TrainingSet, fit_members
 from rarefold.classify.scores import best_class_indices, class_weights, weights_as_repeats
 from rarefold.classify.stacking import weighted_sum
+from rarefold.classify.trees import PLENTY_OF_RARE_ROWS
 
 # Univariate feature screening, which cuts a very wide table down before the blend is fitted.
 
@@ -23,6 +24,10 @@ SCREENED_FROM = 2_000
 COLUMNS_FOR_EACH_ROW = 2
 # Screening misses a column that matters only together with another, so it keeps plenty.
 FEWEST_KEPT = 1_000
+# A 0/1 column is idle if under this share of rows have it, and the classes' shares are within so
+# many standard errors of each other.
+IDLE_SHARE = 0.05
+IDLE_ERRORS = 2.0
 
 
 def screened_columns(X: Array, codes: Array, always: list[int]) -> Array | None:
@@ -42,6 +47,20 @@ def screened_columns(X: Array, codes: Array, always: list[int]) -> Array | None:
     relevance[always] = np.inf
     best_first = np.argsort(-relevance, kind="stable")
     return np.sort(best_first[: max(FEWEST_KEPT, len(X))])
+
+
+def busy_columns(X: Array, codes: Array) -> Array | None:
+    """Return the positions of all but the idle 0/1 columns of two classes, or None to keep all.
+
+    The indicators of scattered gaps are idle, and would double the time of every member.
+    """
+    counts = np.bincount(codes)
+    shares = X.mean(axis=0)
+    shifts = X[codes == 1].mean(axis=0) - shares
+    variances = shares * (1 - shares) * counts[0] / (counts[1] * len(X))
+    is_idle = ((X == 0) | (X == 1)).all(axis=0) & (shares < IDLE_SHARE)
+    is_idle &= shifts**2 < IDLE_ERRORS**2 * variances
+    return np.flatnonzero(~is_idle) if 0 < is_idle.sum() < len(is_idle) else None
 
 
 # The default classifier, an ensemble whose members are chosen by the number of rare rows.
@@ -81,7 +100,8 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
         The weight that `decision_function` gives each of `member_scores`.
     kept_ : ndarray or None
         The positions of the columns that passed screening, or None if all are used. A table is
-        screened if it has over 2,000 columns, and over twice as many columns as rows.
+        screened if it has over 2,000 columns, and over twice as many columns as rows. A large
+        table's sample loses only its idle 0/1 columns.
 
     See Also
     --------
@@ -141,11 +161,15 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             raise RarefoldError("The labels hold one class, and a classifier needs two.")
         given_scores = given_scores or {}
         self.kept_: Array | None = None
-        if X.shape[1] > SCREENED_FROM:
+        rare_rows = self.rare_rows or np.median(np.sort(counts)[:-1]) / self.row_share
+        if hard_table and rare_rows >= PLENTY_OF_RARE_ROWS and not given_scores:
+            self.kept_ = busy_columns(X[order], class_indices)
+        elif X.shape[1] > SCREENED_FROM:
             given_columns = np.ravel(list(given_scores)).astype(int).tolist()
             self.kept_ = screened_columns(X[order], class_indices, given_columns)
         if self.kept_ is not None:
             X = X[:, self.kept_]
+            hard_table = hard_table and (hard_table[0][:, self.kept_], *hard_table[1:])
             positions = self.kept_.searchsorted(list(given_scores)).tolist()
             positions = [tuple(key) if isinstance(key, list) else key for key in positions]
             given_scores = dict(zip(positions, given_scores.values(), strict=True))
@@ -157,13 +181,13 @@ class BlendClassifier(ClassifierMixin, BaseEstimator):
             row_weights,
             class_masses=class_totals
             * class_weights(self.class_weight, self.classes_, class_totals),
-            rare_rows=self.rare_rows or np.median(np.sort(counts)[:-1]) / self.row_share,
+            rare_rows=rare_rows,
             rng=generator(self.random_state),
             n_estimators=self.n_estimators,
             boosting_rounds=self.boosting_rounds,
             values=None if extremity is None else np.asarray(extremity)[order],
             given_scores=given_scores,
-            hard_table=hard_table if self.kept_ is None else None,
+            hard_table=hard_table,
         )
         fitted = list(fit_members(data, MEMBERS))
         self.scale_ = sum(entry.weight * (entry.spread or 0) for entry in fitted)

@@ -157,7 +157,11 @@ def weighted_booster(n_columns: int, rare_rows: float, rounds: int, seed: int) -
     At the true rate of rare rows a leaf has little curvature, so it needs a strong penalty.
     """
     return shallow_booster(n_columns, rare_rows, rounds, seed).set_params(
-        max_iter=4 * rounds // 3, learning_rate=0.2, min_samples_leaf=20, l2_regularization=50
+        max_iter=8 * rounds // 3,
+        learning_rate=0.1,
+        max_features=0.3,
+        min_samples_leaf=20,
+        l2_regularization=50,
     )
 
 
