@@ -8,7 +8,7 @@ import pandas as pd
 from rarefold._core.errors import RarefoldError
 from rarefold._core.numerics import Array
 
-PERIODS = {"hour": "1h", "day": "24h", "week": "168h", "month": "730h", "year": "8766h"}
+PERIODS = {"hour": "1h", "day": "24h", "week": "168h", "month": "730.5h", "year": "8766h"}
 # An interval of more than this many times the median is taken for a pause in the measurements. A
 # lower factor would mistake irregular arrivals for pauses.
 PAUSE_FACTOR = 10
