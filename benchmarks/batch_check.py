@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from common import arguments, labelled, report
 from mixed_protocol import TEST_ROWS, TRAIN_ROWS, at_most, catalogue, halves, splits
-from sklearn.dummy import DummyClassifier
 
 from rarefold import RareClassifier
 from rarefold._core.errors import muted
@@ -39,8 +38,8 @@ Table = tuple[str, pd.DataFrame, Any, pd.DataFrame, Any]
 
 
 def fitted(X: pd.DataFrame, y: Any, **settings: Any) -> RareClassifier:
-    """Return a model that is quick to fit. The marks do not depend on its classifier."""
-    model = RareClassifier(classifier=DummyClassifier(), imputer="median", folds=2, **settings)
+    """Return a model that is quick to fit."""
+    model = RareClassifier(classifier="logistic_regression", imputer="median", folds=2, **settings)
     # Any question about the table is answered with Rarefold's own guess.
     with muted(), suppress(OpenQuestions), gathering():
         model.fit(X, y)
@@ -111,9 +110,7 @@ def series(args: Any) -> Iterator[tuple[str, pd.DataFrame, str, str, float]]:
 
 def is_marked(model: RareClassifier, rows: pd.DataFrame) -> Any:
     """Return whether each of a file's conformed rows is marked as doubtful."""
-    check = model.model_.batch_check()
-    check.add(rows, np.zeros(len(rows), bool))
-    return check.marks(rows) != ""
+    return model.model_.checked(rows, np.zeros(len(rows), bool)).marks(rows) != ""
 
 
 def files_marked(model: RareClassifier, files: list[pd.DataFrame]) -> float:

@@ -89,6 +89,30 @@ def test_an_unreadable_cell_costs_no_other_row_its_answer(trained):
     pd.testing.assert_frame_equal(output.drop(7), sound.drop(7))
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda rows: {}, ""),
+        (lambda rows: {"shop": "b"}, ""),
+        (lambda rows: {"plan": rows["plan"].map({"yes": "no", "no": "yes"})}, "plan: another mean"),
+        (lambda rows: {"plan": rows["plan"].map({"yes": 2, "no": 1})}, "plan: another coding"),
+        (lambda rows: {"calls": rows["orders"], "orders": rows["calls"]}, "orders: another mean"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::rarefold.BatchWarning")
+def test_a_column_that_changes_the_alarms_within_its_range_is_marked(change, cause):
+    rng = np.random.default_rng(0)
+    plan, calls = rng.random(3000) < 0.1, rng.poisson(2, 3000)
+    is_lost = rng.logistic(size=3000) < 2.2 * plan + 0.8 * calls - 5
+    X = pd.DataFrame({"plan": np.where(plan, "yes", "no"), "calls": calls})
+    X = X.assign(orders=rng.poisson(5, 3000), shop=rng.choice(list("abc"), 3000))
+    model = RareClassifier(**LINEAR).fit(X[:2500], is_lost[:2500])
+    rows = X[2500:].assign(**change(X[2500:]))
+    assert {mark[: len(cause) or None] for mark in model.doubtful(rows)} == {cause}
+    conformed = model.schema_.conform(model.schema_.select(rows))
+    assert bool(model.model_.checked(conformed, is_lost[2500:]).faults()) == bool(cause)
+
+
 def test_sound_rows_and_rare_ones_are_not_marked(trained):
     for rows in (NEW, patients(300, seed=2, rate=1), patients(300, seed=2, rate=1, shift=2.5)):
         status, output = scored(trained.root, rows)

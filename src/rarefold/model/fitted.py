@@ -221,6 +221,19 @@ class FittedModel:
         check.instrument = self.spectrum_checks and InstrumentWatch(self.spectrum_checks)
         return check
 
+    def checked(self, rows: pd.DataFrame, is_rare: Array) -> BatchCheck:
+        """Return the batch check of labelled rows, as scoring them would make it.
+
+        A history is not worked out for this, so there the labels stand in for the alarms.
+        """
+        check = self.batch_check()
+        if self.history or self.schema.is_spectrum or rows.empty:
+            check.alarm_share = None
+        else:
+            is_rare = self.is_rare(self.decide(self.probabilities(rows), rows))
+        check.add(rows, is_rare)
+        return check
+
     def require_usable(self) -> None:
         """Raise if the model is one of the paper's experiments with added noise."""
         if n_added := self.steps.augmenter.n_added_:

@@ -216,20 +216,20 @@ def about_labels(
     units = _units(known, schema)
     leaks = list(_about_leaks(known, units, schema, task.extremity(known), roles.keep))
     yield from leaks
-    settled = [*roles.keep, *(name for one in leaks if one.action == STOP for name in one.columns)]
     if task.forecast_names:
         yield from _about_giants(known[VALUE].dropna(), schema.target, schema.target in roles.keep)
     if not schema.time:
-        yield from _about_order(known, units, schema, roles, settled)
+        asked = [name for found in leaks if found.action == STOP for name in found.columns]
+        yield from _about_order(known, units, schema, roles, [*roles.keep, *asked])
     if schema.timeline and roles.label_delay is None:
         yield from _about_runs(known, schema)
     if log is not None:
         yield from about_log_precision(rows, schema, log)
         if schema.timeline and schema.timeline.every:
-            yield from about_register(rows, known, schema, log, settled)
+            asked = [name for found in leaks if found.action == STOP for name in found.columns]
+            yield from about_register(rows, known, schema, log, [*roles.keep, *asked])
         for finding in about_log(rows, schema, log):
-            is_answered = roles.complete_log and finding.kind != "letter_case"
-            yield finding._replace(action=NOTE, answers=None) if is_answered else finding
+            yield finding._replace(action=NOTE, answers=None) if roles.complete_log else finding
 
 
 def _about_giants(values: pd.Series, target: str, is_real: bool) -> Iterator[Finding]:
@@ -441,12 +441,8 @@ def about_log(rows: pd.DataFrame, schema: Schema, log: pd.DataFrame) -> Iterator
             f"The log has events of {listing(strangers)}, which the table has no row of, so they "
             "are not learned."
         )
-        known = rows[timeline.entity].drop_duplicates()
-        is_misspelt = _loosely(strangers).isin(_loosely(known))
-        if strangers.str.casefold().isin(known.str.casefold()).any():
-            answers = {"Write them as the table does, since letter case counts": {}}
-            yield Finding(STOP, "letter_case", [], text, answers)
-        elif is_misspelt.any() or is_strange.mean() > MAX_STRANGE_EVENTS:
+        is_misspelt = _loosely(strangers).isin(_loosely(rows[timeline.entity].drop_duplicates()))
+        if is_misspelt.any() or is_strange.mean() > MAX_STRANGE_EVENTS:
             answers = {"If the table spells them otherwise, correct one file": {}} | complete
             yield Finding(STOP, "unknown_entities", [], text, answers)
         else:

@@ -30,11 +30,13 @@ from rarefold.schema.column import (
 )
 from rarefold.schema.norms import (
     MIN_UNIT_FACTOR,
+    STRETCH_ROWS,
     Norms,
     is_like_rare_class,
     is_other_unit,
     is_tiny,
     rare_class_lies,
+    upper,
 )
 from rarefold.schema.schema import Schema
 from rarefold.schema.texts import TextCounts
@@ -76,6 +78,8 @@ class BatchCounts:
         For each categorical column, the categories that training never had, and their total count.
     seen : dict
         For each, the categories of training that the batch has too.
+    upper : dict
+        For each column with that norm, the sum of `upper`.
     """
 
     def __init__(self, columns: dict[str, Column], norms: Norms) -> None:
@@ -90,6 +94,7 @@ class BatchCounts:
         self.unseen: dict[str, Counter[str]] = defaultdict(Counter)
         self.unseen_rows: Counter[str] = Counter()
         self.seen: dict[str, set[str]] = defaultdict(set)
+        self.upper: dict[str, float] = defaultdict(float)
         self.texts: dict[str, TextCounts] = defaultdict(TextCounts)
         self._sample_step = 1
 
@@ -105,6 +110,9 @@ class BatchCounts:
                 self._add_categories(name, values)
             elif column.kind == FREE_TEXT:
                 self.texts[name].add(values)
+        for name, column in self.columns.items():
+            if "upper" in self.norms.get(name, ()):
+                self.upper[name] += upper(column, rows[name]).sum()
         self.gaps += np.array([n_missing[name] for name in self.columns], np.int64)
         if self.measured:
             self._add_numbers(numbers)
@@ -176,11 +184,11 @@ class BatchCounts:
         typical_low, typical_high = typical_low[at], typical_high[at]
         # The rare class may have a long tail, which a few training rows do not show the end of.
         is_far &= ~(free_above & (values > high) & (values * typical_high < high**2) & (high > 0))
-        is_far |= (values > 0) & (values < low) & (EXTREME_WIDTHS * values < typical_low) & ~is_free
+        is_small = (values > 0) & (NARROW_FACTOR * values < low) & ~is_free
+        is_far |= is_small & (EXTREME_WIDTHS * values < typical_low)
         is_filled = np.array([column.median != 0 for column in columns])[at]
         has_short_tails = is_filled & (high - low <= SHORT_TAILS * (typical_high - typical_low))
-        is_narrow = (typical_high < NARROW_FACTOR * np.minimum(typical_low, 2 * low)) & ~is_free
-        has_shrunk = is_narrow & (values > 0) & (NARROW_FACTOR * values < low)
+        has_shrunk = is_small & (typical_high < NARROW_FACTOR * np.minimum(typical_low, 2 * low))
         is_extreme = (widths_out > EXTREME_WIDTHS) | (has_short_tails & is_far & ~is_free)
         is_extreme |= has_shrunk | (is_code & is_out)
         masks["code"][cells], masks["extreme"][cells] = is_code, is_extreme
@@ -219,6 +227,11 @@ RECORD_MARGIN, MANY_COLUMNS = 2, 10
 # The odds of an alarm must fall by this factor. They differ a little anyway between the folds'
 # models, which gave the expected rate, and the final one.
 ALARM_ODDS_RATIO = 5
+# This factor, either way, is enough beside a column whose fraction of upper values lies this far
+# outside that of every part of the training rows.
+CHANGED_ODDS_RATIO, CHANGED_FRACTION = 2.5, 0.2
+# Where there is less room, it must have gone this much of the way to 0 or 1.
+NEARLY_ALL = 0.95
 # A stray new category in a large batch is ordinary. A finding takes this fraction, or these rows.
 UNSEEN_FRACTION = 0.02
 UNSEEN_ROWS = 5
@@ -362,7 +375,7 @@ class BatchCheck(BatchCounts):
             Finding(cause, _about_rows(cause, n, self._first_unread[cause]), cause)
             for cause, n in self._unread.items()
         ]
-        return [
+        found = [
             unread + units,
             [*self._missing_values()],
             out_of_range,
@@ -374,6 +387,8 @@ class BatchCheck(BatchCounts):
             ],
             moved,
         ]
+        explained = {one.column for kind in found for one in kind if one.is_fault}
+        return [*found, [one for one in self._changed_meanings() if one.column not in explained]]
 
     def _norms(self, name: str) -> dict[str, Any]:
         return self.norms.get(name, {})
@@ -606,32 +621,74 @@ class BatchCheck(BatchCounts):
     def _has_shifted_codes(self, name: str) -> bool:
         """Return whether a numbered level has vanished, so that the known ones may mean others."""
         levels = self.columns[name].levels
-        if not all(re.fullmatch(r"[-\d.]+", level) for level in [*levels, *self.unseen[name]]):
+        # A flag in words reads 1 as true, so its codes can shift too.
+        codes = [*self.unseen[name], *(() if self.columns[name].kind == FLAG else levels)]
+        if not all(re.fullmatch(r"[-\d.]+", code) for code in codes):
             return False
         gone = sum(count for level, count in levels.items() if level not in self.seen[name])
         return (1 - gone / sum(levels.values())) ** self.rows < SIGNIFICANCE
 
+    def _changed_meanings(self) -> Iterator[Finding]:
+        """Yield a finding for each column that has moved within its range, if the alarms have too.
+
+        Either alone is ordinary, as in the rows of one month or of the rare class.
+        """
+        if self.rows < STRETCH_ROWS or not self._alarms_moved(CHANGED_ODDS_RATIO):
+            return
+        for (name, column), n_missing in zip(self.columns.items(), self.gaps, strict=True):
+            # A file may well hold only one of many members, such as one machine.
+            if (
+                "upper" not in (norms := self._norms(name))
+                or len(column.levels) >= MANY_NUMBERED_LEVELS
+            ):
+                continue
+            (least, most), n_upper = norms["upper"], self.upper[name]
+            # Gaps have their own finding, so they count for whichever side is short.
+            high = most + min(CHANGED_FRACTION, NEARLY_ALL * (1 - most))
+            low = least - min(CHANGED_FRACTION, NEARLY_ALL * least)
+            if n_upper > high * self.rows or n_upper + n_missing < low * self.rows:
+                is_number = column.kind in MEASURED
+                what = "above its usual median" if is_number else repr(column.top_level)
+                message = (
+                    f"{name!r} is {what} in {n_upper / self.rows:.0%} of the rows, against "
+                    f"{least:.0%} to {most:.0%} in training, and {self._about_alarms()}. Check "
+                    "that it is not reversed, stuck or swapped with another column."
+                )
+                yield Finding(name, message, "another meaning or population")
+
+    def _alarms_moved(self, odds_ratio: float) -> int:
+        """Return 1 or -1 if the odds of an alarm are clearly this many times higher or lower."""
+        # A radiation monitor is right to be quiet on most days.
+        if self.alarm_share is None or self.schema.spectrum == COUNTS:
+            return 0
+        n_train = self.schema.training_rows
+        for sign, count, rate in (
+            (1, self.alarms, self.alarm_share),
+            (-1, self.rows - self.alarms, 1 - self.alarm_share),
+        ):
+            if (
+                count >= MIN_ALARM_ROWS
+                and count * (1 - rate) >= odds_ratio * rate * (self.rows - count)
+                and self._is_significant(count, self.rows, rate * n_train + 1, n_train, 2)
+            ):
+                return sign
+        return 0
+
+    def _about_alarms(self) -> str:
+        return (
+            f"{self.alarms:,} of {self.rows:,} rows raise an alarm, where training would lead one "
+            f"to expect about {(self.alarm_share or 0) * self.rows:,.0f}"
+        )
+
     def _too_few_alarms(self) -> Iterator[str]:
         """Yield a message if the batch has far fewer alarms than training had.
 
-        It is no fault, since one healthy machine's rows are like that.
+        It is no fault by itself, since one healthy machine's rows are like that.
         """
-        # A radiation monitor is right to be quiet on most days.
-        if self.alarm_share is None or self.schema.spectrum == COUNTS:
-            return
-        n_quiet = self.rows - self.alarms
-        quiet_rate = 1 - self.alarm_share
-        n_train = self.schema.training_rows
-        is_large = n_quiet * self.alarm_share >= ALARM_ODDS_RATIO * quiet_rate * self.alarms
-        if (
-            n_quiet >= MIN_ALARM_ROWS
-            and is_large
-            and self._is_significant(n_quiet, self.rows, quiet_rate * n_train + 1, n_train, 2)
-        ):
+        if self._alarms_moved(ALARM_ODDS_RATIO) < 0:
             yield (
-                f"{self.alarms:,} of {self.rows:,} rows raise an alarm, and training would lead "
-                f"one to expect about {self.alarm_share * self.rows:,.0f}. Either these rows come "
-                "from another population, or a column has changed its meaning."
+                f"{self._about_alarms()}. Either these rows come from another population, or a "
+                "column has changed its meaning."
             )
 
 

@@ -85,6 +85,11 @@ class Column:
         return has_several_values or is_tick_box or self.kind == FREE_TEXT
 
     @property
+    def top_level(self) -> str:
+        """The most frequent of the `levels`."""
+        return max(sorted(self.levels), key=self.levels.__getitem__)
+
+    @property
     def tick(self) -> str | None:
         """The only value of a column that was otherwise blank in training, such as "1" or "x".
 

@@ -246,8 +246,7 @@ def unlike_training(learner: Learner, rows: pd.DataFrame) -> list[str]:
     model = learner.live.model
     if learner.force or rows.empty or not model.schema.training_rows:
         return []
-    check = model.batch_check()
-    check.add(rows, model.is_rare(model.task.codes(rows)))
+    check = model.checked(rows, model.is_rare(model.task.codes(rows)))
     advice = " If the rows are right as they are, use `rarefold update --force`."
     guarded = guarded_columns(learner.project.suite("raw"), rows)
     with doubting() as doubts:

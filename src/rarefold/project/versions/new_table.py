@@ -84,8 +84,7 @@ def _can_score(old: FittedModel, new: FittedModel, rows: pd.DataFrame) -> bool:
 
 def _broken_rows(model: FittedModel, rows: pd.DataFrame) -> str:
     """Return the faults of the batch check, if they make many of these rows doubtful."""
-    check = model.batch_check()
-    check.add(rows, np.zeros(len(rows), bool))
+    check = model.checked(rows, np.zeros(len(rows), bool))
     if np.count_nonzero(check.marks(rows)) <= MAX_DOUBTFUL_FRACTION * len(rows):
         return ""
     return f"Its new rows are unlike those that the live model learned. {' '.join(check.faults())}"
