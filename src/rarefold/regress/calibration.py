@@ -125,6 +125,12 @@ CHANCE_FLOOR = 0.005
 MAX_MASS_CHANCE = 1 - 1e-9
 # The knots cannot hold a rarer giant, so it is made likelier and smaller, with the same mean.
 MIN_GIANT_CHANCE = 2e-5
+# An expected total is corrected once it is off by this many standard errors. It is worked out on
+# the highest rows, and on as many that each stand for their neighbours.
+TOTAL_ERRORS = 2
+TOTAL_ROWS = 1_500
+# The errors are shifted by at most this much, which bounds the harm to the quantiles.
+MOST_SHIFT = 0.1
 
 
 @dataclass
@@ -191,6 +197,7 @@ class ValueCalibration:
         What the giants that were trimmed add to each quantile, for each unit of a row's size.
     """
 
+    errors: Array
     excess: Array | None = None
 
     def __init__(self, scale: Scale, support: Support) -> None:
@@ -207,6 +214,7 @@ class ValueCalibration:
             self._fit_excess(scores[beside], excess, counts[beside])
         if self.support.mass is not None:
             self._fit_mass(scores, at_mass, counts)
+        self._balance(scores, values, counts)
         return self
 
     def __call__(self, scores: Array) -> Distributions:
@@ -256,6 +264,25 @@ class ValueCalibration:
             ramp = np.clip((side * LOG_ODDS + logit(chance)) / STEP + 0.5, 0, 1)
             size = counts @ (excess * is_giant) / (counts @ sizes)
             self.excess += ramp * size / np.trapezoid(ramp, expit(LOG_ODDS))
+
+    def _balance(self, scores: Array, values: Array, counts: Array) -> None:
+        """Shift the errors, so that the held-out rows' total is expected.
+
+        Rows of unlike spread share one shape of error, which a bent scale turns into a bias.
+        """
+        order = np.argsort(-self.stack(scores["locations"]))
+        step = max(1, len(order) // TOTAL_ROWS)
+        starts = np.r_[: min(TOTAL_ROWS, len(order)), TOTAL_ROWS : len(order) : step]
+        sizes = np.diff(starts, append=len(order))
+        middles, values, counts = scores[order[starts + sizes // 2]], values[order], counts[order]
+        residuals = counts * (values - self(middles).mean().repeat(sizes))
+        gap, variance = residuals.sum(), TOTAL_ERRORS**2 * (residuals @ residuals)
+        if gap**2 <= variance:
+            return
+        errors, trial = self.errors, np.sign(gap) * MOST_SHIFT
+        self.errors = errors + trial
+        closed = gap - counts @ (values - self(middles).mean().repeat(sizes))
+        self.errors = errors + trial * np.clip((gap - variance / gap) / (closed or np.inf), 0, 1)
 
     def _fit_errors(self, scores: Array, y: Array, counts: Array) -> None:
         self.stack = Stack.fit(scores["locations"], y, counts)
