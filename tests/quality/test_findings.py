@@ -194,11 +194,48 @@ def test_bursts_in_time_are_asked_about_and_seasons_and_ages_are_not(tmp_path):
     bursts = wafers(lambda made, rng: (rng.random(90) < 0.15).repeat(30))
     answered(tmp_path, bursts, "time_order")
     answered(tmp_path, bursts.sort_values("label"), "time_order")
-    answered(tmp_path, bursts.assign(made=bursts.index), "time_order")
+    answered(tmp_path, bursts.drop(columns="made").assign(step=bursts.index), "time_order")
     assert not stops(tmp_path, wafers(lambda made, rng: made.month > 10))
     assert not stops(tmp_path, wafers(lambda made, rng: made.day_of_week == 5))
     ages = wafers(lambda made, rng: np.linspace(1, 0, len(made)))
     assert not stops(tmp_path, ages.sample(frac=1, random_state=0))
+
+
+def purchases(seed, homes=120):
+    """Homes with a taste of their own, which no column but their number tells."""
+    rng = np.random.default_rng(seed)
+    home = np.repeat(np.arange(homes), rng.integers(4, 40, homes))
+    price = rng.normal(size=len(home)).round(3)
+    label = rng.random(len(home)) < expit(rng.normal(-3, 3, homes)[home] - price)
+    size = rng.normal(size=homes).round(3)[home]
+    return pd.DataFrame({"hh": home + 1000 * seed, "size": size, "price": price, "label": label})
+
+
+def test_a_case_is_known_by_its_values_under_any_name(tmp_path):
+    table = purchases(0)
+    waves = table.assign(wave=table.groupby("hh").cumcount()).query("wave < 4")
+    for rows in (table, waves.sort_values(["wave", "hh"]), waves.sample(frac=1, random_state=0)):
+        answered(tmp_path, rows, "cases")
+    ages = patients(2000).assign(age=lambda rows: (20 * rows["marker"]).round())
+    assert not stops(tmp_path, ages.sort_values("age"))
+    X, y = table.drop(columns="label"), table["label"]
+    model = RareClassifier(settings={"data.drop": ["hh"]}, **MEMORISING).fit(X, y)
+    assert model.schema_.group == "hh"
+    assert model.about_["cross_validation"]["roc_auc"] < auc_on(model, purchases(1, 600)) + 0.1
+
+
+def test_a_leak_is_found_although_each_group_has_one_value_of_it(tmp_path):
+    table = visits(0)
+    table["bill"] = (3 * table["label"] + np.random.default_rng(0).random(200).repeat(5)).round(4)
+    assert stops(tmp_path, table)["leak"].columns == ["bill"]
+
+
+def test_row_numbers_of_a_sorted_file_teach_nothing():
+    X, y = (table := patients(shift=0).sort_values("label")).drop(columns="label"), table["label"]
+    X["obs"] = np.sort(np.random.default_rng(0).permutation(900)[:600])
+    with pytest.warns(RarefoldWarning, match="number the rows"):
+        model = RareClassifier(**LINEAR).fit(X.drop(columns="visits"), y)
+    assert model.about_["cross_validation"]["roc_auc"] < 0.62
 
 
 def test_runs_of_labels_are_asked_about(tmp_path):

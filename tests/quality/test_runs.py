@@ -43,6 +43,18 @@ def test_separate_cases_that_are_sorted_by_label_or_by_a_column_are_no_runs():
         assert find_runs(X.iloc[order], y[order].astype(int), np.arange(600), schema) is None
 
 
+def test_a_sorted_table_of_a_few_categories_has_no_runs(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.choice(list("abcd"), (4_000, 3)), columns=["rank", "arm", "post"])
+    y = rng.random(4_000) < np.where(X["rank"] == "a", 0.3, 0.03)
+    schema = RareClassifier(classifier="naive_bayes").fit(X, y).model_.schema
+    order = X.assign(y=y).sort_values([*X, "y"]).index
+    given = X.loc[order], y[order].astype(int), np.arange(4_000), schema
+    assert find_runs(*given) is None
+    monkeypatch.setattr("rarefold.schema.near_copies.MIN_DISTINCT_FRACTION", 0)
+    assert find_runs(*given) is not None
+
+
 @pytest.mark.parametrize("width", [3, 5])
 def test_a_rare_class_in_many_small_regions_is_not_taken_for_replicates(width):
     rng = np.random.default_rng(0)

@@ -50,7 +50,9 @@ def test_copies_stay_together_unless_the_user_says_otherwise():
         ("admission_type_id", SIX_EACH % 5, True),
         ("sensor_56", SIX_EACH, True),
         ("loan", 100 * SIX_EACH, True),
-        ("salary", RNG.permutation(600), True),
+        ("salary", RNG.integers(20_000, 30_000, 600), True),
+        ("X", np.sort(RNG.permutation(900)[:600]), False),
+        ("seqn", RNG.permutation(600), False),
         ("humid", SIX_EACH, True),
     ],
 )

@@ -22,12 +22,13 @@ from rarefold.quality.leaks import ClassJudge, copies_of_number, follow_up_colum
 from rarefold.quality.order import bursting_times, come_in_runs, find_panel
 from rarefold.quality.register import about_log_precision, about_register
 from rarefold.regress.scale import MAX_REACH, without_giants
-from rarefold.schema.column import CHANNEL, DATE, FREE_TEXT, NUMBER
+from rarefold.schema.column import CATEGORY, CHANNEL, DATE, FREE_TEXT, NUMBER
 from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED, UNIQUE
+from rarefold.schema.names import is_named_as_time
 from rarefold.schema.near_copies import find_alike
 from rarefold.schema.parsing import parse
-from rarefold.schema.repeats import are_sites, find_split_groups, number_copies
-from rarefold.schema.sampled import stands_for
+from rarefold.schema.repeats import are_sites, case_tie, find_split_groups, number_copies
+from rarefold.schema.sampled import is_sampled, stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.splits import VALUE
@@ -93,7 +94,6 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         "To use one, list it under data.keep.",
     )
     subsample = rows.iloc[evenly(len(rows), SUBSAMPLE_ROWS)]
-    numeric = schema.of_kind(NUMBER)
     outside_spectrum = [
         name
         for name, column in schema.columns.items()
@@ -114,10 +114,6 @@ def about_columns(rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
         "Constant columns are ignored",
         "If one should vary, check the export.",
     )
-    counters = [name for name in numeric if len(rows) >= 20 and (np.diff(floats[name]) == 1).all()]
-    yield from _note(
-        "identifier", counters, "Columns that count the rows", "List them under data.drop."
-    )
 
 
 def about_rows(source: Source, rows: pd.DataFrame, schema: Schema) -> Iterator[Finding]:
@@ -126,9 +122,11 @@ def about_rows(source: Source, rows: pd.DataFrame, schema: Schema) -> Iterator[F
     compared = [*schema.compared(by_time=True), *[VALUE] * (VALUE in rows)]
     n_copies = len(rows) - 1 - number_copies(rows[compared], codes).max()
     if n_copies > COPIES_WORTH_NAMING * len(rows):
+        among = " in the sample" * is_sampled(rows)
         yield Finding(MEND, "repeated_rows", [], (
-            f"{counted(n_copies, 'row is a copy', 'rows are copies')} of another. Copies stay on "
-            "one side of every split. If they are separate cases, set split.repeats: independent."
+            f"{counted(n_copies, 'row is a copy', 'rows are copies')} of another{among}. Copies "
+            "stay on one side of every split. If they are separate cases, set split.repeats: "
+            "independent."
         ))  # fmt: skip
     if source.unlabelled:
         subject = counted(source.unlabelled, "row has", "rows have")
@@ -214,20 +212,23 @@ def about_labels(
     known = task.with_outcomes(rows, log)
     schema = task.schema.with_rare_classes(np.bincount(task.codes(known)))
     units = _units(known, schema)
-    leaks = list(_about_leaks(known, units, schema, task.extremity(known), roles.keep))
-    yield from leaks
+    cases = [] if roles.group else _case_numbers(known, units, schema, roles.keep)
+    found = [
+        *map(_about_cases, cases),
+        *_about_leaks(known, units, schema, task.extremity(known), roles.keep, cases),
+    ]
+    yield from found
+    settled = [*roles.keep, *(name for one in found if one.action == STOP for name in one.columns)]
     if task.forecast_names:
         yield from _about_giants(known[VALUE].dropna(), schema.target, schema.target in roles.keep)
     if not schema.time:
-        asked = [name for found in leaks if found.action == STOP for name in found.columns]
-        yield from _about_order(known, units, schema, roles, [*roles.keep, *asked])
+        yield from _about_order(known, units, schema, roles, settled)
     if schema.timeline and roles.label_delay is None:
         yield from _about_runs(known, schema)
     if log is not None:
         yield from about_log_precision(rows, schema, log)
         if schema.timeline and schema.timeline.every:
-            asked = [name for found in leaks if found.action == STOP for name in found.columns]
-            yield from about_register(rows, known, schema, log, [*roles.keep, *asked])
+            yield from about_register(rows, known, schema, log, settled)
         for finding in about_log(rows, schema, log):
             yield finding._replace(action=NOTE, answers=None) if roles.complete_log else finding
 
@@ -252,8 +253,35 @@ def _about_giants(values: pd.Series, target: str, is_real: bool) -> Iterator[Fin
     })  # fmt: skip
 
 
+def _case_numbers(rows: pd.DataFrame, units: Array, schema: Schema, kept: list[str]) -> list[str]:
+    """Return the feature that seems by its values to name people or the like, if there is one."""
+    if schema.time or schema.site or schema.is_spectrum:  # a random split is what would flatter
+        return []
+    is_rare = np.isin(rows[schema.target], schema.rare)
+    names = [name for name in schema.of_kind(NUMBER, CATEGORY) if not is_named_as_time(name)]
+    ties = {name: case_tie(rows[name], is_rare, units) for name in names}
+    name = max(ties, key=ties.__getitem__, default="")
+    return [name] if ties.get(name) and name not in kept else []
+
+
+def _about_cases(name: str) -> Finding:
+    text = (
+        f"Rows that share a {name!r} tend to share their label, as one person's or one sample's "
+        "would. A random split would test on those that it has learned. Which rows will be scored?"
+    )
+    return Finding(STOP, "cases", [name], text, {
+        f"If those of a new {name!r}": {"data.group": name},
+        f"If more of the same {name!r}, which is known beforehand": {"data.keep": [name]},
+    })  # fmt: skip
+
+
 def _about_leaks(
-    rows: pd.DataFrame, units: Array, schema: Schema, target: Array | None, kept: list[str]
+    rows: pd.DataFrame,
+    units: Array,
+    schema: Schema,
+    target: Array | None,
+    kept: list[str],
+    cases: list[str],
 ) -> Iterator[Finding]:
     """Yield findings on the columns that give away the label, or its numeric `target`."""
     codes = rows[schema.target].to_numpy()
@@ -274,12 +302,17 @@ def _about_leaks(
     # A flag of values such as "<0.5" goes by the name of the column that it comes from.
     leaks = [schema.limit_flags.get(name, [name])[0] for name in leaks]
     # The column that orders the rows cannot be dropped, and is known for each.
-    settled = [*kept, schema.time]
+    settled = [*kept, *cases, schema.time]
     names = [name for name in dict.fromkeys(leaks) if name not in (*follow_up, *settled)]
     for asked in [[name] for name in names] if len(names) <= MOST_QUESTIONS else [names]:
         text = f"The label is given away by {listing(asked, 20)} alone. When is that filled in?"
         answers = _drop_or_keep(asked)
-        if len(asked) == 1 and not schema.group and _could_name_cases(rows[asked[0]]):
+        if (
+            len(asked) == 1
+            and not schema.group
+            and target is None
+            and _could_name_cases(rows[asked[0]])
+        ):
             answers["If it names a patient or a sample that has several rows"] = {
                 "data.group": asked[0]
             }
@@ -310,6 +343,8 @@ def _about_leaks(
 
 def _could_name_cases(values: pd.Series) -> bool:
     """Return whether a column has many values, which each fill a few rows."""
+    if values.dtype.kind == "f" and (values.dropna() % 1).any():
+        return False
     counts = values.value_counts(dropna=False)
     return bool(counts.max() <= len(values) / MIN_DISTINCT_VALUES and counts.median() > 1)
 

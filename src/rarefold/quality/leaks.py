@@ -63,20 +63,24 @@ class ClassJudge:
         Each subsampled row's class index, and its fold.
     table_counts : ndarray
         The rows of each class in the whole table.
+    units : ndarray
+        Each subsampled row's split group, which lies in one fold.
     """
 
     codes: Array
     fold: Array
     table_counts: Array
+    units: Array
 
     @classmethod
     def of(cls, codes: Array, units: Array, table_counts: Array) -> Self:
         """Return the judge whose folds keep each of the split groups `units` whole."""
-        return cls(codes, Splitter(codes, units).fold_numbers(FOLDS, seed=0), table_counts)
+        return cls(codes, Splitter(codes, units).fold_numbers(FOLDS, seed=0), table_counts, units)
 
     def __post_init__(self) -> None:
         self.counts = np.bincount(self.codes)
-        self.rows_per_bin = max(MIN_ROWS_PER_BIN, self.counts.min() // BINS_PER_CLASS)
+        n_units = pd.Series(self.units).groupby(self.codes).nunique().min()
+        self.rows_per_bin = max(MIN_ROWS_PER_BIN, n_units // BINS_PER_CLASS)
 
     def of_bins(self, bins: Array) -> Skill:
         """Return the skill of predicting each row's class from its bin, which counts from 0."""
@@ -92,7 +96,9 @@ class ClassJudge:
 
     def of_numbers(self, values: Array) -> Skill:
         """Return the skill of bins of neighbouring values. Equal values share a bin."""
-        bins = np.sort(values).searchsorted(values) // self.rows_per_bin + 1
+        # A bin that one group fills would be seen in no other fold.
+        once = np.unique(values + 1j * self.units).real
+        bins = once[~np.isnan(once)].searchsorted(values) // self.rows_per_bin + 1
         return self.of_bins(np.where(np.isnan(values), 0, bins))
 
     def of_categories(self, values: Array | pd.Series) -> Skill:

@@ -10,10 +10,9 @@ from scipy.stats import rankdata
 from rarefold._core.numerics import Array
 from rarefold.schema.column import CATEGORY, DATE, NUMBER, days_since_1970
 from rarefold.schema.infer import REPEATED
-from rarefold.schema.names import names_a_subject
+from rarefold.schema.names import is_named_as_time, names_a_subject
 from rarefold.schema.schema import Schema
 
-_TIME_NAME = re.compile(r"(?i)(time[\W_]*)?(stamp|step|cycle|hour|day|week|month|year|period)|time")
 _BIRTH_NAME = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
 # A number with fewer distinct values may be the hour of a day or the week of a year.
 MIN_TIMES = 54
@@ -63,10 +62,8 @@ def _times(rows: pd.DataFrame, schema: Schema) -> Iterator[tuple[str, Array]]:
     for name in schema.of_kind(DATE):
         if not _BIRTH_NAME.search(name):
             yield name, days_since_1970(rows[name])
-    numbers = schema.of_kind(NUMBER)
-    steps = np.diff(rows[numbers].iloc[:MIN_TIMES].to_numpy(float), axis=0)
-    for name, is_counter in zip(numbers, (steps == 1).all(axis=0), strict=True):
-        if (is_counter or _TIME_NAME.fullmatch(name)) and rows[name].nunique() >= MIN_TIMES:
+    for name in filter(is_named_as_time, schema.of_kind(NUMBER)):
+        if rows[name].nunique() >= MIN_TIMES:
             yield name, rows[name].to_numpy(float)
 
 
@@ -105,7 +102,7 @@ def find_panel(table: pd.DataFrame, schema: Schema) -> tuple[str, str] | None:
     """Return a column that seems to name things that recur over time, and that time, or None."""
     if schema.timeline or schema.is_spectrum:
         return None
-    named_as_time = [name for name in schema.of_kind(NUMBER) if _TIME_NAME.fullmatch(name)]
+    named_as_time = list(filter(is_named_as_time, schema.of_kind(NUMBER)))
     times = [schema.time] if schema.time else [*schema.of_kind(DATE), *named_as_time]
     identifiers = [name for name, reason in schema.left_out.items() if reason == REPEATED]
     others = [*schema.of_kind(CATEGORY), *filter(names_a_subject, schema.of_kind(NUMBER))]

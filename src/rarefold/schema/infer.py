@@ -41,6 +41,7 @@ from rarefold.schema.names import (
     ROW_WORDS,
     SUBJECTS,
     is_named_as_id,
+    is_named_as_time,
     is_personal,
     words_of,
 )
@@ -49,6 +50,7 @@ from rarefold.schema.parsing.dates import are_clock_times
 from rarefold.schema.parsing.doubts import ask_of_na
 from rarefold.schema.parsing.options import Reading, tidy
 from rarefold.schema.register import PERIOD, check_register_roles, register_timeline
+from rarefold.schema.repeats import MAX_DISPERSION
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
 from rarefold.schema.timeline import Timeline, duration_in_ticks, ticks
@@ -67,9 +69,8 @@ REPEATED = (
 MIN_DISTINCT_VALUES = 20
 # With more distinct values per row than this, a column names single rows. It allows a few repeats.
 UNIQUE_FRACTION = 0.9
-# The variance of the rows per value, over their mean, is near 1 if rows fall on values by chance.
-# Categories such as products are far more uneven than that, and visits per patient are not.
-MAX_DISPERSION = 1.5
+# Whole numbers count the rows if chance would repeat this many, and a tenth as many are repeated.
+MIN_CHANCE_REPEATS = 10
 
 
 def _rows_per_serial_number(values: pd.Series) -> Array:
@@ -81,6 +82,20 @@ def _rows_per_serial_number(values: pd.Series) -> Array:
         and np.ptp(distinct) < 3 * len(distinct)
     )
     return counts if is_serial else counts[:0]
+
+
+def _numbers_the_rows(values: pd.Series) -> bool:
+    """Return whether whole numbers are far more distinct than a measurement of their range is.
+
+    >>> [_numbers_the_rows(pd.Series(np.arange(0, 900, 3) % span)) for span in (900, 450)]
+    [True, False]
+    """
+    numbers = values.to_numpy(np.float64, na_value=np.nan)
+    if is_named_as_time(values.name) or not np.isfinite(numbers).all() or (numbers % 1).any():
+        return False
+    n_rows, span = len(numbers), np.ptp(numbers) + 1
+    by_chance = n_rows + span * np.expm1(-n_rows / span)
+    return bool(by_chance >= MIN_CHANCE_REPEATS * max(1, n_rows - len(np.unique(numbers))))
 
 
 def identifier_reason(values: pd.Series) -> str | None:
@@ -329,6 +344,8 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
                 columns[name] = Column(CATEGORY, parse.TEXT)
             else:
                 left_out[name] = reason
+        elif column.kind == NUMBER and table.shape[1] > 2 and _numbers_the_rows(values):
+            left_out[name] = NUMBERED
         elif column.kind == NUMBER and is_named_as_id(name) and (values.dropna() % 1 == 0).all():
             columns[name] = Column(CATEGORY, parse.TEXT)
         else:

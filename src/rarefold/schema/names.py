@@ -1,9 +1,9 @@
-"""What a column's name says about whether it identifies rows, people or things."""
+"""What a column's name says about whether it identifies rows, people or things, or is a time."""
 
 import re
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "pid", "mrn", "key", "serial", "identifier"}
-ROW_WORDS = {"index", "row", "unnamed"}
+ROW_WORDS = {"index", "row", "rownames", "rowname", "unnamed"}
 NUMBER_WORDS = {"number", "no", "nbr", "num", "nr", "ref", "reference", "code"}
 # What rows are usually observations of. A column with just one of `PEOPLE` as its name is an
 # identifier, while the other words could also name a measurement.
@@ -17,6 +17,9 @@ SUBJECTS = PEOPLE | {
     "household", "loan", "lot", "machine", "member", "policy", "sample", "sensor", "session",
     "vehicle", "wafer",
 }  # fmt: skip
+_TIME = re.compile(
+    r"(?i)(time[\W_]*)?(stamp|step|cycle|hour|day|week|month|year|period)|time|t|tick"
+)
 _REPLICATE = re.compile(
     r"(?i)[\W_]+(run|rep|replicate|repeat|scan|measurement)[\W_]?(\d{1,2}|[a-z])(\.\w{1,5})?$"
 )
@@ -55,6 +58,10 @@ def names_a_subject(name: object) -> bool:
     """Return whether a column's whole name is that of a thing which is observed many times."""
     words = words_of(name)
     return is_named_as_id(name) or (len(words) == 1 and words[0] in SUBJECTS)
+
+
+def is_named_as_time(name: object) -> bool:
+    return bool(_TIME.fullmatch(str(name)))
 
 
 def is_personal(name: object) -> bool:

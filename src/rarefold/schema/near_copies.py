@@ -58,6 +58,7 @@ LARGEST_KIND = 0.1
 MIN_RUN_PAIRS = 20
 MIN_RUN_FRACTION = 0.4
 RUN_CONTRAST = 0.65
+MIN_DISTINCT_FRACTION = 0.1
 # Consecutive rows then join if they differ by less than this much of what any two rows do.
 RUN_REACH = 0.85
 # Noisy replicates are sought only with this many columns of this many values, since the rows of a
@@ -230,6 +231,9 @@ def find_runs(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) ->
     if len(first) < max(MIN_RUN_PAIRS, MIN_RUN_FRACTION * len(rare)):
         return None
     ranks = np.column_stack([_ranks(rows[name], schema) for name in _compared_columns(schema)])
+    # A sorted table of a few categories has alike neighbours anyway.
+    if len(np.unique(ranks, axis=0)) < MIN_DISTINCT_FRACTION * len(ranks):
+        return None
     first = first[np.argsort(codes[first], kind="stable")]
     shuffled = pd.Series(first).groupby(codes[first]).sample(frac=1, random_state=0).to_numpy()
     usual = np.abs(ranks[first + 1] - ranks[shuffled]).mean(axis=0)

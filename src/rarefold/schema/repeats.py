@@ -24,6 +24,17 @@ HASHED_CELLS = 1_000_000
 # With more groups than this, intervals that count each group as one case are usable.
 MAX_SITES = 20
 MIN_SITE_ROWS = 50
+# A column may name cases if it has this many values, of which none fills this fraction of the rows.
+MIN_CASES, LARGEST_CASE = 20, 0.1
+# Its values come in order, as in a sorted file or one of yearly waves, with so few steps back,
+MAX_STEPS_BACK = 0.1
+# or have even numbers of rows. The variance of those, over their mean, is near 1 by chance.
+# Categories such as products are far more uneven than that, and visits per patient are not.
+MAX_DISPERSION = 1.5
+# No measurement's values have more even numbers of rows than this.
+MIN_DISPERSION = 0.25
+# The labels of its rows correlate this much, and by this many standard errors.
+MIN_CASE_TIE, CASE_ERRORS = 0.1, 6
 
 
 def row_hashes(rows: pd.DataFrame, precision: Any = np.float64) -> Array:
@@ -137,6 +148,41 @@ def label_tie(groups: pd.Series, is_rare: Array) -> float:
     if not n_pairs or is_rare.all():
         return 0.0
     return float(((n_rare * (n_rare - 1)).sum() / n_pairs - is_rare.mean()) / (1 - is_rare.mean()))
+
+
+def case_tie(values: pd.Series, is_rare: Array, units: Array) -> float:
+    """Return how far labels follow a column that seems by its values to name cases, or else 0.
+
+    Labels follow a measurement too, but as much between neighbouring values as within one. Rows
+    that share a value and one of the split groups `units` count once.
+    """
+    if values.dtype.kind == "f" and (values.dropna() % 1).any():
+        return 0.0
+    level, levels = pd.factorize(values)
+    if len(levels) < MIN_CASES:
+        return 0.0
+    is_used = (level >= 0) & ~pd.DataFrame({"level": level, "unit": units}).duplicated().to_numpy()
+    level, is_rare = level[is_used], is_rare[is_used]
+    sizes, n_rare = np.bincount(level), np.bincount(level, is_rare)
+    steps = np.diff(level)
+    is_in_order = (steps < 0).sum() <= MAX_STEPS_BACK * np.count_nonzero(steps)
+    if (
+        sizes.max() > LARGEST_CASE * len(level)
+        or n_rare[n_rare > 1].sum() < MIN_CASES / 2
+        or np.median(sizes) < 2
+        or is_rare.all()
+        or not (is_in_order or sizes.var() < MAX_DISPERSION * sizes.mean())
+    ):
+        return 0.0
+    errors = (is_rare - is_rare.mean()) / is_rare.std()
+    sums, n_pairs = np.bincount(level, errors), sizes @ (sizes - 1)
+    tie, variance = (sums @ sums - errors @ errors) / n_pairs, 2 / n_pairs
+    numbers = pd.to_numeric(np.asarray(levels, object), "coerce")
+    if np.isfinite(numbers).all() and sizes.var() > MIN_DISPERSION * sizes.mean():
+        sums, sizes = sums[np.argsort(numbers)], sizes[np.argsort(numbers)]
+        n_pairs = sizes[1:] @ sizes[:-1]
+        tie, variance = tie - max(sums[1:] @ sums[:-1] / n_pairs, 0), variance + 1 / n_pairs
+    return float(tie) if tie >= max(MIN_CASE_TIE, CASE_ERRORS * np.sqrt(variance)) else 0.0
 
 
 def mostly_return(groups: pd.Series, times: pd.Series) -> bool:

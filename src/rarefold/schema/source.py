@@ -12,7 +12,6 @@ from rarefold.schema.channels import MIN_CHANNELS, named_alike
 from rarefold.schema.column import NUMBER, Column
 from rarefold.schema.conform import as_numbers
 from rarefold.schema.data_keys import ReadingKeys, RoleKeys, keys_of
-from rarefold.schema.names import is_personal, names_a_subject
 from rarefold.schema.parsing import parse
 from rarefold.schema.parsing.calendar import UTC_COLUMNS, in_utc
 from rarefold.schema.parsing.cells import Cells
@@ -47,9 +46,7 @@ class Roles(RoleKeys):
 
         They are read as text, and are never features.
         """
-        if self.group or self.entity:
-            return []
-        return [name for name in self.drop if names_a_subject(name) or is_personal(name)]
+        return [] if self.group or self.entity else list(self.drop)
 
     def spelled_as(self, names: list[str], reading: Reading) -> "Roles":
         """Return a copy in which each column is spelled as in `names`, the table's columns.

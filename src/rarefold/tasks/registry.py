@@ -11,9 +11,9 @@ from rarefold._core.errors import RarefoldError
 from rarefold._core.findings import Question, ask
 from rarefold.schema.data_keys import RoleKeys
 from rarefold.schema.infer import REPEATED, UNIQUE, identifier_reason, infer_columns
-from rarefold.schema.names import without_replicate
+from rarefold.schema.names import is_named_as_time, is_personal, names_a_subject, without_replicate
 from rarefold.schema.parsing import parse
-from rarefold.schema.repeats import label_tie, mostly_return
+from rarefold.schema.repeats import case_tie, label_tie, mostly_return
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.splits import FOLLOWED
@@ -142,15 +142,19 @@ def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | N
     Of several, it is the one with the fewest values among those that the labels follow.
     """
     schema = task.schema
-    reasons = schema.left_out | {name: identifier_reason(table[name]) for name in dropped}
+    named = [name for name in dropped if names_a_subject(name) or is_personal(name)]
+    reasons = schema.left_out | {name: identifier_reason(table[name]) for name in named}
     names = [name for name, why in reasons.items() if why in (REPEATED, UNIQUE)]
     names += [schema.id] if schema.id and schema.id in table else []
     names = [name for name in names if table[name].dropna().duplicated().any()]
-    if not names:
+    if not (names or dropped):
         return None
     codes = task.label_codes(table[schema.target])
     is_rare = np.isin(codes, schema.with_rare_classes(np.bincount(codes[codes >= 0])).rare)
-    ties = {}
+    rows = np.arange(len(table))
+    unnamed = [name for name in dropped if name not in names and not is_named_as_time(name)]
+    ties = {} if schema.time else {name: case_tie(table[name], is_rare, rows) for name in unnamed}
+    ties = {name: tie for name, tie in ties.items() if tie}
     for name in names:
         values = table[name]
         is_shared = (values.duplicated(keep=False) & values.notna()).to_numpy()

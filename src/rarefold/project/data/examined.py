@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from rarefold._core.errors import RarefoldError
 from rarefold._core.findings import (
     MEND,
     STOP,
@@ -16,7 +15,9 @@ from rarefold._core.findings import (
     Findings,
     Keys,
     OpenQuestions,
+    Question,
     as_yaml,
+    ask,
     gathering,
     questions_among,
 )
@@ -81,7 +82,7 @@ def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) 
             if streamed := stream(path, source, task, log, params, gathered):
                 task, rows = streamed.task, streamed.rows
             if log is not None:
-                _require_same_case(log[task.schema.entity], rows[task.schema.entity])
+                _ask_of_case(log[task.schema.entity], rows[task.schema.entity])
             findings = findings_of(source, task.for_split(params.split.method), rows, log)
     except OpenQuestions as error:
         raise _for_params(error, params) from error.__cause__
@@ -92,15 +93,13 @@ def examine(path: Path, params: Params, root: Path = Path(), stop: bool = True) 
     return Examined(source, task, rows, log, findings, streamed)
 
 
-def _require_same_case(logged: pd.Series, entities: pd.Series) -> None:
-    """Raise if a log has the table's entities in another letter case, and so would lose events."""
+def _ask_of_case(logged: pd.Series, entities: pd.Series) -> None:
+    """Stop if a log has the table's entities in another letter case, and so would lose events."""
     spellings = {name.casefold(): name for name in entities.dropna().unique()}
     for name in logged[~logged.isin(entities)].unique():
         if known := spellings.get(name.casefold()):
-            raise RarefoldError(
-                f"The log of events has {name!r} where the table has {known!r}, and letter case "
-                "counts. Write them alike, or set data.exact_entities to false."
-            )
+            text = f"The log of events has {name!r} where the table has {known!r}."
+            return ask(Question(text, {"Write them alike, since letter case counts": {}}))
 
 
 def profile_unlabelled(path: Path, params: Params) -> dict[str, Any]:
