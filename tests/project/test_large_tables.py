@@ -17,7 +17,9 @@ from rarefold.history.outcomes import EVENT_TIME
 from rarefold.metrics.intervals import proportion
 from rarefold.parameters.params import Params
 from rarefold.project.data.examined import examine
+from rarefold.project.data.split import TrainTestSplit
 from rarefold.project.data.streaming import require_whole_table
+from rarefold.project.versions.gate import _rates_in_time
 from rarefold.schema.sampled import STANDS_FOR, SampledRows, hard_table, to_learn
 
 MOST = 2_000
@@ -229,6 +231,8 @@ def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path):
     n_rare = (table["label"] == "bad").sum()
     assert f"all {n_rare:,} rows of" in (project.reports / "report.html").read_text()
 
+    described = pd.read_csv(project.reports / "paper/characteristics.csv", nrows=1)
+    assert described["development: label bad"].item() == n_rare
     compared = compared_baseline(project)
     assert compared["average_precision"] == pytest.approx(
         average_precision_score(truth, risk), abs=0.03
@@ -244,7 +248,24 @@ def test_the_evidence_is_of_the_whole_table_through_an_update(tmp_path):
     check_on_fresh_rows()
     metrics = read_json(project.reports / "metrics.json")
     assert metrics["sample"]["rows"] < 2 * MOST
-    assert np.sum(metrics["confusion_matrix"]) == pytest.approx(50_000, rel=0.02)
+    assert np.sum(metrics["confusion_matrix"]) == pytest.approx(50_000, rel=0.002)
+    flow = pd.read_csv(project.reports / "paper/flow.csv", index_col="step")["rows"]
+    assert flow["Added by later batches"] == pytest.approx(10_000, rel=0.01)
+
+
+def test_a_sample_in_time_has_the_tables_seasons_and_takes_no_part_of_its_corrections(tmp_path):
+    table = loans().assign(day=np.arange(20_000) // 50, loan_id=[f"L{n}" for n in range(20_000)])
+    keys = {"data.time": "day", "data.id": "loan_id"}
+    project = make_project(tmp_path, table, QUICK | SAMPLED | keys)
+    run_stages(project)
+    rows = TrainTestSplit.load(project.interim("split")).train
+    rates = (table["label"] == "bad").rolling(4_000).mean().agg(["min", "max"]).tolist()
+    model = load_model(project.model).model_
+    assert _rates_in_time(rows, 4_000, model) == pytest.approx(rates, rel=0.2)
+    status, said = update(
+        project, table.query("label == 'good'")[:200][["loan_id"]].assign(label="bad")
+    )
+    assert (status, "Correct the table itself" in said) == (3, True), said
 
 
 def test_a_sample_of_values_keeps_the_total(tmp_path):
@@ -254,6 +275,9 @@ def test_a_sample_of_values_keeps_the_total(tmp_path):
         return table.assign(label=np.exp(3 + 0.6 * table["debt"] + noise).round(2))
 
     table, fresh = amounts(20_000, 0), amounts(20_000, 1)
+    wild = table.assign(label=table["label"].mask(table.index == 7, -987_654))
+    with pytest.raises(OpenQuestions, match="-987654"):
+        examined(saved(wild, tmp_path / "wild.parquet"), value=True)
     changes = {"data.value": True, "train.folds": 2}
     project = make_project(tmp_path, table, SAMPLED | changes)
     run_stages(project)

@@ -45,10 +45,8 @@ def by_event(judged: HeldOutPredictions, schema: Schema, period: str | float) ->
     assert caught is not None
     weights = stands_for(rows)
     events_each = weights[tracks.is_rare].mean()
-    if is_sampled(rows):  # a sample cannot show runs
-        rate = float(np.average(alarms & ~tracks.is_rare, weights=weights)) / tracks.gap
-        false_alarms = {"false_alarm_rows_per_entity": rate * length}
-    else:
+    false_alarms = {}
+    if not is_sampled(rows):  # a sample shows neither runs, nor how long each entity was watched
         n_runs = int(tracks.false_alarm_runs(alarms.astype(float), np.ones(1))[0])
         rate = n_runs / tracks.exposure()
         false_alarms = {"false_alarm_runs": n_runs, "false_alarms_per_entity": rate * length}

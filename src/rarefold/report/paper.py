@@ -23,6 +23,7 @@ from rarefold.model.fitted import FittedModel
 from rarefold.reading.write import write_table
 from rarefold.report.model import describe_rule, rebalancing
 from rarefold.schema.column import CATEGORY, DURATION, FLAG, NUMBER
+from rarefold.schema.sampled import representative_rows
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import UNKNOWN
 from rarefold.steps.odds import describe_fits
@@ -84,12 +85,13 @@ def _flow(summary: dict[str, Any]) -> Iterator[tuple[str, int]]:
     used = split["distinct"] + (split["test"] if split["evaluation"] == "holdout" else 0)
     others = profile["rows"] - profile["unlabelled_rows"] - split["without_outcome"] - used
     if sample := summary["metrics"].get("sample"):
-        yield "Left out by sampling, and made up for by weights", sample["left_out"]
         others -= sample["left_out"]
     if others > 0:
         yield "Left out: outcome not known, or too close to a test row", others
     elif others:
         yield "Added by later batches", -others
+    if sample:
+        yield "Left out by sampling, and made up for by weights", sample["left_out"]
     yield "Development", split["distinct"]
     yield "Evaluated, by cross-validation" if split["rounds"] else "Test", split["test"]
     if split["refit"]:
@@ -133,8 +135,8 @@ def _methods(
     if sample := summary["metrics"].get("sample"):
         yield (
             f"We sampled {sample['rows']:,} rows by outcome, and weighted them by the inverse "
-            "of their chances in the calibration and every figure. The characteristics are of a "
-            "simple random sample."
+            "of their chances in the calibration and every figure. Each column of the "
+            "characteristics is of a simple random sample of its rows."
         )
     yield from _on_the_model(model, cohorts)
     if summary["split"]["train"] and (fits := describe_fits(summary["published"].steps)):
@@ -279,9 +281,11 @@ def characteristics(cohorts: dict[str, pd.DataFrame], schema: Schema) -> pd.Data
     groups = {}
     for cohort, rows in cohorts.items():
         if len(rows):
-            groups[f"{cohort}: all"] = rows
+            groups[f"{cohort}: all"] = representative_rows(rows, schema.target)
             for code, outcome in enumerate(outcomes):
-                groups[f"{cohort}: {outcome}"] = rows[rows[schema.target] == code]
+                groups[f"{cohort}: {outcome}"] = representative_rows(
+                    rows[rows[schema.target] == code]
+                )
             if (is_censored := rows[schema.target] == UNKNOWN).any():
                 groups[f"{cohort}: censored"] = rows[is_censored]
     everyone = pd.concat(cohorts.values())

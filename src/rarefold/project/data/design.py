@@ -35,8 +35,9 @@ SCOUT_LEVELS = 100
 # Groups are kept whole if those with a rare row leave room for others, and none is too large.
 MAX_RARE_GROUPS_FRACTION = 0.75
 MAX_GROUP_FRACTION = 0.05
-# The most extreme values rule a total, so they are all kept, up to this fraction of the sample.
-GIANT_FRACTION = 0.1
+# The most extreme values rule a total, so they are all kept, up to these fractions of the sample:
+# at the other end, and at the rare one.
+GIANT_FRACTIONS = np.array([0.01, 0.1])
 # The bound of a percentage is known from the pilot only, and is widened by so many standard errors.
 BOUND_ERRORS = 5
 
@@ -58,7 +59,7 @@ class Design:
         assert pilot.weights is not None
         self.task, self.seed, self.most = task, seed, pilot.roles.max_rows
         table, weights = pilot.table, pilot.weights[pilot.table.index].to_numpy()
-        self.cut, self.giant = task.schema.cut, np.inf
+        self.cut = task.schema.cut
         if self.cut:
             self._plan_tail(task.encode(table)[VALUE].to_numpy(), weights)
         strata, _ = self._strata(table)
@@ -81,9 +82,9 @@ class Design:
         if share := self.cut.share:
             wider = share + BOUND_ERRORS * np.sqrt(share / len(values))
             self.cut = replace(self.cut, share=wider).fixed_on(values)
-        level = max(0, 1 - GIANT_FRACTION * self.most / weights.sum())
+        low, high = np.minimum(GIANT_FRACTIONS * self.most / weights.sum(), 1)
         extremity = self.cut.direction * values
-        self.giant = np.quantile(extremity, level, weights=weights, method="inverted_cdf")
+        self.ends = np.quantile(extremity, [low, 1 - high], weights=weights, method="inverted_cdf")
 
     def _plan_groups(self, groups: Array, is_rare: Array, weights: Array, room: float) -> None:
         rare_groups = np.setdiff1d(groups[is_rare], NO_LEVEL)
@@ -104,13 +105,14 @@ class Design:
         return hashed_levels(self.task.schema.conform_context(table[[name]])[name])
 
     def _strata(self, table: pd.DataFrame) -> tuple[Array, Array]:
-        """Return each typed row's class index, and whether it is a giant of the rare tail."""
+        """Return each typed row's class index, and whether it is a giant."""
         labels = self.task.encode(table)
         if not self.cut:
             return labels[self.task.schema.target].to_numpy(), np.zeros(len(table), bool)
         values = labels[VALUE].to_numpy()
         strata = self.cut.codes(values)
-        return strata, (strata == 1) & (self.cut.direction * values > self.giant)
+        extremity = self.cut.direction * values
+        return strata, (extremity < self.ends[0]) | ((strata == 1) & (extremity > self.ends[1]))
 
     def sample(self, pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """Return the conformed sample of a table's typed pieces, with its weights."""

@@ -383,9 +383,10 @@ def _with_batches_sampled(rows: pd.DataFrame, task: Task, params: Params) -> pd.
     weights, codes, is_later = stands_for(rows), task.codes(rows), (rows[BATCH] > 0).to_numpy()
     n_later = np.bincount(codes, is_later)[codes]
     sparsest = np.minimum(usual_weights(weights, codes), 2 * n_later / params.data.max_rows)
-    weights = np.where(is_later, np.maximum(sparsest, 1), weights)
     drawn = draws(rows.index.to_numpy(), step_seed(params.seed, "batches"))
-    return rows.assign(**{STANDS_FOR: weights})[~is_later | (drawn * weights < 1)]
+    is_kept = ~is_later | (drawn * sparsest < 1)
+    each = n_later / np.maximum(np.bincount(codes, is_later & is_kept)[codes], 1)
+    return rows.assign(**{STANDS_FOR: np.where(is_later, each, weights)})[is_kept]
 
 
 def _as_learned(

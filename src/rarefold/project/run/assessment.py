@@ -83,7 +83,7 @@ class Assessment:
             "published": published,
             "imputation": imputation_report(
                 published,
-                split.training_rows(self._to_describe(split.unweighted)),
+                split.training_rows(representative_rows(split.unweighted, split.schema.target)),
                 self.params.seed,
             ),
         }
@@ -116,8 +116,8 @@ class Assessment:
         out_of_fold = judged if split.test.empty else self._in_own_folds
         write_table([self._out_of_fold_table(out_of_fold)], folder / "out_of_fold.csv")
         cohorts = {
-            "development": self._with_censored(self._to_describe(split.unweighted)),
-            "test": self._with_censored(self._to_describe(split.test)),
+            "development": self._with_censored(split.unweighted),
+            "test": self._with_censored(split.test),
         }
         if split.cohort is not None and self.evaluation == "holdout":
             cohorts = {"whole cohort": split.cohort} | cohorts
@@ -136,9 +136,6 @@ class Assessment:
         }
         write_json(folder / STAMP, description)
         return metrics
-
-    def _to_describe(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return representative_rows(rows, self.task.schema.target)
 
     def _with_censored(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return the rows, with the censored ones that a split would have put among them.

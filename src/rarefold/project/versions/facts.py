@@ -20,7 +20,7 @@ from rarefold.history.doubts import about_silent_logs
 from rarefold.history.outcomes import coverage_of
 from rarefold.history.streams import timeline_of
 from rarefold.project.data.overlap import DISTINCT, are_often_equal, new_rows_and_corrections
-from rarefold.project.data.rows import repeats_of_sample
+from rarefold.project.data.rows import BATCH, repeats_of_sample
 from rarefold.project.versions.intake import (
     Rejected,
     checked_batch,
@@ -35,6 +35,7 @@ from rarefold.reading.sources import NoRows
 from rarefold.schema.parsing.cells import Cells
 from rarefold.schema.parsing.doubts import doubting
 from rarefold.schema.register import GIVEN_AFTER, describe_later_register
+from rarefold.schema.sampled import is_sampled, stands_for
 from rarefold.schema.timeline import ticks, time_value
 from rarefold.serving.journal.access import entries_for
 from rarefold.serving.journal.cells import (
@@ -379,6 +380,12 @@ class Arrival:
         rows = known.loc[single["own"]]
         name = task.label_columns[-1]
         differs = (with_labels(rows, single["label"], task)[name] != rows[name]).to_numpy()
+        is_partial = (stands_for(rows)[differs] > 1).any() or found["row"].nunique() < len(labels)
+        if is_sampled(known) and (rows[BATCH][differs] == 0).any() and is_partial:
+            raise RarefoldError(
+                "It corrects rows of the project's table, which is past data.max_rows, so only the "
+                "sampled ones would change. Correct the table itself, and use `rarefold run`."
+            )
         ids = single["id"][differs].tolist() if file.id else [None] * differs.sum()
         self.access.journal.record(entries_for(schema, rows[differs], ids))
         return pd.Index(found["row"].unique())

@@ -24,6 +24,7 @@ from rarefold.project.run.training import Trained
 from rarefold.project.versions.folders import read_stored_table
 from rarefold.schema.infer import NUMBERED, REPEATED, UNIQUE
 from rarefold.schema.parsing import parse
+from rarefold.schema.sampled import stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Fold, TrainingRows, first_test_time
 
@@ -138,7 +139,7 @@ def compare(live: LiveModel, new: FittedModel, split: TrainTestSplit, params: Pa
         if name == "recent" and is_in_time and (is_test[is_recent].all() or is_same_fit):
             # The tested fit has learned none of the batch, so a loss here is not the batch's doing.
             comparison[name]["only_shown"] = True
-        seasons = _rates_in_time(rows[~is_recent], len(chosen), new) if is_in_time else []
+        seasons = _rates_in_time(rows[~is_recent], of_new.weights.sum(), new) if is_in_time else []
         for side, model, judged in (("old", old, of_old), ("new", new, of_new)):
             faults = _faults(model.schema, judged, rule, seasons)
             comparison[name] |= {f"{side}_{fault}": size for fault, size in faults.items()}
@@ -220,11 +221,15 @@ def _has_new_outcome(
     return is_missing & ~times.between(last_trained, first_tested).to_numpy()
 
 
-def _rates_in_time(rows: pd.DataFrame, n_rows: int, model: FittedModel) -> list[float]:
+def _rates_in_time(rows: pd.DataFrame, n_rows: float, model: FittedModel) -> list[float]:
     """Return the lowest and the highest rate of rare rows in any stretch of this many rows."""
-    is_rare = model.is_rare(rows.sort_values(str(model.schema.time))[model.schema.target])
-    shares = pd.Series(is_rare).rolling(max(min(n_rows, len(rows) // 2), 1)).mean()
-    return [shares.min(), shares.max()]
+    rows = rows.sort_values(str(model.schema.time))
+    weights = stands_for(rows)
+    seen = np.append(0, weights.cumsum())
+    rare = np.append(0, (weights * model.is_rare(rows[model.schema.target])).cumsum())
+    length = max(min(n_rows, seen[-1] // 2), 1)
+    shares = ((np.interp(seen + length, seen, rare) - rare) / length)[seen + length <= seen[-1]]
+    return [shares.min(), shares.max()] if len(shares) else []
 
 
 def _skill(truth: Array, risk: Array, cases: Array) -> tuple[float, float]:
