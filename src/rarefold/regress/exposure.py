@@ -240,6 +240,9 @@ class ExposedCalibration(ValueCalibration):
         super().__init__(scale, support)
         self.offset = offset
 
+    def _balance(self, scores: Array, values: Array, counts: Array) -> None:
+        """Leave the total to `level`."""
+
     def fit(self, scores: Array, values: Array, counts: Array) -> Self:
         """Fit on held-out rows that have some exposure. Each row counts as `counts` rows."""
         exposures = scores["exposure"]

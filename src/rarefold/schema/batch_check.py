@@ -635,6 +635,11 @@ class BatchCheck(BatchCounts):
         """
         if self.rows < STRETCH_ROWS or not self._alarms_moved(CHANGED_ODDS_RATIO):
             return
+        for position, name in enumerate(self.measured):
+            sides = rare_class_lies(self.columns[name], self._norms(name))
+            n_outside = [self.counts[side][position] for side in ("below", "above")]
+            if np.dot(sides, n_outside) > SHIFTED_TAIL * self.rows:
+                return  # the rows look rare, which explains their alarms
         for (name, column), n_missing in zip(self.columns.items(), self.gaps, strict=True):
             # A file may well hold only one of many members, such as one machine.
             if (

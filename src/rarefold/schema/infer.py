@@ -309,7 +309,9 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
     table = source.table
     roles = source.roles
     check_time_roles(roles, table)
-    time_kind, clock = _infer_time(table, roles.time) if roles.time else (None, None)
+    time_kind, clock = (
+        _infer_time(without_columns(table, roles.drop), roles.time) if roles.time else (None, None)
+    )
     # A time that is a date has parts, such as the hour, that a model can use.
     not_features = {
         roles.target,

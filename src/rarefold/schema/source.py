@@ -42,7 +42,7 @@ class Roles(RoleKeys):
 
     @property
     def dropped_subjects(self) -> list[str]:
-        """The dropped columns that may name a patient or the like, whose rows belong together.
+        """The dropped columns, any of which may name a patient, unless a key says whose rows are.
 
         They are read as text, and are never features.
         """

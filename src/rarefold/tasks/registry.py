@@ -174,9 +174,11 @@ def _named_replicates(task: Task, table: pd.DataFrame) -> str | None:
     for name in filter(table.__contains__, [*schema.left_out, schema.id]):
         if not is_string_dtype(table[name].dropna()):
             continue
-        samples = table[name].astype("str").map(without_replicate, na_action="ignore")
+        names = table[name].astype("str")
+        samples = names.map(without_replicate, na_action="ignore")
         # Names such as "Cs137_run12" number the rows of a class, and not those of a sample.
-        if samples.dropna().duplicated(keep=False).mean() >= MIN_SHARED:
+        is_shared = samples.duplicated(keep=False) & (samples != names)
+        if is_shared[names.notna()].mean() >= MIN_SHARED:
             codes = task.label_codes(table[schema.target])
             if samples.groupby(codes).nunique().min() >= MIN_SAMPLES:
                 return name

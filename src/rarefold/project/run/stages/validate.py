@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rarefold._core.files import write_json
-from rarefold._core.numerics import evenly
+from rarefold._core.numerics import evenly, without_columns
 from rarefold.parameters.params import Params
 from rarefold.project.data import ledger
 from rarefold.project.data.examined import examine
@@ -42,7 +42,8 @@ def run(project: Project, params: Params) -> None:
     )
     if examined.streamed:
         tables = examined.streamed.census.in_statistics(tables)
-    checks = run_suite(project.suite("raw"), {"rows": source.table, **tables}, limits.model_dump())
+    used = without_columns(source.table, set(source.roles.drop) - {schema.group})
+    checks = run_suite(project.suite("raw"), {"rows": used, **tables}, limits.model_dump())
     data_profile = examined.profile()
     write_json(project.reports / "profile.json", data_profile)
     for line in mends(data_profile, params):
