@@ -158,7 +158,7 @@ if __name__ == "__main__":
         data=False,
         rows=6_000_000,
         entity_rows=10_000_000,
-        fresh_rows=2_000_000,
+        fresh_rows=10_000_000,
         rate=0.001,
         cases=CASES,
         folder=Path(gettempdir(), "large_tables"),
