@@ -56,3 +56,13 @@ def test_what_must_drift_is_silent_and_a_dead_or_moved_column_is_not():
         "load": "stuck at one value",
         "year": "",
     }
+
+
+def test_a_dry_spell_is_no_dead_sensor_but_a_steady_trickle_that_stops_is():
+    rng = np.random.default_rng(0)
+    hours = np.arange(20_000)
+    is_wet = (rng.random(100) < 0.3).repeat(200) & (rng.random(20_000) < 0.2)
+    known = pd.DataFrame({"rain": is_wet, "refund": rng.random(20_000) < 0.06}, dtype=float)
+    known.attrs = habits(known, hours, None)
+    deaths = drift_by_run(0 * known[:2_000], np.zeros(2_000, int), known)[1]
+    assert deaths.iloc[0].to_dict() == {"rain": "", "refund": "stuck at one value"}

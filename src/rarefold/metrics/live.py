@@ -234,6 +234,8 @@ TREND, ONE_WAY = 0.8, 0.95
 # that differ from the commonest. That usual number must be at least `MIN_ALIVE`.
 DEAD_FRACTION = 0.1
 MIN_ALIVE = 15
+# Many runs together show a habit with fewer, as of rain, which is 0 for days on end.
+MIN_ALIVE_IN_RUN = 4
 DEATHS = ("empty", "stuck at one value")
 # What a column did in under this fraction of the runs was an accident, and no habit.
 SELDOM = 0.1
@@ -261,7 +263,7 @@ def drift(batch: pd.DataFrame, known: pd.DataFrame) -> pd.Series:
 
 
 def drift_by_run(
-    rows: pd.DataFrame, runs: Array, known: pd.DataFrame
+    rows: pd.DataFrame, runs: Array, known: pd.DataFrame, min_alive: int = MIN_ALIVE
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return each column's `drift` in each numbered run of the rows, and any of the `DEATHS`."""
     usual, dormant = known.attrs.get("usual_drift", {}), known.attrs.get("dormant", {})
@@ -278,7 +280,7 @@ def drift_by_run(
         distance = _distance(new, old, is_number(known[name].dtype), critical)
         distances[name] = np.maximum(distance - usual.get(name, 0), 0)
         deaths = ["" if name in dormant.get(death, ()) else death for death in DEATHS]
-        dead[name] = np.select(_is_dead(new, old), deaths, "")
+        dead[name] = np.select(_is_dead(new, old, min_alive), deaths, "")
     index = pd.RangeIndex(n_runs)
     return pd.DataFrame(distances, index, dtype=float), pd.DataFrame(dead, index, dtype=object)
 
@@ -315,7 +317,7 @@ def _distance(new: Array, old: Array, is_ordered: bool, critical: float) -> Arra
     return np.maximum(distance - critical * error, in_gaps)
 
 
-def _is_dead(new: Array, old: Array) -> list[Array]:
+def _is_dead(new: Array, old: Array, min_alive: int) -> list[Array]:
     """Return for each of the `DEATHS` whether each row of `new` counts shows it."""
     n_filled, usual_filled = new[:, 1:].sum(axis=1), old[1:].sum()
     # All the values beyond the known range share a bin, and those need not be one value.
@@ -324,7 +326,7 @@ def _is_dead(new: Array, old: Array) -> list[Array]:
         (n_filled, new.sum(axis=1) * usual_filled / old.sum()),
         (n_varied, n_filled * (1 - old[1:].max() / max(usual_filled, 1))),
     )
-    return [(seen < DEAD_FRACTION * due) & (due >= MIN_ALIVE) for seen, due in pairs]
+    return [(seen < DEAD_FRACTION * due) & (due >= min_alive) for seen, due in pairs]
 
 
 def habits(rows: pd.DataFrame, order: Array, entities: Array | None) -> dict[str, Any]:
@@ -340,7 +342,7 @@ def habits(rows: pd.DataFrame, order: Array, entities: Array | None) -> dict[str
     starts = evenly(len(rows) - run_rows + 1, min(RUNS, len(rows) // run_rows))
     runs = np.repeat(np.arange(len(starts)), run_rows)
     in_runs = rows.iloc[by_order[np.add.outer(starts, np.arange(run_rows)).ravel()]]
-    distances, dead = drift_by_run(in_runs, runs, rows)
+    distances, dead = drift_by_run(in_runs, runs, rows, MIN_ALIVE_IN_RUN)
     usual = distances.quantile(1 - SELDOM)
     numbers = rows.columns[[is_number(dtype) for dtype in rows.dtypes]]
     levels = in_runs[numbers].rank().groupby(runs).mean().rank()

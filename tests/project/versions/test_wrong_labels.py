@@ -6,7 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import QUICK, cli, copy_of, journal_of, make_project, orders, predict, run_stages
+from helpers import (
+    QUICK,
+    cli,
+    copy_of,
+    journal_of,
+    make_project,
+    orders,
+    patients,
+    predict,
+    run_stages,
+)
 from rarefold.project.data import ledger
 from rarefold.project.versions.publishing import recovered_history
 from rarefold.project.versions.update import learner_for, update
@@ -102,3 +112,9 @@ def test_a_late_loss_that_its_row_cannot_have_is_left_out_alone(tmp_path):
     table[502:].eval("years = 12 * years").to_csv(tmp_path / "months.csv", index=False)
     status, said = cli(project.root, "update", tmp_path / "months.csv")
     assert status == 3 and "another unit" in said
+
+
+def test_reversed_labels_are_named(trained):
+    patients(300, seed=1, rate=0.88).to_csv(trained.root / "batch.csv", index=False)
+    status, said = cli(trained.root, "update", "batch.csv")
+    assert (status, "may be reversed" in said) == (3, True), said

@@ -282,6 +282,8 @@ def unusual_rate(learner: Learner, rows: pd.DataFrame) -> str:
         else "It may have only the confirmed or the reviewed cases. Add the other rows, or set "
         "data.label_delay and list the confirmed cases of scored rows"
     )
+    if 0.5 < seen.share < 1 and not seen.rest.differs(usual, factor):
+        cause = "Its labels may be reversed. Correct them"
     return (
         f"{percent(seen.share)} of its {len(rows):,} labelled rows are rare, and usually "
         f"{percent(usual.share)} are, so learning it would bend every probability. {cause}. If the "
