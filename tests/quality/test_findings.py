@@ -102,7 +102,7 @@ def test_folds_of_the_users_own_do_not_part_a_patient():
     assert model.about_["cross_validation"]["roc_auc"] < auc_on(model, visits(1, 1_000)) + 0.1
 
 
-def test_a_project_groups_patients_says_so_and_takes_a_batch_without_them(tmp_path):
+def test_a_project_groups_patients_says_so_and_needs_them_in_a_batch(tmp_path):
     changes = {"train.classifier": "knn", "update.when": "always", "update.tolerance": 1.0}
     project, metrics = ran(tmp_path, visits(0), changes)
     assert metrics["roc_auc_low"] < auc_on(load_model(project.model), visits(1, 1_000))
@@ -111,7 +111,8 @@ def test_a_project_groups_patients_says_so_and_takes_a_batch_without_them(tmp_pa
     assert figures in lines[0] and len(lines) <= 6 and "report.html" in lines[-1]
     assert sum(line.startswith("Mended") and "patient_id" in line for line in lines) == 1
     status, said = update(project, visits(2, 60).drop(columns="patient_id"))
-    assert status == 0, said
+    assert (status, "It has no 'patient_id'" in said) == (3, True), said
+    assert cli(project.root, "update", "batch.csv", "--force")[0] == 0
 
 
 def test_a_second_export_with_another_stamp_does_not_flatter():
@@ -214,7 +215,13 @@ def purchases(seed, homes=120):
 def test_a_case_is_known_by_its_values_under_any_name(tmp_path):
     table = purchases(0)
     waves = table.assign(wave=table.groupby("hh").cumcount()).query("wave < 4")
-    for rows in (table, waves.sort_values(["wave", "hh"]), waves.sample(frac=1, random_state=0)):
+    mixed = table.sample(frac=1, random_state=0)
+    for rows in (
+        table,
+        mixed,
+        waves.sort_values(["wave", "hh"]),
+        waves.sample(frac=1, random_state=0),
+    ):
         answered(tmp_path, rows, "cases")
     ages = patients(2000).assign(age=lambda rows: (20 * rows["marker"]).round())
     assert not stops(tmp_path, ages.sort_values("age"))
@@ -222,6 +229,11 @@ def test_a_case_is_known_by_its_values_under_any_name(tmp_path):
     model = RareClassifier(settings={"data.drop": ["hh"]}, **MEMORISING).fit(X, y)
     assert model.schema_.group == "hh"
     assert model.about_["cross_validation"]["roc_auc"] < auc_on(model, purchases(1, 600)) + 0.1
+
+
+def test_row_numbers_that_start_anew_in_each_class_are_asked_about(tmp_path):
+    table = patients(2_000, rate=0.25).sort_values("label")
+    answered(tmp_path, table.assign(n=table.groupby("label").cumcount()), "time_order")
 
 
 def test_a_leak_is_found_although_each_group_has_one_value_of_it(tmp_path):

@@ -94,13 +94,14 @@ def test_an_unreadable_cell_costs_no_other_row_its_answer(trained):
     [
         (lambda rows: {}, ""),
         (lambda rows: {"shop": "b"}, ""),
-        (lambda rows: {"plan": rows["plan"].map({"yes": "no", "no": "yes"})}, "plan: another mean"),
+        (lambda rows: {"plan": rows["plan"].map({"yes": "no", "no": "yes"})}, "plan: its levels"),
         (lambda rows: {"plan": rows["plan"].map({"yes": 2, "no": 1})}, "plan: another coding"),
-        (lambda rows: {"calls": rows["orders"], "orders": rows["calls"]}, "orders: another mean"),
+        (lambda rows: {"plan": "yes"}, ""),
+        (lambda rows: {"calls": 0}, ""),
     ],
 )
 @pytest.mark.filterwarnings("ignore::rarefold.BatchWarning")
-def test_a_column_that_changes_the_alarms_within_its_range_is_marked(change, cause):
+def test_a_reversed_flag_is_marked_and_a_part_of_the_population_is_not(change, cause):
     rng = np.random.default_rng(0)
     plan, calls = rng.random(3000) < 0.1, rng.poisson(2, 3000)
     is_lost = rng.logistic(size=3000) < 2.2 * plan + 0.8 * calls - 5

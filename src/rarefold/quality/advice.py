@@ -212,7 +212,7 @@ def about_labels(
     known = task.with_outcomes(rows, log)
     schema = task.schema.with_rare_classes(np.bincount(task.codes(known)))
     units = _units(known, schema)
-    cases = [] if roles.group else _case_numbers(known, units, schema, roles.keep)
+    cases = [] if schema.group else _case_numbers(known, units, schema, roles.keep)
     found = [
         *map(_about_cases, cases),
         *_about_leaks(known, units, schema, task.extremity(known), roles.keep, cases),

@@ -16,6 +16,8 @@ from rarefold.schema.schema import Schema
 _BIRTH_NAME = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
 # A number with fewer distinct values may be the hour of a day or the week of a year.
 MIN_TIMES = 54
+# A counter may start anew, as in files that were stacked. It rises in this fraction of the rows.
+COUNTING_FRACTION = 0.98
 # A row's label is predicted from this many rows on each side of it in time.
 WINDOWS = (5, 20, 80)
 # Those neighbours must give this much more ROC AUC than what will hold for later rows too,
@@ -62,9 +64,11 @@ def _times(rows: pd.DataFrame, schema: Schema) -> Iterator[tuple[str, Array]]:
     for name in schema.of_kind(DATE):
         if not _BIRTH_NAME.search(name):
             yield name, days_since_1970(rows[name])
-    for name in filter(is_named_as_time, schema.of_kind(NUMBER)):
-        if rows[name].nunique() >= MIN_TIMES:
-            yield name, rows[name].to_numpy(float)
+    for name in schema.of_kind(NUMBER):
+        steps = np.diff(values := rows[name].to_numpy(float))
+        is_counter = ((steps > 0) & (steps % 1 == 0)).mean() >= COUNTING_FRACTION
+        if (is_counter or is_named_as_time(name)) and rows[name].nunique() >= MIN_TIMES:
+            yield name, values
 
 
 def _auc(scores: Array, truth: Array) -> float:

@@ -36,7 +36,6 @@ from rarefold.schema.norms import (
     is_other_unit,
     is_tiny,
     rare_class_lies,
-    upper,
 )
 from rarefold.schema.schema import Schema
 from rarefold.schema.texts import TextCounts
@@ -78,8 +77,8 @@ class BatchCounts:
         For each categorical column, the categories that training never had, and their total count.
     seen : dict
         For each, the categories of training that the batch has too.
-    upper : dict
-        For each column with that norm, the sum of `upper`.
+    top : dict
+        For each, the number of rows with its commonest level in training.
     """
 
     def __init__(self, columns: dict[str, Column], norms: Norms) -> None:
@@ -94,7 +93,7 @@ class BatchCounts:
         self.unseen: dict[str, Counter[str]] = defaultdict(Counter)
         self.unseen_rows: Counter[str] = Counter()
         self.seen: dict[str, set[str]] = defaultdict(set)
-        self.upper: dict[str, float] = defaultdict(float)
+        self.top: Counter[str] = Counter()
         self.texts: dict[str, TextCounts] = defaultdict(TextCounts)
         self._sample_step = 1
 
@@ -110,9 +109,6 @@ class BatchCounts:
                 self._add_categories(name, values)
             elif column.kind == FREE_TEXT:
                 self.texts[name].add(values)
-        for name, column in self.columns.items():
-            if "upper" in self.norms.get(name, ()):
-                self.upper[name] += upper(column, rows[name]).sum()
         self.gaps += np.array([n_missing[name] for name in self.columns], np.int64)
         if self.measured:
             self._add_numbers(numbers)
@@ -124,6 +120,8 @@ class BatchCounts:
         """Count the values of a categorical column that training never had."""
         known = self.columns[name].levels
         counts = count_levels(values)
+        if known:
+            self.top[name] += counts.get(self.columns[name].top_level, 0)
         self.seen[name].update(counts.keys() & known.keys())
         unseen = {level: n for level, n in counts.items() if level not in known}
         self.unseen_rows[name] += sum(unseen.values())
@@ -227,11 +225,9 @@ RECORD_MARGIN, MANY_COLUMNS = 2, 10
 # The odds of an alarm must fall by this factor. They differ a little anyway between the folds'
 # models, which gave the expected rate, and the final one.
 ALARM_ODDS_RATIO = 5
-# This factor, either way, is enough beside a column whose fraction of upper values lies this far
-# outside that of every part of the training rows.
-CHANGED_ODDS_RATIO, CHANGED_FRACTION = 2.5, 0.2
-# Where there is less room, it must have gone this much of the way to 0 or 1.
-NEARLY_ALL = 0.95
+# This factor, either way, is enough beside two levels that have changed places. Their fractions
+# are then within this much of each other's, and twice as far from any part of the training rows'.
+REVERSED_ODDS_RATIO, REVERSED_FRACTION = 2.0, 0.08
 # A stray new category in a large batch is ordinary. A finding takes this fraction, or these rows.
 UNSEEN_FRACTION = 0.02
 UNSEEN_ROWS = 5
@@ -388,7 +384,7 @@ class BatchCheck(BatchCounts):
             moved,
         ]
         explained = {one.column for kind in found for one in kind if one.is_fault}
-        return [*found, [one for one in self._changed_meanings() if one.column not in explained]]
+        return [*found, [one for one in self._reversed_levels() if one.column not in explained]]
 
     def _norms(self, name: str) -> dict[str, Any]:
         return self.norms.get(name, {})
@@ -628,38 +624,28 @@ class BatchCheck(BatchCounts):
         gone = sum(count for level, count in levels.items() if level not in self.seen[name])
         return (1 - gone / sum(levels.values())) ** self.rows < SIGNIFICANCE
 
-    def _changed_meanings(self) -> Iterator[Finding]:
-        """Yield a finding for each column that has moved within its range, if the alarms have too.
+    def _reversed_levels(self) -> Iterator[Finding]:
+        """Yield a finding for each pair of levels that has changed places, if the alarms moved too.
 
-        Either alone is ordinary, as in the rows of one month or of the rare class.
+        A column with one level alone is no finding, since a file of one sex is like that.
         """
-        if self.rows < STRETCH_ROWS or not self._alarms_moved(CHANGED_ODDS_RATIO):
+        if self.rows < STRETCH_ROWS or not self._alarms_moved(REVERSED_ODDS_RATIO):
             return
-        for position, name in enumerate(self.measured):
-            sides = rare_class_lies(self.columns[name], self._norms(name))
-            n_outside = [self.counts[side][position] for side in ("below", "above")]
-            if np.dot(sides, n_outside) > SHIFTED_TAIL * self.rows:
-                return  # the rows look rare, which explains their alarms
         for (name, column), n_missing in zip(self.columns.items(), self.gaps, strict=True):
-            # A file may well hold only one of many members, such as one machine.
-            if (
-                "upper" not in (norms := self._norms(name))
-                or len(column.levels) >= MANY_NUMBERED_LEVELS
-            ):
+            if "top_share" not in (norms := self._norms(name)) or len(self.seen[name]) < 2:
                 continue
-            (least, most), n_upper = norms["upper"], self.upper[name]
-            # Gaps have their own finding, so they count for whichever side is short.
-            high = most + min(CHANGED_FRACTION, NEARLY_ALL * (1 - most))
-            low = least - min(CHANGED_FRACTION, NEARLY_ALL * least)
-            if n_upper > high * self.rows or n_upper + n_missing < low * self.rows:
-                is_number = column.kind in MEASURED
-                what = "above its usual median" if is_number else repr(column.top_level)
+            usual = column.levels[column.top_level] / sum(column.levels.values())
+            share = self.top[name] / (self.rows - n_missing)
+            is_low = self.top[name] + n_missing < (
+                (norms["top_share"][0] - 2 * REVERSED_FRACTION) * self.rows
+            )
+            if is_low and abs(share - (1 - usual)) < REVERSED_FRACTION:
                 message = (
-                    f"{name!r} is {what} in {n_upper / self.rows:.0%} of the rows, against "
-                    f"{least:.0%} to {most:.0%} in training, and {self._about_alarms()}. Check "
-                    "that it is not reversed, stuck or swapped with another column."
+                    f"{name!r} is {column.top_level!r} in {share:.0%} of the rows, against "
+                    f"{usual:.0%} in training, and {self._about_alarms()}. Check that it is not "
+                    "reversed, or swapped with another column."
                 )
-                yield Finding(name, message, "another meaning or population")
+                yield Finding(name, message, "its levels seem reversed")
 
     def _alarms_moved(self, odds_ratio: float) -> int:
         """Return 1 or -1 if the odds of an alarm are clearly this many times higher or lower."""

@@ -103,6 +103,11 @@ class Column:
             return f"{self.low:g}"
         return None
 
+    def is_top(self, values: pd.Series) -> Array:
+        """Return a mask of the `top_level` among this column's conformed values."""
+        level = float(self.top_level) if values.dtype.kind == "f" else self.top_level
+        return (values == level).to_numpy(bool)
+
     def gaps(self, values: pd.Series) -> Array:
         """Return a mask of the missing values among this column's conformed values."""
         return np.asarray(values.array == "" if self.kind == FREE_TEXT else values.array.isna())

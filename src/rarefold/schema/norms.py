@@ -17,10 +17,8 @@ from rarefold.schema.column import (
     CATEGORY,
     CELLS_AT_ONCE,
     DATE,
-    DURATION,
     FREE_TEXT,
     MEASURED,
-    NUMBER,
     Column,
 )
 from rarefold.schema.texts import text_norms
@@ -31,8 +29,8 @@ from rarefold.schema.timeline import ticks
 #   sizes        the percentiles in `SIZE_QUANTILES` of all the absolute values, without zeros
 #   rare_gaps    the fraction of rare rows in which it was missing
 #   longest_gap  the most consecutive rows in which it was missing
-#   upper        the least and the greatest mean of `upper`: in any stretch of
-#                `STRETCH_ROWS`, or among the rare rows
+#   top_share    for two levels, the least and the greatest fraction that the commoner one has, in
+#                any stretch of `STRETCH_ROWS` or among the rare rows
 #   turnover     the fraction of the latest rows whose category the earlier rows never had
 #   trend        1 if it rose with time, as an age does, and -1 if it fell
 #   span         for the time column, its first and last time in ticks
@@ -48,8 +46,6 @@ MIN_NEWCOMERS = 5
 MIN_SUBSAMPLE_ROWS = 200
 # A fraction of rows is measured on this many, and is stored in these steps.
 STRETCH_ROWS, FRACTION_STEPS = 100, 20
-# The rare rows lie on one side if their fraction differs this much from that of all the rows.
-CLEAR_FRACTION = 0.2
 # A column has a trend from this rank correlation with time, or else with the order of the rows.
 MIN_TREND = 0.7
 # A silence is unusual from this many times the longest in training.
@@ -93,9 +89,8 @@ def training_norms(
             gaps = column.gaps(rows[name])
             norms[name]["longest_gap"] = _longest_run(gaps[in_series])
             norms[name]["rare_gaps"] = float(gaps[is_rare].mean()) if is_rare.any() else 0.0
-        is_halved = column.levels or (column.kind in (NUMBER, DURATION) and column.varies)
-        if is_halved and len(rows) >= STRETCH_ROWS:
-            norms[name]["upper"] = _fractions(upper(column, rows[name]), in_series, is_rare)
+        if len(column.levels) == 2 and len(rows) >= STRETCH_ROWS:
+            norms[name]["top_share"] = _fractions(column.is_top(rows[name]), in_series, is_rare)
         if column.kind == FREE_TEXT:
             norms[name] |= text_norms(rows[name])
         n_levels = len(column.levels) + column.pooled_levels
@@ -113,27 +108,11 @@ def training_norms(
     return {name: column_norms for name, column_norms in norms.items() if column_norms}
 
 
-def upper(column: Column, values: pd.Series) -> Array:
-    """Return 1 for conformed values above the training median or of the top level, and else 0.
-
-    The median itself counts half, since most values may have it.
-    """
-    if column.kind in MEASURED:
-        return (values.to_numpy() > column.median) + (values.to_numpy() == column.median) / 2
-    level = column.top_level
-    return (values == (float(level) if values.dtype.kind == "f" else level)).to_numpy(float)
-
-
 def _fractions(values: Array, in_series: Array, is_rare: Array) -> list[float]:
     """Return the range of a mean over stretches of rows and the rare rows, rounded out."""
     sums = np.append(0, values[in_series].cumsum())
     fractions = (sums[STRETCH_ROWS:] - sums[:-STRETCH_ROWS]) / STRETCH_ROWS
-    if is_rare.any():
-        rare, usual = values[is_rare].mean(), values.mean()
-        # Cases may be clearer than training's, so a side that most rare rows lie on has no end.
-        is_clear = (rare - 0.5) * (rare - usual) > 0 and abs(rare - usual) > CLEAR_FRACTION
-        fractions = np.append(fractions, round(rare) if is_clear else rare)
-    steps = FRACTION_STEPS * fractions
+    steps = FRACTION_STEPS * np.append(fractions, values[is_rare].mean() if is_rare.any() else [])
     return [floor(steps.min()) / FRACTION_STEPS, ceil(steps.max()) / FRACTION_STEPS]
 
 

@@ -32,7 +32,9 @@ MAX_STEPS_BACK = 0.1
 # Categories such as products are far more uneven than that, and visits per patient are not.
 MAX_DISPERSION = 1.5
 # No measurement's values have more even numbers of rows than this.
-MIN_DISPERSION = 0.25
+MIN_DISPERSION = 0.4
+# Schools and wards also differ in size, by up to this fraction of their mean.
+SIZE_SPREAD = 0.7
 # The labels of its rows correlate this much, and by this many standard errors.
 MIN_CASE_TIE, CASE_ERRORS = 0.1, 6
 
@@ -150,11 +152,12 @@ def label_tie(groups: pd.Series, is_rare: Array) -> float:
     return float(((n_rare * (n_rare - 1)).sum() / n_pairs - is_rare.mean()) / (1 - is_rare.mean()))
 
 
-def case_tie(values: pd.Series, is_rare: Array, units: Array) -> float:
+def case_tie(values: pd.Series, is_rare: Array, units: Array, any_sizes: bool = False) -> float:
     """Return how far labels follow a column that seems by its values to name cases, or else 0.
 
     Labels follow a measurement too, but as much between neighbouring values as within one. Rows
-    that share a value and one of the split groups `units` count once.
+    that share a value and one of the split groups `units` count once. With `any_sizes`, the column
+    may be as uneven as a product's code.
     """
     if values.dtype.kind == "f" and (values.dropna() % 1).any():
         return 0.0
@@ -166,12 +169,13 @@ def case_tie(values: pd.Series, is_rare: Array, units: Array) -> float:
     sizes, n_rare = np.bincount(level), np.bincount(level, is_rare)
     steps = np.diff(level)
     is_in_order = (steps < 0).sum() <= MAX_STEPS_BACK * np.count_nonzero(steps)
+    is_even = sizes.var() < MAX_DISPERSION * sizes.mean() + (SIZE_SPREAD * sizes.mean()) ** 2
     if (
         sizes.max() > LARGEST_CASE * len(level)
         or n_rare[n_rare > 1].sum() < MIN_CASES / 2
         or np.median(sizes) < 2
         or is_rare.all()
-        or not (is_in_order or sizes.var() < MAX_DISPERSION * sizes.mean())
+        or not (any_sizes or is_in_order or is_even)
     ):
         return 0.0
     errors = (is_rare - is_rare.mean()) / is_rare.std()

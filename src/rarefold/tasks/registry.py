@@ -151,10 +151,7 @@ def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | N
         return None
     codes = task.label_codes(table[schema.target])
     is_rare = np.isin(codes, schema.with_rare_classes(np.bincount(codes[codes >= 0])).rare)
-    rows = np.arange(len(table))
-    unnamed = [name for name in dropped if name not in names and not is_named_as_time(name)]
-    ties = {} if schema.time else {name: case_tie(table[name], is_rare, rows) for name in unnamed}
-    ties = {name: tie for name, tie in ties.items() if tie}
+    ties = {}
     for name in names:
         values = table[name]
         is_shared = (values.duplicated(keep=False) & values.notna()).to_numpy()
@@ -164,6 +161,11 @@ def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | N
         # In time, those who return in the test will return in use too, and their labels change.
         if not schema.time or tie >= FIXED_LABEL or not mostly_return(values, table[schema.time]):
             ties[name] = tie
+    if not (ties or schema.time):  # a dropped column is no feature, so a wrong guess costs little
+        rows = np.arange(len(table))
+        for name in dropped:
+            if not is_named_as_time(name) and (tie := case_tie(table[name], is_rare, rows, True)):
+                ties[name] = tie
     followed = [name for name, tie in ties.items() if tie >= max(ties.values()) / 2]
     return min(followed, key=lambda name: table[name].nunique(), default=None)
 

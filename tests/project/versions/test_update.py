@@ -230,6 +230,8 @@ def test_a_model_that_forgets_is_not_published(trained):
     trained.edit_params({"update.new_weight": 5})
     before = trained.model.read_bytes()
     status, said = update(trained, patients(600, 1, shift=-1.4))
+    assert (status, "declined" in said, "were reversed" in said) == (0, True, True)
+    status, said = cli(trained.root, "update", "batch.csv", "--force")
     assert (status, "declined" in said, "max_forgetting" in said) == (0, True, True)
     assert ledger.read_log(trained)[0]["before"]["roc_auc"] < 0.3
     assert (trained.model.read_bytes(), ledger.learned(trained)) == (before, [])

@@ -118,3 +118,10 @@ def test_reversed_labels_are_named(trained):
     patients(300, seed=1, rate=0.88).to_csv(trained.root / "batch.csv", index=False)
     status, said = cli(trained.root, "update", "batch.csv")
     assert (status, "may be reversed" in said) == (3, True), said
+
+
+def test_a_batch_with_a_reversed_number_is_not_published(trained):
+    rows = patients(400, seed=1).eval("marker = 0.3 - marker").eval("echo = 30 - echo")
+    rows.eval("weight = 142 - weight").to_csv(trained.root / "batch.csv", index=False)
+    said = cli(trained.root, "update", "batch.csv")[1]
+    assert "a column were reversed" in said and recovered_history(trained).current == 1, said

@@ -49,7 +49,7 @@ TOO_FEW = (
 FORCE = "If the batch's labels are complete and right, use `rarefold update --force`."
 RANDOM_LABELS = (
     "The new labels have little to do with their rows, as if they had been shuffled or joined "
-    "wrongly, so the old model stays."
+    "wrongly, or a column were reversed, so the old model stays."
 )
 # A skill has been lost if it is this many standard errors short, and is there from this many.
 CERTAIN_Z, LIKELY_Z = 3.0, 2.5
@@ -262,6 +262,8 @@ def _has_random_labels(
         skill, error = _skill(truth, batch[RISK], new.task.cases(batch, batch[UNIT].to_numpy()))
         if truth.sum() < MIN_RARE_TO_FIT or skill >= min(usual / 2, usual - CERTAIN_Z * error):
             continue
+        if skill < -CERTAIN_Z * error:  # unlike a new cause, a reversed column goes below chance
+            return True
         training = split.training_rows(batch)
         half = pd.Series(truth).groupby(truth).cumcount().to_numpy() % 2
         folds = [(np.flatnonzero(half != side), np.flatnonzero(half == side)) for side in (0, 1)]

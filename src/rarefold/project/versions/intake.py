@@ -177,6 +177,12 @@ def checked_batch(
         raise reject(project, given, [str(error), *_about_ids(error, schema)], []) from None
     if n_unlabelled:
         print(f"Left out {counted(n_unlabelled, 'row')} with no label.")
+    if schema.has_found_group and rows[schema.group].isna().all() and not learner.force:
+        reason = (
+            f"It has no {schema.group!r}, by which one case's rows stay on one side of a split. "
+            "Add that column. If each row is a separate case, use `rarefold update --force`."
+        )
+        raise reject(project, given, [reason], [])
     features = rows[list(schema.features)]
     codes = rows[schema.target].clip(lower=0)  # an entity's row may have no label yet
     tables = raw_statistics(features, codes, schema.classes, params.checks.max_missing_per_row)
