@@ -61,7 +61,9 @@ def test_every_kind_of_leak_is_named_and_none_once_its_rows_are_shuffled(named):
     table = patients(1_000)
     rng = np.random.default_rng(0)
     leaks = pd.DataFrame(leaks_of((table["label"] == "ill").to_numpy(), rng))
-    assert named(table.join(leaks)) == {"leak": list(leaks)}
+    # A code of many values could also be a patient's, and that question offers to drop it too.
+    expected = {"cases": ["outcome"], "leak": list(leaks.drop(columns="outcome"))}
+    assert named(table.join(leaks)) == expected
     assert named(table.join(leaks.sample(frac=1, random_state=0, ignore_index=True))) == {}
 
 

@@ -272,6 +272,7 @@ def _about_cases(name: str) -> Finding:
     return Finding(STOP, "cases", [name], text, {
         f"If those of a new {name!r}": {"data.group": name},
         f"If more of the same {name!r}, which is known beforehand": {"data.keep": [name]},
+        "If it is known only after the outcome": {"data.drop": [name]},
     })  # fmt: skip
 
 

@@ -65,8 +65,10 @@ def _times(rows: pd.DataFrame, schema: Schema) -> Iterator[tuple[str, Array]]:
         if not _BIRTH_NAME.search(name):
             yield name, days_since_1970(rows[name])
     for name in schema.of_kind(NUMBER):
-        steps = np.diff(values := rows[name].to_numpy(float))
-        is_counter = ((steps > 0) & (steps % 1 == 0)).mean() >= COUNTING_FRACTION
+        values = rows[name].to_numpy(float)
+        is_counter = (
+            (values[1:] > values[:-1]) & (values == values.round())[1:]
+        ).mean() >= COUNTING_FRACTION
         if (is_counter or is_named_as_time(name)) and rows[name].nunique() >= MIN_TIMES:
             yield name, values
 
