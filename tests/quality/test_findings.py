@@ -17,6 +17,7 @@ from rarefold._core.findings import OpenQuestions
 from rarefold.parameters.params import Params
 from rarefold.project.data.examined import examine
 from rarefold.project.run.verdict import closing_lines
+from rarefold.schema.repeats import MIN_CASE_TIE, case_tie
 
 # Neighbours memorise rows as the default blend does, in a fraction of its time.
 MEMORISING = {"classifier": "knn", "folds": 3}
@@ -233,7 +234,38 @@ def test_a_case_is_known_by_its_values_under_any_name(tmp_path):
 
 def test_row_numbers_that_start_anew_in_each_class_are_asked_about(tmp_path):
     table = patients(2_000, rate=0.25).sort_values("label")
-    answered(tmp_path, table.assign(n=table.groupby("label").cumcount()), "time_order")
+    table["n"] = table.groupby("label").cumcount()
+    for rows in (table, table.sample(frac=1, random_state=0)):
+        answered(tmp_path, rows, "leak")
+
+
+def drifting(seed, first_day, days, turn):
+    """A steady rate of rare rows, whose cause moves from one column to the next."""
+    rng = np.random.default_rng(seed)
+    day = first_day + np.sort(rng.integers(0, days, 4 * days))
+    table = pd.DataFrame(rng.normal(size=(len(day), 3)).round(3), columns=list("abc"))
+    cause = table["a"] * np.cos(turn * day) + table["b"] * np.sin(turn * day)
+    made = pd.Timestamp("2021") + pd.to_timedelta(day, "D")
+    return table.assign(made=made, label=rng.random(len(day)) < expit(-3.5 + 2.5 * cause))
+
+
+def test_a_slow_change_in_time_is_asked_about(tmp_path):
+    assert not stops(tmp_path, drifting(0, 0, 900, 0))
+    table = drifting(0, 0, 900, 1 / 300)
+    answered(tmp_path, table, "time_order")
+    answered(tmp_path, table[::-1], "time_order")
+
+
+def test_numbered_regions_are_asked_about_although_neighbours_are_alike(tmp_path):
+    rng = np.random.default_rng(0)
+    region = rng.integers(0, 100, 6_000)
+    height, own = rng.normal(size=(2, 100))
+    risk = expit(-2.3 + np.sin(region / 8) + 0.9 * own[region])
+    table = pd.DataFrame({"r": region, "height": height[region].round(3)})
+    table["x"] = rng.normal(size=len(region)).round(3)
+    table["label"] = rng.random(len(region)) < risk
+    assert 0 < case_tie(table["r"], table["label"].to_numpy(), table.index) < MIN_CASE_TIE
+    answered(tmp_path, table, "cases")
 
 
 def test_a_leak_is_found_although_each_group_has_one_value_of_it(tmp_path):

@@ -301,7 +301,7 @@ def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
         estimates = ranking_intervals(truth.astype(int), risk, units, weights=followed.weights)
         estimates |= calibration_line(truth, risk, units, followed.weights)
         estimates["observed_over_expected"] = {"value": observed / expected}
-        variance = _auc_variance(truth, risk, units)
+        variance = auc_variance(truth, placements(truth, risk), units)
     figures = {
         figure + suffix: estimates.get(figure, {}).get(part, np.nan)
         for figure in ("roc_auc", "observed_over_expected", "calibration_slope")
@@ -312,13 +312,20 @@ def _site_figures(site: HeldOutPredictions) -> dict[str, Any]:
     return figures | counts | {"variance": variance, "log_variance": log_variance}
 
 
-def _auc_variance(truth: Array, risk: Array, units: Array) -> float:
-    """Return DeLong's variance of the AUC, in which the rows of a unit count together."""
+def placements(truth: Array, risk: Array) -> Array:
+    """Return the fraction of the other class that each row is ranked rightly against."""
     ranks = pd.Series(risk).rank()
     others_below = (ranks - pd.Series(risk).groupby(truth).rank()).to_numpy()
     n_others = np.where(truth, (~truth).sum(), truth.sum())
-    placement = np.where(truth, others_below / n_others, 1 - others_below / n_others)
-    influence = (placement - placement[truth].mean()) / (len(truth) - n_others)
+    return np.where(truth, others_below / n_others, 1 - others_below / n_others)
+
+
+def auc_variance(truth: Array, placed: Array, units: Array) -> float:
+    """Return DeLong's variance of an AUC from its `placements`, or of a gain from their changes.
+
+    The rows of a unit count together.
+    """
+    influence = (placed - placed[truth].mean()) / np.where(truth, truth.sum(), (~truth).sum())
     n_cases = len(np.unique(units[truth]))
     by_unit = np.bincount(pd.factorize(units)[0], influence)
     return max(float(by_unit @ by_unit) * n_cases / max(n_cases - 1, 1), 1e-9)

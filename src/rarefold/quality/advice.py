@@ -18,8 +18,9 @@ from rarefold._core.findings import MEND, NOTE, STOP, Finding, Keys
 from rarefold._core.numerics import Array, evenly, float_columns
 from rarefold.history.outcomes import EVENT_TIME
 from rarefold.history.streams import timeline_of
+from rarefold.quality.blocks import BlockTest
 from rarefold.quality.leaks import ClassJudge, copies_of_number, follow_up_columns, leaking_columns
-from rarefold.quality.order import bursting_times, come_in_runs, find_panel
+from rarefold.quality.order import bursting_times, changing_times, come_in_runs, find_panel
 from rarefold.quality.register import about_log_precision, about_register
 from rarefold.regress.scale import MAX_REACH, without_giants
 from rarefold.schema.column import CATEGORY, CHANNEL, DATE, FREE_TEXT, NUMBER
@@ -27,7 +28,13 @@ from rarefold.schema.infer import EMPTY, MIN_DISTINCT_VALUES, NUMBERED, REPEATED
 from rarefold.schema.names import is_named_as_time
 from rarefold.schema.near_copies import find_alike
 from rarefold.schema.parsing import parse
-from rarefold.schema.repeats import are_sites, case_tie, find_split_groups, number_copies
+from rarefold.schema.repeats import (
+    MIN_CASE_TIE,
+    are_sites,
+    case_tie,
+    find_split_groups,
+    number_copies,
+)
 from rarefold.schema.sampled import is_sampled, stands_for
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Roles, Source
@@ -261,7 +268,11 @@ def _case_numbers(rows: pd.DataFrame, units: Array, schema: Schema, kept: list[s
     names = [name for name in schema.of_kind(NUMBER, CATEGORY) if not is_named_as_time(name)]
     ties = {name: case_tie(rows[name], is_rare, units) for name in names}
     name = max(ties, key=ties.__getitem__, default="")
-    return [name] if ties.get(name) and name not in kept else []
+    if not ties.get(name) or name in kept:
+        return []
+    test, levels = BlockTest(rows, units, schema, []), pd.factorize(rows[name])[0]
+    # The tie is significant already, so the test only has to show that it matters.
+    return [name] if ties[name] >= MIN_CASE_TIE or test.flatters(name, levels, 2) else []
 
 
 def _about_cases(name: str) -> Finding:
@@ -374,6 +385,7 @@ def _about_order(
 ) -> Iterator[Finding]:
     """Yield a question if rows that are split at random have an order in time that matters."""
     is_rare = np.isin(rows[schema.target], schema.rare)
+    test = BlockTest(rows, units, schema, [name for name in settled if name not in roles.keep])
     unsettled = {name: column for name, column in schema.columns.items() if name not in settled}
     # An identifier that is left out is no column of these rows, and is their group already.
     schema = replace(schema, columns=unsettled, left_out={}, group=None)
@@ -389,10 +401,10 @@ def _about_order(
             f"If those of a new {name!r}": {"data.group": name},
             "If rows from among these": {"data.keep": [name, time]},
         })  # fmt: skip
-    elif names := bursting_times(rows, is_rare, units, schema):
+    elif names := bursting_times(rows, is_rare, units, schema) or changing_times(schema, test):
         text = (
-            f"Rare rows come in bursts of {listing(names)}, which later rows will not be in, and "
-            "the split is random. Is that when each row was made?"
+            f"Rare rows come in bursts or change with {listing(names)}, so a random split would "
+            "promise more than later rows will give. Is that when each row was made?"
         )
         yield Finding(STOP, "time_order", names, text, {
             "If so, to test on later rows": {"data.time": names[0]},

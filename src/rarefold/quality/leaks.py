@@ -13,6 +13,7 @@ from rarefold._core.numerics import Array, float_columns, out_of_fold
 from rarefold.features.dates import MOST_PAIRED
 from rarefold.features.sparse import Words
 from rarefold.schema.column import CHANNEL, DATE, DURATION, FREE_TEXT, NUMBER, days_since_1970
+from rarefold.schema.infer import numbers_the_rows
 from rarefold.schema.schema import Schema
 from rarefold.schema.splits import Splitter
 
@@ -184,6 +185,8 @@ def agreement_with_number(values: Array, target: Array, fold: Array) -> float:
 # A copy of the label with a few wrong cells reaches this. Of the public tables' sound columns, the
 # best reach about 0.93.
 LEAK_BALANCED_ACCURACY = 0.95
+# A column that numbers the rows of one class measures nothing, so it should tell nothing.
+COUNTER_BALANCED_ACCURACY = 0.6
 # A cell that is written after the outcome may be written for only some cases. It is named if it
 # implies a rare class for this fraction of that class's rows, and is nearly never wrong.
 MIN_IMPLIED = 1 / 3
@@ -255,7 +258,7 @@ def _is_commonest(values: Array | pd.Series) -> Array:
 
 
 def _number_leaks(values: Array, judge: ClassJudge, rare: list[int]) -> bool:
-    """Return whether a number gives a class away: by its size, as a code, or by being filled in."""
+    """Return whether a number gives a class away: by its size, as a code or count, or by a gap."""
     # A sound measurement may well single out one of several classes, or have an end where all rows
     # are rare. So its size counts only if it tells the majority class from all the others.
     # Among classes of about one size there is no majority, and it must tell them all.
@@ -268,6 +271,11 @@ def _number_leaks(values: Array, judge: ClassJudge, rare: list[int]) -> bool:
     n_distinct = len(pd.unique(values))
     if n_distinct == len(values):
         return False
+    # Each class's file had its own row numbers, and the rare class's end sooner.
+    if accuracy >= COUNTER_BALANCED_ACCURACY and numbers_the_rows(
+        pd.Series(values[judge.codes == judge.table_counts.argmax()])
+    ):
+        return True
     if _gives_away(judge.of_bins(_is_commonest(values)), judge, rare):
         return True
     are_codes = (values[np.isfinite(values)] % 1 == 0).all()

@@ -1,13 +1,15 @@
-"""Finding rare rows that come together in time, which a random split would flatter a model on."""
+"""Finding rare rows that come together or change in time, on which a random split flatters."""
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from rarefold._core.numerics import Array
+from rarefold._core.numerics import Array, evenly
+from rarefold.quality.blocks import FOLDS, BlockTest
 from rarefold.schema.column import CATEGORY, DATE, NUMBER, days_since_1970
 from rarefold.schema.infer import REPEATED
 from rarefold.schema.names import is_named_as_time, names_a_subject
@@ -24,6 +26,13 @@ WINDOWS = (5, 20, 80)
 MIN_GAIN = 0.1
 # and that many standard errors more.
 MIN_STANDARD_ERRORS = 3.5
+# The file's order is read from so many spaced rows, since neighbours may have come in late.
+ORDERED_ROWS = 200
+# So many times are tested for a slow change. One out of the file's order may be an age, whose ends
+# a forest cannot foresee, and so it is cut into this many periods.
+MOST_TESTED, SHORT_PERIODS = 3, 20
+# The standard errors that show a change. At 3.5, a date that means nothing did in 2% of tables.
+CHANGE_ERRORS = 4
 # A column is a panel's entity if, with the time, it tells nearly all rows apart, where the time
 # alone does not. A category can do that by chance only if it has few rows for each level.
 PANEL_UNIQUE = 0.99
@@ -48,7 +57,7 @@ def bursting_times(rows: pd.DataFrame, is_rare: Array, units: Array, schema: Sch
             continue
         truth = is_rare[known]
         lasting = [0.5]
-        if (np.diff(times[known]) < 0).mean() > 0.1:  # out of order, it may be an age
+        if not _is_in_order(times[known]):  # it may be an age
             lasting.append(0.5 + abs(_auc(times[known], truth) - 0.5))
         if schema.columns[name].kind == DATE:
             lasting += _calendar_aucs(pd.DatetimeIndex(rows[name].iloc[known]), truth)
@@ -57,6 +66,23 @@ def bursting_times(rows: pd.DataFrame, is_rare: Array, units: Array, schema: Sch
         if gain >= max(MIN_GAIN, MIN_STANDARD_ERRORS * error):
             names.append(name)
     return names
+
+
+def changing_times(schema: Schema, test: BlockTest) -> list[str]:
+    """Return the dates and counters along which the rare rows change, so that a model ages."""
+    names = []
+    for name, times in islice(_times(test.rows, schema), MOST_TESTED):
+        n_periods = FOLDS if _is_in_order(times) else SHORT_PERIODS
+        ranks = pd.Series(times).rank(pct=True, na_option="top").to_numpy()
+        if test.flatters(name, np.ceil(n_periods * ranks).astype(int), CHANGE_ERRORS):
+            names.append(name)
+    return names
+
+
+def _is_in_order(times: Array) -> bool:
+    """Return whether the times mostly rise through the file, or mostly fall."""
+    steps = np.diff(times[evenly(len(times), ORDERED_ROWS)])
+    return bool(min((steps < 0).sum(), (steps > 0).sum()) <= 0.1 * len(steps))
 
 
 def _times(rows: pd.DataFrame, schema: Schema) -> Iterator[tuple[str, Array]]:

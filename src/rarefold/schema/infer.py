@@ -84,10 +84,10 @@ def _rows_per_serial_number(values: pd.Series) -> Array:
     return counts if is_serial else counts[:0]
 
 
-def _numbers_the_rows(values: pd.Series) -> bool:
+def numbers_the_rows(values: pd.Series) -> bool:
     """Return whether whole numbers are far more distinct than a measurement of their range is.
 
-    >>> [_numbers_the_rows(pd.Series(np.arange(0, 900, 3) % span)) for span in (900, 450)]
+    >>> [numbers_the_rows(pd.Series(np.arange(0, 900, 3) % span)) for span in (900, 450)]
     [True, False]
     """
     numbers = values.to_numpy(np.float64, na_value=np.nan)
@@ -346,7 +346,7 @@ def infer_columns(source: Source, merge_case: bool = False) -> Schema:
                 columns[name] = Column(CATEGORY, parse.TEXT)
             else:
                 left_out[name] = reason
-        elif column.kind == NUMBER and table.shape[1] > 2 and _numbers_the_rows(values):
+        elif column.kind == NUMBER and table.shape[1] > 2 and numbers_the_rows(values):
             left_out[name] = NUMBERED
         elif column.kind == NUMBER and is_named_as_id(name) and (values.dropna() % 1 == 0).all():
             columns[name] = Column(CATEGORY, parse.TEXT)

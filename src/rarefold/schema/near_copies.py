@@ -150,7 +150,7 @@ def _normal_scores(table: pd.DataFrame, schema: Schema, among: Array | None = No
     """Return the columns, each made standard normal in the rows at `among`, or else in all."""
     columns = []
     for _, values in table.items():
-        ranks = _ranks(values, schema)
+        ranks = column_ranks(values, schema)
         usual = np.sort(ranks if among is None else ranks[among])
         n_below = usual.searchsorted(ranks) + usual.searchsorted(ranks, "right")
         columns.append(ndtri((n_below + 1) / (2 * len(usual) + 2)))
@@ -204,7 +204,7 @@ def _join_twins(
     The labels only say whether there are twins, and how far to reach. Rows join by their columns.
     """
     names = [name for name in _compared_columns(schema) if rows[name].nunique(dropna=False) > 1]
-    ranks = np.column_stack([_ranks(rows[name], schema) for name in names])
+    ranks = np.column_stack([column_ranks(rows[name], schema) for name in names])
     gaps = np.abs(ranks[twins.pairs[0]] - ranks[twins.pairs[1]])
     apart = gaps.mean(axis=0) / ranks.std(axis=0).clip(1e-9)
     is_shared = apart <= max(STAMP_DISTANCE, np.quantile(apart, 1 - MOST_STAMPS))
@@ -230,7 +230,9 @@ def find_runs(rows: pd.DataFrame, codes: Array, units: Array, schema: Schema) ->
     first = first[units[first] != units[first + 1]]
     if len(first) < max(MIN_RUN_PAIRS, MIN_RUN_FRACTION * len(rare)):
         return None
-    ranks = np.column_stack([_ranks(rows[name], schema) for name in _compared_columns(schema)])
+    ranks = np.column_stack(
+        [column_ranks(rows[name], schema) for name in _compared_columns(schema)]
+    )
     # A sorted table of a few categories has alike neighbours anyway.
     if len(np.unique(ranks, axis=0)) < MIN_DISTINCT_FRACTION * len(ranks):
         return None
@@ -254,7 +256,7 @@ def _compared_columns(schema: Schema) -> list[str]:
     return [names[position] for position in evenly(len(names), MOST_COLUMNS)]
 
 
-def _ranks(values: pd.Series, schema: Schema) -> Array:
+def column_ranks(values: pd.Series, schema: Schema) -> Array:
     """Return each value's place in its column, from 0 to 1. A gap comes first."""
     if schema.columns[str(values.name)].kind != DATE and values.dtype != np.float64:
         values = pd.Series(pd.util.hash_array(pd.factorize(values)[0]))

@@ -35,8 +35,8 @@ MAX_DISPERSION = 1.5
 MIN_DISPERSION = 0.4
 # Schools and wards also differ in size, by up to this fraction of their mean.
 SIZE_SPREAD = 0.7
-# The labels of its rows correlate this much, and by this many standard errors.
-MIN_CASE_TIE, CASE_ERRORS = 0.1, 6
+# The labels of its rows correlate by this many standard errors. From this much, it surely matters.
+CASE_ERRORS, MIN_CASE_TIE = 6, 0.1
 
 
 def row_hashes(rows: pd.DataFrame, precision: Any = np.float64) -> Array:
@@ -157,7 +157,7 @@ def case_tie(values: pd.Series, is_rare: Array, units: Array, any_sizes: bool = 
 
     Labels follow a measurement too, but as much between neighbouring values as within one. Rows
     that share a value and one of the split groups `units` count once. With `any_sizes`, the column
-    may be as uneven as a product's code.
+    may be as uneven as a product's code. The tie is significant, but may be slight.
     """
     if values.dtype.kind == "f" and (values.dropna() % 1).any():
         return 0.0
@@ -186,7 +186,7 @@ def case_tie(values: pd.Series, is_rare: Array, units: Array, any_sizes: bool = 
         sums, sizes = sums[np.argsort(numbers)], sizes[np.argsort(numbers)]
         n_pairs = sizes[1:] @ sizes[:-1]
         tie, variance = tie - max(sums[1:] @ sums[:-1] / n_pairs, 0), variance + 1 / n_pairs
-    return float(tie) if tie >= max(MIN_CASE_TIE, CASE_ERRORS * np.sqrt(variance)) else 0.0
+    return float(tie) if tie >= CASE_ERRORS * np.sqrt(variance) else 0.0
 
 
 def mostly_return(groups: pd.Series, times: pd.Series) -> bool:

@@ -13,7 +13,7 @@ from rarefold.schema.data_keys import RoleKeys
 from rarefold.schema.infer import REPEATED, UNIQUE, identifier_reason, infer_columns
 from rarefold.schema.names import is_named_as_time, is_personal, names_a_subject, without_replicate
 from rarefold.schema.parsing import parse
-from rarefold.schema.repeats import case_tie, label_tie, mostly_return
+from rarefold.schema.repeats import MIN_CASE_TIE, case_tie, label_tie, mostly_return
 from rarefold.schema.schema import Schema
 from rarefold.schema.source import Source
 from rarefold.schema.splits import FOLLOWED
@@ -164,7 +164,8 @@ def _found_group(task: Task, table: pd.DataFrame, dropped: list[str]) -> str | N
     if not (ties or schema.time):  # a dropped column is no feature, so a wrong guess costs little
         rows = np.arange(len(table))
         for name in dropped:
-            if not is_named_as_time(name) and (tie := case_tie(table[name], is_rare, rows, True)):
+            tie = 0 if is_named_as_time(name) else case_tie(table[name], is_rare, rows, True)
+            if tie >= MIN_CASE_TIE:
                 ties[name] = tie
     followed = [name for name, tie in ties.items() if tie >= max(ties.values()) / 2]
     return min(followed, key=lambda name: table[name].nunique(), default=None)
