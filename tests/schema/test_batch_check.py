@@ -53,6 +53,16 @@ def test_a_finding_has_the_column_the_count_and_the_likely_cause(model, change, 
     assert [part for part in parts if part not in said] == [], said
 
 
+def test_a_dead_sensors_zeros_are_marked_within_its_range_and_a_counts_are_not():
+    X = patients(1_500).assign(months=np.arange(1_500) % 200)
+    model = RareClassifier(**LINEAR).fit(X, X.pop("label"))
+    is_dead = NEW.index >= 200
+    new = NEW.assign(months=0, marker=NEW["marker"].fillna(0.5).mask(is_dead, 0))
+    assert list(model.doubtful(new)) == [
+        "marker: a code for a missing value" * z for z in is_dead.tolist()
+    ]
+
+
 def test_an_alarm_rate_unlike_trainings_is_a_finding_though_no_column_is(model):
     chances = model.predict_proba(NEW)[:, 1]
     quiet = NEW[chances < model.threshold]

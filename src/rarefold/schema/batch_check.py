@@ -245,6 +245,8 @@ WHOLE_SPECTRUM = 0.9
 MIN_MISSING_ROWS = 3
 MIN_ALARM_ROWS = 5
 MIN_SHRUNK_VALUES = 8
+# Where a measurement was seldom zero, so many zeros, and this fraction of a batch, stand for gaps.
+MIN_ZEROS, ZERO_FRACTION = 20, 1 / 3
 # Each kind of finding describes this many columns in full, and only lists the rest.
 MAX_DESCRIBED = 5
 # The causes with which a number is marked.
@@ -384,7 +386,8 @@ class BatchCheck(BatchCounts):
             moved,
         ]
         explained = {one.column for kind in found for one in kind if one.is_fault}
-        return [*found, [one for one in self._reversed_levels() if one.column not in explained]]
+        in_range = [*self._zeros(), *self._reversed_levels()]
+        return [*found, [one for one in in_range if one.column not in explained]]
 
     def _norms(self, name: str) -> dict[str, Any]:
         return self.norms.get(name, {})
@@ -623,6 +626,20 @@ class BatchCheck(BatchCounts):
             return False
         gone = sum(count for level, count in levels.items() if level not in self.seen[name])
         return (1 - gone / sum(levels.values())) ** self.rows < SIGNIFICANCE
+
+    def _zeros(self) -> Iterator[Finding]:
+        """Yield a finding for each measurement with a pile of zeros, as a dead sensor gives."""
+        gaps = dict(zip(self.columns, self.gaps, strict=True))
+        for name, n_others in zip(self.measured, self.counts["not zero"], strict=True):
+            n_zeros = self.rows - gaps[name] - n_others
+            if "seldom_zero" in self._norms(name) and n_zeros >= max(
+                MIN_ZEROS, ZERO_FRACTION * self.rows
+            ):
+                message = (
+                    f"{name!r} is 0 in {n_zeros:,} of {self.rows:,} rows, and seldom was in "
+                    "training. Check the export, join or sensor that fills it."
+                )
+                yield Finding(name, message, CODE, lambda cells: (cells == 0).to_numpy())
 
     def _reversed_levels(self) -> Iterator[Finding]:
         """Yield a finding for each pair of levels that has changed places, if the alarms moved too.

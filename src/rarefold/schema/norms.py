@@ -19,6 +19,7 @@ from rarefold.schema.column import (
     DATE,
     FREE_TEXT,
     MEASURED,
+    NUMBER,
     Column,
 )
 from rarefold.schema.texts import text_norms
@@ -31,6 +32,7 @@ from rarefold.schema.timeline import ticks
 #   longest_gap  the most consecutive rows in which it was missing
 #   top_share    for two levels, the least and the greatest fraction that the commoner one has, in
 #                any stretch of `STRETCH_ROWS` or among the rare rows
+#   seldom_zero  for a fine measurement, that it was seldom exactly zero, in any such stretch too
 #   turnover     the fraction of the latest rows whose category the earlier rows never had
 #   trend        1 if it rose with time, as an age does, and -1 if it fell
 #   span         for the time column, its first and last time in ticks
@@ -46,6 +48,8 @@ MIN_NEWCOMERS = 5
 MIN_SUBSAMPLE_ROWS = 200
 # A fraction of rows is measured on this many, and is stored in these steps.
 STRETCH_ROWS, FRACTION_STEPS = 100, 20
+# A measurement is seldom zero in this fraction of the rows.
+SELDOM_ZERO = 0.01
 # A column has a trend from this rank correlation with time, or else with the order of the rows.
 MIN_TREND = 0.7
 # A silence is unusual from this many times the longest in training.
@@ -91,6 +95,8 @@ def training_norms(
             norms[name]["rare_gaps"] = float(gaps[is_rare].mean()) if is_rare.any() else 0.0
         if len(column.levels) == 2 and len(rows) >= STRETCH_ROWS:
             norms[name]["top_share"] = _fractions(column.is_top(rows[name]), in_series, is_rare)
+        if column.kind == NUMBER and _is_seldom_zero(rows[name], in_series, is_rare):
+            norms[name]["seldom_zero"] = True
         if column.kind == FREE_TEXT:
             norms[name] |= text_norms(rows[name])
         n_levels = len(column.levels) + column.pooled_levels
@@ -114,6 +120,18 @@ def _fractions(values: Array, in_series: Array, is_rare: Array) -> list[float]:
     fractions = (sums[STRETCH_ROWS:] - sums[:-STRETCH_ROWS]) / STRETCH_ROWS
     steps = FRACTION_STEPS * np.append(fractions, values[is_rare].mean() if is_rare.any() else [])
     return [floor(steps.min()) / FRACTION_STEPS, ceil(steps.max()) / FRACTION_STEPS]
+
+
+def _is_seldom_zero(values: pd.Series, in_series: Array, is_rare: Array) -> bool:
+    numbers = values.to_numpy()
+    is_zero, first = numbers == 0, numbers[: 10 * STRETCH_ROWS]
+    # A count may be zero in a whole sound file, as new customers' months are.
+    if len(numbers) < STRETCH_ROWS or not ((first < 0) | (first % 1 > 0)).any():
+        return False
+    return not is_zero.any() or bool(
+        is_zero.mean() <= SELDOM_ZERO
+        and _fractions(is_zero, in_series, is_rare)[1] <= 2 / FRACTION_STEPS
+    )
 
 
 def is_far_off(times: Array, norms: dict[str, Any], are_later: bool) -> Array:
