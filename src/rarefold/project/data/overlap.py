@@ -24,7 +24,7 @@ OVERLAP_P_VALUE = 0.01
 SAME_LABELS = 0.9
 # A row is compared with at most this many known rows that equal it.
 MAX_EQUAL_ROWS = 100
-DISTINCT, REPEAT = 1, 2
+TOLD_APART, REPEAT = 1, 2
 
 
 def case_keys(rows: pd.DataFrame, schema: Schema) -> Array:
@@ -103,7 +103,7 @@ def new_rows_and_corrections(
 def told_apart(
     batch: pd.DataFrame, own: pd.DataFrame, known: pd.DataFrame, others: pd.DataFrame, task: Task
 ) -> Array:
-    """Return `DISTINCT`, `REPEAT` or 0 for each row of a batch, by the columns that are left out.
+    """Return `TOLD_APART`, `REPEAT` or 0 for each row of a batch, by the columns that are left out.
 
     Those, such as a year under `data.drop`, are in `own` and `others`. A distinct row equals known
     ones in all but them. A gap differs from nothing, since a row's file may have lacked the column.
@@ -121,7 +121,7 @@ def told_apart(
     telling = pairs[pairs["label known"] != old["label"].mode()[0]]
     is_same = (telling["label"] == telling["label known"]).mean() >= SAME_LABELS
     kinds = np.where(batch.index.isin(repeats), REPEAT, 0)
-    return np.where(batch.index.isin(pairs["at"]) & ~is_same, DISTINCT, kinds)
+    return np.where(batch.index.isin(pairs["at"]) & ~is_same, TOLD_APART, kinds)
 
 
 def _case_and_label_hashes(rows: pd.DataFrame, task: Task) -> pd.DataFrame:

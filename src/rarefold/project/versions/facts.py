@@ -19,7 +19,7 @@ from rarefold._core.errors import CheckFailed, RarefoldError, StageFailed, count
 from rarefold.history.doubts import about_silent_logs
 from rarefold.history.outcomes import coverage_of
 from rarefold.history.streams import timeline_of
-from rarefold.project.data.overlap import DISTINCT, are_often_equal, new_rows_and_corrections
+from rarefold.project.data.overlap import TOLD_APART, are_often_equal, new_rows_and_corrections
 from rarefold.project.data.rows import BATCH, repeats_of_sample
 from rarefold.project.versions.intake import (
     Rejected,
@@ -432,7 +432,7 @@ class Arrival:
         learner, task = self.learner, self.learner.task
         known = learner.known
         new_rows, corrections = new_rows_and_corrections(rows[kinds == 0], known, task)
-        new_rows = pd.concat([new_rows, rows[kinds == DISTINCT]])
+        new_rows = pd.concat([new_rows, rows[kinds == TOLD_APART]])
         self.is_waiting = bool(len(new_rows) or len(corrections))
         # An entity's row may have come earlier, without its label.
         first_labels = corrections[~task.is_labelled(known.loc[corrections.index])]

@@ -14,7 +14,7 @@ from rarefold._core.files import digest, file_digest
 from rarefold.project.data import ledger
 from rarefold.project.data.ledger import Batch, Entry
 from rarefold.project.data.overlap import (
-    DISTINCT,
+    TOLD_APART,
     are_often_equal,
     journal_keys,
     new_rows_and_corrections,
@@ -121,7 +121,7 @@ class Pending:
         own = _texts(rows.index.to_series(), cells, names, schema)
         kinds = told_apart(rows, own, known, pd.concat(others), self.learner.task)
         has_mattered = any(other.kind == ledger.DISTINCT for other in self.batches)
-        return kinds * (has_mattered or DISTINCT in kinds)
+        return kinds * (has_mattered or TOLD_APART in kinds)
 
     def add_file(self, path: Path, batch: Batch, rows: pd.DataFrame, kinds: np.ndarray) -> bool:
         """Do `add` for a user's file. Its distinct rows are a batch that corrects no other."""
@@ -135,8 +135,8 @@ class Pending:
         if 0 in kinds:
             path, batch = self._written(table[kinds == 0])
             self.add(path, replace(batch, reading=options), rows[kinds == 0])
-        if DISTINCT in kinds:
-            path, batch = self._written(table[kinds == DISTINCT], f".{ledger.DISTINCT}")
+        if TOLD_APART in kinds:
+            path, batch = self._written(table[kinds == TOLD_APART], f".{ledger.DISTINCT}")
             self._keep(path, replace(batch, reading=options))
         return len(self.new) > n_before
 
