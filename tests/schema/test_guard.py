@@ -9,7 +9,7 @@ import pytest
 
 from helpers import LINEAR
 from rarefold import RareClassifier, load_model
-from rarefold.schema import batch_check
+from rarefold.schema import batch_counts
 
 
 def pumps(n_pumps, failing, seed, hours=24):
@@ -103,7 +103,7 @@ def test_a_model_without_norms_lets_its_alarms_through_too(model):
 
 
 def test_the_whole_file_is_sampled_whatever_its_chunks(model, monkeypatch):
-    monkeypatch.setattr(batch_check, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(batch_counts, "SAMPLE_ROWS", 50)
     table = FLEET.assign(load=FLEET["load"] / np.where(FLEET.index < 60, 1, 1_000))
     whole, in_chunks = checked(model, table), checked(model, table, chunk=7)
     np.testing.assert_array_equal(in_chunks.sample, whole.sample)
