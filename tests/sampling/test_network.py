@@ -69,14 +69,13 @@ def test_sigterm_in_training_is_not_taken_for_ctrl_c(monkeypatch, number, raised
     }
     monkeypatch.setattr(StackedAutoencoders, "forward", lambda *_: os.kill(os.getpid(), number))
     try:
-        stop_on_sigterm()
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(BaseException, match=r"^(143)?$") as stop:
+        with pytest.raises(BaseException, match=r"^(143)?$") as stop, stop_on_sigterm():
             resampled()
     finally:
         for one, handler in handlers.items():
             signal.signal(one, handler)
-    assert stop.type is raised
+    assert isinstance(stop.value, raised)
 
 
 def test_noise_in_the_hidden_layer_is_the_papers_noise_on_the_row(monkeypatch):

@@ -45,15 +45,32 @@ def _is_alive(process: psutil.Process) -> bool:
     return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
-def stop_on_sigterm() -> None:
+@contextmanager
+def stop_on_sigterm() -> Iterator[None]:
     """Make SIGTERM and SIGHUP raise `SystemExit`, so that children and temporary files are removed.
 
-    A signal that is already ignored, as under nohup, stays ignored.
+    Some libraries discard whatever is raised within them, NumPy's checks of types among them. So a
+    signal whose exception is dropped inside the block is sent again. A signal that is already
+    ignored, as under nohup, stays ignored.
     """
+    ended = threading.Event()
+
+    def send_again(signal_number: int) -> None:
+        if not ended.wait(POLL_SECONDS):
+            os.kill(os.getpid(), signal_number)
+
+    class Stopped(SystemExit):
+        def __del__(self) -> None:
+            if not ended.is_set():
+                threading.Thread(target=send_again, args=[self.args[0] - 128], daemon=True).start()
 
     def stop(signal_number: int, frame: object) -> None:
-        raise SystemExit(128 + signal_number)
+        raise Stopped(128 + signal_number)
 
     for signal_number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(signal_number) is not signal.SIG_IGN:
             signal.signal(signal_number, stop)
+    try:
+        yield
+    finally:
+        ended.set()

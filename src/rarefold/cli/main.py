@@ -92,9 +92,8 @@ def run_command(arguments: Sequence[str]) -> int:
         from rarefold.cli import commands
         from rarefold.cli.privacy import keeping_private
 
-        stop_on_sigterm()
         os.environ.setdefault("RAREFOLD_PROGRESS", "1")
-        with _plain_warnings(), keeping_private(flags):
+        with stop_on_sigterm(), _plain_warnings(), keeping_private(flags):
             getattr(commands, flags.command)(flags)
         sys.stdout.flush()
     except RarefoldError as error:

@@ -206,9 +206,8 @@ def connected(project: Project, port: int = DEFAULT_PORT) -> Iterator[str]:
 
 def run_once(*flows: Any) -> int:
     """Run each flow once on the project in the current folder, and return an exit status."""
-    stop_on_sigterm()
     try:
-        with connected(Project.find()):
+        with stop_on_sigterm(), connected(Project.find()):
             try:
                 for flow in flows:
                     flow()
