@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from copy import copy
 from pkgutil import resolve_name
 
@@ -143,3 +144,13 @@ def read(tmp_path):
         return read_table(tmp_path / name, **settings)
 
     return saved
+
+
+@pytest.fixture
+def own_handlers():
+    """Put back the signal handlers that a test replaces."""
+    numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+    handlers = {one: signal.getsignal(one) for one in numbers}
+    yield
+    for one, handler in handlers.items():
+        signal.signal(one, handler)

@@ -6,13 +6,7 @@ import pytest
 
 from rarefold._core.lifetime import POLL_SECONDS, stop_on_sigterm
 
-
-@pytest.fixture(autouse=True)
-def own_handlers():
-    handlers = {one: signal.getsignal(one) for one in (signal.SIGTERM, signal.SIGHUP)}
-    yield
-    for one, handler in handlers.items():
-        signal.signal(one, handler)
+pytestmark = pytest.mark.usefixtures("own_handlers")
 
 
 def test_a_stop_that_a_library_discards_still_ends_the_command():

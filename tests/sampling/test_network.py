@@ -60,22 +60,17 @@ def test_threads_and_a_float64_default_change_nothing():
     ]
 
 
+@pytest.mark.usefixtures("own_handlers")
 @pytest.mark.parametrize(
-    ("number", "raised"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+    ("number", "raised", "status"),
+    [(signal.SIGTERM, SystemExit, (143,)), (signal.SIGINT, KeyboardInterrupt, ())],
 )
-def test_sigterm_in_training_is_not_taken_for_ctrl_c(monkeypatch, number, raised):
-    handlers = {
-        one: signal.getsignal(one) for one in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-    }
+def test_sigterm_in_training_is_not_taken_for_ctrl_c(monkeypatch, number, raised, status):
     monkeypatch.setattr(StackedAutoencoders, "forward", lambda *_: os.kill(os.getpid(), number))
-    try:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(BaseException, match=r"^(143)?$") as stop, stop_on_sigterm():
-            resampled()
-    finally:
-        for one, handler in handlers.items():
-            signal.signal(one, handler)
-    assert isinstance(stop.value, raised)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(raised) as stop, stop_on_sigterm():
+        resampled()
+    assert stop.value.args == status  # Lightning's own SystemExit has none, and would exit with 0
 
 
 def test_noise_in_the_hidden_layer_is_the_papers_noise_on_the_row(monkeypatch):
