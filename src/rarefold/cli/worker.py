@@ -61,13 +61,16 @@ def serve(listener: socket.socket, owner: int) -> None:
 def _answer(connection: socket.socket, context: dict[str, Any]) -> tuple[str, int | None]:
     """Run the stage that is requested, if its context is this one. Return its name and status."""
     try:
-        request = json.loads(connection.makefile().readline())
+        line = connection.makefile().readline()
+        if select.select([connection], [], [], 0)[0]:
+            return "", None  # the requester died while it waited, and its retry may be next
+        request = json.loads(line)
         status = None
         if request["surroundings"] == context:
             os.environ.update(request["dvc"])
             status = _run_stage(request["stage"], connection)
         connection.sendall(json.dumps(status).encode() + b"\n")
-    except (OSError, json.JSONDecodeError):
+    except OSError:
         raise SystemExit(1) from None  # the requester was stopped, and `rarefold run` says why
     return request["stage"], status
 
